@@ -1,0 +1,3 @@
+from dlconform.cli import main
+
+main(prog_name="dlconform")

@@ -1,0 +1,221 @@
+"""The adapter interface: how the suite drives one framework.
+
+An adapter calls the framework as its users do. It never judges, and never works around a fault.
+Repro scripts quote its methods, so keep each to a line or two that stand on the module's imports.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from dlconform.reference.producers import OnlyInterface
+from dlconform.reference.table import table_export
+
+__all__ = [
+    "Adapter",
+    "exports",
+    "grows",
+    "imports",
+    "in_place",
+    "inexpressible",
+    "lazy_view",
+    "moves_storage",
+    "out_of_place",
+    "reshapes",
+    "unexportable",
+]
+
+DLPACK, TABLE, INTERFACE, BUFFER = PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Carrier = Literal["object", "any-object", "capsule", "legacy-capsule", "ndarray", "bytes"]
+
+
+@dataclass(frozen=True)
+class Route:
+    """One public way into or out of a framework."""
+
+    side: Literal["import", "export"]
+    protocol: str
+    name: str
+    method: str
+    carrier: Carrier = "object"
+    keywords: tuple[str, ...] = ()
+
+    @property
+    def bare(self) -> bool:
+        """Whether a capsule changes hands, so that the framework has no say in `__dlpack__`."""
+        return self.carrier in ("capsule", "legacy-capsule")
+
+
+def _mark(method: Method, *marks: Route | str) -> Method:
+    method.__dict__.setdefault("dlconform", []).extend(marks)
+    return method
+
+
+def imports(
+    protocol: str, name: str, *, takes: Carrier = "object", keywords: tuple[str, ...] = ()
+) -> Callable[[Method], Method]:
+    """Mark `method(self, x, **keywords)` as an import route. What `x` is depends on `takes`:
+
+    - "object": the exporting object.
+    - "any-object": the same, for a function like `asarray` that knows several protocols. The
+      suite hides all but the one under test.
+    - "capsule", "legacy-capsule": what `__dlpack__` returned, with `max_version` or without.
+    - "ndarray": NumPy's view of an array interface.
+    - "bytes": a buffer to be read as flat bytes. The dtype's name follows as a second argument.
+
+    `keywords` names those of "copy" and "device" that the route has.
+    """
+    return lambda f: _mark(f, Route("import", protocol, name, f.__name__, takes, keywords))
+
+
+def exports(protocol: str, name: str, *, gives: Carrier = "object") -> Callable[[Method], Method]:
+    """Mark `method(self, x)` as an export route. The standard ones are found without this."""
+    return lambda f: _mark(f, Route("export", protocol, name, f.__name__, gives))
+
+
+def in_place(method: Method) -> Method:
+    """Mark `method(self, x)` as changing the elements of `x`."""
+    return _mark(method, "in-place")
+
+
+def out_of_place(method: Method) -> Method:
+    """Mark `method(self, x)` as leaving `x` alone, where it might well reuse its memory."""
+    return _mark(method, "out-of-place")
+
+
+def reshapes(method: Method) -> Method:
+    """Mark `method(self, x)` as changing the shape or strides of a matrix in place."""
+    return _mark(method, "reshapes")
+
+
+def moves_storage(method: Method) -> Method:
+    """Mark `method(self, x)` as replacing, donating or freeing the memory of `x`."""
+    return _mark(method, "moves-storage")
+
+
+def grows(method: Method) -> Method:
+    """Mark `method(self, x)` as making `x` larger in place, which also moves its storage."""
+    return _mark(method, "grows", "moves-storage")
+
+
+def lazy_view(method: Method) -> Method:
+    """Mark `method(self, x)` as giving a view of a complex array with an operation pending."""
+    return _mark(method, "lazy", "unusual")
+
+
+def inexpressible(method: Method) -> Method:
+    """Mark `method(self, x)` as giving the values of `x` in a layout that DLPack cannot state."""
+    return _mark(method, "inexpressible", "unusual")
+
+
+def unexportable(method: Method) -> Method:
+    """Mark `method(self, x)` as giving an array that may well be refused: sparse, or text."""
+    return _mark(method, "unusual")
+
+
+class Adapter:
+    """Subclass this, set `library`, write `make` and `read`, and mark the import routes.
+
+    A method that is left as it is here says that the framework has no such feature.
+    """
+
+    library: ModuleType
+    #: Whether the framework promises that its arrays never change.
+    immutable = False
+    #: Whether `make` may keep the memory that it is given, whose alignment then matters.
+    keeps_values = False
+    #: Whether the process can be forked once the library has been imported.
+    fork_safe = True
+
+    def version(self) -> str:
+        return str(getattr(self.library, "__version__", "unknown"))
+
+    def make(self, values: np.ndarray) -> Any:
+        """A native array with these values. Raise for a dtype that the framework lacks."""
+        raise NotImplementedError
+
+    def read(self, x: Any) -> np.ndarray:
+        """A copy of the values of `x`, which must not come through DLPack."""
+        raise NotImplementedError
+
+    def make_bits(self, bits: np.ndarray, dtype: str) -> Any:
+        """As `make`, for a dtype that NumPy lacks: one unsigned integer for each element."""
+        raise NotImplementedError
+
+    def read_bits(self, x: Any) -> np.ndarray:
+        """As `read`, for a dtype that NumPy lacks. Only the bytes of the result count."""
+        return self.read(x)
+
+    def dtype(self, x: Any) -> str:
+        """The name that NumPy or ml_dtypes has for the type of the elements."""
+        return str(x.dtype).rpartition(".")[2]
+
+    def shape(self, x: Any) -> tuple[int, ...]:
+        return tuple(x.shape)
+
+    def device(self, x: Any) -> Any:
+        """The value for the `device` keyword that names where `x` lives."""
+        return x.device
+
+    def compute(self, x: Any) -> Any:
+        """`x + 1`, as a new array."""
+        raise NotImplementedError
+
+    def wait(self, x: Any) -> None:
+        """Return once pending work on `x` is done."""
+        raise NotImplementedError
+
+    def freeze(self, x: Any) -> None:
+        """Make `x` read-only."""
+        raise NotImplementedError
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        """A view by basic indexing. Raise for an index that the framework lacks."""
+        raise NotImplementedError
+
+    def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
+        """A view with the axes in this order."""
+        raise NotImplementedError
+
+    def broadcast(self, x: Any, shape: tuple[int, ...]) -> Any:
+        """A view that repeats elements."""
+        raise NotImplementedError
+
+    @exports(DLPACK, "__dlpack__")
+    def export_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return x.__dlpack__(**keywords)
+
+    @exports(TABLE, "table", gives="capsule")
+    def export_table(self, x: Any) -> Any:
+        return table_export(x)
+
+    @exports(INTERFACE, "__array_interface__")
+    def export_interface(self, x: Any) -> Any:
+        return OnlyInterface(x)
+
+    @exports(BUFFER, "buffer")
+    def export_buffer(self, x: Any) -> Any:
+        return x
+
+
+def implements(adapter: Adapter, method: str) -> bool:
+    return getattr(type(adapter), method) is not getattr(Adapter, method)
+
+
+def marks_of(adapter: Adapter) -> list[tuple[str, Route | str]]:
+    """Each method's name with each of its marks, in the order of definition, base class first."""
+    names = dict.fromkeys(name for cls in reversed(type(adapter).__mro__) for name in vars(cls))
+    methods = {name: getattr(type(adapter), name) for name in names if not name.startswith("_")}
+    return [
+        (name, mark)
+        for name, method in methods.items()
+        if callable(method)
+        for mark in reversed(getattr(method, "dlconform", ()))
+    ]

@@ -1,0 +1,55 @@
+"""Draws the generated cases: `python -m dlconform.cases.generate SEED COUNT FAMILY...`.
+
+This runs in a process of its own. Hypothesis borrows constants from whatever local modules are
+imported, so in any other process the same seed would give other cases.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import tempfile
+from typing import Any
+
+import hypothesis
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from dlconform.cases import strategies
+from dlconform.cases.codec import encode
+from dlconform.cases.families import FAMILIES
+from dlconform.cases.model import Case
+
+
+def examples(strategy: Any, seed: int, count: int) -> list[Case]:
+    drawn: list[Case] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(strategy)
+    def collect(case: Case) -> None:
+        drawn.append(case)
+
+    collect()
+    return drawn
+
+
+def main(seed: str, count: str, *names: str) -> None:
+    with tempfile.TemporaryDirectory() as home:
+        set_hypothesis_home_dir(home)  # Or it writes .hypothesis/ into the user's folder.
+        drawn = {
+            name: [encode(case) for case in examples(pick(strategies), int(seed), int(count))]
+            for name in names
+            if (pick := FAMILIES[name].strategy)
+        }
+    json.dump(drawn, sys.stdout)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,159 @@
+"""The three kinds of case."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dlconform.cases.layouts import ALIGNMENT, Shape, packed, traits_of
+from dlconform.dtypes import DTYPES, DType
+
+#: ("index", ((start, stop, step) or an integer, ...)), ("permute", axes) or ("broadcast", shape).
+View = tuple[str, tuple[Any, ...]]
+
+#: A verb, the array that it applies to, and its argument. Both numbers wrap around, so that
+#: any part of a program is a program too.
+Step = tuple[str, int, int]
+
+
+@dataclass(frozen=True)
+class Case:
+    dtype: str = "float32"
+    shape: Shape = (2, 3)
+    #: The bytes of each element in hexadecimal. Without them the elements count up from 1.
+    elements: tuple[str, ...] = ()
+    #: Whether the capsule is the legacy kind even if both sides know the versioned one.
+    legacy: bool = False
+    #: What the rule varies besides the array: an operation, a keyword, an order.
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def type(self) -> DType:
+        return DTYPES[self.dtype]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        """What sets the layout apart from aligned row-major data."""
+        return frozenset(self._traits())
+
+    @property
+    def layout(self) -> str:
+        """The kind of layout, in one word."""
+        return "mixed" if len(self.traits) > 1 else next(iter(self.traits), "compact")
+
+    def _traits(self) -> set[str]:
+        return traits_of(self.shape, packed(self.shape))
+
+    def _details(self) -> Iterator[str]:
+        if self.elements:
+            values = self.type.decode(self.elements).tolist()
+            yield f"{'bits' if self.type.exotic else 'values'} {values}"
+        if self.legacy:
+            yield "legacy capsule"
+        for name, value in self.options.items():
+            yield f"{name} {value}"
+
+    def __str__(self) -> str:
+        return ", ".join([f"{self.dtype} {self.shape}", *self._details()])
+
+
+@dataclass(frozen=True)
+class Tensor(Case):
+    """Memory that the reference producer lends."""
+
+    #: In elements. None is row-major.
+    strides: Shape | None = None
+    byte_offset: int = 0
+    #: How far the data pointer lies past a 256-byte boundary.
+    misalignment: int = 0
+    #: The pointers of the DLTensor that are NULL: "data", "shape", "strides".
+    null: tuple[str, ...] = ()
+
+    @property
+    def steps(self) -> Shape:
+        """The strides, spelled out."""
+        return packed(self.shape) if self.strides is None else self.strides
+
+    def _traits(self) -> set[str]:
+        extras = {
+            "byte-offset": self.byte_offset,
+            "misaligned": (self.misalignment + self.byte_offset) % ALIGNMENT,
+            "null-strides": "strides" in self.null and self.shape and self.size,
+        }
+        return traits_of(self.shape, self.steps) | {name for name, on in extras.items() if on}
+
+    def _details(self) -> Iterator[str]:
+        if self.steps != packed(self.shape):
+            yield f"strides {self.steps}"
+        if self.byte_offset:
+            yield f"byte_offset {self.byte_offset}"
+        if self.misalignment:
+            yield f"{self.misalignment} bytes past a 256-byte boundary"
+        if self.null:
+            yield f"NULL {' and '.join(self.null)}"
+        yield from super()._details()
+
+
+@dataclass(frozen=True)
+class Native(Case):
+    """An array that the framework makes, and the views that it then takes of it."""
+
+    views: tuple[View, ...] = ()
+
+    def viewed(self, array: np.ndarray) -> np.ndarray:
+        """The views of a NumPy array, as the model of what the framework's must hold."""
+        for kind, argument in self.views:
+            if kind == "index":
+                array = array[(*subscript(argument), ...)]
+            elif kind == "permute":
+                array = array.transpose(argument)
+            else:
+                array = np.broadcast_to(array, argument)
+        return array
+
+    def _traits(self) -> set[str]:
+        whole = np.empty(self.shape, "uint8")
+        view = self.viewed(whole)
+        traits = traits_of(view.shape, view.strides)
+        if view.ctypes.data != whole.ctypes.data and not traits & {"negative-strides", "empty"}:
+            traits.add("offset")
+        return traits
+
+    def _details(self) -> Iterator[str]:
+        for kind, argument in self.views:
+            if kind == "index":
+                yield f"[{', '.join(map(_spell_index, argument))}]"
+            else:
+                yield f"{kind} {argument}"
+        yield from super()._details()
+
+
+@dataclass(frozen=True)
+class Program(Case):
+    """Steps that follow once an array has gone from the producer to the consumer."""
+
+    steps: tuple[Step, ...] = ()
+
+    def _details(self) -> Iterator[str]:
+        yield from super()._details()
+        if self.steps:
+            yield "then " + ", ".join(f"{verb} #{array}" for verb, array, _ in self.steps)
+
+
+def subscript(index: tuple[Any, ...]) -> tuple[int | slice, ...]:
+    return tuple(item if isinstance(item, int) else slice(*item) for item in index)
+
+
+def _spell_index(item: Any) -> str:
+    if isinstance(item, int):
+        return str(item)
+    return ":".join("" if part is None else str(part) for part in item).removesuffix(":")

@@ -1,0 +1,136 @@
+"""Shrinks a failing case by its structure.
+
+Hypothesis's own shrinker works only on what it drew, so not on a sweep's case, and it makes
+hundreds of calls where each crash costs a new worker.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from dlconform.cases.codec import identity
+from dlconform.cases.layouts import ALIGNMENT, Shape, packed
+from dlconform.cases.model import Case, Native, Program, Tensor
+from dlconform.dtypes import DTYPES
+
+_DTYPE_RANK = {name: rank for rank, name in enumerate(DTYPES)}
+
+
+def complexity(case: Case) -> tuple[int, ...]:
+    """Orders cases, simplest first. Every step of shrinking lowers it, so shrinking ends."""
+    parts: tuple[Any, ...] = ()
+    if isinstance(case, Program | Native):
+        parts = case.steps if isinstance(case, Program) else case.views
+    rank = (len(case.traits), len(parts), _DTYPE_RANK[case.dtype], len(case.shape))
+    rank += (sum(case.shape), case.legacy)
+    if isinstance(case, Tensor):
+        rank += (len(case.null), sum(map(abs, case.steps)), case.byte_offset, case.misalignment)
+    if isinstance(case, Program):
+        rank += (sum(array + argument for _, array, argument in case.steps),)
+    return rank
+
+
+def shrink(case: Case, fails: Callable[[Case], bool], keep: str | None = None) -> Case:
+    """The simplest case found that `fails`, has the trait `keep`, and has no new trait."""
+    tried = set()
+    while True:
+        for candidate in _simpler(case):
+            key = identity(candidate)
+            if key not in tried and _admissible(candidate, case, keep):
+                tried.add(key)
+                if fails(candidate):
+                    case = candidate
+                    break
+        else:
+            return case
+
+
+def _admissible(candidate: Case, case: Case, keep: str | None) -> bool:
+    try:
+        traits = candidate.traits
+    except (IndexError, ValueError):  # The views no longer fit the shape.
+        return False
+    if isinstance(candidate, Tensor) and not _legal(candidate):
+        return False
+    kept = keep is None or keep in traits
+    return kept and traits <= case.traits and complexity(candidate) < complexity(case)
+
+
+def _legal(case: Tensor) -> bool:
+    """Shrinking must not stray into input that a consumer has every right to choke on."""
+    itemsize = case.type.itemsize
+    return (
+        case.misalignment % itemsize == case.byte_offset % itemsize == 0
+        and ("data" not in case.null or not case.size)
+        and ("strides" not in case.null or case.steps == packed(case.shape))
+    )
+
+
+def _simpler(case: Case) -> Iterator[Case]:
+    if case.elements:
+        for kept in (*((item,) for item in case.elements), *_shorter(case.elements)):
+            if kept:
+                yield replace(case, elements=kept, shape=(len(kept),))
+    elif isinstance(case, Program):
+        yield from _simpler_programs(case)
+    else:
+        yield replace(case, dtype="float32")
+        if isinstance(case, Tensor):
+            yield from _simpler_tensors(case)
+        elif isinstance(case, Native):
+            yield from (replace(case, views=views) for views in _shorter(case.views))
+            for shape in (*_shorter(case.shape), *_smaller(case.shape)):
+                yield replace(case, shape=shape)
+    yield replace(case, legacy=False)
+
+
+def _simpler_programs(case: Program) -> Iterator[Program]:
+    yield from (replace(case, steps=steps) for steps in _shorter(case.steps))
+    for at, (verb, array, argument) in enumerate(case.steps):
+        for step in (*((verb, lower, argument) for lower in range(array)), (verb, array, 0)):
+            yield replace(case, steps=_with(case.steps, at, step))
+
+
+def _simpler_tensors(case: Tensor) -> Iterator[Tensor]:
+    yield replace(case, strides=None)
+    for offset in (0, case.type.itemsize, ALIGNMENT):
+        yield replace(case, byte_offset=offset)
+        yield replace(case, misalignment=offset)
+    yield from (replace(case, null=null) for null in _shorter(case.null))
+    layouts = [
+        *zip(_shorter(case.shape), _shorter(case.steps), strict=True),
+        *((shape, case.steps) for shape in _smaller(case.shape)),
+        (case.shape, tuple(map(abs, case.steps))),
+        (case.shape, case.steps),
+    ]
+    for shape, strides in layouts:
+        for tighter in _repacked(shape, strides):
+            yield replace(case, shape=shape, strides=tighter)
+
+
+def _repacked(shape: Shape, strides: Shape) -> Iterator[Shape]:
+    """Strides with the same signs: row-major, in the same order, with one gap, and unchanged."""
+    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+    signs = tuple((stride > 0) - (stride < 0) for stride in strides)
+    yield packed(shape, steps=signs)
+    yield packed(shape, order, signs)
+    for axis, sign in enumerate(signs):
+        yield packed(shape, order, _with(signs, axis, 2 * sign))
+    yield strides
+
+
+def _shorter(items: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    return (items[:at] + items[at + 1 :] for at in range(len(items)))
+
+
+def _smaller(shape: Shape) -> Iterator[Shape]:
+    for axis, extent in enumerate(shape):
+        for smaller in (1, 2, extent // 2, extent - 1):
+            if 0 < smaller < extent:
+                yield _with(shape, axis, smaller)
+
+
+def _with(items: tuple[Any, ...], at: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:at], item, *items[at + 1 :])

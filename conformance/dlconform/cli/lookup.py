@@ -1,0 +1,59 @@
+"""`dlconform list` and `dlconform explain`."""
+
+from __future__ import annotations
+
+import click
+from rich.table import Table
+
+from dlconform.cases.families import FAMILIES
+from dlconform.cli.shared import OneOf
+from dlconform.engine import discovery
+from dlconform.rules.catalogue import RULES
+from dlconform_reports.terminal import console, fields, plain, show
+
+LEVELS = {
+    "must": "must: breaking it is a fail",
+    "should": "should: breaking it is a warn",
+    "hazard": "hazard: no specification forbids it, but a user can lose or corrupt data",
+}
+
+
+@click.command("list")
+@click.argument("what", type=OneOf(["frameworks", "rules"]))
+def list_(what: str) -> None:
+    """List the frameworks that have an adapter, or the rules."""
+    if what == "rules":
+        rows = [(rule.id, rule.level, rule.summary) for rule in RULES.values()]
+    else:
+        rows = [_framework_row(name) for name in discovery.adapters()]
+    table = Table.grid(padding=(0, 2))
+    for wraps in (False, False, True):
+        table.add_column(no_wrap=not wraps)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    show(console(), [table])
+
+
+def _framework_row(name: str) -> tuple[str, str, str]:
+    if name == discovery.GENERIC:
+        return f"{name}:MODULE", "built in", "any library that follows the array API standard"
+    command = discovery.install_command(discovery.adapters()[name])
+    return name, "not installed" if command else "installed", command or ""
+
+
+@click.command()
+@click.argument("rule_id", metavar="RULE")
+def explain(rule_id: str) -> None:
+    """Show what a rule requires, its source, and its cases."""
+    rule = discovery.find_rule(rule_id)
+    rows = [
+        ("level", LEVELS[rule.level]),
+        ("protocols", ", ".join(rule.protocols)),
+        ("cases", FAMILIES[rule.cases].description),
+        ("varying", "; ".join(rule.vary or ())),
+        *(("source", str(source)) for source in rule.citations),
+    ]
+    statement = "\n\n".join(filter(None, (rule.summary, rule.details)))
+    show(console(), [plain(rule.id, "bold"), plain(f"\n{statement}\n"), fields(rows)])
+    for url in dict.fromkeys(source.url for source in rule.citations if source.url):
+        click.echo(f"  {url}")  # On one line, however long, so that it stays a link.

@@ -1,0 +1,77 @@
+"""`dlconform replay`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from dlconform.cli.shared import FINDINGS, TROUBLE, stopping_on_signals, timeout_option
+from dlconform.engine import discovery
+from dlconform.engine import replay as engine
+from dlconform.engine.session import Options, Session
+from dlconform.workers.pool import ImportFailed
+from dlconform.workers.process import Stopped
+from dlconform_reports import files
+from dlconform_reports.terminal import console, describe, fields, heading, plain, printable, show
+
+_ENDINGS = {
+    "ok": "the case now passes",
+    "refused": "the case is now refused, which the rule allows",
+    "unsupported": "the framework no longer has the feature",
+    "inapplicable": "the case no longer applies",
+}
+
+
+@click.command()
+@click.argument("report_path", metavar="REPORT", type=click.Path(path_type=Path, readable=False))
+@click.argument("finding_id", metavar="FINDING")
+@click.option(
+    "--script", is_flag=True, help="Print the finding's standalone script, and run nothing."
+)
+@click.option(
+    "--target",
+    "named",
+    multiple=True,
+    metavar="TARGET",
+    help="An adapter file or array-api:MODULE that the finding involves.",
+)
+@timeout_option
+def replay(
+    report_path: Path, finding_id: str, script: bool, named: tuple[str, ...], timeout: float
+) -> None:
+    """Run the case of one FINDING again. The exit status is 1 while it shows a fault."""
+    result, finding = engine.find(files.load(report_path), finding_id)
+    if script:
+        click.echo(printable(finding.repro), nl=False)
+        return
+    session = Session(
+        Options(engine.targets_for(result, discovery.resolve(named)), timeout=timeout)
+    )
+    try:
+        with stopping_on_signals(session), session.surveyed():
+            if session.broken:
+                raise ImportFailed("; ".join(session.broken.values()))
+            trial, again = engine.replay(session, result, finding)
+    except (ImportFailed, Stopped) as error:
+        click.echo(f"Error: {printable(str(error)) or 'stopped'}", err=True)
+        sys.exit(TROUBLE)
+
+    screen = console()
+    show(screen, [plain(", ".join(f"{n} {s.version}" for n, s in session.surveys.items()), "bold")])
+    if again is not None:
+        same = again.id == finding.id
+        state = "still there" if same else f"another fault than {finding.kind}"
+        verdict = finding.verdict if same else again.verdict
+        show(screen, [heading(verdict, result.rule, state), fields(describe(result, again))])
+        sys.exit(FINDINGS)
+    ending = _ENDINGS.get(trial.status, "dlconform or the adapter went wrong")
+    show(
+        screen,
+        [
+            plain(f"{result.rule}: {ending}"),
+            fields([("input", str(trial.case)), ("detail", trial.detail)]),
+        ],
+    )
+    sys.exit(0 if trial.status in _ENDINGS else TROUBLE)

@@ -1,0 +1,62 @@
+"""What several commands have in common."""
+
+from __future__ import annotations
+
+import math
+import signal
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from dlconform.engine import discovery
+from dlconform.engine.session import Session
+from dlconform.targets import Target
+from dlconform_reports.errors import nearest
+
+FINDINGS, TROUBLE = 1, 3
+
+
+class OneOf(click.Choice):  # type: ignore[type-arg]
+    """A choice in any letter case, which offers the nearest to a mistyped one."""
+
+    def __init__(self, choices: Iterable[str]) -> None:
+        super().__init__(list(choices), case_sensitive=False)
+
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        return f"{value!r} is not known. {nearest(value, self.choices)}"
+
+
+def _finite(context: click.Context, parameter: click.Parameter, value: float) -> float:
+    if math.isnan(value):
+        raise click.BadParameter("it must be a number of seconds")
+    return value
+
+
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86400, min_open=True),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    callback=_finite,
+    help="How long one case may take.",
+)
+
+
+def targets_or_all(words: Sequence[str]) -> list[Target]:
+    return discovery.resolve(words) if words else discovery.installed()
+
+
+@contextmanager
+def stopping_on_signals(session: Session) -> Iterator[None]:
+    """Ctrl-C and SIGTERM end the session's workers and leave the rest of the command to finish."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, lambda *_: session.stop()) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,82 @@
+"""The cases of a run: generated once, and the same for every framework."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import cycle, product
+from typing import Any
+
+from dlconform.adapter import DLPACK
+from dlconform.cases.codec import decode, identity
+from dlconform.cases.families import FAMILIES
+from dlconform.cases.model import Case
+from dlconform.engine.plan import Surveys, subject
+from dlconform.rules.definition import Rule
+from dlconform.workers.cell import Cell
+from dlconform.workers.process import Stopped
+
+#: How many cases are generated for each family, after its sweep.
+PROFILES = {"quick": 0, "default": 40, "thorough": 1000}
+
+
+class Corpus:
+    def __init__(self, generated: dict[str, list[Case]]) -> None:
+        self._generated = generated
+        self._sweeps = {name: list(family.sweep()) for name, family in FAMILIES.items()}
+
+    @classmethod
+    def generate(
+        cls, families: Iterable[str], seed: int, count: int, stop: threading.Event
+    ) -> Corpus:
+        names = sorted({name for name in families if FAMILIES[name].strategy})
+        if not count or not names:
+            return cls({})
+        command = [sys.executable, "-P", "-m", "dlconform.cases.generate", str(seed), str(count)]
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen([*command, *names], start_new_session=True, **pipes) as process:
+            output = None
+            while output is None:
+                with suppress(subprocess.TimeoutExpired):
+                    output, errors = process.communicate(timeout=0.1)
+                if stop.is_set():
+                    process.kill()
+                    raise Stopped
+        if process.returncode:
+            raise RuntimeError(f"generating cases failed:\n{errors.decode(errors='replace')}")
+        return cls({name: [*map(decode, cases)] for name, cases in json.loads(output).items()})
+
+    def sweep(self, family: str) -> list[Case]:
+        return self._sweeps[family]
+
+    def cases(self, rule: Rule, cell: Cell, surveys: Surveys) -> list[Case]:
+        """The sweep with every choice of options, then the generated cases with one each."""
+        choices = options(rule, cell, surveys)
+        pairs = [
+            *product(self.sweep(rule.cases), choices),
+            *zip(self._generated.get(rule.cases, ()), cycle(choices)),
+        ]
+        cases = (replace(c, options={**c.options, **extra}) if extra else c for c, extra in pairs)
+        return distinct(cases, rule, cell, surveys)
+
+
+def options(rule: Rule, cell: Cell, surveys: Surveys) -> list[dict[str, Any]]:
+    survey, route = subject(cell, surveys)
+    assert route is not None
+    vary = rule.vary or {}
+    values = (each(survey, route) if callable(each) else each for each in vary.values())
+    return [dict(zip(vary, choice, strict=True)) for choice in product(*values)]
+
+
+def distinct(cases: Iterable[Case], rule: Rule, cell: Cell, surveys: Surveys) -> list[Case]:
+    """Where a case has no say in the kind of capsule, its two kinds are one input."""
+    route = subject(cell, surveys)[1]
+    assert route is not None
+    fixed = route.carrier == "legacy-capsule" or cell.protocol != DLPACK or rule.side == "pair"
+    unique = (replace(case, legacy=False) if fixed and case.legacy else case for case in cases)
+    return list({identity(case): case for case in unique}.values())

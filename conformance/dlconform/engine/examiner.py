@@ -1,0 +1,173 @@
+"""Takes one cell from its cases to its verdict."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from dlconform.cases.families import FAMILIES, LAYOUTS
+from dlconform.cases.model import Case
+from dlconform.cases.shrink import complexity, shrink
+from dlconform.engine.bench import Bench, Trial
+from dlconform.engine.corpus import Corpus, distinct
+from dlconform.engine.findings import Charge, charge
+from dlconform.engine.plan import obstacle
+from dlconform.rules.catalogue import RULES
+from dlconform.rules.definition import Rule
+from dlconform.workers.cell import Cell
+from dlconform.workers.pool import ImportFailed
+from dlconform_reports.model import Outcome, Result, Verdict
+
+#: How many failing cases of one kind are tried alone before the failure counts as unconfirmed.
+CONFIRMATIONS = 3
+
+_OUTCOMES = {"refused": "refused", "fault": "wrong", "crash": "crashed", "timeout": "crashed"}
+
+
+@dataclass(frozen=True)
+class Examined:
+    result: Result
+    charges: Sequence[Charge] = ()
+
+
+class Examiner:
+    def __init__(self, bench: Bench, corpus: Corpus) -> None:
+        self.bench, self.corpus = bench, corpus
+        self._lock = threading.Lock()
+        self._probing: dict[Cell, threading.Lock] = defaultdict(threading.Lock)
+        self._failing_traits: dict[Cell, frozenset[str]] = {}
+
+    def examine(self, cell: Cell) -> Examined:
+        rule = RULES[cell.rule]
+        if stop := obstacle(rule, cell, self.bench.surveys):
+            return Examined(blank(cell, Verdict(stop[0]), stop[1]))
+        try:
+            cases = self.corpus.cases(rule, cell, self.bench.surveys)
+            if not cases:
+                return Examined(blank(cell, Verdict.SKIP, "the adapter lists no such operation"))
+            failing = self._probe(cell) if rule.probes else frozenset()
+            examined = self._judge(cell, [case for case in cases if not case.traits & failing])
+        except ImportFailed as failure:
+            return Examined(blank(cell, Verdict.ERROR, str(failure)))
+        left_out = sorted({trait for case in cases for trait in case.traits & failing})
+        if not left_out:
+            return examined
+        remark = f"left out what fails alone: {', '.join(left_out)}"
+        return replace(examined, result=_remark(examined.result, remark))
+
+    def _judge(self, cell: Cell, cases: list[Case]) -> Examined:
+        # A failure that will not show alone came from outside, from forking, or from an earlier
+        # case's damage. The cell then gets a second batch, in new workers.
+        spawn = False
+        for _ in range(2):
+            trials = self.bench.batch(cell, cases, spawn=spawn)
+            kinds = dict.fromkeys(trial.kind for trial in trials if trial.kind)
+            confirmed = {kind: self._confirm(cell, kind, trials) for kind in kinds}
+            if all(confirmed.values()):
+                break
+            self.bench.pool.retire(self.bench.kit(cell).__eq__, templates=False)
+            spawn = any(_may_come_of_forking(RULES[cell.rule], kind) for kind in kinds)
+        proofs = [trial for trial in confirmed.values() if trial and not _died_in_setup(trial)]
+        errors = [trial.detail for trial in trials if trial.status == "error"]
+        for kind, trial in confirmed.items():
+            if trial is None:
+                errors.append(f"two batches ended in {kind}, but no case does so on its own")
+            elif _died_in_setup(trial):
+                errors.append(f"the process {trial.detail} before any exchange, on {trial.case}")
+        charges = [charge(self.bench, cell, trial) for trial in proofs]
+        result = _summarise(cell, trials, charges, errors)
+        if unrun := len(cases) - len(trials):
+            result = _remark(result, f"{unrun} cases like those that killed a worker were not run")
+        return Examined(result, charges)
+
+    def _confirm(self, cell: Cell, kind: str, trials: list[Trial]) -> Trial | None:
+        """The smallest case with this fault, seen again in a worker that has run nothing else."""
+        rule = RULES[cell.rule]
+        family = FAMILIES[rule.cases]
+        failing = sorted((trial.case for trial in trials if trial.kind == kind), key=complexity)
+        candidates = failing[:CONFIRMATIONS]
+        if family.shrinks and kind != "timeout":  # Each step would cost a whole timeout.
+            smallest = shrink(failing[0], self.bench.fails_as(cell, kind), family.trait)
+            candidates = [smallest, *(case for case in candidates if case != smallest)]
+        spawn = _may_come_of_forking(rule, kind)
+        alone = (self.bench.alone(cell, case, spawn=spawn) for case in candidates)
+        return next((trial for trial in alone if trial.kind == kind), None)
+
+    def _probe(self, cell: Cell) -> frozenset[str]:
+        """The layout features that this route gets wrong, or dies of, on their own."""
+        probe = replace(cell, rule="layout.import.mixed")
+        with self._lock:
+            probing = self._probing[probe]
+        with probing:
+            if probe not in self._failing_traits:
+                found = (self._failing_in(probe, family) for family in LAYOUTS)
+                self._failing_traits[probe] = frozenset[str]().union(*found)
+            return self._failing_traits[probe]
+
+    def _failing_in(self, probe: Cell, family: str) -> frozenset[str]:
+        cases = [case for case in self.corpus.sweep(family) if len(case.traits) == 1]
+        cases = distinct(cases, RULES[probe.rule], probe, self.bench.surveys)
+        failing = [trial for trial in self.bench.batch(probe, cases) if trial.kind]
+        confirmed = failing and self.bench.alone(probe, failing[0].case).kind
+        return failing[0].case.traits if confirmed else frozenset()
+
+
+def blank(cell: Cell, verdict: Verdict, reason: str) -> Result:
+    identity = cell.rule, cell.producer, cell.consumer, 0, cell.protocol, cell.route, "cpu"
+    return Result(*identity, verdict, cases=0, refused=0, via=cell.via, reason=reason)
+
+
+def _remark(result: Result, remark: str) -> Result:
+    return replace(result, reason="; ".join(filter(None, (result.reason, remark))))
+
+
+def _may_come_of_forking(rule: Rule, kind: str) -> bool:
+    """A fork has lost its parent's threads, which can cause a hang or spoil the exit."""
+    return kind == "timeout" or rule.exits
+
+
+def _died_in_setup(trial: Trial) -> bool:
+    return trial.died and all(step["mode"] in ("setup", "blame") for step in trial.steps)
+
+
+def _summarise(cell: Cell, trials: list[Trial], charges: list[Charge], errors: list[str]) -> Result:
+    counts = Counter(trial.status for trial in trials)
+    first = {trial.status: trial.detail for trial in reversed(trials)}
+    findings = sorted((each.finding for each in charges), key=lambda f: (f.verdict.rank, f.kind))
+    if errors:
+        verdict, reason = Verdict.ERROR, errors[0]
+    elif findings or counts["ok"]:
+        verdict, reason = (
+            findings[0].verdict if findings else Verdict.PASS,
+            first.get("refused", ""),
+        )
+    elif counts["refused"] or counts["unsupported"]:
+        verdict, reason = Verdict.UNSUPPORTED, first.get("unsupported") or first["refused"]
+    else:
+        verdict, reason = Verdict.SKIP, first.get("inapplicable", "no case is left")
+    measures = {k: v for trial in trials for k, v in trial.notes.items() if k != "outcome"}
+    return replace(
+        blank(cell, verdict, reason),
+        cases=len(trials) - counts["inapplicable"] - counts["unsupported"] - counts["error"],
+        refused=counts["refused"],
+        findings=findings,
+        outcomes=_outcomes(RULES[cell.rule], trials),
+        measures=measures,
+    )
+
+
+def _outcomes(rule: Rule, trials: list[Trial]) -> dict[str, list[Outcome]]:
+    if rule.records is None:
+        return {}
+    groups: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+    for trial in trials:
+        if outcome := _OUTCOMES.get(trial.status) or trial.notes.get("outcome"):
+            groups[getattr(trial.case, rule.records, rule.records)][outcome].append(trial)
+    return {
+        facet: [
+            Outcome(name, len(same), same[0].actual or same[0].detail) for name, same in by.items()
+        ]
+        for facet, by in groups.items()
+    }

@@ -1,0 +1,117 @@
+"""Words a confirmed fault as a finding."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from dataclasses import dataclass
+
+from dlconform.cases.codec import encode
+from dlconform.engine.bench import Bench, Trial
+from dlconform.rules.catalogue import RULES
+from dlconform.rules.definition import Rule
+from dlconform.scripts.assemble import assemble
+from dlconform.workers.cell import Cell
+from dlconform_reports.model import BOTH, Finding, Verdict
+from dlconform_reports.terminal import printable
+
+_BY_LEVEL = {"must": Verdict.FAIL, "should": Verdict.WARN, "hazard": Verdict.HAZARD}
+_STDERR_CHARACTERS = 6000
+
+
+@dataclass(frozen=True)
+class Charge:
+    """A finding, and the one-sided (framework, rule) whose findings would explain it."""
+
+    finding: Finding
+    suspects: tuple[tuple[str, str], ...] = ()
+
+
+def finding_id(cell: Cell, kind: str) -> str:
+    """Never from the case, so that it is the same under every seed."""
+    parts = (cell.rule, cell.producer, cell.consumer, cell.protocol, cell.route, kind)
+    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:10]
+
+
+def verdict_of(rule: Rule, trial: Trial) -> Verdict:
+    if rule.level == "hazard":
+        return Verdict.HAZARD
+    if trial.fault is None:
+        return Verdict(trial.status)
+    return _BY_LEVEL[trial.fault.level or rule.level]
+
+
+def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
+    """`trial` is a traced one."""
+    assert trial.kind is not None
+    rule = RULES[cell.rule]
+    blame = next((step for step in reversed(trial.steps) if step["mode"] == "blame"), {})
+    sole = cell.frameworks[0] if len(set(cell.frameworks)) == 1 else None
+    summary, expected, actual = _story(trial, bench.timeout)
+    id = finding_id(cell, trial.kind)
+    versions = ", ".join(f"{n} {bench.surveys[n].version}" for n in dict.fromkeys(cell.frameworks))
+    title = (
+        f"{versions}: {summary}.\nInput: {trial.case}\nFound by dlconform: {rule.id}, finding {id}"
+    )
+    repro, source = _script(rule, trial, printable(title), bench.timeout), _source(bench, cell)
+    finding = Finding(
+        id=id,
+        owner=sole or blame.get("owner") or BOTH,
+        summary=summary,
+        case=encode(trial.case),
+        repro=repro,
+        verdict=verdict_of(rule, trial),
+        kind=trial.kind,
+        input=str(trial.case),
+        expected=expected,
+        actual=actual,
+        source=source,
+        stderr=_scrub(trial.log) if trial.died else "",
+    )
+    return Charge(finding, tuple((name, id) for name, id in blame.get("suspects", ())))
+
+
+def _story(trial: Trial, timeout: float) -> tuple[str, str, str]:
+    if trial.fault is not None:
+        return trial.fault.summary, trial.expected, trial.actual
+    last = next((step for step in reversed(trial.steps) if step["mode"] != "blame"), {})
+    code = last.get("code", "").partition("\n")[0]
+    where = f"in `{code if len(code) < 70 else code[:66] + '...'}`"
+    where = {"exit": "as it exits", "drop": f"at `del {last.get('target')}`"}.get(
+        last.get("mode", ""), where
+    )
+    if trial.status == "timeout":
+        return (
+            "the process hangs",
+            "a result or an exception",
+            f"no answer for {timeout:g} s {where}",
+        )
+    expected = "a normal exit" if last.get("mode") == "exit" else "a result or an exception"
+    return "the process dies", expected, f"it {trial.detail} {where}"
+
+
+def _script(rule: Rule, trial: Trial, title: str, timeout: float) -> str:
+    steps = [step for step in trial.steps if step["mode"] != "exit"]
+    if reason := next((step["unquotable"] for step in steps if "unquotable" in step), None):
+        return f"raise NotImplementedError({f'the adapter cannot be quoted: {reason}'!r})\n"
+    alarm = math.ceil(timeout) if trial.status == "timeout" else 0
+    return assemble(
+        steps, title, died=trial.died, alarm=alarm, debug_allocator=rule.debug_allocator
+    )
+
+
+def _source(bench: Bench, cell: Cell) -> str:
+    source = RULES[cell.rule].source_for(cell.protocol)
+    claims = all(bench.surveys[name].claims_array_api for name in cell.frameworks)
+    if source.is_array_api and not claims:
+        return f"{source}. It only recommends this to a library that does not claim the standard."
+    return str(source)
+
+
+def _scrub(log: str) -> str:
+    """Without what differs between runs and machines: paths, addresses, times and thread ids."""
+    log = re.sub(r"(?<![\w.])/[^\s'\"(]*/(site-packages|lib|bin)/", "", log)
+    log = re.sub(r"0x[0-9a-fA-F]{7,}", "0x...", log)
+    log = re.sub(r"(?m)^([IWEF])\d{4} [\d:.]+ +\d+ ", r"\1 ", log)
+    return log.strip()[-_STDERR_CHARACTERS:]

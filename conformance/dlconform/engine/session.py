@@ -1,0 +1,198 @@
+"""A whole run, from targets to report."""
+
+from __future__ import annotations
+
+import platform
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+
+from dlconform.adapter import PROTOCOLS
+from dlconform.engine.attribution import attribute, suspect_cells
+from dlconform.engine.bench import Bench
+from dlconform.engine.corpus import PROFILES, Corpus
+from dlconform.engine.examiner import Examined, Examiner
+from dlconform.engine.plan import plan
+from dlconform.rules.catalogue import RULES
+from dlconform.rules.definition import Rule
+from dlconform.scenario.survey import Survey
+from dlconform.targets import Target
+from dlconform.workers.cell import Cell
+from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Kit, Pool
+from dlconform.workers.process import Died, Stopped
+from dlconform_reports.model import FORMAT, Report, RuleInfo, Run, TargetInfo
+
+#: Hears what the run is doing, how many cells are done and how many there are.
+Listener = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Options:
+    targets: Sequence[Target]
+    partners: Sequence[Target] = ()
+    rules: Sequence[Rule] = tuple(RULES.values())
+    protocols: Sequence[str] = PROTOCOLS
+    profile: str = "default"
+    seed: int = 0
+    jobs: int = 2
+    timeout: float = 60
+
+
+@dataclass
+class Session:
+    """Call `stop` from anywhere, a signal handler included, and `run` returns what it has."""
+
+    options: Options
+    listen: Listener = lambda doing, done, total: None
+    surveys: dict[str, Survey] = field(default_factory=dict)
+    #: Why each target that cannot be tested cannot.
+    broken: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        options = self.options
+        self._targets = {target.name: target for target in (*options.targets, *options.partners)}
+        self._partners = set(self._targets) - {target.name for target in options.targets}
+        self._pool = Pool(options.timeout)
+        self.bench = Bench(self._pool, self._targets, self.surveys, options.timeout)
+        self._cells: list[Cell] = []
+        self._examined: dict[Cell, Examined] = {}
+
+    def stop(self) -> None:
+        self._pool.stop.set()
+
+    @contextmanager
+    def _threads(self) -> Iterator[ThreadPoolExecutor]:
+        # One executor for the whole session: a worker dies with the thread that started it.
+        with ThreadPoolExecutor(self.options.jobs) as threads:
+            try:
+                yield threads
+            finally:
+                self.stop()
+                threads.shutdown(cancel_futures=True)
+                self._pool.close()
+
+    @contextmanager
+    def surveyed(self) -> Iterator[None]:
+        """Load and survey the targets, for a caller that runs cases on `bench` itself."""
+        with self._threads() as threads:
+            self._survey_all(threads)
+            yield
+
+    def run(self) -> Report:
+        options, complete = self.options, False
+        with suppress(Stopped), self._threads() as threads:
+            self.listen(f"importing {', '.join(self._targets)}", 0, 0)
+            families = [rule.cases for rule in RULES.values()]
+            count = PROFILES[options.profile]
+            corpus = threads.submit(Corpus.generate, families, options.seed, count, self._pool.stop)
+            self._survey_all(threads)
+            examiner = Examiner(self.bench, corpus.result())
+            self._cells = plan(options.rules, options.protocols, self.surveys, self._partners)
+            self._examine(threads, examiner, self._cells)
+            self._examine(threads, examiner, self._suspects())
+            complete = True
+        return self._report(complete)
+
+    def _survey_all(self, threads: ThreadPoolExecutor) -> None:
+        found = threads.map(self._survey, self._targets.values())
+        for name, survey in zip(self._targets, found, strict=True):
+            if isinstance(survey, str):
+                self.broken[name] = survey
+            elif survey.problems:
+                self.broken[name] = f"its adapter is wrong. {'; '.join(survey.problems)}"
+            else:
+                self.surveys[name] = survey
+
+    def _survey(self, target: Target) -> Survey | str:
+        failure = ""
+        for spawn in (False, True):  # It may be the fork that it cannot bear.
+            try:
+                with self._pool.fresh(Kit((target,)), spawn=spawn) as worker:
+                    seconds = IMPORT_SECONDS if spawn else self.options.timeout
+                    answer = worker.ask(seconds, op="survey", name=target.name)
+            except ImportFailed as error:
+                return str(error)
+            except Died as death:
+                failure = f"the process {death.how} on its first arrays"
+            else:
+                if "error" in answer:
+                    return f"its adapter is wrong. {answer['error']}"
+                safe = answer["survey"]["fork_safe"] and not spawn
+                return Survey.from_json({**answer["survey"], "fork_safe": safe})
+        return failure
+
+    def _suspects(self) -> Iterable[Cell]:
+        charges = [(cell, each) for cell in self._cells for each in self._examined[cell].charges]
+        cells = (
+            found for cell, each in charges for found in suspect_cells(cell, each, self.surveys)
+        )
+        return [cell for cell in dict.fromkeys(cells) if cell not in self._examined]
+
+    def _examine(
+        self, threads: ThreadPoolExecutor, examiner: Examiner, cells: Iterable[Cell]
+    ) -> None:
+        """Kit by kit, so that each one's processes can be let go as soon as it is done."""
+        kits = {cell: self.bench.kit(cell) for cell in cells}
+        waiting, lock = Counter(kits.values()), threading.Lock()
+        total = len(self._examined) + len(kits)
+
+        def examine(cell: Cell) -> None:
+            examined = examiner.examine(cell)
+            with lock:
+                self._examined[cell] = examined
+                self.listen(
+                    f"{' > '.join(cell.frameworks)}  {cell.rule}", len(self._examined), total
+                )
+                waiting[kits[cell]] -= 1
+                if not waiting[kits[cell]]:
+                    self._retire(list(+waiting))
+
+        list(threads.map(examine, sorted(kits, key=lambda cell: _order(kits[cell]))))
+
+    def _retire(self, needed: list[Kit]) -> None:
+        def unneeded(kit: Kit) -> bool:
+            # A single framework's template stays, since a pair's finding may yet call on it.
+            stays = len(kit.targets) == 1 and not kit.debug_allocator
+            return not stays and not any(other.includes(kit) for other in needed)
+
+        self._pool.retire(lambda kit: kit not in needed, templates=False)
+        self._pool.retire(unneeded, templates=True)
+
+    def _report(self, complete: bool) -> Report:
+        done = (cell for cell in self._cells if cell in self._examined)
+        results = [attribute(cell, self._examined, self.surveys) for cell in done]
+        cited = {rule.id for rule in self.options.rules}
+        cited |= {finding.cause for result in results for finding in result.findings}
+        run = Run(
+            targets={name: self._info(name) for name in self._targets},
+            platform=f"{platform.system()} {platform.machine()}",
+            python=platform.python_version(),
+            seed=self.options.seed,
+            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            profile=self.options.profile,
+            dlconform=metadata.version("dlconform"),
+        )
+        rules = {id: rule_info(rule) for id, rule in RULES.items() if id in cited}
+        return Report(FORMAT, complete, [run], rules, results)
+
+    def _info(self, name: str) -> TargetInfo:
+        version = self.surveys[name].version if name in self.surveys else "unknown"
+        role = "partner" if name in self._partners else "target"
+        return TargetInfo(version, role, self.broken.get(name, ""))
+
+
+def rule_info(rule: Rule) -> RuleInfo:
+    sources = rule.citations
+    links = [source.url for source in sources if source.url]
+    return RuleInfo(
+        rule.area, rule.level, rule.summary, "; ".join(map(str, sources)), rule.details, links
+    )
+
+
+def _order(kit: Kit) -> tuple[object, ...]:
+    return len(kit.targets) > 1, [target.name for target in kit.targets], not kit.debug_allocator

@@ -1,0 +1,124 @@
+"""Consumers that open an export and address its memory just as it is described."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import types
+from typing import Any
+
+import numpy as np
+
+from dlconform.reference.structs import (
+    IS_PADDED,
+    DLTensor,
+    Legacy,
+    Managed,
+    PyBuffer,
+    Versioned,
+    capsule_name,
+    capsule_pointer,
+)
+
+
+def view_of(address: int | None, dtype: Any, shape: Any, strides: Any) -> np.ndarray:
+    """A writable window on somebody else's memory."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    interface = {"version": 3, "data": (address, False), "typestr": np.dtype(dtype).str}
+    interface |= {"shape": tuple(shape), "strides": tuple(strides) if strides else None}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface))
+
+
+def elements_of(tensor: DLTensor) -> np.ndarray:
+    """Types that NumPy lacks appear as their bit patterns."""
+    size = (tensor.bits * tensor.lanes + 7) // 8
+    kind = "b" if tensor.code == 6 else {0: "i", 2: "f", 5: "c"}.get(tensor.code, "u")
+    kind = "u" if (kind, size) == ("c", 4) else kind
+    strides = [size * step for step in tensor.strides[: tensor.ndim]] if tensor.strides else None
+    address = (tensor.data or 0) + tensor.byte_offset
+    return view_of(address, f"{kind}{size}", tensor.shape[: tensor.ndim], strides)
+
+
+def managed_in(capsule: object) -> Managed:
+    name = capsule_name(capsule)
+    struct = Versioned if name.endswith(b"_versioned") else Legacy
+    return struct.from_address(capsule_pointer(capsule, name))
+
+
+def consume(capsule: object) -> Managed:
+    managed = managed_in(capsule)
+    name = b"used_dltensor_versioned" if hasattr(managed, "flags") else b"used_dltensor"
+    ct.pythonapi["PyCapsule_SetName"](ct.py_object(capsule), name)
+    return managed
+
+
+class CapsuleExport:
+    """Owns the tensor in a DLPack capsule. `read_only` is None if the capsule cannot say."""
+
+    def __init__(self, capsule: object) -> None:
+        self.managed = consume(capsule)
+        self.tensor = self.managed.dl_tensor
+        self.dtype = self.tensor.code, self.tensor.bits, self.tensor.lanes
+        self.read_only = bool(self.managed.flags & 1) if hasattr(self.managed, "flags") else None
+
+    def array(self) -> np.ndarray:
+        return elements_of(self.tensor)
+
+    def release(self) -> None:
+        if self.managed.deleter:
+            ct.PYFUNCTYPE(None, ct.c_void_p)(self.managed.deleter)(ct.addressof(self.managed))
+
+
+class InterfaceExport:
+    """Holds an object that has an array interface."""
+
+    def __init__(self, exporter: Any) -> None:
+        self.exporter, self.entries = exporter, exporter.__array_interface__
+        self.dtype, data = np.dtype(self.entries["typestr"]).name, self.entries.get("data")
+        if not isinstance(data, tuple):
+            raw = np.frombuffer(exporter if data is None else data, "uint8")
+            data = raw.ctypes.data + self.entries.get("offset", 0), not raw.flags.writeable
+        self.address, self.read_only = data[0], bool(data[1])
+
+    def array(self) -> np.ndarray:
+        entries = self.entries
+        return view_of(self.address, entries["typestr"], entries["shape"], entries.get("strides"))
+
+    def release(self) -> None:
+        del self.exporter, self.entries
+
+
+def format_dtype(format: str, itemsize: int) -> np.dtype[Any]:
+    """The dtype of a struct-module format. Anything but a plain number is opaque."""
+    code = format.lstrip("@=<>!")
+    kinds = {"b": ["?"], "i": [*"bhilqn"], "u": [*"BHILQN"], "f": [*"efd"], "c": ["Zf", "Zd"]}
+    kind = next((kind for kind, codes in kinds.items() if code in codes), "V")
+    return np.dtype(f"{'>' if format[0] in '>!' else '='}{kind}{itemsize}")
+
+
+class BufferExport:
+    """Holds a buffer. The default request is PyBUF_RECORDS_RO."""
+
+    def __init__(self, exporter: object, request: int = 0x1C) -> None:
+        self.view = view = PyBuffer()
+        ct.pythonapi["PyObject_GetBuffer"](ct.py_object(exporter), ct.byref(view), request)
+        self.elements = format_dtype((view.format or b"B").decode(), view.itemsize)
+        self.dtype, self.read_only = self.elements.name, bool(view.readonly)
+
+    def array(self) -> np.ndarray:
+        view = self.view
+        strides = view.strides[: view.ndim] if view.strides else None
+        return view_of(view.buf, self.elements, view.shape[: view.ndim], strides)
+
+    def release(self) -> None:
+        ct.pythonapi["PyBuffer_Release"](ct.byref(self.view))
+
+
+def sub_byte_codes(managed: Managed) -> list[int]:
+    """The elements of a compact one-dimensional tensor of a type narrower than a byte."""
+    tensor = managed.dl_tensor
+    count = tensor.shape[0]
+    width = 8 if getattr(managed, "flags", 0) & IS_PADDED else tensor.bits
+    raw = ct.string_at(tensor.data + tensor.byte_offset, (count * width + 7) // 8)
+    packed = int.from_bytes(raw, "little")
+    return [(packed >> index * width) % 2**tensor.bits for index in range(count)]

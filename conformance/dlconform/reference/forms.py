@@ -1,0 +1,102 @@
+"""What each protocol requires of the form of an export. Each function lists the departures."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+from dlconform.reference.consumers import BufferExport, managed_in
+from dlconform.reference.structs import capsule_name
+from dlconform.reference.table import table_of
+
+INTERFACE_ENTRIES = ("version", "shape", "typestr", "strides", "data")
+
+BUFFER_REQUESTS = {
+    "PyBUF_RECORDS_RO": 0x1C,
+    "PyBUF_SIMPLE": 0x00,
+    "PyBUF_WRITABLE": 0x01,
+    "PyBUF_ND": 0x08,
+    "PyBUF_STRIDES": 0x18,
+    "PyBUF_RECORDS": 0x1D,
+    "PyBUF_C_CONTIGUOUS": 0x38,
+    "PyBUF_F_CONTIGUOUS": 0x58,
+    "PyBUF_ANY_CONTIGUOUS": 0x98,
+}
+
+
+def broken(requirements: dict[str, object]) -> list[str]:
+    return [complaint for complaint, holds in requirements.items() if not holds]
+
+
+def capsule_problems(capsule: object) -> list[str]:
+    if type(capsule).__name__ != "PyCapsule":
+        return [f"a {type(capsule).__name__} is not a capsule"]
+    if capsule_name(capsule) not in (b"dltensor", b"dltensor_versioned"):
+        return [f"the capsule is named {capsule_name(capsule)!r}"]
+    managed = managed_in(capsule)
+    if hasattr(managed, "version") and managed.version[0] < 1:
+        return [f"a versioned capsule has version {managed.version[:]}"]
+    if hasattr(managed, "version") and managed.version[0] > 1:
+        return []  # Legal, and nothing more of it may be read.
+    tensor = managed.dl_tensor
+    if tensor.ndim < 0 or (tensor.ndim and not tensor.shape):
+        return [f"ndim is {tensor.ndim}, with no such shape"]
+    shape = tensor.shape[: tensor.ndim]
+    return broken(
+        {
+            "an extent is negative": all(extent >= 0 for extent in shape),
+            "bits or lanes is 0": tensor.bits and tensor.lanes,
+            "data is NULL, but the tensor is not empty": tensor.data or 0 in shape,
+        }
+    )
+
+
+def interface_problems(exporter: Any, key: str) -> list[str]:
+    entries = exporter.__array_interface__
+    if key not in entries:
+        return [] if key in ("strides", "data") else [f"{key} is missing"]
+    value = entries[key]
+    integers = isinstance(value, tuple) and all(isinstance(item, int) for item in value)
+    valid = {
+        "version": isinstance(value, int) and value >= 3,
+        "shape": integers,
+        "typestr": isinstance(value, str) and re.fullmatch(r"[<>|][tbiufcmMOSUV]\d+.*", value),
+        "strides": value is None or (integers and len(value) == len(entries.get("shape", ()))),
+        "data": not isinstance(value, tuple) or (integers and len(value) == 2),
+    }
+    return [] if valid[key] else [f"{key} is {value!r}"]
+
+
+def buffer_problems(export: BufferExport, request: int, whole: BufferExport) -> list[str]:
+    """`export` answers `request`, and `whole` is the full description of the same array."""
+    view, flags = export.view, whole.array().flags
+    size = math.prod(whole.view.shape[: whole.view.ndim]) * whole.view.itemsize
+    shape, strides = request & 0x08, request & 0x10
+    return broken(
+        {
+            "len is not the size of the array": view.len == size,
+            "a writable request got a read-only buffer": not (request & 0x01 and view.readonly),
+            "shape was requested but is NULL": not (shape and view.ndim) or view.shape,
+            "strides were requested but are NULL": not (strides and view.ndim) or view.strides,
+            "the memory is not C-contiguous": (strides and not request & 0x20)
+            or flags.c_contiguous
+            or view.buf != whole.view.buf,
+            "the memory is not Fortran-contiguous": not request & 0x40
+            or export.array().flags.f_contiguous,
+            "the memory is not contiguous": not request & 0x80 or export.array().flags.forc,
+        }
+    )
+
+
+def table_problems(array_type: Any) -> list[str]:
+    capsule = array_type.__dlpack_c_exchange_api__
+    if type(capsule).__name__ != "PyCapsule" or capsule_name(capsule) != b"dlpack_exchange_api":
+        return ["the table is not in a capsule named dlpack_exchange_api"]
+    table = table_of(array_type)
+    optional = ("version", "prev_api", "dltensor_from_py_object_no_sync")
+    required = [field[0] for field in table._fields_ if field[0] not in optional]
+    return broken(
+        {"the major version is 0": table.version[0]}
+        | {f"{name} is NULL": getattr(table, name) for name in required}
+    )

@@ -1,0 +1,80 @@
+"""Memory at a chosen alignment, between pages that fault when touched."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import mmap
+from collections.abc import Callable
+
+import numpy as np
+
+from dlconform.reference.structs import libc
+
+
+def guarded(size: int) -> np.ndarray:
+    """Zeroed bytes that end at a guard page. Pages that nobody touches cost no memory."""
+    page, body = mmap.PAGESIZE, size + -size % mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, page + body + page, mmap.MAP_PRIVATE), "uint8")
+    for guard in (pages, pages[-page:]):
+        libc.mprotect(ct.c_void_p(guard.ctypes.data), page, 0)
+    return pages[-page - size : -page]
+
+
+def place(values: np.ndarray, at: int = 0) -> np.ndarray:
+    """A copy of `values` that starts `at` bytes past a 256-byte boundary."""
+    raw = guarded(values.nbytes + -(values.nbytes + at) % 256)
+    memory: np.ndarray = np.ndarray(values.shape, values.dtype, raw)
+    memory[...] = values
+    return memory
+
+
+def aligned(values: np.ndarray) -> np.ndarray:
+    """A copy of `values` on a 256-byte boundary."""
+    raw = np.empty(values.nbytes + 256, "uint8")
+    memory: np.ndarray = np.ndarray(values.shape, values.dtype, raw, -raw.ctypes.data % 256)
+    memory[...] = values
+    return memory
+
+
+def aligned_bytearray(size: int) -> bytearray:
+    owner = bytearray(size + 256)
+    skip = -np.frombuffer(owner, "uint8").ctypes.data % 256
+    del owner[:skip]  # Moves the start without reallocating, while most of the block is in use.
+    return owner
+
+
+def pages_of(array: np.ndarray) -> tuple[ct.c_void_p, ct.c_size_t]:
+    lead = array.ctypes.data % mmap.PAGESIZE
+    return ct.c_void_p(array.ctypes.data - lead), ct.c_size_t(lead + array.nbytes)
+
+
+def write_protect(memory: np.ndarray) -> None:
+    if libc.mprotect(*pages_of(memory), mmap.PROT_READ):
+        raise OSError("mprotect failed")
+
+
+def poison_freed_memory() -> None:
+    """Have glibc overwrite what is freed, which otherwise often still reads right."""
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(-6, 0xA5)
+
+
+def condition(array: np.ndarray, values: np.ndarray) -> str:
+    """Whether `array` still holds `values`, found out without touching unmapped pages."""
+    unmapped = libc.msync(*pages_of(array), 1)
+    return "freed or overwritten" if unmapped or not np.array_equal(array, values) else "intact"
+
+
+def sees_writes(array: np.ndarray, read: Callable[[], np.ndarray]) -> bool:
+    """Whether a write to `array` shows in what `read` returns. The write is undone."""
+    before, saved = read().tobytes(), array.copy()
+    array[...] = saved == 0
+    after = read().tobytes()
+    array[...] = saved
+    return before != after
+
+
+def overrun(array: np.ndarray, memory: np.ndarray) -> int:
+    """By how many bytes a compact `array` that starts inside `memory` reaches past its end."""
+    start = array.ctypes.data - memory.ctypes.data
+    return max(0, start + array.nbytes - memory.nbytes) if 0 <= start < memory.nbytes else 0

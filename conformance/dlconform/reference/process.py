@@ -1,0 +1,112 @@
+"""Observations of the whole process: its memory, its threads and its exit."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import gc
+import mmap
+import resource
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dlconform.reference.structs import Managed, libc
+
+
+def raised(action: Callable[[], object]) -> str:
+    """What `action` raises, under its nearest built-in class."""
+    try:
+        action()
+    except Exception as error:
+        builtin = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
+        return f"{builtin.__name__}: {error}"
+    return "no exception"
+
+
+def settled(count: Callable[[], int], seconds: float, *nudges: Callable[[], object]) -> int:
+    """`count()` once it is 0 or less. A release may wait for a collection or the next call."""
+    deadline = time.monotonic() + seconds
+    while True:
+        gc.collect()
+        for nudge in nudges:
+            nudge()
+        if count() <= 0 or time.monotonic() > deadline:
+            return count()
+        time.sleep(0.005)
+
+
+class MallocInfo(ct.Structure):
+    _fields_ = (("counts", ct.c_size_t * 10),)
+
+
+def bytes_in_use() -> int:
+    """What malloc and Python hold. It is exact, but blind to a framework's own allocator."""
+    if not hasattr(libc, "mallinfo2"):
+        return 16 * sys.getallocatedblocks()
+    counts = ct.CFUNCTYPE(MallocInfo)(("mallinfo2", libc))().counts
+    return int(counts[4] + counts[7]) + 16 * sys.getallocatedblocks()
+
+
+def bytes_resident() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def leak_per_call(action: Callable[[], object], calls: int, allowed: int) -> int:
+    """The least growth over rounds of `calls`. Caches and pools level off; a leak does not."""
+    least = sys.maxsize
+    for round in range(10):
+        held, resident = bytes_in_use(), bytes_resident()
+        for _ in range(calls):
+            action()
+        gc.collect()
+        least = min(least, max(bytes_in_use() - held, bytes_resident() - resident, 0) // calls)
+        if least <= allowed and round > 0:
+            break
+    return least
+
+
+def bytes_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> int:
+    """What the last of a chain of arrays keeps alive. They are released one by one."""
+    chain = [hop(array)]
+    before = bytes_in_use()
+    for _ in range(hops):
+        chain.append(hop(chain[-1]))
+    kept = bytes_in_use() - before
+    while chain:
+        chain.pop()
+    return max(0, kept // hops)
+
+
+def release_chain(hop: Callable[[Any], Any], array: Any, hops: int, stack_size: int) -> None:
+    """Pass `array` on `hops` times, then drop the result on a thread with this much stack."""
+    last = [array]
+    for _ in range(hops):
+        last[0] = hop(last[0])
+    default = threading.stack_size(stack_size)
+    thread = threading.Thread(target=last.clear)
+    thread.start()
+    threading.stack_size(default)
+    thread.join()
+
+
+def release_on_native_thread(managed: Managed) -> None:
+    """The deleter is the thread's whole body. ctypes lets go of the GIL while it waits."""
+    thread = ct.c_void_p()
+    if libc.pthread_create(ct.byref(thread), None, ct.c_void_p(managed.deleter), ct.byref(managed)):
+        raise OSError("pthread_create failed")
+    libc.pthread_join(thread, None)
+
+
+def release_after_shutdown(managed: Managed) -> None:
+    """As the destructor of a C++ static would."""
+    libc["__cxa_atexit"](ct.c_void_p(managed.deleter), ct.byref(managed), None)
+
+
+def destroy_while_raising(make: Callable[[], object]) -> object:
+    """The interpreter destroys what `make` returned while ZeroDivisionError is pending."""
+    return make(), 1 / 0

@@ -1,0 +1,1 @@
+"""The rule catalogue: one module for each area and side. `catalogue` collects them."""

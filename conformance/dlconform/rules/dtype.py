@@ -1,0 +1,126 @@
+"""Whether element types and their bits arrive unchanged."""
+
+from __future__ import annotations
+
+import warnings
+
+from dlconform.cases.model import Case, Native, Tensor
+from dlconform.dtypes import DTYPES
+from dlconform.reference.consumers import sub_byte_codes
+from dlconform.rules.definition import CAPSULES, rule
+from dlconform.rules.sources import array_interface, header, pep_3118
+from dlconform.scenario.endings import WRONG_DTYPE, WRONG_VALUES, Fault, Inapplicable
+from dlconform.scenario.expressions import Expr, Var, lift, together
+from dlconform.scenario.lent import lend
+from dlconform.scenario.party import Party
+from dlconform.scenario.steps import NONE_OF, ONE_OF, attempt, check, do, note, observe
+from dlconform.scenario.taken import take
+
+DATA_TYPE = (
+    header("DLDataType"),
+    array_interface("typestr"),
+    pep_3118("The Py_buffer struct: format"),
+)
+
+#: Codes that no version defines, odd widths, vector lanes, and widths that the header rules out.
+UNKNOWN = (
+    *((code, 32, 1) for code in (19, 64, 255)),
+    *((0, 24, 1), (1, 12, 1), (2, 24, 1), (2, 8, 1), (4, 32, 1), (5, 16, 1), (6, 32, 1)),
+    *((2, 32, 2), (2, 16, 2), (0, 8, 4), (1, 16, 2)),
+    *((17, 8, 1), (15, 8, 1)),
+)
+
+
+def check_bits(array: Expr, case: Case) -> None:
+    """Direct reads only: arithmetic may flush a subnormal or quiet a NaN."""
+    bits = array.tobytes().hex(" ", case.type.itemsize)
+    check("bytes", bits, " ".join(case.elements), WRONG_VALUES)
+
+
+def check_arrival(consumer: Party, imported: Var, case: Case) -> None:
+    dtype = consumer.call("dtype", imported)
+    if case.type.narrows_to(observe(dtype)):
+        note(outcome="narrowed")
+        raise Inapplicable("the dtype is narrowed, which dtype.import.no-narrowing judges")
+    check("dtype", dtype, case.dtype, WRONG_DTYPE)
+    check_bits(consumer.read(imported, case.dtype), case)
+
+
+@rule("dtype.export.code", "must", *DATA_TYPE, cases="array-bits")
+def code(producer: Party, case: Native) -> None:
+    """Each dtype is exported with the right code, bits and lanes, or the right format.
+
+    Where a protocol has no name for the type, opaque bytes of the right size will do.
+    """
+    taken = take(producer, producer.make(case), case)
+    if producer.protocol in CAPSULES:
+        check("(code, bits, lanes)", taken.export.dtype, case.type.triple, WRONG_DTYPE)
+    else:
+        names = [case.dtype, f"void{8 * case.type.itemsize}"][: 1 + case.type.exotic]
+        check("dtype", taken.export.dtype, names, WRONG_DTYPE, ONE_OF)
+    check_bits(taken.array, case)
+
+
+@rule(
+    "dtype.export.sub-byte",
+    "must",
+    header("DLDataType and DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED", "1.1"),
+    cases="sub-byte",
+    protocols=CAPSULES,
+)
+def sub_byte(producer: Party, case: Native) -> None:
+    """4- and 6-bit types are packed as the header says, or flagged as padded."""
+    export = take(producer, producer.make(case), case).export
+    check("(code, bits, lanes)", export.dtype, case.type.triple, WRONG_DTYPE)
+    fault = Fault("not-packed", "elements narrower than a byte are neither packed nor flagged")
+    codes = case.type.decode(case.elements).tolist()
+    check("bit patterns", lift(sub_byte_codes)(export.managed), codes, fault)
+
+
+@rule("dtype.import.values", "must", *DATA_TYPE, cases="tensor-bits")
+def values(consumer: Party, case: Tensor) -> None:
+    """Bits arrive unchanged under the same dtype.
+
+    That includes extremes, negative zero, subnormals and NaN payloads.
+    """
+    check_arrival(consumer, lend(consumer, case).hand_over(), case)
+
+
+@rule("dtype.import.no-narrowing", "hazard", cases="wide-values")
+def no_narrowing(consumer: Party, case: Tensor) -> None:
+    """A dtype is not narrowed silently. A warning or an exception is fine."""
+    lent = lend(consumer, case)
+    do(lift(warnings).simplefilter("error"))
+    imported = lent.hand_over()
+    do(lift(warnings).simplefilter("ignore"))
+    dtype = consumer.call("dtype", imported)
+    if case.type.narrows_to(observe(dtype)):
+        fault = Fault("narrowed", "the dtype is narrowed without a warning")
+        expected = case.dtype, observe(lent.tensor.tolist())
+        check(
+            "dtype and values", together(dtype, consumer.read(imported).tolist()), expected, fault
+        )
+
+
+@rule(
+    "dtype.import.unknown",
+    "must",
+    header("DLDataType"),
+    cases="bytes",
+    protocols=CAPSULES,
+    vary={"(code, bits, lanes)": UNKNOWN},
+)
+def unknown(consumer: Party, case: Tensor) -> None:
+    """Unknown codes, odd widths and several lanes are understood or refused, never misread.
+
+    Misread means that the result has the tensor's shape and an ordinary dtype.
+    """
+    triple = case.options["(code, bits, lanes)"]
+    imported = lend(consumer, case, dtype=triple, shape=(4,), strides=(1,)).hand_over()
+    found = together(
+        attempt("dtype", consumer.call("dtype", imported)), consumer.call("shape", imported)
+    )
+    misreadings = [(name, (4,)) for name in DTYPES if name == observe(found)[0]]
+    summary = "several lanes are read as one" if triple[2] > 1 else "an unknown type is misread"
+    fault = Fault("lanes-ignored" if triple[2] > 1 else "misread", summary)
+    check("dtype and shape", found, misreadings, fault, NONE_OF)

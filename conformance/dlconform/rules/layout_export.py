@@ -1,0 +1,118 @@
+"""Whether an export describes the values that its source holds."""
+
+from __future__ import annotations
+
+from dlconform.adapter import DLPACK
+from dlconform.cases.model import Native, Tensor
+from dlconform.rules.definition import CAPSULES, operations, rule
+from dlconform.rules.layout_import import LAST, import_large
+from dlconform.rules.sources import array_interface, header, pep_3118
+from dlconform.scenario.endings import (
+    WRONG_SHAPE,
+    WRONG_VALUES,
+    Fault,
+    Inapplicable,
+    Refused,
+    Unsupported,
+)
+from dlconform.scenario.expressions import evaluate, lift
+from dlconform.scenario.party import Party
+from dlconform.scenario.steps import assume, check, observe
+from dlconform.scenario.taken import take
+from dlconform.scenario.values import values_of
+
+DESCRIPTION = (
+    header("DLTensor"),
+    array_interface("shape, strides and data"),
+    pep_3118("The Py_buffer struct"),
+)
+
+
+@rule("layout.export.values", "must", *DESCRIPTION, cases="views")
+def values(producer: Party, case: Native) -> None:
+    """The export of every native view describes the same shape and values."""
+    expected = case.viewed(evaluate(values_of(case)))
+    take(producer, producer.make(case), case).check_values(lift(expected))
+
+
+def unusual_values(producer: Party, case: Native) -> None:
+    operation = case.options["operation"]
+    source = producer.derive(operation, producer.make(case))
+    expected = observe(producer.read(source))
+    take(producer, source, case).check_values(lift(expected), WRONG_VALUES.through(operation))
+
+
+@rule(
+    "layout.export.lazy-views",
+    "must",
+    *DESCRIPTION,
+    cases="complex-arrays",
+    vary=operations("lazy"),
+)
+def lazy_views(producer: Party, case: Native) -> None:
+    """A view with a pending conjugation or negation exports its logical values, or is refused."""
+    unusual_values(producer, case)
+
+
+@rule(
+    "layout.export.strides-present",
+    "must",
+    header("DLTensor.strides", "1.2"),
+    cases="views",
+    protocols=CAPSULES,
+)
+def strides_present(producer: Party, case: Native) -> None:
+    """A capsule of version 1.2 or later has strides, unless it is 0-d."""
+    if case.legacy or "zero-dim" in case.traits:
+        raise Inapplicable("such a tensor needs no strides")
+    export = take(producer, producer.make(case)).export
+    if observe(export.read_only) is None or observe(export.managed.version[:]) < [1, 2]:
+        raise Unsupported("it gives no capsule of version 1.2 or later")
+    fault = Fault("null-strides", "a capsule of version 1.2 or later has NULL strides")
+    check("has strides", lift(bool)(export.tensor.strides), True, fault)
+
+
+@rule(
+    "layout.export.empty-null",
+    "should",
+    header("DLTensor.data", "1.0"),
+    cases="empty-arrays",
+    protocols=CAPSULES,
+)
+def empty_null(producer: Party, case: Native) -> None:
+    """An empty array has a NULL data pointer."""
+    export = take(producer, producer.make(case), case).export
+    fault = Fault("not-null", "an empty array has a data pointer")
+    check("has a data pointer", lift(bool)(export.tensor.data), False, fault)
+
+
+@rule(
+    "layout.export.inexpressible",
+    "must",
+    header("DLDataType and DLTensor.strides"),
+    cases="arrays",
+    protocols=CAPSULES,
+    vary=operations("inexpressible"),
+)
+def inexpressible(producer: Party, case: Native) -> None:
+    """Foreign byte order, and strides that are not whole elements, are refused or copied."""
+    unusual_values(producer, case)
+
+
+@rule("layout.export.large", "must", *DESCRIPTION, cases="large")
+def large(producer: Party, case: Tensor) -> None:
+    """Extents, strides and offsets beyond 2^31 and 2^32 survive an export.
+
+    The source is the framework's own import of a sparse mapping, so no real memory is needed.
+    """
+    try:
+        source = import_large(producer.using(DLPACK), case)
+    except Refused:
+        raise Inapplicable("the framework cannot be given such an array") from None
+    assume(producer.call("shape", source), case.shape, "the import is wrong")
+    if case.size == 2:
+        assume(producer.read(source).tolist(), [0, LAST], "the import is wrong")
+    taken = take(producer, source, case)
+    check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
+    if case.size:
+        check("last element", lift(int)(taken.array[-1]), LAST, WRONG_VALUES)

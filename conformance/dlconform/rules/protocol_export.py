@@ -1,0 +1,300 @@
+"""Whether a producer's methods, keywords and descriptions have the specified form."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
+from dlconform.cases.model import Native
+from dlconform.reference import forms
+from dlconform.reference.consumers import elements_of, managed_in
+from dlconform.reference.process import raised
+from dlconform.reference.structs import capsule_name
+from dlconform.reference.table import Allocation, table_borrow, table_of
+from dlconform.rules.definition import dunder_dlpack, rule
+from dlconform.rules.ownership_export import check_no_leak
+from dlconform.rules.sources import array_api, array_interface, header, pep_3118, python_spec
+from dlconform.scenario.endings import (
+    WRONG_DTYPE,
+    WRONG_SHAPE,
+    Fault,
+    Inapplicable,
+    Refused,
+    Unsupported,
+)
+from dlconform.scenario.expressions import Expr, Lambda, Var, assign, lift, together
+from dlconform.scenario.party import VERSION, Party
+from dlconform.scenario.steps import NONE_OF, STARTS_WITH, attempt, check, do, let, observe
+from dlconform.scenario.survey import Survey
+from dlconform.scenario.taken import hold, inspect, opening, take, take_offer
+from dlconform.scenario.values import values_of
+
+DUNDER: dict[str, Any] = {"protocols": (DLPACK,), "needs": (dunder_dlpack,)}
+MALFORMED = Fault("malformed", "the capsule is malformed", "must")
+OTHER_ERROR = Fault("other-exception", "the exception is not a BufferError")
+
+#: kDLOpenCL and kDLVPI.
+ABSENT_DEVICES = (4, 9)
+
+
+def well_formed_capsule(source: Var, refusal: Fault | None = None, **keywords: Any) -> Var:
+    capsule = attempt("capsule", source.__dlpack__(**keywords), refusal)
+    check("problems", lift(forms.capsule_problems)(capsule), [], MALFORMED)
+    return capsule
+
+
+def check_buffer_error(export: Expr, fault: Fault = OTHER_ERROR) -> None:
+    allowed = ("BufferError", "no exception")
+    check("exception", lift(raised)(Lambda(export)), allowed, fault, STARTS_WITH)
+
+
+def only_once(case: Native) -> None:
+    if case.legacy:
+        raise Inapplicable("the rule chooses its own keywords")
+
+
+@rule(
+    "protocol.export.methods",
+    "must",
+    array_api("__dlpack_device__", "Returns", "2021.12"),
+    cases="arrays",
+    **DUNDER,
+)
+def methods(producer: Party, case: Native) -> None:
+    """`__dlpack__` and `__dlpack_device__` agree on the device, and the capsule has its name."""
+    source = producer.make(case)
+    missing = Fault("no-device", "there is `__dlpack__` but no working `__dlpack_device__`")
+    device = attempt(
+        "device", lift(list)(lift(map)(lift(int), source.__dlpack_device__())), missing
+    )
+    capsule = attempt("capsule", producer.export(source, legacy=case.legacy))
+    check("problems", lift(forms.capsule_problems)(capsule), [], MALFORMED)
+    fault = Fault("devices-differ", "the capsule's device is not that of `__dlpack_device__`")
+    check("device in the capsule", lift(managed_in)(capsule).dl_tensor.device[:], device, fault)
+
+
+@rule(
+    "protocol.export.keywords",
+    "must",
+    array_api("__dlpack__", "Parameters"),
+    cases="one-array",
+    vary={"keyword": ("stream", "max_version", "dl_device", "copy", "dl_device=CPU")},
+    **DUNDER,
+)
+def keywords(producer: Party, case: Native) -> None:
+    """`stream`, `max_version`, `dl_device` and `copy` are accepted at their defaults.
+
+    `dl_device` is accepted for the CPU too. A refusal breaks this rule.
+    """
+    only_once(case)
+    source, keyword = producer.make(case), case.options["keyword"]
+    attempt(None, producer.export(source))
+    given = {"dl_device": source.__dlpack_device__()} if "=" in keyword else {keyword: None}
+    if (
+        "max_version" not in given
+        and observe(lift(raised)(Lambda(source.__dlpack__()))) != "no exception"
+    ):
+        given["max_version"] = VERSION  # type: ignore[assignment]
+    fault = Fault("refused", "`__dlpack__` refuses a standard keyword").through(keyword)
+    if keyword == "max_version":  # It may decline to give a legacy capsule.
+        check_buffer_error(source.__dlpack__(**given), fault)
+    else:
+        take_offer(producer, well_formed_capsule(source, fault, **given)).check_values(
+            values_of(case)
+        )
+
+
+@rule(
+    "protocol.export.max-version",
+    "should",
+    array_api("__dlpack__", "max_version and Notes"),
+    cases="one-array",
+    vary={"max_version": (None, (0, 8), (1, 0), (1, 1), VERSION, (1, 99), (2, 0), (99, 0))},
+    **DUNDER,
+)
+def max_version(producer: Party, case: Native) -> None:
+    """No `max_version`, or a 0.x one, gives a legacy capsule or `BufferError`.
+
+    A later one gives a well-formed capsule of either kind. A malformed capsule is a failure.
+    """
+    only_once(case)
+    source, version = producer.make(case), case.options["max_version"]
+    given = {} if version is None else {"max_version": version}
+    if observe(lift(raised)(Lambda(source.__dlpack__(**given)))).startswith("TypeError"):
+        raise Unsupported("`__dlpack__` has no `max_version` keyword")
+    check_buffer_error(source.__dlpack__(**given))
+    capsule = well_formed_capsule(source, **given)
+    if version is None or version[0] == 0:
+        fault = Fault("versioned-unasked", "a consumer of legacy capsules gets a versioned one")
+        check("capsule name", lift(capsule_name)(capsule), b"dltensor", fault)
+    take_offer(producer, capsule).check_values(values_of(case))
+
+
+@rule(
+    "protocol.export.versioned",
+    "should",
+    python_spec("Implementation"),
+    cases="one-array",
+    **DUNDER,
+)
+def versioned(producer: Party, case: Native) -> None:
+    """A versioned capsule is given when it is asked for. A refusal breaks this rule."""
+    only_once(case)
+    fault = Fault("legacy-only", "there is no versioned capsule to be had")
+    capsule = well_formed_capsule(producer.make(case), fault, max_version=VERSION)
+    check("capsule name", lift(capsule_name)(capsule), b"dltensor_versioned", fault)
+
+
+@rule(
+    "protocol.export.dl-device",
+    "must",
+    array_api("__dlpack__", "dl_device"),
+    cases="one-array",
+    vary={"device type": ABSENT_DEVICES},
+    **DUNDER,
+)
+def dl_device(producer: Party, case: Native) -> None:
+    """A device that cannot be served raises `BufferError`."""
+    source, code = producer.make(case), case.options["device type"]
+    known = lift(raised)(Lambda(producer.export(source, legacy=case.legacy, dl_device=None)))
+    if observe(known) != "no exception":
+        raise Unsupported("`__dlpack__` has no `dl_device` keyword")
+    # The standard passes an enum, and a library may insist on its own.
+    kind = lift(type)(source.__dlpack_device__()[0])(code)
+    device = together(kind if observe(lift(raised)(Lambda(kind))) == "no exception" else code, 0)
+    export = producer.export(source, legacy=case.legacy, dl_device=device)
+    check_buffer_error(export)
+    if observe(lift(raised)(Lambda(export))) == "no exception":
+        taken = take_offer(producer, attempt("capsule", export))
+        fault = Fault("ignored", "`dl_device` is ignored")
+        check("device in the capsule", taken.export.tensor.device[:], [code, 0], fault)
+
+
+@rule(
+    "protocol.export.cpu-stream",
+    "should",
+    array_api("__dlpack__", "stream", "2021.12"),
+    cases="one-array",
+    vary={"stream": (1, 2, 0, 4096, -1)},
+    **DUNDER,
+)
+def cpu_stream(producer: Party, case: Native) -> None:
+    """A stream other than None is refused on the CPU."""
+    source = producer.make(case)
+    attempt(None, producer.export(source, legacy=case.legacy))
+    export = producer.export(source, legacy=case.legacy, stream=case.options["stream"])
+    fault = Fault("accepted", "a stream other than None is accepted on the CPU")
+    check("exception", lift(raised)(Lambda(export)), ["no exception"], fault, NONE_OF)
+
+
+@rule(
+    "protocol.export.buffer-error",
+    "should",
+    array_api("__dlpack__", "Raises", "2022.12"),
+    cases="array-bits",
+    vary={"operation": lambda survey, route: [None, *survey.operations.get("unusual", [])]},
+    **DUNDER,
+)
+def buffer_error(producer: Party, case: Native) -> None:
+    """Data that cannot be exported raises `BufferError`."""
+    source = producer.make(case)
+    if case.options["operation"]:
+        source = producer.derive(case.options["operation"], source)
+    export = producer.export(source, legacy=case.legacy)
+    if observe(lift(raised)(Lambda(export))) == "no exception":
+        raise Inapplicable("everything that was tried can be exported")
+    check_buffer_error(export)
+
+
+def aspects(survey: Survey, route: Route) -> list[str]:
+    listed = {INTERFACE: forms.INTERFACE_ENTRIES, BUFFER: forms.BUFFER_REQUESTS, TABLE: ["entries"]}
+    return [*listed[route.protocol], "agreement"]
+
+
+@rule(
+    "protocol.export.well-formed",
+    "must",
+    header("DLPackExchangeAPI", "1.3"),
+    array_interface("Python side"),
+    pep_3118("Access flags"),
+    cases="views",
+    protocols=(TABLE, INTERFACE, BUFFER),
+    vary={"aspect": aspects},
+)
+def well_formed(producer: Party, case: Native) -> None:
+    """Interface dictionaries, buffers and the C table have every required entry.
+
+    They also agree with `__dlpack__` on the shape and the values.
+    """
+    source, aspect = producer.make(case), case.options["aspect"]
+    if aspect == "agreement":
+        other = producer.using(DLPACK)
+        expected = inspect(other, other.export(source), lambda taken: observe(taken.array.copy()))
+        if expected is None:
+            raise Inapplicable("`__dlpack__` refuses the array")
+        fault = Fault("disagrees", "the export does not agree with `__dlpack__`")
+        return take(producer, source).check_values(lift(expected), fault)
+    if producer.protocol == TABLE:
+        problems = lift(forms.table_problems)(lift(type)(source))
+    elif producer.protocol == INTERFACE:
+        problems = lift(forms.interface_problems)(attempt("offer", producer.export(source)), aspect)
+    else:
+        request, whole = forms.BUFFER_REQUESTS[aspect], take(producer, source)
+        answer = hold(attempt("answer", opening(producer, producer.export(source), request)))
+        problems = lift(forms.buffer_problems)(answer.export, request, whole.export)
+    return check(
+        "problems", problems, [], Fault("malformed", "the export is malformed").through(aspect)
+    )
+
+
+@rule(
+    "protocol.export.c-borrow",
+    "must",
+    header("DLPackDLTensorFromPyObjectNoSync", "1.2"),
+    cases="views",
+    protocols=(TABLE,),
+)
+def c_borrow(producer: Party, case: Native) -> None:
+    """The table's non-owning export describes the same tensor, and retains nothing."""
+    source = producer.make(case)
+    if not observe(lift(table_of)(lift(type)(source)).dltensor_from_py_object_no_sync):
+        raise Unsupported("the table has no non-owning export")
+    expected = observe(producer.read(source))
+    window = lift(elements_of)(attempt("tensor", lift(table_borrow)(source)))
+    check("shape", window.shape, expected.shape, WRONG_SHAPE)
+    fault = Fault("wrong-values", "the borrowed tensor has other values")
+    check("values", window.tolist(), expected.tolist(), fault)
+    if case == Native(shape=(2,)):  # Once is enough, and it takes a large array to see.
+        large = Native(shape=(2**18,))
+        fault = Fault("leak", "borrowing keeps the source's memory")
+        check_no_leak(lift(table_borrow)(producer.new(large)), large, fault)
+
+
+@rule(
+    "protocol.export.c-allocator",
+    "must",
+    header("DLPackManagedTensorAllocator", "1.2"),
+    cases="arrays",
+    protocols=(TABLE,),
+    vary={"prototype": ("plain", "unknown dtype", "absent device")},
+)
+def c_allocator(producer: Party, case: Native) -> None:
+    """The table's allocator gives a usable tensor, or reports exactly one error."""
+    prototype = case.options["prototype"]
+    dtype = (200, 32, 1) if prototype == "unknown dtype" else case.type.triple
+    device = (ABSENT_DEVICES[1] if prototype == "absent device" else 1, 0)
+    result = let("result", lift(Allocation)(producer.array_type(), dtype, case.shape, device))
+    failed = observe(result.capsule) is None
+    fault = Fault("error-count", "the allocator does not report one error for each failure")
+    check("errors reported", lift(len)(result.errors), int(failed), fault)
+    if failed and prototype == "plain":
+        raise Refused(observe(result.errors)[0].decode(errors="replace"))
+    if not failed:
+        taken = hold(let("export", opening(producer, result.capsule)))
+        check("(code, bits, lanes)", taken.export.dtype, dtype, WRONG_DTYPE)
+        fault = Fault("wrong-device", "the tensor is on another device")
+        check("device", taken.export.tensor.device[0], device[0], fault)
+        if prototype == "plain":
+            check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
+            do(assign(taken.array, ..., values_of(case)))
+            taken.check_values(values_of(case))

@@ -1,0 +1,55 @@
+"""The documents that rules cite."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, PROTOCOLS, TABLE
+
+_ARRAY_API = "https://data-apis.org/array-api/2025.12/API_specification/generated/array_api"
+
+
+@dataclass(frozen=True)
+class Source:
+    document: str
+    #: The section, and the version from which it says so.
+    section: str
+    url: str
+    protocols: tuple[str, ...]
+
+    @property
+    def is_array_api(self) -> bool:
+        return self.url.startswith(_ARRAY_API)
+
+    def __str__(self) -> str:
+        return f"{self.document}, {self.section}" if self.section else self.document
+
+
+def header(section: str, since: str = "0.2") -> Source:
+    url = "https://github.com/dmlc/dlpack/blob/main/include/dlpack/dlpack.h"
+    return Source("dlpack.h", f"{section} (since {since})", url, (DLPACK, TABLE))
+
+
+def python_spec(section: str) -> Source:
+    url = f"https://dmlc.github.io/dlpack/latest/python_spec.html#{section.lower()}"
+    return Source("DLPack Python specification", section, url, (DLPACK, TABLE))
+
+
+def array_api(function: str, section: str, since: str = "2023.12") -> Source:
+    page = "from_dlpack" if function == "from_dlpack" else f"array.{function}"
+    where = f"`{function}`: {section} (since {since})"
+    return Source("Array API standard", where, f"{_ARRAY_API}.{page}.html", (DLPACK,))
+
+
+def array_interface(entry: str) -> Source:
+    url = "https://numpy.org/doc/stable/reference/arrays.interface.html"
+    return Source("NumPy array interface version 3", entry, url, (INTERFACE,))
+
+
+def pep_3118(section: str) -> Source:
+    return Source("PEP 3118", section, "https://peps.python.org/pep-3118/", (BUFFER,))
+
+
+#: Stands in wherever a `must` or `should` rule runs on a protocol that none of its sources covers.
+RECOMMENDATION = Source("dlconform's own recommendation", "", "", PROTOCOLS)
+NO_SOURCE = Source("No specification forbids it", "", "", PROTOCOLS)

@@ -1,0 +1,139 @@
+"""The reference producer's side of a case."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE
+from dlconform.cases.layouts import packed, reach
+from dlconform.cases.model import Case, Tensor
+from dlconform.reference.loans import Buffer, Ledger
+from dlconform.reference.memory import guarded, place, sees_writes
+from dlconform.reference.process import settled
+from dlconform.reference.producers import Interface, Producer
+from dlconform.scenario.endings import Fault, Inapplicable
+from dlconform.scenario.expressions import Expr, Lambda, Var, lift
+from dlconform.scenario.party import Party
+from dlconform.scenario.steps import AT_LEAST, attempt, check, collect, let, patience
+from dlconform.scenario.values import NP, counting, values_of
+
+LEAKED = Fault("leak", "the tensor is never released")
+RELEASED_TWICE = Fault("double-release", "the tensor is released more than once")
+
+
+@dataclass(frozen=True)
+class Lent:
+    """A tensor that the reference producer offers to `consumer`."""
+
+    consumer: Party
+    case: Tensor
+    #: All of the producer's memory, and the NumPy view of it that is the tensor.
+    memory: Var
+    tensor: Var
+    producer: Var
+    ledger: Var | None
+
+    @property
+    def expected(self) -> Expr:
+        return self.consumer.shaped(self.tensor)
+
+    def importing(self, **keywords: Any) -> Expr:
+        offer = self.consumer.unwrap(self.producer)
+        return self.consumer.importing(offer, self.case.dtype, **keywords)
+
+    def hand_over(self, refusal: Fault | None = None, **keywords: Any) -> Var:
+        imported = attempt("imported", self.importing(**keywords), refusal)
+        self.consumer.wait(imported)
+        return imported
+
+    def is_seen_by(self, imported: Expr) -> Expr:
+        """Whether a write to the producer's memory shows in `imported`."""
+        read = self.consumer.read(imported, self.case.dtype)
+        return lift(sees_writes)(self.tensor, Lambda(read))
+
+    def check_released_once(self, *others: Party) -> None:
+        """Call this when every variable that holds the tensor has been dropped."""
+        assert self.ledger is not None
+        what, outstanding = "exports not released", self.ledger.outstanding
+        calls = {party.name: party.sample() for party in (self.consumer, *others)}
+        count = lift(settled)(Lambda(outstanding), patience(), *map(Lambda, calls.values()))
+        check(what, lift(max)(count, 0), 0, LEAKED)
+        collect()
+        check(what, outstanding, 0, RELEASED_TWICE, AT_LEAST)
+
+
+def lend(
+    consumer: Party,
+    case: Tensor,
+    *,
+    counted: bool = False,
+    poisoned: bool = False,
+    sparse: bool = False,
+    producer: type[Producer] = Producer,
+    **options: Any,
+) -> Lent:
+    """Set up the reference producer. `options` go to its constructor.
+
+    `counted` keeps a ledger of releases, `poisoned` also overwrites the memory at the last one,
+    and `sparse` leaves the memory zeroed and untouched.
+    """
+    _require_expressible(consumer, case)
+    memory, tensor = _lay_out(case, sparse)
+    ledger = None
+    if counted or poisoned:
+        ledger = let("ledger", lift(Ledger)(*[memory] * poisoned), setup=True)
+    if consumer.protocol in (DLPACK, TABLE):
+        options = {**_fields(case), **options, **({} if ledger is None else {"lend": ledger.lend})}
+        exporter = lift(producer)(tensor, options.pop("dtype", case.type.triple), **options)
+    else:
+        if "strides" in case.null and consumer.protocol == INTERFACE:
+            options["strides"] = None
+        exporter = lift(Buffer if consumer.protocol == BUFFER else Interface)(tensor, **options)
+        exporter = exporter if ledger is None else ledger.watch(exporter)
+    return Lent(consumer, case, memory, tensor, let("producer", exporter, setup=True), ledger)
+
+
+def as_tensor(case: Case) -> Tensor:
+    return Tensor(case.dtype, case.shape, case.elements)
+
+
+def _require_expressible(consumer: Party, case: Tensor) -> None:
+    protocol = consumer.protocol
+    if consumer.takes_bytes and not case.size and case.steps != packed(case.shape):
+        raise Inapplicable("a request for bytes is told no strides")
+    if protocol in (DLPACK, TABLE):
+        return
+    null = set(case.null) - ({"strides"} if protocol == INTERFACE else set())
+    if case.byte_offset or case.type.exotic or null:
+        raise Inapplicable(f"{protocol} cannot describe such a tensor")
+
+
+def _lay_out(case: Tensor, sparse: bool) -> tuple[Var, Var]:
+    itemsize, dtype = case.type.itemsize, case.type.carrier
+    before, after = reach(case.shape, case.steps)
+    lead = max(before, case.byte_offset // itemsize)
+    start = (case.misalignment + case.byte_offset - lead * itemsize) % 256
+    placement = [start] if start else []
+    if sparse:
+        storage = lift(guarded)(lead + after + -(lead + after) % 256)
+    elif not lead and case.steps == packed(case.shape):
+        tensor = let("tensor", lift(place)(values_of(case), *placement), setup=True)
+        return tensor, tensor
+    else:
+        storage = lift(place)(counting(lead + after, dtype), *placement)
+    memory = let("memory", storage, setup=True)
+    strides = tuple(stride * itemsize for stride in case.steps)
+    view = NP.ndarray(case.shape, dtype, memory, offset=lead * itemsize, strides=strides)
+    return memory, let("tensor", view, setup=True)
+
+
+def _fields(case: Tensor) -> dict[str, Any]:
+    fields: dict[str, Any] = dict.fromkeys(case.null)
+    if case.byte_offset:
+        fields["byte_offset"] = case.byte_offset
+    if case.legacy:
+        fields["version"] = None
+    elif "strides" in case.null and case.shape:
+        fields["version"] = (1, 1)  # The last version that allows NULL strides.
+    return fields

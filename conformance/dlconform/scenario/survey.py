@@ -1,0 +1,161 @@
+"""Finds out what an adapter and its framework offer, and which of its methods are wrong."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import PROTOCOLS, TABLE, Adapter, Route, implements, marks_of
+from dlconform.dtypes import DTYPES, DType
+from dlconform.scenario.steps import tidy
+
+TABLE_IMPORT = Route("import", TABLE, "table", "", "capsule")
+
+
+@dataclass(frozen=True)
+class Survey:
+    version: str
+    routes: tuple[Route, ...]
+    #: Method names by their mark: "in-place", "moves-storage" and so on.
+    operations: dict[str, list[str]]
+    dtypes: list[str]
+    #: Whether any of its arrays are read-only or immutable.
+    has_read_only: bool
+    immutable: bool
+    claims_array_api: bool
+    fork_safe: bool
+    #: The number of modules that it loads: a measure of its import time that never varies.
+    weight: int
+    problems: list[str]
+
+    def routes_for(self, side: str, protocol: str) -> list[Route]:
+        return [route for route in self.routes if (route.side, route.protocol) == (side, protocol)]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Survey:
+        routes = (Route(**{**each, "keywords": tuple(each["keywords"])}) for each in data["routes"])
+        return cls(**{**data, "routes": tuple(routes)})
+
+
+def survey(adapter: Adapter) -> Survey:
+    """Touches no exchange, so that a library whose every exchange crashes is still tested."""
+    weight, marks = len(sys.modules), marks_of(adapter)
+    operations: dict[str, list[str]] = {}
+    for name, mark in marks:
+        if isinstance(mark, str):
+            operations.setdefault(mark, []).append(name)
+    if adapter.immutable:
+        operations.pop("in-place", None)
+    routes = [mark for _, mark in marks if isinstance(mark, Route)]
+    problems = _problems(adapter, routes, operations)
+    sample = None if problems else adapter.make(_matrix())
+    routes = [route for route in routes if _is_offered(route, sample)]
+    if any(route.protocol == TABLE for route in routes):
+        routes.append(TABLE_IMPORT)
+    return Survey(
+        version="unknown" if problems else adapter.version(),
+        routes=tuple(routes),
+        operations=operations,
+        dtypes=[name for name, dtype in DTYPES.items() if _knows(adapter, dtype)],
+        has_read_only=adapter.immutable or implements(adapter, "freeze"),
+        immutable=adapter.immutable,
+        claims_array_api=hasattr(sample, "__array_namespace__"),
+        fork_safe=adapter.fork_safe,
+        weight=weight,
+        problems=problems,
+    )
+
+
+def _matrix() -> np.ndarray:
+    return np.array([[1, 2, 3], [4, 5, 6]], "float32")
+
+
+def _is_offered(route: Route, sample: Any) -> bool:
+    attribute = {
+        "export_dlpack": "__dlpack__",
+        "export_table": "__dlpack_c_exchange_api__",
+        "export_interface": "__array_interface__",
+    }.get(route.method)
+    if attribute:
+        return hasattr(type(sample), attribute) or hasattr(sample, attribute)
+    if route.method == "export_buffer":
+        return bool(ctypes.pythonapi["PyObject_CheckBuffer"](ctypes.py_object(sample)))
+    return True
+
+
+def _knows(adapter: Adapter, dtype: DType) -> bool:
+    values = np.ones(2, dtype.carrier)
+    try:
+        x = adapter.make_bits(values, dtype.name) if dtype.exotic else adapter.make(values)
+        return adapter.dtype(x) == dtype.name
+    except Exception:
+        return False
+
+
+def _problems(adapter: Adapter, routes: list[Route], operations: dict[str, list[str]]) -> list[str]:
+    """An operation that always raises would pass for a refusal, so each is tried on its own."""
+    values = _matrix()
+
+    def fresh() -> Any:
+        return adapter.make(_matrix())
+
+    def reads(x: Any, expected: np.ndarray) -> bool:
+        found = adapter.read(x)
+        return isinstance(found, np.ndarray) and found.tolist() == expected.tolist()
+
+    def changes(name: str) -> bool:
+        x = fresh()
+        getattr(adapter, name)(x)
+        return not reads(x, values)
+
+    def runs(name: str, dtype: str = "float32") -> bool:
+        getattr(adapter, name)(adapter.make(values.astype(dtype)))
+        return True
+
+    checks: dict[str, Callable[[], object]] = {
+        "version": adapter.version,
+        "make": lambda: fresh() is not None,
+        "read": lambda: reads(fresh(), values),
+        "dtype": lambda: adapter.dtype(fresh()) == "float32",
+        "shape": lambda: adapter.shape(fresh()) == (2, 3),
+    }
+    optional: dict[str, Callable[[], object]] = {
+        "compute": lambda: reads(adapter.compute(fresh()), values + 1),
+        "wait": lambda: runs("wait"),
+        "freeze": lambda: runs("freeze"),
+        "index": lambda: reads(adapter.index(fresh(), (slice(1, None),)), values[1:]),
+        "permute": lambda: reads(adapter.permute(fresh(), (1, 0)), values.T),
+        "broadcast": lambda: reads(adapter.broadcast(fresh(), (1, 2, 3)), values[None]),
+    }
+    checks |= {name: check for name, check in optional.items() if implements(adapter, name)}
+    for mark, names in operations.items():
+        for name in names:
+            if mark == "in-place":
+                checks[name] = partial(changes, name)
+            else:
+                dtype = "complex64" if name in operations.get("lazy", ()) else "float32"
+                checks[name] = partial(runs, name, dtype)
+
+    problems = [
+        f"{route.method}: {route.protocol!r} is not one of {', '.join(PROTOCOLS)}"
+        for route in routes
+        if route.protocol not in PROTOCOLS
+    ]
+    for name, check in checks.items():
+        try:
+            if not check():
+                problems.append(f"{name}: gave the wrong result on a float32 (2, 3) array")
+        except Exception as error:
+            problems.append(tidy(f"{name}: raised {type(error).__name__}: {error}"))
+        if problems and name in ("make", "read"):
+            break  # Everything else stands on these two.
+    return problems

@@ -1,0 +1,37 @@
+"""Expressions for the values of a case."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dlconform.cases.model import Case
+from dlconform.scenario.expressions import Expr, lift
+
+NP = lift(np)
+
+
+def counting(count: int, dtype: str, shape: tuple[int, ...] | None = None) -> Expr:
+    """1, 2, 3 and so on, so that a misread shows which element was read instead.
+
+    They wrap at a prime that every dtype can hold, which no power-of-two offset can hide behind.
+    """
+    values = NP.arange(1, count + 1)
+    if count > 126:
+        values = values % 127
+    if dtype.startswith("complex"):
+        values = values * (1 + 2j)
+    if shape is not None and len(shape) != 1:
+        values = values.reshape(shape)
+    return values.astype(dtype)
+
+
+def values_of(case: Case) -> Expr:
+    """The elements of the case, in row-major order."""
+    if not case.elements:
+        return counting(case.size, case.type.carrier, case.shape)
+    values = case.type.decode(case.elements)
+    # A literal would lose a NaN's payload, and the sign of a zero inside a complex number.
+    exact = values.dtype.kind != "c" or (values.real.all() and not np.signbit(values.imag).any())
+    if exact and np.isfinite(values).all():
+        return NP.array(values.tolist(), case.type.carrier)
+    return NP.frombuffer(lift(bytearray).fromhex(" ".join(case.elements)), case.type.carrier)

@@ -1,0 +1,55 @@
+"""What the user names on the command line, and how a worker turns it into an adapter."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import Any
+
+ENTRY_POINT_GROUP = "dlconform.frameworks"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    #: "module:Class" from an entry point, or the path of a file.
+    location: str
+    #: The MODULE of `array-api:MODULE`, which goes to the adapter's constructor.
+    argument: str | None = None
+
+    def load(self) -> Any:
+        """Import the adapter, and with it the framework. Only workers call this."""
+        if self.location.lower().endswith(".py"):
+            return _adapter_in(Path(self.location))()
+        module, _, name = self.location.partition(":")
+        adapter = getattr(importlib.import_module(module), name)
+        if self.argument is None:
+            return adapter()
+        sys.path.append(str(Path.cwd()))  # Last, so that a source checkout shadows nothing.
+        return adapter(self.argument)
+
+
+def _adapter_in(path: Path) -> Any:
+    from dlconform.adapter import Adapter
+
+    sys.path.append(str(path.parent))
+    # Not under its own name: an adapter is often named after the library that it imports.
+    name = "dlconform_adapter_" + path.stem.replace(".", "_")
+    spec = importlib.util.spec_from_file_location(
+        name, path, loader=SourceFileLoader(name, str(path))
+    )
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    found = [
+        value
+        for value in vars(module).values()
+        if isinstance(value, type) and issubclass(value, Adapter) and value.__module__ == spec.name
+    ]
+    if len(found) != 1:
+        raise TypeError(f"{path.name} must define one subclass of Adapter, and has {len(found)}")
+    return found[0]

@@ -1,0 +1,126 @@
+"""The program of a worker: `python -m dlconform.workers.main FD`.
+
+It answers requests, one line of JSON each way, on a socket of its own. Whatever a framework
+prints goes to a pipe that the supervisor only ever treats as text.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import json
+import os
+import resource
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from dlconform.adapter import Adapter
+from dlconform.cases.codec import decode
+from dlconform.rules.catalogue import RULES
+from dlconform.scenario.steps import tidy
+from dlconform.scenario.survey import Survey, survey
+from dlconform.targets import Target
+from dlconform.workers.cell import Cell
+from dlconform.workers.runner import Tracer, parties_of, run_case
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Server:
+    def __init__(self, channel: socket.socket) -> None:
+        self.channel = channel
+        self.adapters: dict[str, Adapter] = {}
+        self.descriptors: list[int] = []
+
+    def serve(self) -> None:
+        for request in self._requests():
+            getattr(self, request.pop("op"))(**request)
+
+    def _requests(self) -> Iterator[dict[str, Any]]:
+        while True:
+            line = bytearray()
+            while not line.endswith(b"\n"):
+                data, descriptors, _, _ = socket.recv_fds(self.channel, 1 << 16, 2)
+                if not data:
+                    os._exit(0)  # The supervisor is gone. Finalising could hang.
+                line += data
+                self.descriptors += descriptors
+            yield json.loads(line)
+
+    def send(self, message: dict[str, Any]) -> None:
+        self.channel.sendall(json.dumps(message).encode() + b"\n")
+
+    def load(self, target: dict[str, Any]) -> None:
+        try:
+            self.adapters[target["name"]] = Target(**target).load()
+        except BaseException as error:  # A library may call sys.exit() while it is imported.
+            traceback.print_exc()
+            return self.send({"error": tidy(f"{type(error).__name__}: {error}")})
+        gc.freeze()  # Or every collection would walk the whole framework.
+        return self.send({})
+
+    def survey(self, name: str) -> None:
+        try:
+            self.send({"survey": survey(self.adapters[name]).to_json()})
+        except Exception as error:
+            self.send({"error": tidy(f"{type(error).__name__}: {error}")})
+
+    def fork(self) -> None:
+        """The child carries on as a server on the socket and the pipe that came with this."""
+        (channel, log), self.descriptors = self.descriptors, []
+        if pid := os.fork():
+            with suppress(OSError):
+                os.setpgid(pid, pid)
+            os.close(channel)
+            os.close(log)
+            return self.send({"pid": pid})
+        os.setpgid(0, 0)
+        _die_with_parent()
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.close(log)
+        self.channel.close()
+        self.channel = _socket(channel)
+        return None
+
+    def poll(self, pid: int) -> None:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        self.send({"status": os.waitstatus_to_exitcode(status) if ended else None})
+
+    def run(
+        self, cell: dict[str, str], surveys: dict[str, Any], cases: list[Any], trace: bool
+    ) -> None:
+        rule = RULES[cell["rule"]]
+        known = {name: Survey.from_json(data) for name, data in surveys.items()}
+        parties = parties_of(Cell(**cell), self.adapters, known)
+        for case in cases:
+            tracer = Tracer(self.send) if trace else None
+            self.send({"outcome": run_case(rule, parties, decode(case), tracer)})
+        if rule.exits:
+            gc.unfreeze()
+            sys.exit(0)
+        gc.freeze()
+
+
+def _socket(descriptor: int) -> socket.socket:
+    channel = socket.socket(fileno=descriptor)
+    channel.set_inheritable(False)
+    channel.setblocking(True)
+    return channel
+
+
+def _die_with_parent() -> None:
+    """A worker that hangs in a framework would never notice that its socket has closed."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _die_with_parent()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    Server(_socket(int(sys.argv[1]))).serve()

@@ -1,0 +1,206 @@
+"""The supervisor's handle on one worker process."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+#: How much of a worker's output is kept, from its end.
+LOG_BYTES = 16 * 1024
+_TICK = 0.1
+
+
+class Stopped(Exception):
+    """The run was told to stop."""
+
+
+class Died(Exception):
+    """The worker ended, or hung and was killed."""
+
+    def __init__(self, how: str, log: str, *, hung: bool = False) -> None:
+        super().__init__(how)
+        self.how, self.log, self.hung = how, log, hung
+
+
+class Worker:
+    """A process in a group of its own, with a socket for requests and a pipe for its output."""
+
+    pid: int
+
+    def __init__(self, stop: threading.Event) -> None:
+        self._stop = stop
+        self._channel, self._far_channel = socket.socketpair()
+        self._output, self._far_output = os.pipe()
+        os.set_blocking(self._output, False)
+        self._received, self._log = bytearray(), b""
+        self._lock = threading.Lock()
+        self._popen: subprocess.Popen[bytes] | None = None
+        self._parent: Worker | None = None
+        self._status: int | None = None
+        self._closed = False
+
+    @classmethod
+    def spawn(cls, stop: threading.Event, environment: dict[str, str]) -> Worker:
+        worker = cls(stop)
+        far = worker._far_channel.fileno()
+        # -P: in a framework's own repository, the working directory would shadow its build.
+        worker._popen = subprocess.Popen(
+            [sys.executable, "-P", "-m", "dlconform.workers.main", str(far)],
+            stdin=subprocess.DEVNULL,
+            stdout=worker._far_output,
+            stderr=worker._far_output,
+            pass_fds=[far],
+            env={**os.environ, **environment},
+            start_new_session=True,
+        )
+        worker.pid = worker._popen.pid
+        worker._close_far_ends()
+        return worker
+
+    def fork(self, timeout: float) -> Worker:
+        child = Worker(self._stop)
+        try:
+            ends = child._far_channel.fileno(), child._far_output
+            child.pid, child._parent = self.ask(timeout, ends, op="fork")["pid"], self
+        except BaseException:
+            child._close_near_ends()
+            raise
+        finally:
+            child._close_far_ends()
+        return child
+
+    def _close_far_ends(self) -> None:
+        self._far_channel.close()
+        os.close(self._far_output)
+
+    def _close_near_ends(self) -> None:
+        self._closed = True
+        self._channel.close()
+        os.close(self._output)
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed
+
+    def ask(self, timeout: float, descriptors: Sequence[int] = (), **request: Any) -> Any:
+        """One request and its one answer. Several threads may call this."""
+        with self._lock:
+            self.send(timeout, descriptors, **request)
+            return self.receive(timeout)
+
+    def send(self, timeout: float, descriptors: Sequence[int] = (), **request: Any) -> None:
+        if self._closed:
+            raise Died("had already ended", "")
+        line = json.dumps(request).encode() + b"\n"
+        self._channel.settimeout(timeout)
+        with suppress(OSError):  # If it has died or hangs, `receive` finds out how.
+            sent = socket.send_fds(self._channel, [line], descriptors) if descriptors else 0
+            self._channel.sendall(line[sent:])
+
+    def receive(self, timeout: float) -> Any:
+        """The next message. Raises Died if the process ends or is silent for `timeout` seconds."""
+        deadline = time.monotonic() + timeout
+        while (end := self._received.find(b"\n")) < 0:
+            if not self._pump() or time.monotonic() > deadline:
+                self.wait(deadline - time.monotonic())
+                raise Died("exited with status 0", self.log)
+        line = self._received[:end]
+        del self._received[: end + 1]
+        try:
+            message = json.loads(line)
+        except ValueError:
+            message = None
+        if not isinstance(message, dict):
+            self.kill()
+            raise Died("wrote to the suite's own socket", self.log)
+        return message
+
+    def _pump(self) -> bool:
+        """Take in what has arrived, and say whether more may come."""
+        if self._stop.is_set():
+            raise Stopped
+        with selectors.PollSelector() as selector:
+            selector.register(self._channel, selectors.EVENT_READ)
+            selector.register(self._output, selectors.EVENT_READ)
+            ready = [key.fileobj for key, _ in selector.select(_TICK)]
+        printed = self._output in ready and self._drain()
+        if self._channel in ready:
+            with suppress(OSError):
+                if data := self._channel.recv(1 << 16):
+                    self._received += data
+                    return True
+            return False
+        if ready and not printed:
+            time.sleep(0.01)  # It closed its output, which now always polls as ready.
+        # A process that it started may hold the socket open after its death.
+        return printed or self._poll() is None or self._has_input()
+
+    def _has_input(self) -> bool:
+        with selectors.PollSelector() as selector:
+            selector.register(self._channel, selectors.EVENT_READ)
+            return bool(selector.select(0))
+
+    def _drain(self) -> bool:
+        with suppress(BlockingIOError):
+            data = os.read(self._output, 1 << 16)
+            self._log = (self._log + data)[-LOG_BYTES:]
+            return bool(data)
+        return False
+
+    @property
+    def log(self) -> str:
+        return self._log.decode(errors="replace")
+
+    def _poll(self) -> int | None:
+        if self._status is None and self._popen is not None:
+            self._status = self._popen.poll()
+        elif self._status is None and self._parent is not None:
+            try:
+                self._status = self._parent.ask(60, op="poll", pid=self.pid)["status"]
+            except Died:
+                self._status = -signal.SIGKILL  # It does not outlive its parent.
+        return self._status
+
+    def wait(self, timeout: float) -> None:
+        """Let the process end. Raises Died unless it exits with 0 within `timeout` seconds."""
+        deadline, pause = time.monotonic() + timeout, 0.001
+        while (status := self._poll()) is None and time.monotonic() < deadline:
+            if self._stop.is_set():
+                raise Stopped
+            if not self._drain():
+                time.sleep(pause := min(2 * pause, 0.02))
+        for _ in range(4):
+            self._drain()
+        self.kill()
+        if status is None:
+            raise Died("hangs", self.log, hung=True)
+        if status:
+            raise Died(_describe(status), self.log)
+
+    def kill(self) -> None:
+        """End the process and whatever it started."""
+        if self._closed:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._close_near_ends()
+        if self._popen is not None:
+            self._popen.wait()
+
+
+def _describe(status: int) -> str:
+    if status > 0:
+        return f"exited with status {status}"
+    with suppress(ValueError):
+        return f"died of {signal.Signals(-status).name}"
+    return f"died of signal {-status}"

@@ -1,0 +1,80 @@
+"""Any library that follows the array API standard: `array-api:MODULE`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import Adapter, imports, in_place
+
+INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+NAMES = [*INTEGERS, "bool", "float16", "float32", "float64", "complex64", "complex128"]
+
+
+class ArrayAPI(Adapter):
+    keeps_values = True
+
+    def __init__(self, module: str) -> None:
+        self.library = importlib.import_module(module)
+        for name in ("asarray", "from_dlpack"):
+            if not hasattr(self.library, name):
+                raise TypeError(f"{module} has no {name}(), so it is not an array API namespace")
+
+    @property
+    def immutable(self) -> bool:  # type: ignore[override]
+        """The standard allows both, so find out."""
+        x = self.make(np.zeros(1, "float32"))
+        try:
+            x[...] = 1
+        except (TypeError, NotImplementedError):
+            return True
+        return False
+
+    def version(self) -> str:
+        package = importlib.import_module(self.library.__name__.partition(".")[0])
+        return str(getattr(package, "__version__", "unknown"))
+
+    def make(self, values: np.ndarray) -> Any:
+        return self.library.asarray(values, dtype=getattr(self.library, values.dtype.name))
+
+    def read(self, x: Any) -> np.ndarray:
+        # The standard's only bulk way out is DLPack, which is under test. Most libraries have
+        # another. It is asked of a copy, since an array may cache its host value.
+        if hasattr(x, "__array__"):
+            return np.array(self.library.asarray(x, copy=True))
+        values = np.empty(x.shape, self.dtype(x))
+        scalar = type(np.zeros((), values.dtype).item())
+        for index in np.ndindex(values.shape):
+            values[index] = scalar(x[index])
+        return values
+
+    def dtype(self, x: Any) -> str:
+        known = (name for name in NAMES if hasattr(self.library, name))
+        fallback = str(x.dtype).rpartition(".")[2]
+        return next((name for name in known if x.dtype == getattr(self.library, name)), fallback)
+
+    def compute(self, x: Any) -> Any:
+        return x + 1
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        return x[*index, ...]
+
+    def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
+        return self.library.permute_dims(x, axes)
+
+    def broadcast(self, x: Any, shape: tuple[int, ...]) -> Any:
+        return self.library.broadcast_to(x, shape)
+
+    @imports("dlpack", "from_dlpack", keywords=("copy", "device"))
+    def from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return self.library.from_dlpack(x, **keywords)
+
+    @in_place
+    def add(self, x: Any) -> None:
+        x += 1
+
+    @in_place
+    def set_item(self, x: Any) -> None:
+        x[...] = 7

@@ -1,0 +1,43 @@
+"""NVIDIA DALI's TensorCPU."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from nvidia import dali
+from nvidia.dali.tensors import TensorCPU
+from nvidia.dali.types import to_numpy_type
+
+from dlconform.adapter import Adapter, imports, reshapes
+
+
+class Dali(Adapter):
+    """A TensorCPU has no views and no operations. It wraps memory that something else made."""
+
+    library = dali
+    keeps_values = True
+
+    def make(self, values: np.ndarray) -> Any:
+        return TensorCPU(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        values = np.empty(x.shape(), to_numpy_type(x.dtype))
+        x.copy_to_external(ctypes.c_void_p(values.ctypes.data))
+        return values
+
+    def dtype(self, x: Any) -> str:
+        return str(np.dtype(to_numpy_type(x.dtype)))
+
+    def shape(self, x: Any) -> tuple[int, ...]:
+        return tuple(x.shape())
+
+    @imports("dlpack", "TensorCPU", takes="legacy-capsule")
+    @imports("buffer", "TensorCPU")
+    def tensor(self, x: Any) -> Any:
+        return TensorCPU(x)
+
+    @reshapes
+    def squeeze(self, x: Any) -> None:
+        x.squeeze()

@@ -1,0 +1,52 @@
+"""JAX, in the mode that its environment selects. By default that is 32-bit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dlconform.adapter import Adapter, imports, moves_storage
+
+
+class Jax(Adapter):
+    """Every JAX operation makes a new compact array, so there are no views to take."""
+
+    library = jax
+    immutable = True
+
+    def make(self, values: np.ndarray) -> Any:
+        # `jnp.array` would compile for every shape.
+        return jax.device_put(jax.device_put(values), may_alias=False)
+
+    def read(self, x: Any) -> np.ndarray:
+        # From a copy, since an array caches its host value.
+        return np.array(jax.device_put(x, may_alias=False))
+
+    def make_bits(self, bits: np.ndarray, dtype: str) -> Any:
+        return self.make(bits.view(getattr(jnp, dtype)))
+
+    def compute(self, x: Any) -> Any:
+        return x + 1
+
+    def wait(self, x: Any) -> None:
+        x.block_until_ready()
+
+    @imports("dlpack", "from_dlpack", keywords=("copy", "device"))
+    def from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return jnp.from_dlpack(x, **keywords)
+
+    @imports("array-interface", "asarray", takes="any-object", keywords=("copy",))
+    @imports("buffer", "asarray", takes="any-object", keywords=("copy",))
+    def asarray(self, x: Any, **keywords: Any) -> Any:
+        return jnp.asarray(x, **keywords)
+
+    @moves_storage
+    def donate(self, x: Any) -> None:
+        jax.jit(jnp.negative, donate_argnums=0)(x).block_until_ready()
+
+    @moves_storage
+    def delete(self, x: Any) -> None:
+        x.delete()

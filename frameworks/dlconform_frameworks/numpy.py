@@ -1,0 +1,99 @@
+"""NumPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import (
+    Adapter,
+    grows,
+    imports,
+    in_place,
+    inexpressible,
+    reshapes,
+    unexportable,
+)
+
+
+class NumPy(Adapter):
+    library = np
+    keeps_values = True
+
+    def make(self, values: np.ndarray) -> Any:
+        return values
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(x)
+
+    def device(self, x: Any) -> Any:
+        return "cpu"
+
+    def compute(self, x: Any) -> Any:
+        return x + 1
+
+    def freeze(self, x: Any) -> None:
+        x.setflags(write=False)
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        return x[*index, ...]  # The ellipsis keeps a 0-d result an array.
+
+    def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
+        return x.transpose(axes)
+
+    def broadcast(self, x: Any, shape: tuple[int, ...]) -> Any:
+        return np.broadcast_to(x, shape)
+
+    @imports("dlpack", "from_dlpack", keywords=("copy", "device"))
+    def from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return np.from_dlpack(x, **keywords)
+
+    @imports("array-interface", "asarray", takes="any-object", keywords=("copy",))
+    @imports("buffer", "asarray", takes="any-object", keywords=("copy",))
+    def asarray(self, x: Any, **keywords: Any) -> Any:
+        return np.asarray(x, **keywords)
+
+    @imports("buffer", "frombuffer", takes="bytes")
+    def frombuffer(self, x: Any, dtype: str) -> Any:
+        return np.frombuffer(x, dtype)
+
+    @in_place
+    def add(self, x: Any) -> None:
+        x += 1
+
+    @in_place
+    def set_item(self, x: Any) -> None:
+        x[...] = 7
+
+    @in_place
+    def out(self, x: Any) -> None:
+        np.multiply(x, 2, out=x)
+
+    @in_place
+    def fill(self, x: Any) -> None:
+        x.fill(9)
+
+    @in_place
+    def copy_into(self, x: Any) -> None:
+        np.copyto(x, np.zeros_like(x))
+
+    @reshapes
+    def flatten(self, x: Any) -> None:
+        x.resize(x.size)
+
+    @grows
+    def resize(self, x: Any) -> None:
+        x.resize(64 * x.size)
+
+    @inexpressible
+    def byte_swapped(self, x: Any) -> Any:
+        return x.astype(x.dtype.newbyteorder())
+
+    @inexpressible
+    def record_field(self, x: Any) -> Any:
+        return np.rec.fromarrays([x, np.zeros(x.shape, "uint8")])["f0"]
+
+    @unexportable
+    def text(self, x: Any) -> Any:
+        return x.astype(str)

@@ -1,0 +1,58 @@
+"""TensorFlow, in eager mode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from dlconform.adapter import Adapter, exports, imports, moves_storage, out_of_place, unexportable
+
+
+def dtype_named(name: str) -> Any:
+    return getattr(tf, name, None) or getattr(tf.dtypes.experimental, name)
+
+
+class TensorFlow(Adapter):
+    library = tf
+    immutable = True
+
+    def make(self, values: np.ndarray) -> Any:
+        return tf.constant(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(x.numpy())
+
+    def make_bits(self, bits: np.ndarray, dtype: str) -> Any:
+        return tf.constant(bits.view(dtype_named(dtype).as_numpy_dtype))
+
+    def dtype(self, x: Any) -> str:
+        return str(x.dtype.name)
+
+    def compute(self, x: Any) -> Any:
+        return x + 1
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        return x[index]
+
+    @imports("dlpack", "from_dlpack", takes="legacy-capsule")
+    def from_dlpack(self, capsule: Any) -> Any:
+        return tf.experimental.dlpack.from_dlpack(capsule)
+
+    @exports("dlpack", "to_dlpack", gives="legacy-capsule")
+    def to_dlpack(self, x: Any) -> Any:
+        return tf.experimental.dlpack.to_dlpack(x)
+
+    # A variable cannot be exported. Its updates matter where it may adopt a tensor's memory.
+
+    @out_of_place
+    @moves_storage
+    def update_variable(self, x: Any) -> Any:
+        variable, step = tf.Variable(x), tf.ones_like(x)
+        del x
+        return variable.assign_add(step)
+
+    @unexportable
+    def text(self, x: Any) -> Any:
+        return tf.strings.as_string(x)

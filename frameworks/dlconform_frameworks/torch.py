@@ -1,0 +1,139 @@
+"""PyTorch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils.dlpack
+
+from dlconform.adapter import (
+    Adapter,
+    exports,
+    grows,
+    imports,
+    in_place,
+    lazy_view,
+    moves_storage,
+    reshapes,
+    unexportable,
+)
+
+
+class Torch(Adapter):
+    library = torch
+
+    def make(self, values: np.ndarray) -> Any:
+        return torch.tensor(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(x.clone().numpy(force=True))
+
+    def make_bits(self, bits: np.ndarray, dtype: str) -> Any:
+        return torch.tensor(bits).view(getattr(torch, dtype))
+
+    def read_bits(self, x: Any) -> np.ndarray:
+        return np.array(x.view(torch.uint8).numpy())
+
+    def compute(self, x: Any) -> Any:
+        return x + 1
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        return x[index]
+
+    def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
+        return x.permute(axes)
+
+    def broadcast(self, x: Any, shape: tuple[int, ...]) -> Any:
+        return x.expand(shape)
+
+    @imports("dlpack", "from_dlpack", keywords=("copy", "device"))
+    @imports("dlpack", "from_dlpack(capsule)", takes="capsule")
+    def from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return torch.from_dlpack(x, **keywords)
+
+    @imports("dlpack", "asarray", takes="any-object", keywords=("copy", "device"))
+    def asarray(self, x: Any, **keywords: Any) -> Any:
+        return torch.asarray(x, **keywords)
+
+    @imports("array-interface", "from_numpy", takes="ndarray")
+    def from_numpy(self, x: Any) -> Any:
+        return torch.from_numpy(x)
+
+    @imports("dlpack", "as_tensor", takes="any-object", keywords=("device",))
+    @imports("array-interface", "as_tensor", takes="ndarray")
+    def as_tensor(self, x: Any, **keywords: Any) -> Any:
+        return torch.as_tensor(x, **keywords)
+
+    @imports("buffer", "frombuffer", takes="bytes")
+    def frombuffer(self, x: Any, dtype: str) -> Any:
+        return torch.frombuffer(x, dtype=getattr(torch, dtype))
+
+    @imports("buffer", "asarray", takes="bytes", keywords=("copy",))
+    def asarray_of_buffer(self, x: Any, dtype: str, **keywords: Any) -> Any:
+        return torch.asarray(x, dtype=getattr(torch, dtype), **keywords)
+
+    @exports("dlpack", "to_dlpack", gives="legacy-capsule")
+    def to_dlpack(self, x: Any) -> Any:
+        return torch.utils.dlpack.to_dlpack(x)
+
+    @exports("array-interface", "numpy")
+    def to_numpy(self, x: Any) -> Any:
+        return x.numpy()
+
+    @in_place
+    def add(self, x: Any) -> None:
+        x += 1
+
+    @in_place
+    def set_item(self, x: Any) -> None:
+        x[...] = 7
+
+    @in_place
+    def out(self, x: Any) -> None:
+        torch.mul(x, 2, out=x)
+
+    @in_place
+    def fill(self, x: Any) -> None:
+        x.fill_(9)
+
+    @in_place
+    def copy_into(self, x: Any) -> None:
+        x.copy_(torch.zeros_like(x))
+
+    @reshapes
+    def transpose(self, x: Any) -> None:
+        x.t_()
+
+    @reshapes
+    def unsqueeze(self, x: Any) -> None:
+        x.unsqueeze_(0)
+
+    @grows
+    def resize(self, x: Any) -> None:
+        x.resize_(4 * x.numel())
+
+    @moves_storage
+    def set_storage(self, x: Any) -> None:
+        x.set_(torch.zeros_like(x))
+
+    @moves_storage
+    def share_memory(self, x: Any) -> None:
+        x.share_memory_()
+
+    @lazy_view
+    def conjugate(self, x: Any) -> Any:
+        return x.conj()
+
+    @lazy_view
+    def negation(self, x: Any) -> Any:
+        return x.conj().imag
+
+    @unexportable
+    def sparse(self, x: Any) -> Any:
+        return x.to_sparse()
+
+    @unexportable
+    def with_gradient(self, x: Any) -> Any:
+        return x.requires_grad_()

@@ -1,0 +1,1 @@
+"""The report and its renderers. A report describes itself, so nothing here needs the suite."""

@@ -1,0 +1,35 @@
+"""Groups findings by what has to be mended."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from dlconform_reports.model import BOTH, Finding, Report, Result
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One fault of one owner, on every route and in every pair where it shows."""
+
+    owner: str
+    rule: str
+    #: The one-sided findings come first.
+    findings: list[tuple[Result, Finding]]
+
+    @property
+    def first(self) -> tuple[Result, Finding]:
+        return self.findings[0]
+
+
+def causes(report: Report) -> list[Cause]:
+    """Worst first."""
+    groups: dict[tuple[str, str, str], list[tuple[Result, Finding]]] = defaultdict(list)
+    for result, finding in sorted(report.findings(), key=lambda pair: bool(pair[1].cause)):
+        owner = finding.owner
+        if owner == BOTH:
+            owner = " and ".join(sorted({result.producer, result.via, result.consumer} - {""}))
+        rule, kind = finding.cause or result.rule, finding.cause_kind or finding.kind
+        groups[owner, rule, kind].append((result, finding))
+    found = [Cause(owner, rule, findings) for (owner, rule, _), findings in groups.items()]
+    return sorted(found, key=lambda cause: (cause.first[1].verdict.rank, cause.owner))

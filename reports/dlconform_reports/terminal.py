@@ -1,0 +1,204 @@
+"""The report as text. Every verdict is a word, so colour adds nothing that is needed."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from dlconform_reports.causes import Cause, causes
+from dlconform_reports.model import REFERENCE, Finding, Report, Result, Verdict
+
+WIDTH = 100
+
+STYLES = {
+    Verdict.ERROR: "bold magenta",
+    Verdict.CRASH: "bold red",
+    Verdict.TIMEOUT: "bold red",
+    Verdict.FAIL: "red",
+    Verdict.HAZARD: "yellow",
+    Verdict.WARN: "cyan",
+    Verdict.PASS: "green",
+    Verdict.UNSUPPORTED: "dim",
+    Verdict.SKIP: "dim",
+}
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a framework or a file, with whatever a terminal would obey spelled out."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text that is never read as markup."""
+    return Text(printable(text), style)
+
+
+def console(*, stderr: bool = False) -> Console:
+    screen = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    if hasattr(screen.file, "reconfigure"):
+        screen.file.reconfigure(errors="backslashreplace")
+    screen.width = min(screen.width, WIDTH) if screen.is_terminal else WIDTH
+    return screen
+
+
+def show(screen: Console, parts: Iterable[RenderableType]) -> None:
+    """Print without the spaces that pad a table's rows."""
+    with screen.capture() as captured:
+        for part in parts:
+            screen.print(part)
+    screen.file.write(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE))
+    screen.file.flush()
+
+
+def fields(rows: Iterable[tuple[str, str]]) -> RenderableType:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", min_width=8, no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, text in rows:
+        if text:
+            grid.add_row(plain(label), plain(text))
+    return Padding(grid, (0, 0, 0, 2), expand=False)
+
+
+def render(report: Report, width: int = WIDTH) -> Iterator[RenderableType]:
+    targets = {name: info for run in report.runs for name, info in run.targets.items()}
+    tested = [f"{name} {info.version}" for name, info in targets.items() if not info.error]
+    yield plain(", ".join(tested), "bold")
+    for protocol in dict.fromkeys(result.protocol for result in report.results):
+        results = [result for result in report.results if result.protocol == protocol]
+        yield from _matrices(protocol, results, [REFERENCE, *targets], width)
+    if report.results:
+        yield Text(
+            "\nRows produce and columns consume. A cell counts its rules by their worst verdict, "
+            "under what became of a plain array. The reference is dlconform's own peer.",
+            "dim",
+        )
+    for cause in causes(report):
+        yield from _cause(cause)
+    yield from _errors(report)
+    for name, info in targets.items():
+        if info.error:
+            yield Text.assemble("\n", ("NOT TESTED", STYLES[Verdict.ERROR]), " ", plain(name))
+            yield fields([("error", info.error)])
+    yield Text()
+    yield _totals(report)
+
+
+def _matrices(
+    protocol: str, results: list[Result], names: list[str], width: int
+) -> Iterator[RenderableType]:
+    cells: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        if result.route and not result.via:
+            cells[result.producer, result.consumer].append(result)
+    rows = [name for name in names if any(producer == name for producer, _ in cells)]
+    columns = [name for name in names if any(consumer == name for _, consumer in cells)]
+    if not cells:
+        return
+    label = min(max(map(len, [protocol, *rows])), 28)
+    column = min(max(11, *map(len, columns)), 28)
+    fit = max(1, (width - label - 2) // (column + 3))
+    for start in range(0, len(columns), fit):
+        table = Table(box=box.HORIZONTALS, show_edge=False, show_lines=True, pad_edge=False)
+        table.add_column(plain(protocol), style="bold", width=label, overflow="fold")
+        shown = columns[start : start + fit]
+        for name in shown:
+            table.add_column(plain(name), width=column, overflow="fold")
+        for producer in rows:
+            table.add_row(plain(producer), *(_cell(cells[producer, name]) for name in shown))
+        yield Text()
+        yield table
+
+
+def _cell(results: list[Result]) -> Text:
+    worst: dict[str, Verdict] = {}
+    for result in sorted(results, key=lambda result: result.verdict.rank):
+        worst.setdefault(result.rule, result.verdict)
+    counts = Counter(worst.values())
+    ran = [verdict for verdict in Verdict if counts[verdict] and verdict.rank <= Verdict.PASS.rank]
+    lines = [Text(f"{counts[verdict]} {verdict}", STYLES[verdict]) for verdict in ran]
+    lines = lines or [Text(verdict, STYLES[verdict]) for verdict in list(counts)[:1]]
+    compact = next(
+        (each for result in results for each in result.outcomes.get("compact", ())), None
+    )
+    return Text("\n").join([*([plain(compact.outcome, "bold")] if compact else []), *lines])
+
+
+def _place(result: Result) -> str:
+    return f"{result.producer} > {result.consumer} by {result.protocol} ({result.route})"
+
+
+def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
+    return [
+        ("problem", finding.summary),
+        ("where", _place(result)),
+        ("input", finding.input),
+        ("expected", finding.expected),
+        ("actual", finding.actual),
+        ("stderr", _telling_lines(finding.stderr)),
+        ("source", finding.source),
+    ]
+
+
+def heading(verdict: Verdict, *words: str) -> Text:
+    return Text.assemble(
+        "\n", (verdict.upper(), STYLES[verdict]), " ", plain("  ".join(words), "bold")
+    )
+
+
+def _cause(cause: Cause) -> Iterator[RenderableType]:
+    (result, finding), *others = cause.findings
+    routes = [
+        f"{r.protocol} ({r.route})" for r, f in others if not f.cause and r.rule == result.rule
+    ]
+    pairs = [f"{r.producer} > {r.consumer}" for r, f in others if f.cause or ".pair." in r.rule]
+    also = pairs if ".pair." in result.rule else routes + pairs
+    yield heading(finding.verdict, cause.owner, cause.rule)
+    yield fields(
+        [*describe(result, finding), ("also", ", ".join(dict.fromkeys(also))), ("id", finding.id)]
+    )
+
+
+def _telling_lines(log: str) -> str:
+    """The end of the output, before any native stack."""
+    lines = [
+        line
+        for line in log.splitlines()
+        if not re.match(r"\s*(frame #|@|\*\*\*|<omitting|$)", line)
+    ]
+    return "\n".join(line.strip()[:300] for line in lines[-3:])
+
+
+def _errors(report: Report) -> Iterator[RenderableType]:
+    by_reason: dict[str, list[Result]] = defaultdict(list)
+    for result in report.results:
+        if result.verdict is Verdict.ERROR:
+            by_reason[result.reason].append(result)
+    for reason, (first, *others) in by_reason.items():
+        yield heading(Verdict.ERROR, "dlconform or an adapter, not the framework", first.rule)
+        also = f"{len(others)} more results" if others else ""
+        yield fields([("where", _place(first)), ("error", reason), ("also", also)])
+
+
+def _totals(report: Report) -> Text:
+    counts = Counter(result.verdict for result in report.results)
+    parts = (
+        Text(f"{counts[verdict]} {verdict}", STYLES[verdict])
+        for verdict in Verdict
+        if counts[verdict]
+    )
+    cases = sum(result.cases for result in report.results)
+    totals = Text(f"{len(report.results):,} results from {cases:,} cases" + ": " * bool(counts))
+    totals += Text(", ").join(parts)
+    if not report.complete:
+        totals += Text("\nINCOMPLETE: the run was stopped before its end.", STYLES[Verdict.ERROR])
+    return totals
