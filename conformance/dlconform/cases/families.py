@@ -76,6 +76,7 @@ FAMILIES = {
     **LAYOUTS,
     "tensors": _plain("aligned row-major tensors", Tensor),
     "one-tensor": _fixed("one small tensor in each kind of capsule", sweeps.single, Tensor),
+    "one-vector": _fixed("a short vector in each kind of capsule", sweeps.single, Tensor, (4,)),
     "bytes": _fixed("one page of bytes", sweeps.single, Tensor, (4096,), "uint8"),
     "mixed": Family(
         "combinations of layout features, ranks 0 to 6",

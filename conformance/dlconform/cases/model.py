@@ -63,7 +63,11 @@ class Case:
             yield f"{name} {value}"
 
     def __str__(self) -> str:
-        return ", ".join([f"{self.dtype} {self.shape}", *self._details()])
+        shape = str(self.shape)
+        if len(self.shape) > 8:
+            first, *_, row, column = self.shape
+            shape = f"({first}, ..., {row}, {column}) of rank {len(self.shape)}"
+        return ", ".join([f"{self.dtype} {shape}", *self._details()])
 
 
 @dataclass(frozen=True)

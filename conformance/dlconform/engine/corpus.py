@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-import subprocess
 import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import cycle, product
+from subprocess import PIPE, Popen, TimeoutExpired
 from typing import Any
 
 from dlconform.adapter import DLPACK
@@ -25,40 +26,42 @@ from dlconform.workers.process import Stopped
 PROFILES = {"quick": 0, "default": 40, "thorough": 1000}
 
 
-class Corpus:
-    def __init__(self, generated: dict[str, list[Case]]) -> None:
-        self._generated = generated
-        self._sweeps = {name: list(family.sweep()) for name, family in FAMILIES.items()}
+@cache
+def sweep(family: str) -> list[Case]:
+    return list(FAMILIES[family].sweep())
 
-    @classmethod
-    def generate(
-        cls, families: Iterable[str], seed: int, count: int, stop: threading.Event
-    ) -> Corpus:
-        names = sorted({name for name in families if FAMILIES[name].strategy})
-        if not count or not names:
-            return cls({})
-        command = [sys.executable, "-P", "-m", "dlconform.cases.generate", str(seed), str(count)]
-        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen([*command, *names], start_new_session=True, **pipes) as process:
+
+class Corpus:
+    def __init__(self, seed: int, count: int, stop: threading.Event) -> None:
+        self._seed, self._count, self._stop = seed, count, stop
+        self._generated: dict[str, list[Case]] = {}
+
+    def generate(self, rules: Iterable[Rule]) -> None:
+        """Draw what these rules need. A family's cases do not depend on what else is drawn."""
+        names = {rule.cases for rule in rules if FAMILIES[rule.cases].strategy}
+        names -= set(self._generated)
+        if not self._count or not names:
+            return
+        arguments = [str(self._seed), str(self._count), *sorted(names)]
+        command = [sys.executable, "-P", "-m", "dlconform.cases.generate", *arguments]
+        with Popen(command, stdout=PIPE, stderr=PIPE, start_new_session=True) as process:
             output = None
             while output is None:
-                with suppress(subprocess.TimeoutExpired):
+                with suppress(TimeoutExpired):
                     output, errors = process.communicate(timeout=0.1)
-                if stop.is_set():
+                if self._stop.is_set():
                     process.kill()
                     raise Stopped
         if process.returncode:
             raise RuntimeError(f"generating cases failed:\n{errors.decode(errors='replace')}")
-        return cls({name: [*map(decode, cases)] for name, cases in json.loads(output).items()})
-
-    def sweep(self, family: str) -> list[Case]:
-        return self._sweeps[family]
+        drawn = json.loads(output)
+        self._generated |= {name: [*map(decode, cases)] for name, cases in drawn.items()}
 
     def cases(self, rule: Rule, cell: Cell, surveys: Surveys) -> list[Case]:
         """The sweep with every choice of options, then the generated cases with one each."""
         choices = options(rule, cell, surveys)
         pairs = [
-            *product(self.sweep(rule.cases), choices),
+            *product(sweep(rule.cases), choices),
             *zip(self._generated.get(rule.cases, ()), cycle(choices)),
         ]
         cases = (replace(c, options={**c.options, **extra}) if extra else c for c, extra in pairs)

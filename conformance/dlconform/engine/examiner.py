@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from dlconform.cases.families import FAMILIES, LAYOUTS
+from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.cases.shrink import complexity, shrink
 from dlconform.engine.bench import Bench, Trial
-from dlconform.engine.corpus import Corpus, distinct
+from dlconform.engine.corpus import Corpus
 from dlconform.engine.findings import Charge, charge
 from dlconform.engine.plan import obstacle
+from dlconform.engine.probes import Probes, features
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.workers.cell import Cell
@@ -35,9 +35,7 @@ class Examined:
 class Examiner:
     def __init__(self, bench: Bench, corpus: Corpus) -> None:
         self.bench, self.corpus = bench, corpus
-        self._lock = threading.Lock()
-        self._probing: dict[Cell, threading.Lock] = defaultdict(threading.Lock)
-        self._failing_traits: dict[Cell, frozenset[str]] = {}
+        self._probes = Probes(bench)
 
     def examine(self, cell: Cell) -> Examined:
         rule = RULES[cell.rule]
@@ -47,11 +45,11 @@ class Examiner:
             cases = self.corpus.cases(rule, cell, self.bench.surveys)
             if not cases:
                 return Examined(blank(cell, Verdict.SKIP, "the adapter lists no such operation"))
-            failing = self._probe(cell) if rule.probes else frozenset()
-            examined = self._judge(cell, [case for case in cases if not case.traits & failing])
+            failing = self._probes.to_leave_out(cell)
+            examined = self._judge(cell, [case for case in cases if not features(case) & failing])
         except ImportFailed as failure:
             return Examined(blank(cell, Verdict.ERROR, str(failure)))
-        left_out = sorted({trait for case in cases for trait in case.traits & failing})
+        left_out = sorted({trait for case in cases for trait in features(case) & failing})
         if not left_out:
             return examined
         remark = f"left out what fails alone: {', '.join(left_out)}"
@@ -94,24 +92,6 @@ class Examiner:
         spawn = _may_come_of_forking(rule, kind)
         alone = (self.bench.alone(cell, case, spawn=spawn) for case in candidates)
         return next((trial for trial in alone if trial.kind == kind), None)
-
-    def _probe(self, cell: Cell) -> frozenset[str]:
-        """The layout features that this route gets wrong, or dies of, on their own."""
-        probe = replace(cell, rule="layout.import.mixed")
-        with self._lock:
-            probing = self._probing[probe]
-        with probing:
-            if probe not in self._failing_traits:
-                found = (self._failing_in(probe, family) for family in LAYOUTS)
-                self._failing_traits[probe] = frozenset[str]().union(*found)
-            return self._failing_traits[probe]
-
-    def _failing_in(self, probe: Cell, family: str) -> frozenset[str]:
-        cases = [case for case in self.corpus.sweep(family) if len(case.traits) == 1]
-        cases = distinct(cases, RULES[probe.rule], probe, self.bench.surveys)
-        failing = [trial for trial in self.bench.batch(probe, cases) if trial.kind]
-        confirmed = failing and self.bench.alone(probe, failing[0].case).kind
-        return failing[0].case.traits if confirmed else frozenset()
 
 
 def blank(cell: Cell, verdict: Verdict, reason: str) -> Result:

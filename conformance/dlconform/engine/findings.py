@@ -34,12 +34,13 @@ def finding_id(cell: Cell, kind: str) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:10]
 
 
-def verdict_of(rule: Rule, trial: Trial) -> Verdict:
+def verdict_of(cell: Cell, trial: Trial) -> Verdict:
+    rule = RULES[cell.rule]
     if rule.level == "hazard":
         return Verdict.HAZARD
     if trial.fault is None:
         return Verdict(trial.status)
-    return _BY_LEVEL[trial.fault.level or rule.level]
+    return _BY_LEVEL[trial.fault.level or rule.level_for(cell.protocol)]
 
 
 def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
@@ -61,7 +62,7 @@ def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
         summary=summary,
         case=encode(trial.case),
         repro=repro,
-        verdict=verdict_of(rule, trial),
+        verdict=verdict_of(cell, trial),
         kind=trial.kind,
         input=str(trial.case),
         expected=expected,

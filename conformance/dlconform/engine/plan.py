@@ -65,7 +65,10 @@ def _route_pairs(producer: Survey, consumer: Survey, protocol: str) -> list[tupl
 
 
 def _trio_cells(rule: Rule, cell: Cell, surveys: Surveys) -> Iterator[Cell]:
-    """A rule that also runs on pairs takes three distinct frameworks, by DLPack."""
+    """A rule that also runs on pairs takes three distinct frameworks, by DLPack.
+
+    Its programs move among all three, so one framework in the middle is enough for each pair.
+    """
     distinct = 2 in rule.parties
     if distinct and (cell.protocol != DLPACK or cell.producer == cell.consumer):
         return
@@ -74,7 +77,7 @@ def _trio_cells(rule: Rule, cell: Cell, surveys: Surveys) -> Iterator[Cell]:
     vias = [
         name for name in names[start:] + names[:start] if not (distinct and name in cell.frameworks)
     ]
-    for via in vias[:MAX_VIAS]:
+    for via in vias[: 1 if distinct else MAX_VIAS]:
         first = _route_pairs(surveys[cell.producer], surveys[via], cell.protocol)
         second = _route_pairs(surveys[via], surveys[cell.consumer], cell.protocol)
         if first and (second or not distinct):

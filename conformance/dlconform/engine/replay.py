@@ -6,13 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from dlconform.cases.codec import decode
-from dlconform.cases.families import FAMILIES
 from dlconform.cases.layouts import reach
 from dlconform.cases.model import Case, Native, Program, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.engine import discovery
 from dlconform.engine.bench import Trial
-from dlconform.engine.corpus import options
+from dlconform.engine.corpus import options, sweep
 from dlconform.engine.findings import charge
 from dlconform.engine.plan import obstacle, plan
 from dlconform.engine.session import Session
@@ -67,17 +66,17 @@ def replay(session: Session, result: Result, finding: Finding) -> tuple[Trial, F
 def _checked_case(finding: Finding, cell: Cell, session: Session) -> Case:
     """Options and verbs name methods, so a case may have only those that a run would give it."""
     rule = RULES[cell.rule]
-    sweep = list(FAMILIES[rule.cases].sweep())
+    swept = sweep(rule.cases)
     allowed = [
-        {**c.options, **extra} for c in sweep for extra in options(rule, cell, session.surveys)
+        {**c.options, **extra} for c in swept for extra in options(rule, cell, session.surveys)
     ]
     try:
         case = decode(finding.case)
-        if type(case) is not type(sweep[0]):
+        if type(case) is not type(swept[0]):
             raise ValueError(f"{rule.id} takes no {finding.case['kind']}")
         if case.options not in allowed:
             raise ValueError(f"{rule.id} has no options {case.options} here")
-        if dataclasses.replace(case, options=sweep[0].options) not in sweep:
+        if dataclasses.replace(case, options=swept[0].options) not in swept:
             _check_contents(case)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise BadInput(f"the case of finding {finding.id} is not valid: {error}") from None

@@ -87,14 +87,16 @@ class Session:
         options, complete = self.options, False
         with suppress(Stopped), self._threads() as threads:
             self.listen(f"importing {', '.join(self._targets)}", 0, 0)
-            families = [rule.cases for rule in RULES.values()]
-            count = PROFILES[options.profile]
-            corpus = threads.submit(Corpus.generate, families, options.seed, count, self._pool.stop)
+            corpus = Corpus(options.seed, PROFILES[options.profile], self._pool.stop)
+            generating = threads.submit(corpus.generate, options.rules)
             self._survey_all(threads)
-            examiner = Examiner(self.bench, corpus.result())
+            generating.result()
+            examiner = Examiner(self.bench, corpus)
             self._cells = plan(options.rules, options.protocols, self.surveys, self._partners)
             self._examine(threads, examiner, self._cells)
-            self._examine(threads, examiner, self._suspects())
+            suspects = self._suspects()
+            corpus.generate(RULES[cell.rule] for cell in suspects)
+            self._examine(threads, examiner, suspects)
             complete = True
         return self._report(complete)
 
@@ -126,7 +128,7 @@ class Session:
                 return Survey.from_json({**answer["survey"], "fork_safe": safe})
         return failure
 
-    def _suspects(self) -> Iterable[Cell]:
+    def _suspects(self) -> list[Cell]:
         charges = [(cell, each) for cell in self._cells for each in self._examined[cell].charges]
         cells = (
             found for cell, each in charges for found in suspect_cells(cell, each, self.surveys)

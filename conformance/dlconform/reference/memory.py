@@ -53,10 +53,10 @@ def write_protect(memory: np.ndarray) -> None:
         raise OSError("mprotect failed")
 
 
-def poison_freed_memory() -> None:
-    """Have glibc overwrite what is freed, which otherwise often still reads right."""
+def poison_freed_memory(byte: int = 0xA5) -> None:
+    """Have glibc overwrite what is freed, which otherwise often still reads right. 0 ends it."""
     if hasattr(libc, "mallopt"):
-        libc.mallopt(-6, 0xA5)
+        libc.mallopt(-6, byte)
 
 
 def condition(array: np.ndarray, values: np.ndarray) -> str:

@@ -8,7 +8,7 @@ from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Tensor
 from dlconform.reference.structs import IS_COPIED
 from dlconform.rules.definition import CAPSULES, dunder_dlpack, keyword, operations, rule
-from dlconform.rules.sources import array_api, header, python_spec
+from dlconform.rules.sources import ASARRAY_COPY, array_api, header, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable, Unsupported
 from dlconform.scenario.expressions import assign, lift, together
 from dlconform.scenario.lent import lend
@@ -19,7 +19,7 @@ from dlconform.scenario.taken import take
 from dlconform.scenario.values import values_of
 
 EXPORT_COPY = array_api("__dlpack__", "copy")
-IMPORT_COPY = array_api("from_dlpack", "copy")
+IMPORT_COPY = (array_api("from_dlpack", "copy, as for `asarray`"), ASARRAY_COPY)
 SEMANTICS = python_spec("Semantics")
 
 COPIED = Fault("copied", "plain data is copied")
@@ -119,7 +119,7 @@ def import_zero_copy(consumer: Party, case: Tensor) -> None:
     check("shared", lent.is_seen_by(imported), True, COPIED)
 
 
-@rule("aliasing.import.copy-true", "must", IMPORT_COPY, cases="tensors", needs=(keyword("copy"),))
+@rule("aliasing.import.copy-true", "must", *IMPORT_COPY, cases="tensors", needs=(keyword("copy"),))
 def import_copy_true(consumer: Party, case: Tensor) -> None:
     """`copy=True` gives independent memory. The copy may be left to the producer."""
     lent = lend(consumer, case)
@@ -131,7 +131,7 @@ def import_copy_true(consumer: Party, case: Tensor) -> None:
 @rule(
     "aliasing.import.copy-false",
     "must",
-    IMPORT_COPY,
+    *IMPORT_COPY,
     cases="mixed",
     needs=(keyword("copy"),),
     probes=True,

@@ -72,6 +72,10 @@ class Rule:
         fallback = NO_SOURCE if self.level == "hazard" else RECOMMENDATION
         return next((source for source in self.sources if protocol in source.protocols), fallback)
 
+    def level_for(self, protocol: str) -> Level:
+        """Nobody must follow our own recommendation."""
+        return "should" if self.source_for(protocol) is RECOMMENDATION else self.level
+
     @property
     def citations(self) -> list[Source]:
         return list(dict.fromkeys(map(self.source_for, self.protocols)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 
 from dlconform.cases.model import Case, Native, Tensor
 from dlconform.dtypes import DTYPES
@@ -71,6 +72,8 @@ def code(producer: Party, case: Native) -> None:
 def sub_byte(producer: Party, case: Native) -> None:
     """4- and 6-bit types are packed as the header says, or flagged as padded."""
     export = take(producer, producer.make(case), case).export
+    if case.type.code in (0, 1) and observe(export.dtype) == (case.type.code, 8, 1):
+        raise Inapplicable("narrow integers leave as the bytes in which they are stored")
     check("(code, bits, lanes)", export.dtype, case.type.triple, WRONG_DTYPE)
     fault = Fault("not-packed", "elements narrower than a byte are neither packed nor flagged")
     codes = case.type.decode(case.elements).tolist()
@@ -106,21 +109,22 @@ def no_narrowing(consumer: Party, case: Tensor) -> None:
     "dtype.import.unknown",
     "must",
     header("DLDataType"),
-    cases="bytes",
+    cases="one-vector",
     protocols=CAPSULES,
-    vary={"(code, bits, lanes)": UNKNOWN},
+    vary={"sent as": UNKNOWN},
 )
 def unknown(consumer: Party, case: Tensor) -> None:
     """Unknown codes, odd widths and several lanes are understood or refused, never misread.
 
-    Misread means that the result has the tensor's shape and an ordinary dtype.
+    The memory of a float32 vector is sent as another (code, bits, lanes). Misread means that
+    the result has the tensor's shape and an ordinary dtype.
     """
-    triple = case.options["(code, bits, lanes)"]
-    imported = lend(consumer, case, dtype=triple, shape=(4,), strides=(1,)).hand_over()
+    triple, roomy = case.options["sent as"], replace(case, shape=(4 * case.size,))
+    imported = lend(consumer, roomy, dtype=triple, shape=case.shape).hand_over()
     found = together(
         attempt("dtype", consumer.call("dtype", imported)), consumer.call("shape", imported)
     )
-    misreadings = [(name, (4,)) for name in DTYPES if name == observe(found)[0]]
+    misreadings = [(name, case.shape) for name in DTYPES if name == observe(found)[0]]
     summary = "several lanes are read as one" if triple[2] > 1 else "an unknown type is misread"
     fault = Fault("lanes-ignored" if triple[2] > 1 else "misread", summary)
     check("dtype and shape", found, misreadings, fault, NONE_OF)

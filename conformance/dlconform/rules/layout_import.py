@@ -91,7 +91,7 @@ def byte_offset(consumer: Party, case: Tensor) -> None:
     reads_right(consumer, case)
 
 
-@rule("layout.import.misaligned", "should", header("DLTensor.data", "0.6"), cases="misaligned")
+@rule("layout.import.misaligned", "should", header("DLTensor.data", "0.7"), cases="misaligned")
 def misaligned(consumer: Party, case: Tensor) -> None:
     """Data that is aligned only to its element size is read and computed on right.
 

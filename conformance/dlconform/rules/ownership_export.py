@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import permutations
 
 from dlconform.adapter import BUFFER, DLPACK
-from dlconform.cases.model import Native
+from dlconform.cases.model import Native, subscript
 from dlconform.reference.consumers import consume, elements_of, managed_in
 from dlconform.reference.memory import condition
 from dlconform.reference.process import (
@@ -18,7 +18,7 @@ from dlconform.reference.process import (
 from dlconform.rules.definition import CAPSULES, operations, rule
 from dlconform.rules.sources import array_interface, pep_3118, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable
-from dlconform.scenario.expressions import Expr, Lambda, LastUse, lift, together
+from dlconform.scenario.expressions import Expr, Lambda, LastUse, Var, lift, together
 from dlconform.scenario.party import Party
 from dlconform.scenario.steps import (
     AT_MOST,
@@ -41,14 +41,21 @@ RELEASED_BY_CALL = (*CAPSULES, BUFFER)
 FREED = Fault("freed", "the exported memory is freed or overwritten while the export is live")
 
 
-def expected(case: Native) -> Expr:
-    """The values of an allocation, whose only view is a tail."""
+def allocate(producer: Party, case: Native) -> tuple[Var, Var]:
+    """The source and its values, in a process that overwrites whatever is freed.
+
+    The values are made first. Made later, they could land in the freed block and pass for it.
+    """
+    producer.poison_freed_memory()
     values = values_of(case)
-    return values[case.views[0][1][0][0] :] if case.views else values
+    for _, index in case.views:
+        values = values[subscript(index)]
+    expected = let("values", values, setup=True)
+    return producer.make(case), expected
 
 
-def arrives_whole(taken: Taken, case: Native) -> None:
-    assume(lift(condition)(taken.array, expected(case)), "intact", "the export is wrong at once")
+def arrives_whole(taken: Taken, values: Var) -> None:
+    assume(lift(condition)(taken.array, values), "intact", "the export is wrong from the start")
 
 
 def check_no_leak(action: Expr, case: Native, fault: Fault) -> None:
@@ -67,15 +74,14 @@ def check_no_leak(action: Expr, case: Native, fault: Fault) -> None:
 )
 def outlives_source(producer: Party, case: Native) -> None:
     """Exported memory keeps its values after the source is gone, until it is released."""
-    producer.poison_freed_memory()
-    source = producer.make(case)
+    source, values = allocate(producer, case)
     offer = attempt("offer", producer.export(source, legacy=case.legacy))
     taken = hold(attempt("export", opening(producer, offer)))
-    arrives_whole(taken, case)
+    arrives_whole(taken, values)
     # A capsule stays, since dropping it is the business of `consumed-capsule`.
     drop(source, *([] if producer.protocol in CAPSULES else [offer]))
     producer.churn(case)
-    taken.check_intact(expected(case), FREED)
+    taken.check_intact(values, FREED)
 
 
 @rule(
@@ -88,13 +94,12 @@ def outlives_source(producer: Party, case: Native) -> None:
 )
 def source_usable(producer: Party, case: Native) -> None:
     """The source keeps working after a consumer has taken and released it."""
-    producer.poison_freed_memory()
-    source = producer.make(case)
+    source, values = allocate(producer, case)
     take(producer, source, case).release()
     producer.churn(case)
     fault = Fault("source-broken", "releasing an export breaks its source")
-    values = attempt("values", producer.read(source), fault)
-    check("source", lift(condition)(values, expected(case)), "intact", fault)
+    found = attempt("found", producer.read(source), fault)
+    check("source", lift(condition)(found, values), "intact", fault)
 
 
 @rule(
@@ -135,13 +140,12 @@ def unconsumed_capsule(producer: Party, case: Native) -> None:
 )
 def consumed_capsule(producer: Party, case: Native) -> None:
     """Dropping a capsule that a consumer has renamed releases nothing."""
-    producer.poison_freed_memory()
-    source = producer.make(case)
+    source, values = allocate(producer, case)
     capsule = attempt("capsule", producer.export(source, legacy=case.legacy))
     window = let("window", hold(let("export", opening(producer, capsule))).array)
     drop(source)
     producer.churn(case)
-    state = lift(condition)(window, expected(case))
+    state = lift(condition)(window, values)
     assume(state, "intact", "the export does not outlive its source")
     drop(capsule)
     producer.churn(case)
@@ -159,16 +163,15 @@ def consumed_capsule(producer: Party, case: Native) -> None:
 )
 def independent_exports(producer: Party, case: Native) -> None:
     """Several exports of one array can be released in any order."""
-    producer.poison_freed_memory()
-    source = producer.make(case)
+    source, values = allocate(producer, case)
     exports = [take(producer, source, case) for _ in range(3)]
-    arrives_whole(exports[0], case)
+    arrives_whole(exports[0], values)
     drop(source)
     first, second, last = (exports[index] for index in case.options["order"])
     for released, survivor in ((first, second), (second, last)):
         released.release()
         producer.churn(case)
-        survivor.check_intact(expected(case), FREED)
+        survivor.check_intact(values, FREED)
 
 
 @rule("ownership.export.borrow", "should", cases="allocations", protocols=(DLPACK,))
@@ -177,15 +180,14 @@ def borrow(producer: Party, case: Native) -> None:
 
     This is what a C kernel does. The source is dropped first, as a temporary would be.
     """
-    producer.poison_freed_memory()
-    source = producer.make(case)
+    source, values = allocate(producer, case)
     capsule = attempt("capsule", producer.export(source, legacy=case.legacy))
     drop(source)
     for _ in range(2):
         producer.churn(case)
         window = elements(capsule)
-        check("borrowed memory", lift(condition)(window, expected(case)), "intact", FREED)
-    take_offer(producer, capsule).check_intact(expected(case), FREED)
+        check("borrowed memory", lift(condition)(window, values), "intact", FREED)
+    take_offer(producer, capsule).check_intact(values, FREED)
 
 
 def elements(capsule: Expr) -> Expr:
@@ -291,13 +293,12 @@ def storage_stable(producer: Party, case: Native) -> None:
     Refusing the operation is fine. Explicit opt-outs, such as `refcheck=False`, are not tried.
     """
     operation = case.options["operation"]
-    producer.poison_freed_memory()
-    source = producer.make(case)
+    source, values = allocate(producer, case)
     taken = take(producer, source, case)
-    arrives_whole(taken, case)
+    arrives_whole(taken, values)
     window = let("window", taken.array)
     tolerate(LastUse(lift(getattr(producer.adapter, operation)), source))
     drop(source)
     producer.churn(case)
-    state = lift(condition)(window, expected(case))
+    state = lift(condition)(window, values)
     check("exported memory", state, "intact", FREED.through(operation))

@@ -44,11 +44,11 @@ def note_sharing(producer: Party, consumer: Party, source: Var, imported: Var, d
             return "accepted"
         return "shared" if observe(taken.is_seen_by(consumer, imported, dtype)) else "copied"
 
-    note(outcome=inspect(producer, producer.export(source), probe) or "accepted")
+    note(outcome=inspect(producer, source, probe) or "accepted")
 
 
 def is_marked_read_only(producer: Party, source: Var) -> bool:
-    return bool(inspect(producer, producer.export(source), lambda taken: observe(taken.read_only)))
+    return bool(inspect(producer, source, lambda taken: observe(taken.read_only)))
 
 
 def check_unchangeable(
@@ -193,7 +193,7 @@ def layout_values(producer: Party, consumer: Party, case: Native) -> None:
     """
     source, values = producer.make(case, align=True), case.viewed(evaluate(values_of(case)))
     blame(producer.name, (producer.name, "layout.export.values"))
-    rules = inspect(producer, producer.export(source), lambda t: layout_suspects(t, values))
+    rules = inspect(producer, source, lambda t: layout_suspects(t, values))
     if rules:
         blame(consumer.name, *((consumer.name, rule) for rule in rules))
     imported, expected = (

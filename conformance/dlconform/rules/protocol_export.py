@@ -229,7 +229,7 @@ def well_formed(producer: Party, case: Native) -> None:
     source, aspect = producer.make(case), case.options["aspect"]
     if aspect == "agreement":
         other = producer.using(DLPACK)
-        expected = inspect(other, other.export(source), lambda taken: observe(taken.array.copy()))
+        expected = inspect(other, source, lambda taken: observe(taken.array.copy()))
         if expected is None:
             raise Inapplicable("`__dlpack__` refuses the array")
         fault = Fault("disagrees", "the export does not agree with `__dlpack__`")

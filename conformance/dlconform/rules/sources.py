@@ -41,6 +41,14 @@ def array_api(function: str, section: str, since: str = "2023.12") -> Source:
     return Source("Array API standard", where, f"{_ARRAY_API}.{page}.html", (DLPACK,))
 
 
+ASARRAY_COPY = Source(
+    "Array API standard",
+    "`asarray`: copy (since 2021.12)",
+    f"{_ARRAY_API}.asarray.html",
+    (BUFFER,),
+)
+
+
 def array_interface(entry: str) -> Source:
     url = "https://numpy.org/doc/stable/reference/arrays.interface.html"
     return Source("NumPy array interface version 3", entry, url, (INTERFACE,))

@@ -14,7 +14,7 @@ from dlconform.scenario.endings import Fault, Inapplicable, Refused
 from dlconform.scenario.expressions import Expr, Var, assign, evaluate
 from dlconform.scenario.lent import Lent, as_tensor, lend
 from dlconform.scenario.party import Party
-from dlconform.scenario.steps import attempt, check, do, drop, let, observe, tolerate
+from dlconform.scenario.steps import attempt, check, current, do, drop, let, observe, tolerate
 from dlconform.scenario.taken import Taken, inspect, take
 from dlconform.scenario.values import values_of
 
@@ -43,7 +43,6 @@ class Stage:
 
     def __init__(self, parties: Sequence[Party], case: Program, fault: Fault) -> None:
         self.parties, self.case, self.fault = parties, case, fault
-        self.offers: list[Var] = []
         self.lent: Lent | None = None
         self.writes = 0
         self.holders = [self._first()]
@@ -73,8 +72,11 @@ class Stage:
     def clear(self) -> None:
         while self.holders:
             self._drop(self.holders[0], 0)
-        if self.offers:
-            drop(*self.offers)
+        # Unconsumed capsules, churn, and the arrays of steps that were left out.
+        kept = ("ledger", "tensor")
+        variables = current().variables.items()
+        if rest := [each for name, each in variables if name not in kept and each._slot]:
+            drop(*rest)
 
     def _adopt(self, parent: Holder, child: Holder) -> None:
         """Find out by writing whether `child` shares with `parent`, and model it so."""
@@ -85,8 +87,7 @@ class Stage:
             shared = observe(taken.is_seen_by(child.party, child.variable))
             return shared, bool(observe(taken.read_only))
 
-        offer = parent.party.export(parent.variable)
-        shared, read_only = inspect(parent.party, offer, probe) or (False, False)
+        shared, read_only = inspect(parent.party, parent.variable, probe) or (False, False)
         model = child.model if shared else child.model.copy()
         self.holders.append(replace(child, model=model, read_only=parent.read_only or read_only))
 
@@ -122,7 +123,7 @@ class Stage:
 
     def _offer(self, holder: Holder, argument: int) -> None:
         if holder.taken is None and holder.party.protocol == DLPACK:
-            self.offers.append(attempt("unconsumed", holder.party.export(holder.variable)))
+            attempt("unconsumed", holder.party.export(holder.variable))
 
     def _write(self, holder: Holder, argument: int) -> None:
         operations = holder.party.operations("in-place")

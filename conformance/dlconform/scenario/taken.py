@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE
 from dlconform.cases.model import Case
@@ -13,6 +14,8 @@ from dlconform.scenario.endings import WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.expressions import Expr, Lambda, Var, evaluate, lift
 from dlconform.scenario.party import Party
 from dlconform.scenario.steps import attempt, check, current, do, drop, let, observe
+
+Answer = TypeVar("Answer")
 
 _CONSUMERS = {
     DLPACK: CapsuleExport,
@@ -85,10 +88,10 @@ def release_all() -> None:
         do(holdings.popitem()[1])
 
 
-def inspect(producer: Party, offer: Expr, question: Any) -> Any:
-    """What `question` makes of an export, for the rule's own use. None if there is no export."""
+def inspect(producer: Party, source: Var, question: Callable[[Taken], Answer]) -> Answer | None:
+    """What `question` makes of an export of `source`, for the rule's own use. None if refused."""
     try:
-        export = Var("export", observe(opening(producer, offer)))
+        export = Var("export", observe(opening(producer, producer.export(source))))
     except Exception:
         return None
     try:

@@ -12,6 +12,7 @@ from typing import Any
 from dlconform.adapter import Adapter
 from dlconform.cases.model import Case
 from dlconform.reference.loans import reclaim
+from dlconform.reference.memory import poison_freed_memory
 from dlconform.rules.definition import Rule
 from dlconform.scenario import steps
 from dlconform.scenario.endings import Ending, Violation
@@ -72,6 +73,7 @@ def run_case(rule: Rule, parties: list[Party], case: Case, tracer: Tracer | None
             outcome = outcome if ending["status"] == "ok" else ending
     gc.collect()
     reclaim()
+    poison_freed_memory(0)
     return {**outcome, "notes": scene.notes}
 
 

@@ -1,0 +1,72 @@
+"""Finds what a consumer gets wrong on its own, so that one fault is not charged to every rule.
+
+A probe is part of the cell that asks for it. It never depends on which other rules were selected.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+
+from dlconform.cases.families import LAYOUTS
+from dlconform.cases.model import Case, Tensor
+from dlconform.dtypes import ARITHMETIC
+from dlconform.engine.bench import Bench
+from dlconform.engine.corpus import distinct, sweep
+from dlconform.rules.catalogue import RULES
+from dlconform.workers.cell import REFERENCE, Cell
+
+#: Its body is the plain check that an import reads right.
+PROBE = RULES["layout.import.mixed"]
+
+Search = Callable[[Cell], set[str]]
+
+
+def features(case: Case) -> set[str]:
+    return {*case.traits, case.dtype}
+
+
+class Probes:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._lock = threading.Lock()
+        self._searching: dict[tuple[Search, Cell], threading.Lock] = defaultdict(threading.Lock)
+        self._found: dict[tuple[Search, Cell], set[str]] = {}
+
+    def to_leave_out(self, cell: Cell) -> set[str]:
+        """The dtypes and layout features whose failure is another rule's to report."""
+        rule = RULES[cell.rule]
+        if not cell.import_route or rule.area == "dtype":
+            return set()
+        probe = Cell(PROBE.id, cell.protocol, REFERENCE, cell.consumer, "", cell.import_route)
+        layouts = self._once(self._layouts, probe) if rule.probes else set()
+        return self._once(self._dtypes, probe) | layouts
+
+    def _once(self, search: Search, probe: Cell) -> set[str]:
+        with self._lock:
+            searching = self._searching[search, probe]
+        with searching:
+            if (search, probe) not in self._found:
+                self._found[search, probe] = search(probe)
+            return self._found[search, probe]
+
+    def _dtypes(self, probe: Cell) -> set[str]:
+        plain, *others = (Tensor(dtype, (2,)) for dtype in ARITHMETIC)
+        if self._fails(probe, [plain]):
+            return set()  # Then the dtype is not the reason.
+        return {case.dtype for case in others if self._fails(probe, [case])}
+
+    def _layouts(self, probe: Cell) -> set[str]:
+        dtypes = self._once(self._dtypes, probe)
+        failing: set[str] = set()
+        for family in LAYOUTS:
+            cases = distinct(sweep(family), PROBE, probe, self._bench.surveys)
+            cases = [case for case in cases if len(case.traits) == 1 and case.dtype not in dtypes]
+            if self._fails(probe, cases):
+                failing |= cases[0].traits
+        return failing
+
+    def _fails(self, probe: Cell, cases: list[Case]) -> bool:
+        first = next((trial for trial in self._bench.batch(probe, cases) if trial.kind), None)
+        return first is not None and self._bench.alone(probe, first.case).kind is not None

@@ -1,0 +1,327 @@
+"""One planted fault for each rule, under the rule's id."""
+
+import atexit
+import ctypes
+import os
+import weakref
+from functools import partial
+
+import numpy as np
+import toy_native
+
+from toy import abi, exporting, importing, table
+from toy.arrays import Array
+from toy.patching import after, around, instead, nothing, throw, together
+
+KEPT = []
+NO_GIL, NO_SHUTDOWN_CHECK, CLEARS_ERROR, IGNORES_RENAMING, NO_DESTRUCTOR, LEAKS = range(1, 7)
+
+
+def native(flaw):
+    return partial(toy_native.set_flaw, flaw)
+
+
+def exported(change):
+    """Change the description of every export: `change(t, x, copy)`."""
+    return after(exporting, "describe", change)
+
+
+def imported(change):
+    """Change what is read from every capsule: `change(t)`."""
+    return after(importing, "unpack", lambda t, *_: change(t))
+
+
+def restrided(change):
+    return imported(lambda t: t.strides and {"strides": tuple(map(change, t.strides))})
+
+
+def is_permuted(t):
+    return t.strides and list(t.strides) != sorted(t.strides, reverse=True)
+
+
+def never_copying(original, x, copy):
+    return original(x, None)
+
+
+class Wiper:
+    """Stands for freeing the memory of an array that others still use."""
+
+    def __init__(self, data):
+        self.data = data
+
+    def __del__(self):
+        if self.data.flags.writeable:
+            self.data[...] = 0
+
+
+def wipe_with_source(t, x, copy):
+    x.wiper = getattr(x, "wiper", None) or Wiper(x.data)
+
+
+def wipe_at_first_of_several_releases(t, x, copy):
+    x.exports = getattr(x, "exports", 0) + 1
+    return {"wiper": Wiper(x.data)} if x.exports > 1 else None
+
+
+def live_metadata(t, x, copy):
+    x.last_export = t
+
+
+def transpose_export_too(original, x):
+    original(x)
+    if hasattr(x, "last_export"):
+        x.last_export.extents[:2] = x.shape
+
+
+def grow_and_free(original, x):
+    old = x.data
+    original(x)
+    old[...] = 0
+
+
+def grow_in_place(x):
+    x.data = np.lib.stride_tricks.as_strided(x.data, (2 * x.data.size,), x.data.strides[-1:])
+
+
+def unrenamed(capsule):
+    KEPT.append(capsule)
+    name = abi.capsule_name(capsule)
+    return abi.capsule_pointer(capsule, name), name.endswith(b"versioned")
+
+
+def release_twice(original, *args):
+    original(*args)
+    original(*args)
+
+
+def release_early(t):
+    importing.release(t.owner.managed, t.owner.deleter)
+    t.owner.deleter = None
+
+
+def leak_on_refusal(original, t):
+    try:
+        return original(t)
+    except BufferError:
+        t.owner.deleter = None
+        raise
+
+
+def call_null(original, managed, deleter):
+    return original(managed, deleter or 8)
+
+
+def unheld_buffer(x):
+    return np.asarray(importing.Holder(x, np.asarray(memoryview(x)).__array_interface__))
+
+
+def views_do_not_hold(original, x, function):
+    view = original(x, function)
+    view.data = np.asarray(importing.Holder(None, view.data.__array_interface__))
+    return view
+
+
+def abort_at_exit(t):
+    owner = weakref.ref(t.owner)
+    atexit.register(lambda: owner() and os.abort())
+
+
+def rebinding_increment(x):
+    x.data = x.data + 1
+
+
+def rebinding_in_views(original, x):
+    if x.data.flags.c_contiguous and len(x.data) != 1:
+        return original(x)
+    return rebinding_increment(x)
+
+
+def fill_the_gaps(x, number):
+    flat = np.lib.stride_tricks.as_strided(x.data, (x.data.size,), (x.data.itemsize,))
+    (flat if min(x.data.strides, default=0) > 0 else x.data)[...] = number
+    x.data[...] = number
+
+
+def touch(array, t):
+    if array.data.size:
+        ctypes.memmove(t.data, array.data.tobytes()[:1], 1)
+
+
+def read_ahead(array, t):
+    ctypes.string_at(t.data, array.data.nbytes + 64)
+
+
+def drop_flag(t, *_):
+    return {"flags": t.flags & ~abi.READ_ONLY}
+
+
+def legacy_without_flags(original, t):
+    t.flags = t.flags if t.version else 0
+    return original(t)
+
+
+def drop_flag_of_imports(t, x, copy):
+    return drop_flag(t) if hasattr(x.data.base, "owner") else None
+
+
+def narrow(original, array, copy):
+    return (
+        Array(array.data.astype("float32")) if array.dtype == "float64" else original(array, copy)
+    )
+
+
+def quiet_nans(original, array, copy):
+    return Array(array.data * 1) if array.dtype == "float32" else original(array, copy)
+
+
+def swallow_errors(original, x):
+    try:
+        return original(x)
+    except MemoryError:
+        raise ValueError("could not import") from None
+
+
+def copy_strided(original, array, copy):
+    return original(array, copy or not array.data.flags.c_contiguous)
+
+
+def value_error(original, *args):
+    try:
+        return original(*args)
+    except BufferError as error:
+        raise ValueError(*error.args) from None
+
+
+def misread_if(condition):
+    return imported(lambda t: {"strides": None} if condition(t) else None)
+
+
+def misaligned_rounds_down(t):
+    return {"data": t.data - t.data % 16}
+
+
+def reversed_and_permuted(t):
+    strides = t.strides or ()
+    magnitudes = [abs(stride) for stride in strides]
+    if 0 not in t.shape and min(strides, default=0) < 0 and magnitudes != sorted(magnitudes)[::-1]:
+        return {"strides": (0,) * t.ndim}
+    return None
+
+
+FAULTS = {
+    "ownership.export.outlives-source": exported(wipe_with_source),
+    "ownership.export.source-usable": exported(lambda t, x, _: {"wiper": Wiper(x.data)}),
+    "ownership.export.releases": native(LEAKS),
+    "ownership.export.unconsumed-capsule": native(NO_DESTRUCTOR),
+    "ownership.export.consumed-capsule": native(IGNORES_RENAMING),
+    "ownership.export.independent-exports": exported(wipe_at_first_of_several_releases),
+    "ownership.export.borrow": exported(wipe_with_source),
+    "ownership.export.foreign-thread": native(NO_GIL),
+    "ownership.export.after-shutdown": native(NO_SHUTDOWN_CHECK),
+    "ownership.export.pending-exception": native(CLEARS_ERROR),
+    "ownership.export.metadata-stable": together(
+        exported(live_metadata), around(Array, "transpose_in_place", transpose_export_too)
+    ),
+    "ownership.export.storage-stable": around(Array, "grow", grow_and_free),
+    "ownership.import.renames-capsule": instead(importing, "consume", unrenamed),
+    "ownership.import.releases-once": around(importing, "release", release_twice),
+    "ownership.import.no-early-release": imported(release_early),
+    "ownership.import.releases-on-refusal": around(importing, "build", leak_on_refusal),
+    "ownership.import.null-deleter": around(importing, "release", call_null),
+    "ownership.import.used-capsule": instead(importing, "consume", unrenamed),
+    "ownership.import.resize": instead(Array, "grow", grow_in_place),
+    "ownership.import.holds-buffer": instead(importing, "from_buffer", unheld_buffer),
+    "ownership.pair.drop-order": around(Array, "view", views_do_not_hold),
+    "ownership.pair.no-leak": imported(lambda t: KEPT.append(bytearray(64))),
+    "ownership.pair.round-trip-chain": instead(
+        importing, "from_dlpack", lambda x, *_: Array(np.from_dlpack(x.data))
+    ),
+    "ownership.pair.clean-exit": imported(abort_at_exit),
+    "aliasing.export.zero-copy": instead(exporting, "needs_copy", lambda x: True),
+    "aliasing.export.copy-true": around(exporting, "describe", never_copying),
+    "aliasing.export.copy-false": around(
+        exporting, "describe", lambda describe, x, copy: describe(x, copy or not x.data.flags.forc)
+    ),
+    "aliasing.export.copied-flag": exported(lambda t, *_: {"flags": t.flags & ~abi.IS_COPIED}),
+    "aliasing.export.in-place": instead(Array, "increment", rebinding_increment),
+    "aliasing.import.zero-copy": instead(importing, "finish", lambda x, _: x.view(np.array)),
+    "aliasing.import.copy-true": instead(importing, "finish", lambda x, _: x),
+    "aliasing.import.copy-false": around(importing, "finish", copy_strided),
+    "aliasing.import.in-place": instead(Array, "increment", rebinding_increment),
+    "aliasing.import.no-stray-write": instead(Array, "fill", fill_the_gaps),
+    "aliasing.pair.write-through": around(Array, "increment", rebinding_in_views),
+    "writability.export.flag": exported(drop_flag),
+    "writability.export.unsignalled": around(exporting, "pack", legacy_without_flags),
+    "writability.export.needless-read-only": exported(lambda t, *_: {"flags": abi.READ_ONLY}),
+    "writability.import.accepts-read-only": imported(
+        lambda t: t.flags & abi.READ_ONLY and throw(BufferError("read-only"))
+    ),
+    "writability.import.honours-read-only": imported(drop_flag),
+    "writability.import.keeps-writable": imported(lambda t: {"flags": abi.READ_ONLY}),
+    "writability.import.protected-pages": after(importing, "build", touch),
+    "writability.import.re-export": exported(drop_flag_of_imports),
+    "writability.pair.read-only-source": imported(drop_flag),
+    "writability.pair.laundering": exported(drop_flag_of_imports),
+    "layout.export.values": exported(lambda t, *_: {"strides": [max(s, 0) for s in t.strides]}),
+    "layout.export.lazy-views": instead(exporting, "needs_copy", lambda x: False),
+    "layout.export.strides-present": exported(
+        lambda t, x, _: {"strides": None} if x.data.flags.c_contiguous else None
+    ),
+    "layout.export.empty-null": exported(lambda t, *_: {"data": t.owner.ctypes.data}),
+    "layout.export.inexpressible": instead(exporting, "needs_copy", lambda x: x.negated),
+    "layout.export.large": exported(lambda t, *_: {"shape": [n % 2**32 for n in t.shape]}),
+    "layout.import.compact": imported(lambda t: {"strides": t.strides or (0,) * t.ndim}),
+    "layout.import.size-one-strides": imported(
+        lambda t: 1 in t.shape and max(t.strides) > 6 and throw(BufferError("not compact"))
+    ),
+    "layout.import.permuted": misread_if(is_permuted),
+    "layout.import.stepped": misread_if(lambda t: t.strides and t.strides[-1] > 1),
+    "layout.import.negative-strides": restrided(lambda stride: max(stride, 0)),
+    "layout.import.broadcast": restrided(lambda stride: stride or 1),
+    "layout.import.byte-offset": imported(lambda t: {"byte_offset": 0}),
+    "layout.import.misaligned": imported(misaligned_rounds_down),
+    "layout.import.zero-dim": imported(lambda t: {"shape": t.shape or (1,)}),
+    "layout.import.empty": imported(lambda t: {"shape": (0,)} if 0 in t.shape else None),
+    "layout.import.mixed": imported(reversed_and_permuted),
+    "layout.import.high-rank": imported(
+        lambda t: {"shape": t.shape[-8:], "strides": t.strides[-8:]}
+    ),
+    "layout.import.large": restrided(lambda stride: stride % 2**32),
+    "layout.import.in-bounds": after(importing, "build", read_ahead),
+    "layout.pair.values": misread_if(is_permuted),
+    "dtype.export.code": exported(lambda t, x, _: {"code": 2} if x.dtype == "bfloat16" else None),
+    "dtype.export.sub-byte": exported(lambda t, *_: {"flags": t.flags & ~abi.IS_PADDED}),
+    "dtype.import.values": around(importing, "finish", quiet_nans),
+    "dtype.import.no-narrowing": around(importing, "finish", narrow),
+    "dtype.import.unknown": imported(lambda t: {"lanes": 1}),
+    "dtype.pair.values": imported(lambda t: {"code": 0} if t.code == 1 else None),
+    "protocol.export.methods": exported(lambda *_: {"device": 3}),
+    "protocol.export.keywords": instead(
+        exporting, "check_device", lambda device: device and throw(BufferError("no dl_device"))
+    ),
+    "protocol.export.max-version": instead(exporting, "choose_version", lambda _: (1, 3)),
+    "protocol.export.versioned": instead(exporting, "choose_version", nothing),
+    "protocol.export.dl-device": instead(exporting, "check_device", nothing),
+    "protocol.export.cpu-stream": instead(exporting, "check_stream", nothing),
+    "protocol.export.buffer-error": around(exporting, "describe", value_error),
+    "protocol.export.well-formed": around(
+        exporting, "interface", lambda interface, x: {**interface(x), "shape": list(x.shape)}
+    ),
+    "protocol.export.c-borrow": around(
+        table, "borrow", lambda borrow, x, out: KEPT.append(x) or borrow(x, out)
+    ),
+    "protocol.export.c-allocator": instead(table, "report", nothing),
+    "protocol.import.asks-versioned": instead(importing, "request", lambda x: x.__dlpack__()),
+    "protocol.import.old-producer": instead(
+        importing, "request", lambda x: x.__dlpack__(max_version=(1, 3))
+    ),
+    "protocol.import.major-version": instead(importing, "check_version", nothing),
+    "protocol.import.minor-version": instead(
+        importing, "check_version", lambda *version: version > (1, 3) and throw(BufferError("new"))
+    ),
+    "protocol.import.unknown-device": instead(importing, "check_device", nothing),
+    "protocol.import.device": instead(Array, "__dlpack_device__", lambda x: (3, 0)),
+    "protocol.import.mask": instead(importing, "check_mask", nothing),
+    "protocol.import.c-table": instead(table, "stream", lambda _: throw(RuntimeError("no stream"))),
+    "protocol.import.propagates-errors": around(importing, "request", swallow_errors),
+}

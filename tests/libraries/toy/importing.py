@@ -1,0 +1,124 @@
+"""Import, in small stages that a variant can replace."""
+
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+
+from toy import abi
+from toy.arrays import Array
+
+_releasing = []
+
+
+class Owner:
+    """Calls the deleter when the last array over the tensor is gone."""
+
+    def __init__(self, managed, deleter):
+        self.managed, self.deleter = managed, deleter
+
+    def __del__(self):
+        release(self.managed, self.deleter)
+
+
+def release(managed, deleter, queue=_releasing, call=ctypes.PYFUNCTYPE(None, ctypes.c_void_p)):  # noqa: B008
+    """One at a time, so that a chain of imports does not recurse. The defaults outlive exit."""
+    queue.append((managed, deleter))
+    if len(queue) == 1:
+        while queue:
+            managed, deleter = queue[0]
+            if deleter:
+                call(deleter)(managed)
+            del queue[0]
+
+
+def from_dlpack(x, device, copy):
+    check_device(x.__dlpack_device__()[0])
+    array = build(unpack(*consume(request(x))))
+    return finish(array, copy)
+
+
+def check_device(kind):
+    if kind != 1:
+        raise BufferError("only the CPU")
+
+
+def request(x):
+    try:
+        return x.__dlpack__(max_version=(1, 3))
+    except TypeError:
+        return x.__dlpack__()
+
+
+def consume(capsule):
+    name = abi.capsule_name(capsule)
+    if name not in abi.USED:
+        raise ValueError("the capsule was already consumed")
+    managed = abi.capsule_pointer(capsule, name)
+    abi.rename(capsule, abi.USED[name])
+    return managed, name.endswith(b"versioned")
+
+
+def check_version(major, minor):
+    if major != 1:
+        raise BufferError("unknown major version")
+
+
+def unpack(managed, versioned):
+    owner = Owner(managed, *abi.words(managed + (16 if versioned else 56), 1, "Q"))
+    if versioned:
+        check_version(*abi.words(managed, 2, "I"))
+    t = abi.read_tensor(managed + 32 * versioned)
+    t.owner, t.flags = owner, abi.words(managed + 24, 1)[0] if versioned else 0
+    return t
+
+
+def dtype_of(t):
+    for name, (code, bits, _) in abi.DTYPES.items():
+        if (code, bits, 1) == (t.code, t.bits, t.lanes) and bits >= 8:
+            return name
+    raise BufferError("unknown dtype")
+
+
+def build(t):
+    check_device(t.device)
+    name = dtype_of(t)
+    stored = np.dtype(abi.DTYPES[name][2])
+    if 0 in t.shape:
+        return Array(np.empty(t.shape, stored), name)
+    interface = {
+        "version": 3,
+        "typestr": stored.str,
+        "shape": t.shape,
+        "strides": t.strides and tuple(stride * stored.itemsize for stride in t.strides),
+        "data": (t.data + t.byte_offset, bool(t.flags & abi.READ_ONLY)),
+    }
+    return Array(np.asarray(SimpleNamespace(__array_interface__=interface, owner=t.owner)), name)
+
+
+def finish(array, copy):
+    return array.view(np.array) if copy else array
+
+
+def asarray(x, copy):
+    if not hasattr(x, "__array_interface__"):
+        return finish(Array(from_buffer(x)), copy)
+    check_mask(x.__array_interface__.get("mask"))
+    return finish(Array(np.asarray(Holder(x, x.__array_interface__))), copy)
+
+
+def check_mask(mask):
+    if mask is not None:
+        raise ValueError("no masks")
+
+
+def from_buffer(x):
+    view = memoryview(x)
+    return np.asarray(Holder(view, np.asarray(view).__array_interface__))
+
+
+class Holder:
+    """Keeps an exporter alive. As a Python object, it is freed without deep recursion."""
+
+    def __init__(self, exporter, interface):
+        self.exporter, self.__array_interface__ = exporter, interface

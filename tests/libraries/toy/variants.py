@@ -1,0 +1,163 @@
+"""Every way for the library to be other than sound."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from toy import exporting, importing
+from toy.arrays import Array
+from toy.faults import FAULTS, exported, imported, is_permuted, misread_if
+from toy.patching import after, around, instead, nothing, throw, together
+
+PENDING = []
+
+
+def release_at_the_next_call():
+    release, construct = importing.release, Array.__init__
+
+    def catch_up(self, *args):
+        while PENDING:
+            release(*PENDING.pop())
+        construct(self, *args)
+
+    importing.release = lambda *args, queue=PENDING: queue.append(args)
+    Array.__init__ = catch_up
+
+
+def through_byte_offset(t, x, copy):
+    offset = t.data % 256 + 256 if t.data else 0
+    return {"data": t.data - offset, "byte_offset": offset}
+
+
+def only_compact(array, *_):
+    if not array.data.flags.c_contiguous:
+        raise BufferError("only compact data")
+
+
+def copy_and_release_at_once(finish, array, copy):
+    if copy is False:
+        raise ValueError("it always copies")
+    return finish(array, True)
+
+
+def without_table():
+    del Array.__dlpack_c_exchange_api__
+
+
+#: Unusual, but within the specifications.
+LEGAL = {
+    "releases-late": release_at_the_next_call,
+    "only-compact": after(importing, "finish", only_compact),
+    "byte-offset": exported(through_byte_offset),
+    "only-legacy": together(
+        instead(exporting, "choose_version", nothing),
+        instead(importing, "request", lambda x: x.__dlpack__()),
+        without_table,
+    ),
+    "always-copies": around(importing, "finish", copy_and_release_at_once),
+}
+
+
+def order(t):
+    return sorted(range(t.ndim), key=lambda axis: -abs(t.strides[axis]))
+
+
+#: Faults that show only in a corner.
+RARE = {
+    "permuted-rank-4": misread_if(lambda t: t.ndim == 4 and order(t) == [2, 0, 3, 1]),
+    "permuted-rank-5": misread_if(lambda t: t.ndim >= 5 and is_permuted(t)),
+    "permuted-int16": misread_if(lambda t: (t.code, t.bits) == (0, 16) and is_permuted(t)),
+    "only-uint32": imported(lambda t: {"code": 0} if (t.code, t.bits) == (1, 32) else None),
+    "long-reversed-axis-aborts": imported(
+        lambda t: (
+            any(n > 4 and s < 0 for n, s in zip(t.shape, t.strides, strict=True)) and os.abort()
+        )
+    ),
+    "two-faults": together(
+        misread_if(lambda t: t.ndim == 2 and is_permuted(t)),
+        imported(lambda t: t.ndim == 3 and is_permuted(t) and os.abort()),
+    ),
+}
+
+
+def on_reversed(action):
+    return imported(lambda t: action() if min(t.strides or [0]) < 0 else None)
+
+
+def hang():
+    if marker := os.environ.get("TOY_MARKER"):
+        Path(marker).touch()
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    time.sleep(3600)
+
+
+def flood(t):
+    noise = b'{"outcome": {"status": "ok"}}\n\x1b[2J\xff' * 3000
+    os.write(1, noise)
+    os.write(2, noise)
+
+
+def flood_for_ever():
+    while True:
+        os.write(2, b"x" * 4096)
+
+
+def abort_rudely():
+    os.write(2, b"\x1b]0;title\x07[bold]last words[/bold] \xff\n")
+    os.abort()
+
+
+def abort_and_leave_a_child():
+    if os.fork() == 0:
+        time.sleep(3600)
+    os.abort()
+
+
+def hang_with_a_child():
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(3600)"])
+    hang()
+
+
+def abort_once(t):
+    """As if killed from outside."""
+    marker = Path(os.environ["TOY_MARKER"])
+    if t.ndim == 3 and not marker.exists():
+        marker.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def abort_when_worn(t):
+    PENDING.append(None)
+    if len(PENDING) > 20:
+        os.abort()
+
+
+def hang_if_forked():
+    importer = os.getpid()
+    around(Array, "__init__", lambda init, *a: init(*a) if os.getpid() == importer else hang())()
+
+
+#: Ways to be hard on the engine.
+UNRULY = {
+    "aborts": on_reversed(abort_rudely),
+    "segfaults": on_reversed(lambda: ctypes.string_at(8)),
+    "exits": on_reversed(lambda: os._exit(0)),
+    "hangs": on_reversed(hang),
+    "hangs-with-a-child": on_reversed(hang_with_a_child),
+    "leaves-a-child": on_reversed(abort_and_leave_a_child),
+    "floods": imported(flood),
+    "floods-for-ever": on_reversed(flood_for_ever),
+    "always-aborts": imported(lambda t: os.abort()),
+    "killed-once": imported(abort_once),
+    "wears-out": imported(abort_when_worn),
+    "hangs-if-forked": hang_if_forked,
+    "raises-at-import": lambda: throw(ImportError("libtoy.so: \x1b[31mcannot open")),
+    "aborts-at-import": abort_rudely,
+    "exits-at-import": lambda: sys.exit(0),
+}
+
+ALL = {**FAULTS, **LEGAL, **RARE, **UNRULY}

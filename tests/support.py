@@ -1,0 +1,68 @@
+"""Ways for tests to run the suite."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+from dlconform.engine import discovery
+from dlconform.engine.session import Options, Session
+from dlconform_reports.model import Verdict
+
+ROOT = Path(__file__).parent.parent
+LIBRARIES = ROOT / "tests" / "libraries"
+TOY = str(LIBRARIES / "toylib.py")
+COMMAND = [sys.executable, "-m", "dlconform"]
+ACCUSATIONS = {Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL, Verdict.HAZARD}
+
+
+def examine(variant, *globs, targets=(TOY,), partners=(), profile="quick", **options):
+    """The report on one variant of the toy library."""
+    chosen = discovery.resolve(targets), discovery.resolve(partners), discovery.select_rules(globs)
+    with mock.patch.dict(os.environ, TOY_VARIANT=variant):
+        return Session(Options(*chosen, profile=profile, **options)).run()
+
+
+def findings(report):
+    return [finding for _, finding in report.findings()]
+
+
+def cli(*arguments, variant="", cwd=None, **environment):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        env={**os.environ, "TOY_VARIANT": variant, **environment},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+
+
+def run_script(script, folder, variant=""):
+    path = folder / "repro.py"
+    path.write_text(script)
+    return subprocess.run(
+        [sys.executable, path],
+        env={**os.environ, "TOY_VARIANT": variant},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=300,
+    )
+
+
+def shows_its_fault(finding, ran):
+    """Whether a script failed for the finding's reason, and not of some slip of its own."""
+    if finding.kind in ("crash", "timeout"):
+        return ran.returncode < 0 and "expected:" in ran.stdout
+    return ran.returncode == 1 and "expected:" in ran.stdout and "actual:" in ran.stdout
+
+
+def imports_of(script):
+    nodes = list(ast.walk(ast.parse(script)))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names

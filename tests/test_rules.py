@@ -1,0 +1,105 @@
+"""Each rule catches its planted fault, and none accuses a library that has no fault."""
+
+import pytest
+
+from dlconform.rules.catalogue import RULES
+from dlconform_reports.model import Verdict
+from support import ACCUSATIONS, ROOT, examine, findings, imports_of, run_script, shows_its_fault
+
+
+@pytest.fixture(scope="module")
+def sound():
+    return examine("", profile="default")
+
+
+def test_every_rule_has_a_planted_fault():
+    from toy.faults import FAULTS
+
+    assert set(FAULTS) == set(RULES)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_sound_library_passes(sound, rule):
+    results = [result for result in sound.results if result.rule == rule]
+    assert Verdict.PASS in {result.verdict for result in results}, results
+    assert [r for r in results if r.verdict.rank < Verdict.PASS.rank] == []
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(rule, tmp_path):
+    report = examine(rule, rule)
+    assert [r for r in report.results if r.verdict is Verdict.ERROR] == []
+    assert findings(report), report.results
+    for finding in findings(report):
+        assert finding.owner == "toylib"
+        assert imports_of(finding.repro) <= {"numpy", "toy"}
+        broken = run_script(finding.repro, tmp_path, rule)
+        assert shows_its_fault(finding, broken), finding.repro + broken.stdout + broken.stderr
+        mended = run_script(finding.repro, tmp_path)
+        assert mended.returncode == 0, finding.repro + mended.stdout + mended.stderr
+
+
+@pytest.mark.parametrize(
+    ("variant", "warnings"),
+    [
+        ("releases-late", set()),
+        ("only-compact", set()),
+        ("byte-offset", set()),
+        (
+            "only-legacy",
+            {
+                "protocol.export.versioned",
+                "protocol.import.asks-versioned",
+                "writability.import.accepts-read-only",
+            },
+        ),
+        ("always-copies", {"aliasing.import.zero-copy"}),
+    ],
+)
+def test_an_unusual_but_legal_library_is_accused_of_nothing(variant, warnings):
+    report = examine(variant)
+    assert [r for r in report.results if r.verdict in ACCUSATIONS | {Verdict.ERROR}] == []
+    assert {r.rule for r in report.results if r.verdict is Verdict.WARN} == warnings
+
+
+@pytest.mark.parametrize(
+    ("variant", "rule", "smallest"),
+    [
+        ("permuted-rank-4", "layout.import.permuted", "float32 (2, 2, 2, 2), strides (4, 1, 8, 2)"),
+        ("permuted-int16", "layout.import.permuted", "int16 (2, 2), strides (1, 2)"),
+        ("only-uint32", "dtype.import.values", "uint32 (1,), values [1]"),
+        (
+            "long-reversed-axis-aborts",
+            "layout.import.negative-strides",
+            "float32 (5,), strides (-1,)",
+        ),
+    ],
+)
+def test_a_fault_in_a_corner_is_reached_and_shrunk(variant, rule, smallest):
+    report = examine(variant, rule, profile="default", protocols=["dlpack"])
+    assert [finding.input for finding in findings(report)] == [smallest]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_generated_cases_go_where_the_sweep_does_not(seed):
+    rule, options = "layout.import.permuted", {"protocols": ["dlpack"], "seed": seed}
+    assert findings(examine("permuted-rank-5", rule, **options)) == []
+    [finding] = findings(examine("permuted-rank-5", rule, profile="default", **options))
+    assert sorted(finding.case["shape"]) == [1, 1, 1, 2, 2]
+
+
+def test_one_fault_does_not_hide_another_under_the_same_rule():
+    report = examine("two-faults", "layout.import.permuted", protocols=["dlpack"])
+    assert [finding.kind for finding in findings(report)] == ["crash", "wrong-values"]
+
+
+def test_a_fault_in_one_layout_feature_is_charged_to_one_rule():
+    report = examine("aborts", "*.import.*", protocols=["dlpack"])
+    assert {result.rule for result, _ in report.findings()} == {"layout.import.negative-strides"}
+
+
+def test_no_rule_names_a_framework():
+    for path in (ROOT / "conformance").rglob("*.py"):
+        text = path.read_text().lower()
+        named = [name for name in ("torch", "jax", "tensorflow", "dali") if name in text]
+        assert not named or path.parent.name not in ("rules", "scenario", "cases"), path
