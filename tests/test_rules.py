@@ -65,7 +65,7 @@ def test_an_unusual_but_legal_library_is_accused_of_nothing(variant, warnings):
 @pytest.mark.parametrize(
     ("variant", "rule", "smallest"),
     [
-        ("permuted-rank-4", "layout.import.permuted", "float32 (2, 2, 2, 2), strides (4, 1, 8, 2)"),
+        ("permuted-rank-4", "layout.import.permuted", "float32 (1, 2, 1, 2), strides (4, 1, 8, 2)"),
         ("permuted-int16", "layout.import.permuted", "int16 (2, 2), strides (1, 2)"),
         ("only-uint32", "dtype.import.values", "uint32 (1,), values [1]"),
         (

@@ -39,6 +39,10 @@ def elements_of(tensor: DLTensor) -> np.ndarray:
     return view_of(address, f"{kind}{size}", tensor.shape[: tensor.ndim], strides)
 
 
+def name_of(capsule: object) -> str:
+    return str(capsule_name(capsule).decode())
+
+
 def managed_in(capsule: object) -> Managed:
     name = capsule_name(capsule)
     struct = Versioned if name.endswith(b"_versioned") else Legacy

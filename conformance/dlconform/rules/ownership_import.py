@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE
 from dlconform.cases.model import Tensor
+from dlconform.reference.consumers import name_of
 from dlconform.reference.memory import aligned_bytearray, overrun, sees_writes
 from dlconform.reference.process import raised
 from dlconform.reference.producers import (
@@ -14,7 +15,6 @@ from dlconform.reference.producers import (
     RecordingProducer,
     UsedCapsuleProducer,
 )
-from dlconform.reference.structs import capsule_name
 from dlconform.rules.definition import CAPSULES, operations, rule
 from dlconform.rules.sources import array_interface, header, pep_3118, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable, Refused
@@ -48,9 +48,9 @@ def renames_capsule(consumer: Party, case: Tensor) -> None:
     """A consumed capsule is renamed, so that its destructor leaves the tensor alone."""
     lent = lend(consumer, case, producer=RecordingProducer)
     lent.hand_over()
-    names = (b"used_dltensor", b"used_dltensor_versioned")
+    names = ("used_dltensor", "used_dltensor_versioned")
     fault = Fault("not-renamed", "a consumed capsule is not renamed")
-    check("capsule name", lift(capsule_name)(lent.producer.capsule), names, fault, ONE_OF)
+    check("capsule name", lift(name_of)(lent.producer.capsule), names, fault, ONE_OF)
 
 
 @rule("ownership.import.releases-once", "must", *SOURCES, cases="mixed", probes=True)

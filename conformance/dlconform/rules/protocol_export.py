@@ -7,9 +7,8 @@ from typing import Any
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.model import Native
 from dlconform.reference import forms
-from dlconform.reference.consumers import elements_of, managed_in
+from dlconform.reference.consumers import elements_of, managed_in, name_of
 from dlconform.reference.process import raised
-from dlconform.reference.structs import capsule_name
 from dlconform.reference.table import Allocation, table_borrow, table_of
 from dlconform.rules.definition import dunder_dlpack, rule
 from dlconform.rules.ownership_export import check_no_leak
@@ -126,7 +125,7 @@ def max_version(producer: Party, case: Native) -> None:
     capsule = well_formed_capsule(source, **given)
     if version is None or version[0] == 0:
         fault = Fault("versioned-unasked", "a consumer of legacy capsules gets a versioned one")
-        check("capsule name", lift(capsule_name)(capsule), b"dltensor", fault)
+        check("capsule name", lift(name_of)(capsule), "dltensor", fault)
     take_offer(producer, capsule).check_values(values_of(case))
 
 
@@ -142,7 +141,7 @@ def versioned(producer: Party, case: Native) -> None:
     only_once(case)
     fault = Fault("legacy-only", "there is no versioned capsule to be had")
     capsule = well_formed_capsule(producer.make(case), fault, max_version=VERSION)
-    check("capsule name", lift(capsule_name)(capsule), b"dltensor_versioned", fault)
+    check("capsule name", lift(name_of)(capsule), "dltensor_versioned", fault)
 
 
 @rule(

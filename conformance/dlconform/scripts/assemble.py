@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import io
-import re
-import sys
 import textwrap
-import tokenize
 from collections.abc import Iterator
 from typing import Any
 
+from dlconform.scripts.tidy import preamble, wrap
+
 Step = dict[str, Any]
 
-WIDTH = 100
-
+_EXPECT_SURVIVAL = (
+    "faulthandler.enable()",
+    'print("expected: the process runs to its end and exits with 0", flush=True)',
+)
 _DEBUG_ALLOCATOR = """\
 if os.environ.get("PYTHONMALLOC") != "debug":  # It aborts when used without the GIL.
     os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONMALLOC": "debug"})"""
@@ -24,33 +24,18 @@ def assemble(
 ) -> str:
     """`died` says that the process crashed or hung. `alarm` is how long a hang may last."""
     kept = _relevant(steps, died)
-    needs = dict.fromkeys(text for step in kept for text in step.get("needs", ()))
-    body = [line for step in kept for line in _lines(step, step is kept[-1] and not died)]
+    lines = [line for step in kept for line in _lines(step, step is kept[-1] and not died)]
     if died:
-        body = [
-            'print("expected: the process runs to its end and exits with 0", flush=True)',
-            *body,
-        ]
-        body.append('print("actual:   it ran to its end")')
-        needs["import faulthandler"] = None
-        body.insert(0, "faulthandler.enable()")
+        lines = [*_EXPECT_SURVIVAL, *lines, 'print("actual:   it ran to its end")']
     if alarm:
-        needs["import signal"] = None
-        body.insert(0, f"signal.alarm({alarm})")
+        lines.insert(0, f"signal.alarm({alarm})")
     if debug_allocator:
-        needs["import os"] = None
-        body.insert(0, _DEBUG_ALLOCATOR)
-    text = "\n".join(body)
-    needs |= {f"import {name}": None for name in ("sys", "contextlib") if f"{name}." in text}
-    imports = sorted((n for n in needs if n.startswith(("import ", "from "))), key=_import_order)
-    definitions = [text.replace("\n\n", "\n") for text in needs if text not in imports]
-    heading = "\n".join(
-        f"# {line}" for part in title.splitlines() for line in textwrap.wrap(part, 96)
-    )
-    code = "\n\n".join(["\n".join(imports), *definitions, text])
-    return (
-        heading + "\n" + "".join(f"{part}\n" for line in code.split("\n") for part in _wrap(line))
-    )
+        lines.insert(0, _DEBUG_ALLOCATOR)
+    body = "\n".join(lines)
+    needs = [f"import {name}" for name in ("contextlib", "faulthandler", "os", "signal", "sys")]
+    needs += (text for step in kept for text in step.get("needs", ()))
+    heading = (f"# {line}" for part in title.splitlines() for line in textwrap.wrap(part, 96))
+    return "\n".join([*heading, preamble(dict.fromkeys(needs), body), "", wrap(body), ""])
 
 
 def _relevant(steps: list[Step], died: bool) -> list[Step]:
@@ -93,39 +78,3 @@ def _lines(step: Step, verdict: bool) -> Iterator[str]:
         yield f"sys.exit(0 if {step['holds']} else 1)"
     else:
         yield statement
-
-
-def _import_order(line: str) -> tuple[bool, bool, str]:
-    package = re.split(r"[ .]", line)[1]
-    return package not in sys.stdlib_module_names, line.startswith("from "), line
-
-
-def _wrap(line: str) -> list[str]:
-    """Break a long line after commas that lie inside brackets."""
-    if len(line) <= WIDTH:
-        return [line]
-    breaks: list[tuple[int, int]] = []
-    depth = 0
-    try:
-        for token in tokenize.generate_tokens(io.StringIO(line).readline):
-            kind = tokenize.tok_name[token.type]
-            if kind == "FSTRING_START":
-                break
-            if kind == "OP":
-                depth += (token.string in "([{") - (token.string in ")]}")
-                if token.string == "," and depth:
-                    breaks.append((token.end[1], depth))
-    except tokenize.TokenError:  # The first line of a docstring.
-        return [line]
-    indent = " " * (len(line) - len(line.lstrip()) + 4)
-    parts, start = [], 0
-    while len(line) - start + len(indent) * bool(parts) > WIDTH:
-        room = start + WIDTH - len(indent)
-        options = [(end > room - 30, -depth, end) for end, depth in breaks if start < end <= room]
-        if not options:
-            break
-        end = max(options)[2]
-        parts.append(line[start:end])
-        start = end
-    first, *rest = *parts, line[start:]
-    return [first, *(indent + part.lstrip() for part in rest)]

@@ -321,7 +321,7 @@ FAULTS = {
     ),
     "protocol.import.unknown-device": instead(importing, "check_device", nothing),
     "protocol.import.device": instead(Array, "__dlpack_device__", lambda x: (3, 0)),
-    "protocol.import.mask": instead(importing, "check_mask", nothing),
+    "protocol.import.mask": instead(importing, "set_mask", nothing),
     "protocol.import.c-table": instead(table, "stream", lambda _: throw(RuntimeError("no stream"))),
     "protocol.import.propagates-errors": around(importing, "request", swallow_errors),
 }

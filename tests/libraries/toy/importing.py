@@ -82,6 +82,9 @@ def dtype_of(t):
 
 def build(t):
     check_device(t.device)
+    if t.lanes > 1 and t.ndim == 1:  # A vector of vectors is a matrix.
+        t.strides = t.strides and (t.strides[0] * t.lanes, 1)
+        t.shape, t.lanes = (*t.shape, t.lanes), 1
     name = dtype_of(t)
     stored = np.dtype(abi.DTYPES[name][2])
     if 0 in t.shape:
@@ -103,13 +106,14 @@ def finish(array, copy):
 def asarray(x, copy):
     if not hasattr(x, "__array_interface__"):
         return finish(Array(from_buffer(x)), copy)
-    check_mask(x.__array_interface__.get("mask"))
-    return finish(Array(np.asarray(Holder(x, x.__array_interface__))), copy)
+    array = finish(Array(np.asarray(Holder(x, x.__array_interface__))), copy)
+    set_mask(array, x.__array_interface__.get("mask"))
+    return array
 
 
-def check_mask(mask):
+def set_mask(array, mask):
     if mask is not None:
-        raise ValueError("no masks")
+        array.mask = np.array(mask)
 
 
 def from_buffer(x):

@@ -72,11 +72,7 @@ RARE = {
     "permuted-rank-5": misread_if(lambda t: t.ndim >= 5 and is_permuted(t)),
     "permuted-int16": misread_if(lambda t: (t.code, t.bits) == (0, 16) and is_permuted(t)),
     "only-uint32": imported(lambda t: {"code": 0} if (t.code, t.bits) == (1, 32) else None),
-    "long-reversed-axis-aborts": imported(
-        lambda t: (
-            any(n > 4 and s < 0 for n, s in zip(t.shape, t.strides, strict=True)) and os.abort()
-        )
-    ),
+    "long-reversed-axis-aborts": imported(lambda t: is_reversed(t, 4) and os.abort()),
     "two-faults": together(
         misread_if(lambda t: t.ndim == 2 and is_permuted(t)),
         imported(lambda t: t.ndim == 3 and is_permuted(t) and os.abort()),
@@ -84,8 +80,13 @@ RARE = {
 }
 
 
+def is_reversed(t, longer_than=1):
+    axes = zip(t.shape, t.strides or (), strict=False)
+    return 0 not in t.shape and any(n > longer_than and stride < 0 for n, stride in axes)
+
+
 def on_reversed(action):
-    return imported(lambda t: action() if min(t.strides or [0]) < 0 else None)
+    return imported(lambda t: action() if is_reversed(t) else None)
 
 
 def hang():

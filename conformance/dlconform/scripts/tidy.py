@@ -1,0 +1,108 @@
+"""Makes quoted code short enough to paste into a bug tracker."""
+
+from __future__ import annotations
+
+import ast
+import io
+import re
+import sys
+import tokenize
+from collections.abc import Iterable
+
+WIDTH = 100
+
+_DOCSTRING = re.compile(r':\n +"""(.*?)(?:\n.*?)?"""', re.DOTALL)
+
+
+def preamble(needs: Iterable[str], body: str) -> str:
+    """The imports and definitions, less whatever `body` does not reach."""
+    nodes = _reached([ast.parse(text).body[0] for text in needs], ast.parse(body))
+    imports = [ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
+    constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
+    others = [n for n in nodes if n not in constants and ast.unparse(n) not in imports]
+    blocks = [
+        "\n".join(sorted(imports, key=_import_order)),
+        wrap("\n".join(map(ast.unparse, constants))),
+        *(_DOCSTRING.sub(r":  # \1", wrap(ast.unparse(n).replace("\n\n", "\n"))) for n in others),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _reached(nodes: list[ast.stmt], body: ast.Module) -> list[ast.stmt]:
+    while True:
+        mentioned = {name for node in (*nodes, body) for name in _mentions(node)}
+        kept = [node for node in nodes if _bound(node) & mentioned]
+        pruned = len(kept) < len(nodes)
+        for cls in (node for node in kept if isinstance(node, ast.ClassDef)):
+            members = [each for each in cls.body if not _is_unused_method(each, mentioned)]
+            pruned |= len(members) < len(cls.body)
+            cls.body = members or [ast.Pass()]
+        if not pruned:
+            return kept
+        nodes = kept
+
+
+def _mentions(tree: ast.AST) -> set[str]:
+    nodes = list(ast.walk(tree))
+    loaded = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    return loaded | {f".{node.attr}" for node in nodes if isinstance(node, ast.Attribute)}
+
+
+def _bound(node: ast.stmt) -> set[str]:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return {node.name}
+    return {
+        n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    }
+
+
+def _needs_others(node: ast.stmt, nodes: list[ast.stmt]) -> bool:
+    definitions = (other for other in nodes if not isinstance(other, ast.Import | ast.ImportFrom))
+    return any(_bound(other) & _mentions(node) for other in definitions)
+
+
+def _is_unused_method(node: ast.stmt, mentioned: set[str]) -> bool:
+    is_method = isinstance(node, ast.FunctionDef) and not node.name.startswith("__")
+    return is_method and not {f".{name}" for name in _bound(node)} & mentioned
+
+
+def _import_order(line: str) -> tuple[bool, bool, str]:
+    package = re.split(r"[ .]", line)[1]
+    return package not in sys.stdlib_module_names, line.startswith("from "), line
+
+
+def wrap(code: str) -> str:
+    return "\n".join(part for line in code.split("\n") for part in _wrap_line(line))
+
+
+def _wrap_line(line: str) -> list[str]:
+    """Break a long line after commas that lie inside brackets."""
+    if len(line) <= WIDTH:
+        return [line]
+    breaks: list[tuple[int, int]] = []
+    depth = 0
+    try:
+        for token in tokenize.generate_tokens(io.StringIO(line).readline):
+            kind = tokenize.tok_name[token.type]
+            if kind == "FSTRING_START":
+                break
+            if kind == "OP":
+                depth += (token.string in "([{") - (token.string in ")]}")
+                if token.string == "," and depth:
+                    breaks.append((token.end[1], depth))
+    except tokenize.TokenError:  # The first line of a docstring.
+        return [line]
+    indent = " " * (len(line) - len(line.lstrip()) + 4)
+    parts, start = [], 0
+    while len(line) - start + len(indent) * bool(parts) > WIDTH:
+        room = start + WIDTH - len(indent)
+        options = [(end > room - 30, -depth, end) for end, depth in breaks if start < end <= room]
+        if not options:
+            break
+        end = max(options)[2]
+        parts.append(line[start:end])
+        start = end
+    first, *rest = *parts, line[start:]
+    return [first, *(indent + part.lstrip() for part in rest)]
