@@ -1,9 +1,11 @@
 """Ways for tests to run the suite."""
 
 import ast
+import json
 import os
 import subprocess
 import sys
+from importlib import resources
 from pathlib import Path
 from unittest import mock
 
@@ -15,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 LIBRARIES = ROOT / "tests" / "libraries"
 TOY = str(LIBRARIES / "toylib.py")
 COMMAND = [sys.executable, "-m", "dlconform"]
+SCHEMA = json.loads(resources.files("dlconform_reports").joinpath("schema.json").read_text())
 ACCUSATIONS = {Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL, Verdict.HAZARD}
 
 

@@ -10,6 +10,8 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
+from dlconform.adapter import Adapter
+
 ENTRY_POINT_GROUP = "dlconform.frameworks"
 
 
@@ -34,8 +36,6 @@ class Target:
 
 
 def _adapter_in(path: Path) -> Any:
-    from dlconform.adapter import Adapter
-
     sys.path.append(str(path.parent))
     # Not under its own name: an adapter is often named after the library that it imports.
     name = "dlconform_adapter_" + path.stem.replace(".", "_")

@@ -14,6 +14,7 @@ class Cause:
 
     owner: str
     rule: str
+    kind: str
     #: The one-sided findings come first.
     findings: list[tuple[Result, Finding]]
 
@@ -31,5 +32,5 @@ def causes(report: Report) -> list[Cause]:
             owner = " and ".join(sorted({result.producer, result.via, result.consumer} - {""}))
         rule, kind = finding.cause or result.rule, finding.cause_kind or finding.kind
         groups[owner, rule, kind].append((result, finding))
-    found = [Cause(owner, rule, findings) for (owner, rule, _), findings in groups.items()]
+    found = [Cause(*key, findings) for key, findings in groups.items()]
     return sorted(found, key=lambda cause: (cause.first[1].verdict.rank, cause.owner))

@@ -108,8 +108,7 @@ def _decode(kind: Any, data: Any, place: str) -> Any:
         return data
     shape = dict if dataclasses.is_dataclass(kind) else typing.get_origin(kind) or kind
     shape = str if kind is Verdict else shape
-    if type(data) is not shape:
-        raise BadInput(f"{place} must be {_JSON_TYPES.get(shape, 'an object')}")
+    _require(shape, data, place)
     if kind is Verdict:
         if data.lower() not in list(Verdict):
             raise BadInput(f"{place} is {data!r}. {nearest(data, Verdict)}")
@@ -121,6 +120,11 @@ def _decode(kind: Any, data: Any, place: str) -> Any:
     if shape is dict:
         return {key: _decode(kind.__args__[1], data[key], f"{place}[{key!r}]") for key in data}
     return data
+
+
+def _require(shape: Any, data: object, place: str) -> None:
+    if type(data) is not shape:  # Not isinstance: to Python, true is an integer.
+        raise BadInput(f"{place} must be {_JSON_TYPES.get(shape, 'an object')}")
 
 
 def _decode_fields(kind: Any, data: dict[str, Any], place: str) -> Any:

@@ -72,7 +72,7 @@ class Toy(Adapter):
 
     @lazy_view
     def negation(self, x):
-        return toy.Array(np.array(-x.data), negated=True)
+        return toy.Array(np.array(-x.data), x.dtype, True)
 
     @inexpressible
     def byte_swapped(self, x):

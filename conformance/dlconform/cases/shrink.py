@@ -23,7 +23,7 @@ def complexity(case: Case) -> tuple[int, ...]:
     parts: tuple[Any, ...] = ()
     if isinstance(case, Program | Native):
         parts = case.steps if isinstance(case, Program) else case.views
-    rank = (len(case.traits), len(parts), _DTYPE_RANK[case.dtype], len(case.shape))
+    rank: tuple[int, ...] = (len(case.traits), len(parts), _DTYPE_RANK[case.dtype], len(case.shape))
     rank += (sum(case.shape), case.legacy)
     if isinstance(case, Tensor):
         rank += (len(case.null), sum(map(abs, case.steps)), case.byte_offset, case.misalignment)

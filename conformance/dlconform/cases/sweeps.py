@@ -187,10 +187,14 @@ def allocations() -> Iterator[Native]:
 
 
 def lifetimes() -> Iterator[Program]:
-    """Every order of dropping the source, the import and one more holder."""
-    holders: tuple[Step, ...] = (("view", 1, 0), ("pass", 1, 0), ("export", 1, 0), ("offer", 1, 0))
-    for root, holder, first, second in product(("native", "lent"), holders, range(3), range(2)):
-        steps = (holder, ("drop", first, 0), ("collect", 0, 0), ("drop", second, 0))
+    """Every order of dropping the source, the import and one more holder.
+
+    With a framework in the middle there is one array more, and a third drop for it.
+    """
+    verbs = ("view", "pass", "export", "offer")
+    for root, verb, first, second in product(("native", "lent"), verbs, range(3), range(2)):
+        drops: tuple[Step, ...] = (("drop", first, 0), ("drop", second, 0), ("drop", 0, 0))
+        steps = ((verb, 1, 0), drops[0], ("collect", 0, 0), *drops[1:])
         yield Program(shape=(20, 16), steps=steps, options={"root": root})
 
 

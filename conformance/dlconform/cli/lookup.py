@@ -23,7 +23,7 @@ LEVELS = {
 def list_(what: str) -> None:
     """List the frameworks that have an adapter, or the rules."""
     if what == "rules":
-        rows = [(rule.id, rule.level, rule.summary) for rule in RULES.values()]
+        rows = [(rule.id, str(rule.level), rule.summary) for rule in RULES.values()]
     else:
         rows = [_framework_row(name) for name in discovery.adapters()]
     table = Table.grid(padding=(0, 2))

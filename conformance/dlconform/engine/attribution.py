@@ -44,9 +44,14 @@ def _explained(
     for suspect in suspect_cells(cell, charge, surveys):
         for cause in examined[suspect].result.findings if suspect in examined else ():
             if _could_cause(suspect.rule, cause, finding):
-                link = {"cause": suspect.rule, "cause_kind": cause.kind, "source": cause.source}
-                verdict = _level_of(cause, finding)
-                return replace(finding, owner=cause.owner, verdict=verdict, **link)
+                return replace(
+                    finding,
+                    owner=cause.owner,
+                    verdict=_level_of(cause, finding),
+                    source=cause.source,
+                    cause=suspect.rule,
+                    cause_kind=cause.kind,
+                )
     return finding
 
 

@@ -43,7 +43,13 @@ class Trial:
     @property
     def kind(self) -> str | None:
         """The kind of wrong behaviour, if there was any."""
-        return self.status if self.died else self.fault and self.fault.kind
+        if self.died:
+            return self.status
+        return self.fault.kind if self.fault else None
+
+    def last(self, *, blame: bool = False) -> dict[str, Any]:
+        """The last step that did something, or else the last that laid the blame."""
+        return next((s for s in reversed(self.steps) if (s["mode"] == "blame") == blame), {})
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Bench:
         self, worker: Worker, cell: Cell, cases: Sequence[Case], trace: bool = False
     ) -> Iterator[Trial]:
         surveys = {name: self.surveys[name].to_json() for name in cell.frameworks}
-        request = {"cell": asdict(cell), "surveys": surveys, "trace": trace}
+        request: dict[str, Any] = {"cell": asdict(cell), "surveys": surveys, "trace": trace}
         worker.send(self.timeout, op="run", cases=[*map(encode, cases)], **request)
         for case in cases:
             steps: list[dict[str, Any]] = []

@@ -34,12 +34,12 @@ def sweep(family: str) -> list[Case]:
 class Corpus:
     def __init__(self, seed: int, count: int, stop: threading.Event) -> None:
         self._seed, self._count, self._stop = seed, count, stop
-        self._generated: dict[str, list[Case]] = {}
+        self.generated: dict[str, list[Case]] = {}
 
     def generate(self, rules: Iterable[Rule]) -> None:
         """Draw what these rules need. A family's cases do not depend on what else is drawn."""
         names = {rule.cases for rule in rules if FAMILIES[rule.cases].strategy}
-        names -= set(self._generated)
+        names -= set(self.generated)
         if not self._count or not names:
             return
         arguments = [str(self._seed), str(self._count), *sorted(names)]
@@ -55,14 +55,14 @@ class Corpus:
         if process.returncode:
             raise RuntimeError(f"generating cases failed:\n{errors.decode(errors='replace')}")
         drawn = json.loads(output)
-        self._generated |= {name: [*map(decode, cases)] for name, cases in drawn.items()}
+        self.generated |= {name: [*map(decode, cases)] for name, cases in drawn.items()}
 
     def cases(self, rule: Rule, cell: Cell, surveys: Surveys) -> list[Case]:
         """The sweep with every choice of options, then the generated cases with one each."""
         choices = options(rule, cell, surveys)
         pairs = [
             *product(sweep(rule.cases), choices),
-            *zip(self._generated.get(rule.cases, ()), cycle(choices)),
+            *zip(self.generated.get(rule.cases, ()), cycle(choices)),
         ]
         cases = (replace(c, options={**c.options, **extra}) if extra else c for c, extra in pairs)
         return distinct(cases, rule, cell, surveys)

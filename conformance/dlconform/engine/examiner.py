@@ -138,6 +138,10 @@ def _summarise(cell: Cell, trials: list[Trial], charges: list[Charge], errors: l
     )
 
 
+def _message(trial: Trial) -> str:
+    return trial.actual or (trial.detail if trial.status in _OUTCOMES else "")
+
+
 def _outcomes(rule: Rule, trials: list[Trial]) -> dict[str, list[Outcome]]:
     if rule.records is None:
         return {}
@@ -146,8 +150,6 @@ def _outcomes(rule: Rule, trials: list[Trial]) -> dict[str, list[Outcome]]:
         if outcome := _OUTCOMES.get(trial.status) or trial.notes.get("outcome"):
             groups[getattr(trial.case, rule.records, rule.records)][outcome].append(trial)
     return {
-        facet: [
-            Outcome(name, len(same), same[0].actual or same[0].detail) for name, same in by.items()
-        ]
+        facet: [Outcome(name, len(same), _message(same[0])) for name, same in by.items()]
         for facet, by in groups.items()
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import math
 import re
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
     """`trial` is a traced one."""
     assert trial.kind is not None
     rule = RULES[cell.rule]
-    blame = next((step for step in reversed(trial.steps) if step["mode"] == "blame"), {})
+    blame = trial.last(blame=True)
     sole = cell.frameworks[0] if len(set(cell.frameworks)) == 1 else None
     summary, expected, actual = _story(trial, bench.timeout)
     id = finding_id(cell, trial.kind)
@@ -60,7 +61,7 @@ def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
         id=id,
         owner=sole or blame.get("owner") or BOTH,
         summary=summary,
-        case=encode(trial.case),
+        case=json.loads(json.dumps(encode(trial.case))),
         repro=repro,
         verdict=verdict_of(cell, trial),
         kind=trial.kind,
@@ -76,7 +77,7 @@ def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
 def _story(trial: Trial, timeout: float) -> tuple[str, str, str]:
     if trial.fault is not None:
         return trial.fault.summary, trial.expected, trial.actual
-    last = next((step for step in reversed(trial.steps) if step["mode"] != "blame"), {})
+    last = trial.last()
     code = last.get("code", "").partition("\n")[0]
     where = f"in `{code if len(code) < 70 else code[:66] + '...'}`"
     where = {"exit": "as it exits", "drop": f"at `del {last.get('target')}`"}.get(

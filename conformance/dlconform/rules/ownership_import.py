@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import mmap
 from contextlib import suppress
+from typing import Any
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Route
 from dlconform.cases.model import Tensor
 from dlconform.reference.consumers import name_of
 from dlconform.reference.memory import aligned_bytearray, overrun, sees_writes
@@ -34,6 +35,7 @@ from dlconform.scenario.steps import (
     let,
     tolerate,
 )
+from dlconform.scenario.survey import Survey
 from dlconform.scenario.taken import take
 from dlconform.scenario.values import NP
 
@@ -91,6 +93,11 @@ def no_early_release(consumer: Party, case: Tensor) -> None:
     check("values", values.tolist(), expected, fault)
 
 
+def oddities(survey: Survey, route: Route) -> list[str]:
+    """What may be refused besides the layout: an unknown type code, and several lanes."""
+    return ["none", "code", "lanes"] if route.protocol == DLPACK else ["none"]
+
+
 @rule(
     "ownership.import.releases-on-refusal",
     "must",
@@ -98,18 +105,15 @@ def no_early_release(consumer: Party, case: Tensor) -> None:
     cases="strided",
     # The C table takes ownership, but does not say who has it after a failure.
     protocols=(DLPACK, INTERFACE, BUFFER),
-    vary={
-        "oddity": lambda survey, route: ("none", "code", "lanes")[
-            : 3 if route.protocol == DLPACK else 1
-        ]
-    },
+    vary={"oddity": oddities},
     probes=True,
 )
 def releases_on_refusal(consumer: Party, case: Tensor) -> None:
     """A refused tensor is released exactly once, by the consumer or by the capsule."""
     code, bits, _ = case.type.triple
     dtype = {"code": (200, bits, 1), "lanes": (code, bits // 2, 2)}.get(case.options["oddity"])
-    lent = lend(consumer, case, counted=True, **({"dtype": dtype} if dtype else {}))
+    odd: dict[str, Any] = {"dtype": dtype} if dtype else {}
+    lent = lend(consumer, case, counted=True, **odd)
     with suppress(Refused):
         attempt(None, lent.importing())
         raise Inapplicable("nothing that was offered is refused")

@@ -47,8 +47,9 @@ def note_sharing(producer: Party, consumer: Party, source: Var, imported: Var, d
     note(outcome=inspect(producer, source, probe) or "accepted")
 
 
-def is_marked_read_only(producer: Party, source: Var) -> bool:
-    return bool(inspect(producer, source, lambda taken: observe(taken.read_only)))
+def read_only_flag(producer: Party, source: Var) -> bool | None:
+    """None if the export has no way to say, or there is no export."""
+    return inspect(producer, source, lambda taken: observe(taken.read_only))
 
 
 def check_unchangeable(
@@ -135,11 +136,13 @@ def write_through(*parties: Party, case: Program) -> None:
 def read_only_source(producer: Party, consumer: Party, case: Native) -> None:
     """The consumer cannot change the producer's read-only or immutable array."""
     source = producer.make_read_only(case, align=True)
-    if is_marked_read_only(producer, source):
-        blame(consumer.name, (consumer.name, "writability.import.honours-read-only"))
+    flag, unsignalled = read_only_flag(producer, source), "writability.export.unsignalled"
+    if flag:  # The consumer may have ignored it, or have asked for a form without it.
+        ignored = "writability.import.honours-read-only"
+        blame(None, (consumer.name, ignored), (producer.name, unsignalled))
     else:
-        rules = ("writability.export.unsignalled", "writability.export.flag")
-        blame(producer.name, *((producer.name, rule) for rule in rules))
+        missing = unsignalled if flag is None else "writability.export.flag"
+        blame(producer.name, (producer.name, missing))
     imported = consumer.receive(producer, source, case.dtype)
     consumer.check_values(imported, consumer.shaped(values_of(case)))
     note_sharing(producer, consumer, source, imported, case.dtype)
@@ -162,12 +165,12 @@ def laundering(producer: Party, via: Party, consumer: Party, case: Native) -> No
     """
     onward, consumer = (party.using(case.options["second hop"]) for party in (via, consumer))
     source = producer.make_read_only(case, align=True)
-    if not consumer.operations("in-place") or not is_marked_read_only(producer, source):
+    if not consumer.operations("in-place") or not read_only_flag(producer, source):
         raise Inapplicable("the array does not leave as read-only, or the consumer never writes")
     blame(via.name, (via.name, "writability.import.re-export"))
     middle = via.receive(producer, source, case.dtype)
     imported = consumer.receive(onward, middle, case.dtype)
-    if not is_marked_read_only(onward, middle):
+    if not read_only_flag(onward, middle):
         fault = Fault("laundered", "a read-only array becomes writable on the way")
         check_unchangeable(producer, source, consumer, imported, fault.through(onward.protocol))
 

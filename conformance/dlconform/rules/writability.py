@@ -14,7 +14,7 @@ from dlconform.rules.definition import (
     rule,
 )
 from dlconform.rules.sources import array_api, array_interface, header, pep_3118
-from dlconform.scenario.endings import Fault, Inapplicable, Unsupported
+from dlconform.scenario.endings import Fault, Inapplicable, Level, Unsupported
 from dlconform.scenario.expressions import Lambda, lift
 from dlconform.scenario.lent import Lent, lend
 from dlconform.scenario.party import Party
@@ -46,7 +46,7 @@ def flag(producer: Party, case: Native) -> None:
     if observe(taken.read_only) is None:
         raise Unsupported("it gives only legacy capsules, which have no read-only flag")
     assume(taken.is_seen_by(producer, source), True, "the export is a copy")
-    level = "hazard" if producer.survey.immutable else None
+    level: Level | None = "hazard" if producer.survey.immutable else None
     fault = Fault("flag-missing", "a read-only array is exported as writable", level)
     check("read-only flag", taken.read_only, True, fault)
 

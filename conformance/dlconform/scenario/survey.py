@@ -110,7 +110,7 @@ def _problems(adapter: Adapter, routes: list[Route], operations: dict[str, list[
 
     def reads(x: Any, expected: np.ndarray) -> bool:
         found = adapter.read(x)
-        return isinstance(found, np.ndarray) and found.tolist() == expected.tolist()
+        return isinstance(found, np.ndarray) and bool(found.tolist() == expected.tolist())
 
     def changes(name: str) -> bool:
         x = fresh()

@@ -95,7 +95,8 @@ def _wrap_line(line: str) -> list[str]:
     except tokenize.TokenError:  # The first line of a docstring.
         return [line]
     indent = " " * (len(line) - len(line.lstrip()) + 4)
-    parts, start = [], 0
+    parts: list[str] = []
+    start = 0
     while len(line) - start + len(indent) * bool(parts) > WIDTH:
         room = start + WIDTH - len(indent)
         options = [(end > room - 30, -depth, end) for end, depth in breaks if start < end <= room]

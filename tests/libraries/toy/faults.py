@@ -36,7 +36,8 @@ def restrided(change):
 
 
 def is_permuted(t):
-    return t.strides and list(t.strides) != sorted(t.strides, reverse=True)
+    strides = [s for n, s in zip(t.shape, t.strides or (), strict=False) if n > 1]
+    return min(strides, default=0) > 0 and strides != sorted(strides, reverse=True)
 
 
 def never_copying(original, x, copy):

@@ -148,6 +148,7 @@ UNRULY = {
     "segfaults": on_reversed(lambda: ctypes.string_at(8)),
     "exits": on_reversed(lambda: os._exit(0)),
     "hangs": on_reversed(hang),
+    "sleeps": on_reversed(lambda: time.sleep(3600)),
     "hangs-with-a-child": on_reversed(hang_with_a_child),
     "leaves-a-child": on_reversed(abort_and_leave_a_child),
     "floods": imported(flood),

@@ -1,0 +1,133 @@
+"""An adapter's mistakes are never charged to its framework, and its code can be quoted."""
+
+import textwrap
+
+import pytest
+
+from dlconform_reports.model import Verdict
+from support import ACCUSATIONS, cli, examine, findings, run_script, shows_its_fault
+
+HEAD = """\
+import numpy as np
+import toy
+
+from dlconform.adapter import Adapter, imports, in_place
+
+class Base(Adapter):
+    library = toy
+
+    def make(self, values):
+        return toy.Array(values)
+
+    def read(self, x):
+        return x.numpy()
+
+    @imports("dlpack", "from_dlpack")
+    def from_dlpack(self, x):
+        return toy.from_dlpack(x)
+"""
+
+
+@pytest.fixture
+def adapter(tmp_path):
+    def write(methods):
+        (tmp_path / "base_adapter.py").write_text(HEAD)
+        head = HEAD.partition("class")[0] + "from base_adapter import Base\n\nclass Mine(Base):\n"
+        path = tmp_path / "mine.py"
+        path.write_text(head + textwrap.indent(textwrap.dedent(methods), "    "))
+        return str(path)
+
+    return write
+
+
+def test_the_least_adapter_is_enough(adapter):
+    report = examine("", targets=[adapter("pass")], protocols=["dlpack"])
+    found = {result.verdict for result in report.results}
+    assert found == {Verdict.PASS, Verdict.UNSUPPORTED, Verdict.SKIP}
+
+
+@pytest.mark.parametrize(
+    ("methods", "complaint"),
+    [
+        ("def read(self, x): return x.numpy().T", "read: gave the wrong result"),
+        ("def make(self, values): return toy.Aray(values)", "make: raised AttributeError"),
+        ("def compute(self, x): return x", "compute: gave the wrong result"),
+        ("@in_place\ndef add(self, x): x.plus(1)", "add: gave the wrong result"),
+        ("@imports('dlpak', 'f')\ndef f(self, x): pass", "f: 'dlpak' is not one of"),
+        ("@imports('dlpack', 'f')\ndef f(self, x): return toy.frm_dlpack(x)", "frm_dlpack"),
+    ],
+)
+def test_doctor_names_what_is_wrong(adapter, methods, complaint):
+    ran = cli("doctor", adapter(methods))
+    assert ran.returncode == 3
+    assert complaint in " ".join(ran.stdout.split())
+
+
+@pytest.mark.parametrize("slip", ["toy.frm_dlpack(x)", "frm_dlpack(x)", "self.nothing(x)"])
+def test_a_slip_in_a_route_is_an_error_and_not_a_refusal(adapter, slip):
+    path = adapter(f"@imports('dlpack', 'from_dlpack')\ndef from_dlpack(self, x): return {slip}")
+    [result] = examine("", "layout.import.permuted", targets=[path], protocols=["dlpack"]).results
+    assert (result.verdict, result.refused) == (Verdict.ERROR, 0)
+    assert "mine.py" in result.reason
+
+
+def test_a_crash_before_any_exchange_accuses_nobody(adapter):
+    path = adapter("""
+        def make(self, values):
+            if values.ndim == 4:
+                __import__("os").abort()
+            return toy.Array(values)
+    """)
+    [result] = examine(
+        "", "aliasing.export.zero-copy", targets=[path], protocols=["dlpack"]
+    ).results
+    assert (result.verdict, result.findings) == (Verdict.ERROR, [])
+
+
+def test_a_script_quotes_helpers_constants_and_inherited_methods(adapter, tmp_path):
+    path = adapter("""
+        copies = None
+
+        def read(self, x):
+            values = super().read(x)
+            return np.array(self.unchanged(values))
+
+        def unchanged(self, values):
+            return values
+
+        @imports("dlpack", "from_dlpack")
+        def from_dlpack(self, x):
+            return self.library.from_dlpack(x, copy=self.copies)
+    """)
+    rule = "layout.import.permuted"
+    [finding] = findings(examine(rule, rule, targets=[path], protocols=["dlpack"]))
+    assert "toy.from_dlpack(producer, copy=None)" in finding.repro
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path, rule))
+    assert run_script(finding.repro, tmp_path).returncode == 0
+
+
+def test_an_adapter_file_as_windows_saves_it(tmp_path):
+    path = tmp_path / "My Lib.PY"
+    path.write_bytes(HEAD.replace("\n", "\r\n").encode("utf-8-sig"))
+    rule = "layout.import.permuted"
+    [finding] = findings(examine(rule, rule, targets=[str(path)], protocols=["dlpack"]))
+    assert finding.owner == "My Lib"
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path, rule))
+
+
+def test_the_generic_adapter_agrees_with_the_written_one():
+    def verdicts(target):
+        report = examine("", "layout.*", "aliasing.*", targets=[target], protocols=["dlpack"])
+        return {result.rule: result.verdict for result in report.results}
+
+    written, generic = verdicts("numpy"), verdicts("array-api:numpy")
+    differing = {rule: generic[rule] for rule in written if written[rule] != generic[rule]}
+    assert differing == {"layout.export.inexpressible": Verdict.SKIP}
+
+
+def test_a_library_with_no_adapter_at_all():
+    report = examine("", targets=["array-api:array_api_strict"], protocols=["dlpack"])
+    verdicts = [result.verdict for result in report.results]
+    assert verdicts.count(Verdict.PASS) > 50
+    wrong = {r.rule for r in report.results if r.verdict in ACCUSATIONS | {Verdict.ERROR}}
+    assert wrong <= {"ownership.pair.round-trip-chain"}  # It is NumPy underneath.

@@ -1,0 +1,123 @@
+"""Generators, traits and shrinking."""
+
+import itertools
+import json
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from dlconform.cases import strategies
+from dlconform.cases.codec import decode, encode
+from dlconform.cases.families import FAMILIES, LAYOUTS
+from dlconform.cases.layouts import reach, traits_of
+from dlconform.cases.model import Tensor
+from dlconform.cases.shrink import shrink
+from dlconform.cases.values import corner_elements
+from dlconform.dtypes import ARITHMETIC, DTYPES
+from dlconform.engine.corpus import PROFILES, Corpus, sweep
+from dlconform.rules.catalogue import RULES
+
+QUICK = settings(max_examples=200, database=None, deadline=None)
+
+
+def generated(seed, rules):
+    corpus = Corpus(seed, PROFILES["default"], threading.Event())
+    corpus.generate(rules)
+    return corpus.generated
+
+
+@pytest.fixture(scope="module")
+def default():
+    drawn = generated(0, RULES.values())
+    return {name: [*sweep(name), *drawn.get(name, ())] for name in FAMILIES}
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "traits"),
+    [
+        ((2, 3), (3, 1), ""),
+        ((2, 3), (1, 2), "permuted"),
+        ((2, 3), (4, 1), "stepped"),
+        ((2, 3), (-3, 1), "negative-strides"),
+        ((2, 3), (0, 1), "broadcast"),
+        ((3, 2), (1, 1), "broadcast"),
+        ((1, 3), (-9, 1), "size-one-strides"),
+        ((2, 3), (-2, 4), "negative-strides permuted stepped"),
+        ((2, 0), (-1, 7), "empty"),
+        ((), (), "zero-dim"),
+    ],
+)
+def test_traits(shape, strides, traits):
+    assert traits_of(shape, strides) == set(traits.split())
+
+
+@seed(0)
+@QUICK
+@given(st.lists(st.tuples(st.integers(1, 4), st.integers(-9, 9)), min_size=1, max_size=4))
+def test_reach_and_traits_agree_with_the_addresses_themselves(axes):
+    shape, strides = zip(*axes, strict=True)
+    offsets = [int(np.dot(index, strides)) for index in np.ndindex(shape)]
+    assert reach(shape, strides) == (-min(offsets), max(offsets) + 1)
+    traits = traits_of(shape, strides)
+    assert (offsets == list(range(len(offsets)))) == (traits <= {"size-one-strides"})
+    assert len(set(offsets)) == len(offsets) or "broadcast" in traits
+
+
+@pytest.mark.parametrize("name", [name for name in LAYOUTS if name != "compact"])
+def test_a_layout_family_varies_its_own_feature_alone_over_every_dtype(default, name):
+    assert {case.traits - {"zero-dim"} | {name} for case in default[name]} == {frozenset({name})}
+    assert all(name in case.traits for case in default[name])
+    assert {case.dtype for case in default[name]} == set(ARITHMETIC)
+    assert {case.legacy for case in default[name]} == {False, True}
+
+
+def test_the_default_profile_reaches_the_corners(default):
+    assert {len(case.shape) for case in default["mixed"]} == set(range(7))
+    features = ("permuted", "stepped", "negative-strides", "broadcast", "byte-offset", "misaligned")
+    for pair in itertools.combinations(features, 2):
+        assert any(set(pair) <= case.traits for case in default["mixed"]), pair
+    kinds = {"compact", "offset", "zero-dim", "empty", "mixed", *features[:4]}
+    assert kinds <= {case.layout for case in default["views"]}
+    verbs = {verb for case in default["lifetimes"] for verb, _, _ in case.steps}
+    assert verbs == {"pass", "view", "export", "offer", "drop", "collect"}
+
+
+def test_every_tensor_is_legal(default):
+    for case in (case for cases in default.values() for case in cases if isinstance(case, Tensor)):
+        assert (case.misalignment + case.byte_offset) % case.type.itemsize == 0, case
+        assert "data" not in case.null or case.size == 0, case
+        assert "shape" not in case.null or case.shape == (), case
+
+
+def test_every_case_survives_json(default):
+    for case in itertools.chain(*default.values()):
+        assert decode(json.loads(json.dumps(encode(case)))) == case
+
+
+@pytest.mark.parametrize("name", ["float16", "float32", "float64"])
+def test_the_corner_values_of_floats(name):
+    values, info = DTYPES[name].decode(corner_elements(DTYPES[name])), np.finfo(name)
+    numbers = values[~np.isnan(values)]
+    assert {info.max, info.smallest_subnormal, np.inf, -np.inf} <= set(numbers)
+    assert np.signbit(numbers[numbers == 0]).tolist() == [False, True]
+    assert len({nan.tobytes() for nan in values[np.isnan(values)]}) >= 3
+
+
+def test_the_seed_alone_decides_the_cases(default):
+    rules = [RULES["layout.import.mixed"]]
+    drawn = default["mixed"][len(sweep("mixed")) :]
+    assert generated(0, rules)["mixed"] == drawn
+    assert generated(1, rules)["mixed"] != drawn
+
+
+@seed(0)
+@settings(QUICK, max_examples=50)
+@given(strategies.tensors(frozenset({"negative-strides", "stepped", "permuted", "byte-offset"})))
+def test_any_reversed_tensor_shrinks_to_the_same_smallest(case):
+    def fails(case):
+        return "negative-strides" in case.traits
+
+    assert shrink(case, fails) == (Tensor(shape=(2,), strides=(-1,)) if fails(case) else case)

@@ -1,0 +1,220 @@
+"""The command line, as a user meets it."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from dlconform.rules.catalogue import RULES
+from support import COMMAND, TOY, cli
+
+QUICK = ("--profile", "quick", "--protocol", "dlpack")
+PERMUTED = "layout.import.permuted"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run nunpy", "unknown target 'nunpy'. Did you mean numpy?"),
+        ("run numpy --with pytorch", "Did you mean torch?"),
+        ("run arrayapi:numpy", "Did you mean array-api:numpy"),
+        ("run array-api", "Write array-api:MODULE"),
+        ("run array-api:no_such_module", "pip install no_such_module"),
+        ("run missing/adapter.py", "there is no adapter file missing/adapter.py"),
+        ("run numpy --rule layuot.*", "Did you mean layout.*"),
+        ("run numpy --rule byte-offset", "Did you mean layout.import.byte-offset?"),
+        ("run numpy --profile quik", "Did you mean quick?"),
+        ("run numpy --protocol dlpak", "Did you mean dlpack"),
+        ("run numpy --fail-on hazzard", "Did you mean hazard?"),
+        ("run numpy --device cuda", "Choose from cpu."),
+        ("run numpy --jobs 0", "--jobs"),
+        ("run numpy --timeout 0", "--timeout"),
+        ("run numpy --timeout nan", "--timeout"),
+        ("run numpy --json no/such/report.json", "there is no directory no/such"),
+        ("run numpy --json .", "it is a directory"),
+        ("list rule", "Did you mean rules?"),
+        ("explain layout.import.permutted", "Did you mean layout.import.permuted"),
+        ("doctor nunpy", "Did you mean numpy?"),
+        ("replay nothing.json 0", "cannot read nothing.json"),
+    ],
+)
+def test_bad_usage_exits_2_before_anything_runs(arguments, message, tmp_path):
+    ran = cli(*arguments.split(), cwd=tmp_path)
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert message in ran.stderr
+    assert "Traceback" not in ran.stderr
+    assert "importing" not in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("rule", "fail_on", "status"),
+    [
+        (PERMUTED, "fail", 1),
+        (PERMUTED, "never", 0),
+        ("aliasing.import.in-place", "fail", 0),
+        ("aliasing.import.in-place", "hazard", 1),
+        ("protocol.export.versioned", "hazard", 0),
+        ("protocol.export.versioned", "WARN", 1),
+    ],
+)
+def test_findings_give_status_1_from_the_chosen_level(rule, fail_on, status):
+    ran = cli("run", TOY, *QUICK, "--rule", rule, "--fail-on", fail_on, variant=rule)
+    assert ran.returncode == status
+    assert rule in ran.stdout
+
+
+def test_a_partners_fault_never_fails_the_run():
+    arguments = ("run", "numpy", "--with", TOY, *QUICK, "--rule", "layout.pair")
+    ran = cli(*arguments, variant="aborts")
+    assert ran.returncode == 0
+    assert "CRASH toylib  layout.import.negative-strides" in ran.stdout
+
+
+def test_a_named_target_that_breaks_gives_status_3_and_the_others_run():
+    ran = cli("run", TOY, "NumPy", *QUICK, "--rule", PERMUTED, variant="raises-at-import")
+    assert ran.returncode == 3
+    assert "libtoy.so: \\x1b[31mcannot open" in ran.stdout
+    assert "1 pass" in ran.stdout
+
+
+def test_a_run_in_which_nothing_ran_gives_status_3():
+    ran = cli("run", "numpy", "--protocol", "dlpack-c")
+    assert ran.returncode == 3
+    assert "Nothing ran" in ran.stderr
+
+
+def test_the_output_tells_the_story_and_leaves_nothing_behind(tmp_path):
+    ran = cli(
+        "run", TOY, "--rule", PERMUTED, "--rule", "layout.pair", cwd=tmp_path, variant=PERMUTED
+    )
+    story = """
+FAIL toylib  layout.import.permuted
+  problem   the values are wrong
+  where     reference > toylib by dlpack (from_dlpack)
+  input     float32 (2, 2), strides (1, 2)
+  expected  values: [[1.0, 3.0], [2.0, 4.0]]
+  actual    values: [[1.0, 2.0], [3.0, 4.0]]
+  source    dlpack.h, DLTensor.strides (since 0.2)
+  also      toylib > toylib
+"""
+    assert story in ran.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_what_a_framework_prints_reaches_the_terminal_only_as_text(encoding):
+    rule = "layout.import.negative-strides"
+    ran = cli("run", TOY, *QUICK, "--rule", rule, variant="aborts", PYTHONIOENCODING=encoding)
+    assert ran.returncode == 1
+    assert "\\x1b]0;title\\x07[bold]last words[/bold]" in ran.stdout
+    assert "\x1b" not in ran.stdout + ran.stderr
+
+
+def test_a_terminal_shows_live_progress():
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "run", "numpy", *QUICK, "--rule", "layout.import"]
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while data := os.read(ours, 4096):
+                shown += data
+    os.close(ours)
+    assert b"importing numpy" in shown
+    assert b"14/14" in shown
+
+
+def marked_processes(mark):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            found += [path.parent.name] * (mark.encode() in path.read_bytes())
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120  # Only so that a broken test ends.
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
+@pytest.mark.parametrize(
+    ("number", "variant"),
+    [
+        (signal.SIGINT, "hangs-with-a-child"),
+        (signal.SIGTERM, "hangs-with-a-child"),
+        (signal.SIGKILL, "hangs"),
+    ],
+)
+def test_a_signal_stops_every_process_and_keeps_the_results_so_far(number, variant, tmp_path):
+    marker, report = tmp_path / "hanging", tmp_path / "report.json"
+    report.write_text("the last report")
+    options = ("--rule", "layout.import", "--jobs", "1", "--timeout", "3000", "--json", report)
+    process = subprocess.Popen(
+        [*COMMAND, "run", TOY, *QUICK, *options],
+        env={**os.environ, "TOY_VARIANT": variant, "TOY_MARKER": str(marker)},
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until(marker.exists)
+    assert len(marked_processes(str(marker))) >= 3
+    process.send_signal(number)
+    output, _ = process.communicate(timeout=120)
+    wait_until(lambda: not marked_processes(str(marker)))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["hanging", "report.json"]
+    if number == signal.SIGKILL:
+        assert report.read_text() == "the last report"
+        return
+    saved = json.loads(report.read_text())
+    assert (process.returncode, saved["complete"]) == (3, False)
+    assert [result["verdict"] for result in saved["results"]] == ["pass"] * 4
+    assert "INCOMPLETE" in output
+
+
+def test_a_full_disk_is_named_and_the_matrix_still_printed():
+    ran = cli("run", "numpy", *QUICK, "--rule", PERMUTED, "--json", "/dev/full")
+    assert ran.returncode == 2
+    assert "cannot write /dev/full: no space left" in ran.stderr
+    assert "1 pass" in ran.stdout
+
+
+def test_list_and_explain():
+    listed = cli("list", "rules").stdout
+    assert [line.split()[0] for line in listed.splitlines() if line[0] != " "] == list(RULES)
+    assert ["numpy", "installed"] in map(str.split, cli("list", "frameworks").stdout.splitlines())
+    explained = cli("explain", "Layout.Import.Byte-Offset").stdout
+    for part in ("`byte_offset` is honoured", "must", "DLTensor.byte_offset", "https://"):
+        assert part in explained
+
+
+def test_doctor_shows_each_route():
+    ran = cli("doctor", "numpy")
+    assert ran.returncode == 0
+    assert "dlpack by from_dlpack: works" in ran.stdout
+
+
+def test_the_supervisor_imports_no_framework_and_no_hypothesis():
+    code = (
+        "import sys; from dlconform.cli import main\n"
+        "for words in (['list', 'frameworks'], ['run', '--rule', '*.compact', sys.argv[1]]):\n"
+        "    try: main(args=words)\n"
+        "    except SystemExit as end: assert not end.code\n"
+        "print(*sys.modules)"
+    )
+    ran = subprocess.run(
+        [sys.executable, "-c", code, TOY], capture_output=True, text=True, check=True
+    )
+    loaded = set(ran.stdout.splitlines()[-1].split())
+    assert "dlconform.engine.session" in loaded
+    assert not loaded & {"toy", "torch", "jax", "tensorflow", "nvidia.dali", "hypothesis"}

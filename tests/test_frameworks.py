@@ -1,0 +1,179 @@
+"""The verdicts on the five real frameworks, at the versions in requirements/frameworks.txt."""
+
+import itertools
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import jsonschema
+import pytest
+
+from dlconform_reports import files
+from dlconform_reports.causes import causes
+from dlconform_reports.model import Verdict
+from support import ACCUSATIONS, ROOT, SCHEMA, cli, imports_of, run_script, shows_its_fault
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("frameworks")]
+
+FIVE = ("numpy", "torch", "jax", "tensorflow", "dali")
+
+
+class Matrix:
+    def __init__(self, folder, *options):
+        self.path = folder / "report.json"
+        self.ran = cli("run", *FIVE, "--fail-on", "never", "--json", self.path, *options)
+        self.report = files.load(self.path)
+
+    def results(self, rule, producer, consumer, protocol="dlpack"):
+        """By every route, the usual one first."""
+        key = rule, producer, consumer, protocol, ""
+        found = [
+            r
+            for r in self.report.results
+            if (r.rule, r.producer, r.consumer, r.protocol, r.via) == key
+        ]
+        assert found, key
+        return found
+
+    def usual(self, rule, framework, consumer=None):
+        parties = (
+            ("reference", framework) if ".import." in rule else (framework, consumer or "reference")
+        )
+        return self.results(rule, *parties)[0]
+
+    def outcomes(self, rule, producer, consumer, facet):
+        return {each.outcome for each in self.usual(rule, producer, consumer).outcomes[facet]}
+
+
+@pytest.fixture(scope="module")
+def matrix(tmp_path_factory):
+    return Matrix(tmp_path_factory.mktemp("matrix"))
+
+
+def test_the_matrix_is_whole_and_has_no_error(matrix):
+    assert matrix.ran.returncode == 0, matrix.ran.stdout
+    assert [result for result in matrix.report.results if result.verdict is Verdict.ERROR] == []
+    for producer, consumer in itertools.product(FIVE, repeat=2):
+        assert matrix.usual("layout.pair.values", producer, consumer).cases > 0
+    assert max(map(len, matrix.ran.stdout.splitlines())) <= 100
+    jsonschema.validate(json.loads(matrix.path.read_text()), SCHEMA)
+
+
+def test_a_pass_means_that_something_was_accepted(matrix):
+    passes = [result for result in matrix.report.results if result.verdict is Verdict.PASS]
+    assert [result for result in passes if result.cases <= result.refused] == []
+
+
+def test_ids_are_distinct(matrix):
+    ids = [finding.id for _, finding in matrix.report.findings()]
+    assert len(ids) == len(set(ids))
+
+
+@pytest.mark.parametrize(
+    ("parties", "rule", "verdict", "kind", "actual"),
+    [
+        ("torch", "layout.import.negative-strides", "crash", "crash", "SIGABRT"),
+        ("torch", "layout.export.lazy-views", "fail", "wrong-values:negation", "[2.0]"),
+        ("torch", "ownership.export.storage-stable", "hazard", "freed:resize", "freed"),
+        ("torch", "writability.import.honours-read-only", "hazard", "written", "[2.0]"),
+        ("torch", "writability.import.re-export", "hazard", "flag-lost", "False"),
+        ("numpy numpy", "ownership.pair.round-trip-chain", "hazard", "crash", "SIGSEGV"),
+        ("jax torch", "writability.pair.read-only-source", "hazard", "written", "[[2.0, 3.0"),
+        ("jax", "dtype.import.no-narrowing", "hazard", "narrowed", "('int32', [5])"),
+        ("jax", "protocol.import.asks-versioned", "warn", "no-max-version", "None"),
+        ("tensorflow", "layout.import.misaligned", "crash", "crash", "SIGABRT in `imported + 1`"),
+        ("dali", "layout.import.byte-offset", "fail", "wrong-values", "[1.0]"),
+    ],
+)
+def test_a_known_fault_is_found(matrix, parties, rule, verdict, kind, actual):
+    result = matrix.usual(rule, *parties.split())
+    assert result.verdict == verdict
+    assert actual in next(finding.actual for finding in result.findings if finding.kind == kind)
+
+
+def test_numpy_reads_every_layout_shares_it_and_releases_it_once(matrix):
+    rules = [rule for rule in matrix.report.rules if rule.startswith("layout.import.")]
+    for rule in (*rules, "aliasing.import.copy-false", "ownership.import.releases-once"):
+        assert matrix.usual(rule, "numpy").verdict is Verdict.PASS, rule
+    for layout in ("compact", "permuted", "stepped", "negative-strides", "broadcast", "offset"):
+        assert matrix.outcomes("layout.pair.values", "numpy", "numpy", layout) == {"shared"}
+
+
+@pytest.mark.parametrize(
+    ("frameworks", "rule", "verdict"),
+    [
+        (FIVE, "ownership.import.releases-on-refusal", "pass"),
+        (FIVE, "ownership.import.used-capsule", "pass"),
+        (("numpy", "torch"), "aliasing.import.copy-true", "pass"),
+        (("jax",), "layout.import.misaligned", "pass"),
+        (("jax", "tensorflow", "dali"), "layout.import.stepped", "unsupported"),
+        (("jax", "tensorflow", "dali"), "layout.import.negative-strides", "unsupported"),
+        (("tensorflow",), "layout.import.byte-offset", "unsupported"),
+        (("jax", "tensorflow"), "aliasing.import.in-place", "skip"),
+        (("jax", "tensorflow"), "aliasing.export.in-place", "skip"),
+    ],
+)
+def test_what_is_no_fault_is_not_accused(matrix, frameworks, rule, verdict):
+    assert [matrix.usual(rule, name).verdict for name in frameworks] == [verdict] * len(frameworks)
+
+
+def test_the_accusations_are_exactly_those_confirmed_without_the_suite(matrix):
+    lines = (ROOT / "tests" / "data" / "confirmed.txt").read_text().splitlines()
+    confirmed = {" ".join(line.split()) for line in lines if line and not line.startswith("#")}
+    accused = {
+        f"{cause.first[1].verdict} {cause.owner} {cause.rule} {cause.kind}"
+        for cause in causes(matrix.report)
+        if cause.first[1].verdict in ACCUSATIONS
+    }
+    assert accused == confirmed
+
+
+@pytest.mark.parametrize(
+    ("rule", "producer", "consumer", "facet", "outcome"),
+    [
+        ("layout.pair.values", "numpy", "torch", "negative-strides", "crashed"),
+        ("layout.pair.values", "numpy", "jax", "stepped", "refused"),
+        ("layout.pair.values", "torch", "jax", "permuted", "shared"),
+        ("dtype.pair.values", "numpy", "jax", "int64", "narrowed"),
+        ("dtype.pair.values", "torch", "jax", "bfloat16", "shared"),
+        ("dtype.pair.values", "torch", "numpy", "bfloat16", "refused"),
+        ("writability.pair.read-only-source", "numpy", "jax", "read-only", "refused"),
+    ],
+)
+def test_what_users_get_is_recorded(matrix, rule, producer, consumer, facet, outcome):
+    assert matrix.outcomes(rule, producer, consumer, facet) == {outcome}
+
+
+def test_a_pairs_crash_is_charged_to_the_side_at_fault(matrix):
+    for consumer, cause in (("torch", "negative-strides"), ("tensorflow", "misaligned")):
+        [finding] = matrix.usual("layout.pair.values", "numpy", consumer).findings
+        assert (finding.owner, finding.cause) == (consumer, f"layout.import.{cause}")
+
+
+def test_a_second_run_gives_the_same_results(matrix, tmp_path):
+    """CI's time allows for part of the matrix. DLCONFORM_FULL=1 repeats all of it."""
+    part = ("--protocol", "dlpack", "--rule", "writability", "--rule", "*.storage-stable")
+    part += ("--rule", "*.negative-strides", "--rule", "*.byte-offset", "--rule", "dtype")
+    again = Matrix(tmp_path, *(() if os.environ.get("DLCONFORM_FULL") else part)).report.results
+    first = [replace(result, measures={}) for result in matrix.report.results]
+    assert len(again) > 200
+    assert [result for result in again if replace(result, measures={}) not in first] == []
+
+
+def test_every_script_stands_alone_and_shows_its_fault(matrix, tmp_path):
+    def problem(result, finding):
+        involved = {result.producer, result.via, result.consumer}
+        if imports_of(finding.repro) - {
+            "numpy",
+            *(name.replace("dali", "nvidia") for name in involved),
+        }:
+            return finding.repro
+        (tmp_path / finding.id).mkdir()
+        ran = run_script(finding.repro, tmp_path / finding.id)
+        return None if shows_its_fault(finding, ran) else finding.repro + ran.stdout + ran.stderr
+
+    with ThreadPoolExecutor(2) as threads:
+        problems = list(threads.map(problem, *zip(*matrix.report.findings(), strict=True)))
+    assert len(problems) > 100
+    assert not any(problems), "\n\n".join(filter(None, problems))

@@ -1,0 +1,106 @@
+"""Who is at fault in a pair, and what the report records about it."""
+
+import pytest
+
+from dlconform_reports.model import BOTH, Verdict
+from support import TOY, examine, run_script, shows_its_fault
+
+DLPACK = {"protocols": ["dlpack"]}
+
+
+def with_numpy(variant, *globs):
+    return examine(variant, *globs, targets=[TOY, "numpy"], **DLPACK)
+
+
+def blamed(report):
+    return {
+        (result.producer, result.via, result.consumer): (finding.owner, finding.cause)
+        for result, finding in report.findings()
+    }
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule", "pair"),
+    [
+        ("layout.import.permuted", "layout.pair.values", ("numpy", "", "toylib")),
+        ("layout.export.values", "layout.pair.values", ("toylib", "", "numpy")),
+        ("dtype.import.values", "dtype.pair.values", ("numpy", "", "toylib")),
+        ("writability.export.flag", "writability.pair.read-only-source", ("toylib", "", "numpy")),
+    ],
+)
+def test_a_pair_finding_names_its_cause_though_that_rule_was_not_selected(fault, rule, pair):
+    report = with_numpy(fault, rule)
+    assert blamed(report) == dict.fromkeys([pair, ("toylib", "", "toylib")], ("toylib", fault))
+    assert {result.rule for result in report.results} == {rule}
+    assert fault in report.rules
+
+
+def test_a_pair_finding_takes_the_level_of_its_cause():
+    report = with_numpy("writability.export.flag", "writability.pair.read-only-source")
+    assert {finding.verdict for _, finding in report.findings()} == {Verdict.FAIL}
+
+
+def test_nobody_is_singled_out_without_evidence():
+    report = with_numpy("ownership.pair.clean-exit", "ownership.pair.clean-exit")
+    assert blamed(report)["numpy", "", "toylib"] == (BOTH, "")
+
+
+def test_laundering_names_the_framework_in_the_middle(tmp_path):
+    fault = "writability.import.re-export"
+    report = with_numpy(fault, "writability.pair.laundering")
+    assert blamed(report)["numpy", "toylib", "numpy"] == ("toylib", fault)
+    assert {via for _, via, _ in blamed(report)} == {"toylib"}
+    finding = next(f for r, f in report.findings() if r.producer == r.consumer == "numpy")
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path, fault))
+
+
+def test_programs_run_over_three_frameworks():
+    targets = [TOY, "numpy", "array-api:array_api_strict"]
+    report = examine(
+        "ownership.pair.drop-order", "ownership.pair.drop-order", targets=targets, **DLPACK
+    )
+    trios = [result for result in report.results if result.via]
+    assert len(trios) == 6
+    assert Verdict.FAIL in {result.verdict for result in trios}
+    for result in report.results:
+        if "toylib" not in (result.producer, result.via, result.consumer):
+            assert result.verdict is Verdict.PASS
+
+
+def test_a_partner_is_tested_only_with_the_targets():
+    report = examine("", "layout.*.values", targets=["numpy"], partners=[TOY], **DLPACK)
+    assert {(result.producer, result.consumer) for result in report.results} == {
+        ("numpy", "reference"),
+        ("numpy", "numpy"),
+        ("numpy", "toylib"),
+        ("toylib", "numpy"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("variant", "facet", "outcome", "message"),
+    [
+        ("", "permuted", "shared", ""),
+        ("always-copies", "compact", "copied", ""),
+        ("only-compact", "stepped", "refused", "BufferError: only compact data"),
+        (
+            "layout.import.permuted",
+            "permuted",
+            "wrong",
+            "values: [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]",
+        ),
+        ("aborts", "negative-strides", "crashed", "died of SIGABRT"),
+        ("", "int16", "shared", ""),
+        ("dtype.import.no-narrowing", "float64", "narrowed", ""),
+        ("", "read-only", "shared", ""),
+    ],
+)
+def test_what_happens_is_recorded(variant, facet, outcome, message):
+    report = examine(variant, "*.pair.values", "*.read-only-source", **DLPACK)
+    [recorded] = [each for result in report.results for each in result.outcomes.get(facet, ())]
+    assert (recorded.outcome, recorded.message) == (outcome, message)
+
+
+def test_the_bytes_that_a_round_trip_retains_are_recorded():
+    [result] = examine("", "ownership.pair.round-trip-chain", **DLPACK).results
+    assert result.measures["bytes_per_hop"] > 100

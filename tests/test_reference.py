@@ -1,0 +1,123 @@
+"""The reference peer, against NumPy and against its own promises."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from dlconform.reference import consumers, loans, memory, producers, structs
+from dlconform.reference.process import release_on_native_thread
+from dlconform.scripts import stand_ins
+
+FLOAT32 = (2, 32, 1)
+
+
+@pytest.fixture
+def tensor():
+    return memory.place(np.arange(6, dtype="float32").reshape(2, 3))
+
+
+@pytest.fixture(params=[loans, stand_ins], ids=["native", "stand-in"])
+def lender(request):
+    return request.param
+
+
+def test_the_structs_have_the_sizes_of_the_header():
+    sizes = map(
+        ctypes.sizeof, (structs.DLTensor, structs.Legacy, structs.Versioned, structs.PyBuffer)
+    )
+    assert list(sizes) == [48, 64, 80, 80]
+
+
+@pytest.mark.parametrize("at", [0, 4, 64, 252])
+def test_memory_lies_where_it_was_asked_to(at):
+    assert memory.place(np.zeros(5, "float32"), at).ctypes.data % 256 == at
+
+
+@pytest.mark.parametrize(
+    "touch",
+    [
+        "ctypes.string_at(block.ctypes.data + 4096, 2)",
+        "ctypes.string_at(block.ctypes.data - 2, 2)",
+        "write_protect(block); block[0] = 1",
+    ],
+)
+def test_guards_fault(touch, tmp_path):
+    code = (
+        f"import ctypes; from dlconform.reference.memory import *; block = guarded(4096); {touch}"
+    )
+    ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path)
+    assert ran.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+
+
+@pytest.mark.parametrize("version", [None, (1, 4)])
+def test_a_release_is_counted_and_poisons_the_memory(lender, tensor, version):
+    ledger = lender.Ledger(tensor)
+    imported = np.from_dlpack(producers.Producer(tensor.T, FLOAT32, version, lend=ledger.lend))
+    assert (imported.tolist(), ledger.outstanding) == ([[0, 3], [1, 4], [2, 5]], 1)
+    del imported
+    assert ledger.outstanding == 0
+    assert set(tensor.tobytes()) == {0xA5}
+
+
+def test_a_capsule_releases_only_if_unconsumed_and_a_second_release_is_counted(lender, tensor):
+    ledger = lender.Ledger()
+    producer = producers.Producer(tensor, FLOAT32, lend=ledger.lend)
+    capsule = producer.__dlpack__()
+    assert ledger.outstanding == 1
+    del capsule
+    assert ledger.outstanding == 0
+    export = consumers.CapsuleExport(producer.__dlpack__())
+    assert ledger.outstanding == 1
+    export.release()
+    export.release()
+    assert ledger.outstanding == -1
+
+
+def test_the_deleter_needs_no_gil_and_keeps_a_pending_exception(tensor):
+    ledger = loans.Ledger()
+    producer = producers.Producer(tensor, FLOAT32, lend=ledger.lend)
+    release_on_native_thread(consumers.consume(producer.__dlpack__()))
+    with pytest.raises(ZeroDivisionError):
+        producer.__dlpack__(), 1 / 0
+    assert ledger.outstanding == 0
+
+
+def test_the_producer_honours_copy_and_flags_it(tensor):
+    producer = producers.Producer(tensor, FLOAT32, read_only=True, byte_offset=64)
+    copy, view = (
+        consumers.CapsuleExport(producer.__dlpack__(max_version=(1, 0), copy=copy))
+        for copy in (True, None)
+    )
+    assert (copy.managed.flags, view.managed.flags, view.managed.version[:]) == (2, 1, [1, 0])
+    assert copy.array().tolist() == view.array().tolist() == tensor.tolist()
+    assert [memory.sees_writes(each.array(), tensor.copy) for each in (copy, view)] == [False, True]
+    with pytest.raises(BufferError):
+        producer.__dlpack__()
+
+
+def test_a_buffer_lives_as_long_as_a_view_of_it(lender, tensor):
+    ledger = lender.Ledger()
+    view = memoryview(ledger.watch(lender.Buffer(tensor[::-1], read_only=True)))
+    assert (view.tolist(), view.readonly, ledger.outstanding) == ([[3, 4, 5], [0, 1, 2]], True, 1)
+    del view
+    assert ledger.outstanding == 0
+
+
+@pytest.mark.parametrize(
+    "open_export",
+    [
+        lambda x: consumers.CapsuleExport(x.__dlpack__()),
+        consumers.InterfaceExport,
+        consumers.BufferExport,
+    ],
+)
+@pytest.mark.parametrize("dtype", ["bool", "int16", "uint64", "float16", "complex128"])
+def test_each_consumer_reads_a_numpy_view(open_export, dtype):
+    view = np.arange(24).astype(dtype).reshape(2, 3, 4)[::-1, 1:, ::2].T
+    export = open_export(view)
+    assert (export.array().dtype, export.array().tolist()) == (view.dtype, view.tolist())
+    export.release()

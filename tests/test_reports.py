@@ -1,0 +1,136 @@
+"""Reading, writing and rendering reports."""
+
+import dataclasses
+import io
+import json
+import os
+from dataclasses import replace
+
+import jsonschema
+import pytest
+from rich.console import Console
+
+from dlconform_reports import files, model, terminal
+from dlconform_reports.errors import BadInput
+from support import ROOT, SCHEMA, examine
+
+
+@pytest.fixture(scope="module")
+def report():
+    return examine("two-faults", "layout.import.permuted", "layout.pair", "protocol.import.mask")
+
+
+@pytest.fixture
+def saved(report, tmp_path):
+    files.save(report, tmp_path / "report.json")
+    return tmp_path / "report.json"
+
+
+def rendered(report):
+    screen = Console(file=io.StringIO(), width=terminal.WIDTH)
+    terminal.show(screen, terminal.render(report))
+    return screen.file.getvalue()
+
+
+def test_a_report_comes_back_as_it_was_saved_and_fits_the_schema(report, saved):
+    assert files.load(saved) == report
+    jsonschema.validate(json.loads(saved.read_text()), SCHEMA)
+
+
+def test_a_report_of_format_1_opens_whole():
+    path = ROOT / "tests" / "data" / "report-format-1.json"
+    assert dataclasses.asdict(files.load(path)) == json.loads(path.read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("run", model.Run),
+        ("target", model.TargetInfo),
+        ("rule", model.RuleInfo),
+        ("result", model.Result),
+        ("outcome", model.Outcome),
+        ("finding", model.Finding),
+    ],
+)
+def test_the_schema_and_the_model_agree(name, kind):
+    fields, described = dataclasses.fields(kind), SCHEMA["$defs"][name]
+    assert set(described["properties"]) == {field.name for field in fields}
+    assert set(described["required"]) == {f.name for f in fields if f.default is f.default_factory}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_as_people_save_it(report, saved, encoding):
+    text = (
+        saved.read_text().replace("\n", "\r\n").replace('"verdict": "crash"', '"verdict": "Crash"')
+    )
+    saved.write_bytes(text.replace('"format"', '"added_later": 1, "format"').encode(encoding))
+    assert files.load(saved) == report
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:500], "it is not whole JSON"),
+        (lambda text: "", "it is not whole JSON"),
+        (lambda text: "[]", "it is not a dlconform report"),
+        (lambda text: "[" * 200_000, "nested too deeply"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "it has format 2"),
+        (
+            lambda text: text.replace('"crash"', '"crahs"', 1),
+            "verdict is 'crahs'. Did you mean crash?",
+        ),
+        (
+            lambda text: text.replace('"producer"', '"prodcuer"', 1),
+            "no 'producer', but has 'prodcuer'",
+        ),
+        (lambda text: text.replace('"seed": 0', '"seed": "0"'), "runs[0].seed must be an integer"),
+        (lambda text: text.replace('"run": 0', '"run": 4'), "results[0].run names no run"),
+    ],
+)
+def test_a_damaged_report_is_refused_with_the_file_and_the_place(saved, damage, message):
+    saved.write_text(damage(saved.read_text()))
+    with pytest.raises(BadInput) as refusal:
+        files.load(saved)
+    assert message in str(refusal.value)
+    assert str(saved) in str(refusal.value)
+
+
+def test_a_failed_write_leaves_the_old_report(report, saved, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(BadInput, match="no space left"):
+        files.save(replace(report, results=[]), saved)
+    assert files.load(saved) == report
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_saving_through_a_link_keeps_the_link(report, saved):
+    link = saved.with_name("latest.json")
+    link.symlink_to(saved)
+    files.save(replace(report, complete=False), link)
+    assert link.is_symlink()
+    assert not files.load(saved).complete
+
+
+def test_findings_come_worst_first_and_once_for_each_cause(report):
+    headings = [
+        line for line in rendered(report).splitlines() if line.startswith(("CRASH", "FAIL"))
+    ]
+    assert headings == [
+        "CRASH toylib  layout.import.permuted",
+        "FAIL toylib  layout.import.permuted",
+    ]
+    assert len(report.findings()) == 4
+
+
+def test_twenty_frameworks_with_long_names_fit_100_columns(report):
+    names = [f"array-api:library_number_{number}" for number in range(20)]
+    pair = next(result for result in report.results if result.rule == "layout.pair.values")
+    results = [replace(pair, producer=a, consumer=b, findings=[]) for a in names for b in names]
+    run = replace(report.runs[0], targets=dict.fromkeys(names, model.TargetInfo("1.0")))
+    text = rendered(replace(report, runs=[run], results=results))
+    assert max(map(len, text.splitlines())) <= 100
+    assert text.count("1 crash") == 400

@@ -1,0 +1,114 @@
+"""A framework that misbehaves costs one case, and never the run."""
+
+import signal
+
+import pytest
+
+from dlconform.engine.bench import MAX_DEATHS
+from dlconform.workers.process import LOG_BYTES
+from dlconform_reports.model import Verdict
+from support import TOY, examine, findings, run_script, shows_its_fault
+
+REVERSED, PERMUTED = "layout.import.negative-strides", "layout.import.permuted"
+DLPACK = {"protocols": ["dlpack"]}
+
+
+def verdicts(report):
+    return {result.rule: result.verdict for result in report.results}
+
+
+@pytest.mark.parametrize(
+    ("variant", "how"),
+    [
+        ("aborts", "died of SIGABRT"),
+        ("segfaults", "died of SIGSEGV"),
+        ("exits", "exited with status 0"),
+        ("leaves-a-child", "died of SIGABRT"),
+    ],
+)
+def test_a_death_is_a_verdict_and_the_run_goes_on(variant, how):
+    report = examine(variant, REVERSED, PERMUTED, **DLPACK)
+    assert report.complete
+    assert verdicts(report) == {PERMUTED: Verdict.PASS, REVERSED: Verdict.CRASH}
+    [finding] = findings(report)
+    assert finding.actual == f"it {how} in `toy.from_dlpack(producer)`"
+    assert finding.input == "float32 (2,), strides (-1,)"
+
+
+def test_a_crash_comes_with_the_end_of_its_output():
+    [finding] = findings(examine("aborts", REVERSED, **DLPACK))
+    assert "last words" in finding.stderr
+
+
+def test_the_rest_of_a_batch_runs_after_a_crash():
+    report = examine("aborts", "layout.pair.values", **DLPACK)
+    outcomes = report.results[0].outcomes
+    assert [each.outcome for each in outcomes["negative-strides"]] == ["crashed"]
+    assert [each.outcome for each in outcomes["broadcast"]] == ["shared"]  # It comes later.
+
+
+def test_a_hang_is_a_timeout_and_its_script_ends(tmp_path):
+    report = examine("hangs", REVERSED, PERMUTED, timeout=2, **DLPACK)
+    assert verdicts(report) == {PERMUTED: Verdict.PASS, REVERSED: Verdict.TIMEOUT}
+    [finding] = findings(report)
+    ran = run_script(finding.repro, tmp_path, "sleeps")
+    assert shows_its_fault(finding, ran)
+    assert ran.returncode == -signal.SIGALRM
+
+
+def test_a_flood_of_output_changes_nothing():
+    loud, quiet = (examine(variant, PERMUTED, **DLPACK) for variant in ("floods", ""))
+    assert loud.results == quiet.results
+    assert loud.results[0].verdict is Verdict.PASS
+
+
+def test_endless_output_is_a_hang_of_which_only_the_end_is_kept():
+    [finding] = findings(examine("floods-for-ever", REVERSED, timeout=2, **DLPACK))
+    assert finding.verdict is Verdict.TIMEOUT
+    assert 0 < len(finding.stderr) <= LOG_BYTES
+
+
+@pytest.mark.parametrize(
+    ("variant", "cause"),
+    [
+        ("raises-at-import", "ImportError: libtoy.so"),
+        ("aborts-at-import", "died of SIGABRT"),
+        ("exits-at-import", "SystemExit"),
+    ],
+)
+def test_one_that_dies_at_import_is_reported_and_the_others_run(variant, cause):
+    report = examine(variant, PERMUTED, targets=[TOY, "numpy"], **DLPACK)
+    assert cause in report.runs[0].targets["toylib"].error
+    assert [(r.consumer, r.verdict) for r in report.results] == [("numpy", Verdict.PASS)]
+
+
+def test_a_library_that_always_crashes_ends_with_a_true_report():
+    report = examine("always-aborts", "layout.import.compact", "layout.import.mixed", **DLPACK)
+    for result in report.results:
+        assert result.verdict is Verdict.CRASH
+        assert 0 < result.cases <= MAX_DEATHS
+        assert "were not run" in result.reason
+
+
+def test_a_worker_killed_from_outside_accuses_nobody_and_loses_no_case(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_MARKER", str(tmp_path / "killed"))
+    report = examine("killed-once", PERMUTED, **DLPACK)
+    assert (tmp_path / "killed").exists()
+    assert report.results == examine("", PERMUTED, **DLPACK).results
+
+
+def test_a_crash_that_no_single_case_shows_is_neither_a_finding_nor_a_pass():
+    [result] = examine("wears-out", PERMUTED, **DLPACK).results
+    assert (result.verdict, result.findings) == (Verdict.ERROR, [])
+    assert "no case does so on its own" in result.reason
+
+
+def test_a_library_that_cannot_bear_a_fork_is_spawned():
+    report = examine("hangs-if-forked", PERMUTED, timeout=3, **DLPACK)
+    assert verdicts(report) == {PERMUTED: Verdict.PASS}
+
+
+def test_spawning_gives_the_same_results_as_forking(monkeypatch):
+    forked = examine("aborts", REVERSED, "layout.pair.values", **DLPACK)
+    monkeypatch.setenv("DLCONFORM_START_METHOD", "spawn")
+    assert examine("aborts", REVERSED, "layout.pair.values", **DLPACK).results == forked.results
