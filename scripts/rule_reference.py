@@ -27,7 +27,7 @@ for each protocol and route to which it applies.
 - A clean refusal breaks no rule unless the rule says so.
 - Wrong values are `fail` and a dead process is `crash` at any level. Under a `hazard` rule both
   are `hazard`.
-- On a protocol that none of its sources covers, a `must` rule counts as `should`.
+- On a protocol or route that none of its sources covers, a `must` rule counts as `should`.
 - The array API standard only recommends its semantics to a library that does not claim the
   standard. Such a library's findings say so.
 - Where a route takes a bare capsule, dlconform makes the `__dlpack__` call, so the rules about that

@@ -102,7 +102,7 @@ FAIL toylib  layout.import.permuted
   expected  values: [[1.0, 3.0], [2.0, 4.0]]
   actual    values: [[1.0, 2.0], [3.0, 4.0]]
   source    dlpack.h, DLTensor.strides (since 0.2)
-  also      toylib > toylib
+  also      dlpack-c (table), toylib > toylib
 """
     assert story in ran.stdout
     assert list(tmp_path.iterdir()) == []

@@ -45,6 +45,8 @@ def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(rul
         ("releases-late", set()),
         ("only-compact", set()),
         ("byte-offset", set()),
+        ("protects-pages", set()),
+        ("wide-bools", set()),
         (
             "only-legacy",
             {

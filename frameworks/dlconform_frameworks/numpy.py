@@ -95,5 +95,5 @@ class NumPy(Adapter):
         return np.rec.fromarrays([x, np.zeros(x.shape, "uint8")])["f0"]
 
     @unexportable
-    def text(self, x: Any) -> Any:
+    def as_strings(self, x: Any) -> Any:
         return x.astype(str)

@@ -54,5 +54,5 @@ class TensorFlow(Adapter):
         return variable.assign_add(step)
 
     @unexportable
-    def text(self, x: Any) -> Any:
+    def as_strings(self, x: Any) -> Any:
         return tf.strings.as_string(x)

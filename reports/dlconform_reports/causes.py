@@ -15,7 +15,7 @@ class Cause:
     owner: str
     rule: str
     kind: str
-    #: The one-sided findings come first.
+    #: The one-sided findings come first, and of those the worst.
     findings: list[tuple[Result, Finding]]
 
     @property
@@ -23,10 +23,14 @@ class Cause:
         return self.findings[0]
 
 
+def _precedence(pair: tuple[Result, Finding]) -> tuple[bool, int]:
+    return bool(pair[1].cause), pair[1].verdict.rank
+
+
 def causes(report: Report) -> list[Cause]:
     """Worst first."""
     groups: dict[tuple[str, str, str], list[tuple[Result, Finding]]] = defaultdict(list)
-    for result, finding in sorted(report.findings(), key=lambda pair: bool(pair[1].cause)):
+    for result, finding in sorted(report.findings(), key=_precedence):
         owner = finding.owner
         if owner == BOTH:
             owner = " and ".join(sorted({result.producer, result.via, result.consumer} - {""}))

@@ -34,7 +34,7 @@ class Toy(Adapter):
         return x.plus(1)
 
     def freeze(self, x):
-        x.data.setflags(write=False)
+        x.freeze()
 
     def index(self, x, index):
         return x.view(lambda data: data[*index, ...])

@@ -9,7 +9,7 @@ from typing import Any
 
 from dlconform.cases import sweeps
 from dlconform.cases.model import Case, Native, Tensor
-from dlconform.dtypes import ARITHMETIC, SUB_BYTE, WHOLE_BYTE
+from dlconform.dtypes import ARITHMETIC, DTYPES, SUB_BYTE, WHOLE_BYTE
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,7 @@ FAMILIES = {
     ),
     "allocations": _fixed("arrays from 4 KiB to 4 MiB", sweeps.allocations),
     "megabyte": _fixed("an array of 1 MiB", sweeps.single, Native, (2**18,)),
+    "every-dtype": Family("a plain array of each dtype", partial(sweeps.plain, Native, [*DTYPES])),
     "array-bits": _bits("corner and arbitrary bit patterns of each dtype", Native, WHOLE_BYTE),
     "sub-byte": _bits("bit patterns of the 4- and 6-bit dtypes", Native, SUB_BYTE),
     # Programs over several frameworks.

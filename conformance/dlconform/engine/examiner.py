@@ -126,7 +126,7 @@ def _summarise(cell: Cell, trials: list[Trial], charges: list[Charge], errors: l
     elif counts["refused"] or counts["unsupported"]:
         verdict, reason = Verdict.UNSUPPORTED, first.get("unsupported") or first["refused"]
     else:
-        verdict, reason = Verdict.SKIP, first.get("inapplicable", "no case is left")
+        verdict, reason = Verdict.SKIP, "; ".join(dict.fromkeys(t.detail for t in trials))
     measures = {k: v for trial in trials for k, v in trial.notes.items() if k != "outcome"}
     return replace(
         blank(cell, verdict, reason),

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 from dlconform.cases.codec import encode
 from dlconform.engine.bench import Bench, Trial
+from dlconform.engine.plan import subject
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
+from dlconform.rules.sources import RECOMMENDATION, Source
 from dlconform.scripts.assemble import assemble
 from dlconform.workers.cell import Cell
 from dlconform_reports.model import BOTH, Finding, Verdict
@@ -35,13 +37,13 @@ def finding_id(cell: Cell, kind: str) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:10]
 
 
-def verdict_of(cell: Cell, trial: Trial) -> Verdict:
-    rule = RULES[cell.rule]
+def verdict_of(rule: Rule, source: Source, trial: Trial) -> Verdict:
     if rule.level == "hazard":
         return Verdict.HAZARD
     if trial.fault is None:
         return Verdict(trial.status)
-    return _BY_LEVEL[trial.fault.level or rule.level_for(cell.protocol)]
+    # Nobody must follow our own recommendation.
+    return _BY_LEVEL[trial.fault.level or ("should" if source is RECOMMENDATION else rule.level)]
 
 
 def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
@@ -56,19 +58,20 @@ def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
     title = (
         f"{versions}: {summary}.\nInput: {trial.case}\nFound by dlconform: {rule.id}, finding {id}"
     )
-    repro, source = _script(rule, trial, printable(title), bench.timeout), _source(bench, cell)
+    route = subject(cell, bench.surveys)[1]
+    source = rule.source_for(cell.protocol, route.carrier if route else "object")
     finding = Finding(
         id=id,
         owner=sole or blame.get("owner") or BOTH,
         summary=summary,
         case=json.loads(json.dumps(encode(trial.case))),
-        repro=repro,
-        verdict=verdict_of(cell, trial),
+        repro=_script(rule, trial, printable(title), bench.timeout),
+        verdict=verdict_of(rule, source, trial),
         kind=trial.kind,
         input=str(trial.case),
         expected=expected,
         actual=actual,
-        source=source,
+        source=_cite(source, bench, cell),
         stderr=_scrub(trial.log) if trial.died else "",
     )
     return Charge(finding, tuple((name, id) for name, id in blame.get("suspects", ())))
@@ -103,11 +106,10 @@ def _script(rule: Rule, trial: Trial, title: str, timeout: float) -> str:
     )
 
 
-def _source(bench: Bench, cell: Cell) -> str:
-    source = RULES[cell.rule].source_for(cell.protocol)
+def _cite(source: Source, bench: Bench, cell: Cell) -> str:
     claims = all(bench.surveys[name].claims_array_api for name in cell.frameworks)
     if source.is_array_api and not claims:
-        return f"{source}. It only recommends this to a library that does not claim the standard."
+        return f"{source}. This library does not claim the standard, which only recommends it then."
     return str(source)
 
 

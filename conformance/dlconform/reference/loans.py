@@ -81,13 +81,14 @@ class Buffer(_native.BufferExporter):
 
     def __init__(self, array: np.ndarray, read_only: bool = False) -> None:
         self.array = array
+        order = "" if array.dtype.isnative else array.dtype.byteorder
         self.description = PyBuffer(
             buf=array.ctypes.data,
             len=array.nbytes,
             itemsize=array.itemsize,
             readonly=read_only,
             ndim=array.ndim,
-            format=str(DTYPES[array.dtype.name].format).encode(),
+            format=f"{order}{DTYPES[array.dtype.name].format}".encode(),
             shape=int64s(array.shape or None),
             strides=int64s(array.strides or None),
         )

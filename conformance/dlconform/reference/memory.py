@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes as ct
 import mmap
+import os
 from collections.abc import Callable
 
 import numpy as np
@@ -51,6 +52,17 @@ def pages_of(array: np.ndarray) -> tuple[ct.c_void_p, ct.c_size_t]:
 def write_protect(memory: np.ndarray) -> None:
     if libc.mprotect(*pages_of(memory), mmap.PROT_READ):
         raise OSError("mprotect failed")
+
+
+def is_write_protected(array: np.ndarray) -> bool:
+    """The kernel is asked to put the first byte back, and says no where a store would fault."""
+    reader, writer = os.pipe()
+    try:
+        first = ct.c_void_p(array.ctypes.data)
+        return bool(libc.write(writer, first, 1) == 1 and libc.read(reader, first, 1) != 1)
+    finally:
+        os.close(reader)
+        os.close(writer)
 
 
 def poison_freed_memory(byte: int = 0xA5) -> None:

@@ -87,8 +87,14 @@ def release_chain(hop: Callable[[Any], Any], array: Any, hops: int, stack_size: 
     last = [array]
     for _ in range(hops):
         last[0] = hop(last[0])
+
+    def release() -> None:
+        last.clear()
+        for _ in range(hops):  # A library that defers releases lets go of a link at each one.
+            gc.collect(0)
+
     default = threading.stack_size(stack_size)
-    thread = threading.Thread(target=last.clear)
+    thread = threading.Thread(target=release)
     thread.start()
     threading.stack_size(default)
     thread.join()

@@ -19,7 +19,7 @@ from dlconform.scenario.taken import take
 from dlconform.scenario.values import values_of
 
 EXPORT_COPY = array_api("__dlpack__", "copy")
-IMPORT_COPY = (array_api("from_dlpack", "copy, as for `asarray`"), ASARRAY_COPY)
+IMPORT_COPY = (array_api("from_dlpack", "copy"), ASARRAY_COPY)
 SEMANTICS = python_spec("Semantics")
 
 COPIED = Fault("copied", "plain data is copied")

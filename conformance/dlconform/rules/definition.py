@@ -68,13 +68,12 @@ class Rule:
         text = inspect.getdoc(self.body) or ""
         return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
 
-    def source_for(self, protocol: str) -> Source:
+    def source_for(self, protocol: str, carrier: str = "object") -> Source:
+        """The standard's words on DLPack bind `from_dlpack`, and not `asarray` or its kin."""
+        general = (protocol, carrier) == (DLPACK, "any-object")
+        sources = (each for each in self.sources if not (general and each.is_array_api))
         fallback = NO_SOURCE if self.level == "hazard" else RECOMMENDATION
-        return next((source for source in self.sources if protocol in source.protocols), fallback)
-
-    def level_for(self, protocol: str) -> Level:
-        """Nobody must follow our own recommendation."""
-        return "should" if self.source_for(protocol) is RECOMMENDATION else self.level
+        return next((source for source in sources if protocol in source.protocols), fallback)
 
     @property
     def citations(self) -> list[Source]:

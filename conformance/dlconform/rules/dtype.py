@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import replace
 
+from dlconform.adapter import BUFFER, INTERFACE
 from dlconform.cases.model import Case, Native, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.reference.consumers import sub_byte_codes
@@ -14,8 +15,9 @@ from dlconform.scenario.endings import WRONG_DTYPE, WRONG_VALUES, Fault, Inappli
 from dlconform.scenario.expressions import Expr, Var, lift, together
 from dlconform.scenario.lent import lend
 from dlconform.scenario.party import Party
-from dlconform.scenario.steps import NONE_OF, ONE_OF, attempt, check, do, note, observe
+from dlconform.scenario.steps import NONE_OF, ONE_OF, assume, attempt, check, do, note, observe
 from dlconform.scenario.taken import take
+from dlconform.scenario.values import values_of
 
 DATA_TYPE = (
     header("DLDataType"),
@@ -116,15 +118,33 @@ def no_narrowing(consumer: Party, case: Tensor) -> None:
 def unknown(consumer: Party, case: Tensor) -> None:
     """Unknown codes, odd widths and several lanes are understood or refused, never misread.
 
-    The memory of a float32 vector is sent as another (code, bits, lanes). Misread means that
-    the result has the tensor's shape and an ordinary dtype.
+    The memory of a float32 vector is sent as another (code, bits, lanes). Misread means that the
+    result has an ordinary dtype and either lacks the lanes, or is the very same bytes.
     """
     triple, roomy = case.options["sent as"], replace(case, shape=(4 * case.size,))
-    imported = lend(consumer, roomy, dtype=triple, shape=case.shape).hand_over()
-    found = together(
-        attempt("dtype", consumer.call("dtype", imported)), consumer.call("shape", imported)
-    )
-    misreadings = [(name, case.shape) for name in DTYPES if name == observe(found)[0]]
-    summary = "several lanes are read as one" if triple[2] > 1 else "an unknown type is misread"
-    fault = Fault("lanes-ignored" if triple[2] > 1 else "misread", summary)
-    check("dtype and shape", found, misreadings, fault, NONE_OF)
+    lent = lend(consumer, roomy, dtype=triple, shape=case.shape)
+    imported = lent.hand_over()
+    dtype = attempt("dtype", consumer.call("dtype", imported))
+    name = observe(dtype)
+    if name not in DTYPES:
+        return
+    if triple[2] > 1:
+        found = together(dtype, consumer.call("shape", imported))
+        fault = Fault("lanes-ignored", "several lanes are read as one")
+        check("dtype and shape", found, [(name, case.shape)], fault, NONE_OF)
+    else:
+        raw = observe(lent.memory.tobytes())[: case.size * DTYPES[name].itemsize].hex()
+        found = together(dtype, consumer.read(imported, name).tobytes().hex())
+        fault = Fault("misread", "the bytes of an unknown type are taken for an ordinary one")
+        check("dtype and bytes", found, [(name, raw)], fault, NONE_OF)
+
+
+@rule("dtype.import.byte-order", "must", *DATA_TYPE, cases="tensors", protocols=(INTERFACE, BUFFER))
+def byte_order(consumer: Party, case: Tensor) -> None:
+    """Data in the other byte order is read right or refused."""
+    if consumer.takes_bytes or case.type.itemsize == 1:
+        raise Inapplicable("no byte order is stated")
+    control = consumer.read(lend(consumer, case).hand_over()).tolist()
+    assume(control, observe(values_of(case).tolist()), "it is misread in native order too")
+    lent = lend(consumer, case, swapped=True)
+    consumer.check_values(lent.hand_over(), lent.expected)

@@ -154,7 +154,9 @@ def resize(consumer: Party, case: Tensor) -> None:
     imported = lent.hand_over()
     tolerate(consumer.call(operation, imported))
     window = take(consumer.using(DLPACK), imported).array
-    fault = Fault("overrun", "the import reaches past the producer's memory").through(operation)
+    fault = Fault(
+        "overrun", "after growing, or a refusal to, the import reaches past the lent memory"
+    ).through(operation)
     check("bytes past the end", lift(overrun)(window, lent.memory), 0, fault)
 
 

@@ -40,7 +40,7 @@ def suspect_all(parties: tuple[Party, ...], *rules: str) -> None:
 
 def note_sharing(producer: Party, consumer: Party, source: Var, imported: Var, dtype: str) -> None:
     def probe(taken: Taken) -> str:
-        if not observe(taken.array.size):
+        if not observe(taken.array.size) or taken.is_write_protected():
             return "accepted"
         return "shared" if observe(taken.is_seen_by(consumer, imported, dtype)) else "copied"
 
@@ -146,6 +146,8 @@ def read_only_source(producer: Party, consumer: Party, case: Native) -> None:
     imported = consumer.receive(producer, source, case.dtype)
     consumer.check_values(imported, consumer.shaped(values_of(case)))
     note_sharing(producer, consumer, source, imported, case.dtype)
+    if not consumer.operations("in-place"):
+        raise Inapplicable("the consumer has no in-place operations")
     fault = Fault("written", "the consumer changes the producer's read-only or immutable array")
     check_unchangeable(producer, source, consumer, imported, fault)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
@@ -34,6 +35,7 @@ OTHER_ERROR = Fault("other-exception", "the exception is not a BufferError")
 
 #: kDLOpenCL and kDLVPI.
 ABSENT_DEVICES = (4, 9)
+OWN_DEVICE, PLAIN_DEVICE = "dl_device=own", "dl_device=integers"
 
 
 def well_formed_capsule(source: Var, refusal: Fault | None = None, **keywords: Any) -> Var:
@@ -72,35 +74,41 @@ def methods(producer: Party, case: Native) -> None:
     check("device in the capsule", lift(managed_in)(capsule).dl_tensor.device[:], device, fault)
 
 
+def error_of(call: Expr) -> str:
+    """What `call` raises, or nothing, for the rule's own use."""
+    outcome: str = observe(lift(raised)(Lambda(call)))
+    return "" if outcome == "no exception" else outcome
+
+
 @rule(
     "protocol.export.keywords",
     "must",
     array_api("__dlpack__", "Parameters"),
     cases="one-array",
-    vary={"keyword": ("stream", "max_version", "dl_device", "copy", "dl_device=CPU")},
+    vary={"keyword": ("stream", "max_version", "dl_device", "copy", OWN_DEVICE, PLAIN_DEVICE)},
     **DUNDER,
 )
 def keywords(producer: Party, case: Native) -> None:
     """`stream`, `max_version`, `dl_device` and `copy` are accepted at their defaults.
 
-    `dl_device` is accepted for the CPU too. A refusal breaks this rule.
+    `dl_device` is accepted for the array's own device too. A refusal breaks this rule. The standard
+    passes an enum, so refusing plain integers, which NumPy passes, is only a warning.
     """
     only_once(case)
     source, keyword = producer.make(case), case.options["keyword"]
     attempt(None, producer.export(source))
-    given = {"dl_device": source.__dlpack_device__()} if "=" in keyword else {keyword: None}
-    if (
-        "max_version" not in given
-        and observe(lift(raised)(Lambda(source.__dlpack__()))) != "no exception"
-    ):
-        given["max_version"] = VERSION  # type: ignore[assignment]
     fault = Fault("refused", "`__dlpack__` refuses a standard keyword").through(keyword)
     if keyword == "max_version":  # It may decline to give a legacy capsule.
-        check_buffer_error(source.__dlpack__(**given), fault)
-    else:
-        take_offer(producer, well_formed_capsule(source, fault, **given)).check_values(
-            values_of(case)
-        )
+        return check_buffer_error(source.__dlpack__(max_version=None), fault)
+    given: dict[str, Any] = {"max_version": VERSION} if error_of(source.__dlpack__()) else {}
+    device = source.__dlpack_device__()
+    if keyword == PLAIN_DEVICE:
+        if error_of(source.__dlpack__(dl_device=device, **given)):
+            raise Inapplicable("its own `dl_device` is refused too")
+        device, fault = lift(tuple(map(int, observe(device)))), replace(fault, level="should")
+    given |= {"dl_device": device} if "=" in keyword else {keyword: None}
+    capsule = well_formed_capsule(source, fault, **given)
+    return take_offer(producer, capsule).check_values(values_of(case))
 
 
 @rule(
@@ -119,7 +127,7 @@ def max_version(producer: Party, case: Native) -> None:
     only_once(case)
     source, version = producer.make(case), case.options["max_version"]
     given = {} if version is None else {"max_version": version}
-    if observe(lift(raised)(Lambda(source.__dlpack__(**given)))).startswith("TypeError"):
+    if error_of(source.__dlpack__(**given)).startswith("TypeError"):
         raise Unsupported("`__dlpack__` has no `max_version` keyword")
     check_buffer_error(source.__dlpack__(**given))
     capsule = well_formed_capsule(source, **given)
@@ -149,21 +157,20 @@ def versioned(producer: Party, case: Native) -> None:
     "must",
     array_api("__dlpack__", "dl_device"),
     cases="one-array",
-    vary={"device type": ABSENT_DEVICES},
+    vary={"device type": (*ABSENT_DEVICES, 2, 10)},
     **DUNDER,
 )
 def dl_device(producer: Party, case: Native) -> None:
-    """A device that cannot be served raises `BufferError`."""
+    """A device that cannot be served raises `BufferError`. CUDA and ROCm are among those tried."""
     source, code = producer.make(case), case.options["device type"]
-    known = lift(raised)(Lambda(producer.export(source, legacy=case.legacy, dl_device=None)))
-    if observe(known) != "no exception":
+    if error_of(producer.export(source, legacy=case.legacy, dl_device=None)):
         raise Unsupported("`__dlpack__` has no `dl_device` keyword")
     # The standard passes an enum, and a library may insist on its own.
     kind = lift(type)(source.__dlpack_device__()[0])(code)
-    device = together(kind if observe(lift(raised)(Lambda(kind))) == "no exception" else code, 0)
+    device = together(code if error_of(kind) else kind, 0)
     export = producer.export(source, legacy=case.legacy, dl_device=device)
     check_buffer_error(export)
-    if observe(lift(raised)(Lambda(export))) == "no exception":
+    if not error_of(export):
         taken = take_offer(producer, attempt("capsule", export))
         fault = Fault("ignored", "`dl_device` is ignored")
         check("device in the capsule", taken.export.tensor.device[:], [code, 0], fault)
@@ -190,7 +197,7 @@ def cpu_stream(producer: Party, case: Native) -> None:
     "protocol.export.buffer-error",
     "should",
     array_api("__dlpack__", "Raises", "2022.12"),
-    cases="array-bits",
+    cases="every-dtype",
     vary={"operation": lambda survey, route: [None, *survey.operations.get("unusual", [])]},
     **DUNDER,
 )
@@ -200,7 +207,7 @@ def buffer_error(producer: Party, case: Native) -> None:
     if case.options["operation"]:
         source = producer.derive(case.options["operation"], source)
     export = producer.export(source, legacy=case.legacy)
-    if observe(lift(raised)(Lambda(export))) == "no exception":
+    if not error_of(export):
         raise Inapplicable("everything that was tried can be exported")
     check_buffer_error(export)
 

@@ -17,7 +17,7 @@ from dlconform.reference.producers import (
 )
 from dlconform.reference.table import table_stream
 from dlconform.rules.definition import CAPSULES, dunder_dlpack, from_dlpack, rule
-from dlconform.rules.protocol_export import ABSENT_DEVICES, check_buffer_error
+from dlconform.rules.protocol_export import ABSENT_DEVICES, check_buffer_error, error_of
 from dlconform.rules.sources import array_api, array_interface, header, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable, Unsupported
 from dlconform.scenario.expressions import Lambda, lift
@@ -108,7 +108,7 @@ def unknown_device(consumer: Party, case: Tensor) -> None:
     lend(consumer, case).hand_over()
     lent = lend(consumer, case, producer=ForeignProducer, device=(code, 0))
     check_buffer_error(lent.importing())
-    if observe(lift(raised)(Lambda(lent.importing()))) == "no exception":
+    if not error_of(lent.importing()):
         device = attempt("device", lift(int)(lent.importing().__dlpack_device__()[0]))
         fault = Fault("taken-for-cpu", "memory on another device is taken for host memory", "must")
         check("device type", device, [1], fault, NONE_OF)

@@ -15,12 +15,12 @@ from dlconform.rules.definition import (
 )
 from dlconform.rules.sources import array_api, array_interface, header, pep_3118
 from dlconform.scenario.endings import Fault, Inapplicable, Level, Unsupported
-from dlconform.scenario.expressions import Lambda, lift
+from dlconform.scenario.expressions import Lambda, Var, lift
 from dlconform.scenario.lent import Lent, lend
 from dlconform.scenario.party import Party
 from dlconform.scenario.steps import NONE_OF, assume, attempt, check, do, observe, tolerate
 from dlconform.scenario.survey import Survey
-from dlconform.scenario.taken import take
+from dlconform.scenario.taken import Taken, take
 
 FLAG = (
     header("DLPACK_FLAG_BITMASK_READ_ONLY", "1.0"),
@@ -35,6 +35,12 @@ def lend_read_only(consumer: Party, case: Tensor) -> Lent:
     return lend(consumer, case, read_only=True)
 
 
+def assume_not_a_copy(taken: Taken, producer: Party, source: Var) -> None:
+    """A copy may be writable. Memory that is marked or protected is not written to find out."""
+    if not observe(taken.read_only) and not taken.is_write_protected():
+        assume(taken.is_seen_by(producer, source), True, "the export is a copy")
+
+
 @rule("writability.export.flag", "must", *FLAG, cases="arrays", needs=(read_only_arrays,))
 def flag(producer: Party, case: Native) -> None:
     """A read-only array is exported as read-only wherever the format can say so.
@@ -45,13 +51,19 @@ def flag(producer: Party, case: Native) -> None:
     taken = take(producer, source, case)
     if observe(taken.read_only) is None:
         raise Unsupported("it gives only legacy capsules, which have no read-only flag")
-    assume(taken.is_seen_by(producer, source), True, "the export is a copy")
+    assume_not_a_copy(taken, producer, source)
     level: Level | None = "hazard" if producer.survey.immutable else None
     fault = Fault("flag-missing", "a read-only array is exported as writable", level)
     check("read-only flag", taken.read_only, True, fault)
 
 
-@rule("writability.export.unsignalled", "hazard", cases="arrays", needs=(read_only_arrays,))
+@rule(
+    "writability.export.unsignalled",
+    "hazard",
+    cases="arrays",
+    protocols=(DLPACK,),
+    needs=(read_only_arrays,),
+)
 def unsignalled(producer: Party, case: Native) -> None:
     """A read-only or immutable array does not leave in a form that cannot say so.
 
@@ -59,10 +71,9 @@ def unsignalled(producer: Party, case: Native) -> None:
     """
     source = producer.make_read_only(case)
     taken = take(producer, source, case)
-    if observe(taken.read_only) is None:
-        assume(lift(bool)(taken.read_only), False, "the export is marked read-only")
-        fault = Fault("unsignalled", "a read-only or immutable array leaves in a legacy capsule")
-        check("writable through the capsule", taken.is_seen_by(producer, source), False, fault)
+    assume_not_a_copy(taken, producer, source)
+    fault = Fault("unsignalled", "a read-only or immutable array leaves in a legacy capsule")
+    check("read-only flag", taken.read_only, [None], fault, NONE_OF)
 
 
 @rule("writability.export.needless-read-only", "should", cases="arrays", needs=(mutable_arrays,))
@@ -99,17 +110,17 @@ def honours_read_only(consumer: Party, case: Tensor) -> None:
     """A write to a read-only import is refused, or goes to a copy.
 
     The array API standard tells a consumer that has no read-only arrays to ignore the flag, and
-    leaves it to the user not to write. So this breaks no specification.
+    leaves it to the user not to write. So this breaks no specification. A warning at import
+    does not stop the write, and does not count.
     """
     lent = lend_read_only(consumer, case)
     before = observe(lent.tensor.tolist())
     imported = lent.hand_over()
     tolerate(consumer.call(case.options["operation"], imported))
     consumer.wait(imported)
-    summary = (
-        "an in-place operation writes to read-only memory; the array API standard tells a "
-        "consumer without read-only arrays to ignore the flag"
-    )
+    summary = "an in-place operation writes to read-only memory"
+    if consumer.protocol == DLPACK:
+        summary += " (a consumer without read-only arrays is told to ignore the flag)"
     check("the producer's values", lent.tensor.tolist(), before, Fault("written", summary))
 
 

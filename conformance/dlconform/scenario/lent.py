@@ -70,16 +70,19 @@ def lend(
     counted: bool = False,
     poisoned: bool = False,
     sparse: bool = False,
+    swapped: bool = False,
     producer: type[Producer] = Producer,
     **options: Any,
 ) -> Lent:
     """Set up the reference producer. `options` go to its constructor.
 
     `counted` keeps a ledger of releases, `poisoned` also overwrites the memory at the last one,
-    and `sparse` leaves the memory zeroed and untouched.
+    `sparse` leaves the memory zeroed and untouched, and `swapped` reverses the byte order.
     """
     _require_expressible(consumer, case)
     memory, tensor = _lay_out(case, sparse)
+    if swapped:
+        tensor = let("swapped", lift(place)(tensor.astype(tensor.dtype.newbyteorder())), setup=True)
     ledger = None
     if counted or poisoned:
         ledger = let("ledger", lift(Ledger)(*[memory] * poisoned), setup=True)

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE
 from dlconform.cases.model import Case
 from dlconform.reference.consumers import BufferExport, CapsuleExport, InterfaceExport
-from dlconform.reference.memory import condition, sees_writes
-from dlconform.scenario.endings import WRONG_SHAPE, WRONG_VALUES, Fault
+from dlconform.reference.memory import condition, is_write_protected, sees_writes
+from dlconform.scenario.endings import WRONG_SHAPE, WRONG_VALUES, Fault, Inapplicable
 from dlconform.scenario.expressions import Expr, Lambda, Var, evaluate, lift
 from dlconform.scenario.party import Party
 from dlconform.scenario.steps import attempt, check, current, do, drop, let, observe
@@ -41,8 +41,13 @@ class Taken:
         """True or False, or None where the export has no way to say."""
         return self.export.read_only
 
+    def is_write_protected(self) -> bool:
+        return bool(observe(lift(is_write_protected)(self.array)))
+
     def is_seen_by(self, party: Party, array: Expr, dtype: str = "float32") -> Expr:
         """Whether a write through this export shows in `array`. Equal pointers prove little."""
+        if self.is_write_protected():
+            raise Inapplicable("the exported memory is write-protected, so sharing cannot be shown")
         return lift(sees_writes)(self.array, Lambda(party.read(array, dtype)))
 
     def check_values(self, expected: Expr, fault: Fault = WRONG_VALUES) -> None:

@@ -30,6 +30,9 @@ class Array(toy_native.Exporter):
     def increment(self):
         self.data += 1
 
+    def freeze(self):
+        self.data.setflags(write=False)
+
     def transpose_in_place(self):
         self.data = self.data.T
 

@@ -171,6 +171,10 @@ def narrow(original, array, copy):
     )
 
 
+def ignore_byte_order(original, array, copy):
+    return original(array.view(lambda data: data.view(data.dtype.newbyteorder("="))), copy)
+
+
 def quiet_nans(original, array, copy):
     return Array(array.data * 1) if array.dtype == "float32" else original(array, copy)
 
@@ -295,6 +299,7 @@ FAULTS = {
     "dtype.import.values": around(importing, "finish", quiet_nans),
     "dtype.import.no-narrowing": around(importing, "finish", narrow),
     "dtype.import.unknown": imported(lambda t: {"lanes": 1}),
+    "dtype.import.byte-order": around(importing, "finish", ignore_byte_order),
     "dtype.pair.values": imported(lambda t: {"code": 0} if t.code == 1 else None),
     "protocol.export.methods": exported(lambda *_: {"device": 3}),
     "protocol.export.keywords": instead(

@@ -1,12 +1,15 @@
 """Every way for the library to be other than sound."""
 
 import ctypes
+import mmap
 import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import numpy as np
 
 from toy import exporting, importing
 from toy.arrays import Array
@@ -44,6 +47,22 @@ def copy_and_release_at_once(finish, array, copy):
     return finish(array, True)
 
 
+def freeze_in_protected_pages(x):
+    pages = mmap.mmap(-1, x.data.nbytes)
+    data = np.ndarray(x.shape, x.data.dtype, pages)
+    data[...] = x.data
+    data.setflags(write=False)
+    ctypes.CDLL(None).mprotect(ctypes.c_void_p(data.ctypes.data), data.nbytes, mmap.PROT_READ)
+    x.data = data
+
+
+def widen_bools(build, t):
+    if (t.code, t.bits) != (6, 32):
+        return build(t)
+    t.code = 1
+    return Array(build(t).data != 0)
+
+
 def without_table():
     del Array.__dlpack_c_exchange_api__
 
@@ -58,6 +77,8 @@ LEGAL = {
         instead(importing, "request", lambda x: x.__dlpack__()),
         without_table,
     ),
+    "protects-pages": instead(Array, "freeze", freeze_in_protected_pages),
+    "wide-bools": around(importing, "build", widen_bools),
     "always-copies": around(importing, "finish", copy_and_release_at_once),
 }
 
