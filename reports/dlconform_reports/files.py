@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import gzip
 import json
 import os
 import secrets
 import typing
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,15 +37,16 @@ def check_writable(path: Path) -> None:
         raise BadInput(f"cannot write {path}: {_cause(error, path)}") from None
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """A reader finds the old file or the whole new one, never a part."""
+    data = content.encode() if isinstance(content, str) else content
     scratch = _scratch_beside(path.resolve())
     try:
         if _is_special(path):
-            path.write_text(text, encoding="utf-8")
+            path.write_bytes(data)
             return
-        with scratch.open("x", encoding="utf-8") as file:
-            file.write(text)
+        with scratch.open("xb") as file:
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path.resolve())
@@ -70,13 +73,16 @@ def _cause(error: OSError, path: Path) -> str:
 
 
 def save(report: Report, path: Path) -> None:
-    write_atomically(path, json.dumps(dataclasses.asdict(report), indent=1) + "\n")
+    """A name that ends in .gz gets a compressed file."""
+    data = (json.dumps(dataclasses.asdict(report), indent=1) + "\n").encode()
+    write_atomically(path, gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
 
 
 def load(path: Path) -> Report:
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
+            compressed = file.peek(2).startswith(b"\x1f\x8b")
+            raw = (gzip.GzipFile(fileobj=file) if compressed else file).read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise BadInput(f"it is larger than {MAX_BYTES >> 20} MiB")
         data = json.loads(raw)  # From bytes, so that a BOM and UTF-16 are understood.
@@ -88,6 +94,8 @@ def load(path: Path) -> Report:
         for at, result in enumerate(report.results):
             if not 0 <= result.run < len(report.runs):
                 raise BadInput(f"report.results[{at}].run names no run")
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise BadInput(f"cannot read {path}: its compression is damaged ({error})") from None
     except OSError as error:
         raise BadInput(f"cannot read {path}: {_cause(error, path)}") from None
     except RecursionError:

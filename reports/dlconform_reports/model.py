@@ -10,6 +10,8 @@ FORMAT = 1
 REFERENCE = "reference"
 #: The owner of a finding in a pair, when nothing shows which side is at fault.
 BOTH = "both"
+#: The device whose results come from the simulated CUDA library, and not from hardware.
+SIMULATED = "cuda-sim"
 
 
 class Verdict(StrEnum):
@@ -37,6 +39,8 @@ class TargetInfo:
     role: str = "target"
     #: Why it could not be tested.
     error: str = ""
+    #: What sets it apart from the release that users install, such as "relinked".
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,11 @@ class Run:
     date: str
     profile: str = "default"
     dlconform: str = ""
+    device: str = "cpu"
+    #: The name of the GPU and its driver's version, under the device "cuda".
+    hardware: str = ""
+    #: "I/N" if this run is one part of N.
+    shard: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,16 @@ class RuleInfo:
     source: str
     details: str = ""
     links: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Event:
+    """One call on a stream, in the order of the calls."""
+
+    stream: str
+    #: "write", "read", "copy", "record", "wait" or "sync".
+    action: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -80,6 +99,8 @@ class Finding:
     #: For a pair: the rule of the one-sided finding that explains this one, and its kind.
     cause: str = ""
     cause_kind: str = ""
+    #: On the simulated device: the copies, events and waits that led to a race.
+    trace: list[Event] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -110,6 +131,10 @@ class Result:
     reason: str = ""
     outcomes: dict[str, list[Outcome]] = field(default_factory=dict)
     measures: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def simulated(self) -> bool:
+        return self.device == SIMULATED
 
 
 @dataclass(frozen=True)
