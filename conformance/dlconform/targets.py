@@ -12,7 +12,11 @@ from typing import Any
 
 from dlconform.adapter import Adapter
 
-ENTRY_POINT_GROUP = "dlconform.frameworks"
+CPU, CUDA, CUDA_SIM = DEVICES = ("cpu", "cuda", "cuda-sim")
+
+
+def entry_point_group(device: str) -> str:
+    return "dlconform.frameworks" if device == CPU else "dlconform.frameworks.cuda"
 
 
 @dataclass(frozen=True)

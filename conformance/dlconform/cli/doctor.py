@@ -12,7 +12,15 @@ from rich.console import RenderableType
 
 from dlconform.adapter import PROTOCOLS
 from dlconform.cases.model import Native, Tensor
-from dlconform.cli.shared import TROUBLE, stopping_on_signals, targets_or_all, timeout_option
+from dlconform.cli.shared import (
+    TROUBLE,
+    device_option,
+    python_option,
+    stopping_on_signals,
+    targets_or_all,
+    timeout_option,
+)
+from dlconform.engine.discovery import Place
 from dlconform.engine.plan import solo_cells
 from dlconform.engine.session import Options, Session
 from dlconform.rules.catalogue import RULES
@@ -24,11 +32,14 @@ _TRIALS = (("layout.import.mixed", Tensor()), ("layout.export.values", Native())
 
 @click.command()
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@device_option
+@python_option
 @timeout_option
-def doctor(targets: tuple[str, ...], timeout: float) -> None:
+def doctor(targets: tuple[str, ...], device: str, python: str | None, timeout: float) -> None:
     """Check that each TARGET loads and that its adapter works, and show what it offers."""
-    session, screen = Session(Options(targets_or_all(targets), timeout=timeout)), console()
-    system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    place, screen = Place.of(python, device), console()
+    session = Session(Options(targets_or_all(targets, place), timeout=timeout, place=place))
+    system = f"Python {place.python_version}, {platform.system()} {platform.machine()}"
     show(screen, [plain(f"dlconform {metadata.version('dlconform')}, {system}")])
     try:
         with stopping_on_signals(session), session.surveyed():

@@ -6,7 +6,7 @@ import click
 from rich.table import Table
 
 from dlconform.cases.families import FAMILIES
-from dlconform.cli.shared import OneOf
+from dlconform.cli.shared import OneOf, device_option, python_option
 from dlconform.engine import discovery
 from dlconform.rules.catalogue import RULES
 from dlconform_reports.terminal import console, fields, plain, show
@@ -20,12 +20,15 @@ LEVELS = {
 
 @click.command("list")
 @click.argument("what", type=OneOf(["frameworks", "rules"]))
-def list_(what: str) -> None:
+@device_option
+@python_option
+def list_(what: str, device: str, python: str | None) -> None:
     """List the frameworks that have an adapter, or the rules."""
     if what == "rules":
         rows = [(rule.id, str(rule.level), rule.summary) for rule in RULES.values()]
     else:
-        rows = [_framework_row(name) for name in discovery.adapters()]
+        place = discovery.Place.of(python, device)
+        rows = [_framework_row(name, place) for name in place.adapters]
     table = Table.grid(padding=(0, 2))
     for wraps in (False, False, True):
         table.add_column(no_wrap=not wraps)
@@ -34,10 +37,10 @@ def list_(what: str) -> None:
     show(console(), [table])
 
 
-def _framework_row(name: str) -> tuple[str, str, str]:
+def _framework_row(name: str, place: discovery.Place) -> tuple[str, str, str]:
     if name == discovery.GENERIC:
         return f"{name}:MODULE", "built in", "any library that follows the array API standard"
-    command = discovery.install_command(discovery.adapters()[name])
+    command = place.install_command(name)
     return name, "not installed" if command else "installed", command or ""
 
 

@@ -7,10 +7,18 @@ from pathlib import Path
 
 import click
 
-from dlconform.cli.shared import FINDINGS, TROUBLE, stopping_on_signals, timeout_option
+from dlconform.cli.shared import (
+    FINDINGS,
+    TROUBLE,
+    OneOf,
+    python_option,
+    stopping_on_signals,
+    timeout_option,
+)
 from dlconform.engine import discovery
 from dlconform.engine import replay as engine
 from dlconform.engine.session import Options, Session
+from dlconform.targets import DEVICES
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform_reports import files
@@ -37,18 +45,24 @@ _ENDINGS = {
     metavar="TARGET",
     help="An adapter file or array-api:MODULE that the finding involves.",
 )
+@python_option
 @timeout_option
 def replay(
-    report_path: Path, finding_id: str, script: bool, named: tuple[str, ...], timeout: float
+    report_path: Path,
+    finding_id: str,
+    script: bool,
+    named: tuple[str, ...],
+    python: str | None,
+    timeout: float,
 ) -> None:
     """Run the case of one FINDING again. The exit status is 1 while it shows a fault."""
     result, finding = engine.find(files.load(report_path), finding_id)
     if script:
         click.echo(printable(finding.repro), nl=False)
         return
-    session = Session(
-        Options(engine.targets_for(result, discovery.resolve(named)), timeout=timeout)
-    )
+    place = discovery.Place.of(python, OneOf(DEVICES).convert(result.device, None, None))
+    targets = engine.targets_for(result, discovery.resolve(named, place), place)
+    session = Session(Options(targets, timeout=timeout, place=place))
     try:
         with stopping_on_signals(session), session.surveyed():
             if session.broken:

@@ -14,6 +14,8 @@ from dlconform.cli.shared import (
     FINDINGS,
     TROUBLE,
     OneOf,
+    device_option,
+    python_option,
     stopping_on_signals,
     targets_or_all,
     timeout_option,
@@ -41,13 +43,8 @@ DEFAULT_JOBS = min(os.cpu_count() or 1, 8)
 @click.option(
     "--protocol", "protocols", multiple=True, type=OneOf(PROTOCOLS), help="Test only this protocol."
 )
-@click.option(
-    "--device",
-    type=OneOf(["cpu"]),
-    default="cpu",
-    expose_value=False,
-    help="Where the memory lives.",
-)
+@device_option
+@python_option
 @click.option(
     "--profile",
     type=OneOf(PROFILES),
@@ -89,6 +86,8 @@ def run(
     partners: tuple[str, ...],
     globs: tuple[str, ...],
     protocols: tuple[str, ...],
+    device: str,
+    python: str | None,
     profile: str,
     seed: int,
     jobs: int,
@@ -100,15 +99,16 @@ def run(
 
     A TARGET is an adapter's name, array-api:MODULE, or the path of an adapter file.
     """
-    discovery.resolve([*targets, *partners])  # Refuses two adapters of one name.
-    guests = discovery.resolve(partners)
-    chosen = [target for target in targets_or_all(targets) if targets or target not in guests]
+    place = discovery.Place.of(python, device)
+    discovery.resolve([*targets, *partners], place)  # Refuses two adapters of one name.
+    guests = discovery.resolve(partners, place)
+    chosen = [each for each in targets_or_all(targets, place) if targets or each not in guests]
     rules = discovery.select_rules(globs)
     selected = [protocol for protocol in PROTOCOLS if protocol in protocols or not protocols]
     if json_path is not None:
         files.check_writable(json_path)
 
-    session = Session(Options(chosen, guests, rules, selected, profile, seed, jobs, timeout))
+    session = Session(Options(chosen, guests, rules, selected, profile, seed, jobs, timeout, place))
     with stopping_on_signals(session):
         with progress() as session.listen:
             report = session.run()

@@ -12,7 +12,7 @@ import click
 
 from dlconform.engine import discovery
 from dlconform.engine.session import Session
-from dlconform.targets import Target
+from dlconform.targets import CPU, DEVICES, Target
 from dlconform_reports.errors import nearest
 
 FINDINGS, TROUBLE = 1, 3
@@ -45,8 +45,20 @@ timeout_option = click.option(
 )
 
 
-def targets_or_all(words: Sequence[str]) -> list[Target]:
-    return discovery.resolve(words) if words else discovery.installed()
+python_option = click.option(
+    "--python", metavar="PATH", help="Run the workers in this interpreter, which needs only NumPy."
+)
+
+device_option = click.option(
+    "--device",
+    type=OneOf(DEVICES),
+    default=CPU,
+    help="Where the memory lives. cuda-sim is a simulation that needs no GPU.",
+)
+
+
+def targets_or_all(words: Sequence[str], place: discovery.Place) -> list[Target]:
+    return discovery.resolve(words, place) if words else discovery.installed(place)
 
 
 @contextmanager

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import ast
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from importlib import metadata
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.targets import ENTRY_POINT_GROUP, Target
+from dlconform.targets import CPU, CUDA, Target, entry_point_group
+from dlconform.workers import interpreter
 from dlconform.workers.cell import REFERENCE
 from dlconform_reports.errors import BadInput, nearest
 from dlconform_reports.model import BOTH
@@ -24,94 +26,101 @@ from dlconform_reports.model import BOTH
 GENERIC = "array-api"
 
 
-def adapters() -> dict[str, metadata.EntryPoint]:
-    points = metadata.entry_points(group=ENTRY_POINT_GROUP)
-    return {point.name: point for point in sorted(points, key=lambda point: point.name)}
+@dataclass(frozen=True)
+class Place:
+    """Where workers run, which decides what adapters there are."""
+
+    python: str = sys.executable
+    device: str = CPU
+
+    @classmethod
+    def of(cls, python: str | Path | None, device: str = CPU) -> Place:
+        """From what a user wrote. Refuses an interpreter in which no worker could run."""
+        return cls(interpreter.locate(python), device)
+
+    @cached_property
+    def _inventory(self) -> dict[str, Any]:
+        group = entry_point_group(self.device)
+        ours = metadata.distribution("dlconform").entry_points.select(group=group)
+        return interpreter.ask(self.python, group, {p.name: p.value for p in ours}, [])
+
+    @property
+    def python_version(self) -> str:
+        return str(self._inventory["python"])
+
+    @property
+    def adapters(self) -> dict[str, str]:
+        """The location of each, by name, whether or not its framework is installed."""
+        return {name: location for name, (location, _) in self._inventory["adapters"].items()}
+
+    def install_command(self, name: str) -> str | None:
+        """None if all that the adapter's module imports at its top level is there."""
+        missing = self._inventory["adapters"][name][1]
+        if missing is None:
+            return None
+        requirements = map(Requirement, metadata.requires("dlconform") or ())
+        extra = [r.name for r in requirements if f'extra == "{name}"' in str(r.marker)]
+        return f"{self.pip} install {' '.join(extra) or missing.partition('.')[0]}"
+
+    @property
+    def pip(self) -> str:
+        return "pip" if self.python == sys.executable else f"{self.python} -m pip"
+
+    def has(self, package: str) -> bool:
+        installed = interpreter.ask(self.python, "", {}, [package])["modules"]
+        return bool(installed or PathFinder.find_spec(package, [str(Path.cwd())]))
 
 
-def installed() -> list[Target]:
+def installed(place: Place | None = None) -> list[Target]:
+    place = place or Place()
     return [
-        Target(name, point.value)
-        for name, point in adapters().items()
-        if name != GENERIC and install_command(point) is None
+        Target(name, location)
+        for name, location in place.adapters.items()
+        if name != GENERIC and place.install_command(name) is None
     ]
 
 
-def resolve(words: Sequence[str]) -> list[Target]:
+def resolve(words: Sequence[str], place: Place | None = None) -> list[Target]:
     """The targets that these words name, each once."""
+    place = place or Place()
     targets: dict[str, Target] = {}
     for word in words:
-        target = _resolve(word)
+        target = _resolve(word, place)
         if targets.setdefault(target.name, target) != target or target.name in (REFERENCE, BOTH):
             raise BadInput(f"the name {target.name!r} is taken. Rename the file of {word!r}.")
     return list(targets.values())
 
 
-def _resolve(word: str) -> Target:
+def _resolve(word: str, place: Place) -> Target:
     if word.lower().endswith(".py"):
         path = Path(word).expanduser()
         if not path.is_file():
             raise BadInput(f"there is no adapter file {word}")
         return Target(path.stem, str(path.absolute()))
-    known = {name.lower(): point for name, point in adapters().items()}
-    name, colon, module = word.partition(":")
-    point = known.get(name.lower())
-    if point is None or (colon and point.name != GENERIC):
-        names = [f"{name}:{module or 'MODULE'}" if name == GENERIC else name for name in known]
-        raise BadInput(f"unknown target {word!r}. {nearest(word, names)}")
-    if point.name == GENERIC:
-        if not all(part.isidentifier() for part in module.split(".")):
-            raise BadInput(f"{word!r} names no module. Write {GENERIC}:MODULE.")
-        package = module.partition(".")[0]
-        if not (_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())])):
-            raise BadInput(f"{package} is not installed. Install it with: pip install {package}")
-        return Target(f"{GENERIC}:{module}", point.value, module)
-    if command := install_command(point):
-        raise BadInput(f"{point.name} is not installed. Install it with: {command}")
-    return Target(point.name, point.value)
+    given, colon, module = word.partition(":")
+    name = next((name for name in place.adapters if name.lower() == given.lower()), None)
+    if name is None or (colon and name != GENERIC):
+        raise BadInput(_unknown(word, place))
+    if name != GENERIC:
+        if command := place.install_command(name):
+            raise BadInput(f"{name} is not installed. Install it with: {command}")
+        return Target(name, place.adapters[name])
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise BadInput(f"{word!r} names no module. Write {GENERIC}:MODULE.")
+    if not place.has(package := module.partition(".")[0]):
+        command = f"{place.pip} install {package}"
+        raise BadInput(f"{package} is not installed. Install it with: {command}")
+    return Target(f"{GENERIC}:{module}", place.adapters[name], module)
 
 
-def install_command(point: metadata.EntryPoint) -> str | None:
-    """None if all that the adapter's module imports at its top level is there."""
-    missing = next((name for name in _imports_of(point.module) if _spec(name) is None), None)
-    if missing is None:
-        return None
-    requirements = map(Requirement, (point.dist and point.dist.requires) or ())
-    extra = [
-        r.name for r in requirements if r.marker and f'extra == "{point.name}"' in str(r.marker)
-    ]
-    return f"pip install {' '.join(extra) or missing.partition('.')[0]}"
-
-
-def _imports_of(module: str) -> Iterator[str]:
-    spec = _spec(module)
-    try:
-        tree = ast.parse(Path((spec and spec.origin) or "").read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return  # The worker will report what is wrong with it.
-    for node in tree.body:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module
-
-
-def _spec(module: str) -> ModuleSpec | None:
-    """Find a module and run none of its packages.
-
-    Below a namespace package such as `nvidia` the path tells all. An ordinary package may
-    conjure submodules as it is imported, so there the package stands in for a missing one.
-    """
-    first, *rest = module.split(".")
-    spec = sys.modules[first].__spec__ if first in sys.modules else find_spec(first)
-    for part in rest:
-        if spec is None:
-            break
-        below = PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
-        if below is None and spec.origin:
-            break
-        spec = below
-    return spec
+def _unknown(word: str, place: Place) -> str:
+    given, _, module = word.lower().partition(":")
+    other = Place(place.python, CUDA if place.device == CPU else CPU)
+    if given in other.adapters and given not in place.adapters:
+        devices = "cuda or cuda-sim" if other.device == CUDA else CPU
+        return f"{given} has no adapter for the device {place.device}. Use --device {devices}."
+    names = [f"{name}:{module or 'MODULE'}" if name == GENERIC else name for name in place.adapters]
+    return f"unknown target {word!r}. {nearest(word, names)}"
 
 
 def select_rules(globs: Sequence[str]) -> list[Rule]:

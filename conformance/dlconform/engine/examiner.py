@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from dlconform.cases.families import FAMILIES
@@ -11,7 +11,7 @@ from dlconform.cases.model import Case
 from dlconform.cases.shrink import complexity, shrink
 from dlconform.engine.bench import Bench, Trial
 from dlconform.engine.corpus import Corpus
-from dlconform.engine.findings import Charge, charge
+from dlconform.engine.findings import Charge, charge, finding_id
 from dlconform.engine.plan import obstacle
 from dlconform.engine.probes import Probes, features
 from dlconform.rules.catalogue import RULES
@@ -33,8 +33,9 @@ class Examined:
 
 
 class Examiner:
-    def __init__(self, bench: Bench, corpus: Corpus) -> None:
-        self.bench, self.corpus = bench, corpus
+    def __init__(self, bench: Bench, corpus: Corpus, known: Collection[str] = ()) -> None:
+        """The findings whose ids are `known` are confirmed, but not shrunk again."""
+        self.bench, self.corpus, self._known = bench, corpus, known
         self._probes = Probes(bench)
 
     def examine(self, cell: Cell) -> Examined:
@@ -86,7 +87,8 @@ class Examiner:
         family = FAMILIES[rule.cases]
         failing = sorted((trial.case for trial in trials if trial.kind == kind), key=complexity)
         candidates = failing[:CONFIRMATIONS]
-        if family.shrinks and kind != "timeout":  # Each step would cost a whole timeout.
+        # Each step of shrinking a hang would cost a whole timeout.
+        if family.shrinks and kind != "timeout" and finding_id(cell, kind) not in self._known:
             smallest = shrink(failing[0], self.bench.fails_as(cell, kind), family.trait)
             candidates = [smallest, *(case for case in candidates if case != smallest)]
         spawn = _may_come_of_forking(rule, kind)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import product
+from zlib import crc32
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.rules.definition import Rule
@@ -31,6 +32,11 @@ def plan(
             found = (cell for name in surveys for cell in solo_cells(rule, protocol, name, surveys))
         cells += (cell for cell in found if not set(cell.frameworks) <= set(partners))
     return cells
+
+
+def shard(cells: Sequence[Cell], index: int, count: int) -> list[Cell]:
+    """Part `index` of `count`, from 1. A cell's part does not depend on the other cells."""
+    return [cell for cell in cells if crc32(repr(astuple(cell)).encode()) % count == index - 1]
 
 
 def solo_cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterator[Cell]:

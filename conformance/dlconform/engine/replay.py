@@ -12,6 +12,7 @@ from dlconform.dtypes import DTYPES
 from dlconform.engine import discovery
 from dlconform.engine.bench import Trial
 from dlconform.engine.corpus import options, sweep
+from dlconform.engine.discovery import Place
 from dlconform.engine.findings import charge
 from dlconform.engine.plan import obstacle, plan
 from dlconform.engine.session import Session
@@ -37,15 +38,15 @@ def find(report: Report, id: str) -> tuple[Result, Finding]:
     return found[matches[0]]
 
 
-def targets_for(result: Result, named: Sequence[Target]) -> list[Target]:
+def targets_for(result: Result, named: Sequence[Target], place: Place) -> list[Target]:
     """A report may choose among installed adapters. Only the user may name a file or module."""
     given = {target.name: target for target in named}
     names = dict.fromkeys(name for name in (result.producer, result.via, result.consumer) if name)
     names.pop(REFERENCE, None)
     for name in names:
-        if name not in given and name not in set(discovery.adapters()) - {discovery.GENERIC}:
+        if name not in given and name not in set(place.adapters) - {discovery.GENERIC}:
             raise BadInput(f"{name!r} is not an installed adapter. Name it with --target.")
-    return [given.get(name) or discovery.resolve([name])[0] for name in names]
+    return [given.get(name) or discovery.resolve([name], place)[0] for name in names]
 
 
 def replay(session: Session, result: Result, finding: Finding) -> tuple[Trial, Finding | None]:

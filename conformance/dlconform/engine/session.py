@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,8 +16,9 @@ from dlconform.adapter import PROTOCOLS
 from dlconform.engine.attribution import attribute, suspect_cells
 from dlconform.engine.bench import Bench
 from dlconform.engine.corpus import PROFILES, Corpus
+from dlconform.engine.discovery import Place
 from dlconform.engine.examiner import Examined, Examiner
-from dlconform.engine.plan import plan
+from dlconform.engine.plan import plan, shard
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.survey import Survey
@@ -25,7 +26,7 @@ from dlconform.targets import Target
 from dlconform.workers.cell import Cell
 from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Kit, Pool
 from dlconform.workers.process import Died, Stopped
-from dlconform_reports.model import FORMAT, Report, RuleInfo, Run, TargetInfo
+from dlconform_reports.model import FORMAT, Report, Result, RuleInfo, Run, TargetInfo
 
 #: Hears what the run is doing, how many cells are done and how many there are.
 Listener = Callable[[str, int, int], None]
@@ -41,6 +42,12 @@ class Options:
     seed: int = 0
     jobs: int = 2
     timeout: float = 60
+    #: The targets must have been resolved for the same place.
+    place: Place = field(default_factory=Place)
+    #: Which part to run, from 1, and of how many.
+    shard: tuple[int, int] = (1, 1)
+    #: The ids of findings that need no shrinking.
+    known: Collection[str] = ()
 
 
 @dataclass
@@ -57,8 +64,10 @@ class Session:
         options = self.options
         self._targets = {target.name: target for target in (*options.targets, *options.partners)}
         self._partners = set(self._targets) - {target.name for target in options.targets}
-        self._pool = Pool(options.timeout)
+        self._pool = Pool(options.timeout, options.place.python)
         self.bench = Bench(self._pool, self._targets, self.surveys, options.timeout)
+        self._corpus = Corpus(options.seed, PROFILES[options.profile], self._pool.stop)
+        self._examiner = Examiner(self.bench, self._corpus, options.known)
         self._cells: list[Cell] = []
         self._examined: dict[Cell, Examined] = {}
 
@@ -66,42 +75,53 @@ class Session:
         self._pool.stop.set()
 
     @contextmanager
-    def _threads(self) -> Iterator[ThreadPoolExecutor]:
+    def _threads(self) -> Iterator[None]:
         # One executor for the whole session: a worker dies with the thread that started it.
-        with ThreadPoolExecutor(self.options.jobs) as threads:
+        with ThreadPoolExecutor(self.options.jobs) as self._executor:
             try:
-                yield threads
+                yield
             finally:
                 self.stop()
-                threads.shutdown(cancel_futures=True)
+                self._executor.shutdown(cancel_futures=True)
                 self._pool.close()
 
     @contextmanager
     def surveyed(self) -> Iterator[None]:
         """Load and survey the targets, for a caller that runs cases on `bench` itself."""
-        with self._threads() as threads:
-            self._survey_all(threads)
+        with self._threads():
+            self._survey_all()
             yield
 
-    def run(self) -> Report:
-        options, complete = self.options, False
-        with suppress(Stopped), self._threads() as threads:
+    @contextmanager
+    def planned(self) -> Iterator[list[Cell]]:
+        """The cells of the run, for a caller that has them examined as it goes."""
+        options = self.options
+        with self._threads():
             self.listen(f"importing {', '.join(self._targets)}", 0, 0)
-            corpus = Corpus(options.seed, PROFILES[options.profile], self._pool.stop)
-            generating = threads.submit(corpus.generate, options.rules)
-            self._survey_all(threads)
+            generating = self._executor.submit(self._corpus.generate, options.rules)
+            self._survey_all()
             generating.result()
-            examiner = Examiner(self.bench, corpus)
-            self._cells = plan(options.rules, options.protocols, self.surveys, self._partners)
-            self._examine(threads, examiner, self._cells)
-            suspects = self._suspects()
-            corpus.generate(RULES[cell.rule] for cell in suspects)
-            self._examine(threads, examiner, suspects)
-            complete = True
-        return self._report(complete)
+            cells = plan(options.rules, options.protocols, self.surveys, self._partners)
+            self._cells = shard(cells, *options.shard)
+            yield self._cells
 
-    def _survey_all(self, threads: ThreadPoolExecutor) -> None:
-        found = threads.map(self._survey, self._targets.values())
+    def examine(self, cells: Sequence[Cell], *, last: bool = False) -> list[Result]:
+        """Unless these are the `last`, their frameworks stay loaded."""
+        self._examine(cells, retire=last)
+        suspects = self._suspects(cells)
+        self._corpus.generate(RULES[cell.rule] for cell in suspects)
+        self._examine(suspects, retire=last)
+        return [attribute(cell, self._examined, self.surveys) for cell in cells]
+
+    def run(self) -> Report:
+        complete = False
+        with suppress(Stopped), self.planned() as cells:
+            self.examine(cells, last=True)
+            complete = True
+        return self.report(complete)
+
+    def _survey_all(self) -> None:
+        found = self._executor.map(self._survey, self._targets.values())
         for name, survey in zip(self._targets, found, strict=True):
             if isinstance(survey, str):
                 self.broken[name] = survey
@@ -128,33 +148,31 @@ class Session:
                 return Survey.from_json({**answer["survey"], "fork_safe": safe})
         return failure
 
-    def _suspects(self) -> list[Cell]:
-        charges = [(cell, each) for cell in self._cells for each in self._examined[cell].charges]
+    def _suspects(self, among: Sequence[Cell]) -> list[Cell]:
+        charges = [(cell, each) for cell in among for each in self._examined[cell].charges]
         cells = (
             found for cell, each in charges for found in suspect_cells(cell, each, self.surveys)
         )
         return [cell for cell in dict.fromkeys(cells) if cell not in self._examined]
 
-    def _examine(
-        self, threads: ThreadPoolExecutor, examiner: Examiner, cells: Iterable[Cell]
-    ) -> None:
+    def _examine(self, cells: Iterable[Cell], retire: bool) -> None:
         """Kit by kit, so that each one's processes can be let go as soon as it is done."""
-        kits = {cell: self.bench.kit(cell) for cell in cells}
+        kits = {cell: self.bench.kit(cell) for cell in cells if cell not in self._examined}
         waiting, lock = Counter(kits.values()), threading.Lock()
         total = len(self._examined) + len(kits)
 
         def examine(cell: Cell) -> None:
-            examined = examiner.examine(cell)
+            examined = self._examiner.examine(cell)
             with lock:
                 self._examined[cell] = examined
                 self.listen(
                     f"{' > '.join(cell.frameworks)}  {cell.rule}", len(self._examined), total
                 )
                 waiting[kits[cell]] -= 1
-                if not waiting[kits[cell]]:
+                if retire and not waiting[kits[cell]]:
                     self._retire(list(+waiting))
 
-        list(threads.map(examine, sorted(kits, key=lambda cell: _order(kits[cell]))))
+        list(self._executor.map(examine, sorted(kits, key=lambda cell: _order(kits[cell]))))
 
     def _retire(self, needed: list[Kit]) -> None:
         def unneeded(kit: Kit) -> bool:
@@ -165,7 +183,8 @@ class Session:
         self._pool.retire(lambda kit: kit not in needed, templates=False)
         self._pool.retire(unneeded, templates=True)
 
-    def _report(self, complete: bool) -> Report:
+    def report(self, complete: bool = True) -> Report:
+        """Of the cells that have been examined."""
         done = (cell for cell in self._cells if cell in self._examined)
         results = [attribute(cell, self._examined, self.surveys) for cell in done]
         cited = {rule.id for rule in self.options.rules}
@@ -173,11 +192,13 @@ class Session:
         run = Run(
             targets={name: self._info(name) for name in self._targets},
             platform=f"{platform.system()} {platform.machine()}",
-            python=platform.python_version(),
+            python=self.options.place.python_version,
             seed=self.options.seed,
             date=datetime.now(UTC).isoformat(timespec="seconds"),
             profile=self.options.profile,
             dlconform=metadata.version("dlconform"),
+            device=self.options.place.device,
+            shard="{}/{}".format(*self.options.shard) if self.options.shard[1] > 1 else "",
         )
         rules = {id: rule_info(rule) for id, rule in RULES.items() if id in cited}
         return Report(FORMAT, complete, [run], rules, results)

@@ -1,4 +1,4 @@
-"""The program of a worker: `python -m dlconform.workers.main FD`.
+"""The program of a worker: it is given the descriptor of its socket.
 
 It answers requests, one line of JSON each way, on a socket of its own. Whatever a framework
 prints goes to a pipe that the supervisor only ever treats as text.

@@ -42,7 +42,10 @@ class Pool:
     forks. The template of two frameworks is forked from that of the first.
     """
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, python: str) -> None:
+        self._python = python
+        #: What workers have in their environment besides ours.
+        self.variables: dict[str, str] = {}
         self.stop = threading.Event()
         self._patience = max(timeout, IMPORT_SECONDS)
         default = "fork" if sys.platform == "linux" else "spawn"
@@ -100,7 +103,7 @@ class Pool:
         if self.stop.is_set():
             raise Stopped
         environment = {"PYTHONMALLOC": "debug"} if kit.debug_allocator else {}
-        return self._track(Worker.spawn(self.stop, environment))
+        return self._track(Worker.spawn(self.stop, self._python, self.variables | environment))
 
     def _fork(self, kit: Kit) -> Worker:
         try:

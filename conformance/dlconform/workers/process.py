@@ -8,12 +8,13 @@ import selectors
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+
+from dlconform.workers.interpreter import command
 
 #: How much of a worker's output is kept, from its end.
 LOG_BYTES = 16 * 1024
@@ -50,12 +51,11 @@ class Worker:
         self._closed = False
 
     @classmethod
-    def spawn(cls, stop: threading.Event, environment: dict[str, str]) -> Worker:
+    def spawn(cls, stop: threading.Event, python: str, environment: dict[str, str]) -> Worker:
         worker = cls(stop)
         far = worker._far_channel.fileno()
-        # -P: in a framework's own repository, the working directory would shadow its build.
         worker._popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dlconform.workers.main", str(far)],
+            command(python, "dlconform.workers.main", str(far)),
             stdin=subprocess.DEVNULL,
             stdout=worker._far_output,
             stderr=worker._far_output,

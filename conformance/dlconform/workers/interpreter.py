@@ -1,0 +1,75 @@
+"""The Python in which workers run. It may be another than ours, with nothing of ours installed."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from dlconform.workers.inventory import inventory
+from dlconform_reports.errors import BadInput
+
+_PACKAGES = ("dlconform", "dlconform_frameworks")
+#: Valid in any Python, however old.
+_VERSION = "import sys; print('\\nPython %d.%d' % sys.version_info[:2])"
+
+
+def command(python: str, module: str, *arguments: str) -> list[str]:
+    """The command line on which `python` runs one of our modules."""
+    boot = str(Path(__file__).with_name("boot.py"))
+    # -P: in a framework's own repository, the working directory would shadow its build.
+    return [python, "-P", boot, _folders(), module, *arguments]
+
+
+@cache
+def _folders() -> str:
+    specs = {name: find_spec(name) for name in _PACKAGES}
+    origins = {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
+    return json.dumps({name: str(Path(origin).parent) for name, origin in origins.items()})
+
+
+def locate(python: str | Path | None) -> str:
+    """The interpreter that a user names by its path, its command or its environment's folder."""
+    if python is None:
+        return sys.executable
+    path = Path(python).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+    if found is None:
+        raise BadInput(f"there is no Python interpreter at {python}")
+    found = str(Path(found).absolute())  # Not resolved: an environment's interpreter is a link.
+    name, _, version = _last_line([found, "-c", _VERSION]).partition(" ")
+    if name != "Python":
+        raise BadInput(f"{python} is not a Python interpreter")
+    if tuple(map(int, version.split("."))) < (3, 11):
+        raise BadInput(f"{python} is Python {version}, and workers need 3.11 or later")
+    if not ask(found, "", {}, ["numpy"])["modules"]:
+        raise BadInput(f"{python} has no NumPy. Install it with: {python} -m pip install numpy")
+    return found
+
+
+def ask(python: str, group: str, built_in: dict[str, str], modules: list[str]) -> dict[str, Any]:
+    """The `inventory` of an interpreter."""
+    if python == sys.executable:
+        return inventory(group, built_in, modules)
+    question = json.dumps([group, built_in, modules])
+    answer = _last_line(command(python, "dlconform.workers.inventory", question))
+    found: dict[str, Any] = json.loads(answer)
+    return found
+
+
+def _last_line(arguments: list[str]) -> str:
+    """The last, since an environment may print as it starts."""
+    try:
+        ran = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BadInput(f"cannot run {arguments[0]}: {error}") from None
+    output = (ran.stderr if ran.returncode else ran.stdout).decode(errors="replace")
+    last = output.strip().rpartition("\n")[2]
+    if ran.returncode:
+        raise BadInput(f"cannot run {arguments[0]} as Python: {last or 'it fails'}")
+    return last

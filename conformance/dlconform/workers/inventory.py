@@ -1,0 +1,76 @@
+"""What an interpreter has installed, found out without importing any framework.
+
+As a program it takes a group of entry points and our own adapters in it, and prints its answer.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import platform
+import sys
+from collections.abc import Iterator
+from importlib import metadata
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+
+def inventory(group: str, built_in: dict[str, str], modules: list[str]) -> dict[str, Any]:
+    """Each adapter with the first of its imports that is missing, and which `modules` are there."""
+    points = metadata.entry_points(group=group)
+    locations = {point.name: point.value for point in points} | built_in
+    return {
+        "python": platform.python_version(),
+        "adapters": {
+            name: (location, _missing(location.partition(":")[0]))
+            for name, location in sorted(locations.items())
+        },
+        "modules": [name for name in modules if _spec(name)],
+    }
+
+
+def _missing(module: str) -> str | None:
+    for name in _imports_of(module):
+        if _spec(name) is None:
+            return name
+        # One of our adapters may stand on another.
+        if name.startswith("dlconform_frameworks.") and (below := _missing(name)):
+            return below
+    return None
+
+
+def _imports_of(module: str) -> Iterator[str]:
+    spec = _spec(module)
+    try:
+        tree = ast.parse(Path((spec and spec.origin) or "").read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return  # The worker will report what is wrong with it.
+    for node in tree.body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
+
+
+def _spec(module: str) -> ModuleSpec | None:
+    """Find a module and run none of its packages.
+
+    Below a namespace package such as `nvidia` the path tells all. An ordinary package may
+    conjure submodules as it is imported, so there the package stands in for a missing one.
+    """
+    first, *rest = module.split(".")
+    spec = sys.modules[first].__spec__ if first in sys.modules else find_spec(first)
+    for part in rest:
+        if spec is None:
+            break
+        below = PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+        if below is None and spec.origin:
+            break
+        spec = below
+    return spec
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(inventory(*json.loads(sys.argv[1]))))
