@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+from zlib import crc32
 
 FORMAT = 1
 REFERENCE = "reference"
@@ -30,6 +32,41 @@ class Verdict(StrEnum):
     @property
     def rank(self) -> int:
         return list(Verdict).index(self)
+
+    @property
+    def accuses(self) -> bool:
+        """Whether this is the verdict of a finding."""
+        return Verdict.ERROR.rank < self.rank < Verdict.PASS.rank
+
+
+def shard_of(rule: str, producer: str, consumer: str, protocol: str, route: str, count: int) -> int:
+    """Which of `count` shards has this result, from 1. It does not depend on what else is run."""
+    identity = "\n".join((rule, producer, consumer, protocol, route))
+    return crc32(identity.encode(errors="replace")) % count + 1
+
+
+class Key(NamedTuple):
+    """What a result is about. A run has at most one result for each."""
+
+    rule: str
+    producer: str
+    consumer: str
+    protocol: str
+    route: str
+    device: str
+    via: str = ""
+
+    @property
+    def frameworks(self) -> list[str]:
+        names = dict.fromkeys((self.producer, self.via, self.consumer))
+        return [name for name in names if name and name != REFERENCE]
+
+    @property
+    def where(self) -> str:
+        route = f"{self.protocol} ({self.route or 'no route'})"
+        device = "" if self.device == "cpu" else f" on {self.device}"
+        label = " (simulated)" if self.device == SIMULATED else ""
+        return f"{self.producer} > {self.consumer} by {route}{device}{label}"
 
 
 @dataclass(frozen=True)
@@ -57,6 +94,36 @@ class Run:
     hardware: str = ""
     #: "I/N" if this run is one part of N.
     shard: str = ""
+    #: In a shard: where each of its results stands in the whole run.
+    positions: list[int] = field(default_factory=list)
+    #: What was selected, which may be more than has results.
+    rules: list[str] = field(default_factory=list)
+    protocols: list[str] = field(default_factory=list)
+
+    @property
+    def part(self) -> tuple[int, int]:
+        """Which shard this is, and of how many."""
+        index, _, count = (self.shard or "1/1").partition("/")
+        return int(index), int(count)
+
+    @property
+    def partners(self) -> set[str]:
+        return {name for name, info in self.targets.items() if info.role == "partner"}
+
+    def covers(self, key: Key) -> bool:
+        """Whether this run, if complete, has a result for `key` wherever there is such a route."""
+        tested = {name for name, info in self.targets.items() if not info.error}
+        index, count = self.part
+        return (
+            key.rule in self.rules
+            and key.protocol in self.protocols
+            and key.device == self.device
+            and set(key.frameworks) <= tested
+            and not set(key.frameworks) <= self.partners
+            # Among more than three frameworks, only some get to stand in the middle.
+            and not (key.via and len(tested) > 3)
+            and shard_of(*key[:5], count) == index
+        )
 
 
 @dataclass(frozen=True)
@@ -136,6 +203,10 @@ class Result:
     def simulated(self) -> bool:
         return self.device == SIMULATED
 
+    @property
+    def key(self) -> Key:
+        return Key(*(getattr(self, name) for name in Key._fields))
+
 
 @dataclass(frozen=True)
 class Report:
@@ -148,6 +219,25 @@ class Report:
     def findings(self) -> list[tuple[Result, Finding]]:
         return [(result, finding) for result in self.results for finding in result.findings]
 
+    def select(
+        self,
+        rule: str = "*",
+        *,
+        producer: str | None = None,
+        consumer: str | None = None,
+        protocol: str | None = None,
+        device: str | None = None,
+        verdict: Verdict | str | None = None,
+    ) -> list[Result]:
+        """The results that fit all that is given. `rule` is a glob or a prefix."""
+        wanted = {"producer": producer, "consumer": consumer, "protocol": protocol}
+        wanted |= {"device": device, "verdict": verdict and Verdict(verdict.lower())}
+        return [
+            result
+            for result in self.results
+            if any(fnmatchcase(result.rule, glob.lower()) for glob in (rule, f"{rule}.*"))
+            and all(value in (None, getattr(result, name)) for name, value in wanted.items())
+        ]
+
     def is_partner(self, result: Result, name: str) -> bool:
-        target = self.runs[result.run].targets.get(name)
-        return target is not None and target.role == "partner"
+        return name in self.runs[result.run].partners
