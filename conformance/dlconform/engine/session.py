@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import platform
 import threading
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -19,6 +18,7 @@ from dlconform.engine.corpus import PROFILES, Corpus
 from dlconform.engine.discovery import Place
 from dlconform.engine.examiner import Examined, Examiner
 from dlconform.engine.plan import plan, shard
+from dlconform.engine.schedule import Schedule
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.survey import Survey
@@ -158,21 +158,21 @@ class Session:
     def _examine(self, cells: Iterable[Cell], retire: bool) -> None:
         """Kit by kit, so that each one's processes can be let go as soon as it is done."""
         kits = {cell: self.bench.kit(cell) for cell in cells if cell not in self._examined}
-        waiting, lock = Counter(kits.values()), threading.Lock()
+        schedule, lock = Schedule(kits), threading.Lock()
         total = len(self._examined) + len(kits)
 
-        def examine(cell: Cell) -> None:
-            examined = self._examiner.examine(cell)
-            with lock:
-                self._examined[cell] = examined
-                self.listen(
-                    f"{' > '.join(cell.frameworks)}  {cell.rule}", len(self._examined), total
-                )
-                waiting[kits[cell]] -= 1
-                if retire and not waiting[kits[cell]]:
-                    self._retire(list(+waiting))
+        def work() -> None:
+            for cell in schedule.cells():
+                examined = self._examiner.examine(cell)
+                with lock:
+                    self._examined[cell] = examined
+                    doing = f"{' > '.join(cell.frameworks)}  {cell.rule}"
+                    self.listen(doing, len(self._examined), total)
+                    if schedule.finish(cell) and retire:
+                        self._retire(schedule.needed)
 
-        list(self._executor.map(examine, sorted(kits, key=lambda cell: _order(kits[cell]))))
+        for thread in as_completed(self._executor.submit(work) for _ in range(self.options.jobs)):
+            thread.result()
 
     def _retire(self, needed: list[Kit]) -> None:
         def unneeded(kit: Kit) -> bool:
@@ -215,7 +215,3 @@ def rule_info(rule: Rule) -> RuleInfo:
     return RuleInfo(
         rule.area, rule.level, rule.summary, "; ".join(map(str, sources)), rule.details, links
     )
-
-
-def _order(kit: Kit) -> tuple[object, ...]:
-    return len(kit.targets) > 1, [target.name for target in kit.targets], not kit.debug_allocator

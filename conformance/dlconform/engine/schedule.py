@@ -1,0 +1,59 @@
+"""Hands cells to threads, a kit at a time."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+
+from dlconform.rules.catalogue import RULES
+from dlconform.workers.cell import Cell
+from dlconform.workers.pool import Kit
+
+
+class Schedule:
+    """A thread keeps to one kit while it can.
+
+    Its worker then starts the framework's back end and compiles each kernel once, and no thread
+    waits for an import that another has begun.
+    """
+
+    def __init__(self, kits: Mapping[Cell, Kit]) -> None:
+        self._kits, self._lock = kits, threading.Lock()
+        self._unfinished = Counter(kits.values())
+        self._queues: dict[Kit, deque[Cell]] = {
+            kit: deque() for kit in sorted(self._unfinished, key=_order)
+        }
+        # A rule that ends its worker goes last, so that the others keep a warm one.
+        for cell in sorted(kits, key=lambda cell: RULES[cell.rule].exits):
+            self._queues[kits[cell]].append(cell)
+        self._unclaimed = deque(self._queues.values())
+
+    def cells(self) -> Iterator[Cell]:
+        """One thread's share. When every kit is taken, it helps with the longest."""
+        queue: deque[Cell] = deque()
+        while True:
+            with self._lock:
+                if not queue and self._unclaimed:
+                    queue = self._unclaimed.popleft()
+                queue = queue or max(self._queues.values(), key=len, default=queue)
+                if not queue:
+                    return
+                cell = queue.popleft()
+            yield cell
+
+    def finish(self, cell: Cell) -> bool:
+        """Whether it was the last of its kit."""
+        with self._lock:
+            self._unfinished[self._kits[cell]] -= 1
+            return not self._unfinished[self._kits[cell]]
+
+    @property
+    def needed(self) -> list[Kit]:
+        with self._lock:
+            return list(+self._unfinished)
+
+
+def _order(kit: Kit) -> tuple[object, ...]:
+    """Kits that descend from one template follow each other, so that few are loaded at once."""
+    return len(kit.targets) > 1, [target.name for target in kit.targets], not kit.debug_allocator
