@@ -1,0 +1,86 @@
+"""Builds the simulated library on first use, and says how a worker loads it."""
+
+import os
+import platform
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from dlconform.simulation import cache, relink
+from dlconform.simulation.interpreter import Interpreter
+from dlconform.simulation.tools import SimulationError, compiler, run
+
+__all__ = ["Simulation", "SimulationError", "environment"]
+
+SOURCES = Path(__file__).with_name("library")
+LIBRARY = "libdlconform-cuda.so"
+# With the driver's soname, the loader answers every request for the driver with this library.
+FLAGS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-fvisibility=hidden", "-pthread")
+LINK_FLAGS = ("-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-ldl")
+# Weak, so that a function which the simulation has wins over its stub.
+STUB = 'EXPORT __attribute__((weak)) Status {0}(void) {{ return refuse("{0}", RUNTIME_API); }}\n'
+
+
+@dataclass(frozen=True)
+class Simulation:
+    variables: dict[str, str]
+    """What to add to a worker's environment. Search paths include their present values."""
+    notes: dict[str, str]
+    """By top-level module, how a framework differs from the one that is installed."""
+
+
+def environment(python: str = sys.executable) -> Simulation:
+    """Set the simulation up for workers that run in `python`, or raise `SimulationError`."""
+    if sys.platform != "linux":
+        raise SimulationError("the simulated CUDA library needs Linux")
+    if re.search(r"[:;$]", str(cache.root())):
+        raise SimulationError(
+            f"the loader cannot search {cache.root()}, which has one of : ; $ in its name. "
+            "DLCONFORM_CACHE names another folder"
+        )
+    interpreter = Interpreter.ask(python)
+    variables = {
+        # By name and not by path, because LD_PRELOAD cannot hold a path with a space.
+        **_ahead("LD_PRELOAD", LIBRARY),
+        **_ahead("LD_LIBRARY_PATH", str(_library(interpreter))),
+        # CuPy's CUB module has a runtime linked in, and turns its failure into a wrong result.
+        "CUPY_ACCELERATORS": "",
+        # CuPy compiles a kernel before it learns that none can be loaded.
+        "CUPY_CACHE_DIR": str(cache.root() / "cupy-kernels"),
+    }
+    notes = {}
+    if cupy := relink.relinked_cupy(interpreter):
+        variables |= _ahead("PYTHONPATH", str(cupy))
+        notes["cupy"] = relink.NOTE
+    return Simulation(variables, notes)
+
+
+def _ahead(variable: str, entry: str) -> dict[str, str]:
+    present = os.environ.get(variable)
+    return {variable: f"{entry}:{present}" if present else entry}
+
+
+def _library(interpreter: Interpreter) -> Path:
+    stubs = '#include "model.h"\n' + "".join(map(STUB.format, _runtime_functions(interpreter)))
+    recipe = repr((FLAGS, LINK_FLAGS, stubs, platform.machine(), platform.libc_ver()))
+    sources = sorted(SOURCES.glob("*.[ch]"))
+
+    def build(folder: Path) -> None:
+        (folder / "stubs.c").write_text(stubs)
+        units = [f"-I{SOURCES}", *map(str, sorted(SOURCES.glob("*.c"))), f"{folder}/stubs.c"]
+        arguments = [*FLAGS, *units, *LINK_FLAGS, "-o", f"{folder}/{LIBRARY}"]
+        run("compile the simulated CUDA library", [*compiler("C", "CC", "cc"), *arguments])
+        for alias in ("libcuda.so", "libcuda.so.1"):
+            (folder / alias).symlink_to(LIBRARY)
+
+    return cache.cached("cuda-sim", [recipe.encode(), *map(Path.read_bytes, sources)], build)
+
+
+def _runtime_functions(interpreter: Interpreter) -> list[str]:
+    """Everything that could otherwise reach a real runtime, where it would fail unrecorded."""
+    names: set[str] = set()
+    for runtime in interpreter.cuda_runtimes():
+        symbols = run(f"list the functions of {runtime}", ["nm", "-D", "--defined-only", runtime])
+        names.update(re.findall(r" T (cuda[A-Z]\w+)", symbols))
+    return sorted(names)

@@ -1,0 +1,46 @@
+"""What is installed for the interpreter that the workers will run in."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from dlconform.simulation.tools import SimulationError, run
+
+# The empty entry is the current folder, which a worker does not search.
+QUESTION = """
+import sys
+sys.path = [entry for entry in sys.path if entry]
+import json, sysconfig
+settings = sysconfig.get_path("include"), sysconfig.get_config_var("EXT_SUFFIX")
+print("\\n" + json.dumps([sys.prefix, sys.path, *settings]))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: str
+    prefix: Path
+    search_path: tuple[Path, ...]
+    include: Path
+    extension_suffix: str
+
+    @classmethod
+    def ask(cls, executable: str) -> "Interpreter":
+        answer = run(f"run {executable}", [executable, "-c", QUESTION])
+        try:
+            prefix, search_path, include, suffix = json.loads(answer.splitlines()[-1])
+        except (IndexError, TypeError, ValueError) as error:
+            raise SimulationError(f"{executable} is not a Python interpreter") from error
+        return cls(executable, Path(prefix), tuple(map(Path, search_path)), Path(include), suffix)
+
+    def find_all(self, pattern: str) -> list[Path]:
+        """The installed files that match, in the order in which imports would find them."""
+        return [path for folder in self.search_path for path in sorted(folder.glob(pattern))]
+
+    def find(self, pattern: str) -> Path | None:
+        return next(iter(self.find_all(pattern)), None)
+
+    def cuda_runtimes(self) -> list[Path]:
+        """The real runtimes: from NVIDIA's wheels, or from conda."""
+        from_wheels = self.find_all("nvidia/*/lib/libcudart.so.*")
+        return [*from_wheels, *sorted(self.prefix.glob("lib/libcudart.so.*"))]

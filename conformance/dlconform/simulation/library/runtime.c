@@ -1,0 +1,166 @@
+/* The runtime API, laid out like driver.c. Being preloaded, these definitions win over those of
+ * the real runtime, which stays loaded to take the compiler's registration of kernels. */
+#include "model.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+#define RUNTIME(name, requires, parameters, body) \
+    ENTRY(name, #name, RUNTIME_API, requires, LEGACY_STREAM, parameters, body)
+
+#define STREAMED(name, suffix, parameters, body) \
+    RUNTIME(name, CONTEXT, parameters, body)     \
+    ENTRY(name##suffix, #name, RUNTIME_API, CONTEXT, PER_THREAD_STREAM, parameters, body)
+
+enum { PER_THREAD_LOOKUP = 2 };
+
+/* No stream is ever being captured, but frameworks save and restore the mode. */
+static Status exchange_capture_mode(int *mode)
+{
+    static _Thread_local int current;
+    if (!mode) return INVALID_VALUE;
+    int previous = current;
+    current = *mode;
+    return GIVE(mode, previous);
+}
+
+/* The library itself */
+
+RUNTIME(cudaDriverGetVersion, NOTHING, (int *version), GIVE(version, CUDA_VERSION))
+RUNTIME(cudaRuntimeGetVersion, NOTHING, (int *version), GIVE(version, CUDA_VERSION))
+
+EXPORT const char *cudaGetErrorName(Status status)
+{
+    return error_name(status, RUNTIME_API) ?: "unrecognized error code";
+}
+
+EXPORT const char *cudaGetErrorString(Status status)
+{
+    return error_text(status) ?: "unrecognized error code";
+}
+
+EXPORT Status cudaPeekAtLastError(void) { return last_runtime_error; }
+
+EXPORT Status cudaGetLastError(void)
+{
+    Status error = last_runtime_error;
+    last_runtime_error = SUCCESS;
+    return error;
+}
+
+EXPORT Status cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
+                                               uint64_t flags, int *outcome)
+{
+    return look_up(name, function, version, flags == PER_THREAD_LOOKUP, outcome);
+}
+
+/* The device */
+
+RUNTIME(cudaGetDeviceCount, INIT, (int *count), GIVE(count, 1))
+RUNTIME(cudaGetDevice, INIT, (int *device), GIVE(device, 0))
+RUNTIME(cudaSetDevice, CONTEXT, (int device), check_device(device))
+RUNTIME(cudaGetDeviceProperties, INIT, (void *properties, int device),
+        check_device(device) ?: device_properties(properties))
+RUNTIME(cudaDeviceGetAttribute, INIT, (int *value, int attribute, int device),
+        check_device(device) ?: device_attribute(value, attribute))
+RUNTIME(cudaDeviceGetPCIBusId, INIT, (char *id, int length, int device),
+        check_device(device) ?: device_bus_id(id, length))
+RUNTIME(cudaDeviceCanAccessPeer, INIT, (int *can, int device, int peer),
+        check_device(device) ?: check_device(peer) ?: GIVE(can, 0))
+RUNTIME(cudaDeviceGetStreamPriorityRange, CONTEXT, (int *least, int *greatest),
+        priority_range(least, greatest))
+RUNTIME(cudaDeviceSynchronize, CONTEXT, (void), synchronise_device())
+
+/* Memory */
+
+RUNTIME(cudaMalloc, CONTEXT, (Address *start, size_t size), allocate(start, size, DEVICE))
+RUNTIME(cudaMallocManaged, CONTEXT, (Address *start, size_t size, unsigned flags),
+        allocate(start, size, MANAGED))
+RUNTIME(cudaMallocHost, CONTEXT, (Address *start, size_t size), allocate(start, size, PINNED))
+RUNTIME(cudaHostAlloc, CONTEXT, (Address *start, size_t size, unsigned flags),
+        allocate(start, size, PINNED))
+RUNTIME(cudaFree, CONTEXT, (Address start), free_device(start))
+RUNTIME(cudaFreeHost, CONTEXT, (Address start), free_pinned(start))
+STREAMED(cudaMallocAsync, _ptsz, (Address *start, size_t size, Handle stream),
+         check_stream(stream) ?: allocate(start, size, DEVICE))
+STREAMED(cudaFreeAsync, _ptsz, (Address start, Handle stream), free_on_stream(start, stream))
+RUNTIME(cudaHostRegister, CONTEXT, (Address start, size_t size, unsigned flags),
+        register_host(start, size))
+RUNTIME(cudaHostUnregister, CONTEXT, (Address start), unregister_host(start))
+RUNTIME(cudaMemGetInfo, CONTEXT, (size_t *available, size_t *total), memory_info(available, total))
+RUNTIME(cudaHostGetDevicePointer, CONTEXT, (Address *device, Address host, unsigned flags),
+        mapped_address(device, host))
+RUNTIME(cudaPointerGetAttributes, INIT, (void *attributes, Address address),
+        runtime_pointer_attributes(attributes, address))
+
+/* Copies and fills */
+
+STREAMED(cudaMemcpy, _ptds, (Address to, Address from, size_t bytes, Direction direction),
+         copy(to, from, bytes, direction, 0, SYNC))
+STREAMED(cudaMemcpyAsync, _ptsz,
+         (Address to, Address from, size_t bytes, Direction direction, Handle stream),
+         copy(to, from, bytes, direction, stream, ASYNC))
+STREAMED(cudaMemcpy2D, _ptds,
+         (Address to, size_t to_pitch, Address from, size_t from_pitch, size_t width,
+          size_t height, Direction direction),
+         copy_rows(to, to_pitch, from, from_pitch, width, height, direction, 0, SYNC))
+STREAMED(cudaMemcpy2DAsync, _ptsz,
+         (Address to, size_t to_pitch, Address from, size_t from_pitch, size_t width,
+          size_t height, Direction direction, Handle stream),
+         copy_rows(to, to_pitch, from, from_pitch, width, height, direction, stream, ASYNC))
+STREAMED(cudaMemset, _ptds, (Address to, int value, size_t bytes),
+         fill(to, value, 1, bytes, 0, SYNC))
+STREAMED(cudaMemsetAsync, _ptsz, (Address to, int value, size_t bytes, Handle stream),
+         fill(to, value, 1, bytes, stream, ASYNC))
+STREAMED(cudaMemset2D, _ptds, (Address to, size_t pitch, int value, size_t width, size_t height),
+         fill_rows(to, pitch, value, 1, width, height, 0, SYNC))
+STREAMED(cudaMemset2DAsync, _ptsz,
+         (Address to, size_t pitch, int value, size_t width, size_t height, Handle stream),
+         fill_rows(to, pitch, value, 1, width, height, stream, ASYNC))
+
+/* Streams */
+
+RUNTIME(cudaStreamCreate, CONTEXT, (Handle *stream), create_stream(stream, 0, 0))
+RUNTIME(cudaStreamCreateWithFlags, CONTEXT, (Handle *stream, unsigned flags),
+        create_stream(stream, flags, 0))
+RUNTIME(cudaStreamCreateWithPriority, CONTEXT, (Handle *stream, unsigned flags, int priority),
+        create_stream(stream, flags, priority))
+RUNTIME(cudaStreamDestroy, CONTEXT, (Handle stream), destroy_stream(stream))
+STREAMED(cudaStreamGetFlags, _ptsz, (Handle stream, unsigned *flags), stream_flags(stream, flags))
+STREAMED(cudaStreamGetPriority, _ptsz, (Handle stream, int *priority),
+         stream_priority(stream, priority))
+STREAMED(cudaStreamGetId, _ptsz, (Handle stream, uint64_t *id), stream_id(stream, id))
+STREAMED(cudaStreamGetDevice, _ptsz, (Handle stream, int *device),
+         check_stream(stream) ?: GIVE(device, 0))
+STREAMED(cudaStreamIsCapturing, _ptsz, (Handle stream, int *capturing),
+         check_stream(stream) ?: GIVE(capturing, 0))
+/* The further results are defined only during a capture. */
+STREAMED(cudaStreamGetCaptureInfo, _ptsz, (Handle stream, int *capturing),
+         check_stream(stream) ?: GIVE(capturing, 0))
+RUNTIME(cudaThreadExchangeStreamCaptureMode, NOTHING, (int *mode), exchange_capture_mode(mode))
+STREAMED(cudaStreamQuery, _ptsz, (Handle stream), query_stream(stream))
+STREAMED(cudaStreamSynchronize, _ptsz, (Handle stream), synchronise_stream(stream))
+STREAMED(cudaStreamWaitEvent, _ptsz, (Handle stream, Handle event, unsigned flags),
+         wait_for_event(stream, event))
+
+/* Events */
+
+RUNTIME(cudaEventCreate, CONTEXT, (Handle *event), create_event(event))
+RUNTIME(cudaEventCreateWithFlags, CONTEXT, (Handle *event, unsigned flags), create_event(event))
+RUNTIME(cudaEventDestroy, CONTEXT, (Handle event), destroy_event(event))
+STREAMED(cudaEventRecord, _ptsz, (Handle event, Handle stream), record_event(event, stream))
+STREAMED(cudaEventRecordWithFlags, _ptsz, (Handle event, Handle stream, unsigned flags),
+         record_event(event, stream))
+RUNTIME(cudaEventQuery, CONTEXT, (Handle event), query_event(event))
+RUNTIME(cudaEventSynchronize, CONTEXT, (Handle event), synchronise_event(event))
+
+/* A launch with <<<...>>> passes through these three, and is dropped in silence if one of them
+ * fails in the real runtime. So they succeed, and the launch itself is refused. */
+
+EXPORT Status __cudaPushCallConfiguration(void) { return SUCCESS; }
+
+EXPORT Status __cudaPopCallConfiguration(void) { return SUCCESS; }
+
+EXPORT Status __cudaGetKernel(const void **kernel, const void *function)
+{
+    return GIVE(kernel, function);
+}

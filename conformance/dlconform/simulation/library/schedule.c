@@ -1,0 +1,229 @@
+/* The order in which work runs.
+ *
+ * Queued work forms a graph: each piece needs the one before it in its stream, the event that it
+ * waits for, and whatever the legacy default stream implies. Any order that respects the graph is
+ * one that a GPU might take. By default this file takes the least forgiving:
+ *
+ *   - nothing runs until the host waits for it, or for something that needs it;
+ *   - of two pieces that the graph leaves unordered, the one queued later goes first.
+ *
+ * So a missing wait shows every time, even if the whole device is synchronised afterwards.
+ * With DLCONFORM_SIM_EAGER=1, work runs in the order queued as soon as no gate holds it.
+ */
+#include "model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A caller that asks this often about one piece of work is spinning, and has to get on. */
+enum { PATIENCE = 1000 };
+
+typedef struct {
+    Ticket *tickets; /* in rising order */
+    size_t count;
+} Needs;
+
+typedef struct {
+    Task task;
+    Needs needs;
+    bool blocking, finished;
+    unsigned polls;
+    uint64_t search; /* the last search that came here, */
+    Ticket wanted_by; /* and where it came from */
+} Work;
+
+typedef enum { MARKS_ONLY, ANY_WORK } Reach;
+
+/* Holds tickets `first` up to `next`. It is emptied whenever all of them have finished. */
+static struct {
+    Work *work;
+    size_t capacity, unfinished;
+    Ticket first, next;
+} queue = {.first = 1, .next = 1};
+static Ticket last_legacy;
+static uint64_t search;
+
+static Work *work_of(Ticket ticket) { return &queue.work[ticket - queue.first]; }
+
+static bool is_pending(Ticket ticket)
+{
+    return ticket >= queue.first && !work_of(ticket)->finished;
+}
+
+static void add_need(Needs *needs, Ticket ticket)
+{
+    if (!is_pending(ticket)) return;
+    needs->tickets = resize(needs->tickets, (needs->count + 1) * sizeof(Ticket));
+    size_t place = needs->count++;
+    for (; place && needs->tickets[place - 1] > ticket; place--) {
+        needs->tickets[place] = needs->tickets[place - 1];
+    }
+    needs->tickets[place] = ticket;
+}
+
+/* What the next piece of work in a stream would have to wait for. */
+static Needs needs_of(const Stream *stream)
+{
+    Needs needs = {0};
+    add_need(&needs, stream->last);
+    if (stream->handle == LEGACY_STREAM) {
+        Ticket since = last_legacy < queue.first ? queue.first : last_legacy + 1;
+        for (Ticket ticket = since; ticket < queue.next; ticket++) {
+            if (work_of(ticket)->blocking) add_need(&needs, ticket);
+        }
+    } else if (stream->blocking) {
+        add_need(&needs, last_legacy);
+    }
+    return needs;
+}
+
+Ticket submit(Stream *stream, Task task, Ticket after)
+{
+    Work work = {.task = task, .needs = needs_of(stream), .blocking = stream->blocking};
+    add_need(&work.needs, after);
+    if (queue.next - queue.first == queue.capacity) {
+        queue.capacity = 2 * queue.capacity + 16;
+        queue.work = resize(queue.work, queue.capacity * sizeof(Work));
+    }
+    *work_of(queue.next) = work;
+    queue.unfinished++;
+    if (stream->handle == LEGACY_STREAM) last_legacy = queue.next;
+    return stream->last = queue.next++;
+}
+
+static bool can_run(const Work *work, Reach reach)
+{
+    for (size_t i = 0; i < work->needs.count; i++) {
+        if (is_pending(work->needs.tickets[i])) return false;
+    }
+    bool touches_memory = work->task.kind != MARK && work->task.kind != GATE;
+    return touches_memory ? reach == ANY_WORK : !is_held(&work->task);
+}
+
+static void run(Work *work)
+{
+    perform(&work->task);
+    free(work->task.staged);
+    free(work->needs.tickets);
+    work->finished = true;
+    if (--queue.unfinished == 0) queue.first = queue.next;
+}
+
+/* Moves the search on to a ticket, unless that has finished or the search has been there. */
+static bool visit(Ticket ticket, Ticket wanted_by)
+{
+    if (!is_pending(ticket) || work_of(ticket)->search == search) return false;
+    work_of(ticket)->search = search;
+    work_of(ticket)->wanted_by = wanted_by;
+    return true;
+}
+
+/* Runs a goal and what it needs, as far as gates allow: depth first, and the latest need first.
+ * It does not recurse, because a stream may be longer than the stack is deep. */
+static void pursue(Ticket goal, Reach reach)
+{
+    Ticket here = visit(goal, 0) ? goal : 0;
+    while (here) {
+        Work *work = work_of(here);
+        /* A finished need stays finished, so it need not be looked at again. */
+        Needs *needs = &work->needs;
+        while (needs->count && !is_pending(needs->tickets[needs->count - 1])) needs->count--;
+        size_t left = needs->count;
+        while (left && !visit(needs->tickets[left - 1], here)) left--;
+        if (left) {
+            here = needs->tickets[left - 1];
+        } else {
+            here = work->wanted_by;
+            if (can_run(work, reach)) run(work);
+        }
+    }
+}
+
+/* Returns whether all the goals have finished. */
+static bool pursue_all(Needs goals, Reach reach)
+{
+    bool finished = true;
+    search++;
+    for (size_t i = goals.count; i--;) {
+        pursue(goals.tickets[i], reach);
+        finished &= !is_pending(goals.tickets[i]);
+    }
+    return finished;
+}
+
+static void finish_all(Needs goals)
+{
+    while (!pursue_all(goals, ANY_WORK)) {
+        pause_unlocked();
+        keep_up();
+    }
+}
+
+static Status poll_all(Needs goals)
+{
+    if (pursue_all(goals, MARKS_ONLY)) return SUCCESS;
+    size_t oldest = 0;
+    while (!is_pending(goals.tickets[oldest])) oldest++;
+    if (++work_of(goals.tickets[oldest])->polls < PATIENCE) return NOT_READY;
+    return pursue_all(goals, ANY_WORK) ? SUCCESS : NOT_READY;
+}
+
+static Needs everything_pending(void)
+{
+    Needs all = {0};
+    for (Ticket ticket = queue.first; ticket < queue.next; ticket++) add_need(&all, ticket);
+    return all;
+}
+
+void finish(Ticket goal) { finish_all((Needs){&goal, 1}); }
+
+Status poll_work(Ticket goal) { return poll_all((Needs){&goal, 1}); }
+
+void finish_stream(const Stream *stream)
+{
+    Needs goals = needs_of(stream);
+    finish_all(goals);
+    free(goals.tickets);
+}
+
+Status poll_stream(const Stream *stream)
+{
+    Needs goals = needs_of(stream);
+    Status status = poll_all(goals);
+    free(goals.tickets);
+    return status;
+}
+
+void finish_everything(void)
+{
+    Needs goals = everything_pending();
+    finish_all(goals);
+    free(goals.tickets);
+}
+
+static bool is_eager(void)
+{
+    static int eager = -1;
+    if (eager < 0) {
+        const char *setting = getenv("DLCONFORM_SIM_EAGER");
+        eager = setting && strcmp(setting, "1") == 0;
+    }
+    return eager;
+}
+
+void run_what_can_run(void)
+{
+    keep_up();
+    Needs goals = everything_pending();
+    pursue_all(goals, ANY_WORK);
+    free(goals.tickets);
+}
+
+/* There is no thread to play the device, so in eager mode every call does that for a moment. */
+void keep_up(void)
+{
+    if (!is_eager()) return;
+    for (Ticket ticket = queue.first; ticket < queue.next; ticket++) {
+        if (is_pending(ticket) && can_run(work_of(ticket), ANY_WORK)) run(work_of(ticket));
+    }
+}

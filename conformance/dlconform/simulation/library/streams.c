@@ -1,0 +1,187 @@
+/* Streams and events. A handle is a number that is given out once, so a stale one is noticed. */
+#include "model.h"
+
+enum { FIRST_HANDLE = 0x100000, HANDLE_STEP = 16 };
+enum { NON_BLOCKING = 1 };
+
+typedef struct {
+    enum { DESTROYED, STREAM, EVENT } kind;
+    union {
+        Stream stream;
+        struct {
+            Ticket recorded;
+            Handle recorded_on;
+        };
+    };
+} Object;
+
+static struct {
+    Object *all;
+    size_t count, capacity;
+} objects;
+static Stream legacy = {.handle = LEGACY_STREAM, .blocking = true};
+static _Thread_local Stream per_thread = {.handle = PER_THREAD_STREAM, .blocking = true};
+
+static Handle next_handle(void) { return FIRST_HANDLE + HANDLE_STEP * objects.count; }
+
+static Status create(Handle *handle, Object object)
+{
+    TRY(GIVE(handle, next_handle()));
+    if (objects.count == objects.capacity) {
+        objects.capacity = 2 * objects.capacity + 16;
+        objects.all = resize(objects.all, objects.capacity * sizeof object);
+    }
+    objects.all[objects.count++] = object;
+    return SUCCESS;
+}
+
+/* The result is valid until the lock is next released, which any wait may do. */
+static Status find(Handle handle, unsigned kind, Object **object)
+{
+    if (handle < FIRST_HANDLE || handle >= next_handle()) return INVALID_HANDLE;
+    *object = &objects.all[(handle - FIRST_HANDLE) / HANDLE_STEP];
+    return handle % HANDLE_STEP == 0 && (*object)->kind == kind ? SUCCESS : INVALID_HANDLE;
+}
+
+/* Work that is queued already goes on, as do waits on it. */
+static Status destroy(Handle handle, unsigned kind)
+{
+    Object *object;
+    TRY(find(handle, kind, &object));
+    object->kind = DESTROYED;
+    return SUCCESS;
+}
+
+Status find_stream(Handle handle, Stream **stream)
+{
+    if (!handle) handle = this_call.default_stream;
+    if (handle == LEGACY_STREAM || handle == PER_THREAD_STREAM) {
+        *stream = handle == LEGACY_STREAM ? &legacy : &per_thread;
+        /* Other streams know their context. These two belong to the current one. */
+        return check_context(current_context);
+    }
+    Object *object;
+    TRY(find(handle, STREAM, &object));
+    *stream = &object->stream;
+    return SUCCESS;
+}
+
+Status check_stream(Handle handle)
+{
+    Stream *stream;
+    return find_stream(handle, &stream);
+}
+
+Status create_stream(Handle *handle, unsigned flags, int priority)
+{
+    if (flags & ~NON_BLOCKING) return INVALID_VALUE;
+    Stream stream = {.handle = next_handle(), .blocking = !flags, .priority = priority};
+    return create(handle, (Object){.kind = STREAM, .stream = stream});
+}
+
+Status destroy_stream(Handle handle) { return destroy(handle, STREAM); }
+
+Status stream_flags(Handle handle, unsigned *flags)
+{
+    Stream *stream;
+    TRY(find_stream(handle, &stream));
+    return GIVE(flags, stream->blocking ? 0 : NON_BLOCKING);
+}
+
+Status stream_priority(Handle handle, int *priority)
+{
+    Stream *stream;
+    TRY(find_stream(handle, &stream));
+    return GIVE(priority, stream->priority);
+}
+
+Status stream_id(Handle handle, uint64_t *id)
+{
+    Stream *stream;
+    TRY(find_stream(handle, &stream));
+    return GIVE(id, stream == &per_thread ? (uintptr_t)stream : stream->handle);
+}
+
+Status query_stream(Handle handle)
+{
+    Stream *stream;
+    TRY(find_stream(handle, &stream));
+    return poll_stream(stream);
+}
+
+Status synchronise_stream(Handle handle)
+{
+    Stream *stream;
+    TRY(find_stream(handle, &stream));
+    trace("sync", stream->handle, 0, 0, 0, 0);
+    finish_stream(stream);
+    return SUCCESS;
+}
+
+Status synchronise_device(void)
+{
+    trace("sync", 0, 0, 0, 0, 0);
+    finish_everything();
+    return SUCCESS;
+}
+
+Status wait_for_value(Handle handle, Address word, uint32_t value, unsigned flags)
+{
+    enum { COMPARISON_BITS = 3 };
+    Stream *stream;
+    Task gate = {.kind = GATE, .from.start = word, .value = value};
+    gate.comparison = flags & COMPARISON_BITS;
+    TRY(find_stream(handle, &stream));
+    TRY(locate(word, sizeof value, &gate.from.space));
+    if (gate.from.space == PAGEABLE || word % sizeof value) return INVALID_VALUE;
+    trace("wait", stream->handle, 0, 0, word, sizeof value);
+    submit(stream, gate, 0);
+    return SUCCESS;
+}
+
+Status create_event(Handle *handle)
+{
+    return create(handle, (Object){.kind = EVENT, .recorded = 0});
+}
+
+Status destroy_event(Handle handle) { return destroy(handle, EVENT); }
+
+Status record_event(Handle event_handle, Handle stream_handle)
+{
+    Object *event;
+    Stream *stream;
+    TRY(find(event_handle, EVENT, &event));
+    TRY(find_stream(stream_handle, &stream));
+    trace("record", stream->handle, event_handle, 0, 0, 0);
+    event->recorded_on = stream->handle;
+    event->recorded = submit(stream, (Task){.kind = MARK}, 0);
+    return SUCCESS;
+}
+
+/* The wait is for the record that is the latest now. Recording again does not move it. */
+Status wait_for_event(Handle stream_handle, Handle event_handle)
+{
+    Object *event;
+    Stream *stream;
+    TRY(find(event_handle, EVENT, &event));
+    TRY(find_stream(stream_handle, &stream));
+    trace("wait", stream->handle, event_handle, 0, 0, 0);
+    submit(stream, (Task){.kind = MARK}, event->recorded);
+    return SUCCESS;
+}
+
+Status query_event(Handle handle)
+{
+    Object *event;
+    TRY(find(handle, EVENT, &event));
+    return poll_work(event->recorded);
+}
+
+Status synchronise_event(Handle handle)
+{
+    Object *event;
+    TRY(find(handle, EVENT, &event));
+    trace("sync", event->recorded_on, handle, 0, 0, 0);
+    finish(event->recorded);
+    return SUCCESS;
+}
