@@ -1,0 +1,31 @@
+"""What a framework's badge says."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dlconform_reports.model import SIMULATED, Verdict
+from dlconform_reports.site.frameworks import Standing
+
+RED, AMBER, GREEN, GREY = "#b3261e", "#8a5a00", "#1a7a3e", "#59616c"
+
+
+class Badge(NamedTuple):
+    text: str
+    colour: str
+
+
+def badge(standings: list[Standing]) -> Badge:
+    """Of the first device. Green is kept for a whole, measured run in which most rules pass."""
+    if not standings or not standings[0].shown.score.judged:
+        return Badge("not tested", GREY)
+    release, simulated = standings[0].shown, standings[0].device == SIMULATED
+    score, counts = release.score, release.score.counts
+    caveats = ["simulated"] * simulated + ["incomplete"] * (not release.complete)
+    text = ", ".join([f"{score.passed}/{score.judged} rules pass in {release.label}", *caveats])
+    if any(counts[verdict] for verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL)):
+        return Badge(text, RED)
+    if counts[Verdict.HAZARD]:
+        return Badge(text, AMBER)
+    doubtful = caveats or counts[Verdict.ERROR] or 2 * score.passed <= score.judged
+    return Badge(text, GREY if doubtful else GREEN)

@@ -1,0 +1,72 @@
+"""What became of each kind of array on one route."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from dlconform_reports.model import Outcome, Result
+from dlconform_reports.site import words
+
+#: The rules that record outcomes, by what they vary.
+RECORDERS = {
+    "dtype": "dtype.pair.values",
+    "layout": "layout.pair.values",
+    "read-only": "writability.pair.read-only-source",
+}
+HARMFUL = ("crashed", "wrong")
+
+
+@dataclass(frozen=True, slots=True)
+class Fate:
+    """The outcomes of one kind of array. The first is the one to go by."""
+
+    outcomes: tuple[Outcome, ...]
+
+    @property
+    def word(self) -> str:
+        return self.outcomes[0].outcome
+
+    @property
+    def varies(self) -> bool:
+        return len(self.outcomes) > 1
+
+
+def fates(result: Result) -> dict[str, Fate]:
+    return {kind: _fate(result, kind, found) for kind, found in result.outcomes.items() if found}
+
+
+def _fate(result: Result, kind: str, outcomes: list[Outcome]) -> Fate:
+    if kind == "read-only" and not any(f.kind.startswith("wrong") for f in result.findings):
+        # The report's "wrong" means here that the source was written to, not that it was misread.
+        outcomes = [
+            Outcome("writable", each.cases) if each.outcome == "wrong" else each
+            for each in outcomes
+        ]
+    ordered = sorted(outcomes, key=lambda each: _severity(each.outcome))
+    if kind == "compact" and ordered[0].outcome not in HARMFUL:
+        # The compact cases span many dtypes, and a dtype that fares worse has a row of its own.
+        ordered.sort(key=lambda each: -each.cases)
+    return Fate(tuple(ordered))
+
+
+@cache
+def _severity(outcome: str) -> tuple[int, str]:
+    return words.place(outcome, words.OUTCOMES)
+
+
+def in_order(group: str, kinds: Iterable[str]) -> list[str]:
+    if group == "dtype":
+        return sorted(set(kinds), key=_dtype_order)
+    return sorted(set(kinds), key=lambda kind: words.place(kind, words.LAYOUTS))
+
+
+@cache
+def _dtype_order(name: str) -> tuple[object, ...]:
+    """Floats, integers and the rest, each by width, and then those of a byte or less."""
+    parts = re.match(r"([a-z]*)([0-9]{0,4})", name)
+    assert parts is not None
+    kind, bits = parts[1], int(parts[2] or 8)
+    return "_" in name or bits < 8, words.place(kind, words.DTYPE_KINDS), bits, name

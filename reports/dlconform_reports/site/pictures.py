@@ -1,0 +1,88 @@
+"""Which cells of memory a layout addresses, and which were read instead.
+
+The memory of a layout case counts 1, 2, 3 from its start, so a value tells where it was read.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from dlconform_reports.model import Finding
+
+#: Beyond these a picture is no quicker to read than the numbers.
+MAX_ELEMENTS, MAX_CELLS = 16, 32
+
+
+@dataclass(frozen=True)
+class Misread:
+    cells: int
+    #: For each element in row-major order, the cell that holds it, counted from 1.
+    addressed: list[int]
+    #: The cell whose value it came with, or None if none has that value.
+    read: list[int | None]
+    #: The cell that the data pointer points to, where `byte_offset` is what sets it apart.
+    pointer: int | None
+
+
+def misread(rule: str, finding: Finding) -> Misread | None:
+    """None unless the case and both lists of values fit the counting memory exactly."""
+    case = finding.case
+    if not rule.startswith("layout.") or finding.kind != "wrong-values":
+        return None
+    if case.get("elements") or case.get("options") or case.get("dtype") == "bool":
+        return None
+    try:
+        return _misread(case, _values(finding.expected), _values(finding.actual))
+    except (ArithmeticError, LookupError, RecursionError, SyntaxError, TypeError, ValueError):
+        return None  # The text was cut short, or holds something other than an array's values.
+
+
+def _misread(case: dict[str, Any], expected: list[Any], actual: list[Any]) -> Misread | None:
+    if not 0 < len(expected) == len(actual) <= MAX_ELEMENTS:
+        return None
+    if not all(type(extent) is int and 0 < extent <= MAX_CELLS for extent in case["shape"]):
+        return None
+    cells, model, pointer = math.prod(case["shape"]), None, None
+    if case["kind"] == "tensor":
+        if cells != len(expected):
+            return None
+        model, pointer = _lent(case)
+        cells = max(model)
+    if type(cells) is not int or cells > MAX_CELLS:
+        return None
+    unit = 1 + 2j if str(case["dtype"]).startswith("complex") else 1
+    cell_of = {cell * unit: cell for cell in range(1, cells + 1)}
+    addressed, read = [cell_of[value] for value in expected], list(map(cell_of.get, actual))
+    if model not in (None, addressed) or not any(read) or read == addressed:
+        return None
+    return Misread(cells, addressed, read, pointer)
+
+
+def _lent(case: dict[str, Any]) -> tuple[list[int], int | None]:
+    """The cells of the reference's tensor, and that of its data pointer."""
+    shape = case["shape"]
+    strides = case.get("strides") or [math.prod(shape[at + 1 :]) for at in range(len(shape))]
+    offsets = [
+        sum(at * stride for at, stride in zip(index, strides, strict=True))
+        for index in itertools.product(*map(range, shape))
+    ]
+    bits = int(case["dtype"].lstrip("abcdefghijklmnopqrstuvwxyz").partition("_")[0])
+    skipped = case.get("byte_offset", 0) * 8 // bits
+    first = 1 + max(-min(offsets), skipped)
+    return [first + offset for offset in offsets], first - skipped if skipped else None
+
+
+def _values(text: str) -> list[Any]:
+    """The flat values of "values: [...]". Those read after adding 1 may be a kernel's doing."""
+    label, _, literal = text.partition(": ")
+    if label != "values" or len(literal) > 1000:
+        raise ValueError(text)
+    return _flat(ast.literal_eval(literal))
+
+
+def _flat(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _flat(item)] if isinstance(value, list) else [value]

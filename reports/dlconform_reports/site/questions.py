@@ -1,0 +1,118 @@
+"""What users ask about a pair, answered from the rules that bear on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dlconform_reports.model import REFERENCE, Verdict
+from dlconform_reports.site.archive import Archive, Record, Slot
+from dlconform_reports.site.pairs import Pair
+
+WRITES = "aliasing.pair.write-through"
+LIFETIME = (
+    "ownership.pair.drop-order",
+    "ownership.export.outlives-source",
+    "ownership.import.no-early-release",
+    "ownership.export.storage-stable",
+)
+UNTESTED = "Not tested."
+
+_READ_ONLY = {
+    "writable": ("hazard", "No. {consumer} can change it."),
+    "refused": ("refused", "It is refused."),
+    "copied": ("pass", "Yes, since it is copied."),
+    "shared": ("pass", "Yes. It is shared, and no operation that was tried changed it."),
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    #: The verdict or outcome whose mark goes with the text.
+    mark: str
+    text: str
+    #: By rule. None where the rule was not run for these releases.
+    evidence: dict[str, Record | None]
+
+
+class Questions:
+    """About the usual route, with the releases that the matrix shows."""
+
+    def __init__(self, archive: Archive, pair: Pair) -> None:
+        self._archive, self._pair, self._route = archive, pair, pair.shown.routes[0]
+
+    def answers(self) -> list[Answer]:
+        producer, consumer = self._pair.producer, self._pair.consumer
+        if producer == consumer:
+            producer, consumer = "the source", "the import"
+        return [
+            self._writes(producer, consumer, "aliasing.export.in-place"),
+            self._writes(consumer, producer, "aliasing.import.in-place"),
+            self._lifetime(),
+            self._read_only(),
+        ]
+
+    def _writes(self, writer: str, reader: str, rule: str) -> Answer:
+        question = f"Does {reader} see what {writer} writes?"
+        evidence = self._evidence(rule, WRITES)
+        own, both = evidence.values()
+        if self._pair.shown.word == "copied":
+            return Answer(question, "copied", "No. The import is a copy.", {})
+        # A fault of the pair's that is traced to the other direction does not count against this.
+        faults = [f for r in (own, both) if r for f in r.result.findings if f.cause in ("", rule)]
+        if faults:
+            return Answer(
+                question, faults[0].verdict, f"Not always: {faults[0].summary}.", evidence
+            )
+        if self._pair.shown.word == "shared" and _passed(own) and _wrote(both):
+            return Answer(question, "pass", "Yes, for every write that is allowed.", evidence)
+        return Answer(question, "skip", "No such write was tested.", evidence)
+
+    def _lifetime(self) -> Answer:
+        question, evidence = "Who keeps the memory alive?", self._evidence(*LIFETIME)
+        if self._pair.shown.word == "copied":
+            return Answer(question, "copied", "Each side has memory of its own.", {})
+        faults = [f for record in evidence.values() if record for f in record.result.findings]
+        text = UNTESTED
+        if passed := _passed(evidence[LIFETIME[0]]):
+            text = "Both do, so either array may be dropped first."
+        if faults:
+            start = f"{text} But" if passed else "It is not safe to rely on either:"
+            return Answer(question, faults[0].verdict, f"{start} {faults[0].summary}.", evidence)
+        return Answer(question, "pass" if passed else "skip", text, evidence)
+
+    def _read_only(self) -> Answer:
+        question = "Does a read-only array stay unchanged?"
+        evidence = self._evidence("writability.pair.read-only-source")
+        [record] = evidence.values()
+        fate = self._route.fates["read-only"].get("read-only")
+        if fate is None:
+            return Answer(question, "skip", UNTESTED, evidence)
+        mark, text = _READ_ONLY.get(fate.word, (fate.word, "The outcome is: {word}."))
+        if fate.word == "shared" and not _passed(record):
+            mark, text = "skip", "It is shared. No write by {consumer} could be tried."
+        text = text.format(consumer=self._pair.consumer, word=fate.word)
+        return Answer(question, mark, text, evidence)
+
+    def _evidence(self, *rules: str) -> dict[str, Record | None]:
+        return {rule: self._record(rule) for rule in rules}
+
+    def _record(self, rule: str) -> Record | None:
+        pair, (out, _, into) = self._pair, self._route.name.partition(" > ")
+        if ".export." in rule:
+            slot = Slot(pair.view, rule, pair.producer, "", REFERENCE, out)
+            release = pair.producer, pair.shown.releases[0]
+        elif ".import." in rule:
+            slot = Slot(pair.view, rule, REFERENCE, "", pair.consumer, into)
+            release = pair.consumer, pair.shown.releases[1]
+        else:
+            return self._route.records.get(rule)
+        return next((r for r in self._archive.history.get(slot, ()) if release in r.releases), None)
+
+
+def _passed(record: Record | None) -> bool:
+    return record is not None and record.result.verdict is Verdict.PASS
+
+
+def _wrote(record: Record | None) -> bool:
+    return record is not None and (_passed(record) or bool(record.result.findings))

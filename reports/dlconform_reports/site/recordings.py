@@ -1,0 +1,108 @@
+"""The runs behind the site, and the order of the releases that they tested."""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from packaging.version import Version
+
+from dlconform_reports.model import Report, Run
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One run, and the site's copy of the report that holds it."""
+
+    run: Run
+    path: str
+    #: False if the run was stopped, or is a shard whose fellows are missing.
+    complete: bool
+
+    @cached_property
+    def when(self) -> datetime:
+        try:
+            when = datetime.fromisoformat(self.run.date)
+        except ValueError:
+            when = datetime.min
+        return when if when.tzinfo else when.replace(tzinfo=UTC)
+
+    @cached_property
+    def day(self) -> str:
+        return self.when.date().isoformat() if self.when.year > 1 else self.run.date
+
+    @cached_property
+    def releases(self) -> dict[str, str]:
+        """A build with a note, such as "relinked", is a release of its own."""
+        return {
+            name: f"{target.version} ({target.note})" if target.note else target.version
+            for name, target in self.run.targets.items()
+        }
+
+    def release(self, name: str) -> str:
+        return self.releases.get(name, UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A report as the site offers it for download."""
+
+    report: Report
+    path: str
+    content: bytes
+    recordings: list[Recording]
+
+
+def copies(reports: Sequence[Report]) -> list[Copy]:
+    """Each distinct report once, in an order that does not depend on the order given."""
+    shards: dict[object, set[str]] = defaultdict(set)
+    for run in (run for report in reports for run in report.runs):
+        shards[_sharded_run(run)].add(run.shard)
+
+    def is_whole(run: Run) -> bool:
+        return not run.shard or str(len(shards[_sharded_run(run)])) == run.shard.partition("/")[2]
+
+    found = {}
+    for report in reports:
+        data = json.dumps(report, default=vars, separators=(",", ":")).encode()
+        path = f"data/report-{hashlib.sha256(data).hexdigest()[:10]}.json.gz"
+        runs = [Recording(run, path, report.complete and is_whole(run)) for run in report.runs]
+        found[path] = Copy(report, path, gzip.compress(data, 6, mtime=0), runs)
+    return [found[path] for path in sorted(found)]
+
+
+def _sharded_run(run: Run) -> object:
+    """What the shards of one run have in common."""
+    targets = frozenset((name, target.version) for name, target in run.targets.items())
+    return targets, run.device, run.seed, run.profile, run.shard.partition("/")[2]
+
+
+def ranks(recordings: Iterable[Recording]) -> dict[str, dict[str, int]]:
+    """Each framework's releases, numbered from its oldest."""
+    keys: dict[str, dict[str, tuple[object, ...]]] = defaultdict(dict)
+    for recording in sorted(recordings, key=lambda each: each.when):
+        for name, target in recording.run.targets.items():
+            key = _number(target.version), not target.note, recording.when, target.version
+            keys[name].setdefault(recording.release(name), key)
+    return {
+        name: {release: at for at, release in enumerate(sorted(found, key=found.__getitem__))}
+        for name, found in keys.items()
+    }
+
+
+def _number(version: str) -> Version:
+    """By PEP 440, or else by the first dotted number. Without one, only the date can tell."""
+    try:
+        return Version(version)
+    except ValueError:
+        dotted = re.search(r"[0-9]{1,18}(\.[0-9]{1,18})+", version)
+        return Version(dotted[0] if dotted else "0")

@@ -1,0 +1,103 @@
+// Filters and copy buttons. Every table reads without them. Text is only ever set as text.
+"use strict";
+
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const wordsOf = (text) => text.toLowerCase().split(/[\s,]+/).filter(Boolean);
+
+// Ties a form to the URL's query, and calls `apply` now and after every change.
+function keepInUrl(form, apply) {
+  const fields = all("[name]", form);
+  const query = new URLSearchParams(location.search);
+  for (const field of fields.filter((field) => query.has(field.name))) {
+    const value = query.get(field.name);
+    // A link may name what this site has no record of. The page must then say so, not guess.
+    if (field.options && ![...field.options].some((option) => option.value === value)) {
+      field.add(new Option(value, value));
+    }
+    if (field.type === "checkbox") field.checked = value === field.value;
+    else field.value = value;
+  }
+  const update = () => {
+    const chosen = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+    for (const link of all("a[data-keep-query]")) link.search = chosen;
+    apply(Object.fromEntries(chosen));
+    return chosen;
+  };
+  form.addEventListener("input", () => {
+    const url = new URL(location);
+    url.search = update();
+    history.replaceState(null, "", url);
+  });
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.hidden = false;
+  update();
+}
+
+function filterRows(form) {
+  const rows = all("tbody tr");
+  const has = (row, [name, value]) => row.dataset[name].split(" ").map(decodeURIComponent).includes(value);
+  keepInUrl(form, ({ q = "", ...chosen }) => {
+    for (const row of rows) {
+      const text = `${row.textContent} ${row.dataset.words ?? ""}`.toLowerCase();
+      row.hidden = !(
+        wordsOf(q).every((word) => text.includes(word)) &&
+        Object.entries(chosen).every((choice) => has(row, choice))
+      );
+    }
+    form.querySelector("output").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length}`;
+  });
+}
+
+function filterMatrix(form) {
+  const [head, ...rows] = document.querySelector("table.matrix").rows;
+  const outcomes = form.dataset.outcomes.split(" ");
+  const kinds = all("optgroup option", form).map((option) => option.value);
+  const cells = all("td[data-codes]").filter((cell) => cell.dataset.codes);
+  const plain = new Map(cells.map((cell) => [cell, [cell.className, cell.querySelector("b").textContent]]));
+
+  function fate(cell, kind) {
+    const code = cell.dataset.codes[kinds.indexOf(kind)] ?? "-";
+    const word = outcomes[code.toLowerCase().charCodeAt(0) - "a".charCodeAt(0)];
+    return word ? [word, code === code.toLowerCase() ? word : `${word}*`] : ["not-run", "not tested"];
+  }
+
+  keepInUrl(form, ({ q = "", array }) => {
+    const wanted = (header) =>
+      !wordsOf(q).length || wordsOf(q).some((word) => header.textContent.toLowerCase().includes(word));
+    for (const row of rows) row.hidden = !wanted(row.cells[0]);
+    for (const header of [...head.cells].slice(1)) {
+      for (const row of [head, ...rows]) row.cells[header.cellIndex].hidden = !wanted(header);
+    }
+    for (const cell of cells) {
+      [cell.className, cell.querySelector("b").textContent] = array ? fate(cell, array) : plain.get(cell);
+    }
+    const remark = array ? "Flags still cover all arrays. * Some cases end otherwise." : "";
+    form.querySelector("output").value = rows.every((row) => row.hidden) ? "No producer has such a name." : remark;
+  });
+}
+
+function copyOnClick(button, text) {
+  const label = button.textContent;
+  button.hidden = false;
+  button.setAttribute("aria-live", "polite");
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(text());
+      button.textContent = "Copied";
+      setTimeout(() => (button.textContent = label), 2000);
+    } catch {
+      button.textContent = "The browser does not allow copying";
+    }
+  });
+}
+
+all("form[data-rows]").forEach(filterRows);
+all("form[data-matrix]").forEach(filterMatrix);
+for (const button of all("[data-copy]")) {
+  copyOnClick(button, () => document.getElementById(button.dataset.copy).textContent);
+}
+for (const button of all("[data-copy-badge]")) {
+  const page = location.href.split(/[?#]/)[0];
+  copyOnClick(button, () => `[![dlconform](${button.parentNode.querySelector("img").src})](${page})`);
+}
+document.getElementById(location.hash.slice(1) || "content")?.closest("details")?.setAttribute("open", "");
