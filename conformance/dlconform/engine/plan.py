@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from itertools import product
-from zlib import crc32
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.rules.definition import Rule
 from dlconform.scenario.party import fits
 from dlconform.scenario.survey import Survey
 from dlconform.workers.cell import REFERENCE, Cell
+from dlconform_reports.model import shard_of
 
 Surveys = Mapping[str, Survey]
 
@@ -34,9 +34,14 @@ def plan(
     return cells
 
 
-def shard(cells: Sequence[Cell], index: int, count: int) -> list[Cell]:
-    """Part `index` of `count`, from 1. A cell's part does not depend on the other cells."""
-    return [cell for cell in cells if crc32(repr(astuple(cell)).encode()) % count == index - 1]
+def shard(cells: Sequence[Cell], index: int, count: int) -> dict[Cell, int]:
+    """Part `index` of `count`, from 1, with the position of each cell in the whole."""
+    return {
+        cell: at
+        for at, cell in enumerate(cells)
+        if shard_of(cell.rule, cell.producer, cell.consumer, cell.protocol, cell.route, count)
+        == index
+    }
 
 
 def solo_cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterator[Cell]:

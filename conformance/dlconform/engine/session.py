@@ -68,7 +68,7 @@ class Session:
         self.bench = Bench(self._pool, self._targets, self.surveys, options.timeout)
         self._corpus = Corpus(options.seed, PROFILES[options.profile], self._pool.stop)
         self._examiner = Examiner(self.bench, self._corpus, options.known)
-        self._cells: list[Cell] = []
+        self._cells: dict[Cell, int] = {}
         self._examined: dict[Cell, Examined] = {}
 
     def stop(self) -> None:
@@ -103,7 +103,7 @@ class Session:
             generating.result()
             cells = plan(options.rules, options.protocols, self.surveys, self._partners)
             self._cells = shard(cells, *options.shard)
-            yield self._cells
+            yield list(self._cells)
 
     def examine(self, cells: Sequence[Cell], *, last: bool = False) -> list[Result]:
         """Unless these are the `last`, their frameworks stay loaded."""
@@ -185,7 +185,7 @@ class Session:
 
     def report(self, complete: bool = True) -> Report:
         """Of the cells that have been examined."""
-        done = (cell for cell in self._cells if cell in self._examined)
+        done = [cell for cell in self._cells if cell in self._examined]
         results = [attribute(cell, self._examined, self.surveys) for cell in done]
         cited = {rule.id for rule in self.options.rules}
         cited |= {finding.cause for result in results for finding in result.findings}
@@ -199,6 +199,9 @@ class Session:
             dlconform=metadata.version("dlconform"),
             device=self.options.place.device,
             shard="{}/{}".format(*self.options.shard) if self.options.shard[1] > 1 else "",
+            positions=[self._cells[cell] for cell in done if self.options.shard[1] > 1],
+            rules=[rule.id for rule in self.options.rules],
+            protocols=list(self.options.protocols),
         )
         rules = {id: rule_info(rule) for id, rule in RULES.items() if id in cited}
         return Report(FORMAT, complete, [run], rules, results)
