@@ -20,6 +20,7 @@ FLAGS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-fvisibility=hidden", "-pthre
 LINK_FLAGS = ("-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-ldl")
 # Weak, so that a function which the simulation has wins over its stub.
 STUB = 'EXPORT __attribute__((weak)) Status {0}(void) {{ return refuse("{0}", RUNTIME_API); }}\n'
+CHECK_LOADED = "import ctypes; ctypes.CDLL(None).dlconform_sim_reset"
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,19 @@ def environment(python: str = sys.executable) -> Simulation:
             "DLCONFORM_CACHE names another folder"
         )
     interpreter = Interpreter.ask(python)
+    library = _library(interpreter)
     variables = {
         # By name and not by path, because LD_PRELOAD cannot hold a path with a space.
         **_ahead("LD_PRELOAD", LIBRARY),
-        **_ahead("LD_LIBRARY_PATH", str(_library(interpreter))),
+        **_ahead("LD_LIBRARY_PATH", str(library)),
         # CuPy's CUB module has a runtime linked in, and turns its failure into a wrong result.
         "CUPY_ACCELERATORS": "",
         # CuPy compiles a kernel before it learns that none can be loaded.
         "CUPY_CACHE_DIR": str(cache.root() / "cupy-kernels"),
     }
+    # The loader passes over a preload that fails, and a real driver might then answer instead.
+    purpose = f"load the simulated CUDA library (delete {library} to have it built again)"
+    run(purpose, [python, "-c", CHECK_LOADED], variables=variables)
     notes = {}
     if cupy := relink.relinked_cupy(interpreter):
         variables |= _ahead("PYTHONPATH", str(cupy))
@@ -81,6 +86,9 @@ def _runtime_functions(interpreter: Interpreter) -> list[str]:
     """Everything that could otherwise reach a real runtime, where it would fail unrecorded."""
     names: set[str] = set()
     for runtime in interpreter.cuda_runtimes():
+        # From 12 on, a function whose structs differ from 13's has another name, and is refused.
+        if re.match(r"libcudart\.so\.(\d|1[01])\b", runtime.name):
+            raise SimulationError(f"the simulation is of CUDA 13, and cannot replace {runtime}")
         symbols = run(f"list the functions of {runtime}", ["nm", "-D", "--defined-only", runtime])
         names.update(re.findall(r" T (cuda[A-Z]\w+)", symbols))
     return sorted(names)

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from dlconform.simulation import cache
 from dlconform.simulation.tools import SimulationError, run
 
 # The empty entry is the current folder, which a worker does not search.
@@ -12,7 +13,7 @@ import sys
 sys.path = [entry for entry in sys.path if entry]
 import json, sysconfig
 settings = sysconfig.get_path("include"), sysconfig.get_config_var("EXT_SUFFIX")
-print("\\n" + json.dumps([sys.prefix, sys.path, *settings]))
+print("\\n" + json.dumps([sys.executable, sys.prefix, sys.path, *settings]))
 """
 
 
@@ -25,13 +26,15 @@ class Interpreter:
     extension_suffix: str
 
     @classmethod
-    def ask(cls, executable: str) -> "Interpreter":
-        answer = run(f"run {executable}", [executable, "-c", QUESTION])
+    def ask(cls, python: str) -> "Interpreter":
+        answer = run(f"run {python}", [python, "-c", QUESTION])
         try:
-            prefix, search_path, include, suffix = json.loads(answer.splitlines()[-1])
+            executable, prefix, search_path, include, suffix = json.loads(answer.splitlines()[-1])
         except (IndexError, TypeError, ValueError) as error:
-            raise SimulationError(f"{executable} is not a Python interpreter") from error
-        return cls(executable, Path(prefix), tuple(map(Path, search_path)), Path(include), suffix)
+            raise SimulationError(f"{python} is not a Python interpreter") from error
+        # Inside a simulation, the path starts with our own copy of CuPy's package.
+        installed = tuple(path for path in map(Path, search_path) if path.parent != cache.root())
+        return cls(executable, Path(prefix), installed, Path(include), suffix)
 
     def find_all(self, pattern: str) -> list[Path]:
         """The installed files that match, in the order in which imports would find them."""

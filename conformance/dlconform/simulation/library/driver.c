@@ -12,8 +12,6 @@
     DRIVER(name, INIT, parameters, body)         \
     ENTRY(name##suffix, #name, DRIVER_API, INIT, PER_THREAD_STREAM, parameters, body)
 
-enum { PER_THREAD_LOOKUP = 2 };
-
 /* One side of CUDA_MEMCPY2D. */
 typedef struct {
     size_t x, y;
@@ -66,7 +64,7 @@ DRIVER(cuLogsUnregisterCallback, NOTHING, (Handle handle), SUCCESS)
 EXPORT Status cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                                   int *outcome)
 {
-    return look_up(name, function, version, flags == PER_THREAD_LOOKUP, outcome);
+    return look_up(name, function, version, flags, outcome);
 }
 
 EXPORT Status cuGetProcAddress(const char *name, void **function, int version, uint64_t flags)

@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { PER_THREAD_LOOKUP = 2 };
+
 /* As a rule NAME_v2 is what NAME has meant for years. These changed their parameters lately. */
 static const struct {
     const char *name;
@@ -71,12 +73,12 @@ static const char *revision_of(const char *name, int version)
 }
 
 /* Called without the lock: a library's constructor may hold the loader's and want ours. */
-Status look_up(const char *name, void **function, int version, bool per_thread, int *outcome)
+Status look_up(const char *name, void **function, int version, uint64_t flags, int *outcome)
 {
     if (!name || !function) return INVALID_VALUE;
     const char *revision = revision_of(name, version);
     *function = NULL;
-    if (per_thread) {
+    if (flags == PER_THREAD_LOOKUP) {
         *function = exported(name, revision, "_ptsz") ?: exported(name, revision, "_ptds");
     }
     if (!*function) *function = exported(name, revision, "") ?: stub_for(name);

@@ -213,4 +213,4 @@ Status fill_rows(Address to, size_t pitch, uint32_t value, size_t unit, size_t c
 
 /* lookup.c: cuGetProcAddress */
 
-Status look_up(const char *name, void **function, int version, bool per_thread, int *outcome);
+Status look_up(const char *name, void **function, int version, uint64_t flags, int *outcome);

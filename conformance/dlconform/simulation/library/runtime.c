@@ -11,8 +11,6 @@
     RUNTIME(name, CONTEXT, parameters, body)     \
     ENTRY(name##suffix, #name, RUNTIME_API, CONTEXT, PER_THREAD_STREAM, parameters, body)
 
-enum { PER_THREAD_LOOKUP = 2 };
-
 /* No stream is ever being captured, but frameworks save and restore the mode. */
 static Status exchange_capture_mode(int *mode)
 {
@@ -50,7 +48,7 @@ EXPORT Status cudaGetLastError(void)
 EXPORT Status cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
                                                uint64_t flags, int *outcome)
 {
-    return look_up(name, function, version, flags == PER_THREAD_LOOKUP, outcome);
+    return look_up(name, function, version, flags, outcome);
 }
 
 /* The device */
