@@ -33,7 +33,10 @@ PERMUTED = "layout.import.permuted"
         ("run numpy --profile quik", "Did you mean quick?"),
         ("run numpy --protocol dlpak", "Did you mean dlpack"),
         ("run numpy --fail-on hazzard", "Did you mean hazard?"),
-        ("run numpy --device cuda", "Choose from cpu."),
+        ("run numpy --device cdua", "Did you mean cuda"),
+        ("run numpy --shard 3/2", "Write I/N, with I from 1 to N"),
+        ("run numpy --expect missing.toml", "dlconform expect report.json -o missing.toml"),
+        ("run numpy --json a --junit ./a", "also uses it for something else"),
         ("run numpy --jobs 0", "--jobs"),
         ("run numpy --timeout 0", "--timeout"),
         ("run numpy --timeout nan", "--timeout"),
@@ -189,6 +192,14 @@ def test_a_full_disk_is_named_and_the_matrix_still_printed():
     assert "1 pass" in ran.stdout
 
 
+def test_a_run_writes_every_output_that_is_asked_for(tmp_path):
+    outputs = "--json=r.json", "--junit=r.xml", "--markdown=r.md", "--html=site"
+    ran = cli("run", TOY, *QUICK, "--rule", PERMUTED, *outputs, cwd=tmp_path, variant=PERMUTED)
+    assert ran.returncode == 1
+    for name in ("r.json", "r.xml", "r.md", "site/index.html"):
+        assert "toylib" in (tmp_path / name).read_text()
+
+
 def test_list_and_explain():
     listed = cli("list", "rules").stdout
     assert [line.split()[0] for line in listed.splitlines() if line[0] != " "] == list(RULES)
@@ -202,6 +213,13 @@ def test_doctor_shows_each_route():
     ran = cli("doctor", "numpy")
     assert ran.returncode == 0
     assert "dlpack by from_dlpack: works" in ran.stdout
+
+
+def test_help_imports_no_command():
+    ran = cli("--help", PYTHONPROFILEIMPORTTIME="1")
+    assert "merge" in ran.stdout
+    assert "click" in ran.stderr
+    assert "numpy" not in ran.stderr and "rich" not in ran.stderr
 
 
 def test_the_supervisor_imports_no_framework_and_no_hypothesis():

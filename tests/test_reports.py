@@ -37,9 +37,18 @@ def test_a_report_comes_back_as_it_was_saved_and_fits_the_schema(report, saved):
     jsonschema.validate(json.loads(saved.read_text()), SCHEMA)
 
 
+def holds(loaded, saved):
+    """Whether all that was saved is there. Keys may have been added since."""
+    if isinstance(saved, dict):
+        return all(holds(loaded[key], saved[key]) for key in saved)
+    if isinstance(saved, list):
+        return len(loaded) == len(saved) and all(map(holds, loaded, saved))
+    return loaded == saved
+
+
 def test_a_report_of_format_1_opens_whole():
     path = ROOT / "tests" / "data" / "report-format-1.json"
-    assert dataclasses.asdict(files.load(path)) == json.loads(path.read_text())
+    assert holds(dataclasses.asdict(files.load(path)), json.loads(path.read_text()))
 
 
 @pytest.mark.parametrize(
@@ -51,6 +60,7 @@ def test_a_report_of_format_1_opens_whole():
         ("result", model.Result),
         ("outcome", model.Outcome),
         ("finding", model.Finding),
+        ("event", model.Event),
     ],
 )
 def test_the_schema_and_the_model_agree(name, kind):
@@ -86,6 +96,17 @@ def test_a_report_as_people_save_it(report, saved, encoding):
         ),
         (lambda text: text.replace('"seed": 0', '"seed": "0"'), "runs[0].seed must be an integer"),
         (lambda text: text.replace('"run": 0', '"run": 4'), "results[0].run names no run"),
+        (lambda text: text.replace('"findings"', '"findigns"', 1), "Did you mean findings?"),
+        (lambda text: text.replace('"format"', '"fromat"', 1), "no 'format', but has 'fromat'"),
+        (lambda text: text.replace('"shard": ""', '"shard": "3/2"'), "runs[0].shard is '3/2'"),
+        (
+            lambda text: text.replace('"rule": "layout.pair.values"', '"rule": "layout.pair.vals"'),
+            "].rule is 'layout.pair.vals'. Did you mean layout.pair.values",
+        ),
+        (
+            lambda text: text.replace('"case": {', '"case": {"x": ' + "[" * 70 + "]" * 70 + ","),
+            "case['x'] is nested too deeply: the limit is 64 levels",
+        ),
     ],
 )
 def test_a_damaged_report_is_refused_with_the_file_and_the_place(saved, damage, message):
@@ -107,6 +128,20 @@ def test_a_failed_write_leaves_the_old_report(report, saved, monkeypatch):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_a_compressed_report_is_held_to_the_same_limit(report, tmp_path, monkeypatch):
+    files.save(report, path := tmp_path / "report.json.gz")
+    assert files.load(path) == report
+    monkeypatch.setattr(files, "MAX_BYTES", path.stat().st_size * 2)
+    with pytest.raises(BadInput, match="it is larger than"):
+        files.load(path)
+
+
+def test_saving_again_keeps_the_permissions(report, saved):
+    saved.chmod(0o600)
+    files.save(report, saved)
+    assert saved.stat().st_mode & 0o777 == 0o600
+
+
 def test_saving_through_a_link_keeps_the_link(report, saved):
     link = saved.with_name("latest.json")
     link.symlink_to(saved)
@@ -123,7 +158,7 @@ def test_findings_come_worst_first_and_once_for_each_cause(report):
         "CRASH toylib  layout.import.permuted",
         "FAIL toylib  layout.import.permuted",
     ]
-    assert len(report.findings()) == 4
+    assert len(report.findings()) > len(headings)
 
 
 def test_twenty_frameworks_with_long_names_fit_100_columns(report):

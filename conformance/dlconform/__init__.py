@@ -1,4 +1,35 @@
 """The conformance suite for zero-copy tensor exchange.
 
-Package initialisers import nothing, so that a worker loads only the standard library and NumPy.
+Each name is imported on first use, so that a worker loads only the standard library and NumPy, and
+the pytest plugin costs nothing until it is asked for.
 """
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["BadInput", "Report", "Verdict", "load", "run", "save"]
+
+if TYPE_CHECKING:
+    from dlconform.api import run
+    from dlconform_reports.errors import BadInput
+    from dlconform_reports.files import load, save
+    from dlconform_reports.model import Report, Verdict
+else:
+    _HOMES = {
+        "BadInput": "dlconform_reports.errors",
+        "Report": "dlconform_reports.model",
+        "Verdict": "dlconform_reports.model",
+        "load": "dlconform_reports.files",
+        "run": "dlconform.api",
+        "save": "dlconform_reports.files",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dlconform' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__():
+        return [*globals(), *__all__]

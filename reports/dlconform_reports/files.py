@@ -6,9 +6,14 @@ import dataclasses
 import gzip
 import json
 import os
+import re
 import secrets
+import shutil
 import typing
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +23,8 @@ from dlconform_reports.model import FORMAT, Report, Verdict
 
 #: About a hundred times the report of five frameworks.
 MAX_BYTES = 256 * 2**20
+#: Of a finding's case, the only part of a report that has no fixed depth. Real ones reach 5.
+MAX_DEPTH = 64
 
 _JSON_TYPES = {str: "a string", int: "an integer", bool: "true or false", list: "a list"}
 
@@ -29,7 +36,7 @@ def check_writable(path: Path) -> None:
             raise BadInput(f"cannot write {path}: it is a directory")
         if path.exists() and not os.access(path, os.W_OK):
             raise BadInput(f"cannot write {path}: permission denied")
-        if not _is_special(path):
+        if not is_special(path):
             scratch = _scratch_beside(path.resolve())
             scratch.touch(exist_ok=False)
             scratch.unlink()
@@ -42,13 +49,15 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     data = content.encode() if isinstance(content, str) else content
     scratch = _scratch_beside(path.resolve())
     try:
-        if _is_special(path):
+        if is_special(path):
             path.write_bytes(data)
             return
         with scratch.open("xb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, scratch)
         scratch.replace(path.resolve())
     except OSError as error:
         raise BadInput(f"cannot write {path}: {_cause(error, path)}") from None
@@ -57,7 +66,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             scratch.unlink()
 
 
-def _is_special(path: Path) -> bool:
+def is_special(path: Path) -> bool:
     """A device or a pipe, which must be written to and not replaced."""
     return path.exists() and not path.is_file()
 
@@ -72,39 +81,69 @@ def _cause(error: OSError, path: Path) -> str:
     return (error.strerror or str(error)).lower()
 
 
-def save(report: Report, path: Path) -> None:
-    """A name that ends in .gz gets a compressed file."""
+def save(report: Report, path: str | os.PathLike[str]) -> None:
+    """Write a report atomically. A name that ends in .gz gets a compressed file."""
+    path = Path(path)
     data = (json.dumps(dataclasses.asdict(report), indent=1) + "\n").encode()
     write_atomically(path, gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
 
 
-def load(path: Path) -> Report:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong inside is bad input, and its message names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {_cause(error, path)}") from None
+    except RecursionError:
+        raise BadInput(f"cannot read {path}: it is nested too deeply") from None
+    except BadInput as error:
+        raise BadInput(f"cannot read {path}: {error}") from None
+
+
+def load(path: str | os.PathLike[str]) -> Report:
+    """Read a report, compressed or not. Raises BadInput if it is not a valid one."""
+    with reading(Path(path)):
+        data = _json_in(Path(path))
+        if not isinstance(data, dict) or not {"format", "results"} & set(data):
+            raise BadInput("it is not a dlconform report")
+        if data.get("format", FORMAT) != FORMAT:
+            raise BadInput(f"it has format {data['format']!r}, and this dlconform reads {FORMAT}")
+        report: Report = _decode(Report, data, "report")
+        _check_references(report)
+    return report
+
+
+def _json_in(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             compressed = file.peek(2).startswith(b"\x1f\x8b")
             raw = (gzip.GzipFile(fileobj=file) if compressed else file).read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise BadInput(f"it is larger than {MAX_BYTES >> 20} MiB")
-        data = json.loads(raw)  # From bytes, so that a BOM and UTF-16 are understood.
-        if not isinstance(data, dict) or "format" not in data:
-            raise BadInput("it is not a dlconform report")
-        if data["format"] != FORMAT:
-            raise BadInput(f"it has format {data['format']!r}, and this dlconform reads {FORMAT}")
-        report: Report = _decode(Report, data, "report")
-        for at, result in enumerate(report.results):
-            if not 0 <= result.run < len(report.runs):
-                raise BadInput(f"report.results[{at}].run names no run")
+        return json.loads(raw)  # From bytes, so that a BOM and UTF-16 are understood.
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise BadInput(f"cannot read {path}: its compression is damaged ({error})") from None
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {_cause(error, path)}") from None
-    except RecursionError:
-        raise BadInput(f"cannot read {path}: it is nested too deeply") from None
+        raise BadInput(f"its compression is damaged ({error})") from None
     except ValueError as error:
-        raise BadInput(f"cannot read {path}: it is not whole JSON ({error})") from None
-    except BadInput as error:
-        raise BadInput(f"cannot read {path}: {error}") from None
-    return report
+        raise BadInput(f"it is not whole JSON ({error})") from None
+
+
+def _check_references(report: Report) -> None:
+    for at, run in enumerate(report.runs):
+        if run.shard and not is_shard(run.shard):
+            raise BadInput(f"report.runs[{at}].shard is {run.shard!r}, and must be I/N")
+    for at, result in enumerate(report.results):
+        place = f"report.results[{at}]"
+        if not 0 <= result.run < len(report.runs):
+            raise BadInput(f"{place}.run names no run")
+        if result.rule not in report.rules:
+            raise BadInput(f"{place}.rule is {result.rule!r}. {nearest(result.rule, report.rules)}")
+
+
+def is_shard(text: str) -> bool:
+    """Whether this is I/N, with I from 1 to N and N below 1,000."""
+    match = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", text)
+    return match is not None and 1 <= int(match[1]) <= int(match[2])
 
 
 _hints = cache(typing.get_type_hints)
@@ -113,14 +152,16 @@ _hints = cache(typing.get_type_hints)
 def _decode(kind: Any, data: Any, place: str) -> Any:
     """Build `kind` from JSON. Keys that it does not know may come from a later release."""
     if kind is Any:
+        if _is_deeper(data, MAX_DEPTH):
+            raise BadInput(f"{place} is nested too deeply: the limit is {MAX_DEPTH} levels")
         return data
     shape = dict if dataclasses.is_dataclass(kind) else typing.get_origin(kind) or kind
     shape = str if kind is Verdict else shape
     _require(shape, data, place)
     if kind is Verdict:
-        if data.lower() not in list(Verdict):
+        if data.strip().lower() not in list(Verdict):
             raise BadInput(f"{place} is {data!r}. {nearest(data, Verdict)}")
-        return Verdict(data.lower())
+        return Verdict(data.strip().lower())
     if dataclasses.is_dataclass(kind):
         return _decode_fields(kind, data, place)
     if shape is list:
@@ -128,6 +169,13 @@ def _decode(kind: Any, data: Any, place: str) -> Any:
     if shape is dict:
         return {key: _decode(kind.__args__[1], data[key], f"{place}[{key!r}]") for key in data}
     return data
+
+
+def _is_deeper(data: object, levels: int) -> bool:
+    if not isinstance(data, dict | list):
+        return False
+    items = data.values() if isinstance(data, dict) else data
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
 
 
 def _require(shape: Any, data: object, place: str) -> None:
@@ -143,5 +191,9 @@ def _decode_fields(kind: Any, data: dict[str, Any], place: str) -> Any:
             raise BadInput(
                 f"{place} has no {field.name!r}" + (strangers and f", but has {strangers}")
             )
+    # A slip in an optional key such as "findings" would otherwise drop its contents unseen.
+    for key in (key for key in data if key not in hints):
+        if meant := get_close_matches(key.lower(), hints.keys() - data.keys(), 1, 0.8):
+            raise BadInput(f"{place} has the key {key!r}. Did you mean {meant[0]}?")
     known = [name for name in hints if name in data]
     return kind(**{name: _decode(hints[name], data[name], f"{place}.{name}") for name in known})

@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from dlconform_reports.errors import one_of
+
 FORMAT = 1
 REFERENCE = "reference"
 #: The owner of a finding in a pair, when nothing shows which side is at fault.
@@ -219,6 +221,9 @@ class Report:
     def findings(self) -> list[tuple[Result, Finding]]:
         return [(result, finding) for result in self.results for finding in result.findings]
 
+    def keys_of(self, run: int) -> list[Key]:
+        return [result.key for result in self.results if result.run == run]
+
     def select(
         self,
         rule: str = "*",
@@ -231,7 +236,7 @@ class Report:
     ) -> list[Result]:
         """The results that fit all that is given. `rule` is a glob or a prefix."""
         wanted = {"producer": producer, "consumer": consumer, "protocol": protocol}
-        wanted |= {"device": device, "verdict": verdict and Verdict(verdict.lower())}
+        wanted |= {"device": device, "verdict": verdict and one_of(verdict, Verdict, "verdict")}
         return [
             result
             for result in self.results

@@ -6,6 +6,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from importlib import metadata
+from typing import Any
 
 import click
 from rich.console import RenderableType
@@ -16,13 +17,12 @@ from dlconform.cli.shared import (
     TROUBLE,
     device_option,
     python_option,
+    settings_from,
     stopping_on_signals,
-    targets_or_all,
     timeout_option,
 )
-from dlconform.engine.discovery import Place
 from dlconform.engine.plan import solo_cells
-from dlconform.engine.session import Options, Session
+from dlconform.engine.session import Session
 from dlconform.rules.catalogue import RULES
 from dlconform.workers.process import Stopped
 from dlconform_reports.terminal import console, fields, plain, show
@@ -35,10 +35,10 @@ _TRIALS = (("layout.import.mixed", Tensor()), ("layout.export.values", Native())
 @device_option
 @python_option
 @timeout_option
-def doctor(targets: tuple[str, ...], device: str, python: str | None, timeout: float) -> None:
+def doctor(**parameters: Any) -> None:
     """Check that each TARGET loads and that its adapter works, and show what it offers."""
-    place, screen = Place.of(python, device), console()
-    session = Session(Options(targets_or_all(targets, place), timeout=timeout, place=place))
+    session = Session(settings_from(parameters).updated(partners=()).options())
+    place, screen = session.options.place, console()
     system = f"Python {place.python_version}, {platform.system()} {platform.machine()}"
     show(screen, [plain(f"dlconform {metadata.version('dlconform')}, {system}")])
     try:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 import signal
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from dlconform.engine import discovery
 from dlconform.engine.session import Session
-from dlconform.targets import CPU, DEVICES, Target
+from dlconform.settings import Settings, configured
+from dlconform.targets import CPU, DEVICES
 from dlconform_reports.errors import nearest
-
-FINDINGS, TROUBLE = 1, 3
+from dlconform_reports.judgement import FINDINGS as FINDINGS
+from dlconform_reports.judgement import LEVELS
+from dlconform_reports.judgement import TROUBLE as TROUBLE
+from dlconform_reports.wording import one_line
 
 
 class OneOf(click.Choice):  # type: ignore[type-arg]
@@ -37,7 +41,7 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float) ->
 timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(0, 86400, min_open=True),
-    default=60,
+    default=Settings.timeout,
     show_default=True,
     metavar="SECONDS",
     callback=_finite,
@@ -56,9 +60,31 @@ device_option = click.option(
     help="Where the memory lives. cuda-sim is a simulation that needs no GPU.",
 )
 
+expect_option = click.option(
+    "--expect", metavar="FILE", help="Fail on any departure from this expectations file."
+)
 
-def targets_or_all(words: Sequence[str], place: discovery.Place) -> list[Target]:
-    return discovery.resolve(words, place) if words else discovery.installed(place)
+fail_on_option = click.option(
+    "--fail-on",
+    type=OneOf(LEVELS),
+    default=Settings.fail_on,
+    show_default=True,
+    help="The mildest finding that gives exit status 1.",
+)
+
+
+def settings_from(parameters: dict[str, Any]) -> Settings:
+    """Those of the project, under what the user typed."""
+    source = click.get_current_context().get_parameter_source
+    typed = {
+        name: value
+        for name, value in parameters.items()
+        if source(name) is ParameterSource.COMMANDLINE and value != ()
+    }
+    settings = configured(Path.cwd())
+    if settings.source:
+        click.echo(one_line(f"settings from {settings.source}"), err=True)
+    return settings.updated(**typed)
 
 
 @contextmanager

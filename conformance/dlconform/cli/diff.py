@@ -1,0 +1,41 @@
+"""`dlconform diff`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from dlconform.cli.outputs import PATH, check_outputs, markdown_option, say
+from dlconform_reports import diff as comparing
+from dlconform_reports import files, markdown, wording
+
+
+@click.command()
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
+@markdown_option
+def diff(old: Path, new: Path, markdown_path: Path | None) -> None:
+    """List the regressions, fixes and other changes from the report OLD to NEW.
+
+    The exit status is 1 if there is a regression.
+    """
+    check_outputs([markdown_path], [old, new])
+    found = comparing.diff(files.load(old), files.load(new))
+    runs = [("old", run) for run in found.old.runs] + [("new", run) for run in found.new.runs]
+    sizes = f"{len(found.old.results):,} old and {len(found.new.results):,} new results"
+    try:
+        if markdown_path:
+            files.write_atomically(markdown_path, markdown.render_diff(found))
+    finally:
+        say(
+            [
+                "\n".join(f"{age}: {wording.environment(run)}" for age, run in runs),
+                *wording.listing(found.changes),
+                f"{sizes}, {found.compared:,} compared: {wording.tally(found.changes)}.",
+            ]
+        )
+    for trouble in found.troubles:
+        click.echo(wording.one_line(trouble), err=True)
+    sys.exit(found.status)

@@ -1,0 +1,48 @@
+"""`dlconform expect`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from dlconform.cli.outputs import PATH, check_outputs
+from dlconform.settings import configured, vocabulary
+from dlconform_reports import files
+from dlconform_reports.errors import BadInput
+from dlconform_reports.judgement import TROUBLE, troubles
+from dlconform_reports.recording import record
+from dlconform_reports.wording import one_line
+
+
+@click.command()
+@click.argument("report_path", metavar="REPORT", type=PATH)
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    metavar="FILE",
+    help="The file to write or update. By default, `expect` in [tool.dlconform].",
+)
+def expect(report_path: Path, output: Path | None) -> None:
+    """Write the departures from passing in REPORT to an expectations file.
+
+    In a file that exists, comments and reasons stay, as do entries for what the report did not run.
+    """
+    if not (name := output or configured(Path.cwd()).expect):
+        raise click.UsageError("Name the expectations file with -o FILE.")
+    report, path = files.load(report_path), Path(name)
+    if not report.complete:
+        raise BadInput(f"{report_path} is of a run that was stopped before its end. Run it again.")
+    check_outputs([path], [report_path])
+    edits = record(report, path, vocabulary(report.rules))
+    for entry in edits.removed:
+        remarks = "".join(f", {text}" for text in (entry.reason, entry.issue) if text)
+        click.echo(one_line(f"removed {entry.key.rule}, {entry.key.where}{remarks}"))
+    counts = f"{len(edits.added)} added, {len(edits.changed)} changed, {len(edits.removed)} removed"
+    click.echo(one_line(f"{path}: {counts}"))
+    problems = list(troubles(report))
+    for problem in problems:
+        click.echo(one_line(f"Not recorded: {problem}"), err=True)
+    sys.exit(TROUBLE if problems else 0)

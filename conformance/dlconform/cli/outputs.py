@@ -1,0 +1,94 @@
+"""What the commands print, and the files that they write."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dlconform_reports import files, junit, markdown, terminal, wording
+from dlconform_reports.errors import BadInput
+from dlconform_reports.judgement import Judgement
+
+#: Left unchecked by click, so that `files` can name what is wrong with it.
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def file_option(flag: str, help: str) -> Callable[[Any], Any]:
+    return click.option(flag, f"{flag[2:]}_path", type=PATH, metavar="FILE", help=help)
+
+
+junit_option = file_option("--junit", "Write JUnit XML.")
+markdown_option = file_option("--markdown", "Write a summary for a job or a pull request.")
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path] = ()) -> None:
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in filter(None, outputs):
+        files.check_writable(path)
+        if os.path.realpath(path) in taken and not files.is_special(path):
+            raise BadInput(f"cannot write {path}: this command also uses it for something else")
+        taken.add(os.path.realpath(path))
+
+
+def say(paragraphs: Iterable[str]) -> None:
+    """Never wrapped, so that a command or a script can be copied."""
+    stream = terminal.console().file
+    stream.write("".join(f"\n{terminal.printable(each)}\n" for each in paragraphs))
+    stream.flush()
+
+
+@dataclass(frozen=True)
+class Outputs:
+    report: Path | None
+    junit: Path | None
+    markdown: Path | None
+    html: Path | None = None
+
+    def check(self, inputs: Sequence[str | Path]) -> None:
+        check_outputs((self.report, self.junit, self.markdown), inputs)
+        if self.html:
+            from dlconform_reports import site  # Only when needed, since it loads jinja2.
+
+            site.check_folder(self.html)
+
+    def deliver(self, judgement: Judgement) -> None:
+        """Neither a full disk nor a closed pipe may cost another output."""
+        with ExitStack() as stack:  # It runs these from last to first, whatever they raise.
+            stack.callback(self._print, judgement)
+            if self.html:
+                from dlconform_reports import site
+
+                stack.callback(site.build, [judgement.report], self.html)
+            if self.markdown:
+                summary = markdown.render(judgement, str(self.report or "REPORT"))
+                stack.callback(files.write_atomically, self.markdown, summary)
+            if self.junit:
+                stack.callback(files.write_atomically, self.junit, junit.render(judgement))
+            if self.report:
+                stack.callback(files.save, judgement.report, self.report)
+
+    def _print(self, judgement: Judgement) -> None:
+        screen = terminal.console()
+        terminal.show(screen, terminal.render(judgement.report, screen.width))
+        say(self._departures(judgement))
+        for trouble in judgement.troubles:
+            click.echo(wording.one_line(trouble), err=True)
+
+    def _departures(self, judgement: Judgement) -> Iterator[str]:
+        changes, expectations = judgement.changes, judgement.policy.expectations
+        if expectations is None:
+            return
+        if worst := wording.worst_new(changes):
+            yield wording.script(worst[1])
+        yield from wording.listing(changes)
+        yield f"Against {expectations.path}: {wording.tally(changes)}."
+        if changes:
+            first = "" if self.report else "run again with --json report.json, then "
+            command = wording.update_command(self.report or "report.json", expectations.path)
+            yield f"To accept this, {first}update the file:\n  {command}"

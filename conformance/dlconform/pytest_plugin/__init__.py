@@ -1,0 +1,52 @@
+"""`pytest --dlconform`. Every pytest run loads this module, so it imports nothing else of ours."""
+
+from __future__ import annotations
+
+import pytest
+
+#: The options of `dlconform run` that are offered as --dlconform-NAME, with their settings.
+REPEATED = {"with": "partners", "rule": "rules", "protocol": "protocols"}
+SINGLE = {
+    "device": str,
+    "python": str,
+    "profile": str,
+    "seed": int,
+    "jobs": int,
+    "timeout": float,
+    "shard": str,
+    "expect": str,
+    "fail-on": str,
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("dlconform", "conformance of zero-copy tensor exchange")
+    group.addoption(
+        "--dlconform",
+        action="append",
+        nargs="?",
+        const="",
+        metavar="TARGET",
+        help="Add the suite's tests for TARGET, by default the targets in [tool.dlconform].",
+    )
+    for name in (*REPEATED, *SINGLE):
+        group.addoption(
+            f"--dlconform-{name}",
+            action="append" if name in REPEATED else "store",
+            type=SINGLE.get(name, str),
+            metavar="VALUE",
+            help=f"As `dlconform run --{name}`.",
+        )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if (targets := config.getoption("dlconform")) is None:
+        return
+    from dlconform.pytest_plugin.suite import Suite
+
+    names = REPEATED | {name: name.replace("-", "_") for name in SINGLE}
+    given = {setting: config.getoption(f"--dlconform-{name}") for name, setting in names.items()}
+    given["targets"] = [target for target in targets if target] or None
+    typed = {setting: value for setting, value in given.items() if value is not None}
+    config.addinivalue_line("markers", "dlconform: a test of the dlconform suite")
+    config.pluginmanager.register(Suite(config, typed), "dlconform-suite")

@@ -1,0 +1,47 @@
+"""One test of the suite, as pytest sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from dlconform_reports.terminal import printable
+
+
+class Failure(Exception):
+    """Its message is the whole story, so it is shown without a traceback."""
+
+
+class Tolerated(Exception):
+    """There are findings, and none that fails the run."""
+
+
+class Check(pytest.Item):
+    def __init__(
+        self, name: str, *, body: Callable[[], None], environment: str, **keywords: Any
+    ) -> None:
+        # The id that pytest 9.2 would make of a name with brackets is one that --lf never finds.
+        super().__init__(name, nodeid=f"dlconform::{name}", **keywords)
+        self._body, self._environment = body, environment
+        self.add_marker("dlconform")
+        self.user_properties.append(("dlconform", environment))
+
+    def runtest(self) -> None:
+        try:
+            self._body()
+        except Tolerated as known:
+            # Marked only now: an expected finding that is gone has already failed this test, with
+            # more to say than pytest's own XPASS.
+            self.add_marker(pytest.mark.xfail(reason=str(known), raises=Tolerated, strict=True))
+            raise
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, Failure | Tolerated):
+            return printable(f"{excinfo.value}\n\nTested: {self._environment}")
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path / "dlconform", 0, self.name

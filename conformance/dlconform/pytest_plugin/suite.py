@@ -1,0 +1,159 @@
+"""Adds the suite to a pytest session. Frameworks run in the engine's workers, never in pytest."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from dlconform.engine.plan import obstacle
+from dlconform.engine.session import Session
+from dlconform.pytest_plugin import REPEATED
+from dlconform.pytest_plugin.items import Check, Failure, Tolerated
+from dlconform.rules.catalogue import RULES
+from dlconform.settings import configured
+from dlconform.targets import CPU
+from dlconform.workers.cell import Cell
+from dlconform_reports import wording
+from dlconform_reports.changes import Change
+from dlconform_reports.errors import BadInput
+from dlconform_reports.judgement import NOTHING_RAN
+from dlconform_reports.model import SIMULATED, Key, Result, Run, Verdict
+from dlconform_reports.terminal import printable
+
+
+class Suite:
+    """The plugin that is registered once --dlconform is given."""
+
+    #: Known from collection on. Under xdist, only its workers collect.
+    run: Run
+
+    def __init__(self, config: pytest.Config, typed: dict[str, Any]) -> None:
+        self._typed, self._stack = typed, ExitStack()
+        # Each of xdist's workers has a session of its own, so the cores are already taken.
+        shared = {"jobs": 1} if hasattr(config, "workerinput") else {}
+        try:
+            here = configured(Path.cwd())
+            project = here if here.source else configured(config.rootpath)
+            self.settings = project.updated(**shared | typed)
+            self.policy = self.settings.policy()
+            self.session = Session(self.settings.options(self.policy))
+        except BadInput as error:
+            raise pytest.UsageError(f"dlconform: {printable(str(error))}") from None
+        config.add_cleanup(self._stack.close)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session) and report.passed:
+            tests = Tests.from_parent(collector, name="dlconform", nodeid="dlconform", suite=self)
+            report.result.append(tests)
+        return report
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return [f"dlconform: {wording.environment(self.run)}"] if hasattr(self, "run") else []
+
+    def checks(self, parent: pytest.Collector) -> Iterator[Check]:
+        cells = self._stack.enter_context(self.session.planned())
+        self.run = self.session.report().runs[0]
+        check = partial(Check.from_parent, parent, environment=wording.environment(self.run))
+        for name in self.session.broken:
+            yield check(name=f"loads[{wording.one_line(name)}]", body=partial(self._broken, name))
+        surveys = self.session.surveys
+        if not self.run.shard and all(obstacle(RULES[c.rule], c, surveys) for c in cells):
+            yield check(name="selection", body=partial(_fail, NOTHING_RAN))
+        for tests in _by_frameworks(cells):
+            for at, each in enumerate(tests, 1):
+                body = partial(self._examine, each, last=at == len(tests))
+                yield check(name=self._name(each[0]), body=body)
+        if self.policy.expectations is not None:
+            yield check(name="expectations-match", body=partial(self._leftovers, cells))
+
+    def _name(self, cell: Cell) -> str:
+        """Only of characters that -k understands."""
+        device = {CPU: "", SIMULATED: f"-{SIMULATED}-simulated"}.get(self.run.device)
+        suffix = f"-{self.run.device}" if device is None else device
+        return wording.one_line(f"{cell.rule}[{cell.producer}-to-{cell.consumer}{suffix}]")
+
+    def _broken(self, name: str) -> None:
+        message = wording.one_line(f"{name} was not tested: {self.session.broken[name]}")
+        if name in self.run.partners or not self.settings.targets:
+            pytest.skip(message)
+        raise Failure(message)
+
+    def _examine(self, cells: Sequence[Cell], *, last: bool) -> None:
+        results = self.session.examine(cells, last=last)
+        errors = [
+            f"dlconform or an adapter went wrong, not the framework.\n{r.key.where}: {r.reason}"
+            for r in results
+            if r.verdict is Verdict.ERROR
+        ]
+        changes = (self.policy.change(result, self.run) for result in results)
+        self._judge([change for change in changes if change], errors)
+        if faulty := [result for result in results if result.findings]:
+            reasons = (self.policy.tolerance(result, self.run) for result in faulty)
+            raise Tolerated(wording.one_line("; ".join(dict.fromkeys(reasons))))
+        if all(result.verdict is not Verdict.PASS for result in results):
+            pytest.skip(_why_unrun(results))
+
+    def _leftovers(self, cells: Sequence[Cell]) -> None:
+        assert self.policy.expectations is not None
+        keys = (
+            Key(c.rule, c.producer, c.consumer, c.protocol, c.route, self.run.device, c.via)
+            for c in cells
+        )
+        self._judge(list(self.policy.expectations.leftovers(self.run, keys)))
+
+    def _judge(self, changes: Sequence[Change], errors: Sequence[str] = ()) -> None:
+        failing = [change for change in changes if self.policy.fails(change)]
+        story = [wording.failure(failing), *self._how_to_update()] if failing else []
+        if errors or story:
+            raise Failure("\n\n".join([*errors, *story]))
+
+    def _how_to_update(self) -> Iterator[str]:
+        if self.policy.expectations is None:
+            return
+        flags = {setting: name for name, setting in REPEATED.items()}
+        words = ["dlconform", "run", *self._typed.get("targets", ())]
+        for setting, value in self._typed.items():
+            flag = flags.get(setting, setting.replace("_", "-"))
+            values = value if isinstance(value, list) else [value]
+            words += (f"--{flag}={each}" for each in values if setting != "targets")
+        update = wording.update_command("report.json", self.policy.expectations.path)
+        yield f"To accept this:\n  {shlex.join(words)} --json report.json\n  {update}"
+
+
+class Tests(pytest.Collector):
+    def __init__(self, *, suite: Suite, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._suite = suite
+
+    def collect(self) -> Iterator[Check]:
+        return self._suite.checks(self)
+
+
+def _by_frameworks(cells: Sequence[Cell]) -> list[list[list[Cell]]]:
+    """The cells of each test, with the tests that load the same frameworks side by side."""
+    groups: dict[frozenset[str], dict[tuple[str, ...], list[Cell]]] = {}
+    for cell in cells:
+        names = frozenset((cell.frameworks[0], cell.frameworks[-1]))
+        tests = groups.setdefault(names, defaultdict(list))
+        tests[cell.rule, cell.producer, cell.consumer].append(cell)
+    return [list(tests.values()) for tests in groups.values()]
+
+
+def _why_unrun(results: Sequence[Result]) -> str:
+    telling = next((result for result in results if result.route), results[0])
+    return wording.one_line(f"{telling.verdict}: {telling.reason}")
+
+
+def _fail(message: str) -> None:
+    raise Failure(message)

@@ -1,0 +1,177 @@
+"""The expectations file: the departures from passing that a project knows of."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from dlconform_reports import files, toml
+from dlconform_reports.changes import Change, Kind, Standing, compare
+from dlconform_reports.errors import BadInput, located, one_of
+from dlconform_reports.model import Key, Result, Run, Verdict
+
+FORMAT = 1
+#: The rule of the one entry which says that there is no route, and so stands for every rule.
+EVERY_RULE = "*"
+HEADER = re.compile(r"""^[ \t]*\[\[[ \t]*["']?expect["']?[ \t]*\]\]""", re.MULTILINE)
+
+_REQUIRED = ("rule", "producer", "consumer", "protocol", "route", "device", "verdict")
+_OPTIONAL = ("via", "findings", "reason", "issue", "versions")
+_VERDICTS = [verdict for verdict in Verdict if verdict.accuses or verdict is Verdict.UNSUPPORTED]
+
+#: The valid values of "rule", "protocol" and "device".
+Vocabulary = Mapping[str, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: Key
+    standing: Standing
+    reason: str = ""
+    issue: str = ""
+    #: Frameworks, each with the range of its versions in which the entry holds.
+    versions: tuple[tuple[str, SpecifierSet], ...] = ()
+
+    def holds_in(self, run: Run) -> bool:
+        return all(
+            name in run.targets and _is_within(run.targets[name].version, specifiers)
+            for name, specifiers in self.versions
+        )
+
+
+def _is_within(version: str, specifiers: SpecifierSet) -> bool:
+    """A development build of 2.14 counts as 2.14. By PEP 440 it is neither <2.14 nor >=2.14."""
+    try:
+        parsed = Version(version)
+    except InvalidVersion:
+        return False
+    exact = any(re.search(r"[a-z+]", each.version, re.IGNORECASE) for each in specifiers)
+    return specifiers.contains(parsed if exact else parsed.base_version, prereleases=True)
+
+
+def entry_key(key: Key) -> Key:
+    """The key of the entry that would speak for a result."""
+    return key if key.route else key._replace(rule=EVERY_RULE)
+
+
+class Expectations:
+    def __init__(self, path: Path, entries: Iterable[Entry]) -> None:
+        self.path, self.entries = path, list(entries)
+        self._by_key: dict[Key, list[Entry]] = defaultdict(list)
+        for entry in sorted(self.entries, key=lambda entry: not entry.versions):
+            self._by_key[entry.key].append(entry)
+
+    @property
+    def finding_ids(self) -> set[str]:
+        return {id for entry in self.entries for id in entry.standing.findings}
+
+    def entry_for(self, key: Key, run: Run) -> Entry | None:
+        """The first whose versions fit, or else the one that names none."""
+        return next((e for e in self._by_key.get(entry_key(key), ()) if e.holds_in(run)), None)
+
+    def departure(self, result: Result, run: Run) -> Change | None:
+        entry = self.entry_for(result.key, run)
+        # A skip needs no entry. An error is never expected, and has its own exit status.
+        needs_none = result.verdict is Verdict.SKIP and not (entry and result.route)
+        if needs_none or result.verdict is Verdict.ERROR:
+            return None
+        change = compare(entry.standing if entry else Standing(), result, run, "expected")
+        return change and replace(change, key=entry_key(change.key))
+
+    def unmatched(self, run: Run, keys: Iterable[Key]) -> Iterator[Entry]:
+        """The entries that a run with results for `keys` ought to have met, and did not."""
+        met = set(map(entry_key, keys))
+        routed = {entry_key(key._replace(route="")) for key in met if key.route}
+        for entry in self.entries:
+            due = run.covers(entry.key) if entry.key.route else entry.key in routed
+            if due and entry.key not in met and entry.holds_in(run):
+                yield entry
+
+    def leftovers(self, run: Run, keys: Iterable[Key]) -> Iterator[Change]:
+        for entry in self.unmatched(run, keys):
+            now = "there is no such result" if entry.key.route else "now there is a route"
+            excused = not entry.key.route and bool(run.partners & set(entry.key.frameworks))
+            text = f"expected {entry.standing.verdict}, but {now}"
+            yield Change(Kind.UNMATCHED, entry.key, text, excused=excused)
+
+
+def load(path: Path, vocabulary: Vocabulary) -> Expectations:
+    with files.reading(path):
+        return Expectations(path, parse(toml.read(path), vocabulary))
+
+
+def parse(text: str, vocabulary: Vocabulary) -> list[Entry]:
+    tables = _tables(toml.parse(text))
+    lines = [at for at, line in enumerate(text.split("\n"), 1) if HEADER.match(line)]
+    entries: dict[tuple[object, ...], tuple[Entry, str]] = {}
+    for at, table in enumerate(tables):
+        place = f"the entry at line {lines[at]}" if len(lines) == len(tables) else f"entry {at + 1}"
+        with located(place):
+            entry = _entry(table, vocabulary)
+            if twin := entries.get((entry.key, entry.versions)):
+                raise BadInput(f"it repeats {twin[1]}")
+        entries[entry.key, entry.versions] = entry, place
+    return [entry for entry, _ in entries.values()]
+
+
+def _tables(data: dict[str, Any]) -> list[dict[str, Any]]:
+    if data.get("format", FORMAT) != FORMAT:
+        raise BadInput(f"it has format {data['format']!r}, and this dlconform reads {FORMAT}")
+    _check_keys(data, ["format"], ["expect"])
+    tables = data.get("expect", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise BadInput("each entry must start with [[expect]]")
+    return tables
+
+
+def _check_keys(table: dict[str, Any], required: Iterable[str], optional: Iterable[str]) -> None:
+    for key in table:
+        if (meant := one_of(key, [*required, *optional], "key")) != key:
+            raise BadInput(f"unknown key {key!r}. Did you mean {meant}?")
+    if missing := [key for key in required if key not in table]:
+        raise BadInput(f"it has no {missing[0]!r}")
+
+
+def _entry(table: dict[str, Any], vocabulary: Vocabulary) -> Entry:
+    _check_keys(table, _REQUIRED, _OPTIONAL)
+    parts = {name: toml.string(table.get(name, ""), name).strip() for name in Key._fields}
+    if (parts["rule"] == EVERY_RULE) == bool(parts["route"]):
+        raise BadInput(f'rule = "{EVERY_RULE}" and route = "" go together, and only so')
+    for name, valid in vocabulary.items():
+        if (name, parts[name]) != ("rule", EVERY_RULE):
+            parts[name] = one_of(parts[name], valid, name)
+    key = Key(**parts)
+    reason, issue = (toml.string(table.get(name, ""), name) for name in ("reason", "issue"))
+    return Entry(key, _standing(table), reason, issue, _versions(table.get("versions", {}), key))
+
+
+def _standing(table: dict[str, Any]) -> Standing:
+    verdict = Verdict(one_of(toml.string(table["verdict"], "verdict"), _VERDICTS, "verdict"))
+    ids = frozenset(
+        id.strip().lower() for id in toml.strings(table.get("findings", []), "findings")
+    )
+    if verdict.accuses != bool(ids):
+        raise BadInput(
+            f"the verdict {verdict} {'takes no' if ids else 'needs the ids of its'} findings"
+        )
+    return Standing(verdict, ids)
+
+
+def _versions(table: object, key: Key) -> tuple[tuple[str, SpecifierSet], ...]:
+    if not isinstance(table, dict):
+        raise BadInput('versions must be a table, such as { torch = ">=2.5,<2.9" }')
+    ranges = {}
+    for name, text in table.items():
+        try:
+            specifiers = SpecifierSet(toml.string(text, f"versions.{name}"))
+        except InvalidSpecifier:
+            raise BadInput(f'versions.{name} is {text!r}, not a range like ">=2.5,<2.9"') from None
+        ranges[one_of(name, key.frameworks, "framework")] = specifiers
+    return tuple(sorted(ranges.items()))

@@ -1,0 +1,89 @@
+"""Whether a run is green. The exit status, the pytest plugin and every output ask here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dlconform_reports.changes import Change, Kind, own_findings
+from dlconform_reports.expectations import Expectations
+from dlconform_reports.model import Report, Result, Run, Verdict
+
+FINDINGS, TROUBLE = 1, 3
+LEVELS = ("fail", "hazard", "warn", "never")
+NOTHING_RAN = "Nothing ran: no selected rule applies to these targets and protocols."
+
+
+@dataclass(frozen=True)
+class Policy:
+    fail_on: str = "fail"
+    expectations: Expectations | None = None
+
+    def change(self, result: Result, run: Run) -> Change | None:
+        """What there is to say against a result."""
+        if self.expectations is not None:
+            return self.expectations.departure(result, run)
+        if self.fail_on == "never":
+            return None
+        mildest = Verdict(self.fail_on).rank
+        found = tuple(f for f in own_findings(result, run) if f.verdict.rank <= mildest)
+        return (
+            Change(Kind.REGRESSION, result.key, found[0].verdict, result, found) if found else None
+        )
+
+    def fails(self, change: Change) -> bool:
+        return self.fail_on != "never" and not change.excused
+
+    def tolerance(self, result: Result, run: Run) -> str:
+        """Why a result with findings does not fail the run."""
+        entry = self.expectations and self.expectations.entry_for(result.key, run)
+        if not own_findings(result, run):
+            why = "a partner's fault"
+        elif entry:
+            why = ", ".join(filter(None, ("expected", entry.reason, entry.issue)))
+        else:
+            why = f"fail-on is {self.fail_on}"
+        return f"{result.verdict}: {result.findings[0].summary} ({why})"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    report: Report
+    policy: Policy
+    changes: list[Change]
+    #: Why the run cannot be relied on, whatever it found.
+    troubles: list[str]
+
+    @property
+    def status(self) -> int:
+        if self.troubles:
+            return TROUBLE
+        return FINDINGS if any(map(self.policy.fails, self.changes)) else 0
+
+
+def judge(report: Report, policy: Policy, *, named: bool = True) -> Judgement:
+    """`named` says that the user named the targets, and so counts on each being tested."""
+    found = (policy.change(result, report.runs[result.run]) for result in report.results)
+    changes = [change for change in found if change]
+    if policy.expectations is not None and report.complete:
+        for at, run in enumerate(report.runs):
+            changes += policy.expectations.leftovers(run, report.keys_of(at))
+    return Judgement(report, policy, changes, list(troubles(report, named=named)))
+
+
+def troubles(report: Report, *, named: bool = True) -> Iterator[str]:
+    if not report.complete:
+        yield "The run was stopped before its end."
+    for run in report.runs if named else ():
+        for name, info in run.targets.items():
+            if info.error and name not in run.partners:
+                yield f"{name} was not tested: {info.error}"
+    if errors := report.select(verdict=Verdict.ERROR):
+        yield (
+            f"dlconform or an adapter went wrong in {len(errors)} of the results, "
+            f"first under {errors[0].rule}: {errors[0].reason}"
+        )
+    # One shard of a small selection may well be empty. Merging them shows if all are.
+    sharded = any(run.shard for run in report.runs)
+    if report.complete and not sharded and not any(result.cases for result in report.results):
+        yield NOTHING_RAN

@@ -1,0 +1,56 @@
+"""Reads TOML as people save it, within limits."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dlconform_reports.errors import BadInput
+from dlconform_reports.files import MAX_DEPTH
+
+#: Room for about 40,000 expectations.
+MAX_BYTES = 8 * 2**20
+
+# The parser's time and memory grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
+
+
+def read(path: Path) -> str:
+    """The text without its BOM, and with its line ends as they are."""
+    with path.open("rb") as file:
+        raw = file.read(MAX_BYTES + 1)
+    if len(raw) > MAX_BYTES:
+        raise BadInput(f"it is larger than {MAX_BYTES >> 20} MiB")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"line {line} is not UTF-8. Save the file in that encoding.") from None
+
+
+def parse(text: str) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):
+        raise BadInput(f"it is nested too deeply: the limit is {MAX_DEPTH} levels")
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise BadInput(f"it is not whole TOML: {error}") from None
+
+
+def string(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise BadInput(f"{name} must be a string")
+    return value
+
+
+def strings(value: object, name: str) -> list[str]:
+    """One string stands for a list of one."""
+    items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise BadInput(f"{name} must be a list of strings")
+    return list(items)

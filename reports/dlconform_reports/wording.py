@@ -1,0 +1,91 @@
+"""Runs, findings and changes as plain text, for logs, test failures and other renderers."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from dlconform_reports.changes import Change, Kind
+from dlconform_reports.model import SIMULATED, Finding, Result, Run
+from dlconform_reports.terminal import describe, printable
+
+_NOUNS = {
+    Kind.REGRESSION: ("regression", "regressions"),
+    Kind.FIX: ("fix", "fixes"),
+    Kind.UNMATCHED: ("entry that matches nothing", "entries that match nothing"),
+    Kind.OTHER: ("other change", "other changes"),
+}
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def environment(run: Run) -> str:
+    targets = []
+    for name, info in run.targets.items():
+        labels = [info.note, "partner" * (name in run.partners), "not tested" * bool(info.error)]
+        label = ", ".join(filter(None, labels))
+        targets.append(f"{name} {info.version}" + (label and f" ({label})"))
+    device = run.device + " (simulated)" * (run.device == SIMULATED)
+    facts = [device, run.hardware, run.platform, f"Python {run.python}"]
+    facts.append(run.shard and f"shard {run.shard}")
+    return one_line(f"{', '.join(targets)} on {', '.join(filter(None, facts))}")
+
+
+def facts(result: Result, finding: Finding) -> str:
+    rows = dict(describe(result, finding))
+    rows |= {"where": result.key.where, "owner": finding.owner, "id": finding.id}
+    rows["trace"] = "\n".join(f"{e.stream}: {e.action}: {e.text}" for e in finding.trace)
+    lines = (
+        f"{label:10}{text}".replace("\n", "\n" + " " * 10) for label, text in rows.items() if text
+    )
+    return printable("\n".join(lines))
+
+
+def script(finding: Finding) -> str:
+    return printable(f"This script shows finding {finding.id}:\n\n{finding.repro.rstrip()}")
+
+
+def distinct(changes: Iterable[Change]) -> list[Change]:
+    """In the order of their kinds, and each once, however many runs or rules it shows in."""
+    once = {(c.kind, c.key, remark(c)): c for c in changes}.values()
+    return sorted(once, key=lambda change: (list(Kind).index(change.kind), change.key.rule))
+
+
+def remark(change: Change) -> str:
+    news = "".join(f"; {finding.summary} ({finding.id})" for finding in change.findings)
+    excuse = " (not counted: it may be the partner's doing)" if change.excused else ""
+    return one_line(change.text + news.replace(";", ":", 1) + excuse)
+
+
+def tally(changes: Iterable[Change]) -> str:
+    counts = Counter(change.kind for change in distinct(changes))
+    return ", ".join(f"{n} {_NOUNS[kind][n != 1]}" for kind, n in counts.items()) or "no change"
+
+
+def listing(changes: Iterable[Change]) -> Iterator[str]:
+    """A paragraph for each kind of change under each rule."""
+    for (kind, rule), same in groupby(distinct(changes), lambda c: (c.kind, c.key.rule)):
+        lines = (f"  {one_line(change.key.where)}\n    {remark(change)}" for change in same)
+        yield "\n".join([f"{kind.upper()} {one_line(rule)}", *lines])
+
+
+def worst_new(changes: Iterable[Change]) -> tuple[Result, Finding] | None:
+    """A one-sided finding goes before the pair's that it explains."""
+    new = [(c.result, finding) for c in changes if c.result for finding in c.findings]
+    return min(new, key=lambda each: (bool(each[1].cause), each[1].verdict.rank), default=None)
+
+
+def failure(changes: Sequence[Change]) -> str:
+    """All that a failed test has to say."""
+    parts = [facts(c.result, finding) for c in changes if c.result for finding in c.findings]
+    worst = worst_new(changes)
+    return "\n\n".join([*listing(changes), *parts, *([script(worst[1])] if worst else [])])
+
+
+def update_command(report: str | Path, expectations: Path) -> str:
+    return printable(shlex.join(["dlconform", "expect", str(report), "-o", str(expectations)]))
