@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dlconform_reports.causes import causes
-from dlconform_reports.model import BOTH, FORMAT, Finding, Report
+from dlconform_reports.model import BOTH, FORMAT, REFERENCE, Finding, Report
 from dlconform_reports.site import paths
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
+from dlconform_reports.site.pairs import Pair, flag_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,16 +65,46 @@ class Fault:
     def seen_in(self) -> list[str]:
         """The owners' releases in which it shows, oldest first."""
         sightings = sorted((r for t in self.trails for r in t.sightings), key=lambda r: r.recency)
-        found = (release for record in sightings for release in record.releases)
-        return list(dict.fromkeys(f"{n} {release}" for n, release in found if n in self.owners))
+        found = dict.fromkeys(release for record in sightings for release in record.releases)
+        labels = {owner: [label for name, label in found if name == owner] for owner in self.owners}
+        return [f"{owner} {', '.join(labels[owner])}" for owner in self.owners]
 
 
 def owners(record: Record, finding: Finding) -> list[str]:
     return sorted(dict(record.releases)) if finding.owner == BOTH else [finding.owner]
 
 
-def trails(archive: Archive) -> dict[tuple[str, str], Trail]:
-    """By device and id."""
+class Faults:
+    def __init__(self, archive: Archive) -> None:
+        self.trails = _trails(archive)
+        #: Those that are still there come first, and of those the worst.
+        self.all = _faults(self.trails)
+        self._by_id: dict[tuple[str, str], Fault] = {}
+        self._by_route: dict[object, list[Fault]] = defaultdict(list)
+        for fault in self.all:
+            for trail in fault.trails:
+                self._by_id[trail.record.result.device, trail.finding.id] = fault
+                for record in trail.sightings if trail.record.one_sided else ():
+                    slot = record.slot
+                    place = slot.view, slot.route, slot.producer == REFERENCE, *record.releases
+                    self._by_route[place].append(fault)
+
+    def behind(self, record: Record, finding: Finding) -> Fault:
+        return self._by_id[record.result.device, finding.id]
+
+    def latent_in(self, pair: Pair) -> list[Fault]:
+        """What can harm on the pair's routes, though only a one-sided rule has shown it."""
+        lineup, found = pair.shown, []
+        ends = zip((pair.producer, pair.consumer), lineup.releases, strict=True)
+        for imports, release in enumerate(ends):
+            for route in lineup.routes:
+                found += self._by_route.get((pair.view, route.ends[imports], imports, release), [])
+        shown = {self.behind(r, finding) for r in lineup.records for finding in r.result.findings}
+        latent = (f for f in dict.fromkeys(found) if f not in shown and flag_of(f.lead.finding))
+        return sorted(latent, key=lambda fault: SEVERITY[fault.lead.finding.verdict])
+
+
+def _trails(archive: Archive) -> list[Trail]:
     found: dict[tuple[str, str], Trail] = {}
     for history in archive.history.values():
         for record in history:
@@ -81,13 +112,12 @@ def trails(archive: Archive) -> dict[tuple[str, str], Trail]:
                 found.setdefault(
                     (record.result.device, finding.id), Trail(record, finding, history)
                 )
-    return found
+    return list(found.values())
 
 
-def faults(all_trails: Iterable[Trail]) -> list[Fault]:
-    """Those that are still there come first, and of those the worst."""
+def _faults(trails: Iterable[Trail]) -> list[Fault]:
     by_device: dict[str, dict[int, Trail]] = defaultdict(dict)
-    for trail in all_trails:
+    for trail in trails:
         by_device[trail.record.result.device][id(trail.finding)] = trail
     found = []
     for known in by_device.values():

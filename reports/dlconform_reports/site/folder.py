@@ -68,7 +68,8 @@ def _check_contents(folder: Path) -> None:
         places = [folder]
         for part in directories:
             found = [path for place in places for path in _entries(folder, place, part)]
-            places = [path for path in found if part != "*" or path.is_dir()]
+            # A stray file such as notes.txt is in the way of no directory.
+            places = [path for path in found if path.is_dir() or "." not in path.name]
             for place in places:
                 _check_directory(folder, place)
         for path in (path for place in places for path in _entries(folder, place, last)):

@@ -10,7 +10,7 @@ from functools import cached_property
 from dlconform_reports.model import Finding, Verdict
 from dlconform_reports.site import outcomes, paths, words
 from dlconform_reports.site.archive import Archive, Record, View, recordings_of
-from dlconform_reports.site.outcomes import RECORDERS, Fate
+from dlconform_reports.site.outcomes import HARMFUL, RECORDERS, Fate
 from dlconform_reports.site.recordings import Recording
 
 _FLAGS = {
@@ -34,6 +34,12 @@ class Route:
             group: outcomes.fates(self.records[rule].result) if rule in self.records else {}
             for group, rule in RECORDERS.items()
         }
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The producer's way out, and the consumer's way in."""
+        out, _, into = self.name.partition(" > ")
+        return out, into
 
     @property
     def plain(self) -> Fate | None:
@@ -112,12 +118,21 @@ class Lineup:
                 found[key].append((record, each))
         return sorted(found.values(), key=lambda alike: alike[0][1].verdict.rank)
 
-    def columns(self, group: str) -> dict[int, list[Route]]:
+    def troubles(self) -> dict[str, list[str]]:
+        """The kinds of array that come to harm on some route, by outcome."""
+        found: dict[str, list[str]] = {word: [] for word in (*HARMFUL, "writable", "narrowed")}
+        for by_kind in (by_kind for route in self.routes for by_kind in route.fates.values()):
+            for kind, fate in by_kind.items():
+                if fate.word in found and kind not in found[fate.word]:
+                    found[fate.word].append(kind)
+        return {word: kinds for word, kinds in found.items() if kinds}
+
+    def columns(self) -> dict[int, list[Route]]:
         """Routes that fare alike share a column, which is known by the place of the first."""
-        fates = [route.fates[group] for route in self.routes]
+        fates = [route.fates for route in self.routes]
         columns: dict[int, list[Route]] = defaultdict(list)
         for route in self.routes:
-            columns[fates.index(route.fates[group])].append(route)
+            columns[fates.index(route.fates)].append(route)
         return dict(columns)
 
     def rows(self, group: str) -> list[Row]:

@@ -13,8 +13,10 @@ from typing import Any
 
 from dlconform_reports.model import Finding
 
-#: Beyond these a picture is no quicker to read than the numbers.
-MAX_ELEMENTS, MAX_CELLS = 16, 32
+#: Beyond this a picture is no quicker to read than the numbers.
+MAX_ELEMENTS = 16
+#: In a longer memory the count starts again, and a value no longer tells its cell.
+MAX_CELLS = 126
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,16 @@ class Misread:
     read: list[int | None]
     #: The cell that the data pointer points to, where `byte_offset` is what sets it apart.
     pointer: int | None
+
+    @property
+    def drawn(self) -> list[int | None]:
+        """The cells from left to right, with None for a long stretch that plays no part."""
+        parts = {1, self.cells, self.pointer, *self.addressed, *self.read}
+        drawn: list[int | None] = []
+        for matters, run in itertools.groupby(range(1, self.cells + 1), parts.__contains__):
+            cells = list(run)
+            drawn += cells if matters or len(cells) <= 3 else [cells[0], None, cells[-1]]
+        return drawn
 
 
 def misread(rule: str, finding: Finding) -> Misread | None:

@@ -98,7 +98,7 @@ class Questions:
         return {rule: self._record(rule) for rule in rules}
 
     def _record(self, rule: str) -> Record | None:
-        pair, (out, _, into) = self._pair, self._route.name.partition(" > ")
+        pair, (out, into) = self._pair, self._route.ends
         if ".export." in rule:
             slot = Slot(pair.view, rule, pair.producer, "", REFERENCE, out)
             release = pair.producer, pair.shown.releases[0]

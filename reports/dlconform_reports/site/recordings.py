@@ -43,8 +43,9 @@ class Recording:
     @cached_property
     def releases(self) -> dict[str, str]:
         """A build with a note, such as "relinked", is a release of its own."""
+        notes = {name: target.note.partition(":")[0] for name, target in self.run.targets.items()}
         return {
-            name: f"{target.version} ({target.note})" if target.note else target.version
+            name: f"{target.version} ({notes[name]})" if notes[name] else target.version
             for name, target in self.run.targets.items()
         }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-DEVICES = {"cpu": "CPU", "cuda": "CUDA", "cuda-sim": "CUDA, simulated"}
+DEVICES = {"cpu": "CPU", "cuda": "CUDA", "cuda-sim": "CUDA (simulated)"}
 
 PROTOCOLS = {
     "dlpack": "DLPack",

@@ -71,6 +71,9 @@ function filterMatrix(form) {
     for (const cell of cells) {
       [cell.className, cell.querySelector("b").textContent] = array ? fate(cell, array) : plain.get(cell);
     }
+    for (const entry of all("[data-outcome]")) {
+      entry.hidden = !cells.some((cell) => cell.className === entry.dataset.outcome);
+    }
     const remark = array ? "Flags still cover all arrays. * Some cases end otherwise." : "";
     form.querySelector("output").value = rows.every((row) => row.hidden) ? "No producer has such a name." : remark;
   });

@@ -24,6 +24,7 @@ const rank = (word) => RANKING.indexOf(word);
 const works = (word) => rank(word) > rank(UNTESTED);
 const tone = (word) => (word === UNTESTED ? "not-run" : word.replace(" ", "-"));
 const pairKey = (producer, consumer) => JSON.stringify([producer, consumer]);
+const cases = (count) => `${count} ${count === 1 ? "case" : "cases"}`;
 const spell = (route) => route.name.replaceAll(" > ", " → ");
 
 function element(tag, properties, ...children) {
@@ -63,7 +64,7 @@ function judge(answers, route, question) {
     return { kind, outcomes, word: outcomes[0]?.[0] ?? UNTESTED, why: route.untested[group] };
   });
   const worst = parts.reduce((a, b) => (rank(b.word) < rank(a.word) ? b : a));
-  return { parts, word: worst.word, message: worst.outcomes[0]?.[2], varies: varies(worst) };
+  return { parts, worst, word: worst.word, varies: varies(worst) };
 }
 
 // Compact cases differ only by their dtypes, and the chosen dtype has a row of its own.
@@ -80,8 +81,8 @@ function headline(word, text, lineup, ...more) {
 
 function describe({ kind, outcomes, why }) {
   if (!outcomes.length) return [mark(UNTESTED), ` ${kind}: ${why}`];
-  return outcomes.flatMap(([word, cases, message]) => [
-    element("div", {}, mark(word), ` ${kind}, in ${cases} ${cases === 1 ? "case" : "cases"}`),
+  return outcomes.flatMap(([word, count, message]) => [
+    element("div", {}, mark(word), ` ${kind}, in ${cases(count)}`),
     message && element("small", {}, element("samp", {}, message)),
   ]);
 }
@@ -97,18 +98,20 @@ function betterRoutes(answers, word, releases) {
       mark(word),
       varies ? " in some cases, by " : " by ",
       askInstead({ protocol, releases, route: route.name }, `${known.protocols[protocol] ?? protocol}, ${spell(route)}`),
-      protocol === "buffer" && element("small", {}, "A route that takes raw bytes must be told the dtype, and drops the shape."),
+      protocol === "buffer" && element("small", {}, "Some buffer routes take raw bytes: they are told the dtype, and drop the shape."),
     ]);
 }
 
 function ifContiguous(answers, route) {
   const { word } = judge(answers, route, { ...asked, layout: "compact" });
-  return works(word) ? [[mark(word), " if you ", askInstead({ layout: "compact" }, "make a contiguous copy first")]] : [];
+  return works(word) ? [[askInstead({ layout: "compact" }, "Make a contiguous copy first"), ". That copy is then ", mark(word)]] : [];
 }
 
 function explain(answers, lineup, route) {
-  const { parts, word, message, varies } = judge(answers, route, asked);
-  const text = `${HEADLINES[word] ?? word}${varies ? ", in some cases" : ""}`;
+  const { parts, worst, word, varies } = judge(answers, route, asked);
+  const message = worst.outcomes[0]?.[2];
+  const shares = worst.outcomes.map(([outcome, count]) => `${outcome} in ${cases(count)}`).join(", ");
+  const text = varies ? `${works(word) ? "Yes" : "Not always"}: ${shares}` : (HEADLINES[word] ?? word);
   const ways = [...betterRoutes(answers, word, lineup.releases), ...(works(word) ? [] : ifContiguous(answers, route))];
   const warnings = route.findings.map(([flag, summary, href]) => [
     element("span", { className: `flag ${tone(flag)}` }, flag),
@@ -121,9 +124,9 @@ function explain(answers, lineup, route) {
       paragraph(`${asked.producer} → ${asked.consumer} (${lineup.releases}) by `, element("code", {}, spell(route))),
       message && paragraph(element("samp", {}, message)),
     ),
-    section("What works instead", ways.length || works(word) ? ways : [["No other recorded route takes this array."]]),
+    section(works(word) ? "What does better" : "What works instead", ways.length || works(word) ? ways : [["No other recorded route takes this array."]]),
     section("What was recorded", parts.map(describe)),
-    element("p", { className: "muted" }, "Each of these was tried apart from the others, and the answer is the worst of them. A layout was tried with several dtypes. Arrays were aligned to 64 bytes before any view was taken."),
+    element("p", { className: "muted" }, "Each of these was tried apart from the others, and the answer is the worst of them. A layout was tried with several dtypes. Where the producer leaves alignment to its user, arrays were aligned to 64 bytes before any view was taken."),
     section("Findings on this route, for any array", warnings),
     paragraph(element("a", { href: lineup.page }, "All about this pair")),
     lineup.runs.map((run) => element("p", { className: "recorded" }, `Recorded ${run}.`)),
