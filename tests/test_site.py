@@ -1,0 +1,287 @@
+"""What the site says, given what was recorded."""
+
+import json
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from dlconform_reports import files
+from dlconform_reports.model import Outcome, TargetInfo
+from dlconform_reports.site import badges, build
+from dlconform_reports.site.pages import Site
+from dlconform_reports.site.pictures import misread
+from dlconform_reports.site.questions import Questions
+from site_samples import Page, collection, contents, finding, layouts, report, result
+from support import TOY, examine
+
+BOTH = {"a": "1", "b": "1"}
+
+
+def shown(*reports):
+    [pair] = Site(reports).pairs.values()
+    return pair.shown
+
+
+def alone(version, *found, day=1, **fields):
+    made = result("layout.import.permuted", "reference", "a", *found, **fields)
+    return report({"a": version}, made, day=day)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    build(collection(), folder)
+    return folder
+
+
+# Which run a cell shows
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ("0.9", "0.10"),
+        ("2.0rc1", "2.0"),
+        ("2.9.1+cpu", "2.13.0+cu130"),
+        ("8.0.9 (.NET)", "8.0.10 (.NET)"),
+        ("3fa2c1", "0.1"),
+        (TargetInfo("1.0", note="relinked"), "1.0"),
+    ],
+)
+def test_a_cell_shows_the_newer_release_though_it_was_recorded_first(older, newer):
+    new = report({"a": "1", "b": newer}, layouts("a", "b", "shared"), day=1)
+    old = report({"a": "1", "b": older}, layouts("a", "b", "copied", finding("x", "b")), day=2)
+    for lineup in shown(new, old), shown(old, new):
+        assert (lineup.releases, lineup.word, lineup.flags) == (("1", newer), "shared", [])
+
+
+def test_versions_without_a_number_go_by_date():
+    first = report({"a": "1", "b": "zebra"}, layouts("a", "b"), day=1)
+    second = report({"a": "1", "b": "apple"}, layouts("a", "b"), day=2)
+    assert shown(first, second).releases == ("1", "apple")
+
+
+def test_a_newer_run_of_other_rules_does_not_empty_a_cell():
+    few = report({"a": "2", "b": "2"}, result("ownership.pair.no-leak", "a", "b"), day=2)
+    assert shown(few).word == "not recorded"
+    assert shown(few, report(BOTH, layouts("a", "b"))).releases == ("1", "1")
+
+
+@pytest.mark.parametrize(
+    ("later", "word"),
+    [
+        (report(BOTH, layouts("a", "b", "copied"), day=2), "copied"),
+        (report(BOTH, layouts("a", "b", "copied"), day=2, complete=False), "shared"),
+        (report(BOTH, layouts("a", "b", "copied", verdict="error"), day=2), "shared"),
+        (report(BOTH, result("layout.pair.values", "a", "b", verdict="skip"), day=2), "shared"),
+    ],
+)
+def test_only_a_whole_measurement_replaces_an_earlier_one(later, word):
+    assert shown(report(BOTH, layouts("a", "b")), later).word == word
+
+
+def test_shards_add_up_and_a_missing_one_is_flagged():
+    leak = result("ownership.pair.no-leak", "a", "b", finding("x", "b", kind="leak"))
+    first, second = report(BOTH, layouts("a", "b"), shard="1/2"), report(BOTH, leak, shard="2/2")
+    assert shown(first).flags == ["incomplete"]
+    assert (shown(first, second).word, shown(first, second).flags) == ("shared", ["fail"])
+
+
+def test_the_order_of_the_reports_and_their_repetition_change_nothing(built, tmp_path):
+    build([*reversed(collection()), *collection()], tmp_path)
+    assert contents(tmp_path) == contents(built)
+
+
+# What a cell says
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "word"),
+    [
+        ([Outcome("refused", 4), Outcome("shared", 21)], "shared"),
+        ([Outcome("shared", 21), Outcome("wrong", 1)], "wrong"),
+    ],
+)
+def test_a_plain_array_goes_by_most_cases_unless_one_comes_to_harm(outcomes, word):
+    assert shown(report(BOTH, layouts("a", "b", outcomes))).word == word
+
+
+def test_the_usual_route_gives_the_outcome_and_every_route_the_flags():
+    other = layouts("a", "b", "crashed", finding("x", "b", "crash", "crash"), route="out > in")
+    usual = layouts("a", "b"), result("ownership.pair.no-leak", "a", "b")
+    lineup = shown(report(BOTH, other, *usual))
+    assert (lineup.word, lineup.flags) == ("shared", ["crash"])
+
+
+def test_a_third_frameworks_fault_is_no_flag_of_the_pair():
+    trio = result("writability.pair.laundering", "a", "b", finding("x", "c", "hazard"), via="c")
+    assert shown(report(BOTH | {"c": "1"}, layouts("a", "b"), trio)).flags == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "word", "flag"),
+    [
+        (finding("x", "b", "hazard", "written"), "writable", "hazard"),
+        (finding("x", "b"), "wrong", "wrong data"),
+    ],
+)
+def test_a_write_to_a_read_only_source_is_not_wrong_data(fault, word, flag):
+    rule, outcomes = "writability.pair.read-only-source", {"read-only": "wrong"}
+    lineup = shown(report(BOTH, result(rule, "a", "b", fault, outcomes=outcomes)))
+    assert (lineup.routes[0].fates["read-only"]["read-only"].word, lineup.flags) == (word, [flag])
+
+
+def test_the_front_page_reads_without_scripts(built):
+    text = Page(built / "index.html").text
+    assert "alpha not run shared crash hazard 1.0 → 0.10 beta refused 0.10 → 1.0 not run" in text
+
+
+def test_simulated_and_incomplete_results_say_so_wherever_they_show(built):
+    cell = Page(built / "matrix/cuda-sim/dlpack.html").text
+    assert "shared simulated incomplete 1.0 (relinked) → 0.10" in cell
+    for path in ("pairs/alpha/beta/cuda-sim/dlpack.html", "findings/cuda-sim/race.html"):
+        assert "Simulated." in Page(built / path).text
+        assert "Incomplete." in Page(built / path).text
+    rule = Page(built / "rules/streams.import.waits.html").text
+    assert "skip 5 cases: no device" in rule
+    assert "fail simulated incomplete" in rule
+    assert (
+        "simulated" not in Page(built / "pairs/alpha/beta/cpu/dlpack.html").text.split("shared")[1]
+    )
+
+
+# Questions about a pair
+
+
+def answers(*results, versions=BOTH):
+    site = Site([report(versions, *results)])
+    [pair] = site.pairs.values()
+    return [answer.text for answer in Questions(site.archive, pair).answers()]
+
+
+def test_no_question_is_answered_yes_without_evidence():
+    assert answers(layouts("a", "b")) == [*["No such write was tested."] * 2, *["Not tested."] * 2]
+
+
+def test_writes_are_answered_for_each_direction():
+    parted = finding("x", "a", "hazard", "parted", summary="it parts")
+    cause = replace(parted, id="y", cause="aliasing.export.in-place")
+    there, back, lifetime, _ = answers(
+        layouts("a", "b"),
+        result("aliasing.export.in-place", "a", "reference", parted),
+        result("aliasing.import.in-place", "reference", "b"),
+        result("aliasing.pair.write-through", "a", "b", cause),
+        result("ownership.pair.drop-order", "a", "b"),
+    )
+    assert (there, back[:4], lifetime[:7]) == ("Not always: it parts.", "Yes,", "Both do")
+
+
+def test_a_pair_lists_what_each_side_does_alone_only_for_its_own_releases(tmp_path):
+    lazy = result("layout.export.lazy-views", "a", "reference", finding("lazy", "a"))
+    for version, listed in ("1", True), ("0.5", False):
+        build([report(BOTH, layouts("a", "b")), report({"a": version}, lazy)], tmp_path)
+        assert ("summary of lazy" in Page(tmp_path / "pairs/a/b/cpu/dlpack.html").text) == listed
+
+
+# Scores and history
+
+
+def test_refusing_everything_scores_nothing():
+    results = [result(f"layout.import.{n}", "reference", "a", verdict="unsupported") for n in "xyz"]
+    skipped = result("streams.import.waits", "reference", "a", verdict="skip")
+    standings = Site([report({"a": "1"}, *results, skipped)]).standings["a"]
+    assert badges.badge(standings) == ("0/3 rules pass in 1", badges.GREY)
+
+
+def test_a_rule_counts_once_by_its_worst_route_and_an_error_hides_no_fault():
+    rule = "layout.import.permuted"
+    routes = [
+        result(rule, "reference", "a", route="x"),
+        result(rule, "reference", "a", route="y", verdict="error"),
+        result(rule, "reference", "a", finding("x", "a"), route="z"),
+    ]
+    [standing] = Site([report({"a": "1"}, *routes)]).standings["a"]
+    assert standing.shown.score.parts == [("fail", 1)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "badge"),
+    [
+        ({}, ("1/1 rules pass in 1", badges.GREEN)),
+        ({"complete": False}, ("1/1 rules pass in 1, incomplete", badges.GREY)),
+        ({"device": "cuda-sim"}, ("1/1 rules pass in 1, simulated", badges.GREY)),
+    ],
+)
+def test_only_a_whole_measured_run_has_a_green_badge(fields, badge):
+    recorded = report({"a": "1"}, result("layout.export.values", "a", "reference"), **fields)
+    assert badges.badge(Site([recorded]).standings["a"]) == badge
+
+
+def test_history_names_the_release_of_each_change():
+    fault = finding("x", "a")
+    site = Site([alone("1.10"), alone("1.2", fault), alone("1.9", verdict="skip"), alone("1.1")])
+    [standing] = site.standings["a"]
+    [change] = standing.changes()
+    steps = [(record.label, changed) for record, changed in change.steps]
+    assert steps == [("a 1.1", False), ("a 1.2", True), ("a 1.9", False), ("a 1.10", True)]
+    assert [trail.gone.label for trail in site.faults.trails] == ["a 1.10"]
+
+
+@pytest.mark.parametrize(
+    "other", [alone("0.5"), alone("2", verdict="skip"), alone("2", route="another")]
+)
+def test_a_finding_is_not_gone_until_a_later_release_is_measured_without_it(other):
+    [trail] = Site([alone("1", finding("x", "a")), other]).faults.trails
+    assert trail.gone is None
+
+
+def test_a_pairs_finding_is_not_gone_because_an_older_release_lacks_it():
+    seen = report({"a": "1", "b": "2"}, layouts("a", "b", "shared", finding("x", "b")))
+    clean = [report({"a": version, "b": "1"}, layouts("a", "b")) for version in "23"]
+    assert [trail.gone for trail in Site([seen, *clean]).faults.trails] == [None]
+
+
+# Pictures
+
+
+@pytest.mark.parametrize(
+    ("case", "expected", "actual", "picture"),
+    [
+        ({"shape": [2], "strides": [-1]}, [2, 1], [2, 0], (2, [2, 1], [2, None], None)),
+        ({"shape": [1], "byte_offset": 64}, [17], [1], (17, [17], [1], 1)),
+        ({"shape": [2], "strides": [2], "dtype": "complex64"}, [1 + 2j, 3 + 6j], [1 + 2j, 2 + 4j],
+         (3, [1, 3], [1, 2], None)),
+        ({"kind": "native", "shape": [4]}, [1, 3], [1, 2], (4, [1, 3], [1, 2], None)),
+        ({"shape": [2], "strides": [2]}, [1, 2], [1, 3], None),  # Not what the strides address.
+        ({"shape": [2], "strides": [200]}, [1, 74], [1, 2], None),  # The count has wrapped.
+        ({"shape": [2], "elements": ["01", "02"]}, [1, 2], [2, 1], None),
+        ({"shape": [2]}, [1, 2], [-1, -2], None),
+        ({"shape": [2]}, [1, 2], "[2, ...", None),
+        ({"shape": "2"}, [1, 2], [2, 1], None),
+    ],
+)  # fmt: skip
+def test_memory_is_drawn_only_where_the_values_tell_their_cells(case, expected, actual, picture):
+    case = {"kind": "tensor", "dtype": "float32", **case}
+    values = {"expected": f"values: {expected}", "actual": f"values: {actual}"}
+    found = misread("layout.import.mixed", finding("x", "a", case=case, **values))
+    assert (found and (found.cells, found.addressed, found.read, found.pointer)) == picture
+
+
+def test_a_real_run_leads_from_its_cell_to_a_picture_of_the_misread(tmp_path):
+    rules = "layout.import.permuted", "layout.pair.values"
+    recorded = examine(rules[0], *rules, targets=[TOY], partners=["numpy"], protocols=["dlpack"])
+    build([recorded], tmp_path)
+    summary = json.loads((tmp_path / "data/matrix.json").read_text())
+    cells = {(c["producer"], c["consumer"]): (c["outcome"], c["flags"]) for c in summary["cells"]}
+    assert cells["numpy", "toylib"] == ("shared", ["wrong data"])
+    assert cells["toylib", "numpy"] == ("shared", [])
+    assert {each["rule"] for each in summary["findings"]} == set(rules)
+    for each in summary["findings"]:
+        labels = Page(tmp_path / each["page"]).values("aria-label")
+        assert (
+            "The layout addresses cells 1, 3, 2, 4. The values came from cells 1, 2, 3, 4."
+            in labels
+        )
+    assert [files.load(tmp_path / path) for path in summary["reports"]] == [recorded]
+    assert "rules pass" in ElementTree.parse(tmp_path / "badges/toylib.svg").getroot()[0].text
