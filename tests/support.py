@@ -11,21 +11,25 @@ from unittest import mock
 
 from dlconform.engine import discovery
 from dlconform.engine.session import Options, Session
+from dlconform.simulation.build import environment
 from dlconform_reports.model import Verdict
 
 ROOT = Path(__file__).parent.parent
 LIBRARIES = ROOT / "tests" / "libraries"
 TOY = str(LIBRARIES / "toylib.py")
+GPU_TOY = str(LIBRARIES / "gpulib.py")
 COMMAND = [sys.executable, "-m", "dlconform"]
 SCHEMA = json.loads(resources.files("dlconform_reports").joinpath("schema.json").read_text())
 ACCUSATIONS = {Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL, Verdict.HAZARD}
 
 
-def examine(variant, *globs, targets=(TOY,), partners=(), profile="quick", **options):
+def examine(variant, *globs, targets=(TOY,), partners=(), profile="quick", device="cpu", **options):
     """The report on one variant of the toy library."""
-    chosen = discovery.resolve(targets), discovery.resolve(partners), discovery.select_rules(globs)
+    place = discovery.Place(device=device)
+    chosen = [discovery.resolve(words, place) for words in (targets, partners)]
+    rules = discovery.select_rules(globs)
     with mock.patch.dict(os.environ, TOY_VARIANT=variant):
-        return Session(Options(*chosen, profile=profile, **options)).run()
+        return Session(Options(*chosen, rules, profile=profile, place=place, **options)).run()
 
 
 def findings(report):
@@ -43,12 +47,16 @@ def cli(*arguments, variant="", cwd=None, **environment):
     )
 
 
-def run_script(script, folder, variant=""):
+def run_script(script, folder, variant="", simulated=False):
     path = folder / "repro.py"
     path.write_text(script)
     return subprocess.run(
         [sys.executable, path],
-        env={**os.environ, "TOY_VARIANT": variant},
+        env={
+            **os.environ,
+            **(environment().variables if simulated else {}),
+            "TOY_VARIANT": variant,
+        },
         cwd=folder,
         capture_output=True,
         text=True,

@@ -2,9 +2,12 @@
 
 import pytest
 
-from dlconform.rules.catalogue import RULES
+from dlconform.rules import catalogue
 from dlconform_reports.model import Verdict
 from support import ACCUSATIONS, ROOT, examine, findings, imports_of, run_script, shows_its_fault
+
+#: tests/test_streams.py has the others.
+RULES = [id for id, rule in catalogue.RULES.items() if rule.memory != "device"]
 
 
 @pytest.fixture(scope="module")

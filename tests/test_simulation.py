@@ -528,6 +528,17 @@ def test_looking_up_gives_the_right_variant_or_a_stub_that_knows_its_name(cuda):
 
 
 @lazily
+def test_the_trace_stops_growing(cuda):
+    stream = cuda.stream()
+    lengths = []
+    for _ in range(2):
+        for _ in range(3000):
+            cuda.cuStreamSynchronize(stream)
+        lengths.append(len(cuda.trace()))
+    assert 500 < lengths[0] == lengths[1]
+
+
+@lazily
 def test_the_trace_lists_what_bears_on_order(cuda):
     data, pinned, stream = cuda.device(8), cuda.pinned(8), cuda.stream()
     earlier = cuda.witness(stream)

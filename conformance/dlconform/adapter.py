@@ -30,7 +30,9 @@ __all__ = [
     "unexportable",
 ]
 
-DLPACK, TABLE, INTERFACE, BUFFER = PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer")
+PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer", "cuda-array-interface")
+DLPACK, TABLE, INTERFACE, BUFFER, CUDA_INTERFACE = PROTOCOLS
+CPU, CUDA, CUDA_SIM = DEVICES = ("cpu", "cuda", "cuda-sim")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Carrier = Literal["object", "any-object", "capsule", "legacy-capsule", "ndarray", "bytes"]
@@ -205,8 +207,14 @@ class Adapter:
         return x
 
 
+def protocols_on(device: str) -> tuple[str, ...]:
+    return (DLPACK, TABLE, INTERFACE, BUFFER) if device == CPU else (DLPACK, TABLE, CUDA_INTERFACE)
+
+
 def implements(adapter: Adapter, method: str) -> bool:
-    return getattr(type(adapter), method) is not getattr(Adapter, method)
+    """Whether it has more than what the interface, which defined the method first, gave it."""
+    definitions = [vars(cls)[method] for cls in type(adapter).__mro__ if method in vars(cls)]
+    return bool(definitions) and definitions[0] is not definitions[-1]
 
 
 def marks_of(adapter: Adapter) -> list[tuple[str, Route | str]]:

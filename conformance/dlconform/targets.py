@@ -10,9 +10,10 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from dlconform.adapter import Adapter
+from dlconform.adapter import CPU, DEVICES, Adapter
+from dlconform.cuda_adapter import CudaAdapter
 
-CPU, CUDA, CUDA_SIM = DEVICES = ("cpu", "cuda", "cuda-sim")
+__all__ = ["CPU", "DEVICES", "Target", "entry_point_group"]
 
 
 def entry_point_group(device: str) -> str:
@@ -26,11 +27,12 @@ class Target:
     location: str
     #: The MODULE of `array-api:MODULE`, which goes to the adapter's constructor.
     argument: str | None = None
+    device: str = CPU
 
     def load(self) -> Any:
         """Import the adapter, and with it the framework. Only workers call this."""
         if self.location.lower().endswith(".py"):
-            return _adapter_in(Path(self.location))()
+            return _adapter_in(Path(self.location), self.device != CPU)()
         module, _, name = self.location.partition(":")
         adapter = getattr(importlib.import_module(module), name)
         if self.argument is None:
@@ -39,7 +41,8 @@ class Target:
         return adapter(self.argument)
 
 
-def _adapter_in(path: Path) -> Any:
+def _adapter_in(path: Path, cuda: bool) -> Any:
+    """A file may have an adapter for the CPU, one for CUDA, or both."""
     sys.path.append(str(path.parent))
     # Not under its own name: an adapter is often named after the library that it imports.
     name = "dlconform_adapter_" + path.stem.replace(".", "_")
@@ -54,6 +57,8 @@ def _adapter_in(path: Path) -> Any:
         for value in vars(module).values()
         if isinstance(value, type) and issubclass(value, Adapter) and value.__module__ == spec.name
     ]
+    found = [adapter for adapter in found if issubclass(adapter, CudaAdapter) == cuda]
     if len(found) != 1:
-        raise TypeError(f"{path.name} must define one subclass of Adapter, and has {len(found)}")
+        base = "CudaAdapter" if cuda else "Adapter"
+        raise TypeError(f"{path.name} must define one subclass of {base}, and has {len(found)}")
     return found[0]

@@ -13,9 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from dlconform_reports.causes import Cause, causes
-from dlconform_reports.model import REFERENCE, Finding, Report, Result, Verdict
+from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Verdict
 
 WIDTH = 100
+SIMULATION_NOTICE = "SIMULATED: these results come from a simulated CUDA library, not a GPU."
 
 STYLES = {
     Verdict.ERROR: "bold magenta",
@@ -73,9 +74,10 @@ def render(report: Report, width: int = WIDTH) -> Iterator[RenderableType]:
     targets = {name: info for run in report.runs for name, info in run.targets.items()}
     tested = [f"{name} {info.version}" for name, info in targets.items() if not info.error]
     yield plain(", ".join(tested), "bold")
-    for protocol in dict.fromkeys(result.protocol for result in report.results):
-        results = [result for result in report.results if result.protocol == protocol]
-        yield from _matrices(protocol, results, [REFERENCE, *targets], width)
+    yield from _setting(report)
+    for way in dict.fromkeys(map(_way, report.results)):
+        results = [result for result in report.results if _way(result) == way]
+        yield from _matrices(way, results, [REFERENCE, *targets], width)
     if report.results:
         yield Text(
             "\nRows produce and columns consume. A cell counts its rules by their worst verdict, "
@@ -90,7 +92,32 @@ def render(report: Report, width: int = WIDTH) -> Iterator[RenderableType]:
             yield Text.assemble("\n", ("NOT TESTED", STYLES[Verdict.ERROR]), " ", plain(name))
             yield fields([("error", info.error)])
     yield Text()
+    yield from _skipped_streams(report)
     yield _totals(report)
+
+
+def _setting(report: Report) -> Iterator[RenderableType]:
+    if any(run.device == SIMULATED for run in report.runs):
+        yield Text(SIMULATION_NOTICE, "bold")
+    rows = [("hardware", run.hardware) for run in report.runs]
+    rows += [(name, info.note) for run in report.runs for name, info in run.targets.items()]
+    if any(text for _, text in rows):
+        yield fields(dict.fromkeys(rows))
+
+
+def _way(result: Result) -> str:
+    device = "simulated" if result.simulated else result.device
+    return result.protocol if device == "cpu" else f"{result.protocol} ({device})"
+
+
+def _skipped_streams(report: Report) -> Iterator[RenderableType]:
+    skipped = {
+        result.rule: result.reason
+        for result in report.results
+        if result.rule.startswith("streams.") and result.device == "cpu"
+    }
+    if skipped:
+        yield plain(f"Skipped: streams.* ({len(skipped)} rules): {min(skipped.values())}.", "dim")
 
 
 def _matrices(
@@ -104,7 +131,7 @@ def _matrices(
     columns = [name for name in names if any(consumer == name for _, consumer in cells)]
     if not cells:
         return
-    label = min(max(map(len, [protocol, *rows])), 28)
+    label = min(max(map(len, [*protocol.split(), *rows])), 28)
     column = min(max(11, *map(len, columns)), 28)
     fit = max(1, (width - label - 2) // (column + 3))
     for start in range(0, len(columns), fit):
@@ -134,7 +161,8 @@ def _cell(results: list[Result]) -> Text:
 
 
 def _place(result: Result) -> str:
-    return f"{result.producer} > {result.consumer} by {result.protocol} ({result.route})"
+    place = f"{result.producer} > {result.consumer} by {result.protocol} ({result.route})"
+    return place + {"cpu": "", SIMULATED: ", SIMULATED"}.get(result.device, f" on {result.device}")
 
 
 def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
@@ -145,6 +173,7 @@ def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
         ("expected", finding.expected),
         ("actual", finding.actual),
         ("stderr", _telling_lines(finding.stderr)),
+        ("trace", "\n".join(f"{e.stream:<18} {e.action:<6} {e.text}" for e in finding.trace)),
         ("source", finding.source),
     ]
 
@@ -199,6 +228,8 @@ def _totals(report: Report) -> Text:
     cases = sum(result.cases for result in report.results)
     totals = Text(f"{len(report.results):,} results from {cases:,} cases" + ": " * bool(counts))
     totals += Text(", ").join(parts)
+    if any(result.simulated for result in report.results):
+        totals += Text(" (SIMULATED)", "bold")
     if not report.complete:
         totals += Text("\nINCOMPLETE: the run was stopped before its end.", STYLES[Verdict.ERROR])
     return totals

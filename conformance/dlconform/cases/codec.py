@@ -6,9 +6,9 @@ import dataclasses
 import json
 from typing import Any
 
-from dlconform.cases.model import Case, Native, Program, Tensor
+from dlconform.cases.model import Case, Native, Program, Streams, Tensor
 
-KINDS: dict[str, type[Case]] = {"tensor": Tensor, "native": Native, "program": Program}
+KINDS = {kind.__name__.lower(): kind for kind in (Tensor, Native, Program, Streams)}
 
 
 def encode(case: Case) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from dlconform.cases import sweeps
-from dlconform.cases.model import Case, Native, Tensor
+from dlconform.cases.model import STREAM_KINDS, Case, Native, Tensor
 from dlconform.dtypes import ARITHMETIC, DTYPES, SUB_BYTE, WHOLE_BYTE
 
 
@@ -41,6 +41,11 @@ def _bits(description: str, kind: type[Case], dtypes: tuple[str, ...]) -> Family
 
 def _fixed(description: str, sweep: Callable[..., Iterable[Case]], *args: Any) -> Family:
     return Family(description, partial(sweep, *args), shrinks=False)
+
+
+def _races(description: str, writers: tuple[str, ...], readers: tuple[str, ...]) -> Family:
+    sweep = partial(sweeps.races, writers, readers)
+    return Family(f"races {description}", sweep, lambda s: s.races(writers, readers))
 
 
 #: One family for each feature of a layout, named after the feature and its import rule.
@@ -101,7 +106,9 @@ FAMILIES = {
     ),
     "complex-arrays": _plain("plain complex arrays", Native, ("complex64", "complex128")),
     "empty-arrays": Family(
-        "empty arrays and views", lambda: [c for c in sweeps.views() if "empty" in c.traits]
+        "empty arrays and views",
+        lambda: [c for c in sweeps.views() if "empty" in c.traits],
+        trait="empty",
     ),
     "views": Family(
         "sliced, stepped, reversed, permuted, broadcast, offset, 0-d and empty views",
@@ -124,4 +131,8 @@ FAMILIES = {
         sweeps.writes,
         lambda s: s.programs(_WRITE_VERBS, lambda: list(sweeps.writes())),
     ),
+    # Work on two streams.
+    "races": _races("between any two streams, at any size", STREAM_KINDS, STREAM_KINDS),
+    "side-reader": _races("from any stream to a side stream", STREAM_KINDS, ("side",)),
+    "side-writer": _races("from a side stream to a default one", ("side",), STREAM_KINDS[1:]),
 }

@@ -1,4 +1,4 @@
-"""The three kinds of case."""
+"""The kinds of case."""
 
 from __future__ import annotations
 
@@ -151,6 +151,27 @@ class Program(Case):
         yield from super()._details()
         if self.steps:
             yield "then " + ", ".join(f"{verb} #{array}" for verb, array, _ in self.steps)
+
+
+@dataclass(frozen=True)
+class Streams(Case):
+    """A race between the producer's stream and the consumer's."""
+
+    #: Each is "side", "legacy" or "per-thread". Two side streams are never the same one.
+    writer: str = "side"
+    reader: str = "side"
+    #: What happens to the array before the race: "write", "exchange" and "synchronise".
+    before: tuple[str, ...] = ()
+
+    def _details(self) -> Iterator[str]:
+        yield f"from a {self.writer} stream to a {self.reader} stream"
+        if self.before:
+            yield "after " + " and ".join(self.before)
+        yield from super()._details()
+
+
+STREAM_KINDS = ("side", "legacy", "per-thread")
+PRELUDES = ("write", "exchange", "synchronise")
 
 
 def subscript(index: tuple[Any, ...]) -> tuple[int | slice, ...]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from dlconform.cases.codec import identity
 from dlconform.cases.layouts import ALIGNMENT, Shape, packed
-from dlconform.cases.model import Case, Native, Program, Tensor
+from dlconform.cases.model import Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
 
 _DTYPE_RANK = {name: rank for rank, name in enumerate(DTYPES)}
@@ -23,6 +23,8 @@ def complexity(case: Case) -> tuple[int, ...]:
     parts: tuple[Any, ...] = ()
     if isinstance(case, Program | Native):
         parts = case.steps if isinstance(case, Program) else case.views
+    elif isinstance(case, Streams):
+        parts = (*case.before, *(kind for kind in (case.writer, case.reader) if kind != "side"))
     rank: tuple[int, ...] = (len(case.traits), len(parts), _DTYPE_RANK[case.dtype], len(case.shape))
     rank += (sum(case.shape), case.legacy)
     if isinstance(case, Tensor):
@@ -83,6 +85,9 @@ def _simpler(case: Case) -> Iterator[Case]:
             yield from (replace(case, views=views) for views in _shorter(case.views))
             for shape in (*_shorter(case.shape), *_smaller(case.shape)):
                 yield replace(case, shape=shape)
+        elif isinstance(case, Streams):
+            yield from (replace(case, before=before) for before in _shorter(case.before))
+            yield from (replace(case, shape=shape) for shape in _smaller(case.shape))
     yield replace(case, legacy=False)
 
 

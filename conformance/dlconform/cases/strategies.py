@@ -10,7 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from dlconform.cases.layouts import ALIGNMENT, Shape, packed
-from dlconform.cases.model import Case, Native, Program, Tensor, View
+from dlconform.cases.model import PRELUDES, Case, Native, Program, Streams, Tensor, View
 from dlconform.cases.values import corner_elements, element, pattern_count
 from dlconform.dtypes import ARITHMETIC, DTYPES
 
@@ -114,3 +114,15 @@ def programs(
         st.sampled_from(start()),
         st.lists(steps, min_size=2, max_size=12),
     )
+
+
+def races(writers: Sequence[str], readers: Sequence[str]) -> st.SearchStrategy[Streams]:
+    lengths = st.integers(1, 64) | st.integers(6, 17).map(lambda power: 2**power + 1)
+    return st.builds(
+        Streams,
+        st.sampled_from(("float32", "int32", "int64", "float64")),
+        st.tuples(lengths),
+        writer=st.sampled_from(writers),
+        reader=st.sampled_from(readers),
+        before=st.lists(st.sampled_from(PRELUDES), max_size=4).map(tuple),
+    ).filter(lambda case: case.writer != case.reader or case.writer == "side")

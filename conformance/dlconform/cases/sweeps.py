@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dlconform.cases.layouts import Shape, packed
-from dlconform.cases.model import Case, Native, Program, Step, Tensor, View
+from dlconform.cases.model import Case, Native, Program, Step, Streams, Tensor, View
 from dlconform.cases.values import corner_elements
 from dlconform.dtypes import ARITHMETIC, DTYPES
 
@@ -204,3 +204,14 @@ def writes() -> Iterator[Program]:
         yield Program(steps=(("write", side, operation), ("write", 1 - side, 0)))
         yield Program(steps=(("view", side, operation), ("write", 2, operation)))
     yield Program(steps=(("export", 1, 0), ("write", 2, 0), ("pass", 1, 0), ("write", 3, 0)))
+
+
+def races(writers: Sequence[str], readers: Sequence[str]) -> Iterator[Streams]:
+    """Each pairing of streams: plain, after earlier work, and with a block from a larger pool."""
+    preludes = (("exchange",), ("write",), ("write", "exchange"), ("exchange", "synchronise"))
+    for writer, reader in product(writers, readers):
+        if writer == reader != "side":
+            continue  # One stream cannot race with itself.
+        plain = Streams(shape=(4,), writer=writer, reader=reader)
+        yield from (plain, replace(plain, shape=(2**19,)))
+        yield from (replace(plain, before=before) for before in preludes)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from dlconform.adapter import DEVICES
 from dlconform.cli.shared import (
     FINDINGS,
     TROUBLE,
@@ -18,11 +19,19 @@ from dlconform.cli.shared import (
 from dlconform.engine import discovery
 from dlconform.engine import replay as engine
 from dlconform.engine.session import Options, Session
-from dlconform.targets import DEVICES
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform_reports import files
-from dlconform_reports.terminal import console, describe, fields, heading, plain, printable, show
+from dlconform_reports.terminal import (
+    SIMULATION_NOTICE,
+    console,
+    describe,
+    fields,
+    heading,
+    plain,
+    printable,
+    show,
+)
 
 _ENDINGS = {
     "ok": "the case now passes",
@@ -74,6 +83,8 @@ def replay(
 
     screen = console()
     show(screen, [plain(", ".join(f"{n} {s.version}" for n, s in session.surveys.items()), "bold")])
+    if result.simulated:
+        show(screen, [plain(SIMULATION_NOTICE, "bold")])
     if again is not None:
         same = again.id == finding.id
         state = "still there" if same else f"another fault than {finding.kind}"

@@ -60,7 +60,9 @@ def _could_cause(rule: str, cause: Finding, effect: Finding) -> bool:
     if rule.startswith("ownership."):
         return (cause.kind == "leak") == (effect.kind == "leak")
     if rule.startswith(("layout.", "dtype.")):
-        return cause.kind == effect.kind
+        return cause.kind in (effect.kind, "stride-overflow")
+    if rule.startswith("streams.") and cause.kind in ("stream-destroyed", "illegal-stream", "zero"):
+        return False  # None of these is a race.
     return (cause.kind in ("crash", "timeout")) == (effect.kind in ("crash", "timeout"))
 
 

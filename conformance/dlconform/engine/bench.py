@@ -35,6 +35,7 @@ class Trial:
     log: str = ""
     #: Only in a traced run.
     steps: list[dict[str, Any]] = field(default_factory=list)
+    timeline: list[dict[str, str]] = field(default_factory=list)
 
     @property
     def died(self) -> bool:
@@ -99,7 +100,7 @@ class Bench:
             try:
                 while "outcome" not in (message := worker.receive(self.timeout)):
                     steps.append(message["step"])
-                if RULES[cell.rule].exits:
+                if RULES[cell.rule].exits and not message["outcome"].get("spent"):
                     steps.append({"mode": "exit"})
                     worker.wait(self.timeout)
             except Died as death:
@@ -107,8 +108,12 @@ class Bench:
                 yield Trial(case, status, death.how, log=death.log, steps=steps)
                 return
             outcome = message["outcome"]
-            fault = outcome.pop("fault", None)
+            fault, spent = outcome.pop("fault", None), outcome.pop("spent", False)
+            if spent:
+                worker.kill()
             yield Trial(case, **outcome, fault=fault and Fault(**fault), steps=steps)
+            if spent:
+                return
 
 
 def _foregone(case: Case, deaths: list[Trial]) -> bool:

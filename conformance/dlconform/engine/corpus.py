@@ -13,12 +13,13 @@ from itertools import cycle, product
 from subprocess import PIPE, Popen, TimeoutExpired
 from typing import Any
 
-from dlconform.adapter import DLPACK
+from dlconform.adapter import CUDA_INTERFACE, DLPACK
 from dlconform.cases.codec import decode, identity
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.engine.plan import Surveys, subject
 from dlconform.rules.definition import Rule
+from dlconform.scenario.lent import INTERFACE_VERSION
 from dlconform.workers.cell import Cell
 from dlconform.workers.process import Stopped
 
@@ -71,7 +72,9 @@ class Corpus:
 def options(rule: Rule, cell: Cell, surveys: Surveys) -> list[dict[str, Any]]:
     survey, route = subject(cell, surveys)
     assert route is not None
-    vary = rule.vary or {}
+    vary = dict(rule.vary or {})
+    if (route.side, route.protocol) == ("import", CUDA_INTERFACE) and rule.area != "streams":
+        vary[INTERFACE_VERSION] = (3, 2)
     values = (each(survey, route) if callable(each) else each for each in vary.values())
     return [dict(zip(vary, choice, strict=True)) for choice in product(*values)]
 

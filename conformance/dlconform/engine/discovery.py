@@ -15,9 +15,10 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
+from dlconform.adapter import CPU, CUDA
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.targets import CPU, CUDA, Target, entry_point_group
+from dlconform.targets import Target, entry_point_group
 from dlconform.workers import interpreter
 from dlconform.workers.cell import REFERENCE
 from dlconform_reports.errors import BadInput, nearest
@@ -74,7 +75,7 @@ class Place:
 def installed(place: Place | None = None) -> list[Target]:
     place = place or Place()
     return [
-        Target(name, location)
+        Target(name, location, device=place.device)
         for name, location in place.adapters.items()
         if name != GENERIC and place.install_command(name) is None
     ]
@@ -96,7 +97,7 @@ def _resolve(word: str, place: Place) -> Target:
         path = Path(word).expanduser()
         if not path.is_file():
             raise BadInput(f"there is no adapter file {word}")
-        return Target(path.stem, str(path.absolute()))
+        return Target(path.stem, str(path.absolute()), device=place.device)
     given, colon, module = word.partition(":")
     name = next((name for name in place.adapters if name.lower() == given.lower()), None)
     if name is None or (colon and name != GENERIC):
@@ -104,7 +105,7 @@ def _resolve(word: str, place: Place) -> Target:
     if name != GENERIC:
         if command := place.install_command(name):
             raise BadInput(f"{name} is not installed. Install it with: {command}")
-        return Target(name, place.adapters[name])
+        return Target(name, place.adapters[name], device=place.device)
     if not all(part.isidentifier() for part in module.split(".")):
         raise BadInput(f"{word!r} names no module. Write {GENERIC}:MODULE.")
     if not place.has(package := module.partition(".")[0]):

@@ -12,7 +12,7 @@ from dlconform.cases.shrink import complexity, shrink
 from dlconform.engine.bench import Bench, Trial
 from dlconform.engine.corpus import Corpus
 from dlconform.engine.findings import Charge, charge, finding_id
-from dlconform.engine.plan import obstacle
+from dlconform.engine.plan import obstacle, subject
 from dlconform.engine.probes import Probes, features
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
@@ -45,7 +45,7 @@ class Examiner:
         try:
             cases = self.corpus.cases(rule, cell, self.bench.surveys)
             if not cases:
-                return Examined(blank(cell, Verdict.SKIP, "the adapter lists no such operation"))
+                return Examined(blank(cell, Verdict.SKIP, _no_operation(cell, self.bench)))
             failing = self._probes.to_leave_out(cell)
             examined = self._judge(cell, [case for case in cases if not features(case) & failing])
         except ImportFailed as failure:
@@ -97,8 +97,14 @@ class Examiner:
 
 
 def blank(cell: Cell, verdict: Verdict, reason: str) -> Result:
-    identity = cell.rule, cell.producer, cell.consumer, 0, cell.protocol, cell.route, "cpu"
+    identity = cell.rule, cell.producer, cell.consumer, 0, cell.protocol, cell.route, cell.device
     return Result(*identity, verdict, cases=0, refused=0, via=cell.via, reason=reason)
+
+
+def _no_operation(cell: Cell, bench: Bench) -> str:
+    if subject(cell, bench.surveys)[0].left_out:
+        return "the adapter lists no such operation but those that the simulation cannot launch"
+    return "the adapter lists no such operation"
 
 
 def _remark(result: Result, remark: str) -> Result:
@@ -129,6 +135,9 @@ def _summarise(cell: Cell, trials: list[Trial], charges: list[Charge], errors: l
         verdict, reason = Verdict.UNSUPPORTED, first.get("unsupported") or first["refused"]
     else:
         verdict, reason = Verdict.SKIP, "; ".join(dict.fromkeys(t.detail for t in trials))
+    lacking = (t.detail for t in trials if t.detail.startswith("the simulation lacks"))
+    if verdict is not Verdict.SKIP:
+        reason = "; ".join(filter(None, (reason, *dict.fromkeys(lacking))))
     measures = {k: v for trial in trials for k, v in trial.notes.items() if k != "outcome"}
     return replace(
         blank(cell, verdict, reason),

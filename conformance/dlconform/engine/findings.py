@@ -8,15 +8,16 @@ import math
 import re
 from dataclasses import dataclass
 
+from dlconform.adapter import CPU, CUDA_SIM
 from dlconform.cases.codec import encode
 from dlconform.engine.bench import Bench, Trial
 from dlconform.engine.plan import subject
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.rules.sources import RECOMMENDATION, Source
+from dlconform.rules.sources import Source
 from dlconform.scripts.assemble import assemble
 from dlconform.workers.cell import Cell
-from dlconform_reports.model import BOTH, Finding, Verdict
+from dlconform_reports.model import BOTH, Event, Finding, Verdict
 from dlconform_reports.terminal import printable
 
 _BY_LEVEL = {"must": Verdict.FAIL, "should": Verdict.WARN, "hazard": Verdict.HAZARD}
@@ -33,17 +34,24 @@ class Charge:
 
 def finding_id(cell: Cell, kind: str) -> str:
     """Never from the case, so that it is the same under every seed."""
-    parts = (cell.rule, cell.producer, cell.consumer, cell.protocol, cell.route, kind)
+    parts: tuple[str, ...] = (
+        cell.rule,
+        cell.producer,
+        cell.consumer,
+        cell.protocol,
+        cell.route,
+        kind,
+    )
+    parts += () if cell.device == CPU else (cell.device,)
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:10]
 
 
 def verdict_of(rule: Rule, source: Source, trial: Trial) -> Verdict:
-    if rule.level == "hazard":
+    if "hazard" in (rule.level, source.level):
         return Verdict.HAZARD
     if trial.fault is None:
         return Verdict(trial.status)
-    # Nobody must follow our own recommendation.
-    return _BY_LEVEL[trial.fault.level or ("should" if source is RECOMMENDATION else rule.level)]
+    return _BY_LEVEL[trial.fault.level or source.level or rule.level]
 
 
 def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
@@ -58,6 +66,9 @@ def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
     title = (
         f"{versions}: {summary}.\nInput: {trial.case}\nFound by dlconform: {rule.id}, finding {id}"
     )
+    if cell.device == CUDA_SIM:
+        title += "\nSIMULATED: seen on a simulated CUDA library, not on a GPU. To run this script "
+        title += "there: dlconform simulate repro.py"
     route = subject(cell, bench.surveys)[1]
     source = rule.source_for(cell.protocol, route.carrier if route else "object")
     finding = Finding(
@@ -73,6 +84,7 @@ def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
         actual=actual,
         source=_cite(source, bench, cell),
         stderr=_scrub(trial.log) if trial.died else "",
+        trace=[Event(**event) for event in trial.timeline],
     )
     return Charge(finding, tuple((name, id) for name, id in blame.get("suspects", ())))
 

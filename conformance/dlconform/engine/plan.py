@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
-from dlconform.adapter import DLPACK, Route
+from dlconform.adapter import CPU, DLPACK, Route, protocols_on
 from dlconform.rules.definition import Rule
 from dlconform.scenario.party import fits
 from dlconform.scenario.survey import Survey
@@ -24,14 +24,31 @@ def plan(
 ) -> list[Cell]:
     cells: list[Cell] = []
     for protocol, rule in product(protocols, rules):
-        if protocol not in rule.protocols:
-            continue
-        if rule.side == "pair":
-            found = _pair_cells(rule, protocol, surveys)
-        else:
-            found = (cell for name in surveys for cell in solo_cells(rule, protocol, name, surveys))
-        cells += (cell for cell in found if not set(cell.frameworks) <= set(partners))
+        if protocol in rule.protocols:
+            found = (cell for name in surveys for cell in _cells(rule, protocol, name, surveys))
+            cells += (cell for cell in found if not set(cell.frameworks) <= set(partners))
     return cells
+
+
+def _cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterator[Cell]:
+    """Those in which `name` is alone, or is the producer."""
+    device = surveys[name].device
+    if _wrong_memory(rule, device):
+        # One cell says why the rule is skipped.
+        if protocol == rule.protocols[0]:
+            producer = REFERENCE if rule.side == "import" else name
+            consumer = REFERENCE if rule.side == "export" else name
+            yield Cell(rule.id, protocol, producer, consumer, device=device)
+    elif protocol in protocols_on(device):
+        yield from (_pair_cells if rule.side == "pair" else solo_cells)(
+            rule, protocol, name, surveys
+        )
+
+
+def _wrong_memory(rule: Rule, device: str) -> str | None:
+    if rule.memory == "device" and device == CPU:
+        return "it needs --device cuda, or --device cuda-sim where there is no GPU"
+    return "it needs host memory" if rule.memory == "host" and device != CPU else None
 
 
 def shard(cells: Sequence[Cell], index: int, count: int) -> dict[Cell, int]:
@@ -46,16 +63,17 @@ def shard(cells: Sequence[Cell], index: int, count: int) -> dict[Cell, int]:
 
 def solo_cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterator[Cell]:
     """One for each route. A framework that has none gets one cell that says so."""
+    device = surveys[name].device
     for route in [route.name for route in surveys[name].routes_for(rule.side, protocol)] or [""]:
         if rule.side == "export":
-            yield Cell(rule.id, protocol, name, REFERENCE, export_route=route)
+            yield Cell(rule.id, protocol, name, REFERENCE, export_route=route, device=device)
         else:
-            yield Cell(rule.id, protocol, REFERENCE, name, import_route=route)
+            yield Cell(rule.id, protocol, REFERENCE, name, import_route=route, device=device)
 
 
-def _pair_cells(rule: Rule, protocol: str, surveys: Surveys) -> Iterator[Cell]:
-    for producer, consumer in product(surveys, repeat=2):
-        cell = Cell(rule.id, protocol, producer, consumer)
+def _pair_cells(rule: Rule, protocol: str, producer: str, surveys: Surveys) -> Iterator[Cell]:
+    for consumer in surveys:
+        cell = Cell(rule.id, protocol, producer, consumer, device=surveys[producer].device)
         if 2 in rule.parties:
             routes = _route_pairs(surveys[producer], surveys[consumer], protocol)
             for out, into in routes if rule.every_route else routes[:1]:
@@ -108,6 +126,8 @@ def subject(cell: Cell, surveys: Surveys) -> tuple[Survey, Route | None]:
 
 def obstacle(rule: Rule, cell: Cell, surveys: Surveys) -> tuple[str, str] | None:
     """The verdict and the reason, if there is nothing to run in this cell."""
+    if reason := _wrong_memory(rule, cell.device):
+        return "skip", reason
     survey, route = subject(cell, surveys)
     if route is None:
         return "unsupported", f"there is no such route by {cell.protocol}"

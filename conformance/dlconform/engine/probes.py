@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 from dlconform.cases.families import LAYOUTS
 from dlconform.cases.model import Case, Tensor
@@ -39,7 +40,7 @@ class Probes:
         rule = RULES[cell.rule]
         if not cell.import_route or rule.area == "dtype":
             return set()
-        probe = Cell(PROBE.id, cell.protocol, REFERENCE, cell.consumer, "", cell.import_route)
+        probe = replace(cell, rule=PROBE.id, producer=REFERENCE, export_route="", via="")
         layouts = self._once(self._layouts, probe) if rule.probes else set()
         return self._once(self._dtypes, probe) | layouts
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from dlconform.cases.codec import decode
 from dlconform.cases.layouts import reach
-from dlconform.cases.model import Case, Native, Program, Tensor
+from dlconform.cases.model import PRELUDES, STREAM_KINDS, Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.engine import discovery
 from dlconform.engine.bench import Trial
@@ -102,6 +102,10 @@ def _check_contents(case: Case) -> None:
         raise ValueError("a view is of an unknown kind")
     if isinstance(case, Program) and {verb for verb, _, _ in case.steps} - set(VERBS):
         raise ValueError("a step has an unknown verb")
+    if isinstance(case, Streams) and (
+        {case.writer, case.reader} - set(STREAM_KINDS) or set(case.before) - set(PRELUDES)
+    ):
+        raise ValueError("a stream or a step is of an unknown kind")
     if case.elements and case.type.decode(case.elements).shape != case.shape:
         raise ValueError("the elements do not fit the shape")
     case.traits  # noqa: B018  Raises if the views or strides do not fit the shape.

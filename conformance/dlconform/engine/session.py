@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
 
-from dlconform.adapter import PROTOCOLS
+from dlconform.adapter import CUDA, PROTOCOLS
 from dlconform.engine.attribution import attribute, suspect_cells
 from dlconform.engine.bench import Bench
 from dlconform.engine.corpus import PROFILES, Corpus
+from dlconform.engine.devices import prepare
 from dlconform.engine.discovery import Place
 from dlconform.engine.examiner import Examined, Examiner
 from dlconform.engine.plan import plan, shard
@@ -64,7 +65,8 @@ class Session:
         options = self.options
         self._targets = {target.name: target for target in (*options.targets, *options.partners)}
         self._partners = set(self._targets) - {target.name for target in options.targets}
-        self._pool = Pool(options.timeout, options.place.python)
+        self._device = prepare(options.place)
+        self._pool = Pool(options.timeout, options.place.python, self._device.variables)
         self.bench = Bench(self._pool, self._targets, self.surveys, options.timeout)
         self._corpus = Corpus(options.seed, PROFILES[options.profile], self._pool.stop)
         self._examiner = Examiner(self.bench, self._corpus, options.known)
@@ -131,17 +133,20 @@ class Session:
                 self.surveys[name] = survey
 
     def _survey(self, target: Target) -> Survey | str:
-        failure = ""
+        failure, device = "", self.options.place.device
         for spawn in (False, True):  # It may be the fork that it cannot bear.
             try:
                 with self._pool.fresh(Kit((target,)), spawn=spawn) as worker:
                     seconds = IMPORT_SECONDS if spawn else self.options.timeout
-                    answer = worker.ask(seconds, op="survey", name=target.name)
+                    answer = worker.ask(seconds, op="survey", name=target.name, device=device)
             except ImportFailed as error:
                 return str(error)
             except Died as death:
                 failure = f"the process {death.how} on its first arrays"
             else:
+                failed = "error" in answer or answer["survey"]["problems"]
+                if failed and device == CUDA and not spawn:
+                    continue  # A driver that started during the import does not work in a fork.
                 if "error" in answer:
                     return f"its adapter is wrong. {answer['error']}"
                 safe = answer["survey"]["fork_safe"] and not spawn
@@ -198,6 +203,7 @@ class Session:
             profile=self.options.profile,
             dlconform=metadata.version("dlconform"),
             device=self.options.place.device,
+            hardware=self._device.hardware,
             shard="{}/{}".format(*self.options.shard) if self.options.shard[1] > 1 else "",
             positions=[self._cells[cell] for cell in done if self.options.shard[1] > 1],
             rules=[rule.id for rule in self.options.rules],
@@ -209,7 +215,12 @@ class Session:
     def _info(self, name: str) -> TargetInfo:
         version = self.surveys[name].version if name in self.surveys else "unknown"
         role = "partner" if name in self._partners else "target"
-        return TargetInfo(version, role, self.broken.get(name, ""))
+        notes = [self._device.notes.get(name, "")]
+        if name in self.surveys and (left_out := self.surveys[name].left_out):
+            notes.append(
+                f"left out, since the simulation lacks cuLaunchKernel: {', '.join(left_out)}"
+            )
+        return TargetInfo(version, role, self.broken.get(name, ""), "; ".join(filter(None, notes)))
 
 
 def rule_info(rule: Rule) -> RuleInfo:

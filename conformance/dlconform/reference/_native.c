@@ -5,9 +5,13 @@
  */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
+#include <errno.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define POISON 0xA5
 
@@ -77,6 +81,41 @@ static PyObject *lend(PyObject *Py_UNUSED(module), PyObject *args)
     return capsule;
 }
 
+typedef struct {
+    _Atomic uint32_t *word;
+    struct timespec delay;
+} Alarm;
+
+static void *ring(void *argument)
+{
+    Alarm *alarm = argument;
+    while (nanosleep(&alarm->delay, &alarm->delay) != 0 && errno == EINTR) {}
+    atomic_store(alarm->word, 1);
+    free(alarm);
+    return NULL;
+}
+
+/* On a thread that needs no GIL, since the caller may be blocked with the GIL in hand. */
+static PyObject *set_later(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned long long address;
+    double seconds;
+    if (!PyArg_ParseTuple(args, "Kd", &address, &seconds)) return NULL;
+    Alarm *alarm = malloc(sizeof *alarm);
+    if (!alarm) return PyErr_NoMemory();
+    alarm->word = (_Atomic uint32_t *)(uintptr_t)address;
+    alarm->delay.tv_sec = (time_t)seconds;
+    alarm->delay.tv_nsec = (long)((seconds - (double)alarm->delay.tv_sec) * 1e9);
+
+    pthread_t thread;
+    if ((errno = pthread_create(&thread, NULL, ring, alarm)) != 0) {
+        free(alarm);
+        return PyErr_SetFromErrno(PyExc_OSError);
+    }
+    pthread_detach(thread);
+    Py_RETURN_NONE;
+}
+
 /* Answers a buffer request from the memoryview `self.view`, but with `self` as the owner. */
 static int get_buffer(PyObject *self, Py_buffer *buffer, int flags)
 {
@@ -110,6 +149,7 @@ static int exec_module(PyObject *module)
 
 static PyMethodDef methods[] = {
     {"lend", lend, METH_VARARGS, "Give a managed tensor a counting deleter and a capsule."},
+    {"set_later", set_later, METH_VARARGS, "Set a 32-bit word to 1 after so many seconds."},
     {NULL, NULL, 0, NULL},
 };
 

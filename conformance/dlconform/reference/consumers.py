@@ -34,9 +34,17 @@ def elements_of(tensor: DLTensor) -> np.ndarray:
     size = (tensor.bits * tensor.lanes + 7) // 8
     kind = "b" if tensor.code == 6 else {0: "i", 2: "f", 5: "c"}.get(tensor.code, "u")
     kind = "u" if (kind, size) == ("c", 4) else kind
-    strides = [size * step for step in tensor.strides[: tensor.ndim]] if tensor.strides else None
+    steps = tensor.strides[: tensor.ndim] if tensor.strides else ()
+    strides = [ct.c_int64(size * step).value for step in steps]  # They wrap, as they would in C.
     address = (tensor.data or 0) + tensor.byte_offset
     return view_of(address, f"{kind}{size}", tensor.shape[: tensor.ndim], strides)
+
+
+def overflowing_strides(tensor: DLTensor) -> list[int]:
+    """Those that reach further than any address space, such as a negative one taken as unsigned."""
+    shape = tensor.shape[: tensor.ndim]
+    steps = [tensor.strides[axis] for axis, n in enumerate(shape) if n > 1 and tensor.strides]
+    return [step for step in steps if abs(step) >= 2**58 and 0 not in shape]
 
 
 def name_of(capsule: object) -> str:

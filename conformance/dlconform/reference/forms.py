@@ -52,18 +52,20 @@ def capsule_problems(capsule: object) -> list[str]:
     )
 
 
-def interface_problems(exporter: Any, key: str) -> list[str]:
-    entries = exporter.__array_interface__
+def interface_problems(entries: dict[str, Any], key: str, cuda: bool = False) -> list[str]:
+    """Of one entry in an array interface, or in a CUDA array interface."""
     if key not in entries:
-        return [] if key in ("strides", "data") else [f"{key} is missing"]
+        optional = ("strides", "stream" if cuda else "data")
+        return [] if key in optional else [f"{key} is missing"]
     value = entries[key]
     integers = isinstance(value, tuple) and all(isinstance(item, int) for item in value)
     valid = {
-        "version": isinstance(value, int) and value >= 3,
+        "version": isinstance(value, int) and value >= (0 if cuda else 3),
         "shape": integers,
         "typestr": isinstance(value, str) and re.fullmatch(r"[<>|][tbiufcmMOSUV]\d+.*", value),
         "strides": value is None or (integers and len(value) == len(entries.get("shape", ()))),
-        "data": not isinstance(value, tuple) or (integers and len(value) == 2),
+        "data": (integers and len(value) == 2) or not (cuda or isinstance(value, tuple)),
+        "stream": value is None or (isinstance(value, int) and value > 0),
     }
     return [] if valid[key] else [f"{key} is {value!r}"]
 

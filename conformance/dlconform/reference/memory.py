@@ -73,7 +73,7 @@ def poison_freed_memory(byte: int = 0xA5) -> None:
 
 def condition(array: np.ndarray, values: np.ndarray) -> str:
     """Whether `array` still holds `values`, found out without touching unmapped pages."""
-    unmapped = libc.msync(*pages_of(array), 1)
+    unmapped = isinstance(array, np.ndarray) and libc.msync(*pages_of(array), 1)
     return "freed or overwritten" if unmapped or not np.array_equal(array, values) else "intact"
 
 

@@ -56,15 +56,18 @@ def bytes_resident() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
-def leak_per_call(action: Callable[[], object], calls: int, allowed: int) -> int:
+def leak_per_call(
+    action: Callable[[], object], calls: int, allowed: int, *gauges: Callable[[], int]
+) -> int:
     """The least growth over rounds of `calls`. Caches and pools level off; a leak does not."""
-    least = sys.maxsize
+    least, gauges = sys.maxsize, (bytes_in_use, bytes_resident, *gauges)
     for round in range(10):
-        held, resident = bytes_in_use(), bytes_resident()
+        before = [gauge() for gauge in gauges]
         for _ in range(calls):
             action()
         gc.collect()
-        least = min(least, max(bytes_in_use() - held, bytes_resident() - resident, 0) // calls)
+        growth = max(gauge() - was for gauge, was in zip(gauges, before, strict=True))
+        least = min(least, max(growth, 0) // calls)
         if least <= allowed and round > 0:
             break
     return least

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes as ct
 from collections.abc import Callable
 from typing import Any
 
@@ -19,9 +18,8 @@ def describe(array: np.ndarray, dtype: tuple[int, int, int], **fields: Any) -> D
     shape = fields.pop("shape", array.shape)
     strides = fields.pop("strides", [stride // array.itemsize for stride in array.strides])
     data = fields.pop("data", array.ctypes.data - fields.get("byte_offset", 0))
-    return DLTensor(
-        data, (1, 0), len(shape or ()), *dtype, int64s(shape), int64s(strides), **fields
-    )
+    layout = len(shape or ()), *dtype, int64s(shape), int64s(strides)
+    return DLTensor(data, fields.pop("device", (1, 0)), *layout, **fields)
 
 
 class Producer:
@@ -34,13 +32,14 @@ class Producer:
         version: tuple[int, int] | None = (1, 4),
         read_only: bool = False,
         lend: Callable[..., object] = lend,
+        place: Callable[[np.ndarray], np.ndarray] = place,
         **fields: Any,
     ) -> None:
         self.array, self.dtype, self.fields = array, dtype, fields
-        self.version, self.read_only, self.lend = version, read_only, lend
+        self.version, self.read_only, self.lend, self.place = version, read_only, lend, place
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0
+        return tuple(self.fields.get("device", (1, 0)))
 
     def __dlpack__(
         self,
@@ -51,7 +50,8 @@ class Producer:
         copy: bool | None = None,
     ) -> object:
         # A consumer may leave `copy=True` to the producer.
-        array, fields = (place(self.array), {}) if copy else (self.array, self.fields)
+        array = self.place(self.array) if copy else self.array
+        fields = {"device": self.__dlpack_device__()} if copy else self.fields
         tensor, flags = describe(array, self.dtype, **fields), 2 if copy else int(self.read_only)
         if self.version and max_version and max_version[0] >= 1:
             version = min(self.version, tuple(max_version))
@@ -111,19 +111,14 @@ class FutureProducer(Producer):
 class ForeignProducer(Producer):
     """Its memory is on another kind of device, and faults when the host touches it."""
 
-    def __init__(self, *args: Any, device: tuple[int, int], **options: Any) -> None:
-        self.device, self.pages = device, guarded(256)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self.pages = guarded(256)
         super().__init__(*args, data=self.pages.ctypes.data + 256, **options)
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self.device
-
     def __dlpack__(self, *, dl_device: Any = None, copy: Any = None, **keywords: Any) -> object:
-        if copy or (dl_device and tuple(dl_device) != self.device):
+        if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("this device cannot copy")
-        capsule = super().__dlpack__(**keywords)
-        managed_in(capsule).dl_tensor.device = (ct.c_int32 * 2)(*self.device)
-        return capsule
+        return super().__dlpack__(**keywords)
 
 
 class FailingProducer(Producer):

@@ -63,9 +63,9 @@ def table_borrow(array: object) -> DLTensor:
     return tensor
 
 
-def table_stream(array_type: type) -> int | None:
+def table_stream(array_type: type, device_type: int) -> int | None:
     stream = ct.c_void_p()
-    call_entry(table_of(array_type).current_work_stream, 1, 0, ct.byref(stream))
+    call_entry(table_of(array_type).current_work_stream, device_type, 0, ct.byref(stream))
     return stream.value
 
 

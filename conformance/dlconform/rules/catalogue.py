@@ -12,11 +12,13 @@ from dlconform.rules import (
     pairs,
     protocol_export,
     protocol_import,
+    stream_pairs,
+    streams,
     writability,
 )
 from dlconform.rules.definition import Rule
 
-AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol")
+AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol", "streams")
 SIDES = ("export", "import", "pair")
 
 _MODULES = (
@@ -30,6 +32,8 @@ _MODULES = (
     protocol_export,
     protocol_import,
     pairs,
+    streams,
+    stream_pairs,
 )
 _FOUND = [
     value for module in _MODULES for value in vars(module).values() if isinstance(value, Rule)

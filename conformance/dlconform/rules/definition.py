@@ -46,6 +46,8 @@ class Rule:
     every_route: bool = False
     #: The property of a case by which its outcome is recorded: "dtype", "layout" or "read-only".
     records: str | None = None
+    #: "host" or "device", if it applies to one kind of memory only.
+    memory: str | None = None
 
     @property
     def area(self) -> str:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import warnings
 from dataclasses import replace
 
-from dlconform.adapter import BUFFER, INTERFACE
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, INTERFACE
 from dlconform.cases.model import Case, Native, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.reference.consumers import sub_byte_codes
 from dlconform.rules.definition import CAPSULES, rule
-from dlconform.rules.sources import array_interface, header, pep_3118
+from dlconform.rules.sources import header, interfaces, pep_3118
 from dlconform.scenario.endings import WRONG_DTYPE, WRONG_VALUES, Fault, Inapplicable
 from dlconform.scenario.expressions import Expr, Var, lift, together
 from dlconform.scenario.lent import lend
@@ -21,7 +21,7 @@ from dlconform.scenario.values import values_of
 
 DATA_TYPE = (
     header("DLDataType"),
-    array_interface("typestr"),
+    *interfaces("typestr"),
     pep_3118("The Py_buffer struct: format"),
 )
 
@@ -45,6 +45,9 @@ def check_arrival(consumer: Party, imported: Var, case: Case) -> None:
     if case.type.narrows_to(observe(dtype)):
         note(outcome="narrowed")
         raise Inapplicable("the dtype is narrowed, which dtype.import.no-narrowing judges")
+    opaque = observe(dtype).lstrip("|<>").lower().startswith("v")
+    if opaque and case.type.exotic and consumer.protocol not in CAPSULES:
+        raise Inapplicable("the protocol has no name for the dtype, so it arrives as opaque bytes")
     check("dtype", dtype, case.dtype, WRONG_DTYPE)
     check_bits(consumer.read(imported, case.dtype), case)
 
@@ -69,6 +72,7 @@ def code(producer: Party, case: Native) -> None:
     "must",
     header("DLDataType and DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED", "1.1"),
     cases="sub-byte",
+    memory="host",
     protocols=CAPSULES,
 )
 def sub_byte(producer: Party, case: Native) -> None:
@@ -139,7 +143,13 @@ def unknown(consumer: Party, case: Tensor) -> None:
         check("dtype and bytes", found, [(name, raw)], fault, NONE_OF)
 
 
-@rule("dtype.import.byte-order", "must", *DATA_TYPE, cases="tensors", protocols=(INTERFACE, BUFFER))
+@rule(
+    "dtype.import.byte-order",
+    "must",
+    *DATA_TYPE,
+    cases="tensors",
+    protocols=(INTERFACE, BUFFER, CUDA_INTERFACE),
+)
 def byte_order(consumer: Party, case: Tensor) -> None:
     """Data in the other byte order is read right or refused."""
     if consumer.takes_bytes or case.type.itemsize == 1:

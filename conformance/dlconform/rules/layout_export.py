@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dlconform.adapter import DLPACK
+from dlconform.adapter import CUDA_INTERFACE, DLPACK
 from dlconform.cases.model import Native, Tensor
+from dlconform.reference.consumers import overflowing_strides
 from dlconform.rules.definition import CAPSULES, operations, rule
 from dlconform.rules.layout_import import LAST, import_large
-from dlconform.rules.sources import array_interface, header, pep_3118
+from dlconform.rules.sources import cuda_interface, header, interfaces, pep_3118
 from dlconform.scenario.endings import (
     WRONG_SHAPE,
     WRONG_VALUES,
@@ -23,16 +24,20 @@ from dlconform.scenario.values import values_of
 
 DESCRIPTION = (
     header("DLTensor"),
-    array_interface("shape, strides and data"),
+    *interfaces("shape, strides and data"),
     pep_3118("The Py_buffer struct"),
 )
+OVERFLOW = Fault("stride-overflow", "a stride reaches beyond any address space")
 
 
 @rule("layout.export.values", "must", *DESCRIPTION, cases="views")
 def values(producer: Party, case: Native) -> None:
     """The export of every native view describes the same shape and values."""
     expected = case.viewed(evaluate(values_of(case)))
-    take(producer, producer.make(case), case).check_values(lift(expected))
+    taken = take(producer, producer.make(case), case)
+    if producer.protocol in CAPSULES:
+        check("such strides", lift(overflowing_strides)(taken.export.tensor), [], OVERFLOW)
+    taken.check_values(lift(expected))
 
 
 def unusual_values(producer: Party, case: Native) -> None:
@@ -76,14 +81,16 @@ def strides_present(producer: Party, case: Native) -> None:
     "layout.export.empty-null",
     "should",
     header("DLTensor.data", "1.0"),
+    cuda_interface("data (since 2)"),
     cases="empty-arrays",
-    protocols=CAPSULES,
+    protocols=(*CAPSULES, CUDA_INTERFACE),
 )
 def empty_null(producer: Party, case: Native) -> None:
     """An empty array has a NULL data pointer."""
     export = take(producer, producer.make(case), case).export
     fault = Fault("not-null", "an empty array has a data pointer")
-    check("has a data pointer", lift(bool)(export.tensor.data), False, fault)
+    address = export.tensor.data if producer.protocol in CAPSULES else export.address
+    check("has a data pointer", lift(bool)(address), False, fault)
 
 
 @rule(
@@ -99,7 +106,7 @@ def inexpressible(producer: Party, case: Native) -> None:
     unusual_values(producer, case)
 
 
-@rule("layout.export.large", "must", *DESCRIPTION, cases="large")
+@rule("layout.export.large", "must", *DESCRIPTION, cases="large", memory="host")
 def large(producer: Party, case: Tensor) -> None:
     """Extents, strides and offsets beyond 2^31 and 2^32 survive an export.
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 from dlconform.cases.layouts import packed
 from dlconform.cases.model import Tensor
 from dlconform.rules.definition import CAPSULES, rule
-from dlconform.rules.sources import array_interface, header, pep_3118
+from dlconform.rules.sources import header, interfaces, pep_3118
 from dlconform.scenario.endings import WRONG_SHAPE, WRONG_VALUES, Fault, Refused
 from dlconform.scenario.expressions import Var, assign
 from dlconform.scenario.lent import lend
 from dlconform.scenario.party import Party
 from dlconform.scenario.steps import assume, attempt, check, do, observe
 
-STRIDES = (header("DLTensor.strides"), array_interface("strides"), pep_3118("The Py_buffer struct"))
-SHAPE = (header("DLTensor.shape"), array_interface("shape"), pep_3118("The Py_buffer struct"))
+STRIDES = (header("DLTensor.strides"), *interfaces("strides"), pep_3118("The Py_buffer struct"))
+SHAPE = (header("DLTensor.shape"), *interfaces("shape"), pep_3118("The Py_buffer struct"))
 
 #: The value of the last element of a large tensor. All the others are 0.
 LAST = 7
@@ -155,7 +155,7 @@ def import_large(consumer: Party, case: Tensor) -> Var:
     return lent.hand_over()
 
 
-@rule("layout.import.large", "must", *STRIDES, cases="large", probes=True)
+@rule("layout.import.large", "must", *STRIDES, cases="large", probes=True, memory="host")
 def large(consumer: Party, case: Tensor) -> None:
     """Extents, strides and offsets beyond 2^31 and 2^32 survive an import."""
     imported = import_large(consumer, case)
@@ -168,7 +168,7 @@ def large(consumer: Party, case: Tensor) -> None:
         check("last element", consumer.read(tail).tolist(), [LAST], WRONG_VALUES)
 
 
-@rule("layout.import.in-bounds", "must", *SHAPE, cases="at-guard-page", probes=True)
+@rule("layout.import.in-bounds", "must", *SHAPE, cases="at-guard-page", probes=True, memory="host")
 def in_bounds(consumer: Party, case: Tensor) -> None:
     """Reading a tensor that ends at a guard page does not fault."""
     reads_right(consumer, case)

@@ -6,17 +6,16 @@ from itertools import permutations
 
 from dlconform.adapter import BUFFER, DLPACK
 from dlconform.cases.model import Native, subscript
-from dlconform.reference.consumers import consume, elements_of, managed_in
+from dlconform.reference.consumers import consume, managed_in
 from dlconform.reference.memory import condition
 from dlconform.reference.process import (
     destroy_while_raising,
-    leak_per_call,
     raised,
     release_after_shutdown,
     release_on_native_thread,
 )
 from dlconform.rules.definition import CAPSULES, operations, rule
-from dlconform.rules.sources import array_interface, pep_3118, python_spec
+from dlconform.rules.sources import array_interface, cuda_interface, pep_3118, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable
 from dlconform.scenario.expressions import Expr, Lambda, LastUse, Var, lift, together
 from dlconform.scenario.party import Party
@@ -31,7 +30,7 @@ from dlconform.scenario.steps import (
     observe,
     tolerate,
 )
-from dlconform.scenario.taken import Taken, hold, opening, take, take_offer
+from dlconform.scenario.taken import Taken, hold, opening, take, take_offer, window_on
 from dlconform.scenario.values import values_of
 
 IMPLEMENTATION = python_spec("Implementation")
@@ -58,9 +57,9 @@ def arrives_whole(taken: Taken, values: Var) -> None:
     assume(lift(condition)(taken.array, values), "intact", "the export is wrong from the start")
 
 
-def check_no_leak(action: Expr, case: Native, fault: Fault) -> None:
+def check_no_leak(producer: Party, action: Expr, case: Native, fault: Fault) -> None:
     allowed = case.size * case.type.itemsize // 4
-    leak = lift(leak_per_call)(Lambda(action), 8, allowed)
+    leak = producer.leak_per_call(action, 8, allowed)
     check("bytes kept per array", lift(round)(leak, -5), allowed, fault, AT_MOST)
 
 
@@ -69,6 +68,7 @@ def check_no_leak(action: Expr, case: Native, fault: Fault) -> None:
     "must",
     IMPLEMENTATION,
     array_interface("data"),
+    cuda_interface("Lifetime management"),
     RELEASING,
     cases="allocations",
 )
@@ -114,7 +114,9 @@ def releases(producer: Party, case: Native) -> None:
     """Releasing an export lets go of the source, so that nothing leaks."""
     cycle = opening(producer, producer.export(producer.new(case), legacy=case.legacy)).release()
     attempt(None, cycle)
-    check_no_leak(cycle, case, Fault("leak", "a released export keeps its source's memory"))
+    check_no_leak(
+        producer, cycle, case, Fault("leak", "a released export keeps its source's memory")
+    )
 
 
 @rule(
@@ -128,7 +130,9 @@ def unconsumed_capsule(producer: Party, case: Native) -> None:
     """Dropping a capsule that nobody consumed releases it."""
     export = producer.export(producer.new(case), legacy=case.legacy)
     attempt(None, export)
-    check_no_leak(export, case, Fault("leak", "an unconsumed capsule keeps its source's memory"))
+    check_no_leak(
+        producer, export, case, Fault("leak", "an unconsumed capsule keeps its source's memory")
+    )
 
 
 @rule(
@@ -185,13 +189,9 @@ def borrow(producer: Party, case: Native) -> None:
     drop(source)
     for _ in range(2):
         producer.churn(case)
-        window = elements(capsule)
+        window = window_on(producer, lift(managed_in)(capsule).dl_tensor)
         check("borrowed memory", lift(condition)(window, values), "intact", FREED)
     take_offer(producer, capsule).check_intact(values, FREED)
-
-
-def elements(capsule: Expr) -> Expr:
-    return lift(elements_of)(lift(managed_in)(capsule).dl_tensor)
 
 
 def last_owner(producer: Party, case: Native) -> Taken:

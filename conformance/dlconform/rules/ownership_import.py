@@ -6,7 +6,7 @@ import mmap
 from contextlib import suppress
 from typing import Any
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Route
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, Route
 from dlconform.cases.model import Tensor
 from dlconform.reference.consumers import name_of
 from dlconform.reference.memory import aligned_bytearray, overrun, sees_writes
@@ -17,7 +17,7 @@ from dlconform.reference.producers import (
     UsedCapsuleProducer,
 )
 from dlconform.rules.definition import CAPSULES, operations, rule
-from dlconform.rules.sources import array_interface, header, pep_3118, python_spec
+from dlconform.rules.sources import array_interface, cuda_interface, header, pep_3118, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable, Refused
 from dlconform.scenario.expressions import Lambda, evaluate, lift
 from dlconform.scenario.lent import lend
@@ -41,6 +41,7 @@ from dlconform.scenario.values import NP
 
 IMPLEMENTATION = python_spec("Implementation")
 SOURCES = (IMPLEMENTATION, array_interface("data"), pep_3118("Releasing the buffer"))
+USERS_DUTY = cuda_interface("Lifetime management, which leaves this to the user", "hazard")
 
 
 @rule(
@@ -67,6 +68,7 @@ def releases_once(consumer: Party, case: Tensor) -> None:
     "ownership.import.no-early-release",
     "must",
     *SOURCES,
+    USERS_DUTY,
     cases="tensors",
     vary={"holder": ("import", "view", "re-export")},
 )
@@ -74,7 +76,8 @@ def no_early_release(consumer: Party, case: Tensor) -> None:
     """Nothing is released while the import, a view of it or a re-export still uses the memory.
 
     The producer overwrites its memory on release. A consumer that has made a copy may release
-    at once.
+    at once. The CUDA array interface leaves it to the user to keep the producer alive, so there
+    this is a hazard.
     """
     lent = lend(consumer, case, poisoned=True)
     expected = evaluate(lent.expected).tolist()
@@ -85,7 +88,7 @@ def no_early_release(consumer: Party, case: Tensor) -> None:
             raise Inapplicable("the framework has no views")
         values = consumer.read(let("view", consumer.call("index", imported, (slice(None),))))
     elif case.options["holder"] == "re-export":
-        values = take(consumer.using(DLPACK), imported).array
+        values = take(consumer.using_any(), imported).array
     drop(lent.producer, *([] if case.options["holder"] == "import" else [imported]))
     collect()
     do(consumer.sample())
@@ -104,7 +107,7 @@ def oddities(survey: Survey, route: Route) -> list[str]:
     *SOURCES,
     cases="strided",
     # The C table takes ownership, but does not say who has it after a failure.
-    protocols=(DLPACK, INTERFACE, BUFFER),
+    protocols=(DLPACK, INTERFACE, BUFFER, CUDA_INTERFACE),
     vary={"oddity": oddities},
     probes=True,
 )
@@ -153,7 +156,7 @@ def resize(consumer: Party, case: Tensor) -> None:
     lent = lend(consumer, case)
     imported = lent.hand_over()
     tolerate(consumer.call(operation, imported))
-    window = take(consumer.using(DLPACK), imported).array
+    window = take(consumer.using_any(), imported).array
     fault = Fault(
         "overrun", "after growing, or a refusal to, the import reaches past the lent memory"
     ).through(operation)

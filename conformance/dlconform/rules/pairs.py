@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from dlconform.adapter import PROTOCOLS
+from dlconform.adapter import protocols_on
 from dlconform.cases.layouts import ALIGNMENT, traits_of
 from dlconform.cases.model import Native, Program
-from dlconform.reference.process import bytes_per_hop, leak_per_call, release_chain
+from dlconform.reference.consumers import overflowing_strides
+from dlconform.reference.process import bytes_per_hop, release_chain
 from dlconform.rules.definition import read_only_arrays, rule
 from dlconform.rules.dtype import DATA_TYPE, check_arrival
 from dlconform.rules.layout_export import DESCRIPTION
 from dlconform.rules.ownership_import import SOURCES as OWNERSHIP
+from dlconform.rules.ownership_import import USERS_DUTY
 from dlconform.scenario.endings import Fault, Inapplicable
 from dlconform.scenario.expressions import Lambda, Var, evaluate, lift
 from dlconform.scenario.party import Party
@@ -62,7 +64,9 @@ def check_unchangeable(
         check("the source's values", producer.read(source).tolist(), before, fault)
 
 
-@rule("ownership.pair.drop-order", "must", *OWNERSHIP, cases="lifetimes", parties=(2, 3))
+@rule(
+    "ownership.pair.drop-order", "must", *OWNERSHIP, USERS_DUTY, cases="lifetimes", parties=(2, 3)
+)
 def drop_order(*parties: Party, case: Program) -> None:
     """In any order of export, import, view, drop and collect, every live array reads right.
 
@@ -84,7 +88,7 @@ def no_leak(producer: Party, consumer: Party, case: Native) -> None:
     suspect_all((producer, consumer), *LIFETIME_RULES[3:])
     exchange = consumer.receiving(producer, producer.new(case, align=True), case.dtype)
     attempt(None, exchange)
-    leak = lift(leak_per_call)(Lambda(exchange), 1000, 16)
+    leak = producer.leak_per_call(exchange, 1000, 16)
     fault = Fault("leak", "every exchange leaks memory")
     check("bytes kept per exchange", lift(round)(leak, -1), 20, fault, AT_MOST)
 
@@ -156,7 +160,7 @@ def read_only_source(producer: Party, consumer: Party, case: Native) -> None:
     "writability.pair.laundering",
     "hazard",
     cases="one-array",
-    vary={"second hop": PROTOCOLS},
+    vary={"second hop": lambda survey, route: protocols_on(survey.device)},
     needs=(read_only_arrays,),
     parties=(3,),
 )
@@ -182,10 +186,13 @@ def layout_suspects(taken: Taken, expected: np.ndarray) -> list[str] | None:
     window = observe(taken.array)
     if window.shape != expected.shape or window.tolist() != expected.tolist():
         return None
+    tensor = getattr(evaluate(taken.export), "tensor", None)
+    if tensor is not None and overflowing_strides(tensor):
+        return None
     traits = traits_of(window.shape, tuple(step // window.itemsize for step in window.strides))
     if window.size and window.ctypes.data % ALIGNMENT:
         traits.add("misaligned")
-    if getattr(getattr(evaluate(taken.export), "tensor", None), "byte_offset", 0):
+    if tensor is not None and tensor.byte_offset:
         traits.add("byte-offset")
     return [f"layout.import.{trait}" for trait in (*sorted(traits), "compact", "mixed")]
 

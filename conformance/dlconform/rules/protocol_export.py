@@ -5,15 +5,22 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.model import Native
 from dlconform.reference import forms
-from dlconform.reference.consumers import elements_of, managed_in, name_of
+from dlconform.reference.consumers import managed_in, name_of
 from dlconform.reference.process import raised
 from dlconform.reference.table import Allocation, table_borrow, table_of
 from dlconform.rules.definition import dunder_dlpack, rule
 from dlconform.rules.ownership_export import check_no_leak
-from dlconform.rules.sources import array_api, array_interface, header, pep_3118, python_spec
+from dlconform.rules.sources import (
+    array_api,
+    array_interface,
+    cuda_interface,
+    header,
+    pep_3118,
+    python_spec,
+)
 from dlconform.scenario.endings import (
     WRONG_DTYPE,
     WRONG_SHAPE,
@@ -26,7 +33,7 @@ from dlconform.scenario.expressions import Expr, Lambda, Var, assign, lift, toge
 from dlconform.scenario.party import VERSION, Party
 from dlconform.scenario.steps import NONE_OF, STARTS_WITH, attempt, check, do, let, observe
 from dlconform.scenario.survey import Survey
-from dlconform.scenario.taken import hold, inspect, opening, take, take_offer
+from dlconform.scenario.taken import hold, inspect, opening, take, take_offer, window_on
 from dlconform.scenario.values import values_of
 
 DUNDER: dict[str, Any] = {"protocols": (DLPACK,), "needs": (dunder_dlpack,)}
@@ -78,6 +85,12 @@ def error_of(call: Expr) -> str:
     """What `call` raises, or nothing, for the rule's own use."""
     outcome: str = observe(lift(raised)(Lambda(call)))
     return "" if outcome == "no exception" else outcome
+
+
+def device_named(source: Var, code: int) -> Expr:
+    """A value for `dl_device`. The standard passes an enum, and a library may insist on its own."""
+    kind = lift(type)(source.__dlpack_device__()[0])(code)
+    return together(code if error_of(kind) else kind, 0)
 
 
 @rule(
@@ -165,10 +178,7 @@ def dl_device(producer: Party, case: Native) -> None:
     source, code = producer.make(case), case.options["device type"]
     if error_of(producer.export(source, legacy=case.legacy, dl_device=None)):
         raise Unsupported("`__dlpack__` has no `dl_device` keyword")
-    # The standard passes an enum, and a library may insist on its own.
-    kind = lift(type)(source.__dlpack_device__()[0])(code)
-    device = together(code if error_of(kind) else kind, 0)
-    export = producer.export(source, legacy=case.legacy, dl_device=device)
+    export = producer.export(source, legacy=case.legacy, dl_device=device_named(source, code))
     check_buffer_error(export)
     if not error_of(export):
         taken = take_offer(producer, attempt("capsule", export))
@@ -182,6 +192,7 @@ def dl_device(producer: Party, case: Native) -> None:
     array_api("__dlpack__", "stream", "2021.12"),
     cases="one-array",
     vary={"stream": (1, 2, 0, 4096, -1)},
+    memory="host",
     **DUNDER,
 )
 def cpu_stream(producer: Party, case: Native) -> None:
@@ -214,6 +225,7 @@ def buffer_error(producer: Party, case: Native) -> None:
 
 def aspects(survey: Survey, route: Route) -> list[str]:
     listed = {INTERFACE: forms.INTERFACE_ENTRIES, BUFFER: forms.BUFFER_REQUESTS, TABLE: ["entries"]}
+    listed[CUDA_INTERFACE] = (*forms.INTERFACE_ENTRIES, "stream")
     return [*listed[route.protocol], "agreement"]
 
 
@@ -223,8 +235,9 @@ def aspects(survey: Survey, route: Route) -> list[str]:
     header("DLPackExchangeAPI", "1.3"),
     array_interface("Python side"),
     pep_3118("Access flags"),
+    cuda_interface("Python Interface Specification"),
     cases="views",
-    protocols=(TABLE, INTERFACE, BUFFER),
+    protocols=(TABLE, INTERFACE, BUFFER, CUDA_INTERFACE),
     vary={"aspect": aspects},
 )
 def well_formed(producer: Party, case: Native) -> None:
@@ -243,7 +256,11 @@ def well_formed(producer: Party, case: Native) -> None:
     if producer.protocol == TABLE:
         problems = lift(forms.table_problems)(lift(type)(source))
     elif producer.protocol == INTERFACE:
-        problems = lift(forms.interface_problems)(attempt("offer", producer.export(source)), aspect)
+        entries = attempt("offer", producer.export(source)).__array_interface__
+        problems = lift(forms.interface_problems)(entries, aspect)
+    elif producer.protocol == CUDA_INTERFACE:
+        entries = attempt("offer", producer.export(source)).__cuda_array_interface__
+        problems = lift(forms.interface_problems)(entries, aspect, cuda=True)
     else:
         request, whole = forms.BUFFER_REQUESTS[aspect], take(producer, source)
         answer = hold(attempt("answer", opening(producer, producer.export(source), request)))
@@ -266,14 +283,14 @@ def c_borrow(producer: Party, case: Native) -> None:
     if not observe(lift(table_of)(lift(type)(source)).dltensor_from_py_object_no_sync):
         raise Unsupported("the table has no non-owning export")
     expected = observe(producer.read(source))
-    window = lift(elements_of)(attempt("tensor", lift(table_borrow)(source)))
+    window = window_on(producer, attempt("tensor", lift(table_borrow)(source)))
     check("shape", window.shape, expected.shape, WRONG_SHAPE)
     fault = Fault("wrong-values", "the borrowed tensor has other values")
     check("values", window.tolist(), expected.tolist(), fault)
     if case == Native(shape=(2,)):  # Once is enough, and it takes a large array to see.
         large = Native(shape=(2**18,))
         fault = Fault("leak", "borrowing keeps the source's memory")
-        check_no_leak(lift(table_borrow)(producer.new(large)), large, fault)
+        check_no_leak(producer, lift(table_borrow)(producer.new(large)), large, fault)
 
 
 @rule(
@@ -283,6 +300,7 @@ def c_borrow(producer: Party, case: Native) -> None:
     cases="arrays",
     protocols=(TABLE,),
     vary={"prototype": ("plain", "unknown dtype", "absent device")},
+    memory="host",
 )
 def c_allocator(producer: Party, case: Native) -> None:
     """The table's allocator gives a usable tensor, or reports exactly one error."""

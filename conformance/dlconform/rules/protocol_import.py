@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import operator
 from typing import Any
 
-from dlconform.adapter import DLPACK, INTERFACE, TABLE, Route
+from dlconform.adapter import CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.model import Tensor
+from dlconform.reference.cuda import place_managed
+from dlconform.reference.cuda_peers import CudaInterface
 from dlconform.reference.process import raised
 from dlconform.reference.producers import (
     FailingProducer,
@@ -18,17 +21,19 @@ from dlconform.reference.producers import (
 from dlconform.reference.table import table_stream
 from dlconform.rules.definition import CAPSULES, dunder_dlpack, from_dlpack, rule
 from dlconform.rules.protocol_export import ABSENT_DEVICES, check_buffer_error, error_of
-from dlconform.rules.sources import array_api, array_interface, header, python_spec
+from dlconform.rules.sources import array_api, header, interfaces, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable, Unsupported
 from dlconform.scenario.expressions import Lambda, lift
+from dlconform.scenario.lanes import FrameworkLane
 from dlconform.scenario.lent import lend
 from dlconform.scenario.party import Party
-from dlconform.scenario.steps import NONE_OF, attempt, check, drop, observe
+from dlconform.scenario.steps import NONE_OF, ONE_OF, attempt, check, drop, observe
 from dlconform.scenario.survey import Survey
 from dlconform.scenario.values import NP
 
 NEGOTIATION: dict[str, Any] = {"cases": "one-tensor", "protocols": (DLPACK,)}
 NOTES = array_api("__dlpack__", "Notes")
+CUDA_MANAGED = 13
 VERSIONS = header("DLPackVersion", "1.0")
 
 
@@ -130,7 +135,10 @@ def device(consumer: Party, case: Tensor) -> None:
     imported = lent.hand_over(None, **given)
     consumer.check_values(imported, lent.expected)
     found = attempt("device", lift(int)(imported.__dlpack_device__()[0]))
-    check("device type", found, 1, Fault("wrong-device", "the import is on another device"))
+    # What the reference lends on a device is managed memory, which has a device type of its own.
+    types = [consumer.device_type, *[CUDA_MANAGED] * consumer.on_device]
+    fault = Fault("wrong-device", "the import is on another device")
+    check("device type", found, types, fault, ONE_OF)
 
 
 def own_parser(survey: Survey, route: Route) -> tuple[str, str] | None:
@@ -140,14 +148,17 @@ def own_parser(survey: Survey, route: Route) -> tuple[str, str] | None:
 @rule(
     "protocol.import.mask",
     "should",
-    array_interface("mask"),
+    *interfaces("mask"),
     cases="one-tensor",
-    protocols=(INTERFACE,),
+    protocols=(INTERFACE, CUDA_INTERFACE),
     needs=(own_parser,),
 )
 def mask(consumer: Party, case: Tensor) -> None:
     """An interface's `mask` is honoured or refused. Honoured means that the result has a mask."""
-    imported = lend(consumer, case, mask=NP.eye(*case.shape, dtype="bool")).hand_over()
+    valid = NP.eye(*case.shape, dtype="bool")
+    if consumer.on_device:
+        valid = lift(CudaInterface)(lift(place_managed)(valid))
+    imported = lend(consumer, case, mask=valid).hand_over()
     fault = Fault("ignored", "elements that the mask marks as invalid arrive as ordinary values")
     check("has a mask", lift(hasattr)(imported, "mask"), True, fault)
 
@@ -162,7 +173,7 @@ def mask(consumer: Party, case: Tensor) -> None:
 def c_table(consumer: Party, case: Tensor) -> None:
     """The table's import takes ownership and gives a right array of the table's own type.
 
-    Its current stream can be asked for. On the CPU, the header allows any answer.
+    Its current stream is the framework's. On the CPU, the header allows any answer.
     """
     lent = lend(consumer, case, counted=True)
     imported = lent.hand_over()
@@ -171,8 +182,13 @@ def c_table(consumer: Party, case: Tensor) -> None:
     consumer.check_values(imported, lent.expected)
     drop(imported, lent.producer)
     lent.check_released_once()
-    fault = Fault("no-stream", "asking for the current stream of the CPU fails")
-    attempt(None, lift(table_stream)(consumer.array_type()), fault)
+    asking = lift(table_stream)(consumer.array_type(), consumer.device_type)
+    attempt(None, asking, Fault("no-stream", "asking for the current stream fails"))
+    if consumer.has("use_stream"):
+        lane = FrameworkLane("consumer", "side", consumer)
+        lane.enter()
+        fault = Fault("wrong-stream", "the table's current stream is not the framework's")
+        check("is the current stream", lift(operator).eq(asking, lane.handle), True, fault)
 
 
 @rule(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, PROTOCOLS, TABLE
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, PROTOCOLS, TABLE
+from dlconform.scenario.endings import Level
 
 _ARRAY_API = "https://data-apis.org/array-api/2025.12/API_specification/generated/array_api"
 
@@ -16,6 +17,8 @@ class Source:
     section: str
     url: str
     protocols: tuple[str, ...]
+    #: Where it bears out less than the rule's own level.
+    level: Level | None = None
 
     @property
     def is_array_api(self) -> bool:
@@ -54,10 +57,20 @@ def array_interface(entry: str) -> Source:
     return Source("NumPy array interface version 3", entry, url, (INTERFACE,))
 
 
+def cuda_interface(section: str, level: Level | None = None) -> Source:
+    url = "https://nvidia.github.io/numba-cuda/user/cuda_array_interface.html"
+    return Source("CUDA array interface", section, url, (CUDA_INTERFACE,), level)
+
+
+def interfaces(entry: str) -> tuple[Source, Source]:
+    """An entry that means the same in both array interfaces."""
+    return array_interface(entry), cuda_interface(entry)
+
+
 def pep_3118(section: str) -> Source:
     return Source("PEP 3118", section, "https://peps.python.org/pep-3118/", (BUFFER,))
 
 
 #: Stands in wherever a `must` or `should` rule runs on a protocol that none of its sources covers.
-RECOMMENDATION = Source("dlconform's own recommendation", "", "", PROTOCOLS)
+RECOMMENDATION = Source("dlconform's own recommendation", "", "", PROTOCOLS, "should")
 NO_SOURCE = Source("No specification forbids it", "", "", PROTOCOLS)

@@ -13,7 +13,7 @@ from dlconform.rules.definition import (
     read_only_flag,
     rule,
 )
-from dlconform.rules.sources import array_api, array_interface, header, pep_3118
+from dlconform.rules.sources import array_api, header, interfaces, pep_3118
 from dlconform.scenario.endings import Fault, Inapplicable, Level, Unsupported
 from dlconform.scenario.expressions import Lambda, Var, lift
 from dlconform.scenario.lent import Lent, lend
@@ -24,7 +24,7 @@ from dlconform.scenario.taken import Taken, take
 
 FLAG = (
     header("DLPACK_FLAG_BITMASK_READ_ONLY", "1.0"),
-    array_interface("data"),
+    *interfaces("data"),
     pep_3118("The Py_buffer struct: readonly"),
 )
 
@@ -143,7 +143,14 @@ def keeps_writable(consumer: Party, case: Tensor) -> None:
     attempt(None, consumer.call(case.options["operation"], imported), fault)
 
 
-@rule("writability.import.protected-pages", "must", *FLAG, cases="tensors", needs=(read_only_flag,))
+@rule(
+    "writability.import.protected-pages",
+    "must",
+    *FLAG,
+    cases="tensors",
+    needs=(read_only_flag,),
+    memory="host",
+)
 def protected_pages(consumer: Party, case: Tensor) -> None:
     """Importing, reading and computing on write-protected pages does not fault."""
     lent = lend_read_only(consumer, case)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE
 from dlconform.cases.layouts import packed, reach
 from dlconform.cases.model import Case, Tensor
+from dlconform.reference.cuda import place_managed
+from dlconform.reference.cuda_peers import CudaInterface
 from dlconform.reference.loans import Buffer, Ledger
 from dlconform.reference.memory import guarded, place, sees_writes
 from dlconform.reference.process import settled
@@ -20,6 +22,10 @@ from dlconform.scenario.values import NP, counting, values_of
 
 LEAKED = Fault("leak", "the tensor is never released")
 RELEASED_TWICE = Fault("double-release", "the tensor is released more than once")
+
+#: The option that chooses between the versions of the CUDA array interface.
+INTERFACE_VERSION = "interface version"
+_EXPORTERS = {INTERFACE: Interface, BUFFER: Buffer, CUDA_INTERFACE: CudaInterface}
 
 
 @dataclass(frozen=True)
@@ -80,19 +86,25 @@ def lend(
     `sparse` leaves the memory zeroed and untouched, and `swapped` reverses the byte order.
     """
     _require_expressible(consumer, case)
-    memory, tensor = _lay_out(case, sparse)
+    # Managed memory lets the rules read and write a device's tensor as they do the host's.
+    placing = lift(place_managed if consumer.on_device else place)
+    memory, tensor = _lay_out(case, placing, sparse)
     if swapped:
-        tensor = let("swapped", lift(place)(tensor.astype(tensor.dtype.newbyteorder())), setup=True)
+        tensor = let("swapped", placing(tensor.astype(tensor.dtype.newbyteorder())), setup=True)
     ledger = None
     if counted or poisoned:
         ledger = let("ledger", lift(Ledger)(*[memory] * poisoned), setup=True)
     if consumer.protocol in (DLPACK, TABLE):
+        if consumer.on_device:
+            options = {"device": (consumer.device_type, 0), "place": placing, **options}
         options = {**_fields(case), **options, **({} if ledger is None else {"lend": ledger.lend})}
         exporter = lift(producer)(tensor, options.pop("dtype", case.type.triple), **options)
     else:
-        if "strides" in case.null and consumer.protocol == INTERFACE:
+        if "strides" in case.null:
             options["strides"] = None
-        exporter = lift(Buffer if consumer.protocol == BUFFER else Interface)(tensor, **options)
+        if case.options.get(INTERFACE_VERSION, 3) != 3:
+            options["version"] = case.options[INTERFACE_VERSION]
+        exporter = lift(_EXPORTERS[consumer.protocol])(tensor, **options)
         exporter = exporter if ledger is None else ledger.watch(exporter)
     return Lent(consumer, case, memory, tensor, let("producer", exporter, setup=True), ledger)
 
@@ -107,12 +119,12 @@ def _require_expressible(consumer: Party, case: Tensor) -> None:
         raise Inapplicable("a request for bytes is told no strides")
     if protocol in (DLPACK, TABLE):
         return
-    null = set(case.null) - ({"strides"} if protocol == INTERFACE else set())
+    null = set(case.null) - (set() if protocol == BUFFER else {"strides"})
     if case.byte_offset or case.type.exotic or null:
         raise Inapplicable(f"{protocol} cannot describe such a tensor")
 
 
-def _lay_out(case: Tensor, sparse: bool) -> tuple[Var, Var]:
+def _lay_out(case: Tensor, placing: Expr, sparse: bool) -> tuple[Var, Var]:
     itemsize, dtype = case.type.itemsize, case.type.carrier
     before, after = reach(case.shape, case.steps)
     lead = max(before, case.byte_offset // itemsize)
@@ -121,10 +133,10 @@ def _lay_out(case: Tensor, sparse: bool) -> tuple[Var, Var]:
     if sparse:
         storage = lift(guarded)(lead + after + -(lead + after) % 256)
     elif not lead and case.steps == packed(case.shape):
-        tensor = let("tensor", lift(place)(values_of(case), *placement), setup=True)
+        tensor = let("tensor", placing(values_of(case), *placement), setup=True)
         return tensor, tensor
     else:
-        storage = lift(place)(counting(lead + after, dtype), *placement)
+        storage = placing(counting(lead + after, dtype), *placement)
     memory = let("memory", storage, setup=True)
     strides = tuple(stride * itemsize for stride in case.steps)
     view = NP.ndarray(case.shape, dtype, memory, offset=lead * itemsize, strides=strides)

@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dlconform.adapter import BUFFER, DLPACK, TABLE, Adapter, Route, implements
+from dlconform.adapter import BUFFER, CPU, DLPACK, TABLE, Adapter, Route, implements
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.dtypes import DTYPES
+from dlconform.reference.cuda import cuda, device_bytes_in_use
 from dlconform.reference.memory import aligned, poison_freed_memory
+from dlconform.reference.process import leak_per_call
 from dlconform.reference.producers import OnlyDLPack
 from dlconform.reference.table import table_import
 from dlconform.scenario.endings import WRONG_SHAPE, WRONG_VALUES, Fault, Inapplicable, Refused
-from dlconform.scenario.expressions import Expr, Var, evaluate, lift
+from dlconform.scenario.expressions import Expr, Lambda, Var, evaluate, lift, together
 from dlconform.scenario.steps import attempt, check, collect, do, let, observe
 from dlconform.scenario.survey import Survey
 from dlconform.scenario.values import NP, values_of
@@ -44,12 +46,27 @@ class Party:
         routes = next(iter(out), None), next(iter(into), None)
         return Party(self.name, self.adapter, self.survey, protocol, *routes)
 
+    def using_any(self) -> Party:
+        """The same framework, by its first way out. That is DLPack if it has it."""
+        ways = [route for route in self.survey.routes if route.side == "export"]
+        by_dlpack = not ways or any(route.protocol == DLPACK for route in ways)
+        return self.using(DLPACK if by_dlpack else ways[0].protocol)
+
     @property
     def takes_bytes(self) -> bool:
         return self.import_route is not None and self.import_route.carrier == "bytes"
 
     def has(self, method: str) -> bool:
-        return implements(self.adapter, method)
+        return implements(self.adapter, method) and method not in self.survey.left_out
+
+    @property
+    def on_device(self) -> bool:
+        return self.survey.device != CPU
+
+    @property
+    def device_type(self) -> int:
+        """kDLCUDA or kDLCPU."""
+        return 2 if self.on_device else 1
 
     def call(self, method: str, *args: Any, **keywords: Any) -> Expr:
         return lift(getattr(self.adapter, method))(*args, **keywords)
@@ -116,6 +133,13 @@ class Party:
     def poison_freed_memory(self) -> None:
         do(lift(poison_freed_memory)())
 
+    def leak_per_call(self, action: Expr, calls: int, allowed: int) -> Expr:
+        if not self.on_device:
+            return lift(leak_per_call)(Lambda(action), calls, allowed)
+        # Memory that waits for pending work is not leaked.
+        finished = Lambda(together(action, lift(cuda)("cuCtxSynchronize")))
+        return lift(leak_per_call)(finished, calls, allowed, lift(device_bytes_in_use))
+
     # Exchange
 
     def export(self, source: Expr, *, legacy: bool = False, **keywords: Any) -> Expr:
@@ -123,11 +147,11 @@ class Party:
         route = self.export_route
         if route is None:
             raise Inapplicable(f"{self.name} cannot export by {self.protocol}")
-        if route.method == "export_dlpack" and not legacy and self._takes_max_version():
+        if route.method == "export_dlpack" and not legacy and self.takes_max_version():
             keywords = {"max_version": VERSION, **keywords}
         return self.call(route.method, source, **keywords)
 
-    def _takes_max_version(self) -> bool:
+    def takes_max_version(self) -> bool:
         known = vars(self.adapter)
         if "_takes_max_version" not in known:
             try:

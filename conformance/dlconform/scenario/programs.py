@@ -53,7 +53,8 @@ class Stage:
         party, model = self.parties[0], evaluate(values_of(self.case))
         if self.case.options.get("root") != "lent":
             return Holder(party, party.make(self.case, align=True), model)
-        self.lent = lend(party.using(DLPACK), as_tensor(self.case), poisoned=True)
+        lender = party.using(DLPACK) if party.survey.routes_for("import", DLPACK) else party
+        self.lent = lend(lender, as_tensor(self.case), poisoned=True)
         imported = self.lent.hand_over()
         drop(self.lent.producer)
         return Holder(party, imported, model)

@@ -47,6 +47,11 @@ class Scene:
     notes: dict[str, Any] = field(default_factory=dict)
     #: What the reference consumer has yet to release.
     holdings: dict[str, Expr] = field(default_factory=dict)
+    #: By framework: its current stream, and what puts it back on its default one.
+    streams: dict[str, Var] = field(default_factory=dict)
+    undo: dict[str, Expr] = field(default_factory=dict)
+    #: The simulation's record of the last race.
+    timeline: list[dict[str, str]] = field(default_factory=list)
 
 
 _scene = Scene()
@@ -59,6 +64,8 @@ def scene(tracer: Tracer | None = None) -> Iterator[Scene]:
     try:
         yield _scene
     finally:
+        for undo in _scene.undo.values():
+            evaluate(undo)
         for variable in reversed(_scene.variables.values()):
             variable._slot.clear()
         _scene = Scene()

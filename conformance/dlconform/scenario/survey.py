@@ -5,13 +5,24 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dlconform.adapter import PROTOCOLS, TABLE, Adapter, Route, implements, marks_of
+from dlconform.adapter import (
+    CPU,
+    CUDA_SIM,
+    PROTOCOLS,
+    TABLE,
+    Adapter,
+    Route,
+    implements,
+    marks_of,
+    protocols_on,
+)
+from dlconform.cuda_adapter import CudaAdapter
 from dlconform.dtypes import DTYPES, DType
 from dlconform.scenario.steps import tidy
 
@@ -33,6 +44,11 @@ class Survey:
     #: The number of modules that it loads: a measure of its import time that never varies.
     weight: int
     problems: list[str]
+    device: str = CPU
+    #: Whether it can be told to copy on a given stream.
+    queues_work: bool = False
+    #: The methods that cannot be used, because the simulation runs no kernels.
+    left_out: list[str] = field(default_factory=list)
 
     def routes_for(self, side: str, protocol: str) -> list[Route]:
         return [route for route in self.routes if (route.side, route.protocol) == (side, protocol)]
@@ -46,18 +62,20 @@ class Survey:
         return cls(**{**data, "routes": tuple(routes)})
 
 
-def survey(adapter: Adapter) -> Survey:
+def survey(adapter: Adapter, device: str = CPU) -> Survey:
     """Touches no exchange, so that a library whose every exchange crashes is still tested."""
     weight, marks = len(sys.modules), marks_of(adapter)
     operations: dict[str, list[str]] = {}
+    left_out = _needing_kernels(adapter) if device == CUDA_SIM else []
     for name, mark in marks:
-        if isinstance(mark, str):
+        if isinstance(mark, str) and name not in left_out:
             operations.setdefault(mark, []).append(name)
     if adapter.immutable:
         operations.pop("in-place", None)
     routes = [mark for _, mark in marks if isinstance(mark, Route)]
-    problems = _problems(adapter, routes, operations)
+    problems = _problems(adapter, routes, operations, left_out)
     sample = None if problems else adapter.make(_matrix())
+    routes = [route for route in routes if route.protocol in protocols_on(device)]
     routes = [route for route in routes if _is_offered(route, sample)]
     if any(route.protocol == TABLE for route in routes):
         routes.append(TABLE_IMPORT)
@@ -72,7 +90,18 @@ def survey(adapter: Adapter) -> Survey:
         fork_safe=adapter.fork_safe,
         weight=weight,
         problems=problems,
+        device=device,
+        queues_work=implements(adapter, "copy"),
+        left_out=left_out,
     )
+
+
+def _needing_kernels(adapter: Adapter) -> list[str]:
+    names = [name for name, mark in marks_of(adapter) if isinstance(mark, str)]
+    names = ["compute"] * implements(adapter, "compute") + names
+    return [
+        name for name in dict.fromkeys(names) if name not in getattr(adapter, "kernel_free", ())
+    ]
 
 
 def _matrix() -> np.ndarray:
@@ -84,6 +113,7 @@ def _is_offered(route: Route, sample: Any) -> bool:
         "export_dlpack": "__dlpack__",
         "export_table": "__dlpack_c_exchange_api__",
         "export_interface": "__array_interface__",
+        "export_cuda_interface": "__cuda_array_interface__",
     }.get(route.method)
     if attribute:
         return hasattr(type(sample), attribute) or hasattr(sample, attribute)
@@ -101,7 +131,9 @@ def _knows(adapter: Adapter, dtype: DType) -> bool:
         return False
 
 
-def _problems(adapter: Adapter, routes: list[Route], operations: dict[str, list[str]]) -> list[str]:
+def _problems(
+    adapter: Adapter, routes: list[Route], operations: dict[str, list[str]], left_out: list[str]
+) -> list[str]:
     """An operation that always raises would pass for a refusal, so each is tried on its own."""
     values = _matrix()
 
@@ -121,6 +153,12 @@ def _problems(adapter: Adapter, routes: list[Route], operations: dict[str, list[
         getattr(adapter, name)(adapter.make(values.astype(dtype)))
         return True
 
+    def copies() -> bool:
+        assert isinstance(adapter, CudaAdapter)
+        adapter.stream(1)
+        adapter.copy(target := adapter.make(values * 0), fresh())
+        return reads(target, values)
+
     checks: dict[str, Callable[[], object]] = {
         "version": adapter.version,
         "make": lambda: fresh() is not None,
@@ -136,7 +174,10 @@ def _problems(adapter: Adapter, routes: list[Route], operations: dict[str, list[
         "permute": lambda: reads(adapter.permute(fresh(), (1, 0)), values.T),
         "broadcast": lambda: reads(adapter.broadcast(fresh(), (1, 2, 3)), values[None]),
     }
-    checks |= {name: check for name, check in optional.items() if implements(adapter, name)}
+    if isinstance(adapter, CudaAdapter):
+        optional["copy"] = copies
+    usable = [name for name in optional if implements(adapter, name) and name not in left_out]
+    checks |= {name: optional[name] for name in usable}
     for mark, names in operations.items():
         for name in names:
             if mark == "in-place":

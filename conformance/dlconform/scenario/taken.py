@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE
 from dlconform.cases.model import Case
-from dlconform.reference.consumers import BufferExport, CapsuleExport, InterfaceExport
+from dlconform.reference.consumers import BufferExport, CapsuleExport, InterfaceExport, elements_of
+from dlconform.reference.cuda import DeviceArray
+from dlconform.reference.cuda_peers import CudaInterfaceExport, DeviceCapsuleExport
 from dlconform.reference.memory import condition, is_write_protected, sees_writes
 from dlconform.scenario.endings import WRONG_SHAPE, WRONG_VALUES, Fault, Inapplicable
 from dlconform.scenario.expressions import Expr, Lambda, Var, evaluate, lift
@@ -22,6 +24,7 @@ _CONSUMERS = {
     TABLE: CapsuleExport,
     INTERFACE: InterfaceExport,
     BUFFER: BufferExport,
+    CUDA_INTERFACE: CudaInterfaceExport,
 }
 
 
@@ -65,7 +68,16 @@ class Taken:
 
 def opening(producer: Party, offer: Expr, *args: Any) -> Expr:
     """An expression in which the reference consumer takes what `producer` exported."""
-    return lift(_CONSUMERS[producer.protocol])(offer, *args)
+    consumer = _CONSUMERS[producer.protocol]
+    if producer.on_device and consumer is CapsuleExport:
+        consumer = DeviceCapsuleExport
+    return lift(consumer)(offer, *args)
+
+
+def window_on(producer: Party, tensor: Expr) -> Expr:
+    """The elements of a DLTensor that nobody has taken."""
+    elements = lift(elements_of)(tensor)
+    return lift(DeviceArray)(elements) if producer.on_device else elements
 
 
 def hold(export: Var) -> Taken:

@@ -14,7 +14,9 @@ from typing import TypeVar
 
 Node = TypeVar("Node", bound=ast.AST)
 
-_STAND_INS = {"dlconform.reference.loans": "dlconform.scripts.stand_ins"}
+_STAND_INS = dict.fromkeys(
+    ("dlconform.reference.loans", "dlconform.reference.gate"), "dlconform.scripts.stand_ins"
+)
 
 
 class Unquotable(Exception):

@@ -1,14 +1,16 @@
-"""What a script has in place of `dlconform.reference.loans`, which needs compiled code."""
+"""What a script has in place of the reference's `loans` and `gate`, which need compiled code."""
 
 from __future__ import annotations
 
 import ctypes as ct
 import sys
+import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
+from dlconform.reference.cuda import create, cuda
 from dlconform.reference.structs import Managed, capsule_name, libc, new_capsule
 
 
@@ -58,3 +60,11 @@ def Buffer(array: np.ndarray, read_only: bool = False) -> memoryview:
     view = array.view()
     view.flags.writeable = not read_only
     return view.data
+
+
+def hold_back(stream: int, seconds: float) -> None:
+    """What is queued on `stream` from now on waits until a timer sets a word of pinned memory."""
+    word = create("cuMemHostAlloc", 4, 2)
+    ct.memset(word, 0, 4)
+    cuda("cuStreamWaitValue32_v2", stream, create("cuMemHostGetDevicePointer_v2", word, 0), 1, 0)
+    threading.Timer(seconds, ct.memset, (word, 1, 1)).start()

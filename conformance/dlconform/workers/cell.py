@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dlconform.adapter import CPU
+
 REFERENCE = "reference"
 
 
@@ -17,6 +19,7 @@ class Cell:
     import_route: str = ""
     #: The framework in the middle, under a rule that takes three.
     via: str = ""
+    device: str = CPU
 
     @property
     def frameworks(self) -> tuple[str, ...]:

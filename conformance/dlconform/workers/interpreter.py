@@ -56,9 +56,12 @@ def ask(python: str, group: str, built_in: dict[str, str], modules: list[str]) -
     """The `inventory` of an interpreter."""
     if python == sys.executable:
         return inventory(group, built_in, modules)
-    question = json.dumps([group, built_in, modules])
-    answer = _last_line(command(python, "dlconform.workers.inventory", question))
-    found: dict[str, Any] = json.loads(answer)
+    return answer(python, "dlconform.workers.inventory", json.dumps([group, built_in, modules]))
+
+
+def answer(python: str, module: str, *arguments: str) -> dict[str, Any]:
+    """The JSON that one of our modules prints there."""
+    found: dict[str, Any] = json.loads(_last_line(command(python, module, *arguments)))
     return found
 
 

@@ -64,9 +64,9 @@ class Server:
         gc.freeze()  # Or every collection would walk the whole framework.
         return self.send({})
 
-    def survey(self, name: str) -> None:
+    def survey(self, name: str, device: str) -> None:
         try:
-            self.send({"survey": survey(self.adapters[name]).to_json()})
+            self.send({"survey": survey(self.adapters[name], device).to_json()})
         except Exception as error:
             self.send({"error": tidy(f"{type(error).__name__}: {error}")})
 
@@ -100,7 +100,10 @@ class Server:
         parties = parties_of(Cell(**cell), self.adapters, known)
         for case in cases:
             tracer = Tracer(self.send) if trace else None
-            self.send({"outcome": run_case(rule, parties, decode(case), tracer)})
+            outcome = run_case(rule, parties, decode(case), tracer)
+            self.send({"outcome": outcome})
+            if outcome.get("spent"):
+                return
         if rule.exits:
             gc.unfreeze()
             sys.exit(0)

@@ -42,10 +42,9 @@ class Pool:
     forks. The template of two frameworks is forked from that of the first.
     """
 
-    def __init__(self, timeout: float, python: str) -> None:
-        self._python = python
-        #: What workers have in their environment besides ours.
-        self.variables: dict[str, str] = {}
+    def __init__(self, timeout: float, python: str, variables: dict[str, str]) -> None:
+        """Workers get `variables` in their environment, besides ours."""
+        self._python, self._variables = python, variables
         self.stop = threading.Event()
         self._patience = max(timeout, IMPORT_SECONDS)
         default = "fork" if sys.platform == "linux" else "spawn"
@@ -103,7 +102,7 @@ class Pool:
         if self.stop.is_set():
             raise Stopped
         environment = {"PYTHONMALLOC": "debug"} if kit.debug_allocator else {}
-        return self._track(Worker.spawn(self.stop, self._python, self.variables | environment))
+        return self._track(Worker.spawn(self.stop, self._python, self._variables | environment))
 
     def _fork(self, kit: Kit) -> Worker:
         try:

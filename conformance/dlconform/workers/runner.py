@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from dlconform.adapter import Adapter
+from dlconform.adapter import CPU, CUDA_SIM, Adapter
 from dlconform.cases.model import Case
+from dlconform.reference import simulated
+from dlconform.reference.cuda import status_of
 from dlconform.reference.loans import reclaim
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.rules.definition import Rule
@@ -63,6 +65,23 @@ def parties_of(cell: Cell, adapters: dict[str, Adapter], surveys: dict[str, Surv
 
 
 def run_case(rule: Rule, parties: list[Party], case: Case, tracer: Tracer | None) -> dict[str, Any]:
+    """An outcome that is "spent" says that this process must run nothing more."""
+    device = parties[0].survey.device
+    if device == CUDA_SIM:
+        simulated.reset()
+    outcome = _run_case(rule, parties, case, tracer)
+    if device == CUDA_SIM and (call := simulated.missing()):
+        simulated.reset()  # It keeps a missing call that the process cannot get over.
+        detail, spent = f"the simulation lacks {call}", bool(simulated.missing())
+        return {"status": "inapplicable", "detail": detail, "spent": spent}
+    if device != CPU and status_of("cuCtxSynchronize"):
+        return {**outcome, "spent": True}  # After a fault on the device, every call fails.
+    return outcome
+
+
+def _run_case(
+    rule: Rule, parties: list[Party], case: Case, tracer: Tracer | None
+) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"), steps.scene(tracer) as scene:
         outcome = _outcome_of(lambda: rule.body(*parties, case=case))
         if rule.exits:
@@ -74,7 +93,7 @@ def run_case(rule: Rule, parties: list[Party], case: Case, tracer: Tracer | None
     gc.collect()
     reclaim()
     poison_freed_memory(0)
-    return {**outcome, "notes": scene.notes}
+    return {**outcome, "notes": scene.notes, "timeline": scene.timeline}
 
 
 def _clear_up() -> None:

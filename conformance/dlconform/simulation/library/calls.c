@@ -11,9 +11,10 @@ _Thread_local Status last_runtime_error;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static const char *missing, *missing_for_good;
+/* Of fixed size: a trace that grew would pass for a framework's leak. Later calls are left out. */
 static struct {
-    char *text;
-    size_t length, capacity;
+    char text[64 * 1024];
+    size_t length;
 } lines;
 
 static void lock(void) { pthread_mutex_lock(&mutex); }
@@ -84,10 +85,7 @@ void *resize(void *block, size_t bytes)
 void trace(const char *kind, Handle stream, Handle event, Address to, Address from, size_t bytes)
 {
     enum { LONGEST_LINE = 256 };
-    if (lines.capacity - lines.length < LONGEST_LINE) {
-        lines.capacity = 2 * lines.capacity + LONGEST_LINE;
-        lines.text = resize(lines.text, lines.capacity);
-    }
+    if (sizeof lines.text - lines.length < LONGEST_LINE) return;
     lines.length += snprintf(lines.text + lines.length, LONGEST_LINE,
                              "%s\t%s\t%lu\t%lu\t%lu\t%lu\t%zu\n",
                              kind, this_call.name, stream, event, to, from, bytes);

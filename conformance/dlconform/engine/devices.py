@@ -1,0 +1,47 @@
+"""Gets a device ready for workers, or says why there is none."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from dlconform.adapter import CPU, CUDA
+from dlconform.engine.discovery import Place
+from dlconform.workers import interpreter
+from dlconform_reports.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Device:
+    #: What workers need in their environment.
+    variables: dict[str, str] = field(default_factory=dict)
+    #: By the name of a framework's module: how it differs from the one that users install.
+    notes: dict[str, str] = field(default_factory=dict)
+    hardware: str = ""
+
+
+def prepare(place: Place) -> Device:
+    if place.device == CPU:
+        return Device()
+    return _hardware(place.python) if place.device == CUDA else _simulation(place.python)
+
+
+def _hardware(python: str) -> Device:
+    # In a process of its own: one that has started the driver cannot be forked.
+    found = interpreter.answer(python, "dlconform.workers.hardware")
+    if "error" in found:
+        raise BadInput(
+            f"there is no GPU to use: {found['error']}. "
+            "--device cuda-sim runs the same rules on a simulated one."
+        )
+    # Loading a kernel at its first use may synchronise the device, and so hide a race.
+    return Device({"CUDA_MODULE_LOADING": "EAGER"}, hardware=found["hardware"])
+
+
+def _simulation(python: str) -> Device:
+    from dlconform.simulation.build import SimulationError, environment
+
+    try:
+        simulation = environment(python)
+    except SimulationError as error:
+        raise BadInput(f"cannot set up cuda-sim: {error}") from None
+    return Device(simulation.variables, simulation.notes)

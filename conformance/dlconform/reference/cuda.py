@@ -1,0 +1,123 @@
+"""The few calls of the CUDA driver that the reference needs, on hardware and simulated alike."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import weakref
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+#: The handles of the default streams. DLPack and the CUDA array interface use the same numbers.
+DEFAULT_STREAMS = {"legacy": 1, "per-thread": 2}
+
+
+@cache
+def libcuda() -> ct.CDLL:
+    """The driver, in the first device's primary context, which is the one that frameworks use."""
+    library, context = ct.CDLL("libcuda.so.1"), ct.c_void_p()
+    if status := library.cuInit(0) or library.cuDevicePrimaryCtxRetain(ct.byref(context), 0):
+        raise OSError(f"the CUDA driver does not start: error {status}")
+    library.cuCtxSetCurrent(context)
+    return library
+
+
+def status_of(name: str, *args: Any) -> int:
+    return int(libcuda()[name](*(ct.c_void_p(a) if isinstance(a, int) else a for a in args)))
+
+
+def cuda(name: str, *args: Any) -> None:
+    if status := status_of(name, *args):
+        raise OSError(f"{name} failed with error {status}")
+
+
+def create(name: str, *args: int) -> int:
+    """Call a function whose first parameter receives a handle or an address."""
+    made = ct.c_void_p()
+    cuda(name, ct.byref(made), *args)
+    return made.value or 0
+
+
+@cache
+def side_stream(role: str) -> int:
+    """Non-blocking, since the legacy default stream would order itself with any other kind."""
+    return create("cuStreamCreate", 1)
+
+
+def make_wait(waiting: int, busy: int) -> None:
+    """Order the work that one stream gets from now on after what the other already has."""
+    event = create("cuEventCreate", 2)
+    cuda("cuEventRecord", event, busy)
+    cuda("cuStreamWaitEvent", waiting, event, 0)
+    cuda("cuEventDestroy_v2", event)
+
+
+def state_of(stream: int) -> str:
+    return {0: "idle", 600: "busy"}.get(status_of("cuStreamQuery", stream), "not a stream")
+
+
+def allocate(size: int, managed: bool = False) -> np.ndarray:
+    """Bytes on the device. Unless they are `managed`, the host faults if it touches them."""
+    address = create("cuMemAllocManaged", size, 1) if managed else create("cuMemAlloc_v2", size)
+    block: Any = (ct.c_uint8 * size).from_address(address)
+    weakref.finalize(block, status_of, "cuMemFree_v2", address).atexit = False
+    raw: np.ndarray = np.frombuffer(block, "uint8")
+    return raw
+
+
+def place_managed(values: np.ndarray, at: int = 0) -> np.ndarray:
+    """A copy in memory that both host and device can touch, `at` bytes past a 256-byte boundary."""
+    raw = allocate(at + values.nbytes + 1, managed=True)
+    memory: np.ndarray = np.ndarray(values.shape, values.dtype, raw, at)
+    memory[...] = values
+    return memory
+
+
+def device_bytes_in_use() -> int:
+    free, total = ct.c_size_t(), ct.c_size_t()
+    cuda("cuMemGetInfo_v2", ct.byref(free), ct.byref(total))
+    return total.value - free.value
+
+
+class DeviceArray:
+    """Stands for the device memory that `layout` describes. A read is a download."""
+
+    def __init__(self, layout: np.ndarray) -> None:
+        self.layout = layout
+
+    def __getattr__(self, name: str) -> Any:
+        described = name in ("ctypes", "itemsize", "nbytes", "shape", "size", "strides")
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.layout if described else self.__array__(), name)
+
+    def _mirror(self) -> tuple[int, np.ndarray, np.ndarray]:
+        """The lowest address, the bytes from there on, and the array within them."""
+        x = self.layout
+        ends = [(n - 1) * stride for n, stride in zip(x.shape, x.strides, strict=True) if x.size]
+        before, low = -sum(end for end in ends if end < 0), x.ctypes.data
+        raw = np.full(sum(map(abs, ends)) + x.itemsize, 0xA5, "uint8")
+        cuda("cuCtxSynchronize")
+        if x.size:  # Memory that is freed, or that never was any, reads as 0xA5.
+            status_of("cuMemcpy", raw.ctypes.data, low - before, raw.size)
+        return low - before, raw, np.ndarray(x.shape, x.dtype, raw, before, x.strides)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self._mirror()[2].copy()
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        address, raw, array = self._mirror()
+        array[index] = values
+        cuda("cuMemcpy", address, raw.ctypes.data, raw.size * bool(array.size))
+        cuda("cuCtxSynchronize")
+
+
+def upload(values: np.ndarray) -> DeviceArray:
+    array = DeviceArray(allocate(values.nbytes).view(values.dtype).reshape(values.shape))
+    array[...] = values
+    return array
+
+
+def queue_copy(target: DeviceArray, source: DeviceArray, stream: int) -> None:
+    cuda("cuMemcpyAsync", target.ctypes.data, source.ctypes.data, target.nbytes, stream)

@@ -1,0 +1,32 @@
+"""Holds a stream back, so that whatever does not wait for it is sure to overtake it."""
+
+from __future__ import annotations
+
+import ctypes as ct
+from functools import cache
+
+from dlconform.reference import _native, simulated
+from dlconform.reference.cuda import create, cuda
+
+_MAPPED = 2
+
+
+@cache
+def _word() -> tuple[int, int]:
+    """A word of pinned memory, as the host and as the device address it."""
+    host = create("cuMemHostAlloc", 4, _MAPPED)
+    return host, create("cuMemHostGetDevicePointer_v2", host, 0)
+
+
+def hold_back(stream: int, seconds: float) -> None:
+    """Nothing that is queued on `stream` from now on runs until the time is up.
+
+    A framework may rightly block the host until then, even with the GIL in hand, so a native
+    thread opens the gate. Synchronise the device before the next call.
+    """
+    if simulated.is_lazy():
+        return  # There, nothing runs before something waits for it.
+    host, device = _word()
+    ct.c_uint32.from_address(host).value = 0
+    _native.set_later(host, seconds)
+    cuda("cuStreamWaitValue32_v2", stream, device, 1, 0)

@@ -1,0 +1,197 @@
+"""The rules on a device, proven on a toy CUDA library and the simulation."""
+
+import json
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import jsonschema
+import pytest
+
+from dlconform.rules.catalogue import RULES
+from dlconform.simulation.build import environment
+from dlconform_reports.model import Verdict
+from support import (
+    GPU_TOY,
+    ROOT,
+    SCHEMA,
+    cli,
+    examine,
+    findings,
+    imports_of,
+    run_script,
+    shows_its_fault,
+)
+
+STREAM_RULES = [id for id, rule in RULES.items() if rule.memory == "device"]
+
+PLANTED = [
+    ("no-wait", "streams.export.orders-consumer", "fail", "stale"),
+    ("wrong-stream", "streams.export.orders-consumer", "fail", "stale"),
+    ("records-early", "streams.export.orders-consumer", "fail", "stale"),
+    ("none-is-no-wait", "streams.export.default-streams", "fail", "stale:stream=None"),
+    ("always-synchronises", "streams.export.no-sync", "fail", "synchronised"),
+    ("accepts-zero", "streams.export.zero", "warn", "accepted"),
+    ("hasty-download", "streams.export.to-host", "fail", "stale"),
+    ("copies-on-own-stream", "streams.export.copy-on-stream", "fail", "stale"),
+    ("current-stream", "streams.export.writing-stream", "hazard", "stale"),
+    ("names-no-stream", "streams.export.interface-stream", "fail", "stale"),
+    ("version-2", "streams.export.interface-stream", "hazard", "no-stream"),
+    ("drops-stream", "streams.export.interface-stream", "fail", "stream-destroyed"),
+    ("passes-no-stream", "streams.import.passes-stream", "fail", "stale"),
+    ("passes-zero", "streams.import.passes-stream", "fail", "illegal-stream"),
+    ("ignores-interface-stream", "streams.import.interface-stream", "fail", "stale"),
+    ("no-wait", "streams.pair.ordered", "fail", "stale"),
+    ("never-waits-back", "streams.pair.write-after-read", "hazard", "overtaken"),
+    ("pools-at-once", "streams.pair.reuse-after-release", "hazard", "reused"),
+    # The other areas, where the device or its interface takes another path through the suite.
+    ("leaks", "ownership.export.releases", "fail", "leak"),
+    ("forgets-owner", "ownership.import.no-early-release", "hazard", "early-release"),
+    ("ignores-strides", "layout.import.permuted", "fail", "wrong-values"),
+    ("unsigned-strides", "layout.export.values", "fail", "stride-overflow"),
+    ("refuses-read-only", "writability.import.accepts-read-only", "warn", "refused"),
+    ("strips-read-only", "writability.pair.laundering", "hazard", "laundered:dlpack"),
+]
+
+
+def simulate(variant, *globs, targets=(GPU_TOY,), gated=False, **options):
+    """`gated` runs work as soon as it can, as a GPU would, so that only the gate holds it back."""
+    with mock.patch.dict(os.environ, DLCONFORM_SIM_EAGER=str(int(gated))):
+        return examine(variant, *globs, targets=targets, device="cuda-sim", **options)
+
+
+@pytest.fixture(scope="module")
+def sound():
+    return simulate("")
+
+
+@pytest.mark.xdist_group("sound-gpu")
+def test_the_sound_library_passes_every_stream_rule_and_breaks_no_other(sound):
+    assert [r for r in sound.results if r.verdict.rank < Verdict.PASS.rank] == []
+    passed = {(r.rule, r.protocol) for r in sound.results if r.verdict is Verdict.PASS}
+    assert {(id, protocol) for id in STREAM_RULES for protocol in RULES[id].protocols} <= passed
+    areas = {rule.partition(".")[0] for rule, protocol in passed if protocol.startswith("cuda")}
+    assert areas == {rule.area for rule in RULES.values()}
+    assert all(result.simulated for result in sound.results)
+
+
+def test_every_stream_rule_has_a_planted_fault():
+    assert set(STREAM_RULES) <= {rule for _, rule, _, _ in PLANTED}
+
+
+@pytest.mark.parametrize(("variant", "rule", "verdict", "kind"), PLANTED)
+def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(
+    variant, rule, verdict, kind, tmp_path
+):
+    report = simulate(variant, rule)
+    assert [r for r in report.results if r.verdict is Verdict.ERROR] == []
+    finding = next(each for each in findings(report) if each.kind == kind)
+    assert (finding.verdict, finding.owner) == (verdict, "gpulib")
+    assert "SIMULATED" in finding.repro
+    assert imports_of(finding.repro) <= {"numpy", "toygpu"}
+    broken = run_script(finding.repro, tmp_path, variant, simulated=True)
+    assert shows_its_fault(finding, broken), finding.repro + broken.stdout + broken.stderr
+    mended = run_script(finding.repro, tmp_path, simulated=True)
+    assert mended.returncode == 0, finding.repro + mended.stdout + mended.stderr
+
+
+def test_a_fault_that_needs_an_order_of_operations_is_reached_and_shrunk():
+    [finding] = findings(
+        simulate("waits-once", "streams.export.orders-consumer", profile="default")
+    )
+    assert (finding.case["shape"], finding.case["before"]) == ([1], ["exchange"])
+
+
+def test_the_trace_shows_the_event_recorded_before_the_write():
+    [finding] = findings(simulate("records-early", "streams.export.orders-consumer"))
+    steps = [(event.stream, event.action) for event in finding.trace]
+    assert steps == [
+        ("producer", "record"),
+        ("producer", "write"),
+        ("producer", "record"),
+        ("consumer", "wait"),
+        ("consumer", "read"),
+        ("consumer", "sync"),
+    ]
+    assert finding.trace[3].text == "cuStreamWaitEvent, event 1"
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_race_whose_control_reads_fresh_data_is_no_pass(gated):
+    [result] = simulate("synchronous", "streams.export.orders-consumer", gated=gated).results
+    assert (result.verdict, result.cases) == (Verdict.SKIP, 0)
+    assert result.reason.startswith("inconclusive")
+
+
+def test_a_call_that_the_simulation_lacks_is_a_skip_with_its_name():
+    [result] = simulate("launches-kernel", "streams.export.orders-consumer").results
+    assert (result.verdict, result.reason) == ("skip", "the simulation lacks cuLaunchKernel")
+
+
+def test_a_consumer_that_reads_device_memory_on_the_host_crashes():
+    [finding] = findings(simulate("reads-on-host", "streams.import.passes-stream"))
+    assert "SIGSEGV" in finding.actual
+
+
+@pytest.mark.parametrize(
+    ("variant", "rule", "verdict"),
+    [
+        ("", "streams.export.orders-consumer", "pass"),
+        ("no-wait", "streams.export.orders-consumer", "fail"),
+        ("blocks-the-host", "streams.export.orders-consumer", "pass"),
+        ("never-waits-back", "streams.pair.write-after-read", "hazard"),
+    ],
+)
+def test_the_gated_scenario_for_hardware_gives_the_same_verdicts(variant, rule, verdict):
+    [result] = simulate(variant, rule, gated=True).results
+    assert result.verdict == verdict
+
+
+def test_every_output_says_that_it_is_simulated_and_a_finding_replays(tmp_path):
+    path, rule = tmp_path / "report.json", "streams.export.orders-consumer"
+    options = "--device", "cuda-sim", "--rule", rule, "--profile", "quick", "--json", path
+    ran = cli("run", GPU_TOY, *options, variant="no-wait")
+    assert ran.returncode == 1
+    head, _, rest = ran.stdout.partition("FAIL")
+    assert "SIMULATED" in head and "(simulated)" in head
+    assert rest.count("SIMULATED") == 2 and "cuMemcpyAsync, 4 bytes" in rest
+    report = json.loads(path.read_text())
+    jsonschema.validate(report, SCHEMA)
+    replay = "replay", path, report["results"][0]["findings"][0]["id"], "--target", GPU_TOY
+    for variant, status in (("no-wait", 1), ("", 0)):
+        again = cli(*replay, variant=variant)
+        assert (again.returncode, "SIMULATED" in again.stdout) == (status, True)
+
+
+def test_a_run_on_the_cpu_says_how_to_run_the_stream_rules():
+    ran = cli("run", "numpy", "--rule", "streams", "--rule", "layout.import.zero-dim")
+    assert ran.returncode == 0
+    assert f"streams.* ({len(STREAM_RULES)} rules)" in ran.stdout
+    assert "--device cuda-sim" in ran.stdout
+
+
+def test_asking_for_a_gpu_that_is_not_there_points_to_the_simulation():
+    ran = cli("run", GPU_TOY, "--device", "cuda", CUDA_VISIBLE_DEVICES="")
+    assert ran.returncode == 2
+    assert "there is no GPU" in ran.stderr and "--device cuda-sim" in ran.stderr
+
+
+def test_the_simulation_cannot_pass_for_a_gpu():
+    ran = cli("run", GPU_TOY, "--device", "cuda", **environment().variables)
+    assert ran.returncode == 2
+    assert "the driver is the simulation" in ran.stderr
+
+
+def test_a_framework_of_the_other_device_is_refused_with_the_way_to_run_it():
+    assert "Use --device cuda or cuda-sim" in cli("run", "cupy").stderr
+    assert "Use --device cpu" in cli("run", "numpy", "--device", "cuda-sim").stderr
+
+
+def test_the_simulation_is_not_loaded_into_the_supervisor():
+    code = (
+        "from support import GPU_TOY, examine;"
+        "examine('', 'streams.export.zero', targets=[GPU_TOY], device='cuda-sim');"
+        "print('libcuda' in open('/proc/self/maps').read())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "tests") == b"False\n"
