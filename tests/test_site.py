@@ -258,6 +258,8 @@ def test_a_pairs_finding_is_not_gone_because_an_older_release_lacks_it():
         ({"shape": [2], "elements": ["01", "02"]}, [1, 2], [2, 1], None),
         ({"shape": [2]}, [1, 2], [-1, -2], None),
         ({"shape": [2]}, [1, 2], "[2, ...", None),
+        ({"shape": [2], "dtype": 4}, [1, 2], [2, 1], None),
+        ({"shape": [2]}, [1, 2], "-" * 990 + "1", None),
         ({"shape": "2"}, [1, 2], [2, 1], None),
     ],
 )  # fmt: skip

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import itertools
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,7 +83,7 @@ def _lent(case: dict[str, Any]) -> tuple[list[int], int | None]:
         sum(at * stride for at, stride in zip(index, strides, strict=True))
         for index in itertools.product(*map(range, shape))
     ]
-    bits = int(case["dtype"].lstrip("abcdefghijklmnopqrstuvwxyz").partition("_")[0])
+    bits = int(re.findall("[0-9]+", case["dtype"])[0])
     skipped = case.get("byte_offset", 0) * 8 // bits
     first = 1 + max(-min(offsets), skipped)
     return [first + offset for offset in offsets], first - skipped if skipped else None

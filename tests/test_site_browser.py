@@ -1,0 +1,199 @@
+"""The site in a real browser.
+
+Without Chromium or requirements/browser.txt these are skipped, unless DLCONFORM_REQUIRE_BROWSER=1.
+"""
+
+import os
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from dlconform_reports.site import build
+from site_samples import MARKUP, collection
+
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+
+PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 900}
+EVERY_KIND = [
+    "index.html",
+    "matrix/cuda-sim/dlpack.html",
+    "can-i-pass.html?producer=alpha&consumer=beta&layout=negative-strides",
+    "pairs/alpha/beta/cpu/dlpack.html#results",
+    "frameworks/beta.html",
+    "rules.html",
+    "rules/layout.pair.values.html",
+    "rules/streams.import.waits.html",
+    "findings.html",
+    "findings/cpu/misread.html",
+    "findings/cuda-sim/race.html",
+    "about.html",
+]
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("DLCONFORM_REQUIRE_BROWSER") == "1" else pytest.skip)(what)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = [os.environ.get("DLCONFORM_BROWSER")] if "DLCONFORM_BROWSER" in os.environ else []
+    path = next(filter(None, map(shutil.which, names or ["chromium", "google-chrome"])), None)
+    if path is None:
+        lacking("there is no chromium on PATH, or at DLCONFORM_BROWSER")
+    try:
+        import axe_playwright_python  # noqa: F401
+        from playwright.sync_api import sync_playwright
+    except ImportError as error:
+        lacking(f"{error}: pip install -r requirements/browser.txt")
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[offline])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served") / "some" / "prefix"
+    build(collection(), folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def served(folder):
+    handler = partial(SimpleHTTPRequestHandler, directory=folder.parent.parent)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/some/prefix/"
+        server.shutdown()
+
+
+@pytest.fixture
+def visit(browser, folder):
+    """Opens a page. Any error in the console, or request beyond the site, fails the test."""
+    problems, contexts = [], []
+
+    def open_page(path, base=None, **options):
+        base = base or f"{folder.as_uri()}/"
+        contexts.append(browser.new_context(base_url=base, **options))
+        page = contexts[-1].new_page()
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(error.message))
+        page.on("request", lambda sent: sent.url.startswith(base) or problems.append(sent.url))
+        page.goto(path)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert problems == []
+
+
+def says(locator, *texts):
+    from playwright.sync_api import expect
+
+    for text in texts:
+        expect(locator).to_contain_text(text, timeout=20_000)
+
+
+def test_from_a_cell_to_a_finding_and_its_script_under_a_prefix(visit, served):
+    page = visit("./", served, permissions=["clipboard-read", "clipboard-write"])
+    page.get_by_role("link", name="shared crash hazard").click()
+    says(page.locator("h1"), "alpha 1.0 → beta 0.10")
+    page.get_by_role("link", name="the summary of abort").click()
+    says(page.locator("main"), "it died of SIGABRT", "2026-01-02, Linux x86_64", "seed 0", MARKUP)
+    assert page.url == f"{served}findings/cpu/abort.html"
+    page.get_by_role("button", name="Copy the script").click()
+    says(page.get_by_role("button"), "Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == "print('abort')\n"
+
+
+def test_the_same_walk_by_keyboard_without_scripts(visit):
+    page = visit("index.html", java_script_enabled=False)
+    assert not page.locator("form").is_visible()
+    for text, title in ("shared", "alpha 1.0"), ("the summary of abort", "beta: the summary"):
+        focused = page.locator("a:focus", has_text=text)
+        assert any(page.keyboard.press("Tab") or focused.count() for _ in range(60))
+        page.keyboard.press("Enter")
+        says(page.locator("h1"), title)
+
+
+def test_the_picker_reports_what_was_recorded_and_keeps_it_in_the_url(visit):
+    page = visit("can-i-pass.html")
+    headline, answer = page.locator(".headline"), page.locator("#answer")
+    says(headline, "Yes, and the memory is shared", "1.0 → 0.10")
+    page.get_by_label("Read-only").check()
+    says(headline, "the consumer can change it")
+    page.get_by_label("Dtype").select_option("bool")
+    page.get_by_label("Read-only").uncheck()
+    says(answer, "No: it is refused", f"BufferError: {MARKUP}", "No other recorded route")
+    page.get_by_label("Dtype").select_option("float32")
+    page.get_by_label("Layout").select_option("broadcast")
+    says(headline, "Not tested")
+    page.get_by_label("Layout").select_option("offset")
+    says(headline, "Yes: copied in 1 case, shared in 4 cases")
+    page.get_by_label("Layout").select_option("negative-strides")
+    page.reload()
+    says(headline, "No: the process dies")
+    page.get_by_role("link", name="Buffer protocol, buffer → asarray").click()
+    says(headline, "Yes, as a copy")
+
+
+def test_deep_links_into_the_picker(visit):
+    page = visit("pairs/alpha/beta/cpu/dlpack.html")
+    page.get_by_role("row", name="1.0 0.9").get_by_role("link").click()
+    says(page.locator(".headline"), "Yes, as a copy", "1.0 → 0.9")
+    for query, text in {
+        "device=cuda-sim": "simulated, not measured on a GPU",
+        "releases=7": "Not tested",
+        "route=nothing": "Not tested",
+        "dtype=constructor": "Not tested",
+        "consumer=<b>absent": "No run holds this pair",
+    }.items():
+        page.goto(f"can-i-pass.html?{query}")
+        says(page.locator(".headline"), text)
+
+
+def test_the_matrix_filters_live_in_the_url_and_outlast_a_switch_of_protocol(visit):
+    page = visit("index.html?array=negative-strides")
+    cells = page.locator(".matrix td:visible b")
+    assert cells.all_inner_texts() == ["not run", "crashed", "not tested", "not run"]
+    page.get_by_label("Frameworks").fill("beta")
+    assert cells.all_inner_texts() == ["not run"]
+    assert page.url.endswith("?array=negative-strides&q=beta")
+    page.get_by_label("Frameworks").fill("")
+    page.get_by_role("link", name="Buffer protocol").click()
+    says(page.locator("nav[aria-label=Protocol] [aria-current]"), "Buffer")
+    assert page.url.endswith("buffer.html?array=negative-strides")
+    page.get_by_label("Array").select_option("float32")
+    assert cells.all_inner_texts() == ["copied"]
+
+
+def test_findings_are_found_by_state_and_by_id(visit):
+    page = visit("findings.html?state=gone&owner=beta")
+    rows = page.locator("tbody tr:visible")
+    says(rows, "the summary of misread", "Gone in beta 0.10")
+    page.get_by_label("State").select_option("")
+    assert rows.count() == 4
+    page.get_by_label("Search").fill("EFFECT")
+    says(rows, "the summary of misread")
+    assert page.url.endswith("?q=EFFECT&owner=beta")
+
+
+@pytest.mark.parametrize(("viewport", "scheme"), [(DESKTOP, "light"), (PHONE, "dark")])
+def test_every_kind_of_page_is_accessible_and_fits_the_screen(visit, viewport, scheme):
+    page = visit(EVERY_KIND[-1], viewport=viewport, color_scheme=scheme)
+    from axe_playwright_python.sync_playwright import Axe
+
+    found = []
+    for path in EVERY_KIND:
+        page.goto(path)
+        if path.startswith("can-i-pass"):
+            page.locator(".headline").wait_for()
+        # Its preloading fetches the style sheet again, which the site's own policy forbids.
+        report = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
+        found += [(path, v["id"], v["nodes"][0]["html"]) for v in report.response["violations"]]
+        if page.evaluate("document.documentElement.scrollWidth") > viewport["width"]:
+            found.append((path, "too wide"))
+    assert found == []
