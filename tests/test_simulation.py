@@ -528,6 +528,17 @@ def test_looking_up_gives_the_right_variant_or_a_stub_that_knows_its_name(cuda):
 
 
 @lazily
+def test_destroyed_events_leave_no_memory_behind_and_no_handle_is_used_twice(cuda):
+    stream, handles = cuda.stream(), set()
+    for _ in range(100):
+        handles.add(event := cuda.event(stream))
+        cuda.cuEventDestroy_v2(event)
+    assert (len(handles), len({handle % 2**32 for handle in handles})) == (100, 1)
+    cuda.event(stream)
+    assert {cuda.status("cuEventQuery", handle) for handle in handles} == {INVALID_HANDLE}
+
+
+@lazily
 def test_the_trace_stops_growing(cuda):
     stream = cuda.stream()
     lengths = []

@@ -6,9 +6,9 @@ from typing import Any
 
 from dlconform.adapter import CUDA_INTERFACE, Adapter, exports
 from dlconform.reference.cuda import cuda
-from dlconform.reference.cuda_peers import OnlyCudaInterface, download
+from dlconform.reference.cuda_peers import OnlyCudaInterface, download, on_device
 
-__all__ = ["CudaAdapter", "download"]
+__all__ = ["CudaAdapter", "download", "on_device"]
 
 
 class CudaAdapter(Adapter):

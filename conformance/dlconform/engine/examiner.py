@@ -18,6 +18,7 @@ from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.workers.cell import Cell
 from dlconform.workers.pool import ImportFailed
+from dlconform.workers.runner import LACKS
 from dlconform_reports.model import Outcome, Result, Verdict
 
 #: How many failing cases of one kind are tried alone before the failure counts as unconfirmed.
@@ -135,9 +136,10 @@ def _summarise(cell: Cell, trials: list[Trial], charges: list[Charge], errors: l
         verdict, reason = Verdict.UNSUPPORTED, first.get("unsupported") or first["refused"]
     else:
         verdict, reason = Verdict.SKIP, "; ".join(dict.fromkeys(t.detail for t in trials))
-    lacking = (t.detail for t in trials if t.detail.startswith("the simulation lacks"))
     if verdict is not Verdict.SKIP:
-        reason = "; ".join(filter(None, (reason, *dict.fromkeys(lacking))))
+        lacking = Counter(t.detail for t in trials if t.detail.startswith(LACKS))
+        remarks = (f"left out {count} of the cases, since {why}" for why, count in lacking.items())
+        reason = "; ".join(filter(None, (reason, *remarks)))
     measures = {k: v for trial in trials for k, v in trial.notes.items() if k != "outcome"}
     return replace(
         blank(cell, verdict, reason),

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
 
-from dlconform.adapter import CUDA, PROTOCOLS
+from dlconform.adapter import CPU, CUDA, PROTOCOLS
 from dlconform.engine.attribution import attribute, suspect_cells
 from dlconform.engine.bench import Bench
 from dlconform.engine.corpus import PROFILES, Corpus
@@ -127,6 +127,8 @@ class Session:
         for name, survey in zip(self._targets, found, strict=True):
             if isinstance(survey, str):
                 self.broken[name] = survey
+            elif survey.device != CPU and "".join(survey.problems).startswith("make:"):
+                self.broken[name] = f"it cannot make an array on the device. {survey.problems[0]}"
             elif survey.problems:
                 self.broken[name] = f"its adapter is wrong. {'; '.join(survey.problems)}"
             else:
@@ -144,6 +146,8 @@ class Session:
             except Died as death:
                 failure = f"the process {death.how} on its first arrays"
             else:
+                if "unusable" in answer:
+                    return str(answer["unusable"])
                 failed = "error" in answer or answer["survey"]["problems"]
                 if failed and device == CUDA and not spawn:
                     continue  # A driver that started during the import does not work in a fork.

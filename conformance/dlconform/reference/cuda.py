@@ -114,7 +114,7 @@ class DeviceArray:
 
 
 def upload(values: np.ndarray) -> DeviceArray:
-    array = DeviceArray(allocate(values.nbytes).view(values.dtype).reshape(values.shape))
+    array = DeviceArray(np.ndarray(values.shape, values.dtype, allocate(values.nbytes or 1)))
     array[...] = values
     return array
 

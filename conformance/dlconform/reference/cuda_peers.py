@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.reference.consumers import CapsuleExport, elements_of, view_of
-from dlconform.reference.cuda import DeviceArray, make_wait, state_of
+from dlconform.reference.cuda import DeviceArray, make_wait, state_of, upload
 from dlconform.reference.producers import Producer
 
 
@@ -79,6 +79,11 @@ class CudaInterfaceExport:
 
     def release(self) -> None:
         del self.exporter, self.entries
+
+
+def on_device(values: np.ndarray) -> CudaInterface:
+    """A copy in device memory, for a framework that only wraps what something else has made."""
+    return CudaInterface(upload(values).layout)
 
 
 def download(address: int, dtype: Any, shape: Any, strides: Any) -> np.ndarray:

@@ -19,14 +19,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from dlconform.adapter import Adapter
+from dlconform.adapter import CUDA_SIM, Adapter
 from dlconform.cases.codec import decode
+from dlconform.reference import simulated
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.steps import tidy
 from dlconform.scenario.survey import Survey, survey
 from dlconform.targets import Target
 from dlconform.workers.cell import Cell
-from dlconform.workers.runner import Tracer, parties_of, run_case
+from dlconform.workers.runner import LACKS, Tracer, parties_of, run_case
 
 _PR_SET_PDEATHSIG = 1
 
@@ -66,9 +67,12 @@ class Server:
 
     def survey(self, name: str, device: str) -> None:
         try:
-            self.send({"survey": survey(self.adapters[name], device).to_json()})
+            found = survey(self.adapters[name], device)
+            if found.problems and device == CUDA_SIM and (call := simulated.missing()):
+                return self.send({"unusable": f"{LACKS} {call}, which it needs for any array"})
+            return self.send({"survey": found.to_json()})
         except Exception as error:
-            self.send({"error": tidy(f"{type(error).__name__}: {error}")})
+            return self.send({"error": tidy(f"{type(error).__name__}: {error}")})
 
     def fork(self) -> None:
         """The child carries on as a server on the socket and the pipe that came with this."""

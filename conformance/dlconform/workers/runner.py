@@ -26,6 +26,8 @@ from dlconform.scripts.definitions import Unquotable
 from dlconform.scripts.printer import Printer
 from dlconform.workers.cell import Cell
 
+LACKS = "the simulation lacks"
+
 Send = Callable[[dict[str, Any]], None]
 
 #: What is still alive when the interpreter exits, under a rule about that.
@@ -72,7 +74,7 @@ def run_case(rule: Rule, parties: list[Party], case: Case, tracer: Tracer | None
     outcome = _run_case(rule, parties, case, tracer)
     if device == CUDA_SIM and (call := simulated.missing()):
         simulated.reset()  # It keeps a missing call that the process cannot get over.
-        detail, spent = f"the simulation lacks {call}", bool(simulated.missing())
+        detail, spent = f"{LACKS} {call}", bool(simulated.missing())
         return {"status": "inapplicable", "detail": detail, "spent": spent}
     if device != CPU and status_of("cuCtxSynchronize"):
         return {**outcome, "spent": True}  # After a fault on the device, every call fails.

@@ -5,23 +5,29 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from nvidia.dali.tensors import TensorCPU, TensorGPU
+from nvidia.dali.tensors import TensorGPU
 
 from dlconform.adapter import imports
-from dlconform.cuda_adapter import CudaAdapter
+from dlconform.cuda_adapter import CudaAdapter, download, on_device
 from dlconform_frameworks.dali import Dali
 
 
 class DaliCuda(CudaAdapter, Dali):
+    """As on the CPU, a tensor is always compact, and wraps memory that something else made."""
+
     keeps_values = False
+    kernel_free = ("squeeze",)
 
     def make(self, values: np.ndarray) -> Any:
-        return TensorCPU(values)._as_gpu()  # Outside a pipeline there is no other way up.
+        return TensorGPU(on_device(values), device_id=0)
 
     def read(self, x: Any) -> np.ndarray:
-        return super().read(x.as_cpu())
+        return download(x.data_ptr(), self.dtype(x), x.shape(), None)
 
     @imports("dlpack", "TensorGPU", takes="legacy-capsule")
-    @imports("cuda-array-interface", "TensorGPU")
     def tensor(self, x: Any) -> Any:
         return TensorGPU(x)
+
+    @imports("cuda-array-interface", "TensorGPU")
+    def tensor_of_interface(self, x: Any) -> Any:
+        return TensorGPU(x, device_id=0)

@@ -1,4 +1,6 @@
-/* Streams and events. A handle is a number that is given out once, so a stale one is noticed. */
+/* Streams and events. A handle is a number that is given out once, so a stale one is noticed.
+ * Its low half is a slot, and its high half counts how often that slot has been used. A table that
+ * only grew would pass for a leak in the framework. */
 #include "model.h"
 
 enum { FIRST_HANDLE = 0x100000, HANDLE_STEP = 16 };
@@ -6,7 +8,9 @@ enum { NON_BLOCKING = 1 };
 
 typedef struct {
     enum { DESTROYED, STREAM, EVENT } kind;
+    Handle handle;
     union {
+        Handle next_vacant;
         Stream stream;
         struct {
             Ticket recorded;
@@ -18,29 +22,39 @@ typedef struct {
 static struct {
     Object *all;
     size_t count, capacity;
+    Handle vacant; /* the last handle that was destroyed, or 0 */
 } objects;
 static Stream legacy = {.handle = LEGACY_STREAM, .blocking = true};
 static _Thread_local Stream per_thread = {.handle = PER_THREAD_STREAM, .blocking = true};
 
-static Handle next_handle(void) { return FIRST_HANDLE + HANDLE_STEP * objects.count; }
+static size_t slot_of(Handle handle) { return ((uint32_t)handle - FIRST_HANDLE) / HANDLE_STEP; }
+
+static Handle next_handle(void)
+{
+    if (objects.vacant) return objects.vacant + ((Handle)1 << 32);
+    return FIRST_HANDLE + HANDLE_STEP * objects.count;
+}
 
 static Status create(Handle *handle, Object object)
 {
-    TRY(GIVE(handle, next_handle()));
-    if (objects.count == objects.capacity) {
+    object.handle = next_handle();
+    TRY(GIVE(handle, object.handle));
+    if (objects.vacant) {
+        objects.vacant = objects.all[slot_of(object.handle)].next_vacant;
+    } else if (objects.count++ == objects.capacity) {
         objects.capacity = 2 * objects.capacity + 16;
         objects.all = resize(objects.all, objects.capacity * sizeof object);
     }
-    objects.all[objects.count++] = object;
+    objects.all[slot_of(object.handle)] = object;
     return SUCCESS;
 }
 
 /* The result is valid until the lock is next released, which any wait may do. */
 static Status find(Handle handle, unsigned kind, Object **object)
 {
-    if (handle < FIRST_HANDLE || handle >= next_handle()) return INVALID_HANDLE;
-    *object = &objects.all[(handle - FIRST_HANDLE) / HANDLE_STEP];
-    return handle % HANDLE_STEP == 0 && (*object)->kind == kind ? SUCCESS : INVALID_HANDLE;
+    if (slot_of(handle) >= objects.count) return INVALID_HANDLE;
+    *object = &objects.all[slot_of(handle)];
+    return (*object)->handle == handle && (*object)->kind == kind ? SUCCESS : INVALID_HANDLE;
 }
 
 /* Work that is queued already goes on, as do waits on it. */
@@ -48,7 +62,8 @@ static Status destroy(Handle handle, unsigned kind)
 {
     Object *object;
     TRY(find(handle, kind, &object));
-    object->kind = DESTROYED;
+    *object = (Object){.kind = DESTROYED, .next_vacant = objects.vacant};
+    objects.vacant = handle;
     return SUCCESS;
 }
 
