@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -134,12 +135,18 @@ def test_a_write_to_a_read_only_source_is_not_wrong_data(fault, word, flag):
 
 def test_the_front_page_reads_without_scripts(built):
     text = Page(built / "index.html").text
-    assert "alpha not run shared crash hazard 1.0 → 0.10 beta refused 0.10 → 1.0 not run" in text
+    assert "beta 0.10 alpha 1.0 not run shared crash hazard beta 0.10 refused not run" in text
+
+
+def test_a_cell_names_a_release_that_is_not_its_headings(tmp_path):
+    usual = report({"a": "2", "b": "1"}, layouts("a", "a"), layouts("a", "b"))
+    build([usual, report({"a": "1", "c": "1"}, layouts("a", "c", "copied"))], tmp_path)
+    assert "a 2 b 1 c 1 a 2 shared shared copied a 1" in Page(tmp_path / "index.html").text
 
 
 def test_simulated_and_incomplete_results_say_so_wherever_they_show(built):
     cell = Page(built / "matrix/cuda-sim/dlpack.html").text
-    assert "shared simulated incomplete 1.0 (relinked) → 0.10" in cell
+    assert "alpha 1.0 (relinked) shared simulated incomplete" in cell
     for path in ("pairs/alpha/beta/cuda-sim/dlpack.html", "findings/cuda-sim/race.html"):
         assert "Simulated." in Page(built / path).text
         assert "Incomplete." in Page(built / path).text
@@ -175,6 +182,19 @@ def test_writes_are_answered_for_each_direction():
         result("ownership.pair.drop-order", "a", "b"),
     )
     assert (there, back[:4], lifetime[:7]) == ("Not always: it parts.", "Yes,", "Both do")
+
+
+def test_streams_are_asked_about_only_where_they_were_measured():
+    race = finding("x", "b", kind="stale", summary="it reads too early")
+    ordered = partial(result, "streams.pair.ordered", "a", "b")
+    assert answers(ordered(race))[4:] == ["Not always: it reads too early."]
+    assert answers(layouts("a", "b"), ordered(verdict="skip"))[4:] == []
+
+
+def test_only_a_note_of_one_word_sets_a_release_apart():
+    notes = {"a": "relinked: one module; left out: add", "b": "left out, for want of kernels: add"}
+    targets = {name: TargetInfo("1", note=note) for name, note in notes.items()}
+    assert shown(report(targets, layouts("a", "b"))).releases == ("1 (relinked)", "1")
 
 
 def test_a_pair_lists_what_each_side_does_alone_only_for_its_own_releases(tmp_path):

@@ -122,7 +122,7 @@ def test_the_same_walk_by_keyboard_without_scripts(visit):
 def test_the_picker_reports_what_was_recorded_and_keeps_it_in_the_url(visit):
     page = visit("can-i-pass.html")
     headline, answer = page.locator(".headline"), page.locator("#answer")
-    says(headline, "Yes, and the memory is shared", "1.0 → 0.10")
+    says(headline, "Yes, and the memory is shared", "1.0 → 0.10", "This route has 2 findings")
     page.get_by_label("Read-only").check()
     says(headline, "the consumer can change it")
     page.get_by_label("Dtype").select_option("bool")
@@ -153,6 +153,9 @@ def test_deep_links_into_the_picker(visit):
     }.items():
         page.goto(f"can-i-pass.html?{query}")
         says(page.locator(".headline"), text)
+    page.goto("can-i-pass.html?protocol=buffer&device=cuda-sim&layout=empty")
+    page.get_by_role("link", name="DLPack on CUDA (simulated)").click()
+    says(page.locator(".headline"), "1.0 (relinked) → 0.10", "Not tested")
 
 
 def test_the_matrix_filters_live_in_the_url_and_outlast_a_switch_of_protocol(visit):

@@ -71,6 +71,13 @@ class Record:
         return ", ".join(f"{name} {release}" for name, release in dict(self.releases).items())
 
     @property
+    def ends(self) -> tuple[str, str]:
+        """The releases of the producer and of the consumer."""
+        return self.recording.release(self.slot.producer), self.recording.release(
+            self.slot.consumer
+        )
+
+    @property
     def recency(self) -> tuple[object, ...]:
         return sum(self.ranks), self.recording.when, self.ranks
 

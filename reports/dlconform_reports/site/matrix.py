@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -16,15 +17,34 @@ Cell = TypeVar("Cell")
 
 
 class Grid(Generic[Cell]):
-    def __init__(self, cells: Mapping[tuple[str, str], Cell]) -> None:
+    """A heading names the release that most of its cells have, and a cell any other."""
+
+    def __init__(
+        self, cells: Mapping[tuple[str, str], Cell], releases: Callable[[Cell], tuple[str, str]]
+    ) -> None:
         self.cells = cells
-        self.producers = sorted({producer for producer, _ in cells})
-        self.consumers = sorted({consumer for _, consumer in cells})
+        self._releases = {names: releases(cell) for names, cell in cells.items()}
+        self.producers, self.consumers = self._headings(0), self._headings(1)
+
+    def _headings(self, side: int) -> dict[str, str]:
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for names, releases in sorted(self._releases.items()):
+            counts[names[side]][releases[side]] += 1
+        return {name: counts[name].most_common(1)[0][0] for name in sorted(counts)}
+
+    def departures(self, producer: str, consumer: str) -> list[str]:
+        """The cell's releases that are not those of its headings."""
+        names, usual = (producer, consumer), (self.producers[producer], self.consumers[consumer])
+        found = zip(names, self._releases[names], usual, strict=True)
+        return list(
+            dict.fromkeys(f"{name} {own}" for name, own, heading in found if own != heading)
+        )
 
 
 class Matrix(Grid[Pair]):
     def __init__(self, view: View, pairs: Iterable[Pair]) -> None:
-        super().__init__({(p.producer, p.consumer): p for p in pairs if p.view == view})
+        cells = {(pair.producer, pair.consumer): pair for pair in pairs if pair.view == view}
+        super().__init__(cells, lambda pair: pair.shown.releases)
         self.view = view
 
     @cached_property
@@ -60,13 +80,11 @@ def rule_grids(records: list[Record]) -> dict[View, Grid[list[Record]]]:
     grids = {}
     for view in sorted(by_view, key=lambda view: view.order):
         cells = grouped(by_view[view], lambda record: (record.slot.producer, record.slot.consumer))
-        grids[view] = Grid({key: _newest(found) for key, found in cells.items()})
+        newest = {names: _newest(found) for names, found in cells.items()}
+        grids[view] = Grid(newest, lambda found: found[0].ends)
     return grids
 
 
 def _newest(records: list[Record]) -> list[Record]:
-    def ends(record: Record) -> object:
-        return record.releases[:1], record.releases[-1:]
-
-    best = ends(max(records, key=lambda record: (record.measured, record.recency)))
-    return [record for record in records if ends(record) == best]
+    best = max(records, key=lambda record: (record.measured, record.recency)).ends
+    return [record for record in records if record.ends == best]

@@ -164,7 +164,10 @@ def _flags(record: Record) -> Iterator[str | None]:
 
 
 def flag_of(finding: Finding) -> str | None:
-    return "wrong data" if finding.kind.startswith("wrong-") else _FLAGS.get(finding.verdict)
+    stale = finding.kind == "stale" and finding.verdict is Verdict.FAIL
+    if stale or finding.kind.startswith("wrong-"):
+        return "wrong data"
+    return _FLAGS.get(finding.verdict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,11 +192,8 @@ def pairs(archive: Archive) -> dict[tuple[View, str, str], Pair]:
     for record in archive.records:
         slot = record.slot
         if not record.one_sided and slot.view in archive.views:
-            releases = (
-                record.recording.release(slot.producer),
-                record.recording.release(slot.consumer),
-            )
-            found[slot.view, slot.producer, slot.consumer].setdefault(releases, []).append(record)
+            lineups = found[slot.view, slot.producer, slot.consumer]
+            lineups.setdefault(record.ends, []).append(record)
     return {key: _pair(archive, *key, lineups) for key, lineups in found.items()}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dlconform_reports.model import REFERENCE, Verdict
@@ -14,6 +15,11 @@ LIFETIME = (
     "ownership.export.outlives-source",
     "ownership.import.no-early-release",
     "ownership.export.storage-stable",
+)
+STREAMS = (
+    "streams.pair.ordered",
+    "streams.pair.write-after-read",
+    "streams.pair.reuse-after-release",
 )
 UNTESTED = "Not tested."
 
@@ -32,7 +38,7 @@ class Answer:
     mark: str
     text: str
     #: By rule. None where the rule was not run for these releases.
-    evidence: dict[str, Record | None]
+    evidence: Mapping[str, Record | None]
 
 
 class Questions:
@@ -50,6 +56,7 @@ class Questions:
             self._writes(consumer, producer, "aliasing.import.in-place"),
             self._lifetime(),
             self._read_only(),
+            *self._streams(),
         ]
 
     def _writes(self, writer: str, reader: str, rule: str) -> Answer:
@@ -93,6 +100,16 @@ class Questions:
             mark, text = "skip", "It is shared. No write by {consumer} could be tried."
         text = text.format(consumer=self._pair.consumer, word=fate.word)
         return Answer(question, mark, text, evidence)
+
+    def _streams(self) -> list[Answer]:
+        evidence = {rule: r for rule, r in self._evidence(*STREAMS).items() if r and r.measured}
+        question = "Is work on the two sides' streams kept in order?"
+        if faults := [f for record in evidence.values() for f in record.result.findings]:
+            text = f"Not always: {faults[0].summary}."
+            return [Answer(question, faults[0].verdict, text, evidence)]
+        if _passed(evidence.get(STREAMS[0])):
+            return [Answer(question, "pass", "Yes, in every case that was tried.", evidence)]
+        return []
 
     def _evidence(self, *rules: str) -> dict[str, Record | None]:
         return {rule: self._record(rule) for rule in rules}

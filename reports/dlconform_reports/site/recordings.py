@@ -42,10 +42,11 @@ class Recording:
 
     @cached_property
     def releases(self) -> dict[str, str]:
-        """A build with a note, such as "relinked", is a release of its own."""
-        notes = {name: target.note.partition(":")[0] for name, target in self.run.targets.items()}
+        """A build whose note starts with a label, such as "relinked:", is a release of its own."""
         return {
-            name: f"{target.version} ({notes[name]})" if notes[name] else target.version
+            name: f"{target.version} ({label[0]})"
+            if (label := re.match(r"\w+(?=:|$)", target.note))
+            else target.version
             for name, target in self.run.targets.items()
         }
 
@@ -92,8 +93,9 @@ def ranks(recordings: Iterable[Recording]) -> dict[str, dict[str, int]]:
     keys: dict[str, dict[str, tuple[object, ...]]] = defaultdict(dict)
     for recording in sorted(recordings, key=lambda each: each.when):
         for name, target in recording.run.targets.items():
-            key = _number(target.version), not target.note, recording.when, target.version
-            keys[name].setdefault(recording.release(name), key)
+            release = recording.release(name)
+            key = _number(target.version), release == target.version, recording.when, release
+            keys[name].setdefault(release, key)
     return {
         name: {release: at for at, release in enumerate(sorted(found, key=found.__getitem__))}
         for name, found in keys.items()

@@ -36,7 +36,7 @@ GAPS = {
 
 #: From worst to mildest.
 FLAGS = {
-    "wrong data": "Some array arrives with other values, another shape or another dtype.",
+    "wrong data": "Some array arrives with other or stale values, another shape or another dtype.",
     "crash": "Some array kills or hangs the process.",
     "fail": "Another requirement of a specification is broken.",
     "hazard": "No specification forbids it, but a user can lose or corrupt data.",

@@ -63,7 +63,7 @@ function filterMatrix(form) {
 
   keepInUrl(form, ({ q = "", array }) => {
     const wanted = (header) =>
-      !wordsOf(q).length || wordsOf(q).some((word) => header.textContent.toLowerCase().includes(word));
+      !wordsOf(q).length || wordsOf(q).some((word) => header.querySelector("a").textContent.toLowerCase().includes(word));
     for (const row of rows) row.hidden = !wanted(row.cells[0]);
     for (const header of [...head.cells].slice(1)) {
       for (const row of [head, ...rows]) row.cells[header.cellIndex].hidden = !wanted(header);
@@ -94,6 +94,18 @@ function copyOnClick(button, text) {
   });
 }
 
+// Scroll bars are often hidden, so a table fades out on the sides where there is more of it.
+function fadeEdges(box) {
+  const update = () => {
+    box.classList.toggle("more-right", box.scrollLeft + box.clientWidth < box.scrollWidth - 4);
+    box.classList.toggle("more-below", box.scrollTop + box.clientHeight < box.scrollHeight - 4);
+  };
+  box.addEventListener("scroll", update);
+  const observer = new ResizeObserver(update);
+  for (const part of [box, box.firstElementChild]) observer.observe(part);
+}
+
+all(".scroll").forEach(fadeEdges);
 all("form[data-rows]").forEach(filterRows);
 all("form[data-matrix]").forEach(filterMatrix);
 for (const button of all("[data-copy]")) {

@@ -24,7 +24,8 @@ const rank = (word) => RANKING.indexOf(word);
 const works = (word) => rank(word) > rank(UNTESTED);
 const tone = (word) => (word === UNTESTED ? "not-run" : word.replace(" ", "-"));
 const pairKey = (producer, consumer) => JSON.stringify([producer, consumer]);
-const cases = (count) => `${count} ${count === 1 ? "case" : "cases"}`;
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const titleOf = (name) => known.titles[name] ?? name;
 const spell = (route) => route.name.replaceAll(" > ", " → ");
 
 function element(tag, properties, ...children) {
@@ -82,7 +83,7 @@ function headline(word, text, lineup, ...more) {
 function describe({ kind, outcomes, why }) {
   if (!outcomes.length) return [mark(UNTESTED), ` ${kind}: ${why}`];
   return outcomes.flatMap(([word, count, message]) => [
-    element("div", {}, mark(word), ` ${kind}, in ${cases(count)}`),
+    element("div", {}, mark(word), ` ${kind}, in ${counted(count, "case")}`),
     message && element("small", {}, element("samp", {}, message)),
   ]);
 }
@@ -97,7 +98,7 @@ function betterRoutes(answers, word, releases) {
     .map(({ lineup: { protocol }, route, word, varies }) => [
       mark(word),
       varies ? " in some cases, by " : " by ",
-      askInstead({ protocol, releases, route: route.name }, `${known.protocols[protocol] ?? protocol}, ${spell(route)}`),
+      askInstead({ protocol, releases, route: route.name }, `${titleOf(protocol)}, ${spell(route)}`),
       protocol === "buffer" && element("small", {}, "Some buffer routes take raw bytes: they are told the dtype, and drop the shape."),
     ]);
 }
@@ -110,7 +111,7 @@ function ifContiguous(answers, route) {
 function explain(answers, lineup, route) {
   const { parts, worst, word, varies } = judge(answers, route, asked);
   const message = worst.outcomes[0]?.[2];
-  const shares = worst.outcomes.map(([outcome, count]) => `${outcome} in ${cases(count)}`).join(", ");
+  const shares = worst.outcomes.map(([outcome, count]) => `${outcome} in ${counted(count, "case")}`).join(", ");
   const text = varies ? `${works(word) ? "Yes" : "Not always"}: ${shares}` : (HEADLINES[word] ?? word);
   const ways = [...betterRoutes(answers, word, lineup.releases), ...(works(word) ? [] : ifContiguous(answers, route))];
   const warnings = route.findings.map(([flag, summary, href]) => [
@@ -123,6 +124,7 @@ function explain(answers, lineup, route) {
       word, text, lineup,
       paragraph(`${asked.producer} → ${asked.consumer} (${lineup.releases}) by `, element("code", {}, spell(route))),
       message && paragraph(element("samp", {}, message)),
+      works(word) && warnings.length && paragraph(`This route has ${counted(warnings.length, "finding")}, listed below.`),
     ),
     section(works(word) ? "What does better" : "What works instead", ways.length || works(word) ? ways : [["No other recorded route takes this array."]]),
     section("What was recorded", parts.map(describe)),
@@ -142,6 +144,13 @@ function offer(name, values, label = (value) => value) {
   form.elements[name].value = chosen;
 }
 
+function whereRecorded(answers) {
+  const views = new Map(answers.lineups.filter((each) => each.routes.length).map((each) => [each.page, each]));
+  return [...views.values()].map(({ protocol, device }) => [
+    askInstead({ protocol, device, releases: "", route: "" }, `${titleOf(protocol)} on ${titleOf(device)}`),
+  ]);
+}
+
 function answer(answers) {
   const lineups = answers.lineups.filter((each) => each.device === asked.device && each.protocol === asked.protocol);
   const lineup = asked.releases ? lineups.find((each) => each.releases === asked.releases) : lineups[0];
@@ -152,7 +161,11 @@ function answer(answers) {
   const releases = lineup?.releases ?? answers.lineups.find((each) => each.device === asked.device)?.releases;
   const gap = lineup && !asked.route ? known.gaps[lineup.word] : "No run holds this pair with these choices.";
   const text = lineup?.word === "no route" ? "No: there is no route" : HEADLINES[UNTESTED];
-  return [headline(UNTESTED, text, lineup, paragraph(gap)), section("What works instead", betterRoutes(answers, UNTESTED, releases))];
+  return [
+    headline(UNTESTED, text, lineup, paragraph(gap)),
+    section("What works instead", betterRoutes(answers, UNTESTED, releases)),
+    section("Where this pair was recorded", whereRecorded(answers)),
+  ];
 }
 
 function show() {
