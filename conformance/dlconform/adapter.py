@@ -18,6 +18,7 @@ from dlconform.reference.table import table_export
 
 __all__ = [
     "Adapter",
+    "CannotExpress",
     "exports",
     "grows",
     "imports",
@@ -36,6 +37,11 @@ CPU, CUDA, CUDA_SIM = DEVICES = ("cpu", "cuda", "cuda-sim")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Carrier = Literal["object", "any-object", "capsule", "legacy-capsule", "ndarray", "bytes"]
+Use = Literal["wraps", "copies", "calls", "borrows"]
+
+
+class CannotExpress(Exception):
+    """Raise this where the framework has no way to make or show an array. It is no refusal."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class Route:
     method: str
     carrier: Carrier = "object"
     keywords: tuple[str, ...] = ()
+    use: Use = "wraps"
 
     @property
     def bare(self) -> bool:
@@ -61,7 +68,12 @@ def _mark(method: Method, *marks: Route | str) -> Method:
 
 
 def imports(
-    protocol: str, name: str, *, takes: Carrier = "object", keywords: tuple[str, ...] = ()
+    protocol: str,
+    name: str,
+    *,
+    takes: Carrier = "object",
+    keywords: tuple[str, ...] = (),
+    use: Use = "wraps",
 ) -> Callable[[Method], Method]:
     """Mark `method(self, x, **keywords)` as an import route. What `x` is depends on `takes`:
 
@@ -72,9 +84,16 @@ def imports(
     - "ndarray": NumPy's view of an array interface.
     - "bytes": a buffer to be read as flat bytes. The dtype's name follows as a second argument.
 
-    `keywords` names those of "copy" and "device" that the route has.
+    `keywords` names those of "copy" and "device" that the route has. `use` is what the route is
+    meant to do with the memory:
+
+    - "wraps": give an array over it, where that is possible.
+    - "copies": give a copy, as documented.
+    - "calls": pass it to a compiled function that writes its values to a new array. The caller of
+      one must know the dtype's name and the shape, which follow as arguments.
+    - "borrows": the same, given the `DLTensor` of a capsule that is not consumed.
     """
-    return lambda f: _mark(f, Route("import", protocol, name, f.__name__, takes, keywords))
+    return lambda f: _mark(f, Route("import", protocol, name, f.__name__, takes, keywords, use))
 
 
 def exports(protocol: str, name: str, *, gives: Carrier = "object") -> Callable[[Method], Method]:

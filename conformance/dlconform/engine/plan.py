@@ -8,7 +8,7 @@ from itertools import product
 
 from dlconform.adapter import CPU, DLPACK, Route, protocols_on
 from dlconform.rules.definition import Rule
-from dlconform.scenario.party import fits
+from dlconform.scenario.party import connects, fits
 from dlconform.scenario.survey import Survey
 from dlconform.workers.cell import REFERENCE, Cell
 from dlconform_reports.model import shard_of
@@ -88,7 +88,8 @@ def _route_pairs(producer: Survey, consumer: Survey, protocol: str) -> list[tupl
     """The first export route with every import route, and each other with the first that fits."""
     pairs: list[tuple[Route, Route]] = []
     for at, out in enumerate(producer.routes_for("export", protocol)):
-        fitting = [into for into in consumer.routes_for("import", protocol) if fits(out, into)]
+        routes, joins = consumer.routes_for("import", protocol), fits if at else connects
+        fitting = [into for into in routes if joins(out, into)]
         pairs += [(out, into) for into in (fitting[:1] if at else fitting)]
     return pairs
 

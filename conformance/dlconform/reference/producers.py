@@ -152,6 +152,19 @@ class OnlyInterface:
         self.array, self.__array_interface__ = array, array.__array_interface__
 
 
+class CapsuleHolder:
+    """Carries a bare legacy capsule to a consumer that takes only objects."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule, self.device = capsule, tuple(managed_in(capsule).dl_tensor.device)
+
+    def __dlpack_device__(self) -> tuple[int, ...]:
+        return self.device
+
+    def __dlpack__(self, **keywords: Any) -> object:
+        return self.capsule
+
+
 class OnlyDLPack:
     """Hides every other protocol of `array`."""
 

@@ -7,7 +7,7 @@ from itertools import chain
 from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Tensor
 from dlconform.reference.structs import IS_COPIED
-from dlconform.rules.definition import CAPSULES, dunder_dlpack, keyword, operations, rule
+from dlconform.rules.definition import CAPSULES, dunder_dlpack, keyword, operations, rule, wraps
 from dlconform.rules.sources import ASARRAY_COPY, array_api, header, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable, Unsupported
 from dlconform.scenario.expressions import assign, lift, together
@@ -110,7 +110,7 @@ def export_in_place(producer: Party, case: Native) -> None:
     check("values in the export", taken.array.tolist(), values, fault.through(operation))
 
 
-@rule("aliasing.import.zero-copy", "should", SEMANTICS, cases="tensors")
+@rule("aliasing.import.zero-copy", "should", SEMANTICS, cases="tensors", needs=(wraps,))
 def import_zero_copy(consumer: Party, case: Tensor) -> None:
     """A plain aligned tensor is imported without a copy by default."""
     lent = lend(consumer, case)

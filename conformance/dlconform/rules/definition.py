@@ -106,6 +106,15 @@ def from_dlpack(survey: Survey, route: Route) -> tuple[str, str] | None:
     return dunder_dlpack(survey, route)
 
 
+def wraps(survey: Survey, route: Route) -> tuple[str, str] | None:
+    return None if route.use == "wraps" else ("unsupported", "this route is meant to copy")
+
+
+def consumes(survey: Survey, route: Route) -> tuple[str, str] | None:
+    """What a borrower is given is a `DLTensor`. The capsule around it is its caller's business."""
+    return ("unsupported", "this route only borrows") if route.use == "borrows" else None
+
+
 def read_only_flag(survey: Survey, route: Route) -> tuple[str, str] | None:
     if route.carrier == "legacy-capsule":
         return "unsupported", "this route takes only legacy capsules, which have no read-only flag"

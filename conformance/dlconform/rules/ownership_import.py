@@ -16,7 +16,7 @@ from dlconform.reference.producers import (
     RecordingProducer,
     UsedCapsuleProducer,
 )
-from dlconform.rules.definition import CAPSULES, operations, rule
+from dlconform.rules.definition import CAPSULES, consumes, operations, rule
 from dlconform.rules.sources import array_interface, cuda_interface, header, pep_3118, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable, Refused
 from dlconform.scenario.expressions import Lambda, evaluate, lift
@@ -45,7 +45,12 @@ USERS_DUTY = cuda_interface("Lifetime management, which leaves this to the user"
 
 
 @rule(
-    "ownership.import.renames-capsule", "must", IMPLEMENTATION, cases="tensors", protocols=(DLPACK,)
+    "ownership.import.renames-capsule",
+    "must",
+    IMPLEMENTATION,
+    cases="tensors",
+    protocols=(DLPACK,),
+    needs=(consumes,),
 )
 def renames_capsule(consumer: Party, case: Tensor) -> None:
     """A consumed capsule is renamed, so that its destructor leaves the tensor alone."""
@@ -140,7 +145,13 @@ def null_deleter(consumer: Party, case: Tensor) -> None:
     consumer.churn(case)
 
 
-@rule("ownership.import.used-capsule", "hazard", cases="one-tensor", protocols=(DLPACK,))
+@rule(
+    "ownership.import.used-capsule",
+    "hazard",
+    cases="one-tensor",
+    protocols=(DLPACK,),
+    needs=(consumes,),
+)
 def used_capsule(consumer: Party, case: Tensor) -> None:
     """A capsule that was already consumed is refused. Two owners would free it twice."""
     lend(consumer, case).hand_over()  # Or refusing every such tensor would pass.
@@ -181,7 +192,7 @@ def holds_buffer(consumer: Party, case: Tensor) -> None:
     else:
         owner = let("owner", lift(aligned_bytearray)(case.size), setup=True)
         free = owner.clear()
-    imported = attempt("imported", consumer.importing(owner, case.dtype))
+    imported = attempt("imported", consumer.importing(owner, case.dtype, case.shape))
     consumer.wait(imported)
     shared = lift(sees_writes)(NP.frombuffer(owner, "uint8"), Lambda(consumer.read(imported)))
     assume(shared, True, "the import is a copy")

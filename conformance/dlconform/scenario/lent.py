@@ -39,6 +39,8 @@ class Lent:
     tensor: Var
     producer: Var
     ledger: Var | None
+    #: The shape that the producer states.
+    shape: tuple[int, ...]
 
     @property
     def expected(self) -> Expr:
@@ -46,7 +48,7 @@ class Lent:
 
     def importing(self, **keywords: Any) -> Expr:
         offer = self.consumer.unwrap(self.producer)
-        return self.consumer.importing(offer, self.case.dtype, **keywords)
+        return self.consumer.importing(offer, self.case.dtype, self.shape, **keywords)
 
     def hand_over(self, refusal: Fault | None = None, **keywords: Any) -> Var:
         imported = attempt("imported", self.importing(**keywords), refusal)
@@ -106,7 +108,8 @@ def lend(
             options["version"] = case.options[INTERFACE_VERSION]
         exporter = lift(_EXPORTERS[consumer.protocol])(tensor, **options)
         exporter = exporter if ledger is None else ledger.watch(exporter)
-    return Lent(consumer, case, memory, tensor, let("producer", exporter, setup=True), ledger)
+    exporter, shape = let("producer", exporter, setup=True), options.get("shape") or case.shape
+    return Lent(consumer, case, memory, tensor, exporter, ledger, shape)
 
 
 def as_tensor(case: Case) -> Tensor:

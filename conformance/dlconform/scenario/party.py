@@ -5,17 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dlconform.adapter import BUFFER, CPU, DLPACK, TABLE, Adapter, Route, implements
+from dlconform.adapter import BUFFER, CPU, DLPACK, TABLE, Adapter, CannotExpress, Route, implements
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.dtypes import DTYPES
 from dlconform.reference.cuda import cuda, device_bytes_in_use
 from dlconform.reference.memory import aligned, poison_freed_memory
 from dlconform.reference.process import leak_per_call
-from dlconform.reference.producers import OnlyDLPack
+from dlconform.reference.producers import CapsuleHolder, OnlyDLPack
 from dlconform.reference.table import table_import
-from dlconform.scenario.endings import WRONG_SHAPE, WRONG_VALUES, Fault, Inapplicable, Refused
+from dlconform.scenario.endings import (
+    WRONG_SHAPE,
+    WRONG_VALUES,
+    Ending,
+    Fault,
+    Inapplicable,
+    Refused,
+)
 from dlconform.scenario.expressions import Expr, Lambda, Var, evaluate, lift, together
-from dlconform.scenario.steps import attempt, check, collect, do, let, observe
+from dlconform.scenario.steps import attempt, check, collect, do, let, observe, tidy
 from dlconform.scenario.survey import Survey
 from dlconform.scenario.values import NP, values_of
 
@@ -161,7 +168,7 @@ class Party:
                 known["_takes_max_version"] = not isinstance(error, TypeError)
         return bool(known["_takes_max_version"])
 
-    def importing(self, offer: Expr, dtype: str, **keywords: Any) -> Expr:
+    def importing(self, offer: Expr, dtype: str, shape: Any, **keywords: Any) -> Expr:
         """An expression that imports `offer`, which is in the form that the route takes."""
         route = self.import_route
         if route is None:
@@ -172,6 +179,8 @@ class Party:
             if dtype not in self.survey.dtypes:
                 raise Inapplicable(f"{self.name} has none of these dtypes")
             return self.call(route.method, offer, dtype, **keywords)
+        if route.use in ("calls", "borrows"):
+            return self.call(route.method, offer, dtype, shape, **keywords)
         return self.call(route.method, offer, **keywords)
 
     def array_type(self) -> Expr:
@@ -189,17 +198,19 @@ class Party:
     def receiving(self, producer: Party, source: Expr, dtype: str) -> Expr:
         """An expression that brings `source` over from `producer`, showing one protocol only."""
         out, into = producer.export_route, self.import_route
-        if out is None or into is None or not fits(out, into):
+        if out is None or into is None or not connects(out, into):
             raise Inapplicable(f"{producer.name} has no route to {self.name} by {self.protocol}")
         if into.bare:
             offer = producer.export(source, legacy=into.carrier == "legacy-capsule")
+        elif out.bare:
+            offer = lift(CapsuleHolder)(producer.export(source))
         elif self.protocol == DLPACK:
             offer = lift(OnlyDLPack)(source) if into.carrier == "any-object" else source
         elif self.protocol == BUFFER:
             offer = lift(memoryview)(producer.export(source))
         else:
             offer = self.unwrap(producer.export(source))
-        return self.importing(offer, dtype)
+        return self.importing(offer, dtype, producer.call("shape", source))
 
     def receive(self, producer: Party, source: Var, dtype: str) -> Var:
         imported = attempt("imported", self.receiving(producer, source, dtype))
@@ -215,7 +226,14 @@ class Party:
     def check_values(self, array: Var, expected: Expr, fault: Fault = WRONG_VALUES) -> None:
         values = evaluate(expected)
         check("shape", self.call("shape", array), values.shape, WRONG_SHAPE)
-        check("values", self.read(array).tolist(), values.tolist(), fault)
+        try:
+            check("values", self.read(array).tolist(), values.tolist(), fault)
+        except (Ending, CannotExpress):
+            raise
+        except Exception as error:
+            # Where an array of its own with these values can be read, this is a late refusal.
+            observe(self.read(self.call("make", expected.copy())))
+            raise Refused(tidy(f"when read, {type(error).__name__}: {error}")) from None
 
     def check_computed(self, array: Var, expected: Expr) -> None:
         """Some faults show only at the first computation."""
@@ -243,3 +261,8 @@ def fits(out: Route, into: Route) -> bool:
     if out.carrier == "capsule":
         return into.carrier == "capsule"
     return into.bare or not out.bare
+
+
+def connects(out: Route, into: Route) -> bool:
+    """As `fits`, for a user who will also put a legacy capsule into an object of their own."""
+    return fits(out, into) or out.carrier == "legacy-capsule"

@@ -87,10 +87,10 @@ class Race:
         self.reader.enter()
         if self.producer is None:
             self.offer = let("producer", self._offer(self.consumer))
-            importing = self.consumer.importing(self.offer, self.case.dtype)
+            importing = self.consumer.importing(self.offer, self.case.dtype, self.case.shape)
         elif self.control and self.consumer.protocol == CUDA_INTERFACE:
             silent = lift(OnlyCudaInterface)(self.source, stream=None)
-            importing = self.consumer.importing(silent, self.case.dtype)
+            importing = self.consumer.importing(silent, self.case.dtype, self.case.shape)
         else:
             importing = self.consumer.receiving(self.producer, self.source, self.case.dtype)
         return attempt("imported", importing)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from dlconform.adapter import Adapter
+from dlconform.adapter import Adapter, CannotExpress
 from dlconform.scenario.endings import Fault, Inapplicable, Refused, Violation
 from dlconform.scenario.expressions import Expr, Var, evaluate, lift
 
@@ -145,7 +145,7 @@ def _refusal_of(action: Callable[[], object]) -> str | None:
     try:
         action()
     except Exception as error:
-        if _is_adapter_bug(error):
+        if isinstance(error, CannotExpress) or _is_adapter_bug(error):
             raise
         return tidy(f"{type(error).__name__}: {error}")
     return None

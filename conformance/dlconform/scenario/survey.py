@@ -123,7 +123,7 @@ def _is_offered(route: Route, sample: Any) -> bool:
 
 
 def _knows(adapter: Adapter, dtype: DType) -> bool:
-    values = np.ones(2, dtype.carrier)
+    values = np.ones(8, dtype.carrier)  # Enough that packing 6-bit elements saves a byte.
     try:
         x = adapter.make_bits(values, dtype.name) if dtype.exotic else adapter.make(values)
         return adapter.dtype(x) == dtype.name

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from dlconform.adapter import CPU, CUDA_SIM, Adapter
+from dlconform.adapter import CPU, CUDA_SIM, Adapter, CannotExpress
 from dlconform.cases.model import Case
 from dlconform.reference import simulated
 from dlconform.reference.cuda import status_of
@@ -112,6 +112,8 @@ def _outcome_of(action: Callable[[], None]) -> dict[str, Any]:
         return {"status": "fault", "fault": asdict(violation.fault), **found}
     except Ending as ending:
         return {"status": ending.status, "detail": str(ending)}
+    except CannotExpress as limit:
+        return {"status": "inapplicable", "detail": steps.tidy(str(limit))}
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}, in {place.name}"
