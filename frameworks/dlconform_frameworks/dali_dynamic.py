@@ -1,0 +1,38 @@
+"""NVIDIA DALI's dynamic mode, in which operators are called one by one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import nvidia.dali.experimental.dynamic as ndd
+from nvidia import dali
+
+from dlconform.adapter import Adapter, imports
+
+
+class DaliDynamic(Adapter):
+    library = dali
+
+    def make(self, values: np.ndarray) -> Any:
+        return ndd.tensor(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(x)
+
+    def dtype(self, x: Any) -> str:
+        return str(np.dtype(dali.types.to_numpy_type(x.dtype.type_id)))
+
+    def compute(self, x: Any) -> Any:
+        return (x + 1).evaluate()
+
+    def wait(self, x: Any) -> None:
+        x.evaluate()
+
+    @imports("dlpack", "as_tensor", takes="any-object")
+    def as_tensor(self, x: Any) -> Any:
+        return ndd.as_tensor(x)
+
+    @imports("dlpack", "tensor", takes="any-object", use="copies")
+    def tensor(self, x: Any) -> Any:
+        return ndd.tensor(x)

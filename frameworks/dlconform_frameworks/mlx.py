@@ -1,0 +1,66 @@
+"""MLX, on its CPU back end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from dlconform.adapter import Adapter, imports, in_place, moves_storage
+
+
+class Mlx(Adapter):
+    library = mx
+
+    def make(self, values: np.ndarray) -> Any:
+        # Without a dtype, float64 would become float32.
+        return mx.array(values, getattr(mx, values.dtype.name.replace("bool", "bool_")))
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(memoryview(x))
+
+    def make_bits(self, bits: np.ndarray, dtype: str) -> Any:
+        return mx.array(bits).view(getattr(mx, dtype))
+
+    def read_bits(self, x: Any) -> np.ndarray:
+        return self.read(x.view(mx.uint8))
+
+    def compute(self, x: Any) -> Any:
+        return x + 1
+
+    def wait(self, x: Any) -> None:
+        mx.eval(x)
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        return x[index]
+
+    def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
+        return mx.transpose(x, axes)
+
+    def broadcast(self, x: Any, shape: tuple[int, ...]) -> Any:
+        return mx.broadcast_to(x, shape)
+
+    @imports("dlpack", "from_dlpack", keywords=("copy",))
+    def from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return mx.from_dlpack(x, **keywords)
+
+    @imports("dlpack", "asarray", takes="any-object", keywords=("copy",))
+    @imports("buffer", "asarray", takes="any-object", keywords=("copy",))
+    def asarray(self, x: Any, **keywords: Any) -> Any:
+        return mx.asarray(x, **keywords)
+
+    @in_place
+    def add(self, x: Any) -> None:
+        x += 1
+
+    @in_place
+    def set_item(self, x: Any) -> None:
+        x[...] = 7
+
+    @moves_storage
+    def donate(self, x: Any) -> None:
+        """An operation may reuse the buffer of an input that nothing else holds."""
+        result = -x
+        del x
+        mx.eval(result)

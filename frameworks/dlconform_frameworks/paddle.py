@@ -1,0 +1,65 @@
+"""PaddlePaddle, in dynamic-graph mode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+from dlconform.adapter import Adapter, exports, imports, in_place, reshapes, unexportable
+
+
+class Paddle(Adapter):
+    library = paddle
+
+    def make(self, values: np.ndarray) -> Any:
+        return paddle.to_tensor(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(x.numpy())
+
+    def make_bits(self, bits: np.ndarray, dtype: str) -> Any:
+        return paddle.to_tensor(bits.view(f"i{bits.itemsize}")).view(getattr(paddle, dtype))
+
+    def device(self, x: Any) -> Any:
+        return x.place
+
+    def compute(self, x: Any) -> Any:
+        return x + 1
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        return x[index]
+
+    def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
+        return x.transpose(axes)
+
+    @imports("dlpack", "from_dlpack", keywords=("copy", "device"))
+    @imports("dlpack", "from_dlpack(capsule)", takes="capsule")
+    def from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return paddle.from_dlpack(x, **keywords)
+
+    @exports("dlpack", "to_dlpack", gives="legacy-capsule")
+    def to_dlpack(self, x: Any) -> Any:
+        return paddle.utils.dlpack.to_dlpack(x)
+
+    @in_place
+    def add(self, x: Any) -> None:
+        x.add_(paddle.ones_like(x))
+
+    @in_place
+    def set_item(self, x: Any) -> None:
+        x[...] = 7
+
+    @in_place
+    def fill(self, x: Any) -> None:
+        x.fill_(9)
+
+    @reshapes
+    def unsqueeze(self, x: Any) -> None:
+        x.unsqueeze_(0)
+
+    @unexportable
+    def with_gradient(self, x: Any) -> Any:
+        x.stop_gradient = False
+        return x

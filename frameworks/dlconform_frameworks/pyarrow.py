@@ -1,0 +1,88 @@
+"""Apache Arrow: its strided `Tensor`, and its immutable arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dlconform.adapter import Adapter, CannotExpress, imports, unexportable
+
+
+def axes_of(tensors: Any) -> list[int]:
+    """The logical order of the axes in which a `FixedShapeTensorArray` is stored."""
+    order = tensors.type.permutation or range(len(tensors.type.shape))
+    return [0, *(axis + 1 for axis in order)]
+
+
+class ArrowTensor(Adapter):
+    """A `Tensor` has no operations. It wraps memory that something else made."""
+
+    library = pa
+    keeps_values = True
+
+    def make(self, values: np.ndarray) -> Any:
+        return pa.Tensor.from_numpy(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(x.to_numpy())
+
+    def dtype(self, x: Any) -> str:
+        return str(np.dtype(x.type.to_pandas_dtype()))
+
+    def device(self, x: Any) -> Any:
+        return x.__dlpack_device__()
+
+    @imports("dlpack", "from_dlpack", keywords=("copy", "device"))
+    def from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return pa.Tensor.from_dlpack(x, **keywords)
+
+    @imports("array-interface", "from_numpy", takes="ndarray")
+    def from_numpy(self, x: Any) -> Any:
+        return pa.Tensor.from_numpy(x)
+
+
+class ArrowArray(Adapter):
+    """A vector is an `Array`. Anything with more axes is a `FixedShapeTensorArray`."""
+
+    library = pa
+    immutable = True
+    keeps_values = True
+
+    def make(self, values: np.ndarray) -> Any:
+        if values.ndim == 1:
+            return pa.array(values)
+        if not values.ndim or not values.size or values.dtype == bool:
+            raise CannotExpress("an Arrow array of tensors has an axis, and numbers in it")
+        return pa.FixedShapeTensorArray.from_numpy_ndarray(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        if not isinstance(x, pa.FixedShapeTensorArray):
+            return np.array(x.to_numpy(zero_copy_only=False))
+        # As the Arrow format defines it. `to_numpy_ndarray` raises for some orders of axes.
+        stored = np.array(x.storage.flatten()).reshape(len(x), *x.type.shape)
+        return stored.transpose(axes_of(x))
+
+    def dtype(self, x: Any) -> str:
+        return str(np.dtype(getattr(x.type, "value_type", x.type).to_pandas_dtype()))
+
+    def shape(self, x: Any) -> tuple[int, ...]:
+        if not isinstance(x, pa.FixedShapeTensorArray):
+            return (len(x),)
+        return tuple((len(x), *x.type.shape)[axis] for axis in axes_of(x))
+
+    def device(self, x: Any) -> Any:
+        return x.__dlpack_device__()
+
+    @imports("dlpack", "Array.from_dlpack", keywords=("copy", "device"))
+    def from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return pa.Array.from_dlpack(x, **keywords)
+
+    @imports("dlpack", "FixedShapeTensorArray.from_dlpack", keywords=("copy", "device"))
+    def tensors_from_dlpack(self, x: Any, **keywords: Any) -> Any:
+        return pa.FixedShapeTensorArray.from_dlpack(x, **keywords)
+
+    @unexportable
+    def with_null(self, x: Any) -> Any:
+        return pa.concat_arrays([x, pa.nulls(1, x.type)])

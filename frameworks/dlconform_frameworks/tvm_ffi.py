@@ -1,0 +1,42 @@
+"""The tensor of tvm-ffi, which takes any layout. `tvm` has the runtime tensor and the kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+
+from dlconform.adapter import Adapter, CannotExpress, imports
+from dlconform.reference.consumers import view_of
+
+
+class TvmFfi(Adapter):
+    """Python code can get such a tensor only by DLPack, and can read it only by its pointer."""
+
+    library = tvm_ffi
+    keeps_values = True
+
+    def make(self, values: np.ndarray) -> Any:
+        return tvm_ffi.from_dlpack(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        return self.read_as(x, np.dtype(self.dtype(x)))
+
+    def read_bits(self, x: Any) -> np.ndarray:
+        return self.read_as(x, np.dtype(f"u{x.dtype.itemsize}"))
+
+    def read_as(self, x: Any, dtype: np.dtype[Any]) -> np.ndarray:
+        strides = [dtype.itemsize * step for step in x.strides]
+        return view_of(x.data_ptr(), dtype, x.shape, strides).copy()
+
+    def dtype(self, x: Any) -> str:
+        try:
+            return str(x.dtype).replace("fnx2", "fn_x2")
+        except ValueError:
+            raise CannotExpress("TVM holds such a tensor, but has no name for its dtype") from None
+
+    @imports("dlpack", "from_dlpack")
+    @imports("dlpack", "from_dlpack(capsule)", takes="capsule")
+    def from_dlpack(self, x: Any) -> Any:
+        return tvm_ffi.from_dlpack(x)

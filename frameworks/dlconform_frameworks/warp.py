@@ -1,0 +1,49 @@
+"""NVIDIA Warp, on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from dlconform.adapter import Adapter, exports, imports, in_place
+
+
+class Warp(Adapter):
+    """There is no `compute`, since Warp would compile a kernel for each dtype and rank."""
+
+    library = wp
+
+    def make(self, values: np.ndarray) -> Any:
+        return wp.array(values, wp.dtype_from_numpy(values.dtype), device="cpu")
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(x.numpy())
+
+    def dtype(self, x: Any) -> str:
+        return str(x.dtype.__name__)
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        return x[index]
+
+    def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
+        return x.transpose(axes)
+
+    @imports("dlpack", "from_dlpack")
+    @imports("dlpack", "from_dlpack(capsule)", takes="legacy-capsule")
+    def from_dlpack(self, x: Any) -> Any:
+        wp.init()  # A first array would do this, but an import does not.
+        return wp.from_dlpack(x)
+
+    @exports("dlpack", "to_dlpack", gives="legacy-capsule")
+    def to_dlpack(self, x: Any) -> Any:
+        return wp.to_dlpack(x)
+
+    @in_place
+    def fill(self, x: Any) -> None:
+        x.fill_(9)
+
+    @in_place
+    def zero(self, x: Any) -> None:
+        x.zero_()
