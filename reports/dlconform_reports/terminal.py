@@ -72,8 +72,8 @@ def fields(rows: Iterable[tuple[str, str]]) -> RenderableType:
 
 def render(report: Report, width: int = WIDTH) -> Iterator[RenderableType]:
     targets = {name: info for run in report.runs for name, info in run.targets.items()}
-    tested = [f"{name} {info.version}" for name, info in targets.items() if not info.error]
-    yield plain(", ".join(tested), "bold")
+    tested = (f"{n} {t.version}" for r in report.runs for n, t in r.targets.items() if not t.error)
+    yield plain(", ".join(dict.fromkeys(tested)), "bold")
     yield from _setting(report)
     for way in dict.fromkeys(map(_way, report.results)):
         results = [result for result in report.results if _way(result) == way]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ class Place:
         if missing is None:
             return None
         requirements = map(Requirement, metadata.requires("dlconform") or ())
-        extra = [r.name for r in requirements if f'extra == "{name}"' in str(r.marker)]
+        extra = [_spelled(r) for r in requirements if f'extra == "{name}"' in str(r.marker)]
         return f"{self.pip} install {' '.join(extra) or missing.partition('.')[0]}"
 
     @property
@@ -70,6 +71,11 @@ class Place:
     def has(self, package: str) -> bool:
         installed = interpreter.ask(self.python, "", {}, [package])["modules"]
         return bool(installed or PathFinder.find_spec(package, [str(Path.cwd())]))
+
+
+def _spelled(requirement: Requirement) -> str:
+    extras = ",".join(sorted(requirement.extras))
+    return shlex.quote(requirement.name + (extras and f"[{extras}]"))
 
 
 def installed(place: Place | None = None) -> list[Target]:

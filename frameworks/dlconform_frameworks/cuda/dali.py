@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from nvidia.dali.tensors import TensorGPU
 
-from dlconform.adapter import imports
+from dlconform.adapter import CannotExpress, imports
 from dlconform.cuda_adapter import CudaAdapter, download, on_device
 from dlconform_frameworks.dali import Dali
 
@@ -23,6 +23,11 @@ class DaliCuda(CudaAdapter, Dali):
 
     def read(self, x: Any) -> np.ndarray:
         return download(x.data_ptr(), self.dtype(x), x.shape(), None)
+
+    def dtype(self, x: Any) -> str:
+        if x.dtype.name == "???":
+            raise CannotExpress("the tensor has a type for which DALI has no name")
+        return super().dtype(x)
 
     @imports("dlpack", "TensorGPU", takes="legacy-capsule")
     def tensor(self, x: Any) -> Any:
