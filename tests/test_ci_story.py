@@ -158,8 +158,9 @@ def test_pytest_survives_a_crash_and_its_options_work(tmp_path):
     assert "\x1b" not in tested.stdout
 
     assert project.pytest("--dlconform", "--lf").tests == {name(CRASHING): "failure"}
-    stopped = project.pytest("--dlconform", "-x", "-k", "to-adapter")
+    stopped = project.pytest("--dlconform", "-vx", "-k", "to-adapter")
     assert stopped.tests == {name(CRASHING): "failure"}
+    assert f"\ndlconform::{name(CRASHING)} FAILED" in stopped.stdout
 
 
 def test_pytest_is_unchanged_until_asked(tmp_path):

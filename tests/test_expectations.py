@@ -1,5 +1,6 @@
 """Judging a report by an expectations file, and keeping that file up to date."""
 
+import re
 import tomllib
 from dataclasses import replace
 
@@ -109,6 +110,14 @@ def test_entries_for_what_did_not_run_are_left_alone(selection, path):
     assert not judged(report(FINE, **selection), path).changes
     assert not record(report(FINE, **selection), path, vocabulary())
     assert path.read_text() == FILE
+
+
+def test_names_may_be_in_any_letter_case(path, tmp_path):
+    shouted = re.sub('"(?!from_dlpack).*"', lambda match: match[0].upper(), FILE)
+    path.write_text(shouted + 'versions.Lib = "<2"')
+    files.save(report(result(A)), saved := tmp_path / "report.json")
+    assert 'consumer = "LIB"' in shouted
+    assert invoke("merge", saved, "-o", saved, "--expect", path).exit_code == 0
 
 
 def test_exactly_one_shard_notices_an_entry_that_matches_nothing(path):

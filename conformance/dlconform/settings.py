@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from dlconform.rules.catalogue import RULES
 from dlconform.targets import CPU, DEVICES
 from dlconform_reports import expectations, files, toml
 from dlconform_reports.errors import BadInput, located, one_of
+from dlconform_reports.expectations import Vocabulary
 from dlconform_reports.judgement import LEVELS, Policy
+from dlconform_reports.model import Report
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Settings:
         """With these values checked and put in."""
         return replace(self, **{key: _CHECKS[key](value, key) for key, value in values.items()})
 
-    def options(self, policy: Policy | None = None) -> Options:
+    def options(self) -> Options:
         place = discovery.Place.of(self.python or None, self.device)
         discovery.resolve([*self.targets, *self.partners], place)  # Refuses two of one name.
         partners = discovery.resolve(self.partners, place)
@@ -59,10 +61,18 @@ class Settings:
             self.timeout,
             place,
             shard=(index, count),
-            known=policy.expectations.finding_ids if policy and policy.expectations else (),
         )
 
-    def policy(self, more_rules: Collection[str] = ()) -> Policy:
+    def prepared(self) -> tuple[Options, Policy]:
+        """For a run that is to be judged."""
+        options = self.options()
+        policy = self.policy(
+            vocabulary(each.name for each in (*options.targets, *options.partners))
+        )
+        known = policy.expectations.finding_ids if policy.expectations else ()
+        return replace(options, known=known), policy
+
+    def policy(self, words: Vocabulary) -> Policy:
         if not self.expect:
             return Policy(self.fail_on)
         path = Path(self.expect)
@@ -72,12 +82,17 @@ class Settings:
                 "  dlconform run --expect '' --json report.json\n"
                 f"  dlconform expect report.json -o {path}"
             )
-        return Policy(self.fail_on, expectations.load(path, vocabulary(more_rules)))
+        return Policy(self.fail_on, expectations.load(path, words))
 
 
-def vocabulary(more_rules: Collection[str] = ()) -> expectations.Vocabulary:
+def vocabulary(frameworks: Iterable[str] = ()) -> Vocabulary:
+    return Vocabulary(list(RULES), PROTOCOLS, DEVICES, list(frameworks))
+
+
+def vocabulary_of(report: Report) -> Vocabulary:
     """A report from another release may bring rules that this one lacks."""
-    return {"rule": [*RULES, *more_rules], "protocol": PROTOCOLS, "device": DEVICES}
+    ours = vocabulary(name for run in report.runs for name in run.targets)
+    return replace(ours, rules=[*ours.rules, *report.rules])
 
 
 def configured(folder: Path) -> Settings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 from dlconform_reports import files, toml
 from dlconform_reports.changes import Change, Kind, Standing, compare
 from dlconform_reports.errors import BadInput, located, one_of
-from dlconform_reports.model import Key, Result, Run, Verdict
+from dlconform_reports.model import REFERENCE, Key, Result, Run, Verdict
 
 FORMAT = 1
 #: The rule of the one entry which says that there is no route, and so stands for every rule.
@@ -26,8 +26,29 @@ _REQUIRED = ("rule", "producer", "consumer", "protocol", "route", "device", "ver
 _OPTIONAL = ("via", "findings", "reason", "issue", "versions")
 _VERDICTS = [verdict for verdict in Verdict if verdict.accuses or verdict is Verdict.UNSUPPORTED]
 
-#: The valid values of "rule", "protocol" and "device".
-Vocabulary = Mapping[str, Collection[str]]
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The names that a file may use, in any letter case."""
+
+    rules: Collection[str]
+    protocols: Collection[str]
+    devices: Collection[str]
+    #: Those at hand. Any other name may be that of a framework which is not installed here.
+    frameworks: Collection[str]
+
+    def respell(self, key: Key) -> Key:
+        if (key.rule == EVERY_RULE) == bool(key.route):
+            raise BadInput(f'rule = "{EVERY_RULE}" and route = "" go together, and only so')
+        names = {name.lower(): name for name in (REFERENCE, *self.frameworks)}
+        return key._replace(
+            rule=one_of(key.rule, self.rules, "rule") if key.route else EVERY_RULE,
+            producer=names.get(key.producer.lower(), key.producer),
+            consumer=names.get(key.consumer.lower(), key.consumer),
+            via=names.get(key.via.lower(), key.via),
+            protocol=one_of(key.protocol, self.protocols, "protocol"),
+            device=one_of(key.device, self.devices, "device"),
+        )
 
 
 @dataclass(frozen=True)
@@ -122,8 +143,7 @@ def parse(text: str, vocabulary: Vocabulary) -> list[Entry]:
 
 
 def _tables(data: dict[str, Any]) -> list[dict[str, Any]]:
-    if data.get("format", FORMAT) != FORMAT:
-        raise BadInput(f"it has format {data['format']!r}, and this dlconform reads {FORMAT}")
+    files.check_format(data, FORMAT)
     _check_keys(data, ["format"], ["expect"])
     tables = data.get("expect", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
@@ -141,13 +161,8 @@ def _check_keys(table: dict[str, Any], required: Iterable[str], optional: Iterab
 
 def _entry(table: dict[str, Any], vocabulary: Vocabulary) -> Entry:
     _check_keys(table, _REQUIRED, _OPTIONAL)
-    parts = {name: toml.string(table.get(name, ""), name).strip() for name in Key._fields}
-    if (parts["rule"] == EVERY_RULE) == bool(parts["route"]):
-        raise BadInput(f'rule = "{EVERY_RULE}" and route = "" go together, and only so')
-    for name, valid in vocabulary.items():
-        if (name, parts[name]) != ("rule", EVERY_RULE):
-            parts[name] = one_of(parts[name], valid, name)
-    key = Key(**parts)
+    parts = (toml.string(table.get(name, ""), name).strip() for name in Key._fields)
+    key = vocabulary.respell(Key(*parts))
     reason, issue = (toml.string(table.get(name, ""), name) for name in ("reason", "issue"))
     return Entry(key, _standing(table), reason, issue, _versions(table.get("versions", {}), key))
 

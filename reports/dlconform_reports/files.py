@@ -107,11 +107,17 @@ def load(path: str | os.PathLike[str]) -> Report:
         data = _json_in(Path(path))
         if not isinstance(data, dict) or not {"format", "results"} & set(data):
             raise BadInput("it is not a dlconform report")
-        if data.get("format", FORMAT) != FORMAT:
-            raise BadInput(f"it has format {data['format']!r}, and this dlconform reads {FORMAT}")
+        check_format(data, FORMAT)
         report: Report = _decode(Report, data, "report")
         _check_references(report)
     return report
+
+
+def check_format(data: dict[str, Any], ours: int) -> None:
+    """Before anything else, since another format may have other keys."""
+    _require(int, found := data.get("format", ours), "format")
+    if found != ours:
+        raise BadInput(f"it has format {found}, and this dlconform reads {ours}")
 
 
 def _json_in(path: Path) -> Any:

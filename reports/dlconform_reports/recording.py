@@ -189,7 +189,7 @@ def _edit(block: str, entry: Entry, edits: Edits) -> str:
 
 def _set_standing(table: Any, sighting: Sighting) -> None:
     table["verdict"] = str(_standing(sighting).verdict)
-    trivia = table.item("verdict").trivia
+    trivia = table.value.item("verdict").trivia
     if trivia.comment.startswith(_WHY):
         trivia.comment = trivia.comment_ws = ""
     wanted = {finding.id: finding.summary for finding in own_findings(*sighting)}
@@ -217,7 +217,7 @@ def _block(entry: Entry, sighting: Sighting) -> str:
         if value or name != "via":
             table[name] = value
         if name != "route" and notes.get(value):
-            table.item(name).comment(one_line(notes[value]))
+            table.value.item(name).comment(one_line(notes[value]))
     _set_standing(table, sighting)
     table.update({name: text for name in ("reason", "issue") if (text := getattr(entry, name))})
     if entry.versions:

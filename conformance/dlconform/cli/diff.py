@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from dlconform.cli.outputs import PATH, check_outputs, markdown_option, say
+from dlconform.cli.outputs import PATH, check_outputs, echo, markdown_option
 from dlconform_reports import diff as comparing
 from dlconform_reports import files, markdown, wording
 
@@ -23,19 +24,19 @@ def diff(old: Path, new: Path, markdown_path: Path | None) -> None:
     """
     check_outputs([markdown_path], [old, new])
     found = comparing.diff(files.load(old), files.load(new))
-    runs = [("old", run) for run in found.old.runs] + [("new", run) for run in found.new.runs]
-    sizes = f"{len(found.old.results):,} old and {len(found.new.results):,} new results"
     try:
         if markdown_path:
             files.write_atomically(markdown_path, markdown.render_diff(found))
     finally:
-        say(
-            [
-                "\n".join(f"{age}: {wording.environment(run)}" for age, run in runs),
-                *wording.listing(found.changes),
-                f"{sizes}, {found.compared:,} compared: {wording.tally(found.changes)}.",
-            ]
-        )
+        echo("\n\n".join(_paragraphs(found)))
     for trouble in found.troubles:
         click.echo(wording.one_line(trouble), err=True)
     sys.exit(found.status)
+
+
+def _paragraphs(found: comparing.Diff) -> Iterator[str]:
+    runs = [("old", run) for run in found.old.runs] + [("new", run) for run in found.new.runs]
+    yield "\n".join(f"{age}: {wording.environment(run)}" for age, run in runs)
+    yield from wording.listing(found.changes)
+    sizes = f"{len(found.old.results):,} old and {len(found.new.results):,} new results"
+    yield f"{sizes}, {found.compared:,} compared: {wording.tally(found.changes)}."

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from dlconform.cli.outputs import PATH, check_outputs
-from dlconform.settings import configured, vocabulary
+from dlconform.cli.outputs import PATH, check_outputs, echo
+from dlconform.settings import configured, vocabulary_of
 from dlconform_reports import files
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import TROUBLE, troubles
@@ -36,12 +36,12 @@ def expect(report_path: Path, output: Path | None) -> None:
     if not report.complete:
         raise BadInput(f"{report_path} is of a run that was stopped before its end. Run it again.")
     check_outputs([path], [report_path])
-    edits = record(report, path, vocabulary(report.rules))
+    edits = record(report, path, vocabulary_of(report))
     for entry in edits.removed:
         remarks = "".join(f", {text}" for text in (entry.reason, entry.issue) if text)
-        click.echo(one_line(f"removed {entry.key.rule}, {entry.key.where}{remarks}"))
+        echo(one_line(f"removed {entry.key.rule}, {entry.key.where}{remarks}"))
     counts = f"{len(edits.added)} added, {len(edits.changed)} changed, {len(edits.removed)} removed"
-    click.echo(one_line(f"{path}: {counts}"))
+    echo(one_line(f"{path}: {counts}"))
     problems = list(troubles(report))
     for problem in problems:
         click.echo(one_line(f"Not recorded: {problem}"), err=True)

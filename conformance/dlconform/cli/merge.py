@@ -9,7 +9,7 @@ import click
 
 from dlconform.cli.outputs import PATH, Outputs, junit_option, markdown_option
 from dlconform.cli.shared import OneOf, expect_option
-from dlconform.settings import Settings
+from dlconform.settings import Settings, vocabulary_of
 from dlconform_reports import files
 from dlconform_reports import merge as merging
 from dlconform_reports.judgement import LEVELS, judge
@@ -43,6 +43,6 @@ def merge(
     outputs.check([expect or "", *(path for path in reports if path != output)])
     report = merging.merge([(str(path), files.load(path)) for path in reports])
     settings = Settings(expect=expect or "", fail_on=fail_on or ("fail" if expect else "never"))
-    judgement = judge(report, settings.policy(report.rules))
+    judgement = judge(report, settings.policy(vocabulary_of(report)))
     outputs.deliver(judgement)
     sys.exit(judgement.status)

@@ -36,11 +36,9 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path] =
         taken.add(os.path.realpath(path))
 
 
-def say(paragraphs: Iterable[str]) -> None:
-    """Never wrapped, so that a command or a script can be copied."""
-    stream = terminal.console().file
-    stream.write("".join(f"\n{terminal.printable(each)}\n" for each in paragraphs))
-    stream.flush()
+def echo(text: str) -> None:
+    """In any encoding, and never wrapped, so that a command or a script can be copied."""
+    print(terminal.printable(text), file=terminal.console().file, flush=True)
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,8 @@ class Outputs:
     def _print(self, judgement: Judgement) -> None:
         screen = terminal.console()
         terminal.show(screen, terminal.render(judgement.report, screen.width))
-        say(self._departures(judgement))
+        for paragraph in self._departures(judgement):
+            echo(f"\n{paragraph}")
         for trouble in judgement.troubles:
             click.echo(wording.one_line(trouble), err=True)
 

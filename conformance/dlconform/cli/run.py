@@ -81,8 +81,8 @@ def run(
     from [tool.dlconform] in the nearest pyproject.toml.
     """
     settings = settings_from(parameters)
-    policy = settings.policy()
-    session = Session(settings.options(policy))
+    options, policy = settings.prepared()
+    session = Session(options)
     outputs = Outputs(json_path, junit_path, markdown_path, html_path)
     outputs.check([settings.expect])
     with stopping_on_signals(session):

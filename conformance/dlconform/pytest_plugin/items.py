@@ -44,4 +44,5 @@ class Check(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path / "dlconform", 0, self.name
+        # Given the bare name, -v would take its dots for those of a class and print :: instead.
+        return self.path / "dlconform", 0, f"{self.name} (dlconform)"

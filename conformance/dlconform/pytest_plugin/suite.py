@@ -42,10 +42,10 @@ class Suite:
             here = configured(Path.cwd())
             project = here if here.source else configured(config.rootpath)
             self.settings = project.updated(**shared | typed)
-            self.policy = self.settings.policy()
-            self.session = Session(self.settings.options(self.policy))
+            options, self.policy = self.settings.prepared()
         except BadInput as error:
             raise pytest.UsageError(f"dlconform: {printable(str(error))}") from None
+        self.session = Session(options)
         config.add_cleanup(self._stack.close)
 
     @pytest.hookimpl(wrapper=True)
@@ -137,7 +137,10 @@ class Tests(pytest.Collector):
         self._suite = suite
 
     def collect(self) -> Iterator[Check]:
-        return self._suite.checks(self)
+        try:
+            yield from self._suite.checks(self)
+        except BadInput as error:  # Such as a device that is not there.
+            raise self.CollectError(f"dlconform: {printable(str(error))}") from None
 
 
 def _by_frameworks(cells: Sequence[Cell]) -> list[list[list[Cell]]]:
