@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 import dlconform
-from support import LIBRARIES, TOY, cli, run_script
+from support import GPU_TOY, LIBRARIES, TOY, cli, run_script
 
 KNOWN, PLANTED = "layout.import.permuted", "layout.import.byte-offset"
 CRASHING = "layout.import.negative-strides"
@@ -205,3 +205,12 @@ def test_pytest_is_never_green_for_having_tested_nothing(option, faults, status,
     assert tested.returncode == status
     assert message in tested.stdout + tested.stderr
     assert "Traceback" not in tested.stdout + tested.stderr
+
+
+def test_pytest_labels_a_simulated_race(tmp_path, monkeypatch):
+    rule, project = "streams.export.orders-consumer", Project(tmp_path, KNOWN)
+    monkeypatch.setenv("TOY_VARIANT", "no-wait")
+    options = f"--dlconform={GPU_TOY}", f"--dlconform-rule={rule}", "--dlconform-device=cuda-sim"
+    tested = project.pytest(*options)
+    assert tested.tests[f"{rule}[gpulib-to-reference-cuda-sim-simulated]"] == "failure"
+    assert re.search(r"on cuda-sim \(simulated\)\n.*\ntrace ", tested.stdout, re.S)

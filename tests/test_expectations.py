@@ -13,7 +13,7 @@ from dlconform_reports import expectations, files, toml, wording
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import Policy, judge
 from dlconform_reports.merge import merge
-from dlconform_reports.model import TargetInfo
+from dlconform_reports.model import TargetInfo, Verdict
 from dlconform_reports.recording import record
 from samples import OTHER_RULE, RULE, RULES, finding, invoke, pair, report, result
 
@@ -69,6 +69,7 @@ def together(*reports):
         (NO_ROUTE, NO_ROUTE, 0, ""),
         ([result()], NO_ROUTE, 1, "REGRESSION *"),
         (NO_ROUTE, [result()], 1, "but now there is a route"),
+        (NO_ROUTE, [result(), replace(NO_ROUTE[1], verdict=Verdict.SKIP)], 1, "there is a route"),
         # A partner's faults, and whatever they may explain.
         ([pair()], [pair(GUESTS)], 0, ""),
         ([pair(GUESTS)], [pair()], 0, ""),

@@ -1,5 +1,6 @@
 """JUnit XML and Markdown."""
 
+import re
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -115,7 +116,7 @@ def test_every_output_labels_a_simulation_and_a_note(tmp_path, monkeypatch):
     for text in (printed, *texts):
         assert "lib 1.0 (relinked)" in text
         assert "(from_dlpack) on cuda-sim (simulated)" in text
-    assert all("producer: write: fills the array" in text for text in texts)
+    assert all(re.search("trace +producer +write +fills the array", text) for text in texts)
 
 
 def test_a_long_summary_fits_a_comment_and_starts_with_what_is_new(tmp_path):

@@ -20,6 +20,7 @@ jobs:
     env:
       # PyPI's torch is a CUDA build of several GB more.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+      DLCONFORM_REQUIRE_BROWSER: "1"
     steps:
       - uses: actions/checkout@v5
         with:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dlconform.adapter import PROTOCOLS
+from dlconform.adapter import CPU, DEVICES, PROTOCOLS
 from dlconform.engine import discovery
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Options
 from dlconform.rules.catalogue import RULES
-from dlconform.targets import CPU, DEVICES
 from dlconform_reports import expectations, files, toml
 from dlconform_reports.errors import BadInput, located, one_of
 from dlconform_reports.expectations import Vocabulary

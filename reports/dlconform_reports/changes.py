@@ -81,6 +81,7 @@ def _partner_may_explain(before: Standing, result: Result, run: Run) -> bool:
 def _kind(before: Standing, now: Standing) -> Kind:
     if {Verdict.SKIP, Verdict.ERROR} & {before.verdict, now.verdict}:
         return Kind.OTHER
-    if before.findings and before.findings == now.findings:
-        return Kind.REGRESSION if now.verdict.rank < before.verdict.rank else Kind.OTHER
-    return Kind.REGRESSION if before.verdict is Verdict.PASS else Kind.FIX
+    worse = now.verdict.accuses and now.verdict.rank < before.verdict.rank
+    if worse or before.verdict is Verdict.PASS:
+        return Kind.REGRESSION
+    return Kind.OTHER if before.findings and before.findings == now.findings else Kind.FIX

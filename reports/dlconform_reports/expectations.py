@@ -108,8 +108,8 @@ class Expectations:
 
     def unmatched(self, run: Run, keys: Iterable[Key]) -> Iterator[Entry]:
         """The entries that a run with results for `keys` ought to have met, and did not."""
-        met = set(map(entry_key, keys))
-        routed = {entry_key(key._replace(route="")) for key in met if key.route}
+        met = {key for key in keys if key.route}
+        routed = {entry_key(key._replace(route="")) for key in met}
         for entry in self.entries:
             due = run.covers(entry.key) if entry.key.route else entry.key in routed
             if due and entry.key not in met and entry.holds_in(run):

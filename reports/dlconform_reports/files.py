@@ -155,14 +155,23 @@ def is_shard(text: str) -> bool:
 _hints = cache(typing.get_type_hints)
 
 
+@cache
+def _shape(kind: Any) -> Any:
+    """The type that `kind` has in JSON."""
+    if dataclasses.is_dataclass(kind):
+        return dict
+    return str if kind is Verdict else typing.get_origin(kind) or kind
+
+
 def _decode(kind: Any, data: Any, place: str) -> Any:
     """Build `kind` from JSON. Keys that it does not know may come from a later release."""
+    if type(data) is kind:
+        return data
     if kind is Any:
         if _is_deeper(data, MAX_DEPTH):
             raise BadInput(f"{place} is nested too deeply: the limit is {MAX_DEPTH} levels")
         return data
-    shape = dict if dataclasses.is_dataclass(kind) else typing.get_origin(kind) or kind
-    shape = str if kind is Verdict else shape
+    shape = _shape(kind)
     _require(shape, data, place)
     if kind is Verdict:
         if data.strip().lower() not in list(Verdict):

@@ -120,10 +120,7 @@ def _by_version(
     key: Key, entry: Entry | None, sightings: list[Sighting]
 ) -> Iterator[tuple[Entry, Sighting]]:
     """Runs that disagree get an entry for each release."""
-    releases = {
-        name: [_release(run.targets[name].version) for _, run in sightings]
-        for name in key.frameworks
-    }
+    releases = {name: [_release(run, name) for _, run in sightings] for name in key.frameworks}
     telling = {name: each for name, each in releases.items() if len(set(each)) > 1 and all(each)}
     seen: dict[object, Standing] = {}
     for at, sighting in enumerate(sightings):
@@ -140,10 +137,10 @@ def _by_version(
             )
 
 
-def _release(version: str) -> str:
+def _release(run: Run, name: str) -> str:
     try:
-        return Version(version).base_version
-    except InvalidVersion:
+        return Version(run.targets[name].version).base_version
+    except (KeyError, InvalidVersion):
         return ""
 
 

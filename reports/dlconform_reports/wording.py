@@ -39,7 +39,6 @@ def environment(run: Run) -> str:
 def facts(result: Result, finding: Finding) -> str:
     rows = dict(describe(result, finding))
     rows |= {"where": result.key.where, "owner": finding.owner, "id": finding.id}
-    rows["trace"] = "\n".join(f"{e.stream}: {e.action}: {e.text}" for e in finding.trace)
     lines = (
         f"{label:10}{text}".replace("\n", "\n" + " " * 10) for label, text in rows.items() if text
     )

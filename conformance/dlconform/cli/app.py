@@ -20,6 +20,7 @@ COMMANDS = {
     "diff": ("diff:diff", "List what changed between two reports."),
     "merge": ("merge:merge", "Join shards, or runs from several environments."),
     "site": ("site:site", "Build the HTML matrix from reports."),
+    "simulate": ("simulate:simulate", "Run a script on the simulated CUDA library."),
 }
 
 

@@ -82,9 +82,9 @@ def run(
     """
     settings = settings_from(parameters)
     options, policy = settings.prepared()
-    session = Session(options)
     outputs = Outputs(json_path, junit_path, markdown_path, html_path)
     outputs.check([settings.expect])
+    session = Session(options)
     with stopping_on_signals(session):
         with progress() as session.listen:
             report = session.run()

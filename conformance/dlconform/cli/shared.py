@@ -12,9 +12,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from dlconform.adapter import CPU, DEVICES
 from dlconform.engine.session import Session
 from dlconform.settings import Settings, configured
-from dlconform.targets import CPU, DEVICES
 from dlconform_reports.errors import nearest
 from dlconform_reports.judgement import FINDINGS as FINDINGS
 from dlconform_reports.judgement import LEVELS

@@ -12,13 +12,13 @@ from typing import Any
 
 import pytest
 
+from dlconform.adapter import CPU
 from dlconform.engine.plan import obstacle
 from dlconform.engine.session import Session
 from dlconform.pytest_plugin import REPEATED
 from dlconform.pytest_plugin.items import Check, Failure, Tolerated
 from dlconform.rules.catalogue import RULES
 from dlconform.settings import configured
-from dlconform.targets import CPU
 from dlconform.workers.cell import Cell
 from dlconform_reports import wording
 from dlconform_reports.changes import Change
@@ -43,9 +43,9 @@ class Suite:
             project = here if here.source else configured(config.rootpath)
             self.settings = project.updated(**shared | typed)
             options, self.policy = self.settings.prepared()
+            self.session = Session(options)
         except BadInput as error:
             raise pytest.UsageError(f"dlconform: {printable(str(error))}") from None
-        self.session = Session(options)
         config.add_cleanup(self._stack.close)
 
     @pytest.hookimpl(wrapper=True)
@@ -79,8 +79,8 @@ class Suite:
 
     def _name(self, cell: Cell) -> str:
         """Only of characters that -k understands."""
-        device = {CPU: "", SIMULATED: f"-{SIMULATED}-simulated"}.get(self.run.device)
-        suffix = f"-{self.run.device}" if device is None else device
+        device = "" if cell.device == CPU else f"-{cell.device}"
+        suffix = device + "-simulated" * (cell.device == SIMULATED)
         return wording.one_line(f"{cell.rule}[{cell.producer}-to-{cell.consumer}{suffix}]")
 
     def _broken(self, name: str) -> None:
@@ -107,8 +107,7 @@ class Suite:
     def _leftovers(self, cells: Sequence[Cell]) -> None:
         assert self.policy.expectations is not None
         keys = (
-            Key(c.rule, c.producer, c.consumer, c.protocol, c.route, self.run.device, c.via)
-            for c in cells
+            Key(c.rule, c.producer, c.consumer, c.protocol, c.route, c.device, c.via) for c in cells
         )
         self._judge(list(self.policy.expectations.leftovers(self.run, keys)))
 
