@@ -66,7 +66,7 @@ class Place:
 
     @property
     def pip(self) -> str:
-        return "pip" if self.python == sys.executable else f"{self.python} -m pip"
+        return "pip" if self.python == sys.executable else f"{shlex.quote(self.python)} -m pip"
 
     def has(self, package: str) -> bool:
         installed = interpreter.ask(self.python, "", {}, [package])["modules"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -48,7 +49,8 @@ def locate(python: str | Path | None) -> str:
     if tuple(map(int, version.split("."))) < (3, 11):
         raise BadInput(f"{python} is Python {version}, and workers need 3.11 or later")
     if not ask(found, "", {}, ["numpy"])["modules"]:
-        raise BadInput(f"{python} has no NumPy. Install it with: {python} -m pip install numpy")
+        install = shlex.join([found, "-m", "pip", "install", "numpy"])
+        raise BadInput(f"{python} has no NumPy. Install it with: {install}")
     return found
 
 

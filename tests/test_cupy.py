@@ -1,0 +1,116 @@
+"""Real CuPy and numba-cuda on the simulated CUDA library, and the recorded run that adds PyTorch."""
+
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+
+import pytest
+
+from dlconform_reports import files
+from dlconform_reports.causes import causes
+from dlconform_reports.model import Verdict
+from support import ACCUSATIONS, GPU_TOY, ROOT, cli, examine, run_script, shows_its_fault
+
+pytestmark = [
+    pytest.mark.cupy,
+    pytest.mark.skipif(not find_spec("cupy"), reason="needs requirements/cuda-sim.txt"),
+]
+
+DLPACK, INTERFACE = "dlpack", "cuda-array-interface"
+
+
+@pytest.fixture(scope="module")
+def live(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cuda") / "report.json"
+    options = "--device", "cuda-sim", "--profile", "quick", "--fail-on", "never", "--json", path
+    ran = cli("run", "cupy", "numba-cuda", *options)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert "SIMULATED" in ran.stdout and "relinked" in ran.stdout
+    return files.load(path)
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return files.load(ROOT / "reports" / "published" / "cuda-sim.json.gz")
+
+
+def usual(report, rule, producer, consumer, protocol):
+    key = rule, producer, consumer, protocol
+    return next(r for r in report.results if (r.rule, r.producer, r.consumer, r.protocol) == key)
+
+
+@pytest.mark.parametrize(
+    ("rule", "producer", "consumer", "protocol", "verdict"),
+    [
+        ("streams.pair.ordered", "cupy", "torch", DLPACK, "pass"),
+        ("streams.pair.ordered", "torch", "cupy", DLPACK, "pass"),
+        ("streams.export.no-sync", "cupy", "reference", DLPACK, "pass"),
+        ("streams.export.no-sync", "torch", "reference", DLPACK, "pass"),
+        ("streams.import.interface-stream", "reference", "torch", INTERFACE, "fail"),
+        ("streams.import.interface-stream", "reference", "cupy", INTERFACE, "pass"),
+        ("streams.import.interface-stream", "reference", "numba-cuda", INTERFACE, "pass"),
+        ("streams.export.interface-stream", "torch", "reference", INTERFACE, "hazard"),
+        ("streams.export.zero", "cupy", "reference", DLPACK, "warn"),
+        ("streams.export.zero", "torch", "reference", DLPACK, "pass"),
+        ("streams.export.writing-stream", "cupy", "reference", DLPACK, "hazard"),
+        ("streams.export.writing-stream", "torch", "reference", DLPACK, "hazard"),
+        ("writability.import.accepts-read-only", "reference", "torch", INTERFACE, "warn"),
+        ("writability.import.re-export", "reference", "cupy", INTERFACE, "hazard"),
+    ],
+)
+def test_the_recorded_run_shows_what_is_known(
+    recorded, rule, producer, consumer, protocol, verdict
+):
+    assert usual(recorded, rule, producer, consumer, protocol).verdict == verdict
+
+
+def test_torch_refuses_the_per_thread_stream_that_cupy_passes(recorded):
+    result = usual(recorded, "streams.pair.ordered", "torch", "cupy", DLPACK)
+    assert result.refused and "per-thread default stream" in result.reason
+
+
+def test_the_recorded_accusations_are_exactly_those_confirmed_without_the_suite(recorded):
+    lines = (ROOT / "tests" / "data" / "confirmed-cuda-sim.txt").read_text().splitlines()
+    accused = {
+        f"{cause.first[1].verdict} {cause.owner} {cause.rule} {cause.kind}"
+        for cause in causes(recorded)
+        if cause.first[1].verdict in ACCUSATIONS
+    }
+    assert accused == {line for line in lines if not line.startswith("#")}
+    assert [result for result in recorded.results if result.verdict is Verdict.ERROR] == []
+
+
+def test_a_live_run_agrees_with_the_recorded_one(live, recorded):
+    def verdicts(report):
+        return {r.key: (r.verdict, [f.id for f in r.findings]) for r in report.results}
+
+    now, then = verdicts(live), verdicts(recorded)
+    assert len(now) > 300
+    assert {key: found for key, found in now.items() if then.get(key) != found} == {}
+
+
+def test_every_script_shows_its_fault_on_the_simulation(live, tmp_path):
+    def problem(finding):
+        (tmp_path / finding.id).mkdir()
+        ran = run_script(finding.repro, tmp_path / finding.id, simulated=True)
+        return None if shows_its_fault(finding, ran) else finding.repro + ran.stdout + ran.stderr
+
+    with ThreadPoolExecutor(2) as threads:
+        problems = list(threads.map(problem, (finding for _, finding in live.findings())))
+    assert len(problems) > 10
+    assert not any(problems), "\n\n".join(filter(None, problems))
+
+
+def test_a_hop_through_cupy_strips_the_flag_that_a_consumer_refuses():
+    options = {"targets": [GPU_TOY, "cupy"], "protocols": [INTERFACE], "device": "cuda-sim"}
+    report = examine("refuses-read-only", "writability.pair", **options)
+    direct = usual(report, "writability.pair.read-only-source", "gpulib", "gpulib", INTERFACE)
+    assert direct.verdict is Verdict.UNSUPPORTED
+    [hop] = [r for r in report.results if (r.via, r.consumer) == ("cupy", "gpulib")]
+    assert (hop.verdict, {finding.owner for finding in hop.findings}) == ("hazard", {"cupy"})
+
+
+def test_the_simulate_command_runs_a_script_there(live, tmp_path):
+    [finding] = usual(live, "streams.export.zero", "cupy", "reference", DLPACK).findings
+    (tmp_path / "repro.py").write_text(finding.repro)
+    ran = cli("simulate", tmp_path / "repro.py")
+    assert shows_its_fault(finding, ran) and "simulated" in ran.stderr
