@@ -4,6 +4,8 @@ import textwrap
 
 import pytest
 
+from dlconform.scripts.assemble import assemble
+from dlconform.scripts.definitions import Unquotable
 from dlconform_reports.model import Verdict
 from support import ACCUSATIONS, cli, examine, findings, run_script, shows_its_fault
 
@@ -104,6 +106,14 @@ def test_a_script_quotes_helpers_constants_and_inherited_methods(adapter, tmp_pa
     assert "toy.from_dlpack(producer, copy=None)" in finding.repro
     assert shows_its_fault(finding, run_script(finding.repro, tmp_path, rule))
     assert run_script(finding.repro, tmp_path).returncode == 0
+
+
+def test_a_name_with_two_meanings_gives_no_script_rather_than_a_wrong_one():
+    steps = [{"mode": "do", "code": "place(1)", "needs": ["from os import stat as place"]}]
+    steps.append({"mode": "do", "code": "place(2)", "needs": ["def place(x):\n    pass"]})
+    assert "place(1)" in assemble(steps[:1], "", died=True)
+    with pytest.raises(Unquotable, match="two meanings for `place`"):
+        assemble(steps, "", died=True)
 
 
 def test_an_adapter_file_as_windows_saves_it(tmp_path):

@@ -1,4 +1,4 @@
-"""Real CuPy and numba-cuda on the simulated CUDA library, and the recorded run that adds PyTorch."""
+"""Real CuPy and numba-cuda on the simulated CUDA library, and the recorded run with PyTorch."""
 
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec

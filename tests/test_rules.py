@@ -21,6 +21,7 @@ def test_every_rule_has_a_planted_fault():
     assert set(FAULTS) == set(RULES)
 
 
+@pytest.mark.xdist_group("sound")
 @pytest.mark.parametrize("rule", RULES)
 def test_the_sound_library_passes(sound, rule):
     results = [result for result in sound.results if result.rule == rule]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from dlconform.adapter import CUDA_INTERFACE, Adapter, exports
-from dlconform.reference.cuda import cuda
+from dlconform.reference.cuda import driver
 from dlconform.reference.cuda_peers import OnlyCudaInterface, download, on_device
 
 __all__ = ["CudaAdapter", "download", "on_device"]
@@ -15,7 +17,7 @@ class CudaAdapter(Adapter):
     """An adapter whose `make` gives arrays on the first device.
 
     `stream` and `copy` let the stream rules queue work. Without them the framework is tested only
-    as a consumer there, and its `read` must then wait for nothing but its own work.
+    as a consumer there, through `read_in_order`.
     """
 
     #: Those of `compute` and the marked operations that launch no kernel. The simulation runs
@@ -25,7 +27,11 @@ class CudaAdapter(Adapter):
     stream_lifetime_caveat = ""
 
     def wait(self, x: Any) -> None:
-        cuda("cuCtxSynchronize")
+        driver("cuCtxSynchronize")
+
+    def read_in_order(self, x: Any) -> np.ndarray:
+        """As `read`, by the framework's own means, which wait for nothing but its own work."""
+        return self.read(x)
 
     def stream(self, handle: int) -> Any:
         """Its object for a stream: 1 is the legacy default stream, and 2 the per-thread one."""

@@ -10,10 +10,8 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from dlconform.adapter import CPU, DEVICES, Adapter
+from dlconform.adapter import CPU, Adapter
 from dlconform.cuda_adapter import CudaAdapter
-
-__all__ = ["CPU", "DEVICES", "Target", "entry_point_group"]
 
 
 def entry_point_group(device: str) -> str:

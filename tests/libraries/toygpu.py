@@ -6,6 +6,7 @@ it shares no code with dlconform.
 
 import ctypes
 import os
+import time
 from functools import cache
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from toy import Array as HostArray  # noqa: E402
 from toy import abi, exporting, importing  # noqa: E402
 
 __version__ = "1.0"
+DEFAULT_STREAM = -1 if FAULT == "defaults-to-no-wait" else None
 
 
 @cache
@@ -169,6 +171,9 @@ class Array:
         if FAULT == "blocks-the-host":  # Legal. PyDLL keeps the GIL meanwhile.
             ctypes.PyDLL("libcuda.so.1").cuCtxSynchronize()
             return
+        if FAULT == "slow-and-no-wait":
+            time.sleep(0.12)
+            return
         if FAULT == "no-wait" or (FAULT == "waits-once" and not first):
             return
         if stream == -1 or (stream is None and FAULT == "none-is-no-wait"):
@@ -191,8 +196,9 @@ class Array:
     def __dlpack_device__(self):
         return 2, 0
 
-    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+    def __dlpack__(self, *, stream=DEFAULT_STREAM, max_version=None, dl_device=None, copy=None):
         device = tuple(dl_device or (2, 0))
+        copy = None if FAULT == "copies-to-host-anyway" and device == (1, 0) else copy
         if device not in ((2, 0), (1, 0)) or (device == (1, 0) and copy is False):
             raise BufferError("it cannot be served there")
         if device == (1, 0):

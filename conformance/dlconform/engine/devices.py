@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 
 from dlconform.adapter import CPU, CUDA
 from dlconform.engine.discovery import Place
 from dlconform.workers import interpreter
 from dlconform_reports.errors import BadInput
+
+_ON_HARDWARE = {
+    # Loading a kernel at its first use may synchronise the device, and so hide a race.
+    "CUDA_MODULE_LOADING": "EAGER",
+    # Several workers share the GPU, so none may claim most of its memory.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+}
 
 
 @dataclass(frozen=True)
@@ -33,8 +42,8 @@ def _hardware(python: str) -> Device:
             f"there is no GPU to use: {found['error']}. "
             "--device cuda-sim runs the same rules on a simulated one."
         )
-    # Loading a kernel at its first use may synchronise the device, and so hide a race.
-    return Device({"CUDA_MODULE_LOADING": "EAGER"}, hardware=found["hardware"])
+    variables = {name: os.environ.get(name, value) for name, value in _ON_HARDWARE.items()}
+    return Device(variables, hardware=found["hardware"])
 
 
 def _simulation(python: str) -> Device:

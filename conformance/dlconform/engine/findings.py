@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import re
+import threading
 from dataclasses import dataclass
 
 from dlconform.adapter import CPU, CUDA_SIM
@@ -16,12 +17,15 @@ from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.rules.sources import Source
 from dlconform.scripts.assemble import assemble
+from dlconform.scripts.definitions import Unquotable
 from dlconform.workers.cell import Cell
 from dlconform_reports.model import BOTH, Event, Finding, Verdict
 from dlconform_reports.terminal import printable
 
 _BY_LEVEL = {"must": Verdict.FAIL, "should": Verdict.WARN, "hazard": Verdict.HAZARD}
 _STDERR_CHARACTERS = 6000
+#: In Python 3.11, `ast.parse` raises SystemError if another thread enters it meanwhile.
+_PARSING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -111,11 +115,19 @@ def _story(trial: Trial, timeout: float) -> tuple[str, str, str]:
 def _script(rule: Rule, trial: Trial, title: str, timeout: float) -> str:
     steps = [step for step in trial.steps if step["mode"] != "exit"]
     if reason := next((step["unquotable"] for step in steps if "unquotable" in step), None):
-        return f"raise NotImplementedError({f'the adapter cannot be quoted: {reason}'!r})\n"
+        return _no_script(reason)
     alarm = math.ceil(timeout) if trial.status == "timeout" else 0
-    return assemble(
-        steps, title, died=trial.died, alarm=alarm, debug_allocator=rule.debug_allocator
-    )
+    try:
+        with _PARSING:
+            return assemble(
+                steps, title, died=trial.died, alarm=alarm, debug_allocator=rule.debug_allocator
+            )
+    except Unquotable as error:
+        return _no_script(str(error))
+
+
+def _no_script(reason: str) -> str:
+    return f"raise NotImplementedError({f'the adapter cannot be quoted: {reason}'!r})\n"
 
 
 def _cite(source: Source, bench: Bench, cell: Cell) -> str:

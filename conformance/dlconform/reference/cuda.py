@@ -27,7 +27,7 @@ def status_of(name: str, *args: Any) -> int:
     return int(libcuda()[name](*(ct.c_void_p(a) if isinstance(a, int) else a for a in args)))
 
 
-def cuda(name: str, *args: Any) -> None:
+def driver(name: str, *args: Any) -> None:
     if status := status_of(name, *args):
         raise OSError(f"{name} failed with error {status}")
 
@@ -35,7 +35,7 @@ def cuda(name: str, *args: Any) -> None:
 def create(name: str, *args: int) -> int:
     """Call a function whose first parameter receives a handle or an address."""
     made = ct.c_void_p()
-    cuda(name, ct.byref(made), *args)
+    driver(name, ct.byref(made), *args)
     return made.value or 0
 
 
@@ -48,9 +48,9 @@ def side_stream(role: str) -> int:
 def make_wait(waiting: int, busy: int) -> None:
     """Order the work that one stream gets from now on after what the other already has."""
     event = create("cuEventCreate", 2)
-    cuda("cuEventRecord", event, busy)
-    cuda("cuStreamWaitEvent", waiting, event, 0)
-    cuda("cuEventDestroy_v2", event)
+    driver("cuEventRecord", event, busy)
+    driver("cuStreamWaitEvent", waiting, event, 0)
+    driver("cuEventDestroy_v2", event)
 
 
 def state_of(stream: int) -> str:
@@ -76,7 +76,7 @@ def place_managed(values: np.ndarray, at: int = 0) -> np.ndarray:
 
 def device_bytes_in_use() -> int:
     free, total = ct.c_size_t(), ct.c_size_t()
-    cuda("cuMemGetInfo_v2", ct.byref(free), ct.byref(total))
+    driver("cuMemGetInfo_v2", ct.byref(free), ct.byref(total))
     return total.value - free.value
 
 
@@ -98,7 +98,7 @@ class DeviceArray:
         ends = [(n - 1) * stride for n, stride in zip(x.shape, x.strides, strict=True) if x.size]
         before, low = -sum(end for end in ends if end < 0), x.ctypes.data
         raw = np.full(sum(map(abs, ends)) + x.itemsize, 0xA5, "uint8")
-        cuda("cuCtxSynchronize")
+        driver("cuCtxSynchronize")
         if x.size:  # Memory that is freed, or that never was any, reads as 0xA5.
             status_of("cuMemcpy", raw.ctypes.data, low - before, raw.size)
         return low - before, raw, np.ndarray(x.shape, x.dtype, raw, before, x.strides)
@@ -109,8 +109,8 @@ class DeviceArray:
     def __setitem__(self, index: Any, values: Any) -> None:
         address, raw, array = self._mirror()
         array[index] = values
-        cuda("cuMemcpy", address, raw.ctypes.data, raw.size * bool(array.size))
-        cuda("cuCtxSynchronize")
+        driver("cuMemcpy", address, raw.ctypes.data, raw.size * bool(array.size))
+        driver("cuCtxSynchronize")
 
 
 def upload(values: np.ndarray) -> DeviceArray:
@@ -120,4 +120,4 @@ def upload(values: np.ndarray) -> DeviceArray:
 
 
 def queue_copy(target: DeviceArray, source: DeviceArray, stream: int) -> None:
-    cuda("cuMemcpyAsync", target.ctypes.data, source.ctypes.data, target.nbytes, stream)
+    driver("cuMemcpyAsync", target.ctypes.data, source.ctypes.data, target.nbytes, stream)

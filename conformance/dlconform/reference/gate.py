@@ -6,7 +6,7 @@ import ctypes as ct
 from functools import cache
 
 from dlconform.reference import _native, simulated
-from dlconform.reference.cuda import create, cuda
+from dlconform.reference.cuda import create, driver
 
 _MAPPED = 2
 
@@ -29,4 +29,4 @@ def hold_back(stream: int, seconds: float) -> None:
     host, device = _word()
     ct.c_uint32.from_address(host).value = 0
     _native.set_later(host, seconds)
-    cuda("cuStreamWaitValue32_v2", stream, device, 1, 0)
+    driver("cuStreamWaitValue32_v2", stream, device, 1, 0)

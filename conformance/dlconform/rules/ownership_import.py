@@ -9,9 +9,11 @@ from typing import Any
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, Route
 from dlconform.cases.model import Tensor
 from dlconform.reference.consumers import name_of
+from dlconform.reference.cuda_peers import CudaInterface
 from dlconform.reference.memory import aligned_bytearray, overrun, sees_writes
 from dlconform.reference.process import raised
 from dlconform.reference.producers import (
+    Interface,
     NullDeleterProducer,
     RecordingProducer,
     UsedCapsuleProducer,
@@ -23,6 +25,7 @@ from dlconform.scenario.expressions import Lambda, evaluate, lift
 from dlconform.scenario.lent import lend
 from dlconform.scenario.party import Party
 from dlconform.scenario.steps import (
+    AT_MOST,
     NONE_OF,
     ONE_OF,
     STARTS_WITH,
@@ -67,6 +70,19 @@ def releases_once(consumer: Party, case: Tensor) -> None:
     lent = lend(consumer, case, counted=True)
     drop(lent.hand_over(), lent.producer)
     lent.check_released_once()
+
+
+@rule(
+    "ownership.import.no-leak", "should", cases="one-tensor", protocols=(INTERFACE, CUDA_INTERFACE)
+)
+def no_leak(consumer: Party, case: Tensor) -> None:
+    """Thousands of imports, each from an interface of its own, leave memory flat."""
+    tensor = lend(consumer, case).tensor
+    exporter = lift(CudaInterface if consumer.on_device else Interface)(tensor)
+    importing = consumer.importing(consumer.unwrap(exporter), case.dtype, case.shape)
+    attempt(None, importing)
+    leak = lift(round)(consumer.leak_per_call(importing, 1000, 16), -1)
+    check("bytes kept per import", leak, 20, Fault("leak", "every import leaks memory"), AT_MOST)
 
 
 @rule(

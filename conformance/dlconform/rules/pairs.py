@@ -30,6 +30,7 @@ LIFETIME_RULES = (
     "ownership.export.unconsumed-capsule",
     "ownership.import.no-early-release",
     "ownership.import.releases-once",
+    "ownership.import.no-leak",
 )
 
 #: musl's default for threads. A chain that overflows it overflows 8 MiB at 64 times the length.
@@ -85,7 +86,8 @@ def drop_order(*parties: Party, case: Program) -> None:
 @rule("ownership.pair.no-leak", "must", *OWNERSHIP, cases="one-array")
 def no_leak(producer: Party, consumer: Party, case: Native) -> None:
     """Thousands of exchanges leave memory flat."""
-    suspect_all((producer, consumer), *LIFETIME_RULES[3:])
+    sides = {"export": producer, "import": consumer}
+    blame(None, *((sides[id.split(".")[1]].name, id) for id in LIFETIME_RULES[3:]))
     exchange = consumer.receiving(producer, producer.new(case, align=True), case.dtype)
     attempt(None, exchange)
     leak = producer.leak_per_call(exchange, 1000, 16)

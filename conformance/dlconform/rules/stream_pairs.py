@@ -88,13 +88,16 @@ def overwrite(race: Race) -> Expr:
 
 @rule("streams.pair.reuse-after-release", "hazard", cases="races", **BOTH_PROTOCOLS)
 def reuse_after_release(producer: Party, consumer: Party, case: Streams) -> None:
-    """The producer's allocator does not reuse a released block while a read of it is queued."""
+    """The producer's allocator does not reuse a released block while a read of it is queued.
+
+    No protocol tells the producer on which streams its memory was used, so no one side is at fault.
+    """
     blame(None)
 
     def play(race: Race) -> Expr:
         imported = queue_read(race)
         assert isinstance(imported, Var)
-        drop(imported, race.source)
+        drop(imported, race.source, *([] if race.offer is None else [race.offer]))
         collect()
         with race.timeline.marking("write"):
             race.writer.make("unrelated", case, -2)

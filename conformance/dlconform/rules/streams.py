@@ -6,21 +6,22 @@ import gc
 from functools import partial
 from typing import Any
 
-from dlconform.adapter import CUDA_INTERFACE, DLPACK, Route
+from dlconform.adapter import CUDA_INTERFACE, CUDA_SIM, DLPACK, Route
 from dlconform.cases.model import Native, Streams
 from dlconform.reference.consumers import CapsuleExport
-from dlconform.reference.cuda import cuda, state_of
+from dlconform.reference.cuda import driver, state_of
 from dlconform.reference.process import raised
 from dlconform.rules.definition import dunder_dlpack, rule
-from dlconform.rules.protocol_export import device_named
+from dlconform.rules.protocol_export import device_named, error_of
 from dlconform.rules.sources import array_api, cuda_interface, python_spec
 from dlconform.scenario.endings import Fault, Inapplicable
-from dlconform.scenario.expressions import Expr, Lambda, lift
+from dlconform.scenario.expressions import Expr, Lambda, Var, lift
 from dlconform.scenario.lanes import FrameworkLane, use_stream
 from dlconform.scenario.party import Party
-from dlconform.scenario.races import STALE, Contest, Race, write_then_read
+from dlconform.scenario.races import OMITTED, STALE, Contest, Race, write_then_read
 from dlconform.scenario.steps import (
     NONE_OF,
+    STARTS_WITH,
     assume,
     attempt,
     check,
@@ -69,19 +70,20 @@ def orders_consumer(producer: Party, case: Streams) -> None:
     "must",
     STREAM,
     cases="side-writer",
-    vary={"stream": (None, 1, 2)},
+    vary={"stream": (None, 1, 2, "omitted")},
     **on_streams(DLPACK),
 )
 def default_streams(producer: Party, case: Streams) -> None:
     """None and 1 order the legacy default stream, and 2 the per-thread one.
 
-    Any value but None may be refused.
+    None is the default, so a call that has no `stream` does the same. 1 and 2 may be refused.
     """
     stream = case.options["stream"]
     if case.reader != ("per-thread" if stream == 2 else "legacy"):
         raise Inapplicable("the value names another stream")
     fault = STALE.through(f"stream={stream}")
-    Contest(producer, None, case).judge(partial(write_then_read, stream=stream), fault)
+    play = partial(write_then_read, stream=OMITTED if stream == "omitted" else stream)
+    Contest(producer, None, case).judge(play, fault)
 
 
 @rule("streams.export.no-sync", "must", STREAM, cases="side-writer", **on_streams(DLPACK))
@@ -96,7 +98,7 @@ def no_sync(producer: Party, case: Streams) -> None:
         state = lift(state_of)(race.writer.handle)
         assume(state, "busy", "inconclusive: the write does not stay pending")
         imported = race.exchange(stream=-1)
-        do(lift(cuda)("cuStreamSynchronize", race.reader.handle))
+        do(lift(driver)("cuStreamSynchronize", race.reader.handle))
         race.timeline.stop()
         fault = Fault("synchronised", "`stream=-1` causes a synchronisation")
         check("the producer's stream", state, "busy", fault)
@@ -126,7 +128,7 @@ def zero(producer: Party, case: Native) -> None:
     **on_streams(DLPACK),
 )
 def to_host(producer: Party, case: Streams) -> None:
-    """`dl_device` for the CPU gives finished data, and with `copy=False` it raises."""
+    """`dl_device` for the CPU gives finished data, and with `copy=False` never a copy."""
 
     def play(race: Race) -> Expr:
         export = partial(producer.export, race.source, dl_device=device_named(race.source, 1))
@@ -137,12 +139,21 @@ def to_host(producer: Party, case: Streams) -> None:
         check("device type", taken.export.tensor.device[0], 1, fault)
         values = let("values", taken.array.copy())
         race.timeline.stop()
-        fault = Fault("copied", "`copy=False` gives a copy on the host")
-        refusal = lift(raised)(Lambda(export(copy=False)))
-        check("exception", refusal, ["no exception"], fault, NONE_OF)
+        check_no_copy(producer, race.source, export(copy=False))
         return values
 
     Contest(producer, None, case).judge(play, Fault("stale", "the host gets unfinished data"))
+
+
+def check_no_copy(producer: Party, source: Var, export: Expr) -> None:
+    """Managed memory needs no copy. Releases of the standard differ on the exception's type."""
+    if error_of(export):
+        fault = Fault("other-exception", "`copy=False` raises an unexpected exception", "should")
+        allowed = ("BufferError", "ValueError", "no exception")
+        return check("exception", lift(raised)(Lambda(export)), allowed, fault, STARTS_WITH)
+    taken = hold(let("export", lift(CapsuleExport)(attempt("capsule", export))))
+    fault = Fault("copied", "`copy=False` gives a copy on the host")
+    return check("shared", taken.is_seen_by(producer, source), True, fault)
 
 
 @rule(
@@ -194,7 +205,8 @@ def interface_stream(producer: Party, case: Streams) -> None:
     """The interface names a stream that covers all pending writes, and that outlives the array.
 
     It never names 0. An interface older than version 3 has no stream to name, and a library may
-    document that a stream's life is the user's concern: those are hazards.
+    document that a stream's life is the user's concern: those are hazards. Its life is checked on
+    the simulation only, since on a GPU any use of a destroyed stream is undefined.
     """
     fault = Fault("stale", "the interface names no stream that covers the pending write")
     if not can_name_stream(producer):
@@ -208,7 +220,7 @@ def interface_stream(producer: Party, case: Streams) -> None:
         return values
 
     Contest(producer, None, case).judge(play, fault)
-    if producer.has("new_stream"):
+    if producer.has("new_stream") and producer.survey.device == CUDA_SIM:
         check_stream_outlives_array(producer, case)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from dlconform.adapter import BUFFER, CPU, DLPACK, TABLE, Adapter, CannotExpress, Route, implements
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.dtypes import DTYPES
-from dlconform.reference.cuda import cuda, device_bytes_in_use
+from dlconform.reference.cuda import device_bytes_in_use, driver
 from dlconform.reference.memory import aligned, poison_freed_memory
 from dlconform.reference.process import leak_per_call
 from dlconform.reference.producers import CapsuleHolder, OnlyDLPack
@@ -144,7 +144,7 @@ class Party:
         if not self.on_device:
             return lift(leak_per_call)(Lambda(action), calls, allowed)
         # Memory that waits for pending work is not leaked.
-        finished = Lambda(together(action, lift(cuda)("cuCtxSynchronize")))
+        finished = Lambda(together(action, lift(driver)("cuCtxSynchronize")))
         return lift(leak_per_call)(finished, calls, allowed, lift(device_bytes_in_use))
 
     # Exchange

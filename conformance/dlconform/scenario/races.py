@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
@@ -9,7 +11,8 @@ from typing import Any
 
 from dlconform.adapter import CUDA_INTERFACE
 from dlconform.cases.model import Streams
-from dlconform.reference.cuda import cuda
+from dlconform.reference import simulated
+from dlconform.reference.cuda import driver
 from dlconform.reference.cuda_peers import CudaInterface, OnlyCudaInterface, OrderingProducer
 from dlconform.reference.gate import hold_back
 from dlconform.scenario.endings import Fault, Inapplicable
@@ -23,6 +26,9 @@ from dlconform.scenario.values import NP
 
 STALE = Fault("stale", "the consumer reads before the producer's write has run")
 
+OMITTED = object()
+GATE_SECONDS = 0.05
+
 #: No two writes in a process have one value, so recycled memory never passes for a fresh write.
 _values = count(1)
 
@@ -35,8 +41,18 @@ class Race:
     """
 
     def __init__(
-        self, producer: Party | None, consumer: Party | None, case: Streams, control: bool
+        self,
+        producer: Party | None,
+        consumer: Party | None,
+        case: Streams,
+        *,
+        seconds: float,
+        control: bool = False,
     ) -> None:
+        """`seconds` is how long a stream is held back."""
+        self._seconds, self._opens = seconds, math.inf
+        #: Whether the stream was let go before all the work was queued.
+        self.late = False
         self.producer, self.consumer, self.case, self.control = producer, consumer, case, control
         self.writer = lane("producer", case.writer, producer)
         self.reader = lane("consumer", case.reader, consumer)
@@ -58,7 +74,9 @@ class Race:
         if self.producer is not None:
             self.producer.takes_max_version()  # Finding out allocates, which may synchronise.
         synchronise()
+        start = time.monotonic()
         self._early = self._exchange() if self.control else None
+        self.exchange_seconds = time.monotonic() - start
         for step in () if self.control else self.case.before:
             if old is not None and step == "write":
                 self.writer.copy(self.source, old)
@@ -69,9 +87,9 @@ class Race:
         self.timeline.start()
 
     def hold(self, side: Lane) -> None:
-        """Keep one stream back until the race is over. A confirming run allows far more time."""
-        self._held = side
-        do(lift(hold_back)(side.handle, 2.0 if current().tracer else 0.1))
+        """Keep one stream back until the race is over."""
+        self._held, self._opens = side, time.monotonic() + self._seconds
+        do(lift(hold_back)(side.handle, self._seconds))
 
     def write(self, values: Expr | None = None) -> None:
         with self.timeline.marking("write"):
@@ -84,18 +102,20 @@ class Race:
     def _exchange(self, **keywords: Any) -> Expr:
         if self.consumer is None:
             return self._take(**keywords)
-        self.reader.enter()
-        if self.producer is None:
-            self.offer = let("producer", self._offer(self.consumer))
-            importing = self.consumer.importing(self.offer, self.case.dtype, self.case.shape)
-        elif self.control and self.consumer.protocol == CUDA_INTERFACE:
-            silent = lift(OnlyCudaInterface)(self.source, stream=None)
-            importing = self.consumer.importing(silent, self.case.dtype, self.case.shape)
-        else:
+        if self.producer is not None and self.consumer.protocol != CUDA_INTERFACE:
             importing = self.consumer.receiving(self.producer, self.source, self.case.dtype)
+        else:
+            self.writer.enter()  # An interface names the stream that is current when it is read.
+            self.offer = attempt("offer", self._offer(self.consumer))
+            importing = self.consumer.importing(self.offer, self.case.dtype, self.case.shape)
+        self.reader.enter()
         return attempt("imported", importing)
 
     def _offer(self, consumer: Party) -> Expr:
+        if self.producer is not None:
+            return lift(OnlyCudaInterface)(
+                self.source, **({"stream": None} if self.control else {})
+            )
         layout, busy = self.source.layout, self.writer.handle
         if consumer.protocol == CUDA_INTERFACE:
             return lift(CudaInterface)(layout, stream=None if self.control else busy)
@@ -109,28 +129,30 @@ class Race:
                 do(self.taken.export.order(self.reader.handle))
         else:
             keywords = {} if self.control else {"stream": self.reader.handle, **keywords}
+            keywords = {name: value for name, value in keywords.items() if value is not OMITTED}
             self.taken = take(self.producer, self.source, **keywords)
         return self.taken.array
 
     def read(self, imported: Expr) -> None:
         with self.timeline.marking("read"):
             if isinstance(self.reader, FrameworkLane) and not self.reader.queues:
-                self.result = let("result", self.reader.read(imported))
+                self.result = let("result", self.reader.party.call("read_in_order", imported))
                 self.reader = Lane("consumer", "legacy")
             else:
                 self.reader.copy(self.result, imported)
 
     def finish(self) -> Expr:
         """Let the stream that is not held run first, and give what was read."""
+        self.late = time.monotonic() > self._opens and not simulated.is_lazy()
         free = self.writer if self._held is self.reader else self.reader
-        do(lift(cuda)("cuStreamSynchronize", free.handle))
+        do(lift(driver)("cuStreamSynchronize", free.handle))
         self.timeline.stop()
         synchronise()
         return self.reader.read(self.result)
 
 
 def synchronise() -> None:
-    do(lift(cuda)("cuCtxSynchronize"))
+    do(lift(driver)("cuCtxSynchronize"))
 
 
 def write_then_read(race: Race, **keywords: Any) -> Expr:
@@ -155,19 +177,30 @@ class Contest:
         control: Callable[[Race], Expr] = write_then_read,
     ) -> None:
         """`play` must read the race's `value`, and the `control` must not."""
-        # The control also warms the framework up. A traced run has time enough without that, and
-        # leaves it out of the script.
-        shown = None if current().tracer else self._shows(control)
-        race = Race(self.producer, self.consumer, self.case, control=False)
-        check("values read", distinct_values(play(race)), [race.value], fault)
-        if not (self._shows(control) if shown is None else shown):
+        # The control also warms the framework up, and shows how long an exchange takes. A traced
+        # run allows ample time without it, and so leaves it out of the script.
+        if current().tracer:
+            self._play(play, fault, 2.0)
+        shown, seconds = self._control(control)
+        # The gate may open early because the framework rightly waits for it, or because the
+        # machine is busy. A second round with a longer one tells which.
+        if not current().tracer and self._play(play, fault, seconds).late:
+            self._play(play, fault, 4 * seconds)
+        if not shown:
             raise Inapplicable(
                 "inconclusive: with nothing to order them, these streams do not race"
             )
 
-    def _shows(self, control: Callable[[Race], Expr]) -> bool:
-        race = Race(self.producer, self.consumer, self.case, control=True)
-        return bool(observe(distinct_values(control(race))) != [race.value])
+    def _play(self, play: Callable[[Race], Expr], fault: Fault, seconds: float) -> Race:
+        race = Race(self.producer, self.consumer, self.case, seconds=seconds)
+        check("values read", distinct_values(play(race)), [race.value], fault)
+        return race
+
+    def _control(self, control: Callable[[Race], Expr]) -> tuple[bool, float]:
+        """Whether the race shows, and for how long to hold a stream back."""
+        race = Race(self.producer, self.consumer, self.case, seconds=GATE_SECONDS, control=True)
+        shown = observe(distinct_values(control(race))) != [race.value]
+        return shown, GATE_SECONDS + 3 * race.exchange_seconds
 
 
 def distinct_values(array: Expr) -> Expr:

@@ -17,9 +17,11 @@ def counting(count: int, dtype: str, shape: tuple[int, ...] | None = None) -> Ex
     """
     values = NP.arange(1, count + 1)
     if count > 126:
-        values = values % 127
+        values = NP.arange(1, 128) % 127
     if dtype.startswith("complex"):
         values = values * (1 + 2j)
+    if count > 126:
+        return NP.tile(values.astype(dtype), count // 127 + 1)[:count].reshape(shape or -1).copy()
     if shape is not None and len(shape) != 1:
         values = values.reshape(shape)
     return values.astype(dtype)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.reference.cuda import create, cuda
+from dlconform.reference.cuda import create, driver
 from dlconform.reference.structs import Managed, capsule_name, libc, new_capsule
 
 
@@ -66,5 +66,5 @@ def hold_back(stream: int, seconds: float) -> None:
     """What is queued on `stream` from now on waits until a timer sets a word of pinned memory."""
     word = create("cuMemHostAlloc", 4, 2)
     ct.memset(word, 0, 4)
-    cuda("cuStreamWaitValue32_v2", stream, create("cuMemHostGetDevicePointer_v2", word, 0), 1, 0)
+    driver("cuStreamWaitValue32_v2", stream, create("cuMemHostGetDevicePointer_v2", word, 0), 1, 0)
     threading.Timer(seconds, ct.memset, (word, 1, 1)).start()

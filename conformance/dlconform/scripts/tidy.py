@@ -9,6 +9,8 @@ import sys
 import tokenize
 from collections.abc import Iterable
 
+from dlconform.scripts.definitions import Unquotable
+
 WIDTH = 100
 
 _DOCSTRING = re.compile(r':\n +"""(.*?)(?:\n.*?)?"""', re.DOTALL)
@@ -17,6 +19,7 @@ _DOCSTRING = re.compile(r':\n +"""(.*?)(?:\n.*?)?"""', re.DOTALL)
 def preamble(needs: Iterable[str], body: str) -> str:
     """The imports and definitions, less whatever `body` does not reach."""
     nodes = _reached([ast.parse(text).body[0] for text in needs], ast.parse(body))
+    _require_distinct_names(nodes, ast.parse(body))
     imports = [ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
     constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
     others = [n for n in nodes if n not in constants and ast.unparse(n) not in imports]
@@ -26,6 +29,17 @@ def preamble(needs: Iterable[str], body: str) -> str:
         *(_DOCSTRING.sub(r":  # \1", wrap(ast.unparse(n).replace("\n\n", "\n"))) for n in others),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def _require_distinct_names(nodes: list[ast.stmt], body: ast.Module) -> None:
+    """Code from several modules meets in a script. One name for two things would go unnoticed."""
+    meanings = {name: "a variable" for line in body.body for name in _bound(line)}
+    for node in nodes:
+        package = isinstance(node, ast.Import) and not node.names[0].asname
+        for name in _bound(node):
+            meaning = "the package" if package else ast.unparse(node)
+            if meanings.setdefault(name, meaning) != meaning:
+                raise Unquotable(f"the script would have two meanings for `{name}`")
 
 
 def _reached(nodes: list[ast.stmt], body: ast.Module) -> list[ast.stmt]:

@@ -6,14 +6,14 @@ import ctypes as ct
 import json
 
 from dlconform.reference import simulated
-from dlconform.reference.cuda import cuda
+from dlconform.reference.cuda import driver
 
 
 def describe() -> dict[str, str]:
     name, version = ct.create_string_buffer(256), ct.c_int()
     try:
-        cuda("cuDeviceGetName", name, len(name), 0)
-        cuda("cuDriverGetVersion", ct.byref(version))
+        driver("cuDeviceGetName", name, len(name), 0)
+        driver("cuDriverGetVersion", ct.byref(version))
     except OSError as error:
         return {"error": str(error)}
     hardware = f"{name.value.decode()}, CUDA {version.value // 1000}.{version.value % 1000 // 10}"

@@ -24,6 +24,9 @@ class DaliCuda(CudaAdapter, Dali):
     def read(self, x: Any) -> np.ndarray:
         return download(x.data_ptr(), self.dtype(x), x.shape(), None)
 
+    def read_in_order(self, x: Any) -> np.ndarray:
+        return super().read(x.as_cpu())
+
     def dtype(self, x: Any) -> str:
         if x.dtype.name == "???":
             raise CannotExpress("the tensor has a type for which DALI has no name")

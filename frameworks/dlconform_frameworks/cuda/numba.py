@@ -13,7 +13,7 @@ from dlconform.cuda_adapter import CudaAdapter, download
 
 
 class NumbaCuda(CudaAdapter):
-    """There is no current stream. Each array has one, and an import takes the producer's."""
+    """There is no current stream. Each array has one, and a copy goes to its target's."""
 
     library = numba_cuda
     kernel_free = ("copy_into",)
@@ -41,7 +41,7 @@ class NumbaCuda(CudaAdapter):
         return x.bind(stream)
 
     def copy(self, target: Any, source: Any) -> None:
-        target.copy_to_device(source, stream=source.stream or target.stream)
+        target.copy_to_device(source)
 
     @imports("cuda-array-interface", "as_cuda_array")
     def as_cuda_array(self, x: Any) -> Any:

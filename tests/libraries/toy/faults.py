@@ -230,6 +230,11 @@ FAULTS = {
     "ownership.export.storage-stable": around(Array, "grow", grow_and_free),
     "ownership.import.renames-capsule": instead(importing, "consume", unrenamed),
     "ownership.import.releases-once": around(importing, "release", release_twice),
+    "ownership.import.no-leak": around(
+        importing.Holder,
+        "__init__",
+        lambda original, self, x, entries: KEPT.append(entries) or original(self, x, entries),
+    ),
     "ownership.import.no-early-release": imported(release_early),
     "ownership.import.releases-on-refusal": around(importing, "build", leak_on_refusal),
     "ownership.import.null-deleter": around(importing, "release", call_null),
