@@ -61,8 +61,9 @@ def _could_cause(rule: str, cause: Finding, effect: Finding) -> bool:
         return (cause.kind == "leak") == (effect.kind == "leak")
     if rule.startswith(("layout.", "dtype.")):
         return cause.kind in (effect.kind, "stride-overflow")
-    if rule.startswith("streams.") and cause.kind in ("stream-destroyed", "illegal-stream", "zero"):
-        return False  # None of these is a race.
+    if rule.startswith("streams.") and effect.kind not in ("crash", "timeout"):
+        # Only a race explains a race, and no consumer leaves `stream` out.
+        return cause.kind.startswith(("stale", "no-stream")) and "omitted" not in cause.kind
     return (cause.kind in ("crash", "timeout")) == (effect.kind in ("crash", "timeout"))
 
 

@@ -35,7 +35,10 @@ def contest(producer: Party, consumer: Party, case: Streams, *, queued: bool = F
 )
 def ordered(producer: Party, consumer: Party, case: Streams) -> None:
     """For each pairing of default, per-thread and side streams, the consumer reads new values."""
-    exports = ["orders-consumer", "default-streams", "interface-stream"]
+    exports = [
+        "orders-consumer" if case.reader == "side" else "default-streams",
+        "interface-stream",
+    ]
     if producer.name == consumer.name:  # Then the consumer's stream is current at the export.
         exports.append("writing-stream")
     imports = ("passes-stream", "interface-stream")
