@@ -18,7 +18,17 @@ from dlconform.scenario.endings import Fault, Inapplicable
 from dlconform.scenario.expressions import Lambda, Var, evaluate, lift
 from dlconform.scenario.party import Party
 from dlconform.scenario.programs import Stage
-from dlconform.scenario.steps import AT_MOST, attempt, blame, check, do, note, observe, tolerate
+from dlconform.scenario.steps import (
+    AT_MOST,
+    attempt,
+    blame,
+    check,
+    do,
+    let,
+    note,
+    observe,
+    tolerate,
+)
 from dlconform.scenario.taken import Taken, inspect
 from dlconform.scenario.values import values_of
 
@@ -33,12 +43,15 @@ LIFETIME_RULES = (
     "ownership.import.no-leak",
 )
 
+#: A consumer that dies of a plain tensor does so under every rule, and its partner is not at fault.
+PLAIN_IMPORT = "layout.import.compact"
+
 #: musl's default for threads. A chain that overflows it overflows 8 MiB at 64 times the length.
 SMALL_STACK = 128 * 1024
 
 
 def suspect_all(parties: tuple[Party, ...], *rules: str) -> None:
-    blame(None, *((party.name, rule) for rule in rules for party in parties))
+    blame(None, *((party.name, rule) for rule in (*rules, PLAIN_IMPORT) for party in parties))
 
 
 def note_sharing(producer: Party, consumer: Party, source: Var, imported: Var, dtype: str) -> None:
@@ -85,14 +98,22 @@ def drop_order(*parties: Party, case: Program) -> None:
 
 @rule("ownership.pair.no-leak", "must", *OWNERSHIP, cases="one-array")
 def no_leak(producer: Party, consumer: Party, case: Native) -> None:
-    """Thousands of exchanges leave memory flat."""
-    sides = {"export": producer, "import": consumer}
-    blame(None, *((sides[id.split(".")[1]].name, id) for id in LIFETIME_RULES[3:]))
-    exchange = consumer.receiving(producer, producer.new(case, align=True), case.dtype)
+    """Thousands of exchanges leave memory flat.
+
+    What the producer loses for every array that it makes, exchanged or not, is not counted.
+    """
+    sides = {"export": producer.name, "import": consumer.name}
+    blame(None, *((sides[id.split(".")[1]], id) for id in (*LIFETIME_RULES[3:], PLAIN_IMPORT)))
+    array = producer.new(case, align=True)
+    exchange = consumer.receiving(producer, array, case.dtype)
     attempt(None, exchange)
-    leak = producer.leak_per_call(exchange, 1000, 16)
+    total, anyway = (
+        lift(round)(producer.leak_per_call(action, 1000, 16), -1) for action in (exchange, array)
+    )
+    leak = let("leak", total)
+    allowed = anyway + 20 if observe(leak) > 20 else 20
     fault = Fault("leak", "every exchange leaks memory")
-    check("bytes kept per exchange", lift(round)(leak, -1), 20, fault, AT_MOST)
+    check("bytes kept per exchange", leak, allowed, fault, AT_MOST)
 
 
 @rule("ownership.pair.round-trip-chain", "hazard", cases="one-array", vary={"hops": (100, 4000)})
@@ -102,11 +123,12 @@ def round_trip_chain(producer: Party, consumer: Party, case: Native) -> None:
     The chain is dropped on a thread with a stack of 128 KiB, where 4,000 round trips stand for
     256,000 on the usual 8 MiB. The bytes that each round trip retains are recorded.
     """
-    blame(None)
+    suspect_all((producer, consumer))
     link, hops = Var("x"), case.options["hops"]
     there = consumer.receiving(producer, link, case.dtype)
     hop = Lambda(producer.receiving(consumer, there, case.dtype), link)
     attempt(None, hop(hop(producer.new(case, align=True))))
+    blame(None)
     if hops == 100:
         note(bytes_per_hop=observe(lift(bytes_per_hop)(hop, producer.new(case, align=True), hops)))
     do(lift(release_chain)(hop, producer.new(case, align=True), hops, SMALL_STACK))
@@ -115,7 +137,7 @@ def round_trip_chain(producer: Party, consumer: Party, case: Native) -> None:
 @rule("ownership.pair.clean-exit", "hazard", cases="one-array", exits=True)
 def clean_exit(producer: Party, consumer: Party, case: Native) -> None:
     """A process that ends with live exchanged arrays exits normally."""
-    blame(None, (producer.name, "ownership.export.after-shutdown"))
+    blame(None, (producer.name, "ownership.export.after-shutdown"), (consumer.name, PLAIN_IMPORT))
     consumer.receive(producer, producer.make(case, align=True), case.dtype)
 
 
@@ -224,7 +246,8 @@ def layout_values(producer: Party, consumer: Party, case: Native) -> None:
 )
 def dtype_values(producer: Party, consumer: Party, case: Native) -> None:
     """Every dtype that both sides know arrives unchanged. The outcome is recorded per dtype."""
-    blame(None, (producer.name, "dtype.export.code"), (consumer.name, "dtype.import.values"))
+    imports = ((consumer.name, rule) for rule in ("dtype.import.values", PLAIN_IMPORT))
+    blame(None, (producer.name, "dtype.export.code"), *imports)
     source = producer.make(case, align=True)
     imported = consumer.receive(producer, source, case.dtype)
     check_arrival(consumer, imported, case)
