@@ -1,11 +1,14 @@
 """A framework that misbehaves costs one case, and never the run."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 
 from dlconform.engine.bench import MAX_DEATHS
+from dlconform.workers import vitals
 from dlconform.workers.process import LOG_BYTES
+from dlconform_reports.errors import BadInput
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
 
@@ -23,6 +26,7 @@ def verdicts(report):
         ("aborts", "died of SIGABRT"),
         ("segfaults", "died of SIGSEGV"),
         ("exits", "exited with status 0"),
+        ("kills-itself", "died of SIGKILL"),
         ("leaves-a-child", "died of SIGABRT"),
     ],
 )
@@ -90,9 +94,50 @@ def test_a_library_that_always_crashes_ends_with_a_true_report():
         assert "were not run" in result.reason
 
 
-def test_a_worker_killed_from_outside_accuses_nobody_and_loses_no_case(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("variant", "rule"),
+    [("always-hangs", "layout.import.compact"), ("always-hangs-exporting", "layout.export.values")],
+)
+def test_a_library_that_always_hangs_is_waited_for_under_one_rule_only(variant, rule):
+    side = rule.split(".")[1]
+    report = examine(variant, f"layout.{side}", "*.pair.*", timeout=1.5, **DLPACK)
+    ran = {r.rule: r.verdict for r in report.results if r.verdict is not Verdict.SKIP}
+    assert ran == {rule: Verdict.TIMEOUT}
+    assert sum(f"which {rule} reports" in result.reason for result in report.results) > 10
+
+
+def test_a_library_that_allocates_without_end_is_stopped_and_reported(monkeypatch):
+    monkeypatch.setenv("DLCONFORM_MEMORY_GIB", "0.2")
+    [finding] = findings(examine("allocates-for-ever", REVERSED, **DLPACK))
+    assert finding.verdict is Verdict.CRASH
+    assert "took more than 0.2 GiB of memory" in finding.actual
+    assert "TAKE CARE" in finding.repro
+
+
+@pytest.mark.parametrize("text", ["lots", "0", "-1", "nan", "inf"])
+def test_a_bad_memory_limit_is_refused(monkeypatch, text):
+    monkeypatch.setenv("DLCONFORM_MEMORY_GIB", text)
+    with pytest.raises(BadInput, match="DLCONFORM_MEMORY_GIB"):
+        examine("", REVERSED)
+
+
+def test_time_lost_to_other_work_or_a_stopped_supervisor_is_not_counted(monkeypatch):
+    clock = SimpleNamespace(now=0.0, waited=0.0)
+    monkeypatch.setattr(vitals, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(vitals, "seconds_kept_waiting", lambda pid: clock.waited)
+    allowance = vitals.Allowance(1, 2.0)
+    left = []
+    for clock.now, clock.waited in ((0.5, 7), (1.5, 8), (100, 8), (101, 8), (102, 8)):
+        left.append(allowance.left())
+    assert left == [1.5, 1.5, 1.5, 0.5, -0.5]
+
+
+@pytest.mark.parametrize("variant", ["killed-once", "killed-often"])
+def test_a_worker_killed_from_outside_accuses_nobody_and_loses_no_case(
+    variant, tmp_path, monkeypatch
+):
     monkeypatch.setenv("TOY_MARKER", str(tmp_path / "killed"))
-    report = examine("killed-once", PERMUTED, **DLPACK)
+    report = examine(variant, PERMUTED, **DLPACK)
     assert (tmp_path / "killed").exists()
     assert report.results == examine("", PERMUTED, **DLPACK).results
 

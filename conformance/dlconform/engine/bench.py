@@ -14,7 +14,7 @@ from dlconform.scenario.endings import Fault
 from dlconform.targets import Target
 from dlconform.workers.cell import Cell
 from dlconform.workers.pool import Kit, Pool
-from dlconform.workers.process import Died, Worker
+from dlconform.workers.process import RETRIES, Died, Worker
 
 #: After this many deaths a cell stops, so that a library that always crashes ends in time.
 MAX_DEATHS = 12
@@ -36,6 +36,8 @@ class Trial:
     #: Only in a traced run.
     steps: list[dict[str, Any]] = field(default_factory=list)
     timeline: list[dict[str, str]] = field(default_factory=list)
+    #: Whether the death may well have come from outside.
+    killed: bool = False
 
     @property
     def died(self) -> bool:
@@ -69,13 +71,16 @@ class Bench:
 
     def batch(self, cell: Cell, cases: Sequence[Case], *, spawn: bool = False) -> list[Trial]:
         """Run the cases in order. A death costs one case, and those that would only repeat it."""
-        trials: list[Trial] = []
+        trials, kills = list[Trial](), 0
         kit, pending, deaths = self.kit(cell), list(cases), list[Trial]()
         while pending and len(deaths) < MAX_DEATHS:
             with self.pool.fresh(kit, spawn=True) if spawn else self.pool.used(kit) as worker:
                 ran = list(
                     self._run(worker, cell, pending[:1] if RULES[cell.rule].exits else pending)
                 )
+            kills = (0 if len(ran) > 1 else kills) + 1 if ran[-1].killed else 0
+            if 0 < kills < RETRIES:
+                ran.pop()  # That case is run again.
             trials += ran
             deaths += (trial for trial in ran if trial.died)
             pending = [case for case in pending[len(ran) :] if not _foregone(case, deaths)]
@@ -83,8 +88,12 @@ class Bench:
 
     def alone(self, cell: Cell, case: Case, *, spawn: bool = False) -> Trial:
         """Run one case in a fresh worker, and trace it."""
-        with self.pool.fresh(self.kit(cell), spawn=spawn) as worker:
-            return next(self._run(worker, cell, [case], trace=True))
+        for _ in range(RETRIES):
+            with self.pool.fresh(self.kit(cell), spawn=spawn) as worker:
+                trial = next(self._run(worker, cell, [case], trace=True))
+            if not trial.killed:
+                break
+        return trial
 
     def fails_as(self, cell: Cell, kind: str) -> Callable[[Case], bool]:
         return lambda case: self.batch(cell, [case])[0].kind == kind
@@ -105,7 +114,9 @@ class Bench:
                     worker.wait(self.timeout)
             except Died as death:
                 status = "timeout" if death.hung else "crash"
-                yield Trial(case, status, death.how, log=death.log, steps=steps)
+                yield Trial(
+                    case, status, death.how, log=death.log, steps=steps, killed=death.killed
+                )
                 return
             outcome = message["outcome"]
             fault, spent = outcome.pop("fault", None), outcome.pop("spent", False)

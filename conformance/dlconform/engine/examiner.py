@@ -47,6 +47,8 @@ class Examiner:
             cases = self.corpus.cases(rule, cell, self.bench.surveys)
             if not cases:
                 return Examined(blank(cell, Verdict.SKIP, _no_operation(cell, self.bench)))
+            if reason := self._probes.hanging(cell):
+                return Examined(blank(cell, Verdict.SKIP, reason))
             failing = self._probes.to_leave_out(cell)
             examined = self._judge(cell, [case for case in cases if not features(case) & failing])
         except ImportFailed as failure:

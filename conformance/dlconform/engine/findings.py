@@ -19,6 +19,7 @@ from dlconform.rules.sources import Source
 from dlconform.scripts.assemble import assemble
 from dlconform.scripts.definitions import Unquotable
 from dlconform.workers.cell import Cell
+from dlconform.workers.process import RUNAWAY
 from dlconform_reports.model import BOTH, Event, Finding, Verdict
 from dlconform_reports.terminal import printable
 
@@ -70,6 +71,8 @@ def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
     title = (
         f"{versions}: {summary}.\nInput: {trial.case}\nFound by dlconform: {rule.id}, finding {id}"
     )
+    if trial.detail.startswith(RUNAWAY):
+        title += "\nTAKE CARE: this script takes memory without end."
     if cell.device == CUDA_SIM:
         title += "\nSIMULATED: seen on a simulated CUDA library, not on a GPU. To run this script "
         title += "there: dlconform simulate repro.py"

@@ -11,15 +11,18 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dlconform.cases.families import LAYOUTS
-from dlconform.cases.model import Case, Tensor
+from dlconform.cases.model import Case, Native, Tensor
 from dlconform.dtypes import ARITHMETIC
 from dlconform.engine.bench import Bench
 from dlconform.engine.corpus import distinct, sweep
+from dlconform.engine.plan import solo_cells
 from dlconform.rules.catalogue import RULES
 from dlconform.workers.cell import REFERENCE, Cell
 
 #: Its body is the plain check that an import reads right.
 PROBE = RULES["layout.import.mixed"]
+
+_PLAINEST = {"layout.import.compact": Tensor(), "layout.export.values": Native()}
 
 Search = Callable[[Cell], set[str]]
 
@@ -43,6 +46,29 @@ class Probes:
         probe = replace(cell, rule=PROBE.id, producer=REFERENCE, export_route="", via="")
         layouts = self._once(self._layouts, probe) if rule.probes else set()
         return self._once(self._dtypes, probe) | layouts
+
+    def hanging(self, cell: Cell) -> str | None:
+        """Why the cell is not run, if one of its routes hangs on the plainest array.
+
+        Every rule would wait out its own timeouts, only to report the same fault.
+        """
+        if cell.rule in _PLAINEST:
+            return None
+        importing, exporting = (RULES[id] for id in _PLAINEST)
+        ends = [(exporting, cell.producer, cell.export_route), (importing, cell.via, "")]
+        ends += [(exporting, cell.via, ""), (importing, cell.consumer, cell.import_route)]
+        for rule, name, route in (end for end in ends if end[1] not in ("", REFERENCE)):
+            cells = list(solo_cells(rule, cell.protocol, name, self._bench.surveys))
+            probe = next((each for each in cells if each.route == route), cells[0])
+            if probe.route and self._once(self._hangs, probe):
+                return f"{name} hangs on a plain array, which {probe.rule} reports"
+        return None
+
+    def _hangs(self, probe: Cell) -> set[str]:
+        case = _PLAINEST[probe.rule]
+        hangs = self._bench.batch(probe, [case])[0].status == "timeout"
+        hangs = hangs and self._bench.alone(probe, case, spawn=True).status == "timeout"
+        return {"hangs"} if hangs else set()
 
     def _once(self, search: Search, probe: Cell) -> set[str]:
         with self._lock:

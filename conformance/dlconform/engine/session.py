@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 
-from dlconform.adapter import CPU, CUDA, PROTOCOLS
+from dlconform.adapter import PROTOCOLS
 from dlconform.engine.attribution import attribute, suspect_cells
 from dlconform.engine.bench import Bench
 from dlconform.engine.corpus import PROFILES, Corpus
@@ -20,13 +21,14 @@ from dlconform.engine.discovery import Place
 from dlconform.engine.examiner import Examined, Examiner
 from dlconform.engine.plan import plan, shard
 from dlconform.engine.schedule import Schedule
+from dlconform.engine.surveying import survey_of
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.survey import Survey
 from dlconform.targets import Target
 from dlconform.workers.cell import Cell
-from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Kit, Pool
-from dlconform.workers.process import Died, Stopped
+from dlconform.workers.pool import Kit, Pool
+from dlconform.workers.process import Stopped
 from dlconform_reports.model import FORMAT, Report, Result, RuleInfo, Run, TargetInfo
 
 #: Hears what the run is doing, how many cells are done and how many there are.
@@ -123,39 +125,13 @@ class Session:
         return self.report(complete)
 
     def _survey_all(self) -> None:
-        found = self._executor.map(self._survey, self._targets.values())
+        surveying = partial(survey_of, self._pool, self.options.timeout)
+        found = self._executor.map(surveying, self._targets.values())
         for name, survey in zip(self._targets, found, strict=True):
             if isinstance(survey, str):
                 self.broken[name] = survey
-            elif survey.device != CPU and "".join(survey.problems).startswith("make:"):
-                self.broken[name] = f"it cannot make an array on the device. {survey.problems[0]}"
-            elif survey.problems:
-                self.broken[name] = f"its adapter is wrong. {'; '.join(survey.problems)}"
             else:
                 self.surveys[name] = survey
-
-    def _survey(self, target: Target) -> Survey | str:
-        failure, device = "", self.options.place.device
-        for spawn in (False, True):  # It may be the fork that it cannot bear.
-            try:
-                with self._pool.fresh(Kit((target,)), spawn=spawn) as worker:
-                    seconds = IMPORT_SECONDS if spawn else self.options.timeout
-                    answer = worker.ask(seconds, op="survey", name=target.name, device=device)
-            except ImportFailed as error:
-                return str(error)
-            except Died as death:
-                failure = f"the process {death.how} on its first arrays"
-            else:
-                if "unusable" in answer:
-                    return str(answer["unusable"])
-                failed = "error" in answer or answer["survey"]["problems"]
-                if failed and device == CUDA and not spawn:
-                    continue  # A driver that started during the import does not work in a fork.
-                if "error" in answer:
-                    return f"its adapter is wrong. {answer['error']}"
-                safe = answer["survey"]["fork_safe"] and not spawn
-                return Survey.from_json({**answer["survey"], "fork_safe": safe})
-        return failure
 
     def _suspects(self, among: Sequence[Cell]) -> list[Cell]:
         charges = [(cell, each) for cell in among for each in self._examined[cell].charges]

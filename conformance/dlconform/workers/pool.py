@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
 from dlconform.targets import Target
-from dlconform.workers.process import Died, Stopped, Worker
+from dlconform.workers.process import RETRIES, Died, Stopped, Worker
+from dlconform.workers.vitals import memory_limit
 
 #: The least time that importing a framework is given, however short the limit on a case.
 IMPORT_SECONDS = 120
@@ -44,6 +45,7 @@ class Pool:
 
     def __init__(self, timeout: float, python: str, variables: dict[str, str]) -> None:
         """Workers get `variables` in their environment, besides ours."""
+        memory_limit()  # Refuses a bad setting before any worker starts.
         self._python, self._variables = python, variables
         self.stop = threading.Event()
         self._patience = max(timeout, IMPORT_SECONDS)
@@ -94,9 +96,15 @@ class Pool:
             worker.kill()
 
     def _start(self, kit: Kit, spawn: bool) -> Worker:
-        if spawn or not (self._forks and kit.forks):
-            return self._load(self._spawn(kit), kit.targets)
-        return self._fork(kit)
+        for _ in range(RETRIES):
+            try:
+                if spawn or not (self._forks and kit.forks):
+                    return self._load(self._spawn(kit), kit.targets)
+                return self._fork(kit)
+            except Died as death:  # Something outside killed it, or its template.
+                how = death.how
+        names = ", ".join(target.name for target in kit.targets)
+        raise ImportFailed(f"importing {names} failed: the process {how}")
 
     def _spawn(self, kit: Kit) -> Worker:
         if self.stop.is_set():
@@ -105,10 +113,7 @@ class Pool:
         return self._track(Worker.spawn(self.stop, self._python, self._variables | environment))
 
     def _fork(self, kit: Kit) -> Worker:
-        try:
-            return self._track(self._template(kit).fork(self._patience))
-        except Died:  # Something outside killed the template. It is built anew.
-            return self._track(self._template(kit).fork(self._patience))
+        return self._track(self._template(kit).fork(self._patience))
 
     def _template(self, kit: Kit) -> Worker:
         with self._lock:
@@ -134,6 +139,8 @@ class Pool:
             try:
                 error = worker.ask(self._patience, op="load", target=asdict(target)).get("error")
             except Died as death:
+                if death.killed:
+                    raise
                 last = death.log.strip().rpartition("\n")[2][-300:]
                 error = f"the process {death.how}" + (f": {last}" if last else "")
             if error:

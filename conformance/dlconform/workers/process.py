@@ -15,9 +15,14 @@ from contextlib import suppress
 from typing import Any
 
 from dlconform.workers.interpreter import command
+from dlconform.workers.vitals import Allowance, bytes_held, memory_limit
 
 #: How much of a worker's output is kept, from its end.
 LOG_BYTES = 16 * 1024
+#: How often work is begun again after its worker was killed, before that counts as its own doing.
+RETRIES = 8
+RUNAWAY = "took more than"
+_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 _TICK = 0.1
 
 
@@ -28,9 +33,10 @@ class Stopped(Exception):
 class Died(Exception):
     """The worker ended, or hung and was killed."""
 
-    def __init__(self, how: str, log: str, *, hung: bool = False) -> None:
+    def __init__(self, how: str, log: str, *, hung: bool = False, killed: bool = False) -> None:
+        """`killed` says that a signal which tends to come from outside ended it."""
         super().__init__(how)
-        self.how, self.log, self.hung = how, log, hung
+        self.how, self.log, self.hung, self.killed = how, log, hung, killed
 
 
 class Worker:
@@ -49,6 +55,7 @@ class Worker:
         self._parent: Worker | None = None
         self._status: int | None = None
         self._closed = False
+        self._next_check = 0.0
 
     @classmethod
     def spawn(cls, stop: threading.Event, python: str, environment: dict[str, str]) -> Worker:
@@ -100,7 +107,7 @@ class Worker:
 
     def send(self, timeout: float, descriptors: Sequence[int] = (), **request: Any) -> None:
         if self._closed:
-            raise Died("had already ended", "")
+            raise Died("had already ended", "", killed=True)
         line = json.dumps(request).encode() + b"\n"
         self._channel.settimeout(timeout)
         with suppress(OSError):  # If it has died or hangs, `receive` finds out how.
@@ -109,10 +116,11 @@ class Worker:
 
     def receive(self, timeout: float) -> Any:
         """The next message. Raises Died if the process ends or is silent for `timeout` seconds."""
-        deadline = time.monotonic() + timeout
+        allowance = Allowance(self.pid, timeout)
         while (end := self._received.find(b"\n")) < 0:
-            if not self._pump() or time.monotonic() > deadline:
-                self.wait(deadline - time.monotonic())
+            self._check_memory()
+            if not self._pump() or (allowance.left() < 0 and b"\n" not in self._received):
+                self.wait(allowance.left())
                 raise Died("exited with status 0", self.log)
         line = self._received[:end]
         del self._received[: end + 1]
@@ -124,6 +132,14 @@ class Worker:
             self.kill()
             raise Died("wrote to the suite's own socket", self.log)
         return message
+
+    def _check_memory(self) -> None:
+        if time.monotonic() < self._next_check:
+            return
+        self._next_check = time.monotonic() + _TICK / 2
+        if bytes_held(self.pid) > (limit := memory_limit()):
+            self.kill()
+            raise Died(f"{RUNAWAY} {limit / 2**30:.3g} GiB of memory and was stopped", self.log)
 
     def _pump(self) -> bool:
         """Take in what has arrived, and say whether more may come."""
@@ -173,8 +189,9 @@ class Worker:
 
     def wait(self, timeout: float) -> None:
         """Let the process end. Raises Died unless it exits with 0 within `timeout` seconds."""
-        deadline, pause = time.monotonic() + timeout, 0.001
-        while (status := self._poll()) is None and time.monotonic() < deadline:
+        allowance, pause = Allowance(self.pid, timeout), 0.001
+        while (status := self._poll()) is None and allowance.left() > 0:
+            self._check_memory()
             if self._stop.is_set():
                 raise Stopped
             if not self._drain():
@@ -185,7 +202,7 @@ class Worker:
         if status is None:
             raise Died("hangs", self.log, hung=True)
         if status:
-            raise Died(_describe(status), self.log)
+            raise Died(_describe(status), self.log, killed=-status in _OUTSIDE)
 
     def kill(self) -> None:
         """End the process and whatever it started."""

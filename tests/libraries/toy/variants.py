@@ -144,6 +144,19 @@ def hang_with_a_child():
     hang()
 
 
+def kill_every_third(t):
+    """Counted across processes, in a file."""
+    with Path(os.environ["TOY_MARKER"]).open("ab") as tally:
+        tally.write(b".")
+        count = tally.tell()
+    if count % 3 == 0:
+        kill()
+
+
+def kill():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def abort_once(t):
     """As if killed from outside."""
     marker = Path(os.environ["TOY_MARKER"])
@@ -175,6 +188,11 @@ UNRULY = {
     "floods": imported(flood),
     "floods-for-ever": on_reversed(flood_for_ever),
     "always-aborts": imported(lambda t: os.abort()),
+    "always-hangs": imported(lambda t: hang()),
+    "always-hangs-exporting": around(exporting, "pack", lambda *_: hang()),
+    "allocates-for-ever": on_reversed(lambda: [b"x" * 2**22 for _ in range(2**9)] and hang()),
+    "kills-itself": on_reversed(kill),
+    "killed-often": imported(kill_every_third),
     "killed-once": imported(abort_once),
     "wears-out": imported(abort_when_worn),
     "hangs-if-forked": hang_if_forked,

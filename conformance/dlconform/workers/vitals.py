@@ -1,0 +1,62 @@
+"""What Linux tells about a worker from outside. Elsewhere every figure is 0."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import time
+from pathlib import Path
+
+from dlconform_reports.errors import BadInput
+
+_GRACE, _STALL = 0.05, 1.0
+
+
+def memory_limit() -> int:
+    """In bytes."""
+    text = os.environ.get("DLCONFORM_MEMORY_GIB") or "4"
+    try:
+        if 0 < float(text) < 2**20:
+            return int(float(text) * 2**30)
+    except ValueError:
+        pass
+    raise BadInput(f"DLCONFORM_MEMORY_GIB is {text!r}, and must be a number above 0")
+
+
+def bytes_held(pid: int) -> int:
+    """Resident memory that no file stands behind. A limit on addresses would stop sparse maps."""
+    figures = _figures(pid, "statm")
+    return (figures[1] - figures[2]) * mmap.PAGESIZE if figures else 0
+
+
+def seconds_kept_waiting(pid: int) -> float:
+    """How long its main thread was ready to run while other work had the processors."""
+    figures = _figures(pid, "schedstat")
+    return figures[1] / 1e9 if figures else 0.0
+
+
+def _figures(pid: int, name: str) -> list[int]:
+    try:
+        return [*map(int, Path(f"/proc/{pid}/{name}").read_text().split())]
+    except OSError:
+        return []
+
+
+class Allowance:
+    """A time limit on a worker, against which time lost to a busy machine does not count."""
+
+    def __init__(self, pid: int, seconds: float) -> None:
+        self._pid, self._seconds = pid, seconds
+        self._start = self._checked = time.monotonic()
+        self._waited: float | None = None
+
+    def left(self) -> float:
+        now = time.monotonic()
+        if now - self._checked > _STALL:  # The supervisor itself stood still, as after Ctrl-Z.
+            self._start += now - self._checked
+        self._checked = now
+        if now - self._start < _GRACE:  # Most answers come sooner, and so cost no look at /proc.
+            return self._seconds - (now - self._start)
+        waited = seconds_kept_waiting(self._pid)
+        self._waited = waited if self._waited is None else self._waited
+        return self._seconds - (now - self._start) + max(0, waited - self._waited)
