@@ -1,6 +1,5 @@
 """Real CuPy and numba-cuda on the simulated CUDA library, and the recorded run with PyTorch."""
 
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
@@ -8,7 +7,15 @@ import pytest
 from dlconform_reports import files
 from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
-from support import ACCUSATIONS, GPU_TOY, ROOT, cli, examine, run_script, shows_its_fault
+from support import (
+    ACCUSATIONS,
+    GPU_TOY,
+    ROOT,
+    cli,
+    examine,
+    scripts_that_do_not_show_their_fault,
+    shows_its_fault,
+)
 
 pytestmark = [
     pytest.mark.cupy,
@@ -89,15 +96,9 @@ def test_a_live_run_agrees_with_the_recorded_one(live, recorded):
 
 
 def test_every_script_shows_its_fault_on_the_simulation(live, tmp_path):
-    def problem(finding):
-        (tmp_path / finding.id).mkdir()
-        ran = run_script(finding.repro, tmp_path / finding.id, simulated=True)
-        return None if shows_its_fault(finding, ran) else finding.repro + ran.stdout + ran.stderr
-
-    with ThreadPoolExecutor(2) as threads:
-        problems = list(threads.map(problem, (finding for _, finding in live.findings())))
-    assert len(problems) > 10
-    assert not any(problems), "\n\n".join(filter(None, problems))
+    assert len(live.findings()) > 10
+    problems = scripts_that_do_not_show_their_fault(live.findings(), tmp_path, simulated=True)
+    assert not problems, "\n\n".join(problems)
 
 
 def test_a_hop_through_cupy_strips_the_flag_that_a_consumer_refuses():

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jsonschema
@@ -12,7 +11,7 @@ import pytest
 from dlconform_reports import files
 from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
-from support import ACCUSATIONS, ROOT, SCHEMA, cli, imports_of, run_script, shows_its_fault
+from support import ACCUSATIONS, ROOT, SCHEMA, cli, imports_of, scripts_that_do_not_show_their_fault
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("frameworks")]
 
@@ -162,18 +161,10 @@ def test_a_second_run_gives_the_same_results(matrix, tmp_path):
 
 
 def test_every_script_stands_alone_and_shows_its_fault(matrix, tmp_path):
-    def problem(result, finding):
-        involved = {result.producer, result.via, result.consumer}
-        if imports_of(finding.repro) - {
-            "numpy",
-            *(name.replace("dali", "nvidia") for name in involved),
-        }:
-            return finding.repro
-        (tmp_path / finding.id).mkdir()
-        ran = run_script(finding.repro, tmp_path / finding.id)
-        return None if shows_its_fault(finding, ran) else finding.repro + ran.stdout + ran.stderr
-
-    with ThreadPoolExecutor(2) as threads:
-        problems = list(threads.map(problem, *zip(*matrix.report.findings(), strict=True)))
-    assert len(problems) > 100
-    assert not any(problems), "\n\n".join(filter(None, problems))
+    found = matrix.report.findings()
+    assert len(found) > 100
+    for result, finding in found:
+        involved = {result.producer, result.via, result.consumer, "numpy"}
+        assert imports_of(finding.repro) <= {name.replace("dali", "nvidia") for name in involved}
+    problems = scripts_that_do_not_show_their_fault(found, tmp_path)
+    assert not problems, "\n\n".join(problems)
