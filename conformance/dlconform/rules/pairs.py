@@ -205,6 +205,11 @@ def laundering(producer: Party, via: Party, consumer: Party, case: Native) -> No
         check_unchangeable(producer, source, consumer, imported, fault.through(onward.protocol))
 
 
+def is_misaligned(taken: Taken) -> bool:
+    window = observe(taken.array)
+    return bool(window.size and window.ctypes.data % ALIGNMENT)
+
+
 def layout_suspects(taken: Taken, expected: np.ndarray) -> list[str] | None:
     """The import rules that cover this export, or None if the export itself is wrong."""
     window = observe(taken.array)
@@ -214,7 +219,7 @@ def layout_suspects(taken: Taken, expected: np.ndarray) -> list[str] | None:
     if tensor is not None and overflowing_strides(tensor):
         return None
     traits = traits_of(window.shape, tuple(step // window.itemsize for step in window.strides))
-    if window.size and window.ctypes.data % ALIGNMENT:
+    if is_misaligned(taken):
         traits.add("misaligned")
     if tensor is not None and tensor.byte_offset:
         traits.add("byte-offset")
@@ -246,9 +251,12 @@ def layout_values(producer: Party, consumer: Party, case: Native) -> None:
 )
 def dtype_values(producer: Party, consumer: Party, case: Native) -> None:
     """Every dtype that both sides know arrives unchanged. The outcome is recorded per dtype."""
-    imports = ((consumer.name, rule) for rule in ("dtype.import.values", PLAIN_IMPORT))
-    blame(None, (producer.name, "dtype.export.code"), *imports)
+    suspects = [(producer.name, "dtype.export.code")]
+    suspects += ((consumer.name, rule) for rule in ("dtype.import.values", PLAIN_IMPORT))
+    blame(None, *suspects)
     source = producer.make(case, align=True)
+    if inspect(producer, source, is_misaligned):  # Its own allocator may align no better.
+        blame(None, *suspects, (consumer.name, "layout.import.misaligned"))
     imported = consumer.receive(producer, source, case.dtype)
     check_arrival(consumer, imported, case)
     note_sharing(producer, consumer, source, imported, case.dtype)
