@@ -6,7 +6,9 @@ imported, so in any other process the same seed would give other cases.
 
 from __future__ import annotations
 
+import ctypes
 import json
+import signal
 import sys
 import tempfile
 from typing import Any
@@ -52,4 +54,6 @@ def main(seed: str, count: str, *names: str) -> None:
 
 
 if __name__ == "__main__":
+    if sys.platform == "linux":  # PR_SET_PDEATHSIG: do not outlive the supervisor.
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)
     main(*sys.argv[1:])

@@ -21,7 +21,7 @@ from dlconform.engine.plan import Surveys, subject
 from dlconform.rules.definition import Rule
 from dlconform.scenario.lent import INTERFACE_VERSION
 from dlconform.workers.cell import Cell
-from dlconform.workers.process import Stopped
+from dlconform.workers.process import RETRIES, Stopped
 
 #: How many cases are generated for each family, after its sweep.
 PROFILES = {"quick": 0, "default": 40, "thorough": 1000}
@@ -45,18 +45,23 @@ class Corpus:
             return
         arguments = [str(self._seed), str(self._count), *sorted(names)]
         command = [sys.executable, "-P", "-m", "dlconform.cases.generate", *arguments]
-        with Popen(command, stdout=PIPE, stderr=PIPE, start_new_session=True) as process:
-            output = None
-            while output is None:
-                with suppress(TimeoutExpired):
-                    output, errors = process.communicate(timeout=0.1)
-                if self._stop.is_set():
-                    process.kill()
-                    raise Stopped
-        if process.returncode:
+        for _ in range(RETRIES):
+            status, output, errors = self._communicate(command)
+            if status >= 0:  # Otherwise it was killed from outside.
+                break
+        if status:
             raise RuntimeError(f"generating cases failed:\n{errors.decode(errors='replace')}")
         drawn = json.loads(output)
         self.generated |= {name: [*map(decode, cases)] for name, cases in drawn.items()}
+
+    def _communicate(self, command: list[str]) -> tuple[int, bytes, bytes]:
+        with Popen(command, stdout=PIPE, stderr=PIPE, start_new_session=True) as process:
+            while not self._stop.is_set():
+                with suppress(TimeoutExpired):
+                    output, errors = process.communicate(timeout=0.1)
+                    return process.returncode, output, errors
+            process.kill()
+        raise Stopped
 
     def cases(self, rule: Rule, cell: Cell, surveys: Surveys) -> list[Case]:
         """The sweep with every choice of options, then the generated cases with one each."""
