@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import select
 import signal
 import sys
 import tempfile
@@ -56,4 +57,6 @@ def main(seed: str, count: str, *names: str) -> None:
 if __name__ == "__main__":
     if sys.platform == "linux":  # PR_SET_PDEATHSIG: do not outlive the supervisor.
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+    if select.select([sys.stdin], [], [], 0)[0]:
+        sys.exit(0)  # It was gone already, and has closed the pipe.
     main(*sys.argv[1:])

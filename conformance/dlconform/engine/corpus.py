@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import threading
 from collections.abc import Iterable
@@ -55,7 +56,14 @@ class Corpus:
         self.generated |= {name: [*map(decode, cases)] for name, cases in drawn.items()}
 
     def _communicate(self, command: list[str]) -> tuple[int, bytes, bytes]:
-        with Popen(command, stdout=PIPE, stderr=PIPE, start_new_session=True) as process:
+        lifeline, ours = os.pipe()
+        with (
+            os.fdopen(lifeline, "rb") as stdin,
+            os.fdopen(ours, "wb"),
+            Popen(
+                command, stdin=stdin, stdout=PIPE, stderr=PIPE, start_new_session=True
+            ) as process,
+        ):
             while not self._stop.is_set():
                 with suppress(TimeoutExpired):
                     output, errors = process.communicate(timeout=0.1)

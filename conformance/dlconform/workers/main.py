@@ -11,6 +11,7 @@ import gc
 import json
 import os
 import resource
+import select
 import signal
 import socket
 import sys
@@ -84,7 +85,7 @@ class Server:
             os.close(log)
             return self.send({"pid": pid})
         os.setpgid(0, 0)
-        _die_with_parent()
+        _die_with_parent(channel)
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.close(log)
@@ -121,13 +122,17 @@ def _socket(descriptor: int) -> socket.socket:
     return channel
 
 
-def _die_with_parent() -> None:
+def _die_with_parent(channel: int) -> None:
     """A worker that hangs in a framework would never notice that its socket has closed."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    closed = select.poll()
+    closed.register(channel, select.POLLHUP)
+    if closed.poll(0):
+        os._exit(0)  # The supervisor was gone before that took effect.
 
 
 if __name__ == "__main__":
-    _die_with_parent()
+    _die_with_parent(int(sys.argv[1]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     Server(_socket(int(sys.argv[1]))).serve()
