@@ -44,10 +44,12 @@ class MallocInfo(ct.Structure):
 
 def bytes_in_use() -> int:
     """What malloc and Python hold. It is exact, but blind to a framework's own allocator."""
+    # An int takes 32 bytes. Counted as less, one lost object would show only when pages fill up.
+    objects = 32 * sys.getallocatedblocks()
     if not hasattr(libc, "mallinfo2"):
-        return 16 * sys.getallocatedblocks()
+        return objects
     counts = ct.CFUNCTYPE(MallocInfo)(("mallinfo2", libc))().counts
-    return int(counts[4] + counts[7]) + 16 * sys.getallocatedblocks()
+    return int(counts[4] + counts[7]) + objects
 
 
 def bytes_resident() -> int:
