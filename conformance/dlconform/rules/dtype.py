@@ -40,6 +40,10 @@ def check_bits(array: Expr, case: Case) -> None:
     check("bytes", bits, " ".join(case.elements), WRONG_VALUES)
 
 
+def has_bits(array: Expr, case: Case) -> bool:
+    return bool(observe(array.tobytes().hex()) == "".join(case.elements))
+
+
 def check_arrival(consumer: Party, imported: Var, case: Case) -> None:
     dtype = consumer.call("dtype", imported)
     if case.type.narrows_to(observe(dtype)):
@@ -49,7 +53,12 @@ def check_arrival(consumer: Party, imported: Var, case: Case) -> None:
     if opaque and case.type.exotic and consumer.protocol not in CAPSULES:
         raise Inapplicable("the protocol has no name for the dtype, so it arrives as opaque bytes")
     check("dtype", dtype, case.dtype, WRONG_DTYPE)
-    check_bits(consumer.read(imported, case.dtype), case)
+    values = consumer.read(imported, case.dtype)
+    if not has_bits(values, case) and case.dtype in consumer.survey.dtypes:
+        own = consumer.new(Native(case.dtype, case.shape, case.elements))
+        if not has_bits(consumer.read(own, case.dtype), case):
+            raise Inapplicable("these bits cannot be read back from an array of its own either")
+    check_bits(values, case)
 
 
 @rule("dtype.export.code", "must", *DATA_TYPE, cases="array-bits")
