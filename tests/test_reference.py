@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from dlconform.reference import consumers, loans, memory, producers, structs
+from dlconform.reference import consumers, loans, memory, process, producers, structs
 from dlconform.reference.process import release_on_native_thread
 from dlconform.scripts import stand_ins
 
@@ -121,3 +121,15 @@ def test_each_consumer_reads_a_numpy_view(open_export, dtype):
     export = open_export(view)
     assert (export.array().dtype, export.array().tolist()) == (view.dtype, view.tolist())
     export.release()
+
+
+@pytest.mark.parametrize(
+    ("growths", "leak"),
+    [([-500, *[64] * 9], 64), ([64, 64, -500, *[64] * 7], 64), ([900, 300, 0, 700, 0], 0)],
+)
+def test_a_leak_is_not_hidden_by_one_round_that_frees_something_else(growths, leak, monkeypatch):
+    for gauge in ("bytes_in_use", "bytes_resident"):
+        monkeypatch.setattr(process, gauge, int)
+    made = []
+    action = lambda: made.append(growths[len(made)])  # noqa: E731
+    assert process.leak_per_call(action, 1, 16, lambda: sum(made)) == leak

@@ -61,18 +61,19 @@ def bytes_resident() -> int:
 def leak_per_call(
     action: Callable[[], object], calls: int, allowed: int, *gauges: Callable[[], int]
 ) -> int:
-    """The least growth over rounds of `calls`. Caches and pools level off; a leak does not."""
-    least, gauges = sys.maxsize, (bytes_in_use, bytes_resident, *gauges)
-    for round in range(10):
+    """Growth in the second flattest round of `calls`. Caches and pools level off; a leak does not.
+
+    One flat round proves nothing, since something older may have been freed in it.
+    """
+    rounds, gauges = list[int](), (bytes_in_use, bytes_resident, *gauges)
+    while len(rounds) < 2 or (rounds[1] > allowed and len(rounds) < 10):
         before = [gauge() for gauge in gauges]
         for _ in range(calls):
             action()
         gc.collect()
         growth = max(gauge() - was for gauge, was in zip(gauges, before, strict=True))
-        least = min(least, max(growth, 0) // calls)
-        if least <= allowed and round > 0:
-            break
-    return least
+        rounds = sorted([*rounds, max(growth, 0) // calls])
+    return rounds[1]
 
 
 def bytes_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> int:
