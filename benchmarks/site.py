@@ -22,7 +22,7 @@ from dlconform_reports import files
 from dlconform_reports.model import REFERENCE, Report, TargetInfo, Verdict
 from dlconform_reports.site import build
 
-PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
+PINNED = Path(__file__).parent.parent / "reports" / "published" / "pinned.json.gz"
 MAX_SECONDS, MAX_FRONT_BYTES = 60, 300_000
 
 
@@ -82,9 +82,8 @@ def measure(seed, frameworks, releases):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("report", nargs="?", type=Path, help="default: the largest published one")
-    path = parser.parse_args().report
-    seed = files.load(path or max(PUBLISHED.glob("*.json*"), key=lambda each: each.stat().st_size))
+    parser.add_argument("report", nargs="?", type=Path, default=PINNED)
+    seed = files.load(parser.parse_args().report)
     one, _ = measure(seed, 20, 1)
     ten, front = measure(seed, 20, 10)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3

@@ -21,14 +21,15 @@ IMAGES = ROOT / "docs" / "images"
 QUESTION = "can-i-pass.html?producer=numpy&consumer=jax&dtype=float32&layout=stepped"
 
 
-def take(page, address, width, first, last, name):
-    """The part of the page from the top of `first` to the bottom of `last`."""
+def take(page, name, address, width, *parts):
+    """The smallest part of the page that holds all of `parts`."""
     page.set_viewport_size({"width": width, "height": 3000})
     page.goto(address)
-    top, bottom = (page.locator(each).first.bounding_box() for each in (first, last))
-    x, y = top["x"] - 12, top["y"] - 8
-    clip = {"x": x, "y": y, "width": top["width"] + 24}
-    clip["height"] = bottom["y"] + bottom["height"] + 8 - y
+    boxes = [page.locator(each).first.bounding_box() for each in parts]
+    x, y = (min(box[axis] for box in boxes) - 10 for axis in "xy")
+    right = max(box["x"] + box["width"] for box in boxes) + 10
+    bottom = max(box["y"] + box["height"] for box in boxes) + 10
+    clip = {"x": x, "y": y, "width": right - x, "height": bottom - y}
     image = Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
     image.quantize(128, Image.Quantize.MAXCOVERAGE).save(IMAGES / name, optimize=True)
 
@@ -44,8 +45,8 @@ def main(reports):
         offline = "--host-resolver-rules=MAP * ~NOTFOUND"
         page = playwright.chromium.launch(executable_path=chromium, args=[offline]).new_page()
         site = Path(folder).as_uri()
-        take(page, f"{site}/index.html", 2000, ".matrix", ".matrix", "matrix.png")
-        take(page, f"{site}/{QUESTION}", 960, "#picker", "#answer ul", "can-i-pass.png")
+        take(page, "matrix.png", f"{site}/index.html", 1260, ".key", ".matrix")
+        take(page, "can-i-pass.png", f"{site}/{QUESTION}", 1100, "#picker", "#answer ul")
 
 
 if __name__ == "__main__":

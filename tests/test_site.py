@@ -118,6 +118,7 @@ def test_the_usual_route_gives_the_outcome_and_every_route_the_flags():
 def test_a_third_frameworks_fault_is_no_flag_of_the_pair():
     trio = result("writability.pair.laundering", "a", "b", finding("x", "c", "hazard"), via="c")
     assert shown(report(BOTH | {"c": "1"}, layouts("a", "b"), trio)).flags == []
+    assert Site([report(BOTH | {"c": "1"}, trio)]).pairs == {}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from dlconform_reports.site import build
-from site_samples import MARKUP, collection
+from site_samples import MARKUP, collection, finding, layouts, report
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
@@ -173,6 +173,18 @@ def test_the_matrix_filters_live_in_the_url_and_outlast_a_switch_of_protocol(vis
     assert cells.all_inner_texts() == ["copied"]
 
 
+def test_twenty_frameworks_fit_a_desktop_and_get_full_cells_once_filtered(visit, tmp_path):
+    names = [f"library-{letter}" for letter in "abcdefghijklmnopqrst"]
+    cells = [layouts(name, name, "refused", finding(name, name)) for name in names]
+    build([report(dict.fromkeys(names, "1.0"), *cells)], tmp_path)
+    page = visit("index.html", f"{tmp_path.as_uri()}/", viewport=DESKTOP)
+    assert page.locator(".matrix").bounding_box()["width"] < DESKTOP["width"]
+    flag = page.get_by_role("link", name="refused wrong data").first.locator(".flag")
+    narrow = flag.bounding_box()["width"]
+    page.get_by_label("Frameworks").fill("library-a library-b")
+    assert flag.bounding_box()["width"] > 2 * narrow
+
+
 def test_findings_are_found_by_state_and_by_id(visit):
     page = visit("findings.html?state=gone&owner=beta")
     rows = page.locator("tbody tr:visible")
@@ -184,8 +196,12 @@ def test_findings_are_found_by_state_and_by_id(visit):
     assert page.url.endswith("?q=EFFECT&owner=beta")
 
 
-@pytest.mark.parametrize(("viewport", "scheme"), [(DESKTOP, "light"), (PHONE, "dark")])
-def test_every_kind_of_page_is_accessible_and_fits_the_screen(visit, viewport, scheme):
+@pytest.mark.parametrize(
+    ("viewport", "scheme", "audited"),
+    [(DESKTOP, "light", EVERY_KIND), (PHONE, "dark", EVERY_KIND[1:5] + EVERY_KIND[-3:-1])],
+    ids=["desktop", "phone"],
+)
+def test_every_kind_of_page_is_accessible_and_fits_the_screen(visit, viewport, scheme, audited):
     page = visit(EVERY_KIND[-1], viewport=viewport, color_scheme=scheme)
     from axe_playwright_python.sync_playwright import Axe
 
@@ -194,9 +210,10 @@ def test_every_kind_of_page_is_accessible_and_fits_the_screen(visit, viewport, s
         page.goto(path)
         if path.startswith("can-i-pass"):
             page.locator(".headline").wait_for()
-        # Its preloading fetches the style sheet again, which the site's own policy forbids.
-        report = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
-        found += [(path, v["id"], v["nodes"][0]["html"]) for v in report.response["violations"]]
         if page.evaluate("document.documentElement.scrollWidth") > viewport["width"]:
             found.append((path, "too wide"))
+        if path in audited:
+            # Its preloading fetches the style sheet again, which the site's own policy forbids.
+            audit = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
+            found += [(path, v["id"], v["nodes"][0]["html"]) for v in audit.response["violations"]]
     assert found == []

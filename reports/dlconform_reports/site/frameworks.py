@@ -10,7 +10,14 @@ from typing import TypeVar
 
 from dlconform_reports.model import REFERENCE, Verdict
 from dlconform_reports.site import words
-from dlconform_reports.site.archive import UNMEASURED, Archive, Record, recordings_of, worst
+from dlconform_reports.site.archive import (
+    SEVERITY,
+    UNMEASURED,
+    Archive,
+    Record,
+    recordings_of,
+    worst,
+)
 from dlconform_reports.site.recordings import Recording
 
 Key = TypeVar("Key", bound=Hashable)
@@ -119,7 +126,11 @@ class Standing:
                 key = slot.rule, *(record and record.result.verdict for record in records)
                 change = changes.setdefault(key, Change(slot.rule, [], _steps(records)))
                 change.places.append(history[0])
-        return list(changes.values())
+        return sorted(changes.values(), key=_gravity)
+
+
+def _gravity(change: Change) -> int:
+    return min(SEVERITY[record.result.verdict] for record, _ in change.steps if record)
 
 
 def _steps(records: list[Record | None]) -> list[tuple[Record | None, bool]]:

@@ -194,7 +194,9 @@ def pairs(archive: Archive) -> dict[tuple[View, str, str], Pair]:
         if not record.one_sided and slot.view in archive.views:
             lineups = found[slot.view, slot.producer, slot.consumer]
             lineups.setdefault(record.ends, []).append(record)
-    return {key: _pair(archive, *key, lineups) for key, lineups in found.items()}
+    every = {key: _pair(archive, *key, lineups) for key, lineups in found.items()}
+    # Two frameworks that met only through a third may have no way to meet by this protocol.
+    return {key: pair for key, pair in every.items() if pair.shown.direct}
 
 
 def _pair(
@@ -208,7 +210,7 @@ def _pair(
         """A run of a few rules must not empty a cell that older releases can fill."""
         ranks = tuple(map(archive.rank, (producer, consumer), lineup.releases))
         known = lineup.word not in ("skipped", "not recorded"), lineup.word != "skipped"
-        return known, sum(ranks), lineup.recordings[0].when, ranks
+        return known, bool(lineup.direct), sum(ranks), lineup.recordings[0].when, ranks
 
     lineups = [Lineup(*each) for each in found.items()]
     return Pair(view, producer, consumer, sorted(lineups, key=preference, reverse=True))

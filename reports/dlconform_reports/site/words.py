@@ -31,7 +31,7 @@ GAPS = {
     "no route": "The two offer no way to connect by this protocol.",
     "not recorded": "Rules ran on the pair, but none that records whether memory is shared.",
     "skipped": "The pair was in a run, but none of its rules could be measured.",
-    "not run": "No run held both. It says nothing about the pair.",
+    "not run": "No run has a result for the pair by this protocol.",
 }
 
 #: From worst to mildest.

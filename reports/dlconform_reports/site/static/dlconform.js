@@ -1,6 +1,7 @@
 // Filters and copy buttons. Every table reads without them. Text is only ever set as text.
 "use strict";
 
+const ROOMY_COLUMNS = 10; // As in the `grid` macro.
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const wordsOf = (text) => text.toLowerCase().split(/[\s,]+/).filter(Boolean);
 
@@ -49,7 +50,8 @@ function filterRows(form) {
 }
 
 function filterMatrix(form) {
-  const [head, ...rows] = document.querySelector("table.matrix").rows;
+  const table = document.querySelector("table.matrix");
+  const [head, ...rows] = table.rows;
   const outcomes = form.dataset.outcomes.split(" ");
   const kinds = all("optgroup option", form).map((option) => option.value);
   const cells = all("td[data-codes]").filter((cell) => cell.dataset.codes);
@@ -68,6 +70,7 @@ function filterMatrix(form) {
     for (const header of [...head.cells].slice(1)) {
       for (const row of [head, ...rows]) row.cells[header.cellIndex].hidden = !wanted(header);
     }
+    table.classList.toggle("wide", all("th:not([hidden]) a", head).length > ROOMY_COLUMNS);
     for (const cell of cells) {
       [cell.className, cell.querySelector("b").textContent] = array ? fate(cell, array) : plain.get(cell);
     }
@@ -97,8 +100,9 @@ function copyOnClick(button, text) {
 // Scroll bars are often hidden, so a table fades out on the sides where there is more of it.
 function fadeEdges(box) {
   const update = () => {
-    box.classList.toggle("more-right", box.scrollLeft + box.clientWidth < box.scrollWidth - 4);
-    box.classList.toggle("more-below", box.scrollTop + box.clientHeight < box.scrollHeight - 4);
+    const scrolls = getComputedStyle(box).overflow !== "visible";
+    box.classList.toggle("more-right", scrolls && box.scrollLeft + box.clientWidth < box.scrollWidth - 4);
+    box.classList.toggle("more-below", scrolls && box.scrollTop + box.clientHeight < box.scrollHeight - 4);
   };
   box.addEventListener("scroll", update);
   const observer = new ResizeObserver(update);
