@@ -20,6 +20,9 @@ def preamble(needs: Iterable[str], body: str) -> str:
     """The imports and definitions, less whatever `body` does not reach."""
     nodes = _reached([ast.parse(text).body[0] for text in needs], ast.parse(body))
     _require_distinct_names(nodes, ast.parse(body))
+    for node in (part for each in nodes for part in ast.walk(each)):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            node.body[1:] = node.body[1:] or [ast.Pass()]  # The docstring becomes a comment.
     imports = [ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
     constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
     others = [n for n in nodes if n not in constants and ast.unparse(n) not in imports]
