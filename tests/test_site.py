@@ -185,6 +185,15 @@ def test_writes_are_answered_for_each_direction():
     assert (there, back[:4], lifetime[:7]) == ("Not always: it parts.", "Yes,", "Both do")
 
 
+def test_a_leak_does_not_hide_that_memory_is_freed():
+    leak, freed = (finding(id, "a", summary=id) for id in ("it leaks", "it is freed"))
+    found = answers(
+        result("ownership.pair.drop-order", "a", "b", leak),
+        result("ownership.export.storage-stable", "a", "reference", freed),
+    )
+    assert found[2] == "It can go wrong: it leaks; it is freed."
+
+
 def test_streams_are_asked_about_only_where_they_were_measured():
     race = finding("x", "b", kind="stale", summary="it reads too early")
     ordered = partial(result, "streams.pair.ordered", "a", "b")

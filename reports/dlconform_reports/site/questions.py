@@ -79,13 +79,13 @@ class Questions:
         question, evidence = "Who keeps the memory alive?", self._evidence(*LIFETIME)
         if self._pair.shown.word == "copied":
             return Answer(question, "copied", "Each side has memory of its own.", {})
-        faults = [f for record in evidence.values() if record for f in record.result.findings]
-        text = UNTESTED
-        if passed := _passed(evidence[LIFETIME[0]]):
-            text = "Both do, so either array may be dropped first."
+        faults = [r.result.findings[0] for r in evidence.values() if r and r.result.findings]
+        passed = _passed(evidence[LIFETIME[0]])
+        text = "Both do, so either array may be dropped first." if passed else UNTESTED
         if faults:
-            start = f"{text} But" if passed else "It is not safe to rely on either:"
-            return Answer(question, faults[0].verdict, f"{start} {faults[0].summary}.", evidence)
+            start = f"{text} But" if passed else "It can go wrong:"
+            summaries = "; ".join(dict.fromkeys(fault.summary for fault in faults))
+            return Answer(question, faults[0].verdict, f"{start} {summaries}.", evidence)
         return Answer(question, "pass" if passed else "skip", text, evidence)
 
     def _read_only(self) -> Answer:
