@@ -50,7 +50,7 @@ def browser():
         lacking(f"{error}: pip install -r requirements/browser.txt")
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[offline])
+        yield playwright.chromium.launch(executable_path=path, args=[offline, "--disable-gpu"])
 
 
 @pytest.fixture(scope="module")
