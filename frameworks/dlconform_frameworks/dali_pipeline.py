@@ -67,6 +67,6 @@ class DaliPipeline(Dali):
 
 
 class DaliLegacyPipeline(DaliPipeline):
-    """The executor that was the default before DALI 2.0. It reuses the buffers of its outputs."""
+    """The older executor, which reuses the buffers of its outputs."""
 
     exec_dynamic = False

@@ -29,8 +29,6 @@ class TorchXla(Adapter):
         return x
 
     def read(self, x: Any) -> np.ndarray:
-        if x.dtype == torch.float16:  # Its copy to the host would lose the payload of a NaN.
-            return np.array(x.view(torch.int16).cpu().numpy()).view("float16")
         return np.array(x.cpu().numpy())
 
     def make_bits(self, bits: np.ndarray, dtype: str) -> Any:

@@ -37,6 +37,8 @@ def copy_kernel(dtype: str, rank: int, strided: bool) -> Any:
 def run_kernel(source: Any, dtype: str, shape: Shape, strided: bool = False) -> Any:
     if len(shape) > MAX_KERNEL_RANK:
         raise CannotExpress("no kernel is compiled for such a rank")
+    if dtype.startswith("float4"):
+        raise CannotExpress("a kernel copies 4-bit floats by converting them, not bit for bit")
     result = tvm.runtime.empty(shape, dtype)
     copy_kernel(dtype, len(shape), strided)(source, result)
     return result

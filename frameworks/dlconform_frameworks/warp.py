@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from dlconform.adapter import Adapter, exports, imports, in_place
+from dlconform.adapter import Adapter, CannotExpress, exports, imports, in_place
 
 
 class Warp(Adapter):
@@ -16,6 +16,8 @@ class Warp(Adapter):
     library = wp
 
     def make(self, values: np.ndarray) -> Any:
+        if not values.ndim:
+            raise CannotExpress("Warp would make a vector of a 0-d array")
         return wp.array(values, wp.dtype_from_numpy(values.dtype), device="cpu")
 
     def read(self, x: Any) -> np.ndarray:

@@ -49,9 +49,12 @@ public sealed unsafe class Tensor : IDisposable
         PyObject owner, long address, long[] shape, long[] strides, byte code, int itemSize,
         bool readOnly)
     {
+        // Rooted, or its own finaliser would run first, and only put it in pythonnet's queue.
+        var root = GCHandle.Alloc(owner);
         var storage = new Storage(() =>
         {
             using (Py.GIL()) owner.Dispose();
+            root.Free();
         });
         return new Tensor(storage, address, shape, strides, code, itemSize, readOnly);
     }

@@ -68,6 +68,8 @@ def namespace() -> Any:
     """The C# classes. The runtime starts at the first call, since it cannot be forked."""
     os.environ.update({**_SETTINGS, **os.environ})
     pythonnet.load("coreclr", dotnet_root=str(sdk_root()))
+    # Unloading collects over and over, which beside PyTorch takes so long as to pass for a hang.
+    atexit.register(gc.freeze)
     importlib.import_module("clr").AddReference(str(assembly()))
     return importlib.import_module("TensorOwner")
 
