@@ -1,0 +1,112 @@
+"""TVM, DALI's pipelines, MLX and Arrow, at the versions in requirements/frameworks.txt."""
+
+import pytest
+
+from dlconform.rules.catalogue import RULES
+from dlconform_reports.causes import causes
+from dlconform_reports.model import Verdict
+from recorded import accusations, confirmed
+from support import examine, run_script, shows_its_fault
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("edges")]
+
+# MLX copies the gigabytes that the `large` tensors span.
+ONE_SIDED = [id for id in RULES if ".pair." not in id and not id.endswith(".large")]
+WHOLE = ("tvm", "dali-pipeline", "mlx", "pyarrow", "pyarrow-array")
+#: These share most of their code with one of the above, so CI's time goes to what differs.
+PARTS = {
+    "tvm-ffi": ("writability.import", "layout.import.stepped", "layout.import.misaligned"),
+    "dali-pipeline-legacy": ("*.storage-stable", "*.outlives-source"),
+    "dali-dynamic": ("aliasing.import", "*.no-early-release", "layout.import.byte-offset"),
+}
+KERNELS = ("kernel", "kernel(DLTensor*)", "kernel(strided)")
+
+
+@pytest.fixture(scope="module")
+def reports():
+    rules = dict.fromkeys(WHOLE, ONE_SIDED) | PARTS
+    return {name: examine("", *globs, targets=[name]) for name, globs in rules.items()}
+
+
+def by_route(report, rule):
+    return {result.route: result for result in report.select(rule, protocol="dlpack")}
+
+
+@pytest.mark.parametrize("name", [*WHOLE, *PARTS])
+def test_there_is_no_error_and_no_accusation_but_those_confirmed(reports, name):
+    report = reports[name]
+    assert report.select(verdict=Verdict.ERROR) == []
+    expected = {line for line in confirmed() if line.owner == name and line.rule in report.rules}
+    # Only a generated case, which `quick` lacks, reaches unmapped memory under that rule.
+    expected -= {("crash", "pyarrow-array", "layout.import.broadcast", "crash")}
+    assert accusations(report) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "route", "verdict"),
+    [
+        # A read-only flag is lost, and a held output is overwritten.
+        ("tvm-ffi", "writability.import.re-export", "from_dlpack(capsule)", "hazard"),
+        ("dali-pipeline-legacy", "ownership.export.storage-stable", "__dlpack__", "hazard"),
+        # None of these is a fault.
+        ("dali-pipeline", "ownership.export.storage-stable", "__dlpack__", "pass"),
+        ("dali-pipeline", "ownership.export.outlives-source", "__dlpack__", "pass"),
+        ("dali-pipeline-legacy", "ownership.export.outlives-source", "__dlpack__", "pass"),
+        ("dali-pipeline", "ownership.import.releases-once", "external_source", "pass"),
+        ("dali-pipeline", "ownership.import.releases-once", "external_source(no_copy)", "pass"),
+        ("dali-dynamic", "aliasing.import.zero-copy", "as_tensor", "pass"),
+        ("dali-dynamic", "aliasing.import.zero-copy", "tensor", "unsupported"),
+        ("tvm", "ownership.import.releases-on-refusal", "from_dlpack", "pass"),
+        ("tvm", "ownership.import.used-capsule", "from_dlpack", "pass"),
+        ("tvm", "layout.import.stepped", "from_dlpack", "unsupported"),
+        ("tvm", "layout.import.negative-strides", "from_dlpack", "unsupported"),
+        ("tvm", "layout.import.misaligned", "from_dlpack", "unsupported"),
+        ("tvm-ffi", "layout.import.stepped", "from_dlpack", "pass"),
+        ("tvm-ffi", "layout.import.misaligned", "from_dlpack", "pass"),
+    ],
+)
+def test_a_known_verdict(reports, name, rule, route, verdict):
+    assert by_route(reports[name], rule)[route].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdicts"),
+    [
+        ("layout.import.compact", ("pass", "pass", "pass")),
+        ("layout.import.stepped", ("unsupported", "unsupported", "pass")),
+        ("layout.import.byte-offset", ("unsupported",) * 3),
+        ("ownership.import.renames-capsule", ("pass", "unsupported", "pass")),
+        ("ownership.import.releases-once", ("pass", "pass", "pass")),
+    ],
+)
+def test_the_three_forms_of_a_kernel(reports, rule, verdicts):
+    results = by_route(reports["tvm"], rule)
+    assert tuple(results[route].verdict for route in KERNELS) == verdicts
+
+
+def test_kernels_take_the_tensors_of_a_real_producer():
+    report = examine("", "layout.pair.values", targets=["tvm"], partners=["pyarrow"])
+    results = report.select(producer="pyarrow", consumer="tvm", protocol="dlpack")
+    outcomes = {
+        r.route.partition(" > ")[2]: {each.outcome for each in r.outcomes["compact"]}
+        for r in results
+    }
+    assert outcomes["from_dlpack"] == {"shared"}
+    assert [outcomes[route] for route in KERNELS] == [{"copied"}] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        ("tvm", "layout.import.misaligned"),
+        ("tvm-ffi", "writability.import.re-export"),
+        ("dali-pipeline-legacy", "ownership.export.storage-stable"),
+        ("dali-dynamic", "layout.import.byte-offset"),
+        ("mlx", "aliasing.export.in-place"),
+        ("pyarrow-array", "layout.import.permuted"),
+    ],
+)
+def test_a_script_shows_its_fault(reports, name, rule, tmp_path):
+    _, finding = next(cause for cause in causes(reports[name]) if cause.rule == rule).first
+    assert "dlconform." not in finding.repro
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path))

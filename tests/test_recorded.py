@@ -1,0 +1,177 @@
+"""The reports in reports/published, the script that records them and the page made from them."""
+
+import gzip
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from dlconform_reports import files
+from dlconform_reports.model import Verdict
+from recorded import RECORDINGS, accusations, confirmed, path_of, recorded
+from support import ROOT
+
+pytestmark = pytest.mark.xdist_group("recorded")
+
+LIFETIMES = ("dotnet", "dotnet-scope", "dotnet-finalizer")
+
+
+def script(name, *arguments):
+    command = [sys.executable, ROOT / "scripts" / name, *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def usual(recording, rule, name, protocol="dlpack"):
+    """The framework's version, and its result against the reference by its first route."""
+    report = recorded(recording)
+    side = {"consumer" if ".import." in rule else "producer": name}
+    result = report.select(rule, protocol=protocol, **side)[0]
+    return report.runs[result.run].targets[name].version.partition("+")[0], result
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_a_recording_is_whole_and_has_no_error(name):
+    report = recorded(name)
+    assert report.complete
+    assert [t.error for run in report.runs for t in run.targets.values() if t.error] == []
+    assert report.select(verdict=Verdict.ERROR) == []
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_a_recording_names_no_folder_of_its_machine(name):
+    text = gzip.decompress(path_of(name).read_bytes()).decode()
+    assert re.findall(r"(?<![\w.])/(?:work|home|root|Users)/\S*|/tmp/tmp\S*", text)[:5] == []
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_every_recorded_script_is_python(name):
+    for _, finding in recorded(name).findings():
+        assert not finding.repro.startswith("raise NotImplementedError")
+        compile(finding.repro, finding.id, "exec")
+
+
+def test_the_accusations_are_exactly_those_confirmed_without_the_suite():
+    accused = set().union(*(accusations(recorded(name)) for name in RECORDINGS))
+    assert accused - confirmed("confirmed.txt") == confirmed() - confirmed("confirmed.txt")
+
+
+def test_every_pair_of_the_pinned_libraries_has_its_outcomes():
+    reports = recorded("pinned"), recorded("pinned-pairs")
+    names = {name for report in reports for name in report.runs[0].targets}
+    for rule in ("layout.pair.values", "dtype.pair.values"):
+        results = (r for report in reports for r in report.select(rule) if r.outcomes)
+        assert {(r.producer, r.consumer) for r in results} == set(product(names, repeat=2))
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdict", "kind"),
+    [
+        ("aliasing.export.in-place", "hazard", "parted:set_item"),
+        ("layout.import.permuted", "fail", "wrong-values"),
+    ],
+)
+def test_a_known_fault_of_pytorch_xla(rule, verdict, kind):
+    version, result = usual("xla", rule, "torch-xla")
+    assert (version, result.verdict) == ("2.9.0", verdict)
+    assert kind in [finding.kind for finding in result.findings]
+
+
+@pytest.mark.parametrize("partner", ["torch-xla", "numpy", "torch"])
+def test_pytorch_xla_shares_with_its_partners_until_it_writes(partner):
+    for producer, consumer in (("torch-xla", partner), (partner, "torch-xla")):
+        pair = {"producer": producer, "consumer": consumer, "protocol": "dlpack"}
+        values = recorded("xla").select("layout.pair.values", **pair)[0]
+        assert {each.outcome for each in values.outcomes["compact"]} == {"shared"}
+        writes = recorded("xla").select("aliasing.pair.write-through", **pair)[0]
+        assert [(f.owner, f.kind) for f in writes.findings] == [("torch-xla", "parted")]
+
+
+@pytest.mark.parametrize("owner", LIFETIMES)
+@pytest.mark.parametrize("protocol", ["dlpack", "array-interface"])
+def test_the_dotnet_owner_pairs_with_torch_and_hangs_at_exit(owner, protocol):
+    report = recorded("dotnet")
+    for producer, consumer in ((owner, "torch"), ("torch", owner)):
+        pair = {"producer": producer, "consumer": consumer, "protocol": protocol}
+        assert report.select("ownership.pair.drop-order", **pair)[0].verdict is Verdict.PASS
+    pair = {"producer": "numpy", "consumer": owner, "protocol": protocol}
+    [finding] = report.select("ownership.pair.clean-exit", **pair)[0].findings
+    assert (finding.verdict, finding.kind) == ("hazard", "timeout")
+    assert finding.actual.endswith("as it exits")
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "faulty", "fixed"),
+    [
+        (
+            "torch",
+            "layout.import.negative-strides",
+            "pinned 2.13.0 crash",
+            "newest 2.16.0 unsupported",
+        ),
+        ("torch", "layout.import.byte-offset", "torch-2.9.1 2.9.1 fail", "pinned 2.13.0 pass"),
+        ("jax", "layout.import.permuted", "jax-0.6.2 0.6.2 fail", "pinned 0.10.2 pass"),
+        (
+            "numpy",
+            "ownership.export.foreign-thread",
+            "numpy-1.23.4 1.23.4 crash",
+            "numpy-1.26.4 1.26.4 pass",
+        ),
+        (
+            "numpy",
+            "writability.import.keeps-writable",
+            "numpy-2.2.4 2.2.4 warn",
+            "pinned 2.4.6 pass",
+        ),
+        (
+            "dali",
+            "writability.export.needless-read-only",
+            "dali-1.25.0 1.25.0 warn",
+            "dali-1.26.0 1.26.0 pass",
+        ),
+        ("dali", "layout.import.compact", "dali-1.26.0 1.26.0 crash", "pinned 2.4.0 pass"),
+    ],
+)
+def test_a_known_fix_changes_the_verdict(name, rule, faulty, fixed):
+    protocol = "array-interface" if rule.endswith("needless-read-only") else "dlpack"
+    for recording, *expected in (faulty.split(), fixed.split()):
+        version, result = usual(recording, rule, name, protocol)
+        assert [version, result.verdict] == expected
+
+
+def test_old_dalis_crash_is_not_laid_at_numpys_door():
+    deaths = (
+        finding for _, finding in recorded("dali-1.26.0").findings() if finding.verdict == "crash"
+    )
+    assert {finding.owner for finding in deaths} == {"dali"}
+
+
+def test_the_page_of_frameworks_is_current():
+    assert script("frameworks_page.py").stdout == (ROOT / "docs" / "frameworks.md").read_text()
+
+
+def test_the_page_labels_a_simulation_and_keeps_text_as_text(tmp_path):
+    report = recorded("numpy-1.23.4")
+    [result] = report.select("ownership.export.foreign-thread", verdict="crash")
+    finding = replace(result.findings[0], summary="<b>[a](b)|\n# c", input="`<i>|")
+    result = replace(result, device="cuda-sim", findings=[finding])
+    files.save(replace(report, results=[result]), tmp_path / "report.json")
+    page = script("frameworks_page.py", tmp_path).stdout
+    assert "## `numpy on cuda-sim (simulated)`" in page
+    assert r"| \<b\>\[a\](b)\| # c | `'<i>\|` |" in page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["pined"], "pinned"),
+        (["mine", "--install", "numpy"], "--install and --run go together"),
+        (["pinned", "--output", "no/such/folder"], "there is no directory"),
+    ],
+)
+def test_the_recording_script_refuses_bad_input_before_it_builds(arguments, cause, tmp_path):
+    ran = script("record.py", *arguments, "--environments", tmp_path)
+    assert (ran.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert cause in ran.stderr
