@@ -4,6 +4,7 @@ Each runs in a fork that has the modules loaded and nothing else done. Its outpu
 go to files beside it.
 """
 
+import gc
 import importlib
 import os
 import runpy
@@ -30,6 +31,7 @@ def run(script):
 if __name__ == "__main__":
     for module in sys.argv[1].split():
         importlib.import_module(module)
+    gc.freeze()  # Or each collection in a script would walk all the frameworks.
     for script in map(Path, sys.argv[2:]):
         pid = os.fork() or run(script)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -69,38 +69,32 @@ def run_script(script, folder, variant="", simulated=False):
 def scripts_that_do_not_show_their_fault(findings, folder, simulated=False):
     """Of (result, finding) pairs. Importing a framework for each would take many minutes.
 
-    So only the first of each set of frameworks, and those about the interpreter's start or exit,
-    get a process of their own. The others are forked. DLCONFORM_FULL=1 forks none.
+    So they are forked from one process, but for those about the interpreter's start or exit.
+    DLCONFORM_FULL=1 gives each a process of its own.
     """
-    groups, runs = {}, []
+    runs, forked, modules = [], {}, set()
     for result, finding in findings:
-        modules = " ".join(sorted(imports_of(finding.repro))).replace("nvidia", "nvidia.dali")
         rule = RULES[result.rule]
-        alone = rule.exits or rule.debug_allocator or os.environ.get("DLCONFORM_FULL")
-        if alone or modules not in groups:
+        if rule.exits or rule.debug_allocator or os.environ.get("DLCONFORM_FULL"):
             runs.append((finding, run_script(finding.repro, folder, simulated=simulated)))
-            groups.setdefault(modules, {})
         else:
-            groups[modules][folder / f"{finding.id}.py"] = finding
-    variables = {**os.environ, **(environment().variables if simulated else {})}
-    for modules, scripts in groups.items():
-        for path, finding in scripts.items():
+            forked[path := folder / f"{finding.id}.py"] = finding
             path.write_text(finding.repro)
-        if scripts:
-            command = [
-                sys.executable,
-                "-P",
-                ROOT / "tests" / "forked_scripts.py",
-                modules,
-                *scripts,
-            ]
-            subprocess.run(command, env=variables, cwd=folder, check=True, timeout=900)
-        for path, finding in scripts.items():
-            status, *output = (
-                path.with_suffix(suffix).read_text(errors="replace")
-                for suffix in (".status", ".out", ".err")
-            )
-            runs.append((finding, subprocess.CompletedProcess(path, int(status), *output)))
+            modules |= {name.replace("nvidia", "nvidia.dali") for name in imports_of(finding.repro)}
+    variables = {**os.environ, **(environment().variables if simulated else {})}
+    command = [
+        sys.executable,
+        "-P",
+        ROOT / "tests" / "forked_scripts.py",
+        " ".join(sorted(modules)),
+    ]
+    subprocess.run([*command, *forked], env=variables, cwd=folder, check=True, timeout=900)
+    for path, finding in forked.items():
+        status, *output = (
+            path.with_suffix(suffix).read_text(errors="replace")
+            for suffix in (".status", ".out", ".err")
+        )
+        runs.append((finding, subprocess.CompletedProcess(path, int(status), *output)))
     return [f.repro + ran.stdout + ran.stderr for f, ran in runs if not shows_its_fault(f, ran)]
 
 

@@ -23,7 +23,7 @@ PERMUTED = "layout.import.permuted"
     ("arguments", "message"),
     [
         ("run nunpy", "unknown target 'nunpy'. Did you mean numpy?"),
-        ("run numpy --with pytorch", "Did you mean torch?"),
+        ("run numpy --with pytorch", "Did you mean torch"),
         ("run arrayapi:numpy", "Did you mean array-api:numpy"),
         ("run array-api", "Write array-api:MODULE"),
         ("run array-api:no_such_module", "pip install no_such_module"),

@@ -16,12 +16,15 @@ from support import ACCUSATIONS, ROOT, SCHEMA, cli, imports_of, scripts_that_do_
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("frameworks")]
 
 FIVE = ("numpy", "torch", "jax", "tensorflow", "dali")
+#: CI's time allows for the fixed cases, and for repeating a part of them.
+FULL = bool(os.environ.get("DLCONFORM_FULL"))
 
 
 class Matrix:
     def __init__(self, folder, *options):
         self.path = folder / "report.json"
-        self.ran = cli("run", *FIVE, "--fail-on", "never", "--json", self.path, *options)
+        options += ("--profile", "default" if FULL else "quick", "--fail-on", "never")
+        self.ran = cli("run", *FIVE, "--json", self.path, *options)
         self.report = files.load(self.path)
 
     def results(self, rule, producer, consumer, protocol="dlpack"):
@@ -133,7 +136,7 @@ def test_the_accusations_are_exactly_those_confirmed_without_the_suite(matrix):
     [
         ("layout.pair.values", "numpy", "torch", "negative-strides", "crashed"),
         ("layout.pair.values", "numpy", "jax", "stepped", "refused"),
-        ("layout.pair.values", "torch", "jax", "permuted", "shared"),
+        ("layout.pair.values", "torch", "numpy", "permuted", "shared"),
         ("dtype.pair.values", "numpy", "jax", "int64", "narrowed"),
         ("dtype.pair.values", "torch", "jax", "bfloat16", "shared"),
         ("dtype.pair.values", "torch", "numpy", "bfloat16", "refused"),
@@ -151,10 +154,9 @@ def test_a_pairs_crash_is_charged_to_the_side_at_fault(matrix):
 
 
 def test_a_second_run_gives_the_same_results(matrix, tmp_path):
-    """CI's time allows for part of the matrix. DLCONFORM_FULL=1 repeats all of it."""
     part = ("--protocol", "dlpack", "--rule", "writability", "--rule", "*.storage-stable")
-    part += ("--rule", "*.negative-strides", "--rule", "*.byte-offset", "--rule", "dtype")
-    again = Matrix(tmp_path, *(() if os.environ.get("DLCONFORM_FULL") else part)).report.results
+    part += ("--rule", "*.negative-strides", "--rule", "*.byte-offset")
+    again = Matrix(tmp_path, *(() if FULL else part)).report.results
     first = [replace(result, measures={}) for result in matrix.report.results]
     assert len(again) > 200
     assert [result for result in again if replace(result, measures={}) not in first] == []

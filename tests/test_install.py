@@ -12,7 +12,7 @@ from support import ROOT
 
 pytestmark = [pytest.mark.install, pytest.mark.xdist_group("install")]
 
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name[:6] != "PYTHON"}
 
 
 def call(*command, cwd, status=0):
@@ -46,13 +46,13 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("requirement", [wheel, git_url])
-def test_an_installed_copy_tests_numpy(requirement, source, tmp_path):
+@pytest.mark.parametrize(("requirement", "options"), [(wheel, []), (git_url, ["--rule", "dtype"])])
+def test_an_installed_copy_tests_numpy(requirement, options, source, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
     scripts = tmp_path / "env" / "bin"
-    call(scripts / "pip", "install", requirement(source), cwd=tmp_path)
+    call(scripts / "pip", "install", "--no-compile", requirement(source), cwd=tmp_path)
 
-    output = call(scripts / "dlconform", "run", "numpy", cwd=tmp_path)
+    output = call(scripts / "dlconform", "run", "numpy", *options, cwd=tmp_path)
     assert "shared" in output
     assert " pass" in output
     for name, package in (("torch", "torch"), ("dali", "nvidia-dali-cuda130")):

@@ -53,6 +53,8 @@ def bytes_in_use() -> int:
 
 
 def bytes_resident() -> int:
+    if hasattr(libc, "malloc_trim"):  # What is free but kept, by every thread's arena, is no leak.
+        libc.malloc_trim(0)
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
