@@ -18,6 +18,7 @@ def toy_library(tmp_path_factory):
     subprocess.run(command, cwd=folder, check=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", os.pathsep.join([str(folder), str(LIBRARIES)]))
+        patch.delenv("TOX_ENV_DIR", raising=False)  # Or every inner pytest would share one cache.
         patch.syspath_prepend(folder)
         patch.syspath_prepend(LIBRARIES)
         yield

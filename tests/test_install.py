@@ -46,7 +46,9 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize(("requirement", "options"), [(wheel, []), (git_url, ["--rule", "dtype"])])
+@pytest.mark.parametrize(
+    ("requirement", "options"), [(wheel, []), (git_url, ["--rule", "layout.pair"])]
+)
 def test_an_installed_copy_tests_numpy(requirement, options, source, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
     scripts = tmp_path / "env" / "bin"

@@ -111,7 +111,8 @@ def no_leak(producer: Party, consumer: Party, case: Native) -> None:
         lift(round)(producer.leak_per_call(action, 1000, 16), -1) for action in (exchange, array)
     )
     leak = let("leak", total)
-    allowed = anyway + 20 if observe(leak) > 20 else 20
+    # Up to 20 bytes are noise, which must not be taken off a leak of one small object.
+    allowed = anyway + 20 if observe(leak) > 20 and observe(anyway) > 20 else 20
     fault = Fault("leak", "every exchange leaks memory")
     check("bytes kept per exchange", leak, allowed, fault, AT_MOST)
 
