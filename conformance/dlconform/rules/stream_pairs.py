@@ -103,7 +103,8 @@ def reuse_after_release(producer: Party, consumer: Party, case: Streams) -> None
         drop(imported, race.source, *([] if race.offer is None else [race.offer]))
         collect()
         with race.timeline.marking("write"):
-            race.writer.make("unrelated", case, -2)
+            for _ in range(4):  # Which of several free blocks a pool gives first may be chance.
+                race.writer.make("unrelated", case, -2)
         return race.finish()
 
     if "exchange" in case.before:
