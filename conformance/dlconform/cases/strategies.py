@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -75,11 +76,16 @@ def mixed_tensors(features: Sequence[str]) -> st.SearchStrategy[Tensor]:
 
 @st.composite
 def bit_patterns(draw: st.DrawFn, kind: type[Case], dtypes: Sequence[str]) -> Case:
-    dtype = DTYPES[draw(st.sampled_from(dtypes))]
+    dtype = draw(st.sampled_from(dtypes))
+    elements = tuple(draw(_elements_of(dtype)))
+    return kind(dtype, (len(elements),), elements, draw(st.booleans()))
+
+
+@cache  # Building a strategy costs more than drawing from it.
+def _elements_of(name: str) -> st.SearchStrategy[list[str]]:
+    dtype = DTYPES[name]
     arbitrary = st.integers(0, pattern_count(dtype) - 1).map(lambda bits: element(dtype, bits))
-    values = st.sampled_from(corner_elements(dtype)) | arbitrary
-    elements = tuple(draw(st.lists(values, min_size=1, max_size=9)))
-    return kind(dtype.name, (len(elements),), elements, draw(st.booleans()))
+    return st.lists(st.sampled_from(corner_elements(dtype)) | arbitrary, min_size=1, max_size=9)
 
 
 @st.composite
@@ -92,16 +98,23 @@ def views(draw: st.DrawFn) -> Native:
     return case
 
 
-def _views_of(shape: Shape) -> st.SearchStrategy[View]:
-    def items(extent: int) -> st.SearchStrategy[Any]:
-        bounds = st.none() | st.integers(0, extent)
-        slices = st.tuples(bounds, st.none(), st.sampled_from((None, 2, 3, -1, -2)))
-        return slices | st.integers(0, extent - 1) if extent else slices
+@cache
+def _subscripts(extent: int) -> st.SearchStrategy[Any]:
+    bounds = st.none() | st.integers(0, extent)
+    slices = st.tuples(bounds, st.none(), st.sampled_from((None, 2, 3, -1, -2)))
+    return slices | st.integers(0, extent - 1) if extent else slices
 
-    indexes = st.tuples(st.just("index"), st.tuples(*map(items, shape)))
-    orders = st.tuples(st.just("permute"), st.permutations(range(len(shape))).map(tuple))
+
+@cache
+def _orders(rank: int) -> st.SearchStrategy[View]:
+    return st.tuples(st.just("permute"), st.permutations(range(rank)).map(tuple))
+
+
+@cache
+def _views_of(shape: Shape) -> st.SearchStrategy[View]:
+    indexes = st.tuples(st.just("index"), st.tuples(*map(_subscripts, shape)))
     wider = st.just(("broadcast", (2, *(extent if extent != 1 else 3 for extent in shape))))
-    return indexes | orders | wider if shape else wider
+    return indexes | _orders(len(shape)) | wider if shape else wider
 
 
 def programs(

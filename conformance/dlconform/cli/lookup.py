@@ -6,7 +6,7 @@ import click
 from rich.table import Table
 
 from dlconform.cases.families import FAMILIES
-from dlconform.cli.shared import OneOf, device_option, python_option
+from dlconform.cli.options import OneOf, device_option, python_option
 from dlconform.engine import discovery
 from dlconform.rules.catalogue import RULES
 from dlconform_reports.terminal import console, fields, plain, show

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,24 +12,15 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from dlconform.adapter import CPU, DEVICES
+from dlconform.cli.options import OneOf as OneOf
+from dlconform.cli.options import device_option as device_option
+from dlconform.cli.options import python_option as python_option
 from dlconform.engine.session import Session
 from dlconform.settings import Settings, configured
-from dlconform_reports.errors import nearest
 from dlconform_reports.judgement import FINDINGS as FINDINGS
 from dlconform_reports.judgement import LEVELS
 from dlconform_reports.judgement import TROUBLE as TROUBLE
 from dlconform_reports.wording import one_line
-
-
-class OneOf(click.Choice):  # type: ignore[type-arg]
-    """A choice in any letter case, which offers the nearest to a mistyped one."""
-
-    def __init__(self, choices: Iterable[str]) -> None:
-        super().__init__(list(choices), case_sensitive=False)
-
-    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
-        return f"{value!r} is not known. {nearest(value, self.choices)}"
 
 
 def _finite(context: click.Context, parameter: click.Parameter, value: float) -> float:
@@ -46,18 +37,6 @@ timeout_option = click.option(
     metavar="SECONDS",
     callback=_finite,
     help="How long one case may take.",
-)
-
-
-python_option = click.option(
-    "--python", metavar="PATH", help="Run the workers in this interpreter, which needs only NumPy."
-)
-
-device_option = click.option(
-    "--device",
-    type=OneOf(DEVICES),
-    default=CPU,
-    help="Where the memory lives. cuda-sim is a simulation that needs no GPU.",
 )
 
 expect_option = click.option(

@@ -7,7 +7,9 @@ import os
 import click
 
 from dlconform.adapter import CUDA_SIM
-from dlconform.cli.shared import python_option
+from dlconform.cli.options import python_option
+from dlconform.engine.devices import prepare
+from dlconform.engine.discovery import Place
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -16,9 +18,6 @@ from dlconform.cli.shared import python_option
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def simulate(python: str | None, script: str, arguments: tuple[str, ...]) -> None:
     """Run a Python SCRIPT, such as a finding's, on the simulated CUDA library."""
-    from dlconform.engine.devices import prepare
-    from dlconform.engine.discovery import Place
-
     place = Place.of(python, CUDA_SIM)
     variables = os.environ | prepare(place).variables
     click.echo("Running on a simulated CUDA library, not on a GPU.", err=True)

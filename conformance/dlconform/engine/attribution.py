@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dlconform.engine.examiner import Examined
 from dlconform.engine.findings import Charge
-from dlconform.engine.plan import Surveys, solo_cells
+from dlconform.engine.plan import Surveys, solo_cell
 from dlconform.rules.catalogue import RULES
 from dlconform.workers.cell import Cell
 from dlconform_reports.model import Finding, Result, Verdict
@@ -18,12 +18,12 @@ def suspect_cells(cell: Cell, charge: Charge, surveys: Surveys) -> Iterator[Cell
 
     They are run even if the user did not select them, so that no verdict depends on the selection.
     """
+    ends = (cell.producer, cell.export_route), (cell.consumer, cell.import_route)
     for name, id in charge.suspects:
         rule = RULES[id]
         if cell.protocol in rule.protocols:
-            cells = list(solo_cells(rule, cell.protocol, name, surveys))
-            taken = (cell.producer, cell.export_route), (cell.consumer, cell.import_route)
-            yield next((each for each in cells if (name, each.route) in taken), cells[0])
+            taken = (route for owner, route in ends if owner == name)
+            yield solo_cell(rule, cell.protocol, name, surveys, *taken)
 
 
 def attribute(cell: Cell, examined: Mapping[Cell, Examined], surveys: Surveys) -> Result:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from dlconform.cases.codec import encode
@@ -86,6 +87,17 @@ class Bench:
             pending = [case for case in pending[len(ran) :] if not _foregone(case, deaths)]
         return trials
 
+    def together(self, work: Mapping[Cell, Sequence[Case]]) -> dict[Cell, list[Trial]]:
+        """Run cells of one kit, under a rule about exit, in a worker that then exits only once.
+
+        If it dies nobody can tell of which case, and the answer is empty.
+        """
+        with self.pool.used(self.kit(next(iter(work)))) as worker, suppress(Died):
+            trials = {cell: [*self._run(worker, cell, work[cell], stay=True)] for cell in work}
+            worker.exit(self.timeout)
+            return trials
+        return {}
+
     def alone(self, cell: Cell, case: Case, *, spawn: bool = False) -> Trial:
         """Run one case in a fresh worker, and trace it."""
         for _ in range(RETRIES):
@@ -99,19 +111,25 @@ class Bench:
         return lambda case: self.batch(cell, [case])[0].kind == kind
 
     def _run(
-        self, worker: Worker, cell: Cell, cases: Sequence[Case], trace: bool = False
+        self,
+        worker: Worker,
+        cell: Cell,
+        cases: Sequence[Case],
+        trace: bool = False,
+        stay: bool = False,
     ) -> Iterator[Trial]:
         surveys = {name: self.surveys[name].to_json() for name in cell.frameworks}
-        request: dict[str, Any] = {"cell": asdict(cell), "surveys": surveys, "trace": trace}
+        request: dict[str, Any] = {"cell": vars(cell), "surveys": surveys, "trace": trace}
         worker.send(self.timeout, op="run", cases=[*map(encode, cases)], **request)
-        for case in cases:
+        exits = RULES[cell.rule].exits and not stay
+        for done, case in enumerate(cases):
             steps: list[dict[str, Any]] = []
             try:
-                while "outcome" not in (message := worker.receive(self.timeout)):
+                while "outcome" not in (message := worker.receive(self.timeout, len(cases) - done)):
                     steps.append(message["step"])
-                if RULES[cell.rule].exits and not message["outcome"].get("spent"):
+                if exits and not message["outcome"].get("spent"):
                     steps.append({"mode": "exit"})
-                    worker.wait(self.timeout)
+                    worker.exit(self.timeout)
             except Died as death:
                 status = "timeout" if death.hung else "crash"
                 yield Trial(

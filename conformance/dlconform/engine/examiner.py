@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from dlconform.cases.families import FAMILIES
@@ -33,38 +34,69 @@ class Examined:
     charges: Sequence[Charge] = ()
 
 
+@dataclass(frozen=True)
+class _Work:
+    cases: list[Case]
+    #: The dtypes and features that the probes took out.
+    left_out: Sequence[str] = ()
+
+
 class Examiner:
     def __init__(self, bench: Bench, corpus: Corpus, known: Collection[str] = ()) -> None:
         """The findings whose ids are `known` are confirmed, but not shrunk again."""
         self.bench, self.corpus, self._known = bench, corpus, known
         self._probes = Probes(bench)
 
-    def examine(self, cell: Cell) -> Examined:
+    def examine(self, cells: Sequence[Cell]) -> dict[Cell, Examined]:
+        """One cell, or several of one kit that can share an exit."""
+        prepared = {cell: self._prepare(cell) for cell in cells}
+        work = {cell: each.cases for cell, each in prepared.items() if isinstance(each, _Work)}
+        ran: dict[Cell, list[Trial]] = {}
+        if RULES[cells[0].rule].exits and sum(map(len, work.values())) > 1:
+            with suppress(ImportFailed):  # Each cell will meet that again, and report it.
+                ran = self.bench.together(work)
+        return {
+            cell: self._conclude(cell, each, ran.get(cell))
+            if isinstance(each, _Work)
+            else Examined(each)
+            for cell, each in prepared.items()
+        }
+
+    def _prepare(self, cell: Cell) -> _Work | Result:
+        """What there is to run, or else the result."""
         rule = RULES[cell.rule]
         if stop := obstacle(rule, cell, self.bench.surveys):
-            return Examined(blank(cell, Verdict(stop[0]), stop[1]))
+            return blank(cell, Verdict(stop[0]), stop[1])
+        if not (cases := self.corpus.cases(rule, cell, self.bench.surveys)):
+            return blank(cell, Verdict.SKIP, _no_operation(cell, self.bench))
         try:
-            cases = self.corpus.cases(rule, cell, self.bench.surveys)
-            if not cases:
-                return Examined(blank(cell, Verdict.SKIP, _no_operation(cell, self.bench)))
             if reason := self._probes.hanging(cell):
-                return Examined(blank(cell, Verdict.SKIP, reason))
+                return blank(cell, Verdict.SKIP, reason)
             failing = self._probes.to_leave_out(cell)
-            examined = self._judge(cell, [case for case in cases if not features(case) & failing])
+        except ImportFailed as failure:
+            return blank(cell, Verdict.ERROR, str(failure))
+        if not failing:
+            return _Work(cases)
+        left_out = sorted({trait for case in cases for trait in features(case) & failing})
+        return _Work([case for case in cases if not features(case) & failing], left_out)
+
+    def _conclude(self, cell: Cell, work: _Work, ran: list[Trial] | None) -> Examined:
+        try:
+            examined = self._judge(cell, work.cases, ran)
         except ImportFailed as failure:
             return Examined(blank(cell, Verdict.ERROR, str(failure)))
-        left_out = sorted({trait for case in cases for trait in features(case) & failing})
-        if not left_out:
+        if not work.left_out:
             return examined
-        remark = f"left out what fails alone: {', '.join(left_out)}"
+        remark = f"left out what fails alone: {', '.join(work.left_out)}"
         return replace(examined, result=_remark(examined.result, remark))
 
-    def _judge(self, cell: Cell, cases: list[Case]) -> Examined:
+    def _judge(self, cell: Cell, cases: list[Case], ran: list[Trial] | None) -> Examined:
+        """`ran` stands for the first batch, if that has been run already."""
         # A failure that will not show alone came from outside, from forking, or from an earlier
         # case's damage. The cell then gets a second batch, in new workers.
         spawn = False
         for _ in range(2):
-            trials = self.bench.batch(cell, cases, spawn=spawn)
+            trials, ran = ran or self.bench.batch(cell, cases, spawn=spawn), None
             kinds = dict.fromkeys(trial.kind for trial in trials if trial.kind)
             confirmed = {kind: self._confirm(cell, kind, trials) for kind in kinds}
             if all(confirmed.values()):

@@ -71,6 +71,12 @@ def solo_cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterat
             yield Cell(rule.id, protocol, REFERENCE, name, import_route=route, device=device)
 
 
+def solo_cell(rule: Rule, protocol: str, name: str, surveys: Surveys, *routes: str) -> Cell:
+    """The one on any of these routes, or else the first."""
+    cells = list(solo_cells(rule, protocol, name, surveys))
+    return next((cell for cell in cells if cell.route in routes), cells[0])
+
+
 def _pair_cells(rule: Rule, protocol: str, producer: str, surveys: Surveys) -> Iterator[Cell]:
     for consumer in surveys:
         cell = Cell(rule.id, protocol, producer, consumer, device=surveys[producer].device)

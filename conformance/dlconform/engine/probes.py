@@ -9,13 +9,14 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from dlconform.cases.families import LAYOUTS
 from dlconform.cases.model import Case, Native, Tensor
 from dlconform.dtypes import ARITHMETIC
 from dlconform.engine.bench import Bench
 from dlconform.engine.corpus import distinct, sweep
-from dlconform.engine.plan import solo_cells
+from dlconform.engine.plan import solo_cell
 from dlconform.rules.catalogue import RULES
 from dlconform.workers.cell import REFERENCE, Cell
 
@@ -24,7 +25,7 @@ PROBE = RULES["layout.import.mixed"]
 
 _PLAINEST = {"layout.import.compact": Tensor(), "layout.export.values": Native()}
 
-Search = Callable[[Cell], set[str]]
+Answer = TypeVar("Answer")
 
 
 def features(case: Case) -> set[str]:
@@ -35,8 +36,8 @@ class Probes:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._lock = threading.Lock()
-        self._searching: dict[tuple[Search, Cell], threading.Lock] = defaultdict(threading.Lock)
-        self._found: dict[tuple[Search, Cell], set[str]] = {}
+        self._searching: dict[tuple[object, Cell], threading.Lock] = defaultdict(threading.Lock)
+        self._found: dict[tuple[object, Cell], Any] = {}
 
     def to_leave_out(self, cell: Cell) -> set[str]:
         """The dtypes and layout features whose failure is another rule's to report."""
@@ -58,25 +59,24 @@ class Probes:
         ends = [(exporting, cell.producer, cell.export_route), (importing, cell.via, "")]
         ends += [(exporting, cell.via, ""), (importing, cell.consumer, cell.import_route)]
         for rule, name, route in (end for end in ends if end[1] not in ("", REFERENCE)):
-            cells = list(solo_cells(rule, cell.protocol, name, self._bench.surveys))
-            probe = next((each for each in cells if each.route == route), cells[0])
+            probe = solo_cell(rule, cell.protocol, name, self._bench.surveys, route)
             if probe.route and self._once(self._hangs, probe):
                 return f"{name} hangs on a plain array, which {probe.rule} reports"
         return None
 
-    def _hangs(self, probe: Cell) -> set[str]:
+    def _hangs(self, probe: Cell) -> bool:
         case = _PLAINEST[probe.rule]
         hangs = self._bench.batch(probe, [case])[0].status == "timeout"
-        hangs = hangs and self._bench.alone(probe, case, spawn=True).status == "timeout"
-        return {"hangs"} if hangs else set()
+        return hangs and self._bench.alone(probe, case, spawn=True).status == "timeout"
 
-    def _once(self, search: Search, probe: Cell) -> set[str]:
+    def _once(self, search: Callable[[Cell], Answer], probe: Cell) -> Answer:
         with self._lock:
             searching = self._searching[search, probe]
         with searching:
             if (search, probe) not in self._found:
                 self._found[search, probe] = search(probe)
-            return self._found[search, probe]
+            answer: Answer = self._found[search, probe]
+            return answer
 
     def _dtypes(self, probe: Cell) -> set[str]:
         plain, *others = (Tensor(dtype, (2,)) for dtype in ARITHMETIC)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 
 from dlconform.rules.catalogue import RULES
@@ -21,17 +21,26 @@ class Schedule:
     def __init__(self, kits: Mapping[Cell, Kit]) -> None:
         self._kits, self._lock = kits, threading.Lock()
         self._unfinished = Counter(kits.values())
-        self._queues: dict[Kit, deque[Cell]] = {
+        self._queues: dict[Kit, deque[list[Cell]]] = {
             kit: deque() for kit in sorted(self._unfinished, key=_order)
         }
+        exiting: dict[tuple[Kit, str], list[Cell]] = defaultdict(list)
+        for cell, kit in kits.items():
+            if RULES[cell.rule].exits:
+                exiting[kit, cell.rule].append(cell)
+            else:
+                self._queues[kit].append([cell])
         # A rule that ends its worker goes last, so that the others keep a warm one.
-        for cell in sorted(kits, key=lambda cell: RULES[cell.rule].exits):
-            self._queues[kits[cell]].append(cell)
+        for (kit, _), cells in exiting.items():
+            self._queues[kit].append(cells)
         self._unclaimed = deque(self._queues.values())
 
-    def cells(self) -> Iterator[Cell]:
-        """One thread's share. When every kit is taken, it helps with the longest."""
-        queue: deque[Cell] = deque()
+    def turns(self) -> Iterator[list[Cell]]:
+        """One thread's share. When every kit is taken, it helps with the longest.
+
+        A turn is one cell, or all of a kit's cells under a rule about exit.
+        """
+        queue: deque[list[Cell]] = deque()
         while True:
             with self._lock:
                 if not queue and self._unclaimed:
@@ -39,8 +48,8 @@ class Schedule:
                 queue = queue or max(self._queues.values(), key=len, default=queue)
                 if not queue:
                     return
-                cell = queue.popleft()
-            yield cell
+                cells = queue.popleft()
+            yield cells
 
     def finish(self, cell: Cell) -> bool:
         """Whether it was the last of its kit."""

@@ -147,14 +147,14 @@ class Session:
         total = len(self._examined) + len(kits)
 
         def work() -> None:
-            for cell in schedule.cells():
-                examined = self._examiner.examine(cell)
-                with lock:
-                    self._examined[cell] = examined
-                    doing = f"{' > '.join(cell.frameworks)}  {cell.rule}"
-                    self.listen(doing, len(self._examined), total)
-                    if schedule.finish(cell) and retire:
-                        self._retire(schedule.needed)
+            for turn in schedule.turns():
+                for cell, examined in self._examiner.examine(turn).items():
+                    with lock:
+                        self._examined[cell] = examined
+                        doing = f"{' > '.join(cell.frameworks)}  {cell.rule}"
+                        self.listen(doing, len(self._examined), total)
+                        if schedule.finish(cell) and retire:
+                            self._retire(schedule.needed)
 
         for thread in as_completed(self._executor.submit(work) for _ in range(self.options.jobs)):
             thread.result()

@@ -83,7 +83,7 @@ class Call(Expr):
         self._callee, self._args, self._keywords = callee, args, keywords
 
     def _evaluate(self) -> Any:
-        keywords = {name: evaluate(value) for name, value in self._keywords.items()}
+        keywords = self._keywords and {name: evaluate(v) for name, v in self._keywords.items()}
         return self._callee._evaluate()(*map(evaluate, self._args), **keywords)
 
 

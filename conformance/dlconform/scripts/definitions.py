@@ -10,9 +10,6 @@ import inspect
 import types
 from collections.abc import Iterator
 from functools import cache
-from typing import TypeVar
-
-Node = TypeVar("Node", bound=ast.AST)
 
 _STAND_INS = dict.fromkeys(
     ("dlconform.reference.loans", "dlconform.reference.gate"), "dlconform.scripts.stand_ins"
@@ -31,7 +28,7 @@ class Definitions:
         self._seen: set[tuple[str, str]] = set()
 
     def add(self, node: ast.stmt, module: str) -> None:
-        text = ast.unparse(ast.fix_missing_locations(bare(node)))
+        text = ast.unparse(ast.fix_missing_locations(_Unannotate().visit(node)))
         self.add_globals(text, module)
         self.texts[text] = None
 
@@ -67,19 +64,15 @@ def function_tree(function: types.FunctionType) -> ast.FunctionDef:
             node.lineno,
             *(decorator.lineno for decorator in node.decorator_list),
         ):
-            tree = bare(node)
+            tree: ast.FunctionDef = _Unannotate().visit(copy.deepcopy(node))
             tree.decorator_list = []
             return tree
     raise Unquotable(f"{function.__qualname__} has no source")
 
 
-def bare(node: Node) -> Node:
-    """A copy without annotations, which would need imports of their own."""
-    stripped: Node = _Unannotate().visit(copy.deepcopy(node))
-    return stripped
-
-
 class _Unannotate(ast.NodeTransformer):
+    """Annotations would need imports of their own."""
+
     def visit_arg(self, node: ast.arg) -> ast.arg:
         node.annotation = None
         return node

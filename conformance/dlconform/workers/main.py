@@ -103,16 +103,18 @@ class Server:
         rule = RULES[cell["rule"]]
         known = {name: Survey.from_json(data) for name, data in surveys.items()}
         parties = parties_of(Cell(**cell), self.adapters, known)
+        gc.freeze()  # Or the collection after each case would walk the whole batch.
         for case in cases:
             tracer = Tracer(self.send) if trace else None
             outcome = run_case(rule, parties, decode(case), tracer)
             self.send({"outcome": outcome})
             if outcome.get("spent"):
                 return
-        if rule.exits:
-            gc.unfreeze()
-            sys.exit(0)
-        gc.freeze()
+
+    def exit(self) -> None:
+        """As any program would, with the interpreter's whole finalisation."""
+        gc.unfreeze()
+        sys.exit(0)
 
 
 def _socket(descriptor: int) -> socket.socket:

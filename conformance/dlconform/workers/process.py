@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import selectors
+import select
 import signal
 import socket
 import subprocess
@@ -24,6 +24,7 @@ RETRIES = 8
 RUNAWAY = "took more than"
 _OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 _TICK = 0.1
+_CROWD, _GATHERING = 30, 0.004
 
 
 class Stopped(Exception):
@@ -49,6 +50,9 @@ class Worker:
         self._channel, self._far_channel = socket.socketpair()
         self._output, self._far_output = os.pipe()
         os.set_blocking(self._output, False)
+        self._poller = select.poll()
+        for source in (self._channel, self._output):
+            self._poller.register(source, select.POLLIN)
         self._received, self._log = bytearray(), b""
         self._lock = threading.Lock()
         self._popen: subprocess.Popen[bytes] | None = None
@@ -114,14 +118,17 @@ class Worker:
             sent = socket.send_fds(self._channel, [line], descriptors) if descriptors else 0
             self._channel.sendall(line[sent:])
 
-    def receive(self, timeout: float) -> Any:
-        """The next message. Raises Died if the process ends or is silent for `timeout` seconds."""
-        allowance = Allowance(self.pid, timeout)
-        while (end := self._received.find(b"\n")) < 0:
-            self._check_memory()
-            if not self._pump() or (allowance.left() < 0 and b"\n" not in self._received):
-                self.wait(allowance.left())
-                raise Died("exited with status 0", self.log)
+    def receive(self, timeout: float, expected: int = 1) -> Any:
+        """The next message. Raises Died if the process ends or is silent for `timeout` seconds.
+
+        Where many are `expected` they are left to gather, since waking for each costs as much as
+        a case.
+        """
+        if b"\n" not in self._received:
+            if expected > _CROWD:
+                time.sleep(_GATHERING)
+            self._await_line(timeout)
+        end = self._received.index(b"\n")
         line = self._received[:end]
         del self._received[: end + 1]
         try:
@@ -132,6 +139,14 @@ class Worker:
             self.kill()
             raise Died("wrote to the suite's own socket", self.log)
         return message
+
+    def _await_line(self, timeout: float) -> None:
+        allowance = Allowance(self.pid, timeout)
+        while b"\n" not in self._received:
+            self._check_memory()
+            if not self._pump() or (allowance.left() < 0 and b"\n" not in self._received):
+                self.wait(allowance.left())
+                raise Died("exited with status 0", self.log)
 
     def _check_memory(self) -> None:
         if time.monotonic() < self._next_check:
@@ -145,12 +160,9 @@ class Worker:
         """Take in what has arrived, and say whether more may come."""
         if self._stop.is_set():
             raise Stopped
-        with selectors.PollSelector() as selector:
-            selector.register(self._channel, selectors.EVENT_READ)
-            selector.register(self._output, selectors.EVENT_READ)
-            ready = [key.fileobj for key, _ in selector.select(_TICK)]
+        ready = self._ready(_TICK)
         printed = self._output in ready and self._drain()
-        if self._channel in ready:
+        if self._channel.fileno() in ready:
             with suppress(OSError):
                 if data := self._channel.recv(1 << 16):
                     self._received += data
@@ -159,12 +171,10 @@ class Worker:
         if ready and not printed:
             time.sleep(0.01)  # It closed its output, which now always polls as ready.
         # A process that it started may hold the socket open after its death.
-        return printed or self._poll() is None or self._has_input()
+        return printed or self._poll() is None or self._channel.fileno() in self._ready(0)
 
-    def _has_input(self) -> bool:
-        with selectors.PollSelector() as selector:
-            selector.register(self._channel, selectors.EVENT_READ)
-            return bool(selector.select(0))
+    def _ready(self, seconds: float) -> list[int]:
+        return [descriptor for descriptor, _ in self._poller.poll(1000 * seconds)]
 
     def _drain(self) -> bool:
         with suppress(BlockingIOError):
@@ -186,6 +196,11 @@ class Worker:
             except Died:
                 self._status = -signal.SIGKILL  # It does not outlive its parent.
         return self._status
+
+    def exit(self, timeout: float) -> None:
+        """Have the interpreter finalise. Raises Died unless that goes well."""
+        self.send(timeout, op="exit")
+        self.wait(timeout)
 
     def wait(self, timeout: float) -> None:
         """Let the process end. Raises Died unless it exits with 0 within `timeout` seconds."""

@@ -1,0 +1,33 @@
+"""The options that cost no import of the engine, so that `list` and `explain` start quickly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from dlconform.adapter import CPU, DEVICES
+from dlconform_reports.errors import nearest
+
+
+class OneOf(click.Choice):  # type: ignore[type-arg]
+    """A choice in any letter case, which offers the nearest to a mistyped one."""
+
+    def __init__(self, choices: Iterable[str]) -> None:
+        super().__init__(list(choices), case_sensitive=False)
+
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        return f"{value!r} is not known. {nearest(value, self.choices)}"
+
+
+python_option = click.option(
+    "--python", metavar="PATH", help="Run the workers in this interpreter, which needs only NumPy."
+)
+
+device_option = click.option(
+    "--device",
+    type=OneOf(DEVICES),
+    default=CPU,
+    help="Where the memory lives. cuda-sim is a simulation that needs no GPU.",
+)
