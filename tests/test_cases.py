@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from dlconform.cases import strategies
 from dlconform.cases.codec import decode, encode
 from dlconform.cases.families import FAMILIES, LAYOUTS
+from dlconform.cases.generate import examples
 from dlconform.cases.layouts import reach, traits_of
 from dlconform.cases.model import Tensor
 from dlconform.cases.shrink import shrink
@@ -21,10 +22,11 @@ from dlconform.engine.corpus import PROFILES, Corpus, sweep
 from dlconform.rules.catalogue import RULES
 
 QUICK = settings(max_examples=200, database=None, deadline=None)
+FEATURES = [*list(LAYOUTS)[1:], "null-strides"]
 
 
-def generated(seed, rules):
-    corpus = Corpus(seed, PROFILES["default"], threading.Event())
+def generated(seed, rules, jobs=1):
+    corpus = Corpus(seed, PROFILES["default"], threading.Event(), jobs)
     corpus.generate(rules)
     return corpus.generated
 
@@ -86,10 +88,29 @@ def test_the_default_profile_reaches_the_corners(default):
 
 
 def test_every_tensor_is_legal(default):
-    for case in (case for cases in default.values() for case in cases if isinstance(case, Tensor)):
-        assert (case.misalignment + case.byte_offset) % case.type.itemsize == 0, case
-        assert "data" not in case.null or case.size == 0, case
-        assert "shape" not in case.null or case.shape == (), case
+    tensors = (case for cases in default.values() for case in cases if isinstance(case, Tensor))
+    assert [case for case in tensors if not case.legal] == []
+
+
+@pytest.mark.parametrize("first", FEATURES)
+def test_any_two_features_give_legal_tensors(first):
+    for second in FEATURES[FEATURES.index(first) :]:
+        drawn = examples(strategies.tensors(frozenset({first, second})), 0, 25)
+        assert [case for case in drawn if not case.legal] == []
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Tensor(shape=(), null=("data",)),
+        Tensor(null=("shape",)),
+        Tensor(strides=(1, 2), null=("strides",)),
+        Tensor(misalignment=2),
+        Tensor(byte_offset=2),
+    ],
+)
+def test_what_no_producer_may_lend(case):
+    assert not case.legal
 
 
 def test_every_case_survives_json(default):
@@ -111,6 +132,13 @@ def test_the_seed_alone_decides_the_cases(default):
     drawn = default["mixed"][len(sweep("mixed")) :]
     assert generated(0, rules)["mixed"] == drawn
     assert generated(1, rules)["mixed"] != drawn
+
+
+def test_sharing_the_drawing_among_processes_changes_no_case(default, monkeypatch):
+    monkeypatch.setattr("dlconform.engine.corpus._SHARE", 1)
+    names = "mixed", "stepped", "permuted"
+    drawn = generated(0, [RULES[f"layout.import.{name}"] for name in names], jobs=2)
+    assert drawn == {name: default[name][len(sweep(name)) :] for name in names}
 
 
 @seed(0)

@@ -78,6 +78,18 @@ def test_a_case_that_no_run_would_make_is_refused(replay, case, message):
     assert message in ran.stderr
 
 
+def test_a_tensor_that_no_producer_may_lend_is_refused(tmp_path):
+    rule, path = "layout.import.permuted", tmp_path / "report.json"
+    cli("run", TOY, "--rule", rule, "--protocol", "dlpack", "--json", path, variant=rule)
+    report = json.loads(path.read_text())
+    [finding] = report["results"][0]["findings"]
+    finding["case"]["null"] = ["data"]
+    path.write_text(json.dumps(report))
+    ran = cli("replay", path, finding["id"], "--target", TOY)
+    assert ran.returncode == 2
+    assert "no producer may lend such a tensor" in ran.stderr
+
+
 def test_a_mistyped_id_is_answered_with_the_nearest(replay):
     ran = replay(id=replay.finding["id"][:-1] + "z")
     assert ran.returncode == 2

@@ -7,7 +7,7 @@ import pytest
 
 from dlconform.engine.bench import MAX_DEATHS
 from dlconform.workers import vitals
-from dlconform.workers.process import LOG_BYTES
+from dlconform.workers.process import LOG_BYTES, Worker
 from dlconform_reports.errors import BadInput
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
@@ -146,6 +146,24 @@ def test_a_crash_that_no_single_case_shows_is_neither_a_finding_nor_a_pass():
     [result] = examine("wears-out", PERMUTED, **DLPACK).results
     assert (result.verdict, result.findings) == (Verdict.ERROR, [])
     assert "no case does so on its own" in result.reason
+
+
+def test_cells_share_an_exit_that_goes_well(monkeypatch):
+    exits, exit = [], Worker.exit
+    monkeypatch.setattr(Worker, "exit", lambda *args: exits.append(exit(*args)))
+    results = examine("", "ownership.pair.clean-exit").results
+    assert [(r.verdict, r.cases) for r in results] == [(Verdict.PASS, 1)] * 4
+    assert len(exits) == 1
+
+
+def test_a_shared_exit_that_goes_wrong_accuses_only_the_cell_that_spoils_it():
+    results = examine("aborts-at-exit-after-dlpack", "ownership.pair.clean-exit").results
+    assert {result.protocol: result.verdict for result in results} == {
+        "dlpack": Verdict.HAZARD,
+        "dlpack-c": Verdict.HAZARD,
+        "array-interface": Verdict.PASS,
+        "buffer": Verdict.PASS,
+    }
 
 
 def test_a_library_that_cannot_bear_a_fork_is_spawned():

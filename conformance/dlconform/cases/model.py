@@ -87,6 +87,17 @@ class Tensor(Case):
         """The strides, spelled out."""
         return packed(self.shape) if self.strides is None else self.strides
 
+    @property
+    def legal(self) -> bool:
+        """If not, a consumer has every right to choke on it."""
+        itemsize = self.type.itemsize
+        return (
+            self.misalignment % itemsize == self.byte_offset % itemsize == 0
+            and ("data" not in self.null or not self.size)
+            and ("shape" not in self.null or not self.shape)
+            and ("strides" not in self.null or self.steps == packed(self.shape))
+        )
+
     def _traits(self) -> set[str]:
         extras = {
             "byte-offset": self.byte_offset,

@@ -54,20 +54,10 @@ def _admissible(candidate: Case, case: Case, keep: str | None) -> bool:
         traits = candidate.traits
     except (IndexError, ValueError):  # The views no longer fit the shape.
         return False
-    if isinstance(candidate, Tensor) and not _legal(candidate):
+    if isinstance(candidate, Tensor) and not candidate.legal:
         return False
     kept = keep is None or keep in traits
     return kept and traits <= case.traits and complexity(candidate) < complexity(case)
-
-
-def _legal(case: Tensor) -> bool:
-    """Shrinking must not stray into input that a consumer has every right to choke on."""
-    itemsize = case.type.itemsize
-    return (
-        case.misalignment % itemsize == case.byte_offset % itemsize == 0
-        and ("data" not in case.null or not case.size)
-        and ("strides" not in case.null or case.steps == packed(case.shape))
-    )
 
 
 def _simpler(case: Case) -> Iterator[Case]:

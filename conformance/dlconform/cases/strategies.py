@@ -59,7 +59,7 @@ def tensors(draw: st.DrawFn, features: frozenset[str]) -> Tensor:
         case = replace(case, byte_offset=unit * draw(st.integers(1, 20)))
     elif "misaligned" in features:
         case = replace(case, misalignment=itemsize * draw(st.integers(1, 255 // itemsize)))
-    if "empty" in features and not case.byte_offset and draw(st.booleans()):
+    if not case.size and not case.byte_offset and draw(st.booleans()):
         case = replace(case, misalignment=0, null=("data",))
     if "null-strides" in features and case.steps == packed(case.shape) and draw(st.booleans()):
         case = replace(case, null=(*case.null, "strides"))

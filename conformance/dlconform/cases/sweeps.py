@@ -127,6 +127,7 @@ def mixed() -> Iterator[Tensor]:
         for offset, distance in ((0, 0), (64, 0), (0, 4), (16, 0)):
             strides = packed((2, 3), order, steps)
             yield Tensor(strides=strides, byte_offset=offset, misalignment=distance)
+    yield Tensor(shape=(2, 3, 4), strides=(1, 0, 2))  # Permuted and broadcast takes three axes.
 
 
 def strided() -> list[Tensor]:

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -27,6 +28,9 @@ from dlconform.workers.process import RETRIES, Stopped
 #: How many cases are generated for each family, after its sweep.
 PROFILES = {"quick": 0, "default": 40, "thorough": 1000}
 
+#: Fewer cases than this are not worth a further process, which must import Hypothesis.
+_SHARE = 2000
+
 
 @cache
 def sweep(family: str) -> list[Case]:
@@ -34,17 +38,23 @@ def sweep(family: str) -> list[Case]:
 
 
 class Corpus:
-    def __init__(self, seed: int, count: int, stop: threading.Event) -> None:
-        self._seed, self._count, self._stop = seed, count, stop
+    def __init__(self, seed: int, count: int, stop: threading.Event, jobs: int = 1) -> None:
+        self._seed, self._count, self._stop, self._jobs = seed, count, stop, jobs
         self.generated: dict[str, list[Case]] = {}
 
     def generate(self, rules: Iterable[Rule]) -> None:
         """Draw what these rules need. A family's cases do not depend on what else is drawn."""
         names = {rule.cases for rule in rules if FAMILIES[rule.cases].strategy}
-        names -= set(self.generated)
-        if not self._count or not names:
+        wanted = sorted(names - set(self.generated))
+        if not self._count or not wanted:
             return
-        arguments = [str(self._seed), str(self._count), *sorted(names)]
+        parts = max(1, min(self._jobs, len(wanted), len(wanted) * self._count // _SHARE))
+        with ThreadPoolExecutor(parts) as threads:
+            for drawn in threads.map(self._draw, (wanted[at::parts] for at in range(parts))):
+                self.generated |= drawn
+
+    def _draw(self, names: list[str]) -> dict[str, list[Case]]:
+        arguments = [str(self._seed), str(self._count), *names]
         command = [sys.executable, "-P", "-m", "dlconform.cases.generate", *arguments]
         for _ in range(RETRIES):
             status, output, errors = self._communicate(command)
@@ -52,8 +62,7 @@ class Corpus:
                 break
         if status:
             raise RuntimeError(f"generating cases failed:\n{errors.decode(errors='replace')}")
-        drawn = json.loads(output)
-        self.generated |= {name: [*map(decode, cases)] for name, cases in drawn.items()}
+        return {name: [*map(decode, cases)] for name, cases in json.loads(output).items()}
 
     def _communicate(self, command: list[str]) -> tuple[int, bytes, bytes]:
         lifeline, ours = os.pipe()

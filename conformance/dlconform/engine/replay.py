@@ -109,3 +109,5 @@ def _check_contents(case: Case) -> None:
     if case.elements and case.type.decode(case.elements).shape != case.shape:
         raise ValueError("the elements do not fit the shape")
     case.traits  # noqa: B018  Raises if the views or strides do not fit the shape.
+    if isinstance(case, Tensor) and not case.legal:
+        raise ValueError(f"no producer may lend such a tensor: {case}")

@@ -70,7 +70,9 @@ class Session:
         self._device = prepare(options.place)
         self._pool = Pool(options.timeout, options.place.python, self._device.variables)
         self.bench = Bench(self._pool, self._targets, self.surveys, options.timeout)
-        self._corpus = Corpus(options.seed, PROFILES[options.profile], self._pool.stop)
+        self._corpus = Corpus(
+            options.seed, PROFILES[options.profile], self._pool.stop, options.jobs
+        )
         self._examiner = Examiner(self.bench, self._corpus, options.known)
         self._cells: dict[Cell, int] = {}
         self._examined: dict[Cell, Examined] = {}

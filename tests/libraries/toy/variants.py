@@ -13,7 +13,7 @@ import numpy as np
 
 from toy import exporting, importing
 from toy.arrays import Array
-from toy.faults import FAULTS, exported, imported, is_permuted, misread_if
+from toy.faults import FAULTS, abort_at_exit, exported, imported, is_permuted, misread_if
 from toy.patching import after, around, instead, nothing, throw, together
 
 PENDING = []
@@ -195,6 +195,7 @@ UNRULY = {
     "killed-often": imported(kill_every_third),
     "killed-once": imported(abort_once),
     "wears-out": imported(abort_when_worn),
+    "aborts-at-exit-after-dlpack": imported(abort_at_exit),
     "hangs-if-forked": hang_if_forked,
     "raises-at-import": lambda: throw(ImportError("libtoy.so: \x1b[31mcannot open")),
     "aborts-at-import": abort_rudely,
