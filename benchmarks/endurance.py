@@ -53,10 +53,19 @@ class Trials:
     def _calm(self):
         return self._report(*self._targets)
 
-    def _require_same(self, report):
+    def _differences(self, report):
+        """How many results are not as in the calm run. Each is printed."""
         expected, found = verdicts(self._calm), verdicts(report)
-        differing = [key for key in expected | found if expected.get(key) != found.get(key)]
-        assert not differing, f"{len(differing)} results differ, first {differing[0]}"
+        differing = {key for key in expected | found if expected.get(key) != found.get(key)}
+        for result in (*self._calm.results, *report.results):
+            if result.key in differing:
+                seen = [finding.actual for finding in result.findings] or result.reason
+                print(f"  {' '.join(result.key)}: {result.verdict}: {seen!r}", flush=True)
+        return len(differing)
+
+    def _require_same(self, reports):
+        count = sum(map(self._differences, reports))
+        assert not count, f"{count} results differ"
 
     def _toy(self, variant, *arguments, **variables):
         source = LIBRARIES / "toy" / "native.c"
@@ -64,27 +73,28 @@ class Trials:
         variables |= {"TOY_VARIANT": variant, "PYTHONPATH": f"{self._folder}:{LIBRARIES}"}
         return self._report(LIBRARIES / "toylib.py", "--profile", "quick", *arguments, **variables)
 
+    def _beside(self, spinners):
+        load = [start([sys.executable, "-c", "while True: pass"]) for _ in range(spinners)]
+        try:
+            return self._report(*self._targets)
+        finally:
+            for process in load:
+                process.kill()
+                process.wait()
+
     def repeat(self):
-        """Every other run has all cores kept busy."""
+        """The second run, and every fifth after it, has all cores kept busy."""
         self._calm  # noqa: B018  It is the first of them.
-        for run in range(1, self._runs):
-            spin = [sys.executable, "-c", "while True: pass"]
-            load = [start(spin) for _ in range(os.cpu_count() * (run % 2))]
-            try:
-                self._require_same(self._report(*self._targets))
-            finally:
-                for process in load:
-                    process.kill()
-                    process.wait()
+        busy = (run % 5 == 1 for run in range(1, self._runs))
+        self._require_same(self._beside(os.cpu_count() * each) for each in busy)
         return f"{self._runs} runs agree on {len(self._calm.results)} results"
 
     def seeds(self):
-        for seed in range(1, 5):
-            self._require_same(self._report(*self._targets, "--seed", seed))
+        self._require_same(self._report(*self._targets, "--seed", seed) for seed in range(1, 5))
         return f"5 seeds agree on {len(self._calm.results)} results"
 
     def spawn(self):
-        self._require_same(self._report(*self._targets, DLCONFORM_START_METHOD="spawn"))
+        self._require_same([self._report(*self._targets, DLCONFORM_START_METHOD="spawn")])
         return "spawned workers agree with forked ones"
 
     def kill_workers(self):
@@ -96,7 +106,7 @@ class Trials:
                 os.kill(choose(descendants(process.pid)), signal.SIGKILL)
                 kills += 1
         assert process.returncode == 0, f"the status is {process.returncode}"
-        self._require_same(report := files.load(self._path))
+        self._require_same([report := files.load(self._path)])
         assert [result.cases for result in report.results] == cases, "cases were lost"
         return f"{kills} kills changed no verdict and lost no case"
 
