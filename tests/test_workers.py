@@ -7,7 +7,7 @@ import pytest
 
 from dlconform.engine.bench import MAX_DEATHS
 from dlconform.workers import vitals
-from dlconform.workers.process import LOG_BYTES, Worker
+from dlconform.workers.process import LOG_BYTES, Died, Worker
 from dlconform_reports.errors import BadInput
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
@@ -112,6 +112,15 @@ def test_a_library_that_allocates_without_end_is_stopped_and_reported(monkeypatc
     assert finding.verdict is Verdict.CRASH
     assert "took more than 0.2 GiB of memory" in finding.actual
     assert "TAKE CARE" in finding.repro
+
+
+def test_a_cache_that_grows_from_cell_to_cell_costs_no_case(monkeypatch):
+    monkeypatch.setenv("DLCONFORM_MEMORY_GIB", "0.2")
+    deaths, init = [], Died.__init__
+    monkeypatch.setattr(Died, "__init__", lambda *a, **k: deaths.append(init(*a, **k)))
+    report = examine("caches-much", "layout.import.[bcemnps]*", **DLPACK)
+    assert sum(result.cases for result in report.results) > 300  # Each keeps 1 MiB.
+    assert (set(verdicts(report).values()), deaths) == ({Verdict.PASS}, [])
 
 
 @pytest.mark.parametrize("text", ["lots", "0", "-1", "nan", "inf"])

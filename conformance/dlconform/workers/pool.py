@@ -9,10 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from weakref import WeakKeyDictionary
 
 from dlconform.targets import Target
 from dlconform.workers.process import RETRIES, Died, Stopped, Worker
-from dlconform.workers.vitals import memory_limit
+from dlconform.workers.vitals import bytes_held, memory_limit
 
 #: The least time that importing a framework is given, however short the limit on a case.
 IMPORT_SECONDS = 120
@@ -45,7 +46,8 @@ class Pool:
 
     def __init__(self, timeout: float, python: str, variables: dict[str, str]) -> None:
         """Workers get `variables` in their environment, besides ours."""
-        memory_limit()  # Refuses a bad setting before any worker starts.
+        # What earlier cases left in a framework's caches must not bring a later one to the limit.
+        self._growth = memory_limit() // 5
         self._python, self._variables = python, variables
         self.stop = threading.Event()
         self._patience = max(timeout, IMPORT_SECONDS)
@@ -57,6 +59,7 @@ class Pool:
         self._failures: dict[Kit, ImportFailed] = {}
         self._idle: dict[Kit, list[Worker]] = defaultdict(list)
         self._all: set[Worker] = set()
+        self._ceilings: WeakKeyDictionary[Worker, int] = WeakKeyDictionary()
 
     @contextmanager
     def fresh(self, kit: Kit, *, spawn: bool = False) -> Iterator[Worker]:
@@ -72,12 +75,16 @@ class Pool:
         """A worker that may have run other cases. Kill it if it must not run more."""
         with self._lock:
             worker = self._idle[kit].pop() if self._idle[kit] else None
-        worker = worker or self._start(kit, spawn=False)
+        if worker is None:
+            worker = self._start(kit, spawn=False)
+            self._ceilings[worker] = bytes_held(worker.pid) + self._growth
         try:
             yield worker
         except BaseException:
             worker.kill()
             raise
+        if bytes_held(worker.pid) > self._ceilings[worker]:
+            worker.kill()
         if worker.alive:
             with self._lock:
                 self._idle[kit].append(worker)

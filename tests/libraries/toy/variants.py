@@ -196,6 +196,7 @@ UNRULY = {
     "killed-once": imported(abort_once),
     "wears-out": imported(abort_when_worn),
     "aborts-at-exit-after-dlpack": imported(abort_at_exit),
+    "caches-much": imported(lambda t: PENDING.append(b"x" * 2**20)),
     "hangs-if-forked": hang_if_forked,
     "raises-at-import": lambda: throw(ImportError("libtoy.so: \x1b[31mcannot open")),
     "aborts-at-import": abort_rudely,
