@@ -14,6 +14,7 @@ from dlconform.simulation.build import environment
 from dlconform_reports.model import Verdict
 from support import (
     GPU_TOY,
+    LIBRARIES,
     ROOT,
     SCHEMA,
     cli,
@@ -96,6 +97,21 @@ def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(
     assert shows_its_fault(finding, broken), finding.repro + broken.stdout + broken.stderr
     mended = run_script(finding.repro, tmp_path, simulated=True)
     assert mended.returncode == 0, finding.repro + mended.stdout + mended.stderr
+
+
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize(
+    ("variant", "rule"),
+    [
+        ("passes-no-stream", "streams.import.passes-stream"),
+        ("ignores-interface-stream", "streams.import.interface-stream"),
+    ],
+)
+def test_a_consumer_with_no_streams_to_choose_is_judged_too(variant, rule, gated):
+    reader = [str(LIBRARIES / "gpureader.py")]
+    sound, broken = (simulate(each, rule, targets=reader, gated=gated) for each in ("", variant))
+    assert [result.verdict for result in sound.results] == [Verdict.PASS]
+    assert [(finding.verdict, finding.kind) for finding in findings(broken)] == [("fail", "stale")]
 
 
 def test_a_fault_that_needs_an_order_of_operations_is_reached_and_shrunk():
