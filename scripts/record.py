@@ -23,7 +23,7 @@ from pathlib import Path
 
 import click
 
-from dlconform_reports import files
+from dlconform_reports import disk, files
 from dlconform_reports.errors import BadInput, nearest
 from dlconform_reports.merge import merge
 from dlconform_reports.model import Finding, Report
@@ -104,7 +104,7 @@ def without_folders(report: Report) -> Report:
 
 
 def record(recording: Recording, path: Path, folder: Path, extra: list[str]) -> None:
-    files.check_writable(path)
+    disk.check_writable(path)
     python = environment(recording, folder)
     variables = {"DOTNET_ROOT": dotnet_root(folder)} if recording.dotnet else {}
     ran = {shlex.join(c): run([*c, *extra], python, variables) for c in recording.commands}

@@ -13,7 +13,7 @@ HEAD = """\
 import numpy as np
 import toy
 
-from dlconform.adapter import Adapter, imports, in_place
+from dlconform.adapter import Adapter, CannotExpress, imports, in_place
 
 class Base(Adapter):
     library = toy
@@ -52,6 +52,10 @@ def test_the_least_adapter_is_enough(adapter):
     ("methods", "complaint"),
     [
         ("def read(self, x): return x.numpy().T", "read: gave the wrong result"),
+        (
+            "def make(self, values): raise CannotExpress('1-d only')",
+            "make: must work on a float32 (2, 3) array, but says: 1-d only",
+        ),
         ("def make(self, values): return toy.Aray(values)", "make: raised AttributeError"),
         ("def compute(self, x): return x", "compute: gave the wrong result"),
         ("@in_place\ndef add(self, x): x.plus(1)", "add: gave the wrong result"),

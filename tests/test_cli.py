@@ -26,7 +26,7 @@ PERMUTED = "layout.import.permuted"
         ("run numpy --with pytorch", "Did you mean torch"),
         ("run arrayapi:numpy", "Did you mean array-api:numpy"),
         ("run array-api", "Write array-api:MODULE"),
-        ("run array-api:no_such_module", "pip install no_such_module"),
+        ("run array-api:no_such_module", "has no module no_such_module"),
         ("run missing/adapter.py", "there is no adapter file missing/adapter.py"),
         ("run numpy --rule layuot.*", "Did you mean layout.*"),
         ("run numpy --rule byte-offset", "Did you mean layout.import.byte-offset?"),
@@ -85,6 +85,14 @@ def test_a_named_target_that_breaks_gives_status_3_and_the_others_run():
     assert ran.returncode == 3
     assert "libtoy.so: \\x1b[31mcannot open" in ran.stdout
     assert "1 pass" in ran.stdout
+
+
+@pytest.mark.parametrize("arguments", [[TOY], ["--with", TOY, "numpy", "--protocol", "dlpack-c"]])
+def test_nothing_running_is_not_laid_to_the_rules_when_a_target_is_broken(arguments):
+    ran = cli("run", *arguments, variant="raises-at-import")
+    assert ran.returncode == 3
+    assert ran.stderr.count("was not tested") + ran.stderr.count("could not be loaded") == 1
+    assert "no selected rule" not in ran.stderr
 
 
 def test_a_run_in_which_nothing_ran_gives_status_3():

@@ -1,6 +1,8 @@
 """The docs say what the code does."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -12,7 +14,7 @@ from dlconform.cli.app import COMMANDS, load
 from dlconform.settings import Settings, configured, vocabulary
 from dlconform_reports import expectations
 from dlconform_reports.model import Verdict
-from support import ROOT, cli, examine, run_script
+from support import LIBRARIES, ROOT, TOY, cli, examine, run_script
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -51,6 +53,22 @@ def test_the_guide_leads_to_the_example_adapter(tmp_path):
         ran = cli("doctor", path, PYTHONPATH=str(package))
         assert ran.returncode == status
         assert output in ran.stdout
+
+
+def test_the_rule_of_the_guide_passes_and_catches_its_fault(tmp_path):
+    rule, fault = blocks("first-rule.md", "python")
+    for source, path, addition in (
+        (ROOT / "conformance" / "dlconform", "rules/aliasing.py", rule),
+        (LIBRARIES / "toy", "faults.py", f"FAULTS |= {{{fault}}}"),
+    ):
+        copy = shutil.copytree(source, tmp_path / source.name) / path
+        copy.write_text(f"{copy.read_text()}\n{addition}")
+    id, search = "aliasing.export.second-export", f"{tmp_path}:{os.environ['PYTHONPATH']}"
+    adapter = shutil.copy(TOY, tmp_path)
+    arguments = "run", adapter, "--rule", id, "--profile", "quick", "--fail-on", "warn"
+    sound, broken = (cli(*arguments, variant=each, PYTHONPATH=search) for each in ("", id))
+    assert (sound.returncode, broken.returncode) == (0, 1)
+    assert "a second export is a copy" in broken.stdout
 
 
 def test_the_samples_of_toml_are_valid(tmp_path):

@@ -55,10 +55,13 @@ def test_what_is_installed_is_decided_there(other, tmp_path):
     assert list(json.loads((tmp_path / "report.json").read_text())["runs"][0]["targets"]) == [
         "numpy"
     ]
-    for target, package in (("mlx", "'mlx[cpu]'"), ("array-api:pytest", "pytest")):
+    for target, advice in (
+        ("mlx", "bin/python' -m pip install 'mlx[cpu]'"),
+        ("array-api:pytest", "bin/python has no module pytest"),
+    ):
         refusal = cli("run", target, "--python", other)
         assert refusal.returncode == 2
-        assert f"bin/python' -m pip install {package}" in refusal.stderr
+        assert advice in refusal.stderr
 
 
 def test_an_adapter_that_is_installed_only_there_is_found(other):

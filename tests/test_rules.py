@@ -2,7 +2,7 @@
 
 import pytest
 
-from dlconform.rules import catalogue
+from dlconform.rules import catalogue, definition
 from dlconform_reports.model import Verdict
 from support import ACCUSATIONS, ROOT, examine, findings, imports_of, run_script, shows_its_fault
 
@@ -102,6 +102,34 @@ def test_one_fault_does_not_hide_another_under_the_same_rule():
 def test_a_fault_in_one_layout_feature_is_charged_to_one_rule():
     report = examine("aborts", "*.import.*", protocols=["dlpack"])
     assert {result.rule for result, _ in report.findings()} == {"layout.import.negative-strides"}
+
+
+@pytest.mark.parametrize(
+    ("id", "changes", "message"),
+    [
+        ("aliasing.export.zero-copy", {}, "another rule has this id"),
+        ("toy.export.new", {}, "the area must be one of ownership, aliasing"),
+        ("aliasing", {}, "the side must be one of export, import, pair"),
+        ("aliasing.export.New", {}, "an id is AREA.SIDE.NAME"),
+        ("aliasing.export.new", {"level": "shall"}, "the level must be one of must"),
+        ("aliasing.export.new", {"cases": "array"}, "the family of cases must be one of"),
+        ("aliasing.export.new", {}, "the docstring must state the rule"),
+    ],
+)
+def test_a_rule_that_is_declared_wrongly_is_refused(id, changes, message):
+    with pytest.raises(ValueError, match=message):
+        definition.rule(id, **{"level": "must", "cases": "arrays", **changes})(lambda: None)
+    assert definition.DECLARED.keys() == catalogue.RULES.keys()
+
+
+def test_a_skip_names_what_the_adapter_lacks():
+    rules = "layout.export.lazy-views", "ownership.export.storage-stable", "writability.export.flag"
+    report = examine("", *rules, targets=["array-api:numpy"], protocols=["dlpack"])
+    assert [result.reason for result in report.results] == [
+        "the adapter lists no operation marked moves-storage",
+        "it has no read-only arrays: the adapter has neither `freeze` nor `immutable`",
+        "the adapter lists no operation marked lazy",
+    ]
 
 
 def test_no_rule_names_a_framework():

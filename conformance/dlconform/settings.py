@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from dlconform.adapter import CPU, DEVICES, PROTOCOLS
-from dlconform.engine import discovery
+from dlconform.engine import discovery, selection
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Options
 from dlconform.rules.catalogue import RULES
-from dlconform_reports import expectations, files, toml
+from dlconform_reports import disk, expectations, files, toml
 from dlconform_reports.errors import BadInput, located, one_of
 from dlconform_reports.expectations import Vocabulary
 from dlconform_reports.judgement import LEVELS, Policy
@@ -52,7 +52,7 @@ class Settings:
         return Options(
             targets or [each for each in discovery.installed(place) if each not in partners],
             partners,
-            discovery.select_rules(self.rules),
+            selection.select_rules(self.rules),
             [each for each in PROTOCOLS if each in self.protocols or not self.protocols],
             self.profile,
             self.seed,
@@ -100,7 +100,7 @@ def configured(folder: Path) -> Settings:
     path = next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113
     if path is None:
         return Settings()
-    with files.reading(path):
+    with disk.reading(path):
         text = toml.read(path)
         # A file that has nothing for us is not ours to complain about.
         tools = toml.parse(text).get("tool") if "dlconform" in text else None
@@ -153,7 +153,7 @@ def _targets(value: object, name: str) -> list[str]:
 
 
 def _rules(value: object, name: str) -> list[str]:
-    discovery.select_rules(globs := toml.strings(value, name))
+    selection.select_rules(globs := toml.strings(value, name))
     return globs
 
 

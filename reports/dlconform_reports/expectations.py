@@ -12,7 +12,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from dlconform_reports import files, toml
+from dlconform_reports import disk, files, toml
 from dlconform_reports.changes import Change, Kind, Standing, compare
 from dlconform_reports.errors import BadInput, located, one_of
 from dlconform_reports.model import REFERENCE, Key, Result, Run, Verdict
@@ -124,7 +124,7 @@ class Expectations:
 
 
 def load(path: Path, vocabulary: Vocabulary) -> Expectations:
-    with files.reading(path):
+    with disk.reading(path):
         return Expectations(path, parse(toml.read(path), vocabulary))
 
 

@@ -7,17 +7,17 @@ import gzip
 import json
 import os
 import re
-import secrets
-import shutil
 import typing
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from dlconform_reports.disk import check_writable as check_writable
+from dlconform_reports.disk import is_special as is_special
+from dlconform_reports.disk import reading as reading
+from dlconform_reports.disk import write_atomically as write_atomically
 from dlconform_reports.errors import BadInput, nearest
 from dlconform_reports.model import FORMAT, Report, Verdict
 
@@ -29,76 +29,11 @@ MAX_DEPTH = 64
 _JSON_TYPES = {str: "a string", int: "an integer", bool: "true or false", list: "a list"}
 
 
-def check_writable(path: Path) -> None:
-    """Refuse now what `write_atomically` would refuse after a long run."""
-    try:
-        if path.is_dir():
-            raise BadInput(f"cannot write {path}: it is a directory")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise BadInput(f"cannot write {path}: permission denied")
-        if not is_special(path):
-            scratch = _scratch_beside(path.resolve())
-            scratch.touch(exist_ok=False)
-            scratch.unlink()
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {_cause(error, path)}") from None
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """A reader finds the old file or the whole new one, never a part."""
-    data = content.encode() if isinstance(content, str) else content
-    scratch = _scratch_beside(path.resolve())
-    try:
-        if is_special(path):
-            path.write_bytes(data)
-            return
-        with scratch.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, scratch)
-        scratch.replace(path.resolve())
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {_cause(error, path)}") from None
-    finally:
-        if scratch.exists():
-            scratch.unlink()
-
-
-def is_special(path: Path) -> bool:
-    """A device or a pipe, which must be written to and not replaced."""
-    return path.exists() and not path.is_file()
-
-
-def _scratch_beside(path: Path) -> Path:
-    return path.with_name(f".dlconform-{secrets.token_hex(4)}.tmp")
-
-
-def _cause(error: OSError, path: Path) -> str:
-    if isinstance(error, FileNotFoundError) and not path.parent.exists():
-        return f"there is no directory {path.parent}"
-    return (error.strerror or str(error)).lower()
-
-
 def save(report: Report, path: str | os.PathLike[str]) -> None:
     """Write a report atomically. A name that ends in .gz gets a compressed file."""
     path = Path(path)
     data = (json.dumps(dataclasses.asdict(report), indent=1) + "\n").encode()
     write_atomically(path, gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong inside is bad input, and its message names the file."""
-    try:
-        yield
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {_cause(error, path)}") from None
-    except RecursionError:
-        raise BadInput(f"cannot read {path}: it is nested too deeply") from None
-    except BadInput as error:
-        raise BadInput(f"cannot read {path}: {error}") from None
 
 
 def load(path: str | os.PathLike[str]) -> Report:

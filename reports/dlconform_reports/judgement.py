@@ -74,10 +74,14 @@ def judge(report: Report, policy: Policy, *, named: bool = True) -> Judgement:
 def troubles(report: Report, *, named: bool = True) -> Iterator[str]:
     if not report.complete:
         yield "The run was stopped before its end."
-    for run in report.runs if named else ():
-        for name, info in run.targets.items():
-            if info.error and name not in run.partners:
-                yield f"{name} was not tested: {info.error}"
+    broken = [
+        (name, info.error, named and name not in run.partners)
+        for run in report.runs
+        for name, info in run.targets.items()
+        if info.error
+    ]
+    untested = [f"{name} was not tested: {error}" for name, error, counts in broken if counts]
+    yield from untested
     if errors := report.select(verdict=Verdict.ERROR):
         yield (
             f"dlconform or an adapter went wrong in {len(errors)} of the results, "
@@ -85,5 +89,7 @@ def troubles(report: Report, *, named: bool = True) -> Iterator[str]:
         )
     # One shard of a small selection may well be empty. Merging them shows if all are.
     sharded = any(run.shard for run in report.runs)
-    if report.complete and not sharded and not any(result.cases for result in report.results):
-        yield NOTHING_RAN
+    ran = any(result.cases for result in report.results)
+    if report.complete and not (sharded or ran or untested):
+        names = ", ".join(name for name, _, _ in broken)
+        yield f"Nothing ran, and {names} could not be loaded." if broken else NOTHING_RAN

@@ -13,7 +13,7 @@ import tomlkit
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from dlconform_reports import expectations, files, toml
+from dlconform_reports import disk, expectations, toml
 from dlconform_reports.changes import Standing, own_findings
 from dlconform_reports.errors import BadInput, located
 from dlconform_reports.expectations import HEADER, Entry, Expectations, Vocabulary, entry_key
@@ -43,7 +43,7 @@ class Edits:
 
 
 def record(report: Report, path: Path, vocabulary: Vocabulary) -> Edits:
-    with files.reading(path):
+    with disk.reading(path):
         saved = toml.read(path) if path.is_file() else ""
         text = saved.replace("\r\n", "\n") if saved.strip() else PREAMBLE
         known = Expectations(path, expectations.parse(text, vocabulary))
@@ -59,7 +59,7 @@ def record(report: Report, path: Path, vocabulary: Vocabulary) -> Edits:
             done.added + edits.added, done.changed | edits.changed, done.removed + edits.removed
         )
     if done or not saved.strip():
-        files.write_atomically(path, text.replace("\n", "\r\n") if "\r\n" in saved else text)
+        disk.write_atomically(path, text.replace("\n", "\r\n") if "\r\n" in saved else text)
     return done
 
 

@@ -10,7 +10,7 @@ import click
 
 from dlconform.cli.outputs import PATH, check_outputs, echo, markdown_option
 from dlconform_reports import diff as comparing
-from dlconform_reports import files, markdown, wording
+from dlconform_reports import disk, files, markdown, wording
 
 
 @click.command()
@@ -26,7 +26,7 @@ def diff(old: Path, new: Path, markdown_path: Path | None) -> None:
     found = comparing.diff(files.load(old), files.load(new))
     try:
         if markdown_path:
-            files.write_atomically(markdown_path, markdown.render_diff(found))
+            disk.write_atomically(markdown_path, markdown.render_diff(found))
     finally:
         echo("\n\n".join(_paragraphs(found)))
     for trouble in found.troubles:

@@ -7,7 +7,7 @@ from rich.table import Table
 
 from dlconform.cases.families import FAMILIES
 from dlconform.cli.options import OneOf, device_option, python_option
-from dlconform.engine import discovery
+from dlconform.engine import discovery, selection
 from dlconform.rules.catalogue import RULES
 from dlconform_reports.terminal import console, fields, plain, show
 
@@ -48,7 +48,7 @@ def _framework_row(name: str, place: discovery.Place) -> tuple[str, str, str]:
 @click.argument("rule_id", metavar="RULE")
 def explain(rule_id: str) -> None:
     """Show what a rule requires, its source, and its cases."""
-    rule = discovery.find_rule(rule_id)
+    rule = selection.find_rule(rule_id)
     rows = [
         ("level", LEVELS[rule.level]),
         ("protocols", ", ".join(rule.protocols)),

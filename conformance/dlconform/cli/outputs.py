@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from dlconform_reports import files, junit, markdown, terminal, wording
+from dlconform_reports import disk, files, junit, markdown, terminal, wording
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import Judgement
 
@@ -30,8 +30,8 @@ markdown_option = file_option("--markdown", "Write a summary for a job or a pull
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path] = ()) -> None:
     taken = {os.path.realpath(path) for path in inputs if path}
     for path in filter(None, outputs):
-        files.check_writable(path)
-        if os.path.realpath(path) in taken and not files.is_special(path):
+        disk.check_writable(path)
+        if os.path.realpath(path) in taken and not disk.is_special(path):
             raise BadInput(f"cannot write {path}: this command also uses it for something else")
         taken.add(os.path.realpath(path))
 
@@ -65,9 +65,9 @@ class Outputs:
                 stack.callback(site.build, [judgement.report], self.html)
             if self.markdown:
                 summary = markdown.render(judgement, str(self.report or "REPORT"))
-                stack.callback(files.write_atomically, self.markdown, summary)
+                stack.callback(disk.write_atomically, self.markdown, summary)
             if self.junit:
-                stack.callback(files.write_atomically, self.junit, junit.render(judgement))
+                stack.callback(disk.write_atomically, self.junit, junit.render(judgement))
             if self.report:
                 stack.callback(files.save, judgement.report, self.report)
 

@@ -1,13 +1,11 @@
-"""Turns names into targets and globs into rules, without importing any framework."""
+"""Turns names into targets, without importing any framework."""
 
 from __future__ import annotations
 
-import re
 import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from importlib import metadata
 from importlib.machinery import PathFinder
@@ -17,8 +15,8 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from dlconform.adapter import CPU, CUDA
-from dlconform.rules.catalogue import RULES
-from dlconform.rules.definition import Rule
+from dlconform.engine.selection import find_rule as find_rule
+from dlconform.engine.selection import select_rules as select_rules
 from dlconform.targets import Target, entry_point_group
 from dlconform.workers import interpreter
 from dlconform.workers.cell import REFERENCE
@@ -115,8 +113,8 @@ def _resolve(word: str, place: Place) -> Target:
     if not all(part.isidentifier() for part in module.split(".")):
         raise BadInput(f"{word!r} names no module. Write {GENERIC}:MODULE.")
     if not place.has(package := module.partition(".")[0]):
-        command = f"{place.pip} install {package}"
-        raise BadInput(f"{package} is not installed. Install it with: {command}")
+        # What a package index has under the module's name may be anybody's.
+        raise BadInput(f"{place.python} has no module {package}. Install its package there.")
     return Target(f"{GENERIC}:{module}", place.adapters[name], module)
 
 
@@ -128,30 +126,3 @@ def _unknown(word: str, place: Place) -> str:
         return f"{given} has no adapter for the device {place.device}. Use --device {devices}."
     names = [f"{name}:{module or 'MODULE'}" if name == GENERIC else name for name in place.adapters]
     return f"unknown target {word!r}. {nearest(word, names)}"
-
-
-def select_rules(globs: Sequence[str]) -> list[Rule]:
-    """`layout` and `layout.import` select all that lies under them, as `layout.*` does."""
-    chosen: set[str] = set()
-    for glob in globs or ["*"]:
-        patterns = glob.strip().lower(), f"{glob.strip().lower()}.*"
-        matches = {id for id in RULES if any(fnmatchcase(id, pattern) for pattern in patterns)}
-        if not matches:
-            raise BadInput(f"no rule matches {glob!r}. {_nearest_rules(glob)}")
-        chosen |= matches
-    return [rule for id, rule in RULES.items() if id in chosen]
-
-
-def find_rule(id: str) -> Rule:
-    if id.lower() not in RULES:
-        raise BadInput(f"unknown rule {id!r}. {_nearest_rules(id)}")
-    return RULES[id.lower()]
-
-
-def _nearest_rules(word: str) -> str:
-    bare = re.sub(r"[*?]", "", word).strip(".").lower()
-    containing = [id for id in RULES if bare and bare in id]
-    if containing:
-        return f"Did you mean {' or '.join(containing[:3])}?"
-    prefixes = {f"{id.rsplit('.', cut)[0]}.*" for id in RULES for cut in (1, 2)}
-    return nearest(word, [*RULES, *sorted(prefixes)])

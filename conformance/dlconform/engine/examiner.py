@@ -16,7 +16,7 @@ from dlconform.engine.findings import Charge, charge, finding_id
 from dlconform.engine.plan import obstacle, subject
 from dlconform.engine.probes import Probes, features
 from dlconform.rules.catalogue import RULES
-from dlconform.rules.definition import Rule
+from dlconform.rules.definition import Marked, Rule
 from dlconform.workers.cell import Cell
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.runner import LACKS
@@ -137,9 +137,11 @@ def blank(cell: Cell, verdict: Verdict, reason: str) -> Result:
 
 
 def _no_operation(cell: Cell, bench: Bench) -> str:
+    choices = (RULES[cell.rule].vary or {}).get("operation")
+    kind = f"operation marked {choices.mark}" if isinstance(choices, Marked) else "such operation"
     if subject(cell, bench.surveys)[0].left_out:
-        return "the adapter lists no such operation but those that the simulation cannot launch"
-    return "the adapter lists no such operation"
+        return f"the adapter lists no {kind} but those that the simulation cannot launch"
+    return f"the adapter lists no {kind}"
 
 
 def _remark(result: Result, remark: str) -> Result:

@@ -9,7 +9,7 @@ from dlconform.cases.codec import decode
 from dlconform.cases.layouts import reach
 from dlconform.cases.model import PRELUDES, STREAM_KINDS, Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
-from dlconform.engine import discovery
+from dlconform.engine import discovery, selection
 from dlconform.engine.bench import Trial
 from dlconform.engine.corpus import options, sweep
 from dlconform.engine.discovery import Place
@@ -51,7 +51,7 @@ def targets_for(result: Result, named: Sequence[Target], place: Place) -> list[T
 
 def replay(session: Session, result: Result, finding: Finding) -> tuple[Trial, Finding | None]:
     """What became of the case, and the finding if it still shows a fault."""
-    rule = discovery.find_rule(result.rule)
+    rule = selection.find_rule(result.rule)
     wanted = result.producer, result.via, result.consumer, result.route
     cells = plan([rule], [result.protocol], session.surveys, ())
     cell = next((c for c in cells if (c.producer, c.via, c.consumer, c.route) == wanted), None)

@@ -16,11 +16,11 @@ from dlconform.rules import (
     streams,
     writability,
 )
-from dlconform.rules.definition import Rule
+from dlconform.rules.definition import AREAS, DECLARED, SIDES, Rule
 
-AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol", "streams")
-SIDES = ("export", "import", "pair")
+__all__ = ["AREAS", "RULES", "SIDES"]
 
+#: Within an area and a side, rules stand in the order of their modules here.
 _MODULES = (
     ownership_export,
     ownership_import,
@@ -35,11 +35,11 @@ _MODULES = (
     streams,
     stream_pairs,
 )
-_FOUND = [
-    value for module in _MODULES for value in vars(module).values() if isinstance(value, Rule)
-]
 
-RULES = {
-    rule.id: rule
-    for rule in sorted(_FOUND, key=lambda rule: (AREAS.index(rule.area), SIDES.index(rule.side)))
-}
+
+def _place(rule: Rule) -> tuple[int, int, int]:
+    module = [each.__name__ for each in _MODULES].index(rule.body.__module__)
+    return AREAS.index(rule.area), SIDES.index(rule.side), module
+
+
+RULES = {rule.id: rule for rule in sorted(DECLARED.values(), key=_place)}

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from dlconform.adapter import DLPACK, PROTOCOLS, TABLE, Route
+from dlconform.cases.families import FAMILIES
 from dlconform.rules.sources import NO_SOURCE, RECOMMENDATION, Source
 from dlconform.scenario.endings import Level
 from dlconform.scenario.survey import Survey
 
+AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol", "streams")
+SIDES = ("export", "import", "pair")
 CAPSULES = (DLPACK, TABLE)
 
 #: Given a framework and its route, why the rule has nothing to test there: (verdict, reason).
@@ -49,6 +53,21 @@ class Rule:
     #: "host" or "device", if it applies to one kind of memory only.
     memory: str | None = None
 
+    def __post_init__(self) -> None:
+        choices = {
+            "area": (self.area, AREAS),
+            "side": (self.id.partition(".")[2].partition(".")[0], SIDES),
+            "level": (self.level, get_args(Level)),
+            "family of cases": (self.cases, tuple(FAMILIES)),
+        }
+        for what, (given, known) in choices.items():
+            if given not in known:
+                raise ValueError(f"{self.id}: the {what} must be one of {', '.join(known)}")
+        if not re.fullmatch(r"\w+\.\w+\.[a-z0-9-]+", self.id):
+            raise ValueError(f"{self.id}: an id is AREA.SIDE.NAME, in lower case with hyphens")
+        if not self.summary:
+            raise ValueError(f"{self.id}: the docstring must state the rule")
+
     @property
     def area(self) -> str:
         return self.id.split(".")[0]
@@ -82,16 +101,37 @@ class Rule:
         return list(dict.fromkeys(map(self.source_for, self.protocols)))
 
 
+#: By id, as the modules of the catalogue are imported.
+DECLARED: dict[str, Rule] = {}
+
+
 def rule(
     id: str, level: Level, *sources: Source, **options: Any
 ) -> Callable[[Callable[..., None]], Rule]:
     """Declare a rule. Its docstring states it, and `options` are the other fields of `Rule`."""
-    return lambda body: Rule(id, level, sources, body, **options)
+
+    def declare(body: Callable[..., None]) -> Rule:
+        if id in DECLARED:
+            raise ValueError(f"{id}: another rule has this id")
+        DECLARED[id] = Rule(id, level, sources, body, **options)
+        return DECLARED[id]
+
+    return declare
+
+
+@dataclass(frozen=True)
+class Marked:
+    """Chooses the adapter's methods that have this mark."""
+
+    mark: str
+
+    def __call__(self, survey: Survey, route: Route) -> list[str]:
+        return survey.operations.get(self.mark, [])
 
 
 def operations(mark: str) -> dict[str, Choices]:
     """Vary the option "operation" over the adapter's methods that have this mark."""
-    return {"operation": lambda survey, route: survey.operations.get(mark, [])}
+    return {"operation": Marked(mark)}
 
 
 def dunder_dlpack(survey: Survey, route: Route) -> tuple[str, str] | None:
@@ -122,7 +162,8 @@ def read_only_flag(survey: Survey, route: Route) -> tuple[str, str] | None:
 
 
 def read_only_arrays(survey: Survey, route: Route) -> tuple[str, str] | None:
-    return None if survey.has_read_only else ("skip", "the framework has no read-only arrays")
+    lacking = "skip", "it has no read-only arrays: the adapter has neither `freeze` nor `immutable`"
+    return None if survey.has_read_only else lacking
 
 
 def mutable_arrays(survey: Survey, route: Route) -> tuple[str, str] | None:

@@ -1,12 +1,10 @@
-"""Finds out what an adapter and its framework offer, and which of its methods are wrong."""
+"""Finds out what an adapter and its framework offer."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,6 @@ import numpy as np
 from dlconform.adapter import (
     CPU,
     CUDA_SIM,
-    PROTOCOLS,
     TABLE,
     Adapter,
     Route,
@@ -22,9 +19,8 @@ from dlconform.adapter import (
     marks_of,
     protocols_on,
 )
-from dlconform.cuda_adapter import CudaAdapter
 from dlconform.dtypes import DTYPES, DType
-from dlconform.scenario.steps import tidy
+from dlconform.scenario.checkup import matrix, problems_of
 
 TABLE_IMPORT = Route("import", TABLE, "table", "", "capsule")
 
@@ -73,8 +69,8 @@ def survey(adapter: Adapter, device: str = CPU) -> Survey:
     if adapter.immutable:
         operations.pop("in-place", None)
     routes = [mark for _, mark in marks if isinstance(mark, Route)]
-    problems = _problems(adapter, routes, operations, left_out)
-    sample = None if problems else adapter.make(_matrix())
+    problems = problems_of(adapter, routes, operations, left_out)
+    sample = None if problems else adapter.make(matrix())
     routes = [route for route in routes if route.protocol in protocols_on(device)]
     routes = [route for route in routes if _is_offered(route, sample)]
     if any(route.protocol == TABLE for route in routes):
@@ -104,10 +100,6 @@ def _needing_kernels(adapter: Adapter) -> list[str]:
     ]
 
 
-def _matrix() -> np.ndarray:
-    return np.array([[1, 2, 3], [4, 5, 6]], "float32")
-
-
 def _is_offered(route: Route, sample: Any) -> bool:
     attribute = {
         "export_dlpack": "__dlpack__",
@@ -129,74 +121,3 @@ def _knows(adapter: Adapter, dtype: DType) -> bool:
         return adapter.dtype(x) == dtype.name
     except Exception:
         return False
-
-
-def _problems(
-    adapter: Adapter, routes: list[Route], operations: dict[str, list[str]], left_out: list[str]
-) -> list[str]:
-    """An operation that always raises would pass for a refusal, so each is tried on its own."""
-    values = _matrix()
-
-    def fresh() -> Any:
-        return adapter.make(_matrix())
-
-    def reads(x: Any, expected: np.ndarray) -> bool:
-        found = adapter.read(x)
-        return isinstance(found, np.ndarray) and bool(found.tolist() == expected.tolist())
-
-    def changes(name: str) -> bool:
-        x = fresh()
-        getattr(adapter, name)(x)
-        return not reads(x, values)
-
-    def runs(name: str, dtype: str = "float32") -> bool:
-        getattr(adapter, name)(adapter.make(values.astype(dtype)))
-        return True
-
-    def copies() -> bool:
-        assert isinstance(adapter, CudaAdapter)
-        adapter.stream(1)
-        adapter.copy(target := adapter.make(values * 0), fresh())
-        return reads(target, values)
-
-    checks: dict[str, Callable[[], object]] = {
-        "version": adapter.version,
-        "make": lambda: fresh() is not None,
-        "read": lambda: reads(fresh(), values),
-        "dtype": lambda: adapter.dtype(fresh()) == "float32",
-        "shape": lambda: adapter.shape(fresh()) == (2, 3),
-    }
-    optional: dict[str, Callable[[], object]] = {
-        "compute": lambda: reads(adapter.compute(fresh()), values + 1),
-        "wait": lambda: runs("wait"),
-        "freeze": lambda: runs("freeze"),
-        "index": lambda: reads(adapter.index(fresh(), (slice(1, None),)), values[1:]),
-        "permute": lambda: reads(adapter.permute(fresh(), (1, 0)), values.T),
-        "broadcast": lambda: reads(adapter.broadcast(fresh(), (1, 2, 3)), values[None]),
-    }
-    if isinstance(adapter, CudaAdapter):
-        optional["copy"] = copies
-    usable = [name for name in optional if implements(adapter, name) and name not in left_out]
-    checks |= {name: optional[name] for name in usable}
-    for mark, names in operations.items():
-        for name in names:
-            if mark == "in-place":
-                checks[name] = partial(changes, name)
-            else:
-                dtype = "complex64" if name in operations.get("lazy", ()) else "float32"
-                checks[name] = partial(runs, name, dtype)
-
-    problems = [
-        f"{route.method}: {route.protocol!r} is not one of {', '.join(PROTOCOLS)}"
-        for route in routes
-        if route.protocol not in PROTOCOLS
-    ]
-    for name, check in checks.items():
-        try:
-            if not check():
-                problems.append(f"{name}: gave the wrong result on a float32 (2, 3) array")
-        except Exception as error:
-            problems.append(tidy(f"{name}: raised {type(error).__name__}: {error}"))
-        if problems and name in ("make", "read"):
-            break  # Everything else stands on these two.
-    return problems

@@ -6,7 +6,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from dlconform.scripts.tidy import preamble, wrap
+from dlconform.scripts.tidy import preamble
+from dlconform.scripts.wrapping import wrap
 
 Step = dict[str, Any]
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import ast
-import io
 import re
 import sys
-import tokenize
 from collections.abc import Iterable
 
 from dlconform.scripts.definitions import Unquotable
-
-WIDTH = 100
+from dlconform.scripts.wrapping import wrap
 
 _DOCSTRING = re.compile(r':\n +"""(.*?)(?:\n.*?)?"""', re.DOTALL)
 
@@ -88,39 +85,3 @@ def _is_unused_method(node: ast.stmt, mentioned: set[str]) -> bool:
 def _import_order(line: str) -> tuple[bool, bool, str]:
     package = re.split(r"[ .]", line)[1]
     return package not in sys.stdlib_module_names, line.startswith("from "), line
-
-
-def wrap(code: str) -> str:
-    return "\n".join(part for line in code.split("\n") for part in _wrap_line(line))
-
-
-def _wrap_line(line: str) -> list[str]:
-    """Break a long line after commas that lie inside brackets."""
-    if len(line) <= WIDTH:
-        return [line]
-    breaks: list[tuple[int, int]] = []
-    depth = 0
-    try:
-        for token in tokenize.generate_tokens(io.StringIO(line).readline):
-            kind = tokenize.tok_name[token.type]
-            if kind == "FSTRING_START":
-                break
-            if kind == "OP":
-                depth += (token.string in "([{") - (token.string in ")]}")
-                if token.string == "," and depth:
-                    breaks.append((token.end[1], depth))
-    except tokenize.TokenError:  # The first line of a docstring.
-        return [line]
-    indent = " " * (len(line) - len(line.lstrip()) + 4)
-    parts: list[str] = []
-    start = 0
-    while len(line) - start + len(indent) * bool(parts) > WIDTH:
-        room = start + WIDTH - len(indent)
-        options = [(end > room - 30, -depth, end) for end, depth in breaks if start < end <= room]
-        if not options:
-            break
-        end = max(options)[2]
-        parts.append(line[start:end])
-        start = end
-    first, *rest = *parts, line[start:]
-    return [first, *(indent + part.lstrip() for part in rest)]

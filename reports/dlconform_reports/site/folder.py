@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dlconform_reports import files
+from dlconform_reports import disk
 from dlconform_reports.errors import BadInput
 from dlconform_reports.site import paths
 
@@ -96,7 +96,7 @@ def _listed(folder: Path) -> set[str]:
 
 
 def _list(folder: Path, names: Iterable[str]) -> None:
-    files.write_atomically(folder / MANIFEST, "".join(f"{name}\n" for name in sorted(names)))
+    disk.write_atomically(folder / MANIFEST, "".join(f"{name}\n" for name in sorted(names)))
 
 
 def _replace(path: Path, content: str | bytes) -> None:
