@@ -133,3 +133,14 @@ def test_a_leak_is_not_hidden_by_one_round_that_frees_something_else(growths, le
     made = []
     action = lambda: made.append(growths[len(made)])  # noqa: E731
     assert process.leak_per_call(action, 1, 16, lambda: sum(made)) == leak
+
+
+def test_a_chain_of_plain_objects_fits_the_small_stack():
+    code = (
+        "from dlconform.reference.process import release_chain\n"
+        "from dlconform.rules.pairs import SMALL_STACK\n"
+        "Link = type('Link', (), {'__init__': lambda self, x: setattr(self, 'x', x)})\n"
+        "release_chain(Link, None, 8000, SMALL_STACK)"
+    )
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")

@@ -90,6 +90,17 @@ def bytes_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> int:
     return max(0, kept // hops)
 
 
+def limit_nesting(levels: int) -> None:
+    """Python 3.13 lets releases nest up to a limit that suits 8 MiB, whatever the stack's size."""
+    enter, leave = (ct.pythonapi[f"Py_{verb}RecursiveCall"] for verb in ("Enter", "Leave"))
+    try:
+        while sys.version_info[:2] == (3, 13):
+            enter(b"")
+    except RecursionError:
+        for _ in range(levels):
+            leave()
+
+
 def release_chain(hop: Callable[[Any], Any], array: Any, hops: int, stack_size: int) -> None:
     """Pass `array` on `hops` times, then drop the result on a thread with this much stack."""
     last = [array]
@@ -97,6 +108,7 @@ def release_chain(hop: Callable[[Any], Any], array: Any, hops: int, stack_size: 
         last[0] = hop(last[0])
 
     def release() -> None:
+        limit_nesting(stack_size // 1024)
         last.clear()
         for _ in range(hops):  # A library that defers releases lets go of a link at each one.
             gc.collect(0)
