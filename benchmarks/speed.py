@@ -102,8 +102,11 @@ def memory():
 
 
 def start():
-    for words in (["--help"], ["list", "frameworks"]):
-        seconds, baseline = typical_seconds([*DLCONFORM, *words]), import_seconds("numpy")
+    """These are so short that they take turns with their baseline, to meet the same noise."""
+    for words in (["--help"], ["list", "frameworks"], ["list", "rules"]):
+        commands = [*DLCONFORM, *words], [sys.executable, "-c", "import numpy"]
+        turns = [[measure(command).seconds for command in commands] for _ in range(11)]
+        seconds, baseline = map(statistics.median, zip(*turns, strict=True))
         detail = f"{seconds:.2f} s against {baseline:.2f} s"
         yield f"{' '.join(words)}, to importing NumPy", seconds / baseline, "<=", 3, detail
 
