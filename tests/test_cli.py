@@ -223,6 +223,12 @@ def test_doctor_shows_each_route():
     assert "dlpack by from_dlpack: works" in ran.stdout
 
 
+def test_it_runs_where_python_strips_docstrings():
+    ran = cli("run", "numpy", "--rule", "layout.import.zero-dim", PYTHONOPTIMIZE="2")
+    assert ran.returncode == 0, ran.stderr
+    assert "4 pass" in ran.stdout
+
+
 def test_help_imports_no_command():
     ran = cli("--help", PYTHONPROFILEIMPORTTIME="1")
     assert "merge" in ran.stdout

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -56,7 +57,7 @@ class Rule:
     def __post_init__(self) -> None:
         choices = {
             "area": (self.area, AREAS),
-            "side": (self.id.partition(".")[2].partition(".")[0], SIDES),
+            "side": (self.side, SIDES),
             "level": (self.level, get_args(Level)),
             "family of cases": (self.cases, tuple(FAMILIES)),
         }
@@ -65,7 +66,7 @@ class Rule:
                 raise ValueError(f"{self.id}: the {what} must be one of {', '.join(known)}")
         if not re.fullmatch(r"\w+\.\w+\.[a-z0-9-]+", self.id):
             raise ValueError(f"{self.id}: an id is AREA.SIDE.NAME, in lower case with hyphens")
-        if not self.summary:
+        if not self.summary and sys.flags.optimize < 2:  # -OO strips every docstring.
             raise ValueError(f"{self.id}: the docstring must state the rule")
 
     @property
@@ -74,7 +75,7 @@ class Rule:
 
     @property
     def side(self) -> str:
-        return self.id.split(".")[1]
+        return self.id.partition(".")[2].partition(".")[0]
 
     @property
     def summary(self) -> str:
