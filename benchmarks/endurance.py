@@ -13,7 +13,6 @@ import resource
 import signal
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from contextlib import suppress
@@ -21,12 +20,9 @@ from functools import cached_property
 from pathlib import Path
 
 from processes import DLCONFORM, ENVIRONMENT, FIVE, adopt_orphans, descendants, start
+from toy_build import TOY, build_toy
 
 from dlconform_reports import files
-
-ROOT = Path(__file__).absolute().parent.parent
-LIBRARIES = ROOT / "tests" / "libraries"
-COMPILE = ["cc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
 
 
 def verdicts(report):
@@ -68,10 +64,8 @@ class Trials:
         assert not count, f"{count} results differ"
 
     def _toy(self, variant, *arguments, **variables):
-        source = LIBRARIES / "toy" / "native.c"
-        subprocess.run([*COMPILE, source, "-o", self._folder / "toy_native.so"], check=True)
-        variables |= {"TOY_VARIANT": variant, "PYTHONPATH": f"{self._folder}:{LIBRARIES}"}
-        return self._report(LIBRARIES / "toylib.py", "--profile", "quick", *arguments, **variables)
+        variables |= {"TOY_VARIANT": variant, "PYTHONPATH": build_toy(self._folder)}
+        return self._report(TOY, "--profile", "quick", *arguments, **variables)
 
     def _beside(self, spinners):
         load = [start([sys.executable, "-c", "while True: pass"]) for _ in range(spinners)]

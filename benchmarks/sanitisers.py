@@ -8,17 +8,15 @@ It needs Linux, GCC and the test requirements. The exit status is 1 if a sanitis
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
 from processes import DLCONFORM, ENVIRONMENT
+from toy_build import ROOT, TOY, build_toy, compile_extension
 
-ROOT = Path(__file__).absolute().parent.parent
 TESTS = ROOT / "tests"
 # Beside the address sanitiser, the other one would print where nobody reads. A trap is logged.
 SANITISING = ["gcc", "-g", "-fsanitize=address,undefined", "-fsanitize-undefined-trap-on-error"]
-EXTENSION = ["-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 #: Misuses of the reference and of the simulation, by the fault and what the log must say.
@@ -39,7 +37,7 @@ ct.CDLL(f"{folder}/{build.LIBRARY}").cuDriverGetVersion(ct.byref(ct.c_int64(), 1
 }
 
 WORK = {
-    "every host rule, on the toy library": [*DLCONFORM, "run", TESTS / "libraries" / "toylib.py"],
+    "every host rule, on the toy library": [*DLCONFORM, "run", TOY],
     "the reference peer's tests": [*PYTEST, TESTS / "test_reference.py"],
     "the simulation's tests": [*PYTEST, TESTS / "test_simulation.py"],
     "the stream rules' tests": [*PYTEST, TESTS / "test_streams.py"],
@@ -52,9 +50,8 @@ def prepare(folder):
     shutil.copytree(
         ROOT / "conformance" / "dlconform", package, ignore=shutil.ignore_patterns("*.so")
     )
-    native, toy = package / "reference" / "_native", TESTS / "libraries" / "toy" / "native.c"
-    subprocess.run([*SANITISING, *EXTENSION, f"{native}.c", "-o", f"{native}.so"], check=True)
-    subprocess.run(["gcc", *EXTENSION, toy, "-o", folder / "toy_native.so"], check=True)
+    native = package / "reference" / "_native"
+    compile_extension(f"{native}.c", f"{native}.so", SANITISING)
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     options = [
         f"log_path={folder / 'sanitiser'}",
@@ -66,7 +63,7 @@ def prepare(folder):
         "verify_asan_link_order=0",  # The simulation is preloaded first.
     ]
     return ENVIRONMENT | {
-        "PYTHONPATH": f"{folder}:{TESTS / 'libraries'}",
+        "PYTHONPATH": build_toy(folder),
         "LD_PRELOAD": runtime,
         "CC": " ".join(SANITISING),
         "DLCONFORM_CACHE": str(folder / "cache"),

@@ -88,8 +88,11 @@ def test_the_default_profile_reaches_the_corners(default):
 
 
 def test_every_tensor_is_legal(default):
-    tensors = (case for cases in default.values() for case in cases if isinstance(case, Tensor))
-    assert [case for case in tensors if not case.legal] == []
+    for case in (case for cases in default.values() for case in cases if isinstance(case, Tensor)):
+        assert (case.misalignment + case.byte_offset) % case.type.itemsize == 0, case
+        assert "data" not in case.null or case.size == 0, case
+        assert "shape" not in case.null or case.shape == (), case
+        assert case.legal, case
 
 
 @pytest.mark.parametrize("first", FEATURES)

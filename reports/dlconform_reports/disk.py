@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dlconform_reports.errors import BadInput
+from dlconform_reports.errors import BadInput, located
 
 
 def check_writable(path: Path) -> None:
@@ -67,11 +67,10 @@ def _cause(error: OSError, path: Path) -> str:
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Whatever goes wrong inside is bad input, and its message names the file."""
-    try:
-        yield
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {_cause(error, path)}") from None
-    except RecursionError:
-        raise BadInput(f"cannot read {path}: it is nested too deeply") from None
-    except BadInput as error:
-        raise BadInput(f"cannot read {path}: {error}") from None
+    with located(f"cannot read {path}"):
+        try:
+            yield
+        except OSError as error:
+            raise BadInput(_cause(error, path)) from None
+        except RecursionError:
+            raise BadInput("it is nested too deeply") from None
