@@ -197,7 +197,13 @@ def test_in_pytest_a_partners_fault_is_no_failure_and_an_unmatched_entry_is(tmp_
     [
         ("--dlconform=nunpy", "", 4, "unknown target 'nunpy'. Did you mean numpy?"),
         ("--dlconform", "aborts-at-import", 1, "adapter was not tested"),
-        ("--dlconform=numpy --dlconform-protocol=dlpack-c", "", 1, "Nothing ran"),
+        ("--dlconform=numpy --dlconform-protocol=dlpack-c", "", 1, "no selected rule applies"),
+        (
+            "--dlconform=numpy --dlconform-protocol=dlpack-c --dlconform-with=adapter.py",
+            "aborts-at-import",
+            1,
+            "Nothing ran, and adapter could not be loaded",
+        ),
     ],
 )
 def test_pytest_is_never_green_for_having_tested_nothing(option, faults, status, message, tmp_path):
@@ -205,6 +211,7 @@ def test_pytest_is_never_green_for_having_tested_nothing(option, faults, status,
     assert tested.returncode == status
     assert message in tested.stdout + tested.stderr
     assert "Traceback" not in tested.stdout + tested.stderr
+    assert not faults or "no selected rule" not in tested.stdout
 
 
 def test_pytest_labels_a_simulated_race(tmp_path, monkeypatch):

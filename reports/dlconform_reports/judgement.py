@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from dlconform_reports.changes import Change, Kind, own_findings
@@ -91,5 +91,9 @@ def troubles(report: Report, *, named: bool = True) -> Iterator[str]:
     sharded = any(run.shard for run in report.runs)
     ran = any(result.cases for result in report.results)
     if report.complete and not (sharded or ran or untested):
-        names = ", ".join(name for name, _, _ in broken)
-        yield f"Nothing ran, and {names} could not be loaded." if broken else NOTHING_RAN
+        yield nothing_ran([name for name, _, _ in broken])
+
+
+def nothing_ran(broken: Collection[str]) -> str:
+    """The rules are not to blame while a target could not be loaded."""
+    return f"Nothing ran, and {', '.join(broken)} could not be loaded." if broken else NOTHING_RAN

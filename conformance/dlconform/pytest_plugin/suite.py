@@ -23,7 +23,7 @@ from dlconform.workers.cell import Cell
 from dlconform_reports import wording
 from dlconform_reports.changes import Change
 from dlconform_reports.errors import BadInput
-from dlconform_reports.judgement import NOTHING_RAN
+from dlconform_reports.judgement import nothing_ran
 from dlconform_reports.model import SIMULATED, Key, Result, Run, Verdict
 from dlconform_reports.terminal import printable
 
@@ -69,7 +69,8 @@ class Suite:
             yield check(name=f"loads[{wording.one_line(name)}]", body=partial(self._broken, name))
         surveys = self.session.surveys
         if not self.run.shard and all(obstacle(RULES[c.rule], c, surveys) for c in cells):
-            yield check(name="selection", body=partial(_fail, NOTHING_RAN))
+            message = wording.one_line(nothing_ran(self.session.broken))
+            yield check(name="selection", body=partial(_fail, message))
         for tests in _by_frameworks(cells):
             for at, each in enumerate(tests, 1):
                 body = partial(self._examine, each, last=at == len(tests))
