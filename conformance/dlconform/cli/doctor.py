@@ -18,9 +18,9 @@ from dlconform.cli.shared import (
     device_option,
     python_option,
     settings_from,
-    stopping_on_signals,
     timeout_option,
 )
+from dlconform.cli.signals import stopping_on_signals
 from dlconform.engine.plan import solo_cells
 from dlconform.engine.session import Session
 from dlconform.rules.catalogue import RULES

@@ -13,9 +13,9 @@ from dlconform.cli.shared import (
     TROUBLE,
     OneOf,
     python_option,
-    stopping_on_signals,
     timeout_option,
 )
+from dlconform.cli.signals import stopping_on_signals
 from dlconform.engine import discovery
 from dlconform.engine import replay as engine
 from dlconform.engine.session import Options, Session

@@ -18,9 +18,9 @@ from dlconform.cli.shared import (
     fail_on_option,
     python_option,
     settings_from,
-    stopping_on_signals,
     timeout_option,
 )
+from dlconform.cli.signals import stopping_on_signals
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Session
 from dlconform_reports.judgement import judge

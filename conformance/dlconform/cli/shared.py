@@ -1,11 +1,8 @@
-"""What several commands have in common."""
+"""The options and settings that several commands have in common."""
 
 from __future__ import annotations
 
 import math
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +12,6 @@ from click.core import ParameterSource
 from dlconform.cli.options import OneOf as OneOf
 from dlconform.cli.options import device_option as device_option
 from dlconform.cli.options import python_option as python_option
-from dlconform.engine.session import Session
 from dlconform.settings import Settings, configured
 from dlconform_reports.judgement import FINDINGS as FINDINGS
 from dlconform_reports.judgement import LEVELS
@@ -64,16 +60,3 @@ def settings_from(parameters: dict[str, Any]) -> Settings:
     if settings.source:
         click.echo(one_line(f"settings from {settings.source}"), err=True)
     return settings.updated(**typed)
-
-
-@contextmanager
-def stopping_on_signals(session: Session) -> Iterator[None]:
-    """Ctrl-C and SIGTERM end the session's workers and leave the rest of the command to finish."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, lambda *_: session.stop()) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

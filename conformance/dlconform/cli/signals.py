@@ -1,0 +1,22 @@
+"""Lets a command that is interrupted deliver what it has."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dlconform.engine.session import Session
+
+
+@contextmanager
+def stopping_on_signals(session: Session) -> Iterator[None]:
+    """Ctrl-C and SIGTERM end the session's workers and leave the rest of the command to finish."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, lambda *_: session.stop()) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
