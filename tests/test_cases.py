@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -27,8 +28,9 @@ FEATURES = [*list(LAYOUTS)[1:], "null-strides"]
 
 def generated(seed, rules, jobs=1):
     corpus = Corpus(seed, PROFILES["default"], threading.Event(), jobs)
-    corpus.generate(rules)
-    return corpus.generated
+    with closing(corpus):
+        corpus.generate(rules)
+        return {rule.cases: corpus.generated(rule.cases) for rule in rules}
 
 
 @pytest.fixture(scope="module")
@@ -138,9 +140,9 @@ def test_the_seed_alone_decides_the_cases(default):
 
 
 def test_sharing_the_drawing_among_processes_changes_no_case(default, monkeypatch):
-    monkeypatch.setattr("dlconform.engine.corpus._SHARE", 1)
+    monkeypatch.setattr("dlconform.engine.drawing._SHARE", 1)
     names = "mixed", "stepped", "permuted"
-    drawn = generated(0, [RULES[f"layout.import.{name}"] for name in names], jobs=2)
+    drawn = generated(0, [RULES[f"layout.import.{name}"] for name in names], jobs=4)
     assert drawn == {name: default[name][len(sweep(name)) :] for name in names}
 
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from typing import Any
 
 from dlconform.cases.model import Case, Native, Program, Streams, Tensor
 
 KINDS = {kind.__name__.lower(): kind for kind in (Tensor, Native, Program, Streams)}
+_DEFAULTS: dict[type[Case], list[tuple[str, Any]]] = {
+    kind: [*dataclasses.asdict(kind()).items()] for kind in (Case, *KINDS.values())
+}
 
 
 def encode(case: Case) -> dict[str, Any]:
     """Everything but the dtype and the shape is left out where it has its default."""
-    data: dict[str, Any] = {"kind": type(case).__name__.lower()}
-    for field in dataclasses.fields(case):
-        value = getattr(case, field.name)
-        if field.name in ("dtype", "shape") or value not in (field.default, {}):
-            data[field.name] = value
+    data = {"kind": type(case).__name__.lower(), "dtype": case.dtype, "shape": case.shape}
+    for name, default in _DEFAULTS[type(case)]:
+        if (value := getattr(case, name)) != default:
+            data[name] = value
     return data
 
 
@@ -27,7 +28,7 @@ def decode(data: dict[str, Any]) -> Case:
 
 
 def identity(case: Case) -> str:
-    return json.dumps(encode(case), sort_keys=True)
+    return repr(encode(case))
 
 
 def _frozen(value: Any) -> Any:

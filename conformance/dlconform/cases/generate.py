@@ -1,12 +1,14 @@
 """Draws the generated cases: `python -m dlconform.cases.generate SEED COUNT FAMILY...`.
 
-This runs in a process of its own. Hypothesis borrows constants from whatever local modules are
-imported, so in any other process the same seed would give other cases.
+It prints a line for each family: its name, a tab, and its cases as JSON. This runs in a process of
+its own. Hypothesis borrows constants from whatever local modules are imported, so in any other
+process the same seed would give other cases.
 """
 
 from __future__ import annotations
 
 import ctypes
+import gc
 import json
 import select
 import signal
@@ -46,12 +48,12 @@ def examples(strategy: Any, seed: int, count: int) -> list[Case]:
 def main(seed: str, count: str, *names: str) -> None:
     with tempfile.TemporaryDirectory() as home:
         set_hypothesis_home_dir(home)  # Or it writes .hypothesis/ into the user's folder.
-        drawn = {
-            name: [encode(case) for case in examples(pick(strategies), int(seed), int(count))]
-            for name in names
-            if (pick := FAMILIES[name].strategy)
-        }
-    json.dump(drawn, sys.stdout)
+        for name in names:
+            pick = FAMILIES[name].strategy
+            assert pick is not None
+            cases = examples(pick(strategies), int(seed), int(count))
+            print(f"\n{name}\t{json.dumps([*map(encode, cases)])}", flush=True)
+            gc.collect()  # Or Hypothesis's records of several families pile up.
 
 
 if __name__ == "__main__":
@@ -59,4 +61,5 @@ if __name__ == "__main__":
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)
     if select.select([sys.stdin], [], [], 0)[0]:
         sys.exit(0)  # It was gone already, and has closed the pipe.
+    gc.freeze()
     main(*sys.argv[1:])

@@ -21,6 +21,16 @@ MAX_ELEMENTS = 240
 _STEPS = {"stepped": (2, 3), "negative-strides": (-1,), "broadcast": (0,)}
 
 
+# Building and validating a strategy costs more than drawing from it, so all are cached.
+_among = cache(st.sampled_from)
+
+
+@cache
+def _permutations(rank: int) -> st.SearchStrategy[list[int]]:
+    return st.permutations(range(rank))
+
+
+@cache
 @st.composite
 def shapes(draw: st.DrawFn, *, min_rank: int = 1, max_rank: int = 6, min_extent: int = 1) -> Shape:
     shape: list[int] = []
@@ -36,20 +46,21 @@ def plain_cases(kind: type[Case], dtypes: Sequence[str] = ARITHMETIC) -> st.Sear
     return st.builds(kind, st.sampled_from(dtypes), shapes(max_rank=4), legacy=st.booleans())
 
 
+@cache
 @st.composite
 def tensors(draw: st.DrawFn, features: frozenset[str]) -> Tensor:
     """Tensors that may have these features and have no other."""
-    dtype = draw(st.sampled_from(ARITHMETIC))
+    dtype = draw(_among(ARITHMETIC))
     itemsize = DTYPES[dtype].itemsize
     min_rank = 2 if "permuted" in features else 1
     shape = () if "zero-dim" in features else draw(shapes(min_rank=min_rank))
     axes = range(len(shape))
-    order = draw(st.permutations(axes)) if "permuted" in features else axes
-    choices = [1, *(step for feature in sorted(features) for step in _STEPS.get(feature, ()))]
-    strides = packed(shape, order, [draw(st.sampled_from(choices)) for _ in axes])
+    order = draw(_permutations(len(shape))) if "permuted" in features else axes
+    choices = (1, *(step for feature in sorted(features) for step in _STEPS.get(feature, ())))
+    strides = packed(shape, order, [draw(_among(choices)) for _ in axes])
     case = Tensor(dtype, shape, legacy=draw(st.booleans()), strides=strides)
     if shape and features & {"size-one-strides", "empty"}:
-        axis = draw(st.sampled_from(axes))
+        axis = draw(_among(axes))
         shape = (*shape[:axis], 0 if "empty" in features else 1, *shape[axis + 1 :])
         strides = strides if features & {"permuted", *_STEPS} else packed(shape)
         strides = (*strides[:axis], draw(st.integers(-9, 99)), *strides[axis + 1 :])
@@ -75,13 +86,13 @@ def mixed_tensors(features: Sequence[str]) -> st.SearchStrategy[Tensor]:
 
 
 @st.composite
-def bit_patterns(draw: st.DrawFn, kind: type[Case], dtypes: Sequence[str]) -> Case:
-    dtype = draw(st.sampled_from(dtypes))
+def bit_patterns(draw: st.DrawFn, kind: type[Case], dtypes: tuple[str, ...]) -> Case:
+    dtype = draw(_among(dtypes))
     elements = tuple(draw(_elements_of(dtype)))
     return kind(dtype, (len(elements),), elements, draw(st.booleans()))
 
 
-@cache  # Building a strategy costs more than drawing from it.
+@cache
 def _elements_of(name: str) -> st.SearchStrategy[list[str]]:
     dtype = DTYPES[name]
     arbitrary = st.integers(0, pattern_count(dtype) - 1).map(lambda bits: element(dtype, bits))
@@ -90,7 +101,7 @@ def _elements_of(name: str) -> st.SearchStrategy[list[str]]:
 
 @st.composite
 def views(draw: st.DrawFn) -> Native:
-    dtype, shape = draw(st.sampled_from(ARITHMETIC)), draw(shapes(max_rank=4, min_extent=2))
+    dtype, shape = draw(_among(ARITHMETIC)), draw(shapes(max_rank=4, min_extent=2))
     case = Native(dtype, shape, legacy=draw(st.booleans()))
     for _ in range(draw(st.integers(1, 3))):
         shape = case.viewed(np.empty(case.shape)).shape
@@ -107,7 +118,7 @@ def _subscripts(extent: int) -> st.SearchStrategy[Any]:
 
 @cache
 def _orders(rank: int) -> st.SearchStrategy[View]:
-    return st.tuples(st.just("permute"), st.permutations(range(rank)).map(tuple))
+    return st.tuples(st.just("permute"), _permutations(rank).map(tuple))
 
 
 @cache

@@ -33,7 +33,7 @@ def plan(
 def _cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterator[Cell]:
     """Those in which `name` is alone, or is the producer."""
     device = surveys[name].device
-    if _wrong_memory(rule, device):
+    if wrong_memory(rule, device):
         # One cell says why the rule is skipped.
         if protocol == rule.protocols[0]:
             producer = REFERENCE if rule.side == "import" else name
@@ -45,7 +45,7 @@ def _cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterator[C
         )
 
 
-def _wrong_memory(rule: Rule, device: str) -> str | None:
+def wrong_memory(rule: Rule, device: str) -> str | None:
     if rule.memory == "device" and device == CPU:
         return "it needs --device cuda, or --device cuda-sim where there is no GPU"
     return "it needs host memory" if rule.memory == "host" and device != CPU else None
@@ -133,7 +133,7 @@ def subject(cell: Cell, surveys: Surveys) -> tuple[Survey, Route | None]:
 
 def obstacle(rule: Rule, cell: Cell, surveys: Surveys) -> tuple[str, str] | None:
     """The verdict and the reason, if there is nothing to run in this cell."""
-    if reason := _wrong_memory(rule, cell.device):
+    if reason := wrong_memory(rule, cell.device):
         return "skip", reason
     survey, route = subject(cell, surveys)
     if route is None:

@@ -6,6 +6,7 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 
+from dlconform.engine.corpus import ORDER
 from dlconform.rules.catalogue import RULES
 from dlconform.workers.cell import Cell
 from dlconform.workers.pool import Kit
@@ -25,7 +26,7 @@ class Schedule:
             kit: deque() for kit in sorted(self._unfinished, key=_order)
         }
         exiting: dict[tuple[Kit, str], list[Cell]] = defaultdict(list)
-        for cell, kit in kits.items():
+        for cell, kit in sorted(kits.items(), key=lambda each: _family_rank(each[0])):
             if RULES[cell.rule].exits:
                 exiting[kit, cell.rule].append(cell)
             else:
@@ -61,6 +62,11 @@ class Schedule:
     def needed(self) -> list[Kit]:
         with self._lock:
             return list(+self._unfinished)
+
+
+def _family_rank(cell: Cell) -> int:
+    """Cells with the same cases follow each other, while their kernels are still compiled."""
+    return ORDER.index(RULES[cell.rule].cases)
 
 
 def _order(kit: Kit) -> tuple[object, ...]:

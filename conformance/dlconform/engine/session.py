@@ -19,7 +19,7 @@ from dlconform.engine.corpus import PROFILES, Corpus
 from dlconform.engine.devices import prepare
 from dlconform.engine.discovery import Place
 from dlconform.engine.examiner import Examined, Examiner
-from dlconform.engine.plan import plan, shard
+from dlconform.engine.plan import plan, shard, wrong_memory
 from dlconform.engine.schedule import Schedule
 from dlconform.engine.surveying import survey_of
 from dlconform.rules.catalogue import RULES
@@ -90,6 +90,7 @@ class Session:
                 self.stop()
                 self._executor.shutdown(cancel_futures=True)
                 self._pool.close()
+                self._corpus.close()
 
     @contextmanager
     def surveyed(self) -> Iterator[None]:
@@ -104,9 +105,9 @@ class Session:
         options = self.options
         with self._threads():
             self.listen(f"importing {', '.join(self._targets)}", 0, 0)
-            generating = self._executor.submit(self._corpus.generate, options.rules)
-            self._survey_all()
-            generating.result()
+            rules = [rule for rule in options.rules if not wrong_memory(rule, options.place.device)]
+            self._corpus.generate(rules)
+            self._survey_all(import_twice=any(rule.debug_allocator for rule in rules))
             cells = plan(options.rules, options.protocols, self.surveys, self._partners)
             self._cells = shard(cells, *options.shard)
             yield list(self._cells)
@@ -126,9 +127,13 @@ class Session:
             complete = True
         return self.report(complete)
 
-    def _survey_all(self) -> None:
+    def _survey_all(self, *, import_twice: bool = False) -> None:
         surveying = partial(survey_of, self._pool, self.options.timeout)
         found = self._executor.map(surveying, self._targets.values())
+        if import_twice and len(self.options.targets) == 1:
+            # A core would idle meanwhile. With more targets this would only take memory.
+            kit = Kit(tuple(self.options.targets), debug_allocator=True)
+            self._executor.submit(self._pool.preload, kit)
         for name, survey in zip(self._targets, found, strict=True):
             if isinstance(survey, str):
                 self.broken[name] = survey

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from weakref import WeakKeyDictionary
 
@@ -88,6 +88,12 @@ class Pool:
         if worker.alive:
             with self._lock:
                 self._idle[kit].append(worker)
+
+    def preload(self, kit: Kit) -> None:
+        """Whatever goes wrong is met again by the first who needs the kit."""
+        if self._forks:
+            with suppress(ImportFailed, Died):
+                self._template(kit)
 
     def retire(self, unneeded: Callable[[Kit], bool], *, templates: bool) -> None:
         with self._lock:
