@@ -62,8 +62,9 @@ def measure(command, *, memory=False, **variables):
     before, began, peak = _cpu_seconds(), time.monotonic(), 0
     process = start(command, **variables)
     while memory and process.poll() is None:
+        sampled = time.monotonic()
         peak = max(peak, sum(map(proportional_bytes, descendants())))
-        time.sleep(0.25)
+        time.sleep(4 * (time.monotonic() - sampled))  # As often as a fifth of a core allows.
     status, seconds = process.wait(), time.monotonic() - began
     with suppress(ChildProcessError):
         while True:
