@@ -1,12 +1,21 @@
 """A framework that misbehaves costs one case, and never the run."""
 
 import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from dlconform.engine import discovery
 from dlconform.engine.bench import MAX_DEATHS
+from dlconform.engine.schedule import Schedule
+from dlconform.engine.session import Options, Session
 from dlconform.workers import vitals
+from dlconform.workers.cell import Cell
+from dlconform.workers.pool import Kit
 from dlconform.workers.process import LOG_BYTES, Died, Worker
 from dlconform_reports.errors import BadInput
 from dlconform_reports.model import Verdict
@@ -149,6 +158,40 @@ def test_a_worker_killed_from_outside_accuses_nobody_and_loses_no_case(
     report = examine(variant, PERMUTED, **DLPACK)
     assert (tmp_path / "killed").exists()
     assert report.results == examine("", PERMUTED, **DLPACK).results
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_killed_workers_do_not_pile_up_as_zombies():
+    session = Session(Options(discovery.resolve([TOY])))
+    with session.surveyed():
+        pool, kit, pids = session.bench.pool, Kit(tuple(session.options.targets)), []
+        for _ in range(3):
+            with pool.fresh(kit) as worker:
+                pids.append(worker.pid)
+        for pid in pids:
+            with suppress(OSError):
+                while ") Z " not in Path(f"/proc/{pid}/stat").read_text():
+                    time.sleep(0.01)
+        with pool.fresh(kit):
+            assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
+
+
+def test_the_cells_of_a_kit_run_family_by_family_and_exits_last():
+    ids = PERMUTED, "ownership.export.after-shutdown", REVERSED, "ownership.export.borrow"
+    cells = [Cell(id, protocol, "a", "b") for protocol in ("dlpack", "dlpack-c") for id in ids]
+    turns = Schedule(dict.fromkeys(cells, Kit(()))).turns()
+    order = [ids[3]] * 2 + [PERMUTED] * 2 + [REVERSED] * 2 + [ids[1]] * 2
+    assert [cell.rule for turn in turns for cell in turn] == order
+
+
+def test_collection_is_on_again_after_the_import(tmp_path):
+    adapter = tmp_path / "collecting.py"
+    adapter.write_text(
+        "import gc\nfrom dlconform_frameworks import numpy\n\nclass Collecting(numpy.NumPy):\n"
+        "    def version(self):\n        return str(gc.isenabled())\n"
+    )
+    report = examine("", "layout.import.zero-dim", targets=[str(adapter)], **DLPACK)
+    assert report.runs[0].targets["collecting"].version == "True"
 
 
 def test_a_crash_that_no_single_case_shows_is_neither_a_finding_nor_a_pass():

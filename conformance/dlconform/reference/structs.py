@@ -67,5 +67,9 @@ new_capsule = ct.PYFUNCTYPE(ct.py_object, ct.c_void_p, ct.c_char_p, ct.c_void_p)
 )
 
 
+#: ctypes would build these anew after every collection.
+_ARRAY_TYPES = [ct.c_int64 * rank for rank in range(8)]
+
+
 def int64s(values: Any) -> Any:
     return None if values is None else (ct.c_int64 * len(values))(*values)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dlconform.adapter import PROTOCOLS, Adapter, CannotExpress, Route, implements
 from dlconform.cuda_adapter import CudaAdapter
-from dlconform.scenario.steps import tidy
+from dlconform.scenario.messages import tidy
 
 
 def matrix() -> np.ndarray:

@@ -22,7 +22,8 @@ from dlconform.scenario.endings import (
     Refused,
 )
 from dlconform.scenario.expressions import Expr, Lambda, Var, evaluate, lift, together
-from dlconform.scenario.steps import attempt, check, collect, do, let, observe, tidy
+from dlconform.scenario.messages import tidy
+from dlconform.scenario.steps import attempt, check, collect, do, let, observe
 from dlconform.scenario.survey import Survey
 from dlconform.scenario.values import NP, values_of
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import re
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from typing import Any, Protocol
 from dlconform.adapter import Adapter, CannotExpress
 from dlconform.scenario.endings import Fault, Inapplicable, Refused, Violation
 from dlconform.scenario.expressions import Expr, Var, evaluate, lift
+from dlconform.scenario.messages import tidy
 
 
 class Tracer(Protocol):
@@ -195,10 +195,3 @@ def blame(owner: str | None, *suspects: tuple[str, str]) -> None:
 
 def _show(value: Any) -> str:
     return tidy(value if isinstance(value, str) else repr(value))
-
-
-def tidy(text: str, limit: int = 400) -> str:
-    """One line that is the same in every run: no native stack, no addresses."""
-    text = re.split(r"\nException raised from |\nStacktrace", text)[0]
-    text = " ".join(re.sub(r"0x[0-9a-fA-F]{7,}", "0x...", text).split())
-    return text if len(text) <= limit else text[: limit - 3] + "..."

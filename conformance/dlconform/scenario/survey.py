@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class Survey:
         return [route for route in self.routes if (route.side, route.protocol) == (side, protocol)]
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {**vars(self), "routes": [*map(vars, self.routes)]}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Survey:

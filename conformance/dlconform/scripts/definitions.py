@@ -7,10 +7,17 @@ import copy
 import dis
 import importlib
 import inspect
+import pickle
+import sys
 import types
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
+_OFTEN_QUOTED = (
+    *(f"dlconform.reference.{name}" for name in ("consumers", "memory", "producers", "structs")),
+    "dlconform.scripts.stand_ins",
+)
 _STAND_INS = dict.fromkeys(
     ("dlconform.reference.loans", "dlconform.reference.gate"), "dlconform.scripts.stand_ins"
 )
@@ -28,12 +35,12 @@ class Definitions:
         self._seen: set[tuple[str, str]] = set()
 
     def add(self, node: ast.stmt, module: str) -> None:
-        text = ast.unparse(ast.fix_missing_locations(_Unannotate().visit(node)))
+        text = _text_of(node)
         self.add_globals(text, module)
         self.texts[text] = None
 
     def add_globals(self, code: str, module: str) -> None:
-        for name in _globals_in(compile(code, "<quoted>", "exec")):
+        for name in _globals_of(code):
             self.add_name(name, module)
 
     def add_name(self, name: str, module: str) -> None:
@@ -58,16 +65,24 @@ class Definitions:
 
 def function_tree(function: types.FunctionType) -> ast.FunctionDef:
     """A fresh tree of the function, without decorators and annotations."""
-    first = function.__code__.co_firstlineno
-    for node in ast.walk(_tree(function.__module__)):
-        if isinstance(node, ast.FunctionDef) and first in (
-            node.lineno,
-            *(decorator.lineno for decorator in node.decorator_list),
-        ):
-            tree: ast.FunctionDef = _Unannotate().visit(copy.deepcopy(node))
-            tree.decorator_list = []
-            return tree
-    raise Unquotable(f"{function.__qualname__} has no source")
+    found = _functions(function.__module__).get(function.__code__.co_firstlineno)
+    if found is None:
+        raise Unquotable(f"{function.__qualname__} has no source")
+    tree: ast.FunctionDef = pickle.loads(found)
+    return tree
+
+
+def read_ahead(adapter: object) -> None:
+    """Fill the caches with what most scripts quote. What cannot be read is reported when quoted."""
+    for module in {cls.__module__ for cls in type(adapter).__mro__} & sys.modules.keys():
+        with suppress(Exception):
+            _functions(module)
+            _top_level(module)
+    for module in _OFTEN_QUOTED:
+        with suppress(Exception):
+            for node in _top_level(module).values():
+                if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                    _globals_of(_text_of(node))
 
 
 class _Unannotate(ast.NodeTransformer):
@@ -93,6 +108,29 @@ def _tree(module: str) -> ast.Module:
         return ast.parse(inspect.getsource(importlib.import_module(module)))
     except (OSError, TypeError) as error:
         raise Unquotable(f"{module} has no source") from error
+
+
+@cache
+def _functions(module: str) -> dict[int, bytes]:
+    """By the lines on which they may be said to begin. Unpickling is the quickest deep copy."""
+    found: dict[int, bytes] = {}
+    for node in ast.walk(_tree(module)):
+        if isinstance(node, ast.FunctionDef):
+            bare = _Unannotate().visit(pickle.loads(pickle.dumps(node)))
+            bare.decorator_list = []
+            for line in (node.lineno, *(each.lineno for each in node.decorator_list)):
+                found.setdefault(line, pickle.dumps(bare))
+    return found
+
+
+@cache
+def _text_of(node: ast.stmt) -> str:
+    return ast.unparse(ast.fix_missing_locations(_Unannotate().visit(node)))
+
+
+@cache
+def _globals_of(code: str) -> tuple[str, ...]:
+    return tuple(_globals_in(compile(code, "<quoted>", "exec")))
 
 
 @cache

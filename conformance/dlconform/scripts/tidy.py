@@ -6,6 +6,7 @@ import ast
 import re
 import sys
 from collections.abc import Iterable
+from functools import cache, lru_cache
 
 from dlconform.scripts.definitions import Unquotable
 from dlconform.scripts.wrapping import wrap
@@ -15,14 +16,21 @@ _DOCSTRING = re.compile(r':\n +"""(.*?)(?:\n.*?)?"""', re.DOTALL)
 
 def preamble(needs: Iterable[str], body: str) -> str:
     """The imports and definitions, less whatever `body` does not reach."""
-    nodes = _reached([ast.parse(text).body[0] for text in needs], ast.parse(body))
-    _require_distinct_names(nodes, ast.parse(body))
+    tree = ast.parse(body)
+    variables = frozenset(name for line in tree.body for name in _bound(line))
+    return _preamble(tuple(needs), _mentions(tree), variables)
+
+
+@lru_cache(64)  # The findings of a rule on several routes mostly share theirs.
+def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozenset[str]) -> str:
+    nodes = _reached([ast.parse(text).body[0] for text in needs], wanted)
+    _require_distinct_names(nodes, variables)
     for node in (part for each in nodes for part in ast.walk(each)):
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             node.body[1:] = node.body[1:] or [ast.Pass()]  # The docstring becomes a comment.
-    imports = [ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
+    imports = [ast.unparse(n) for n in nodes if _is_import(n)]
     constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
-    others = [n for n in nodes if n not in constants and ast.unparse(n) not in imports]
+    others = [n for n in nodes if n not in constants and not _is_import(n)]
     blocks = [
         "\n".join(sorted(imports, key=_import_order)),
         wrap("\n".join(map(ast.unparse, constants))),
@@ -31,9 +39,9 @@ def preamble(needs: Iterable[str], body: str) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def _require_distinct_names(nodes: list[ast.stmt], body: ast.Module) -> None:
+def _require_distinct_names(nodes: list[ast.stmt], variables: frozenset[str]) -> None:
     """Code from several modules meets in a script. One name for two things would go unnoticed."""
-    meanings = {name: "a variable" for line in body.body for name in _bound(line)}
+    meanings = dict.fromkeys(variables, "a variable")
     for node in nodes:
         package = isinstance(node, ast.Import) and not node.names[0].asname
         for name in _bound(node):
@@ -42,9 +50,10 @@ def _require_distinct_names(nodes: list[ast.stmt], body: ast.Module) -> None:
                 raise Unquotable(f"the script would have two meanings for `{name}`")
 
 
-def _reached(nodes: list[ast.stmt], body: ast.Module) -> list[ast.stmt]:
+def _reached(nodes: list[ast.stmt], wanted: frozenset[str]) -> list[ast.stmt]:
+    mentions = cache(_mentions)
     while True:
-        mentioned = {name for node in (*nodes, body) for name in _mentions(node)}
+        mentioned = wanted.union(*(mentions(part) for node in nodes for part in _parts(node)))
         kept = [node for node in nodes if _bound(node) & mentioned]
         pruned = len(kept) < len(nodes)
         for cls in (node for node in kept if isinstance(node, ast.ClassDef)):
@@ -56,10 +65,19 @@ def _reached(nodes: list[ast.stmt], body: ast.Module) -> list[ast.stmt]:
         nodes = kept
 
 
-def _mentions(tree: ast.AST) -> set[str]:
+def _parts(node: ast.stmt) -> Iterable[ast.AST]:
+    """Those that pruning leaves whole."""
+    return ast.iter_child_nodes(node) if isinstance(node, ast.ClassDef) else [node]
+
+
+def _mentions(tree: ast.AST) -> frozenset[str]:
     nodes = list(ast.walk(tree))
-    loaded = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    return loaded | {f".{node.attr}" for node in nodes if isinstance(node, ast.Attribute)}
+    loaded = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
+    return frozenset(loaded + [f".{n.attr}" for n in nodes if isinstance(n, ast.Attribute)])
+
+
+def _is_import(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Import | ast.ImportFrom)
 
 
 def _bound(node: ast.stmt) -> set[str]:
@@ -73,11 +91,11 @@ def _bound(node: ast.stmt) -> set[str]:
 
 
 def _needs_others(node: ast.stmt, nodes: list[ast.stmt]) -> bool:
-    definitions = (other for other in nodes if not isinstance(other, ast.Import | ast.ImportFrom))
-    return any(_bound(other) & _mentions(node) for other in definitions)
+    mentioned = _mentions(node)
+    return any(_bound(other) & mentioned for other in nodes if not _is_import(other))
 
 
-def _is_unused_method(node: ast.stmt, mentioned: set[str]) -> bool:
+def _is_unused_method(node: ast.stmt, mentioned: frozenset[str]) -> bool:
     is_method = isinstance(node, ast.FunctionDef) and not node.name.startswith("__")
     return is_method and not {f".{name}" for name in _bound(node)} & mentioned
 

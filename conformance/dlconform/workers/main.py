@@ -24,8 +24,9 @@ from dlconform.adapter import CUDA_SIM, Adapter
 from dlconform.cases.codec import decode
 from dlconform.reference import simulated
 from dlconform.rules.catalogue import RULES
-from dlconform.scenario.steps import tidy
+from dlconform.scenario.messages import tidy
 from dlconform.scenario.survey import Survey, survey
+from dlconform.scripts.definitions import read_ahead
 from dlconform.targets import Target
 from dlconform.workers.cell import Cell
 from dlconform.workers.runner import LACKS, Tracer, parties_of, run_case
@@ -38,6 +39,7 @@ class Server:
         self.channel = channel
         self.adapters: dict[str, Adapter] = {}
         self.descriptors: list[int] = []
+        self.dying: list[int] = []
 
     def serve(self) -> None:
         for request in self._requests():
@@ -58,12 +60,15 @@ class Server:
         self.channel.sendall(json.dumps(message).encode() + b"\n")
 
     def load(self, target: dict[str, Any]) -> None:
+        gc.disable()  # An import makes little garbage, and would be searched for it many times.
         try:
             self.adapters[target["name"]] = Target(**target).load()
         except BaseException as error:  # A library may call sys.exit() while it is imported.
             traceback.print_exc()
             return self.send({"error": tidy(f"{type(error).__name__}: {error}")})
-        gc.freeze()  # Or every collection would walk the whole framework.
+        finally:
+            gc.freeze()  # Or every collection would walk the whole framework.
+            gc.enable()
         return self.send({})
 
     def survey(self, name: str, device: str) -> None:
@@ -75,9 +80,16 @@ class Server:
         except Exception as error:
             return self.send({"error": tidy(f"{type(error).__name__}: {error}")})
 
-    def fork(self) -> None:
-        """The child carries on as a server on the socket and the pipe that came with this."""
+    def fork(self, killed: list[int]) -> None:
+        """The child carries on as a server on the socket and the pipe that came with this.
+
+        Earlier children that were `killed` are reaped, or they would fill a container's quota.
+        """
+        self.dying = [pid for pid in (*self.dying, *killed) if not _reap(pid)]
         (channel, log), self.descriptors = self.descriptors, []
+        for adapter in self.adapters.values():
+            read_ahead(adapter)  # Once here, and not in each child that confirms a finding.
+        gc.freeze()
         if pid := os.fork():
             with suppress(OSError):
                 os.setpgid(pid, pid)
@@ -90,7 +102,7 @@ class Server:
         os.dup2(log, 2)
         os.close(log)
         self.channel.close()
-        self.channel = _socket(channel)
+        self.channel, self.dying = _socket(channel), []
         return None
 
     def poll(self, pid: int) -> None:
@@ -115,6 +127,13 @@ class Server:
         """As any program would, with the interpreter's whole finalisation."""
         gc.unfreeze()
         sys.exit(0)
+
+
+def _reap(pid: int) -> bool:
+    try:
+        return os.waitpid(pid, os.WNOHANG)[0] != 0
+    except ChildProcessError:  # The framework has seen to it.
+        return True
 
 
 def _socket(descriptor: int) -> socket.socket:

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,8 @@ LOG_BYTES = 16 * 1024
 RETRIES = 8
 RUNAWAY = "took more than"
 _OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+#: Idle OpenMP threads would otherwise spin on the cores that the other workers need.
+_COURTESY = {"OMP_WAIT_POLICY": "PASSIVE"}
 _TICK = 0.1
 _CROWD, _GATHERING = 30, 0.004
 
@@ -57,6 +60,8 @@ class Worker:
         self._lock = threading.Lock()
         self._popen: subprocess.Popen[bytes] | None = None
         self._parent: Worker | None = None
+        #: The children that it has yet to be told to reap.
+        self._killed = deque[int]()
         self._status: int | None = None
         self._closed = False
         self._next_check = 0.0
@@ -71,7 +76,7 @@ class Worker:
             stdout=worker._far_output,
             stderr=worker._far_output,
             pass_fds=[far],
-            env={**os.environ, **environment},
+            env={**_COURTESY, **os.environ, **environment},
             start_new_session=True,
         )
         worker.pid = worker._popen.pid
@@ -82,7 +87,10 @@ class Worker:
         child = Worker(self._stop)
         try:
             ends = child._far_channel.fileno(), child._far_output
-            child.pid, child._parent = self.ask(timeout, ends, op="fork")["pid"], self
+            with self._lock:
+                killed = [self._killed.popleft() for _ in range(len(self._killed))]
+                self.send(timeout, ends, op="fork", killed=killed)
+                child.pid, child._parent = self.receive(timeout)["pid"], self
         except BaseException:
             child._close_near_ends()
             raise
@@ -103,10 +111,10 @@ class Worker:
     def alive(self) -> bool:
         return not self._closed
 
-    def ask(self, timeout: float, descriptors: Sequence[int] = (), **request: Any) -> Any:
+    def ask(self, timeout: float, **request: Any) -> Any:
         """One request and its one answer. Several threads may call this."""
         with self._lock:
-            self.send(timeout, descriptors, **request)
+            self.send(timeout, **request)
             return self.receive(timeout)
 
     def send(self, timeout: float, descriptors: Sequence[int] = (), **request: Any) -> None:
@@ -228,6 +236,8 @@ class Worker:
         self._close_near_ends()
         if self._popen is not None:
             self._popen.wait()
+        elif self._parent is not None and self._status is None:
+            self._parent._killed.append(self.pid)
 
 
 def _describe(status: int) -> str:

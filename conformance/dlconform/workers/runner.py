@@ -19,6 +19,7 @@ from dlconform.rules.definition import Rule
 from dlconform.scenario import steps
 from dlconform.scenario.endings import Ending, Violation
 from dlconform.scenario.expressions import Expr
+from dlconform.scenario.messages import tidy
 from dlconform.scenario.party import Party
 from dlconform.scenario.survey import Survey
 from dlconform.scenario.taken import release_all
@@ -113,12 +114,12 @@ def _outcome_of(action: Callable[[], None]) -> dict[str, Any]:
     except Ending as ending:
         return {"status": ending.status, "detail": str(ending)}
     except CannotExpress as limit:
-        return {"status": "inapplicable", "detail": steps.tidy(str(limit))}
+        return {"status": "inapplicable", "detail": tidy(str(limit))}
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}, in {place.name}"
         return {
             "status": "error",
-            "detail": steps.tidy(f"{type(error).__name__}: {error} ({where})"),
+            "detail": tidy(f"{type(error).__name__}: {error} ({where})"),
         }
     return {"status": "ok"}
