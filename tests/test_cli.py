@@ -170,7 +170,9 @@ def wait_until(condition):
 def test_a_signal_stops_every_process_and_keeps_the_results_so_far(number, variant, tmp_path):
     marker, report = tmp_path / "hanging", tmp_path / "report.json"
     report.write_text("the last report")
-    options = ("--rule", "layout.import", "--jobs", "1", "--timeout", "3000", "--json", report)
+    passing, hanging = ("compact", "size-one-strides", "permuted", "stepped"), "negative-strides"
+    rules = [f"--rule=layout.import.{name}" for name in (*passing, hanging)]
+    options = (*rules, "--jobs", "1", "--timeout", "3000", "--json", report)
     process = subprocess.Popen(
         [*COMMAND, "run", TOY, *QUICK, *options],
         env={**os.environ, "TOY_VARIANT": variant, "TOY_MARKER": str(marker)},

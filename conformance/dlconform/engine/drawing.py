@@ -19,7 +19,7 @@ _TICK = 0.1
 
 
 class Drawing:
-    """Keeps each family as JSON, which takes a twentieth of the memory of its cases."""
+    """Keeps each family as JSON, which takes a fraction of the memory of its cases."""
 
     def __init__(self, seed: int, count: int, stop: threading.Event, processes: int) -> None:
         self._seed, self._count, self._stop, self._processes = seed, count, stop, processes
