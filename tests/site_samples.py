@@ -36,6 +36,8 @@ def finding(id, owner, verdict="fail", kind="wrong-values", **fields):
 def result(rule, producer, consumer, *findings, verdict="pass", outcomes=None, **fields):
     """`outcomes` maps each kind of array to a word, or to a list of outcomes."""
     route = {producer: "from_dlpack", consumer: "__dlpack__"}.get("reference", ROUTE)
+    out, _, into = fields.get("route", route).partition(" > ")
+    out, into = ("", out) if producer == "reference" else (out, into)
     verdict = findings[0].verdict if findings else Verdict(verdict)
     recorded = {
         kind: [Outcome(found, 5)] if isinstance(found, str) else found
@@ -44,7 +46,7 @@ def result(rule, producer, consumer, *findings, verdict="pass", outcomes=None, *
     made = Result(
         rule, producer, consumer, 0, "dlpack", route, "cpu", verdict, 5, 0, list(findings)
     )
-    return replace(made, outcomes=recorded, **fields)
+    return replace(made, outcomes=recorded, export_route=out, import_route=into, **fields)
 
 
 def layouts(producer, consumer, compact="shared", *findings, **fields):

@@ -9,6 +9,7 @@ import pytest
 from dlconform_reports import files
 from dlconform_reports.diff import diff
 from dlconform_reports.merge import merge
+from dlconform_reports.migration import upgrade
 from dlconform_reports.model import Outcome
 from samples import OTHER_RULE, RULE, finding, invoke, pair, report, result
 from support import SCHEMA, TOY, examine
@@ -48,7 +49,7 @@ def test_merged_shards_equal_the_unsharded_run(tmp_path, monkeypatch):
         assert [r.key for r in whole.results if shard.runs[0].covers(r.key)] == shard.keys_of(0)
 
     assert invoke("merge", "2.json.gz", "1.json.gz", "-o", "all.json").exit_code == 0
-    assert undated(files.load("all.json")) == undated(whole)
+    assert undated(files.load("all.json")) == undated(upgrade(whole))
     jsonschema.validate(json.loads((tmp_path / "all.json").read_text()), SCHEMA)
 
 

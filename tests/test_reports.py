@@ -4,6 +4,8 @@ import dataclasses
 import io
 import json
 import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import jsonschema
@@ -12,12 +14,14 @@ from rich.console import Console
 
 from dlconform_reports import files, model, terminal
 from dlconform_reports.errors import BadInput
+from dlconform_reports.migration import upgrade
 from support import ROOT, SCHEMA, examine
 
 
 @pytest.fixture(scope="module")
 def report():
-    return examine("two-faults", "layout.import.permuted", "layout.pair", "protocol.import.mask")
+    rules = "layout.import.permuted", "layout.pair", "protocol.import.mask"
+    return upgrade(examine("two-faults", *rules))
 
 
 @pytest.fixture
@@ -51,22 +55,21 @@ def test_a_report_of_format_1_opens_whole():
     assert holds(dataclasses.asdict(files.load(path)), json.loads(path.read_text()))
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [
-        ("run", model.Run),
-        ("target", model.TargetInfo),
-        ("rule", model.RuleInfo),
-        ("result", model.Result),
-        ("outcome", model.Outcome),
-        ("finding", model.Finding),
-        ("event", model.Event),
-    ],
-)
-def test_the_schema_and_the_model_agree(name, kind):
-    fields, described = dataclasses.fields(kind), SCHEMA["$defs"][name]
-    assert set(described["properties"]) == {field.name for field in fields}
-    assert set(described["required"]) == {f.name for f in fields if f.default is f.default_factory}
+def test_the_schema_is_current():
+    script = ROOT / "scripts" / "report_schema.py"
+    assert json.loads(subprocess.check_output([sys.executable, script])) == SCHEMA
+    jsonschema.Draft202012Validator.check_schema(SCHEMA)
+
+
+def test_importing_the_model_loads_no_decoder():
+    code = "import sys, dlconform_reports.model; print('msgspec' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_half_a_surrogate_pair_is_read_as_a_text_and_ignored_as_a_key(report, saved):
+    text = saved.read_text().replace('"hardware": ""', r'"hardware": "\ud800", "\ud800": 1')
+    saved.write_text(text)
+    assert files.load(saved).runs == [replace(report.runs[0], hardware="\ud800")]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -92,12 +95,18 @@ def test_a_report_as_people_save_it(report, saved, encoding):
         ),
         (
             lambda text: text.replace('"producer"', '"prodcuer"', 1),
-            "no 'producer', but has 'prodcuer'",
+            "results[0] has the key 'prodcuer'. Did you mean producer?",
         ),
-        (lambda text: text.replace('"seed": 0', '"seed": "0"'), "runs[0].seed must be an integer"),
+        (lambda text: text.replace('"seed": 0', '"seed": "0"'), "got `str` - at `$.runs[0].seed`"),
+        (lambda text: text.replace('"seed": 0', '"seed": true'), "Expected `int`, got `bool`"),
+        (lambda text: text.replace('"seed": 0,', ""), "field `seed` - at `$.runs[0]`"),
+        (
+            lambda text: text.replace('"level": "must"', '"level": 1', 1),
+            "report.rules['layout.import.permuted']: Expected `str`, got `int` - at `$.level`",
+        ),
         (lambda text: text.replace('"run": 0', '"run": 4'), "results[0].run names no run"),
         (lambda text: text.replace('"findings"', '"findigns"', 1), "Did you mean findings?"),
-        (lambda text: text.replace('"format"', '"fromat"', 1), "no 'format', but has 'fromat'"),
+        (lambda text: text.replace('"format"', '"fromat"', 1), "Did you mean format?"),
         (lambda text: text.replace('"shard": ""', '"shard": "3/2"'), "runs[0].shard is '3/2'"),
         (
             lambda text: text.replace('"rule": "layout.pair.values"', '"rule": "layout.pair.vals"'),

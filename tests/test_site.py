@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from dlconform_reports import files
+from dlconform_reports.migration import upgrade
 from dlconform_reports.model import Outcome, TargetInfo
 from dlconform_reports.site import badges, build
 from dlconform_reports.site.pages import Site
@@ -296,14 +297,14 @@ def test_a_pairs_finding_is_not_gone_because_an_older_release_lacks_it():
 def test_memory_is_drawn_only_where_the_values_tell_their_cells(case, expected, actual, picture):
     case = {"kind": "tensor", "dtype": "float32", **case}
     values = {"expected": f"values: {expected}", "actual": f"values: {actual}"}
-    found = misread("layout.import.mixed", finding("x", "a", case=case, **values))
+    found = misread("layout", finding("x", "a", case=case, **values))
     assert (found and (found.cells, found.addressed, found.read, found.pointer)) == picture
 
 
 def test_a_real_run_leads_from_its_cell_to_a_picture_of_the_misread(tmp_path):
     rules = "layout.import.permuted", "layout.pair.values"
     recorded = examine(rules[0], *rules, targets=[TOY], partners=["numpy"], protocols=["dlpack"])
-    build([recorded], tmp_path)
+    build([recorded := upgrade(recorded)], tmp_path)
     summary = json.loads((tmp_path / "data/matrix.json").read_text())
     cells = {(c["producer"], c["consumer"]): (c["outcome"], c["flags"]) for c in summary["cells"]}
     assert cells["numpy", "toylib"] == ("shared", ["wrong data"])

@@ -1,11 +1,15 @@
-"""The report. schema.json describes the same structure as JSON."""
+"""Defines the report.
+
+scripts/report_schema.py generates schema.json from these classes. It takes the description of each
+field from the `#:` comment above it.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 from zlib import crc32
 
 from dlconform_reports.errors import one_of
@@ -16,10 +20,22 @@ REFERENCE = "reference"
 BOTH = "both"
 #: The device whose results come from the simulated CUDA library, and not from hardware.
 SIMULATED = "cuda-sim"
+#: What can become of an array that one framework passes to another, from best to worst.
+OUTCOMES = ("shared", "accepted", "copied", "narrowed", "refused", "wrong", "crashed")
+
+
+class SchemaKeywords:
+    """Holds JSON Schema keywords that a field's type does not imply. Loading ignores them."""
+
+    def __init__(self, **keywords: object) -> None:
+        self.keywords = keywords
+
+
+Count = Annotated[int, SchemaKeywords(minimum=0)]
 
 
 class Verdict(StrEnum):
-    """From worst to best."""
+    """A verdict says how a test ended. They are listed from worst to best."""
 
     ERROR = "error"
     CRASH = "crash"
@@ -37,18 +53,18 @@ class Verdict(StrEnum):
 
     @property
     def accuses(self) -> bool:
-        """Whether this is the verdict of a finding."""
+        """Tell whether a finding can have this verdict."""
         return Verdict.ERROR.rank < self.rank < Verdict.PASS.rank
 
 
 def shard_of(rule: str, producer: str, consumer: str, protocol: str, route: str, count: int) -> int:
-    """Which of `count` shards has this result, from 1. It does not depend on what else is run."""
+    """Return which of `count` shards has this result, from 1, whatever else is selected."""
     identity = "\n".join((rule, producer, consumer, protocol, route))
     return crc32(identity.encode(errors="replace")) % count + 1
 
 
 class Key(NamedTuple):
-    """What a result is about. A run has at most one result for each."""
+    """A key identifies a result. A run has at most one result for each key."""
 
     rule: str
     producer: str
@@ -73,38 +89,52 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class TargetInfo:
+    """Describes one framework that a run was asked to test."""
+
+    #: The framework's version.
     version: str
-    #: "target", or "partner" for one whose faults never fail the run.
-    role: str = "target"
-    #: Why it could not be tested.
+    #: A partner's faults never fail the run.
+    role: Annotated[str, SchemaKeywords(enum=["target", "partner"])] = "target"
+    #: Why it could not be tested. Empty if it was.
     error: str = ""
-    #: What sets it apart from the release that users install, such as "relinked".
+    #: What sets it apart from the release that users install, such as being relinked.
     note: str = ""
 
 
 @dataclass(frozen=True)
 class Run:
+    """Describes one run of the suite: what it selected, and where it ran."""
+
+    #: The frameworks, by name.
     targets: dict[str, TargetInfo]
+    #: The operating system and the machine type.
     platform: str
+    #: The workers' Python version.
     python: str
-    seed: int
-    date: str
+    #: The seed of the generated cases.
+    seed: Count
+    #: When the run ended, in UTC.
+    date: Annotated[str, SchemaKeywords(format="date-time")]
+    #: quick, default or thorough.
     profile: str = "default"
+    #: The suite's version.
     dlconform: str = ""
+    #: cpu, cuda or cuda-sim.
     device: str = "cpu"
-    #: The name of the GPU and its driver's version, under the device "cuda".
+    #: The GPU and its driver's version, under the device cuda.
     hardware: str = ""
-    #: "I/N" if this run is one part of N.
+    #: I/N if this run is one part of N.
     shard: str = ""
-    #: In a shard: where each of its results stands in the whole run.
+    #: In a shard, the position of each of its results in the whole run.
     positions: list[int] = field(default_factory=list)
-    #: What was selected, which may be more than has results.
+    #: The ids of the selected rules. Some may have no result.
     rules: list[str] = field(default_factory=list)
+    #: The selected protocols.
     protocols: list[str] = field(default_factory=list)
 
     @property
     def part(self) -> tuple[int, int]:
-        """Which shard this is, and of how many."""
+        """Return the number of this shard, and the number of shards."""
         index, _, count = (self.shard or "1/1").partition("/")
         return int(index), int(count)
 
@@ -113,7 +143,7 @@ class Run:
         return {name for name, info in self.targets.items() if info.role == "partner"}
 
     def covers(self, key: Key) -> bool:
-        """Whether this run, if complete, has a result for `key` wherever there is such a route."""
+        """Tell whether this run selected `key`. If so, it has a result unless the route is gone."""
         tested = {name for name, info in self.targets.items() if not info.error}
         index, count = self.part
         return (
@@ -130,80 +160,174 @@ class Run:
 
 @dataclass(frozen=True)
 class RuleInfo:
+    """States one rule, so that the report can be read without the suite."""
+
+    #: The first part of the id.
     area: str
-    level: str
+    #: Breaking the rule gives the verdict fail, warn or hazard.
+    level: Annotated[str, SchemaKeywords(enum=["must", "should", "hazard"])]
+    #: What the rule requires.
     summary: str
+    #: The documents and sections that it rests on.
     source: str
+    #: More about the rule.
     details: str = ""
+    #: The URLs of those documents.
     links: list[str] = field(default_factory=list)
+    #: The only kind of memory to which it applies. Empty if it applies to both.
+    memory: Annotated[str, SchemaKeywords(enum=["host", "device", ""])] = ""
 
 
 @dataclass(frozen=True)
 class Event:
-    """One call on a stream, in the order of the calls."""
+    """An event is one call on a stream of the simulated device."""
 
+    #: The stream's name.
     stream: str
-    #: "write", "read", "copy", "record", "wait" or "sync".
+    #: write, read, copy, record, wait or sync.
     action: str
+    #: What the call was for.
     text: str
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is one kind of fault in one result, with the smallest input that shows it."""
+
+    #: A hash of the rule, frameworks, protocol, route and kind. It is the same under every seed.
     id: str
+    #: The framework at fault, or `both` if nothing shows which.
     owner: str
+    #: What is wrong.
     summary: str
-    case: dict[str, Any]
+    #: The smallest input, as data.
+    case: Annotated[dict[str, Any], SchemaKeywords(required=["kind", "dtype", "shape"])]
+    #: A standalone Python script that shows the fault.
     repro: str
+    #: How serious the fault is.
     verdict: Verdict
+    #: The kind of fault.
     kind: str
     #: The case in words.
     input: str
+    #: What should have happened.
     expected: str
+    #: What happened.
     actual: str
     #: What the rule rests on for this protocol.
     source: str = ""
     #: The end of a dead worker's output.
     stderr: str = ""
-    #: For a pair: the rule of the one-sided finding that explains this one, and its kind.
+    #: For a pair, the rule of the one-sided finding that explains this one.
     cause: str = ""
+    #: The kind of that finding.
     cause_kind: str = ""
-    #: On the simulated device: the copies, events and waits that led to a race.
+    #: On the simulated device, the copies, events and waits that led to a race, in order.
     trace: list[Event] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of the cases of one dtype, one kind of layout, or read-only data."""
+    """An outcome says what became of the cases of one dtype, one layout, or read-only data."""
 
-    #: "shared", "copied", "accepted", "narrowed", "refused", "wrong" or "crashed".
-    outcome: str
-    cases: int
+    #: How these cases ended.
+    outcome: Annotated[str, SchemaKeywords(enum=list(OUTCOMES))]
+    #: How many cases ended so.
+    cases: Count
+    #: The framework's message, or what went wrong, in the first of them.
     message: str = ""
+
+
+class OmissionKind(StrEnum):
+    """Lists the reasons for which cases are left out of a test."""
+
+    #: The consumer gets these dtypes or layout features wrong by themselves.
+    FAILS_ALONE = "fails-alone"
+    #: The cases are like those that killed a worker.
+    REPEATS_CRASH = "repeats-crash"
+    #: A route hangs on a plain array, so no case was run.
+    ROUTE_HANGS = "route-hangs"
+    #: The cases need a CUDA call that the simulation lacks.
+    NOT_SIMULATED = "not-simulated"
+
+
+@dataclass(frozen=True)
+class Omission:
+    """An omission says which cases were left out of a test, and why."""
+
+    #: Why they were left out.
+    why: OmissionKind
+    #: How many were left out, or 0 if they were not counted.
+    cases: Count = 0
+    #: Under fails-alone, the dtypes and layout features that were left out.
+    features: list[str] = field(default_factory=list)
+    #: Under route-hangs, the rule that reports the hang.
+    rule: str = ""
+    #: Under route-hangs, the framework. Under not-simulated, the CUDA call.
+    detail: str = ""
+
+    def __str__(self) -> str:
+        match self.why:
+            case OmissionKind.FAILS_ALONE:
+                return f"left out what fails alone: {', '.join(self.features)}"
+            case OmissionKind.REPEATS_CRASH:
+                return f"{self.cases} cases like those that killed a worker were not run"
+            case OmissionKind.ROUTE_HANGS:
+                return f"{self.detail} hangs on a plain array, which {self.rule} reports"
+            case OmissionKind.NOT_SIMULATED:
+                lacks = f"the simulation lacks {self.detail}"
+                return f"left out {self.cases} of the cases, since {lacks}"
 
 
 @dataclass(frozen=True)
 class Result:
+    """A result holds the verdict of one rule for one producer, consumer, protocol and route."""
+
+    #: A key of the report's `rules`.
     rule: str
+    #: A target, or `reference`.
     producer: str
+    #: A target, or `reference`.
     consumer: str
-    run: int
+    #: An index into the report's `runs`.
+    run: Count
+    #: dlpack, dlpack-c, array-interface, buffer or cuda-array-interface.
     protocol: str
+    #: The name made of `export_route`, `via` and `import_route`. Empty if there is no route.
     route: str
+    #: Where the memory was.
     device: str
+    #: How the test ended.
     verdict: Verdict
-    cases: int
-    refused: int
+    #: How many distinct inputs ran.
+    cases: Count
+    #: How many of them were cleanly refused.
+    refused: Count
+    #: One finding for each kind of fault, the worst first.
     findings: list[Finding] = field(default_factory=list)
+    #: The framework in the middle, under a rule that takes three.
     via: str = ""
-    #: Why it is skipped, unsupported or an error; the first refusal; what was left out.
+    #: For people: why it is skipped, unsupported or an error; the first refusal; what was left out.
     reason: str = ""
+    #: For a pair, what became of each dtype, of each kind of layout, or of `read-only` data.
     outcomes: dict[str, list[Outcome]] = field(default_factory=dict)
+    #: What the rule measured, by name.
     measures: dict[str, int] = field(default_factory=dict)
+    #: The producer's entry point. Empty for the reference.
+    export_route: str = ""
+    #: The consumer's entry point. Empty for the reference.
+    import_route: str = ""
+    #: The cases that were not run, and why.
+    left_out: list[Omission] = field(default_factory=list)
 
     @property
     def simulated(self) -> bool:
         return self.device == SIMULATED
+
+    @property
+    def one_sided(self) -> bool:
+        """Tell whether this tests one framework against the reference."""
+        return REFERENCE in (self.producer, self.consumer)
 
     @property
     def key(self) -> Key:
@@ -212,10 +336,17 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
-    format: int
+    """A report holds the results of one or more runs of dlconform."""
+
+    #: A later release may add keys without changing this number.
+    format: Annotated[int, SchemaKeywords(const=FORMAT)]
+    #: False if a run was stopped.
     complete: bool
+    #: The runs that gave the results.
     runs: list[Run]
+    #: The rules that the results name, by id.
     rules: dict[str, RuleInfo]
+    #: One result for each run, rule, producer, consumer, protocol and route.
     results: list[Result]
 
     def findings(self) -> list[tuple[Result, Finding]]:
@@ -234,7 +365,7 @@ class Report:
         device: str | None = None,
         verdict: Verdict | str | None = None,
     ) -> list[Result]:
-        """The results that fit all that is given. `rule` is a glob or a prefix."""
+        """Return the results that match every argument. `rule` is a glob or a prefix."""
         wanted = {"producer": producer, "consumer": consumer, "protocol": protocol}
         wanted |= {"device": device, "verdict": verdict and one_of(verdict, Verdict, "verdict")}
         return [

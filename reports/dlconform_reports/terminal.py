@@ -92,7 +92,7 @@ def render(report: Report, width: int = WIDTH) -> Iterator[RenderableType]:
             yield Text.assemble("\n", ("NOT TESTED", STYLES[Verdict.ERROR]), " ", plain(name))
             yield fields([("error", info.error)])
     yield Text()
-    yield from _skipped_streams(report)
+    yield from _skipped_for_want_of_a_device(report)
     yield _totals(report)
 
 
@@ -110,14 +110,14 @@ def _way(result: Result) -> str:
     return result.protocol if device == "cpu" else f"{result.protocol} ({device})"
 
 
-def _skipped_streams(report: Report) -> Iterator[RenderableType]:
-    skipped = {
-        result.rule: result.reason
-        for result in report.results
-        if result.rule.startswith("streams.") and result.device == "cpu"
-    }
-    if skipped:
-        yield plain(f"Skipped: streams.* ({len(skipped)} rules): {min(skipped.values())}.", "dim")
+def _skipped_for_want_of_a_device(report: Report) -> Iterator[RenderableType]:
+    areas: dict[str, dict[str, str]] = defaultdict(dict)
+    for result in report.results:
+        rule = report.rules[result.rule]
+        if rule.memory == "device" and result.device == "cpu":
+            areas[rule.area][result.rule] = result.reason
+    for area, reasons in areas.items():
+        yield plain(f"Skipped: {area}.* ({len(reasons)} rules): {min(reasons.values())}.", "dim")
 
 
 def _matrices(
@@ -189,8 +189,8 @@ def _cause(cause: Cause) -> Iterator[RenderableType]:
     routes = [
         f"{r.protocol} ({r.route})" for r, f in others if not f.cause and r.rule == result.rule
     ]
-    pairs = [f"{r.producer} > {r.consumer}" for r, f in others if f.cause or ".pair." in r.rule]
-    also = pairs if ".pair." in result.rule else routes + pairs
+    pairs = [f"{r.producer} > {r.consumer}" for r, f in others if not r.one_sided]
+    also = routes + pairs if result.one_sided else pairs
     yield heading(finding.verdict, cause.owner, cause.rule)
     yield fields(
         [*describe(result, finding), ("also", ", ".join(dict.fromkeys(also))), ("id", finding.id)]

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from dlconform_reports.decoding import MAX_DEPTH
 from dlconform_reports.errors import BadInput
-from dlconform_reports.files import MAX_DEPTH
 
 #: Room for about 40,000 expectations.
 MAX_BYTES = 8 * 2**20

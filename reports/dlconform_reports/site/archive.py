@@ -64,7 +64,13 @@ class Record:
 
     @property
     def one_sided(self) -> bool:
-        return REFERENCE in (self.slot.producer, self.slot.consumer)
+        return self.result.one_sided
+
+    @property
+    def route_label(self) -> str:
+        """Return the route as the site spells it, with arrows between its legs."""
+        legs = self.result.export_route, self.result.via, self.result.import_route
+        return " → ".join(filter(None, legs))
 
     @property
     def label(self) -> str:

@@ -109,6 +109,7 @@ class Answers:
         numbers = self._fates
         return {
             "name": route.name,
+            "label": route.label,
             "fates": {
                 group: {kind: numbers.setdefault(fate, len(numbers)) for kind, fate in by.items()}
                 for group, by in route.fates.items()

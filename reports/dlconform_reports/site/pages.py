@@ -108,7 +108,8 @@ class Site:
 
     def _finding_files(self) -> Files:
         for trail in self.faults.trails:
-            misread = pictures.misread(trail.record.slot.rule, trail.finding)
+            area = self.archive.rules[trail.record.slot.rule].area
+            misread = pictures.misread(area, trail.finding)
             yield self._page(trail.path, "finding.html", trail=trail, misread=misread)
             yield trail.script_path, partial(printable, trail.finding.repro)
         yield self._page("findings.html", "findings.html")

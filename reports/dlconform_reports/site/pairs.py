@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from dlconform_reports.model import Finding, Verdict
+from dlconform_reports.model import Finding, Omission, OmissionKind, Verdict
 from dlconform_reports.site import outcomes, paths, words
 from dlconform_reports.site.archive import Archive, Record, View, recordings_of
 from dlconform_reports.site.outcomes import HARMFUL, RECORDERS, Fate
@@ -36,10 +36,14 @@ class Route:
         }
 
     @property
+    def label(self) -> str:
+        return next(iter(self.records.values())).route_label
+
+    @property
     def ends(self) -> tuple[str, str]:
-        """The producer's way out, and the consumer's way in."""
-        out, _, into = self.name.partition(" > ")
-        return out, into
+        """Return the producer's entry point and the consumer's."""
+        result = next(iter(self.records.values())).result
+        return result.export_route, result.import_route
 
     @property
     def plain(self) -> Fate | None:
@@ -53,9 +57,18 @@ class Route:
             return "dlconform or an adapter went wrong"
         if not self.fates[group] and record.result.reason:
             return record.result.reason
-        if left_out := record.result.reason.partition("left out ")[2]:
+        if left_out := "; ".join(filter(None, map(_cases_of, record.result.left_out))):
             return f"the producer has no such array, or it is among {left_out}"
         return "the producer has no such array, or the route cannot take it"
+
+
+def _cases_of(omission: Omission) -> str:
+    """Name the cases of an omission that can take a whole kind of array out of a rule."""
+    if omission.why is OmissionKind.FAILS_ALONE:
+        return f"what fails alone: {', '.join(omission.features)}"
+    if omission.why is OmissionKind.NOT_SIMULATED:
+        return f"{omission.cases} of the cases, since the simulation lacks {omission.detail}"
+    return ""
 
 
 @dataclass(frozen=True)

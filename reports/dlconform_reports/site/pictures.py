@@ -41,10 +41,10 @@ class Misread:
         return drawn
 
 
-def misread(rule: str, finding: Finding) -> Misread | None:
+def misread(area: str, finding: Finding) -> Misread | None:
     """None unless the case and both lists of values fit the counting memory exactly."""
     case = finding.case
-    if not rule.startswith("layout.") or finding.kind != "wrong-values":
+    if area != "layout" or finding.kind != "wrong-values":
         return None
     if case.get("elements") or case.get("options") or case.get("dtype") == "bool":
         return None

@@ -7,13 +7,15 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import Any
 
 from packaging.version import Version
 
+from dlconform_reports.migration import ADDED_FIELDS
 from dlconform_reports.model import Report, Run
 
 UNKNOWN = "unknown"
@@ -75,11 +77,23 @@ def copies(reports: Sequence[Report]) -> list[Copy]:
 
     found = {}
     for report in reports:
-        data = json.dumps(report, default=vars, separators=(",", ":")).encode()
-        path = f"data/report-{hashlib.sha256(data).hexdigest()[:10]}.json.gz"
+        data, path = _json(report), _path(report)
         runs = [Recording(run, path, report.complete and is_whole(run)) for run in report.runs]
         found[path] = Copy(report, path, gzip.compress(data, 6, mtime=0), runs)
     return [found[path] for path in sorted(found)]
+
+
+def _path(report: Report) -> str:
+    """Name the copy by the fields that every release writes, so that links to it stay good."""
+    digest = hashlib.sha256(_json(report, without=ADDED_FIELDS)).hexdigest()
+    return f"data/report-{digest[:10]}.json.gz"
+
+
+def _json(report: Report, without: Collection[str] = ()) -> bytes:
+    def as_object(part: Any) -> dict[str, object]:
+        return {f.name: getattr(part, f.name) for f in fields(part) if f.name not in without}
+
+    return json.dumps(report, default=as_object, separators=(",", ":")).encode()
 
 
 def _sharded_run(run: Run) -> object:

@@ -26,7 +26,6 @@ const tone = (word) => (word === UNTESTED ? "not-run" : word.replace(" ", "-"));
 const pairKey = (producer, consumer) => JSON.stringify([producer, consumer]);
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const titleOf = (name) => known.titles[name] ?? name;
-const spell = (route) => route.name.replaceAll(" > ", " → ");
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -98,7 +97,7 @@ function betterRoutes(answers, word, releases) {
     .map(({ lineup: { protocol }, route, word, varies }) => [
       mark(word),
       varies ? " in some cases, by " : " by ",
-      askInstead({ protocol, releases, route: route.name }, `${titleOf(protocol)}, ${spell(route)}`),
+      askInstead({ protocol, releases, route: route.name }, `${titleOf(protocol)}, ${route.label}`),
       protocol === "buffer" && element("small", {}, "Some buffer routes take raw bytes: they are told the dtype, and drop the shape."),
     ]);
 }
@@ -122,7 +121,7 @@ function explain(answers, lineup, route) {
   return [
     headline(
       word, text, lineup,
-      paragraph(`${asked.producer} → ${asked.consumer} (${lineup.releases}) by `, element("code", {}, spell(route))),
+      paragraph(`${asked.producer} → ${asked.consumer} (${lineup.releases}) by `, element("code", {}, route.label)),
       message && paragraph(element("samp", {}, message)),
       works(word) && warnings.length && paragraph(`This route has ${counted(warnings.length, "finding")}, listed below.`),
     ),
@@ -156,7 +155,8 @@ function answer(answers) {
   const lineup = asked.releases ? lineups.find((each) => each.releases === asked.releases) : lineups[0];
   const route = asked.route ? lineup?.routes.find((each) => each.name === asked.route) : lineup?.routes[0];
   offer("releases", lineups.map((each) => each.releases));
-  offer("route", lineup?.routes.map((each) => each.name) ?? [], (name) => spell({ name }));
+  const labels = new Map(lineup?.routes.map((each) => [each.name, each.label]));
+  offer("route", [...labels.keys()], (name) => labels.get(name) ?? name);
   if (route) return explain(answers, lineup, route);
   const releases = lineup?.releases ?? answers.lineups.find((each) => each.device === asked.device)?.releases;
   const gap = lineup && !asked.route ? known.gaps[lineup.word] : "No run holds this pair with these choices.";

@@ -1,0 +1,73 @@
+"""Fills the fields that a report written by dlconform 0.1.0 lacks.
+
+That release put these facts only into texts, so this is the one module that parses them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dlconform_reports.model import REFERENCE, Omission, OmissionKind, Report, Result, RuleInfo
+
+#: The fields that 0.1.0 did not write.
+ADDED_FIELDS = frozenset({"export_route", "import_route", "left_out", "memory"})
+
+_HOST_RULES = (
+    "dtype.export.sub-byte",
+    "layout.export.large",
+    "layout.import.in-bounds",
+    "layout.import.large",
+    "protocol.export.c-allocator",
+    "protocol.export.cpu-stream",
+    "writability.import.protected-pages",
+)
+
+
+def upgrade(report: Report) -> Report:
+    """Return the report with the empty fields of its old runs filled."""
+    old = {at for at, run in enumerate(report.runs) if run.dlconform == "0.1.0"}
+    if not old:
+        return report
+    results = [_result(each) if each.run in old else each for each in report.results]
+    rules = {id: _rule(id, rule) for id, rule in report.rules.items()}
+    return replace(report, rules=rules, results=results)
+
+
+def _rule(id: str, rule: RuleInfo) -> RuleInfo:
+    memory = "device" if rule.area == "streams" else "host" if id in _HOST_RULES else ""
+    return replace(rule, memory=rule.memory or memory)
+
+
+def _result(result: Result) -> Result:
+    out, into = _legs(result)
+    return replace(
+        result,
+        export_route=result.export_route or out,
+        import_route=result.import_route or into,
+        left_out=result.left_out or list(_omissions(result.reason)),
+    )
+
+
+def _legs(result: Result) -> tuple[str, str]:
+    if result.producer == REFERENCE:
+        return "", result.route
+    if result.consumer == REFERENCE:
+        return result.route, ""
+    out, _, rest = result.route.partition(" > ")
+    return out, rest.partition(" > ")[2] if result.via else rest
+
+
+def _omissions(reason: str) -> Iterator[Omission]:
+    for remark in reason.split("; "):
+        if found := re.fullmatch(r"left out what fails alone: (.+)", remark):
+            yield Omission(OmissionKind.FAILS_ALONE, features=found[1].split(", "))
+        elif found := re.fullmatch(r"([0-9]{1,9}) cases like those that killed a .+", remark):
+            yield Omission(OmissionKind.REPEATS_CRASH, int(found[1]))
+        elif found := re.fullmatch(r"(\S+) hangs on a plain array, which (\S+) reports", remark):
+            yield Omission(OmissionKind.ROUTE_HANGS, rule=found[2], detail=found[1])
+        elif found := re.fullmatch(
+            r"left out ([0-9]{1,9}) of the cases, since the simulation lacks (.+)", remark
+        ):
+            yield Omission(OmissionKind.NOT_SIMULATED, int(found[1]), detail=found[2])
