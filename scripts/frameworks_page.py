@@ -33,7 +33,7 @@ release where the same rule ran without it. Warnings are only counted. A section
 
 @dataclass
 class Section:
-    """One framework on one device."""
+    """Holds the results of one framework on one device."""
 
     name: str
     device: str
@@ -45,7 +45,7 @@ class Section:
         return self.name + device.get(self.device, f" on {self.device}")
 
     def releases(self, records: Iterable[Record]) -> list[str]:
-        """From the oldest."""
+        """Return this framework's releases in the records, the oldest first."""
         ranked = {
             (rank, release)
             for record in records
@@ -55,19 +55,19 @@ class Section:
         return [release for _, release in sorted(ranked)]
 
     def causes(self, *, shared: bool) -> dict[tuple[str, str], list[tuple[Record, Finding]]]:
-        """By rule and kind, the worst first. `shared` ones are those that no side has alone."""
+        """Group findings by rule and kind, the worst first. `shared` takes those owned by both."""
         found = defaultdict(list)
         for record in sorted(self.records, key=lambda record: not record.one_sided):
             for finding in record.result.findings:
                 if finding.owner == (BOTH if shared else self.name):
-                    cause = finding.cause or record.slot.rule, finding.cause_kind or finding.kind
+                    cause = finding.cause or record.key.rule, finding.cause_kind or finding.kind
                     found[cause].append((record, finding))
         return dict(sorted(found.items(), key=lambda it: (SEVERITY[it[1][0][1].verdict], it[0])))
 
     def spared(self, rule: str, showing: list[Record]) -> list[str]:
-        """The releases in which a cell that shows a fault elsewhere ran without it."""
-        slots = {record.slot for record in showing if record.slot.rule == rule}
-        ran = (record for record in self.records if record.slot in slots and record.result.cases)
+        """Return the releases in which the same tests ran without the fault."""
+        keys = {record.key for record in showing if record.key.rule == rule}
+        ran = (record for record in self.records if record.key in keys and record.result.cases)
         return [release for release in self.releases(ran) if release not in self.releases(showing)]
 
 
@@ -75,7 +75,7 @@ def sections(archive: Archive) -> list[Section]:
     found: dict[tuple[str, str], Section] = {}
     for record in archive.records:
         for name in dict(record.releases):
-            key = record.slot.view.device, name
+            key = record.key.view.device, name
             found.setdefault(key, Section(name, key[0])).records.append(record)
     return [found[key] for key in sorted(found)]
 
@@ -94,7 +94,7 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """What stands between backticks is code, and nothing else is markup."""
+    """Escape text for Markdown, and keep what is between backticks as code."""
     parts = one_line(text).split("`")
     plain = (re.sub(r"[\\*_\[\]<>&~]", r"\\\g<0>", part) for part in parts)
     return "".join(code(parts[at]) if at % 2 else part for at, part in enumerate(plain))

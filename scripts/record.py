@@ -34,7 +34,7 @@ PUBLISHED = ROOT / "reports" / "published"
 
 
 @dataclass(frozen=True)
-class Recording:
+class RecordingSpec:
     install: Sequence[str]
     runs: Sequence[str]
     each: Sequence[str] = ("",)
@@ -46,9 +46,9 @@ class Recording:
         return [shlex.split(f"{target} {run}") for target in self.each for run in self.runs]
 
 
-def recordings() -> dict[str, Recording]:
+def recordings() -> dict[str, RecordingSpec]:
     tables = tomllib.loads((REQUIREMENTS / "recordings.toml").read_text(encoding="utf-8-sig"))
-    return {name: Recording(**table) for name, table in tables.items()}
+    return {name: RecordingSpec(**table) for name, table in tables.items()}
 
 
 def call(program: str, *arguments: str | Path) -> None:
@@ -59,7 +59,7 @@ def call(program: str, *arguments: str | Path) -> None:
         raise BadInput(f"this failed: {shlex.join([program, *map(str, arguments)])}")
 
 
-def environment(recording: Recording, folder: Path) -> Path:
+def environment(recording: RecordingSpec, folder: Path) -> Path:
     """Recordings that install the same share one."""
     identity = "\n".join([recording.python, *recording.install])
     place = folder / hashlib.sha256(identity.encode()).hexdigest()[:10]
@@ -103,7 +103,7 @@ def without_folders(report: Report) -> Report:
     return replace(report, results=results)
 
 
-def record(recording: Recording, path: Path, folder: Path, extra: list[str]) -> None:
+def record(recording: RecordingSpec, path: Path, folder: Path, extra: list[str]) -> None:
     disk.check_writable(path)
     python = environment(recording, folder)
     variables = {"DOTNET_ROOT": dotnet_root(folder)} if recording.dotnet else {}
@@ -119,7 +119,7 @@ def record(recording: Recording, path: Path, folder: Path, extra: list[str]) -> 
     click.echo(f"Recorded {path}")
 
 
-def choose(names: Sequence[str], given: Recording) -> dict[str, Recording]:
+def choose(names: Sequence[str], given: RecordingSpec) -> dict[str, RecordingSpec]:
     if given.install or given.runs:
         if len(names) != 1 or not (given.install and given.runs):
             raise BadInput("--install and --run go together, with one NAME")
@@ -155,7 +155,7 @@ def main(
 ) -> None:
     extra = ["--jobs", str(jobs)] if jobs else []
     try:
-        for name, recording in choose(names, Recording(install, runs, python=python)).items():
+        for name, recording in choose(names, RecordingSpec(install, runs, python=python)).items():
             record(recording, output / f"{name}.json.gz", environments.absolute(), extra)
     except BadInput as error:
         click.echo(f"Error: {error}", err=True)

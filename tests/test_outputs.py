@@ -68,7 +68,7 @@ def test_an_unsound_run_never_looks_green(unsound):
     assert markdown.render(judgement).startswith("## dlconform: not conclusive")
 
 
-class Page(HTMLParser):
+class RenderedMarkdown(HTMLParser):
     def __init__(self, text):
         super().__init__()
         self.tags, self.inside, self.prose, self.code = [], [], "", ""
@@ -96,7 +96,7 @@ def test_text_from_a_report_stays_text(tmp_path):
         judgement = against(report(), now, tmp_path)
         ElementTree.fromstring(junit.render(judgement))
         texts = markdown.render(judgement, text), markdown.render_diff(diff(report(), now))
-        return [Page(each.encode().decode()) for each in texts]
+        return [RenderedMarkdown(each.encode().decode()) for each in texts]
 
     for rude, polite in zip(outputs(RUDE), outputs("words"), strict=True):
         assert (rude.tags, rude.prose) == (polite.tags, polite.prose)
@@ -127,7 +127,7 @@ def test_a_long_summary_fits_a_comment_and_starts_with_what_is_new(tmp_path):
     assert len(text) < 65_536
     assert "the_new_one()" in text.partition("</details>")[0]
     assert text.endswith("for which there is no room here.\n")
-    assert not Page(text).inside
+    assert not RenderedMarkdown(text).inside
 
 
 def test_a_long_list_of_changes_fits_a_comment():

@@ -54,8 +54,12 @@ def built(tmp_path_factory):
 def test_a_cell_shows_the_newer_release_though_it_was_recorded_first(older, newer):
     new = report({"a": "1", "b": newer}, layouts("a", "b", "shared"), day=1)
     old = report({"a": "1", "b": older}, layouts("a", "b", "copied", finding("x", "b")), day=2)
-    for lineup in shown(new, old), shown(old, new):
-        assert (lineup.releases, lineup.word, lineup.flags) == (("1", newer), "shared", [])
+    for version_pair in shown(new, old), shown(old, new):
+        assert (version_pair.releases, version_pair.word, version_pair.flags) == (
+            ("1", newer),
+            "shared",
+            [],
+        )
 
 
 def test_versions_without_a_number_go_by_date():
@@ -112,8 +116,8 @@ def test_a_plain_array_goes_by_most_cases_unless_one_comes_to_harm(outcomes, wor
 def test_the_usual_route_gives_the_outcome_and_every_route_the_flags():
     other = layouts("a", "b", "crashed", finding("x", "b", "crash", "crash"), route="out > in")
     usual = layouts("a", "b"), result("ownership.pair.no-leak", "a", "b")
-    lineup = shown(report(BOTH, other, *usual))
-    assert (lineup.word, lineup.flags) == ("shared", ["crash"])
+    version_pair = shown(report(BOTH, other, *usual))
+    assert (version_pair.word, version_pair.flags) == ("shared", ["crash"])
 
 
 def test_a_third_frameworks_fault_is_no_flag_of_the_pair():
@@ -131,8 +135,11 @@ def test_a_third_frameworks_fault_is_no_flag_of_the_pair():
 )
 def test_a_write_to_a_read_only_source_is_not_wrong_data(fault, word, flag):
     rule, outcomes = "writability.pair.read-only-source", {"read-only": "wrong"}
-    lineup = shown(report(BOTH, result(rule, "a", "b", fault, outcomes=outcomes)))
-    assert (lineup.routes[0].fates["read-only"]["read-only"].word, lineup.flags) == (word, [flag])
+    version_pair = shown(report(BOTH, result(rule, "a", "b", fault, outcomes=outcomes)))
+    assert (version_pair.routes[0].outcomes["read-only"]["read-only"].word, version_pair.flags) == (
+        word,
+        [flag],
+    )
 
 
 def test_the_front_page_reads_without_scripts(built):
@@ -221,8 +228,8 @@ def test_a_pair_lists_what_each_side_does_alone_only_for_its_own_releases(tmp_pa
 def test_refusing_everything_scores_nothing():
     results = [result(f"layout.import.{n}", "reference", "a", verdict="unsupported") for n in "xyz"]
     skipped = result("streams.import.waits", "reference", "a", verdict="skip")
-    standings = Site([report({"a": "1"}, *results, skipped)]).standings["a"]
-    assert badges.badge(standings) == ("0/3 rules pass in 1", badges.GREY)
+    scorecards = Site([report({"a": "1"}, *results, skipped)]).scorecards["a"]
+    assert badges.badge(scorecards) == ("0/3 rules pass in 1", badges.GREY)
 
 
 def test_a_rule_counts_once_by_its_worst_route_and_an_error_hides_no_fault():
@@ -232,8 +239,8 @@ def test_a_rule_counts_once_by_its_worst_route_and_an_error_hides_no_fault():
         result(rule, "reference", "a", route="y", verdict="error"),
         result(rule, "reference", "a", finding("x", "a"), route="z"),
     ]
-    [standing] = Site([report({"a": "1"}, *routes)]).standings["a"]
-    assert standing.shown.score.parts == [("fail", 1)]
+    [scorecard] = Site([report({"a": "1"}, *routes)]).scorecards["a"]
+    assert scorecard.shown.score.parts == [("fail", 1)]
 
 
 @pytest.mark.parametrize(
@@ -246,31 +253,31 @@ def test_a_rule_counts_once_by_its_worst_route_and_an_error_hides_no_fault():
 )
 def test_only_a_whole_measured_run_has_a_green_badge(fields, badge):
     recorded = report({"a": "1"}, result("layout.export.values", "a", "reference"), **fields)
-    assert badges.badge(Site([recorded]).standings["a"]) == badge
+    assert badges.badge(Site([recorded]).scorecards["a"]) == badge
 
 
 def test_history_names_the_release_of_each_change():
     fault = finding("x", "a")
     site = Site([alone("1.10"), alone("1.2", fault), alone("1.9", verdict="skip"), alone("1.1")])
-    [standing] = site.standings["a"]
-    [change] = standing.changes()
+    [scorecard] = site.scorecards["a"]
+    [change] = scorecard.changes()
     steps = [(record.label, changed) for record, changed in change.steps]
     assert steps == [("a 1.1", False), ("a 1.2", True), ("a 1.9", False), ("a 1.10", True)]
-    assert [trail.gone.label for trail in site.faults.trails] == ["a 1.10"]
+    assert [history.gone.label for history in site.faults.histories] == ["a 1.10"]
 
 
 @pytest.mark.parametrize(
     "other", [alone("0.5"), alone("2", verdict="skip"), alone("2", route="another")]
 )
 def test_a_finding_is_not_gone_until_a_later_release_is_measured_without_it(other):
-    [trail] = Site([alone("1", finding("x", "a")), other]).faults.trails
-    assert trail.gone is None
+    [history] = Site([alone("1", finding("x", "a")), other]).faults.histories
+    assert history.gone is None
 
 
 def test_a_pairs_finding_is_not_gone_because_an_older_release_lacks_it():
     seen = report({"a": "1", "b": "2"}, layouts("a", "b", "shared", finding("x", "b")))
     clean = [report({"a": version, "b": "1"}, layouts("a", "b")) for version in "23"]
-    assert [trail.gone for trail in Site([seen, *clean]).faults.trails] == [None]
+    assert [history.gone for history in Site([seen, *clean]).faults.histories] == [None]
 
 
 # Pictures

@@ -1,1 +1,1 @@
-"""The report and its renderers. A report describes itself, so nothing here needs the suite."""
+"""Defines the report, and renders it. A report describes itself, so this needs no suite."""

@@ -10,7 +10,7 @@ from dlconform_reports.model import BOTH, Finding, Report, Result
 
 @dataclass(frozen=True)
 class Cause:
-    """One fault of one owner, on every route and in every pair where it shows."""
+    """A cause is one fault of one owner, on every route and in every pair where it shows."""
 
     owner: str
     rule: str
@@ -28,7 +28,7 @@ def _precedence(pair: tuple[Result, Finding]) -> tuple[bool, int]:
 
 
 def causes(report: Report) -> list[Cause]:
-    """Worst first."""
+    """Group a report's findings by cause, the worst first."""
     groups: dict[tuple[str, str, str], list[tuple[Result, Finding]]] = defaultdict(list)
     for result, finding in sorted(report.findings(), key=_precedence):
         owner = finding.owner

@@ -1,4 +1,4 @@
-"""How a result differs from what it was, or from what was expected."""
+"""Compares a result with an earlier one, or with what was expected."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dlconform_reports.model import Finding, Key, Result, Run, Verdict
 
 
 class Kind(StrEnum):
-    """In the order in which they are shown."""
+    """Lists the kinds of change, in the order in which they are shown."""
 
     REGRESSION = "regression"
     FIX = "fix"
@@ -19,15 +19,15 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Standing:
-    """A verdict, and the ids of the findings behind it."""
+class ResultState:
+    """Holds what is compared of a result: its verdict, and the ids of its findings."""
 
     verdict: Verdict = Verdict.PASS
     findings: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, result: Result, run: Run) -> Standing:
-        """As if the partners had no faults."""
+    def of(cls, result: Result, run: Run) -> ResultState:
+        """Return the state of a result, leaving out the partners' findings."""
         if not result.findings:
             return cls(result.verdict)
         own = own_findings(result, run)
@@ -51,9 +51,9 @@ def own_findings(result: Result, run: Run) -> list[Finding]:
     return [finding for finding in result.findings if finding.owner not in run.partners]
 
 
-def compare(before: Standing, result: Result, run: Run, verb: str) -> Change | None:
-    """`verb` introduces what stood before: "was" or "expected"."""
-    now = Standing.of(result, run)
+def compare(before: ResultState, result: Result, run: Run, verb: str) -> Change | None:
+    """Return how a result differs from `before`, if it does. `verb` is "was" or "expected"."""
+    now = ResultState.of(result, run)
     if now == before:
         return None
     new = tuple(f for f in own_findings(result, run) if f.id not in before.findings)
@@ -70,15 +70,18 @@ def compare(before: Standing, result: Result, run: Run, verb: str) -> Change | N
     return Change(_kind(before, now), result.key, text, result)
 
 
-def _partner_may_explain(before: Standing, result: Result, run: Run) -> bool:
-    """A refusal has no owner, and a partner that refuses or fails first hides a target's fault."""
+def _partner_may_explain(before: ResultState, result: Result, run: Run) -> bool:
+    """Tell whether a partner may have caused a change.
+
+    We cannot tell which side caused an exception, and a partner's bug may mask a target's.
+    """
     if not run.partners & set(result.key.frameworks):
         return False
     unrun = {Verdict.UNSUPPORTED, Verdict.SKIP} & {before.verdict, result.verdict}
     return bool(unrun or result.reason or own_findings(result, run) != result.findings)
 
 
-def _kind(before: Standing, now: Standing) -> Kind:
+def _kind(before: ResultState, now: ResultState) -> Kind:
     if {Verdict.SKIP, Verdict.ERROR} & {before.verdict, now.verdict}:
         return Kind.OTHER
     worse = now.verdict.accuses and now.verdict.rank < before.verdict.rank

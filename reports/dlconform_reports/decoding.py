@@ -50,7 +50,7 @@ def _proofread(data: Any, kind: Any, place: str) -> Any:
         return [_proofread(each, item, f"{place}[{at}]") for at, each in enumerate(data)]
     if isinstance(data, dict) and get_origin(kind) is dict:
         return {key: _value(data[key], get_args(kind)[1], f"{place}[{key!r}]") for key in data}
-    if isinstance(data, dict) and is_dataclass(kind):
+    if isinstance(data, dict) and isinstance(kind, type) and is_dataclass(kind):
         types = _field_types(kind)
         _refuse_near_misses(data.keys() - types.keys(), types.keys() - data.keys(), place)
         return {k: _proofread(data[k], types[k], f"{place}.{k}") for k in data if k in types}

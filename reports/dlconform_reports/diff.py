@@ -1,4 +1,4 @@
-"""What changed between two reports."""
+"""Finds what changed between two reports."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dlconform_reports.changes import Change, Kind, Standing, compare, own_findings
+from dlconform_reports.changes import Change, Kind, ResultState, compare, own_findings
 from dlconform_reports.judgement import FINDINGS, TROUBLE, troubles
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
 
@@ -28,7 +28,7 @@ class Diff:
 
 
 def diff(old: Report, new: Report) -> Diff:
-    """What only one of the two selected is not compared."""
+    """Compare two reports, leaving out what only one of them selected."""
     earlier: dict[Key, list[Result]] = defaultdict(list)
     for result in old.results:
         earlier[result.key].append(result)
@@ -48,7 +48,7 @@ def diff(old: Report, new: Report) -> Diff:
 
 
 def _likeness(one: Run, other: Run) -> tuple[object, ...]:
-    """In merged reports, a run is compared with the one from the most similar environment."""
+    """Score how alike two runs are, so that merged reports are compared like with like."""
     same_versions = sum(other.targets.get(name) == info for name, info in one.targets.items())
     same_python = one.python.split(".")[:2] == other.python.split(".")[:2]
     same_machine = one.platform == other.platform, one.hardware == other.hardware
@@ -58,7 +58,7 @@ def _likeness(one: Run, other: Run) -> tuple[object, ...]:
 def _change(before: Result, old_run: Run, result: Result, run: Run) -> Change | None:
     if _signature(before) != _signature(result):
         # Both by the new run's roles, so that a change of roles alone is no change.
-        change = compare(Standing.of(before, run), result, run, "was")
+        change = compare(ResultState.of(before, run), result, run, "was")
         text = f"was {before.verdict}, now {result.verdict}, with other findings or owners"
         excused = bool(run.partners & set(result.key.frameworks))
         return change or Change(Kind.OTHER, result.key, text, result, excused=excused)

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all, and words what goes wrong in reading or writing one."""
+"""Writes a file whole or not at all, and explains errors in reading or writing one."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def check_writable(path: Path) -> None:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """A reader finds the old file or the whole new one, never a part."""
+    """Write a file so that a reader finds the old content or all of the new, never a part."""
     data = content.encode() if isinstance(content, str) else content
     scratch = _scratch_beside(path.resolve())
     try:
@@ -50,7 +50,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def is_special(path: Path) -> bool:
-    """A device or a pipe, which must be written to and not replaced."""
+    """Tell whether this is a device or a pipe, which must be written to and not replaced."""
     return path.exists() and not path.is_file()
 
 
@@ -66,7 +66,7 @@ def _cause(error: OSError, path: Path) -> str:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong inside is bad input, and its message names the file."""
+    """Turn an error in reading the file into BadInput, with a message that names the file."""
     with located(f"cannot read {path}"):
         try:
             yield

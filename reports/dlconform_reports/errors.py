@@ -1,4 +1,4 @@
-"""Bad usage and bad input."""
+"""Defines the error for bad usage or input, and helps to word its messages."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from difflib import get_close_matches
 
 
 class BadInput(Exception):
-    """Its message names the cause, and is all that the user sees."""
+    """Reports bad usage or input. The user sees only its message, which names the cause."""
 
 
 def nearest(word: str, names: Iterable[str]) -> str:
-    """A sentence that offers the names most like `word`, or all of them if they are few."""
+    """Return a sentence that offers the names most like `word`, or all if they are few."""
     word = word[:200]  # Matching is quadratic, and the word may come from a file.
     spelled = {name.lower(): name for name in names}
     close = get_close_matches(word.lower(), spelled, 3, 0.6)
@@ -23,7 +23,7 @@ def nearest(word: str, names: Iterable[str]) -> str:
 
 
 def one_of(word: str, names: Iterable[str], what: str) -> str:
-    """The name that `word` is, in any letter case."""
+    """Return the name that matches `word` in any letter case, or raise BadInput."""
     spelled = {name.lower(): name for name in names}
     if word.strip().lower() not in spelled:
         raise BadInput(f"unknown {what} {word!r}. {nearest(word, spelled.values())}")
@@ -32,7 +32,7 @@ def one_of(word: str, names: Iterable[str], what: str) -> str:
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Bad input inside is said to be at this place."""
+    """Put `place` before the message of any BadInput that is raised inside."""
     try:
         yield
     except BadInput as error:

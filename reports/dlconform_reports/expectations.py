@@ -1,4 +1,4 @@
-"""The expectations file: the departures from passing that a project knows of."""
+"""Reads the expectations file, which lists the failures that a project knows of."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from dlconform_reports import disk, files, toml
-from dlconform_reports.changes import Change, Kind, Standing, compare
+from dlconform_reports.changes import Change, Kind, ResultState, compare
 from dlconform_reports.errors import BadInput, located, one_of
 from dlconform_reports.model import REFERENCE, Key, Result, Run, Verdict
 
@@ -29,7 +29,7 @@ _VERDICTS = [verdict for verdict in Verdict if verdict.accuses or verdict is Ver
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The names that a file may use, in any letter case."""
+    """Holds the names that an expectations file may use, in any letter case."""
 
     rules: Collection[str]
     protocols: Collection[str]
@@ -54,7 +54,7 @@ class Vocabulary:
 @dataclass(frozen=True)
 class Entry:
     key: Key
-    standing: Standing
+    state: ResultState
     reason: str = ""
     issue: str = ""
     #: Frameworks, each with the range of its versions in which the entry holds.
@@ -68,7 +68,10 @@ class Entry:
 
 
 def _is_within(version: str, specifiers: SpecifierSet) -> bool:
-    """A development build of 2.14 counts as 2.14. By PEP 440 it is neither <2.14 nor >=2.14."""
+    """Tell whether a version is in a range.
+
+    A development build of 2.14 counts as 2.14. By PEP 440 it is neither <2.14 nor >=2.14.
+    """
     try:
         parsed = Version(version)
     except InvalidVersion:
@@ -78,7 +81,7 @@ def _is_within(version: str, specifiers: SpecifierSet) -> bool:
 
 
 def entry_key(key: Key) -> Key:
-    """The key of the entry that would speak for a result."""
+    """Return the key of the entry that would apply to a result."""
     return key if key.route else key._replace(rule=EVERY_RULE)
 
 
@@ -91,10 +94,10 @@ class Expectations:
 
     @property
     def finding_ids(self) -> set[str]:
-        return {id for entry in self.entries for id in entry.standing.findings}
+        return {id for entry in self.entries for id in entry.state.findings}
 
     def entry_for(self, key: Key, run: Run) -> Entry | None:
-        """The first whose versions fit, or else the one that names none."""
+        """Return the first entry whose versions fit the run, or else the one that names none."""
         return next((e for e in self._by_key.get(entry_key(key), ()) if e.holds_in(run)), None)
 
     def departure(self, result: Result, run: Run) -> Change | None:
@@ -103,11 +106,11 @@ class Expectations:
         needs_none = result.verdict is Verdict.SKIP and not (entry and result.route)
         if needs_none or result.verdict is Verdict.ERROR:
             return None
-        change = compare(entry.standing if entry else Standing(), result, run, "expected")
+        change = compare(entry.state if entry else ResultState(), result, run, "expected")
         return change and replace(change, key=entry_key(change.key))
 
     def unmatched(self, run: Run, keys: Iterable[Key]) -> Iterator[Entry]:
-        """The entries that a run with results for `keys` ought to have met, and did not."""
+        """Yield the entries that the run selected, but that match none of its result `keys`."""
         met = {key for key in keys if key.route}
         routed = {entry_key(key._replace(route="")) for key in met}
         for entry in self.entries:
@@ -119,7 +122,7 @@ class Expectations:
         for entry in self.unmatched(run, keys):
             now = "there is no such result" if entry.key.route else "now there is a route"
             excused = not entry.key.route and bool(run.partners & set(entry.key.frameworks))
-            text = f"expected {entry.standing.verdict}, but {now}"
+            text = f"expected {entry.state.verdict}, but {now}"
             yield Change(Kind.UNMATCHED, entry.key, text, excused=excused)
 
 
@@ -164,10 +167,10 @@ def _entry(table: dict[str, Any], vocabulary: Vocabulary) -> Entry:
     parts = (toml.string(table.get(name, ""), name).strip() for name in Key._fields)
     key = vocabulary.respell(Key(*parts))
     reason, issue = (toml.string(table.get(name, ""), name) for name in ("reason", "issue"))
-    return Entry(key, _standing(table), reason, issue, _versions(table.get("versions", {}), key))
+    return Entry(key, _state(table), reason, issue, _versions(table.get("versions", {}), key))
 
 
-def _standing(table: dict[str, Any]) -> Standing:
+def _state(table: dict[str, Any]) -> ResultState:
     verdict = Verdict(one_of(toml.string(table["verdict"], "verdict"), _VERDICTS, "verdict"))
     ids = frozenset(
         id.strip().lower() for id in toml.strings(table.get("findings", []), "findings")
@@ -176,7 +179,7 @@ def _standing(table: dict[str, Any]) -> Standing:
         raise BadInput(
             f"the verdict {verdict} {'takes no' if ids else 'needs the ids of its'} findings"
         )
-    return Standing(verdict, ids)
+    return ResultState(verdict, ids)
 
 
 def _versions(table: object, key: Key) -> tuple[tuple[str, SpecifierSet], ...]:

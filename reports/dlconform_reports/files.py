@@ -44,7 +44,7 @@ def load(path: str | os.PathLike[str]) -> Report:
 
 
 def check_format(data: dict[str, Any], ours: int) -> None:
-    """Before anything else, since another format may have other keys."""
+    """Refuse another format. Call this first, since another format may have other keys."""
     found = data.get("format", ours)
     if type(found) is not int:  # Not isinstance: to Python, true is an integer.
         raise BadInput("format must be an integer")
@@ -79,6 +79,6 @@ def _check_references(report: Report) -> None:
 
 
 def is_shard(text: str) -> bool:
-    """Whether this is I/N, with I from 1 to N and N below 1,000."""
+    """Tell whether this is I/N, with I from 1 to N and N below 1,000."""
     match = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", text)
     return match is not None and 1 <= int(match[1]) <= int(match[2])

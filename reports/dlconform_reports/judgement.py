@@ -1,4 +1,4 @@
-"""Whether a run is green. The exit status, the pytest plugin and every output ask here."""
+"""Decides whether a run passes, for the exit status, the pytest plugin and every output."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Policy:
     expectations: Expectations | None = None
 
     def change(self, result: Result, run: Run) -> Change | None:
-        """What there is to say against a result."""
+        """Return how a result departs from the expectations, or else its failing findings."""
         if self.expectations is not None:
             return self.expectations.departure(result, run)
         if self.fail_on == "never":
@@ -35,7 +35,7 @@ class Policy:
         return self.fail_on != "never" and not change.excused
 
     def tolerance(self, result: Result, run: Run) -> str:
-        """Why a result with findings does not fail the run."""
+        """Say why a result with findings does not fail the run."""
         entry = self.expectations and self.expectations.entry_for(result.key, run)
         if not own_findings(result, run):
             why = "a partner's fault"
@@ -62,7 +62,7 @@ class Judgement:
 
 
 def judge(report: Report, policy: Policy, *, named: bool = True) -> Judgement:
-    """`named` says that the user named the targets, and so counts on each being tested."""
+    """Judge a report. With `named`, the user named the targets, so each must have loaded."""
     found = (policy.change(result, report.runs[result.run]) for result in report.results)
     changes = [change for change in found if change]
     if policy.expectations is not None and report.complete:
@@ -95,5 +95,5 @@ def troubles(report: Report, *, named: bool = True) -> Iterator[str]:
 
 
 def nothing_ran(broken: Collection[str]) -> str:
-    """The rules are not to blame while a target could not be loaded."""
+    """Say that nothing ran, naming the targets that did not load if there are any."""
     return f"Nothing ran, and {', '.join(broken)} could not be loaded." if broken else NOTHING_RAN

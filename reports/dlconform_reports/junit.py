@@ -1,4 +1,4 @@
-"""The report as JUnit XML. A test fails exactly where the run does."""
+"""Renders a report as JUnit XML, in which a test fails exactly where the run does."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dlconform_reports.terminal import printable
 
 
 def render(judgement: Judgement) -> bytes:
-    """A suite for each run with a test for each result, and one for what is wrong besides."""
+    """Return a suite for each run, with a test for each result, and a suite for other failures."""
     report, policy = judgement.report, judgement.policy
     root = Element("testsuites", name="dlconform")
     suites = [_add(root, "testsuite", name=wording.environment(run)) for run in report.runs]
@@ -60,7 +60,7 @@ def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Elemen
 
 
 def _legal(text: str) -> str:
-    """XML cannot hold control characters or these two, even escaped."""
+    """Replace the characters that XML cannot hold, even escaped."""
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
 
 

@@ -1,6 +1,6 @@
-"""Markdown for a job summary or a pull request.
+"""Renders Markdown for a job summary or a pull request.
 
-Text from a report only ever stands as code, where no link, mention or tag takes effect.
+Text from a report is always set as code, where no link, mention or tag takes effect.
 """
 
 from __future__ import annotations
@@ -110,7 +110,7 @@ def _shows_in(cause: Cause, ids: set[str]) -> bool:
 
 
 def _with_findings(parts: list[str], found: list[Cause], changes: Sequence[Change]) -> str:
-    """Those that fail the run come first. Where room is short, scripts go before findings do."""
+    """Append the findings, the failing ones first. If room is short, leave out scripts first."""
     new = _new_ids(changes)
     found = sorted(found, key=lambda cause: not _shows_in(cause, new))
     forms = [tuple(_forms(cause, new)) for cause in found]
@@ -131,7 +131,7 @@ def _with_findings(parts: list[str], found: list[Cause], changes: Sequence[Chang
 
 
 def _forms(cause: Cause, new: set[str]) -> Iterator[str]:
-    """A finding without its script, and with it."""
+    """Yield a finding's text without its script, and then with it."""
     result, finding = next((each for each in cause.findings if each[1].id in new), cause.first)
     title = f"{cause.owner}: {cause.rule}: {finding.summary}" + " (simulated)" * result.simulated
     mark = "\N{CROSS MARK} " * (finding.id in new)

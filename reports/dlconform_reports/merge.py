@@ -17,7 +17,7 @@ class _Part:
 
 
 def merge(reports: Sequence[tuple[str, Report]]) -> Report:
-    """Each report comes with the name by which an error speaks of it."""
+    """Merge reports. Each comes with the name that error messages use for it."""
     groups: list[list[_Part]] = []
     parts = list(_parts(reports))
     for part in parts:
@@ -40,7 +40,7 @@ def _parts(reports: Sequence[tuple[str, Report]]) -> Iterable[_Part]:
 
 
 def _belong_together(one: _Part, other: _Part) -> bool:
-    """Shards of one run, or one run that was given twice."""
+    """Tell whether these are shards of one run, or one run that was given twice."""
     if one.run.shard and other.run.shard:
         return one.run.part[1] == other.run.part[1] and not _differences(one.run, other.run)
     return (one.run, one.results) == (other.run, other.results)

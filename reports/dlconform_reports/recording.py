@@ -1,4 +1,4 @@
-"""Brings an expectations file in line with a report, and keeps what people wrote in it."""
+"""Updates an expectations file from a report, and keeps what people wrote in it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from dlconform_reports import disk, expectations, toml
-from dlconform_reports.changes import Standing, own_findings
+from dlconform_reports.changes import ResultState, own_findings
 from dlconform_reports.errors import BadInput, located
 from dlconform_reports.expectations import HEADER, Entry, Expectations, Vocabulary, entry_key
 from dlconform_reports.model import SIMULATED, Key, Report, Result, Run, Verdict
@@ -84,53 +84,53 @@ def _edits(report: Report, known: Expectations) -> Edits:
             groups[entry.key, entry].append((_absence(entry.key), run))
     edits = Edits()
     for (key, entry), sightings in groups.items():
-        standing, *others = dict.fromkeys(map(_standing, sightings))
+        state, *others = dict.fromkeys(map(_state, sightings))
         if others:
             edits.added += _by_version(key, entry, sightings)
-        elif entry is None and standing != Standing():
-            edits.added.append((Entry(key, standing), sightings[0]))
-        if entry and (others or standing == Standing()):
+        elif entry is None and state != ResultState():
+            edits.added.append((Entry(key, state), sightings[0]))
+        if entry and (others or state == ResultState()):
             edits.removed.append(entry)
-        elif entry and standing != entry.standing:
+        elif entry and state != entry.state:
             edits.changed[entry] = sightings[0]
-    edits.added.sort(key=lambda each: each[0].standing.verdict.rank)
+    edits.added.sort(key=lambda each: each[0].state.verdict.rank)
     return edits
 
 
 def _absence(key: Key) -> Result:
-    """A result that is not there needs no entry, like one that is skipped."""
+    """Make a skipped result for a missing one, since neither needs an entry."""
     return Result(**key._asdict(), run=0, verdict=Verdict.SKIP, cases=0, refused=0)
 
 
 def _is_telling(result: Result, run: Run, entry: Entry | None) -> bool:
-    """Where a partner's fault may hide a known one, the entry stays as it is."""
+    """Tell whether a result may change its entry. It may not if a partner's bug may mask one."""
     if result.verdict is Verdict.ERROR or (result.verdict is Verdict.SKIP and not result.route):
         return False
     own = own_findings(result, run)
     if entry is None or own == result.findings:
         return True
-    return any(finding.id not in entry.standing.findings for finding in own)
+    return any(finding.id not in entry.state.findings for finding in own)
 
 
-def _standing(sighting: Sighting) -> Standing:
-    return Standing() if sighting[0].verdict is Verdict.SKIP else Standing.of(*sighting)
+def _state(sighting: Sighting) -> ResultState:
+    return ResultState() if sighting[0].verdict is Verdict.SKIP else ResultState.of(*sighting)
 
 
 def _by_version(
     key: Key, entry: Entry | None, sightings: list[Sighting]
 ) -> Iterator[tuple[Entry, Sighting]]:
-    """Runs that disagree get an entry for each release."""
+    """Yield an entry for each release, for runs that disagree."""
     releases = {name: [_release(run, name) for _, run in sightings] for name in key.frameworks}
     telling = {name: each for name, each in releases.items() if len(set(each)) > 1 and all(each)}
-    seen: dict[object, Standing] = {}
+    seen: dict[object, ResultState] = {}
     for at, sighting in enumerate(sightings):
         pins = {name: SpecifierSet(f"=={each[at]}") for name, each in telling.items()}
         versions = tuple(sorted((dict(entry.versions if entry else ()) | pins).items()))
-        standing = _standing(sighting)
-        if versions not in seen and standing != Standing():
-            new = replace(entry or Entry(key, standing), standing=standing, versions=versions)
+        state = _state(sighting)
+        if versions not in seen and state != ResultState():
+            new = replace(entry or Entry(key, state), state=state, versions=versions)
             yield new, sighting
-        if seen.setdefault(versions, standing) != standing:
+        if seen.setdefault(versions, state) != state:
             raise BadInput(
                 f"runs of the same releases disagree on {key.rule}, {key.where}. "
                 "Keep one expectations file for each of these environments."
@@ -145,7 +145,7 @@ def _release(run: Run, name: str) -> str:
 
 
 def _split(text: str) -> list[str]:
-    """The head of the file, then each entry with the comments right above it.
+    """Split the file into its head and its entries, each with the comments right above it.
 
     tomlkit would give those comments to the entry before, and remove them with that one.
     """
@@ -180,12 +180,12 @@ def _edit(block: str, entry: Entry, edits: Edits) -> str:
         return block
     end = tail.start() + 1 if tail else len(block)
     document: Any = tomlkit.parse(block[:end].rstrip("\n") + "\n")
-    _set_standing(document["expect"][0], edits.changed[entry])
+    _set_state(document["expect"][0], edits.changed[entry])
     return tomlkit.dumps(document) + block[end:]
 
 
-def _set_standing(table: Any, sighting: Sighting) -> None:
-    table["verdict"] = str(_standing(sighting).verdict)
+def _set_state(table: Any, sighting: Sighting) -> None:
+    table["verdict"] = str(_state(sighting).verdict)
     trivia = table.value.item("verdict").trivia
     if trivia.comment.startswith(_WHY):
         trivia.comment = trivia.comment_ws = ""
@@ -215,7 +215,7 @@ def _block(entry: Entry, sighting: Sighting) -> str:
             table[name] = value
         if name != "route" and notes.get(value):
             table.value.item(name).comment(one_line(notes[value]))
-    _set_standing(table, sighting)
+    _set_state(table, sighting)
     table.update({name: text for name in ("reason", "issue") if (text := getattr(entry, name))})
     if entry.versions:
         versions = tomlkit.inline_table()

@@ -1,4 +1,4 @@
-"""The report as text. Every verdict is a word, so colour adds nothing that is needed."""
+"""Renders a report for a terminal. Every verdict is a word, so colour is never needed."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 def printable(text: str) -> str:
-    """Text from a framework or a file, with whatever a terminal would obey spelled out."""
+    """Spell out the control characters in text from a framework or a file."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Text that is never read as markup."""
+    """Wrap text so that it is never read as markup."""
     return Text(printable(text), style)
 
 
@@ -198,7 +198,7 @@ def _cause(cause: Cause) -> Iterator[RenderableType]:
 
 
 def _telling_lines(log: str) -> str:
-    """The end of the output, before any native stack."""
+    """Return the last lines of a worker's output, without any native stack trace."""
     lines = [
         line
         for line in log.splitlines()

@@ -20,7 +20,7 @@ _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+
 
 
 def read(path: Path) -> str:
-    """The text without its BOM, and with its line ends as they are."""
+    """Return a file's text without its BOM, and with its line ends as they are."""
     with path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
@@ -49,7 +49,7 @@ def string(value: object, name: str) -> str:
 
 
 def strings(value: object, name: str) -> list[str]:
-    """One string stands for a list of one."""
+    """Check a list of strings. A single string is taken as a list of one."""
     items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         raise BadInput(f"{name} must be a list of strings")

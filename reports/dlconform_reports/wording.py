@@ -1,4 +1,4 @@
-"""Runs, findings and changes as plain text, for logs, test failures and other renderers."""
+"""Words runs, findings and changes as plain text, for logs, test failures and renderers."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def script(finding: Finding) -> str:
 
 
 def distinct(changes: Iterable[Change]) -> list[Change]:
-    """In the order of their kinds, and each once, however many runs or rules it shows in."""
+    """Sort changes by kind, and keep one of each, however many runs or rules show it."""
     once = {(c.kind, c.key, remark(c)): c for c in changes}.values()
     return sorted(once, key=lambda change: (list(Kind).index(change.kind), change.key.rule))
 
@@ -67,20 +67,20 @@ def tally(changes: Iterable[Change]) -> str:
 
 
 def listing(changes: Iterable[Change]) -> Iterator[str]:
-    """A paragraph for each kind of change under each rule."""
+    """Yield a paragraph for each kind of change under each rule."""
     for (kind, rule), same in groupby(distinct(changes), lambda c: (c.kind, c.key.rule)):
         lines = (f"  {one_line(change.key.where)}\n    {remark(change)}" for change in same)
         yield "\n".join([f"{kind.upper()} {one_line(rule)}", *lines])
 
 
 def worst_new(changes: Iterable[Change]) -> tuple[Result, Finding] | None:
-    """A one-sided finding goes before the pair's that it explains."""
+    """Return the worst new finding. A one-sided finding goes before a pair's that it explains."""
     new = [(c.result, finding) for c in changes if c.result for finding in c.findings]
     return min(new, key=lambda each: (bool(each[1].cause), each[1].verdict.rank), default=None)
 
 
 def failure(changes: Sequence[Change]) -> str:
-    """All that a failed test has to say."""
+    """Return the whole message of a failed test."""
     parts = [facts(c.result, finding) for c in changes if c.result for finding in c.findings]
     worst = worst_new(changes)
     return "\n\n".join([*listing(changes), *parts, *([script(worst[1])] if worst else [])])

@@ -1,4 +1,4 @@
-"""`dlconform diff`."""
+"""Defines `dlconform diff`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`dlconform expect`."""
+"""Defines `dlconform expect`."""
 
 from __future__ import annotations
 

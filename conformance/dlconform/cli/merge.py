@@ -1,4 +1,4 @@
-"""`dlconform merge`."""
+"""Defines `dlconform merge`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the commands print, and the files that they write."""
+"""Prints the commands' output, and writes their files."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path] =
 
 
 def echo(text: str) -> None:
-    """In any encoding, and never wrapped, so that a command or a script can be copied."""
+    """Print text in any encoding, unwrapped so that a command or a script can be copied."""
     print(terminal.printable(text), file=terminal.console().file, flush=True)
 
 
@@ -56,7 +56,7 @@ class Outputs:
             site.check_folder(self.html)
 
     def deliver(self, judgement: Judgement) -> None:
-        """Neither a full disk nor a closed pipe may cost another output."""
+        """Write every output, even if a full disk or a closed pipe makes one of them fail."""
         with ExitStack() as stack:  # It runs these from last to first, whatever they raise.
             stack.callback(self._print, judgement)
             if self.html:

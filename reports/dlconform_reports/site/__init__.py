@@ -1,4 +1,4 @@
-"""The compatibility matrix as a static site."""
+"""Builds the compatibility matrix as a static site."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of many reports, indexed by what they are about."""
+"""Indexes the results of many reports."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dlconform_reports.model import REFERENCE, SIMULATED, Report, Result, RuleInfo, Verdict
-from dlconform_reports.site import recordings, words
-from dlconform_reports.site.recordings import Recording
+from dlconform_reports.site import runs, words
+from dlconform_reports.site.runs import RecordedRun
 
 #: These two say nothing about the framework.
 UNMEASURED = (Verdict.SKIP, Verdict.ERROR)
@@ -23,7 +23,7 @@ SEVERITY = {verdict: at for at, verdict in enumerate(VERDICTS)}
 
 
 class View(NamedTuple):
-    """What one matrix is about."""
+    """A view is the device and the protocol that one matrix shows."""
 
     device: str
     protocol: str
@@ -37,8 +37,8 @@ class View(NamedTuple):
         return words.place(self.device, words.DEVICES), words.place(self.protocol, words.PROTOCOLS)
 
 
-class Slot(NamedTuple):
-    """What stays the same when a result is recorded again for other releases."""
+class HistoryKey(NamedTuple):
+    """Identifies a result across runs and releases."""
 
     view: View
     rule: str
@@ -51,8 +51,8 @@ class Slot(NamedTuple):
 @dataclass(frozen=True, eq=False, slots=True)
 class Record:
     result: Result
-    recording: Recording
-    slot: Slot
+    recording: RecordedRun
+    key: HistoryKey
     #: The name and the release of each framework, from producer to consumer.
     releases: tuple[tuple[str, str], ...]
     #: How recent each of those releases is.
@@ -78,17 +78,15 @@ class Record:
 
     @property
     def ends(self) -> tuple[str, str]:
-        """The releases of the producer and of the consumer."""
-        return self.recording.release(self.slot.producer), self.recording.release(
-            self.slot.consumer
-        )
+        """Return the releases of the producer and of the consumer."""
+        return self.recording.release(self.key.producer), self.recording.release(self.key.consumer)
 
     @property
     def recency(self) -> tuple[object, ...]:
         return sum(self.ranks), self.recording.when, self.ranks
 
     def follows(self, other: Record) -> bool:
-        """Whether no framework here is older than it was there."""
+        """Tell whether every framework here is at least as new as in the other record."""
         return all(mine >= theirs for mine, theirs in zip(self.ranks, other.ranks, strict=True))
 
 
@@ -96,52 +94,52 @@ def worst(records: Iterable[Record]) -> Record:
     return min(records, key=lambda record: SEVERITY[record.result.verdict])
 
 
-def recordings_of(records: Iterable[Record]) -> list[Recording]:
-    """The latest first."""
+def runs_of(records: Iterable[Record]) -> list[RecordedRun]:
+    """Return the runs that these records come from, the latest first."""
     distinct = dict.fromkeys(record.recording for record in records)
     return sorted(distinct, key=lambda recording: recording.when, reverse=True)
 
 
 class Archive:
     def __init__(self, reports: Sequence[Report]) -> None:
-        self.copies = recordings.copies(reports)
+        self.copies = runs.copies(reports)
         self.recordings = [each for copy in self.copies for each in copy.recordings]
         self.recordings.sort(key=lambda recording: recording.when, reverse=True)
-        self.ranks = recordings.ranks(self.recordings)
-        #: One record for each slot and line-up of releases, in the order of the reports.
-        self.records = self._standing_records()
+        self.ranks = runs.ranks(self.recordings)
+        #: One record for each key and combination of releases, in the order of the reports.
+        self.records = self._current_records()
         self.rules = self._rules()
-        #: Each slot's records, the most recent releases first.
-        self.history: dict[Slot, list[Record]] = defaultdict(list)
+        #: Each key's records, the most recent releases first.
+        self.history: dict[HistoryKey, list[Record]] = defaultdict(list)
         for record in sorted(self.records, key=lambda record: record.recency, reverse=True):
-            self.history[record.slot].append(record)
+            self.history[record.key].append(record)
         self.names = sorted({*self.ranks, *(n for r in self.records for n, _ in r.releases)})
-        tried = (r for r in self.records if r.slot.route and r.result.verdict is not Verdict.SKIP)
-        self.views = sorted({record.slot.view for record in tried}, key=lambda view: view.order)
+        tried = (r for r in self.records if r.key.route and r.result.verdict is not Verdict.SKIP)
+        self.views = sorted({record.key.view for record in tried}, key=lambda view: view.order)
 
     def rank(self, name: str, release: str) -> int:
         return self.ranks.get(name, {}).get(release, -1)
 
-    def _standing_records(self) -> list[Record]:
-        standing: dict[object, Record] = {}
+    def _current_records(self) -> list[Record]:
+        current: dict[object, Record] = {}
         for copy in self.copies:
             for result in copy.report.results:
                 record = self._record(result, copy.recordings[result.run])
-                rival = standing.setdefault((record.slot, record.releases), record)
+                rival = current.setdefault((record.key, record.releases), record)
                 if rival is not record and _weight(record) > _weight(rival):
-                    standing[record.slot, record.releases] = record
-        return list(standing.values())
+                    current[record.key, record.releases] = record
+        return list(current.values())
 
-    def _record(self, result: Result, recording: Recording) -> Record:
+    def _record(self, result: Result, recording: RecordedRun) -> Record:
         parties = result.producer, result.via, result.consumer
-        slot = Slot(View(result.device, result.protocol), result.rule, *parties, result.route)
+        key = HistoryKey(View(result.device, result.protocol), result.rule, *parties, result.route)
         names = [name for name in parties if name and name != REFERENCE]
         releases = tuple((name, recording.release(name)) for name in names)
         ranks = tuple(self.rank(*release) for release in releases)
-        return Record(result, recording, slot, releases, ranks)
+        return Record(result, recording, key, releases, ranks)
 
     def _rules(self) -> dict[str, RuleInfo]:
-        """In the order of the fullest report, and in the words of the latest."""
+        """Collect the rules, in the order of the fullest report and the words of the latest."""
         rules: dict[str, RuleInfo] = {}
         for copy in sorted(self.copies, key=lambda copy: -len(copy.report.rules)):
             rules |= copy.report.rules
@@ -149,13 +147,13 @@ class Archive:
         for recording in reversed(self.recordings):
             rules |= reports[recording.path].rules
         for record in self.records:
-            for id in (record.slot.rule, *(finding.cause for finding in record.result.findings)):
+            for id in (record.key.rule, *(finding.cause for finding in record.result.findings)):
                 if id and id not in rules:
                     rules[id] = RuleInfo(id.partition(".")[0], "", "No report states it.", "")
         return rules
 
 
 def _weight(record: Record) -> tuple[object, ...]:
-    """Which of two results for the same releases stands."""
+    """Rank two results for the same releases. The site shows the higher one."""
     recording = record.recording
     return record.measured, recording.complete, recording.when, -SEVERITY[record.result.verdict]

@@ -1,11 +1,11 @@
-"""What a framework's badge says."""
+"""Chooses the text and the colour of a framework's badge."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from dlconform_reports.model import SIMULATED, Verdict
-from dlconform_reports.site.frameworks import Standing
+from dlconform_reports.site.frameworks import Scorecard
 
 RED, AMBER, GREEN, GREY = "#b3261e", "#8a5a00", "#1a7a3e", "#59616c"
 
@@ -15,11 +15,11 @@ class Badge(NamedTuple):
     colour: str
 
 
-def badge(standings: list[Standing]) -> Badge:
-    """Of the first device. Green is kept for a whole, measured run in which most rules pass."""
-    if not standings or not standings[0].shown.score.judged:
+def badge(scorecards: list[Scorecard]) -> Badge:
+    """Make the badge for the first device. Green needs a complete, real run that mostly passes."""
+    if not scorecards or not scorecards[0].shown.score.judged:
         return Badge("not tested", GREY)
-    release, simulated = standings[0].shown, standings[0].device == SIMULATED
+    release, simulated = scorecards[0].shown, scorecards[0].device == SIMULATED
     score, counts = release.score, release.score.counts
     caveats = ["simulated"] * simulated + ["incomplete"] * (not release.complete)
     text = ", ".join([f"{score.passed}/{score.judged} rules pass in {release.label}", *caveats])

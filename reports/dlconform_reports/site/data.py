@@ -1,4 +1,4 @@
-"""The site's JSON: a summary for other programs, and the answers that the picker loads."""
+"""Writes the site's JSON: a summary for other programs, and the picker's answers."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 
 from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import Archive
-from dlconform_reports.site.faults import Trail, owners
-from dlconform_reports.site.frameworks import Standing
-from dlconform_reports.site.outcomes import Fate
-from dlconform_reports.site.pairs import Lineup, Pair, Route, flag_of
-from dlconform_reports.site.recordings import Recording
+from dlconform_reports.site.findings import FindingHistory, owners
+from dlconform_reports.site.frameworks import Scorecard
+from dlconform_reports.site.outcomes import Outcomes
+from dlconform_reports.site.pairs import Pair, RouteResults, VersionPair, flag_of
+from dlconform_reports.site.runs import RecordedRun
 
 FORMAT = 1
 
@@ -20,15 +20,15 @@ FORMAT = 1
 def summary(
     archive: Archive,
     pairs: Iterable[Pair],
-    standings: Mapping[str, list[Standing]],
-    trails: Iterable[Trail],
+    scorecards: Mapping[str, list[Scorecard]],
+    histories: Iterable[FindingHistory],
 ) -> str:
     document = {
         "format": FORMAT,
         "reports": [copy.path for copy in archive.copies],
         "cells": [_cell(pair) for pair in pairs],
-        "scores": [_score(each) for found in standings.values() for each in found],
-        "findings": [_finding(trail) for trail in trails],
+        "scores": [_score(each) for found in scorecards.values() for each in found],
+        "findings": [_finding(history) for history in histories],
     }
     return json.dumps(document) + "\n"
 
@@ -46,75 +46,83 @@ def _cell(pair: Pair) -> dict[str, Any]:
     }
 
 
-def _score(standing: Standing) -> dict[str, Any]:
-    release = standing.shown
+def _score(scorecard: Scorecard) -> dict[str, Any]:
+    release = scorecard.shown
     return {
-        "framework": standing.name,
+        "framework": scorecard.name,
         "release": release.label,
-        "device": standing.device,
+        "device": scorecard.device,
         "simulated": release.records[0].result.simulated,
         "complete": release.complete,
         "rules": dict(release.score.parts),
-        "page": paths.framework(standing.name),
+        "page": paths.framework(scorecard.name),
     }
 
 
-def _finding(trail: Trail) -> dict[str, Any]:
-    result, finding = trail.record.result, trail.finding
+def _finding(history: FindingHistory) -> dict[str, Any]:
+    result, finding = history.record.result, history.finding
     return {
         "id": finding.id,
         "device": result.device,
         "simulated": result.simulated,
         "rule": result.rule,
         "verdict": finding.verdict,
-        "owners": owners(trail.record, finding),
+        "owners": owners(history.record, finding),
         "summary": finding.summary,
-        "last_seen": dict(trail.record.releases),
-        "gone_in": trail.gone and dict(trail.gone.releases),
-        "page": trail.path,
+        "last_seen": dict(history.record.releases),
+        "gone_in": history.gone and dict(history.gone.releases),
+        "page": history.path,
     }
 
 
 class Answers:
-    """All that was recorded for one producer and one consumer, as a script.
+    """Writes all that was recorded for one producer and one consumer as a script.
 
     A page opened from a file may load a script, but may not fetch JSON.
     """
 
     def __init__(self, pairs: list[Pair]) -> None:
         self._pairs = pairs
-        #: Most fates repeat, so routes refer to them by number.
-        self._fates: dict[Fate, int] = {}
+        #: Most outcomes repeat, so routes refer to them by number.
+        self._outcomes: dict[Outcomes, int] = {}
 
     def script(self) -> str:
-        lineups = [self._lineup(pair, each) for pair in self._pairs for each in pair.lineups]
-        fates = [[(o.outcome, o.cases, o.message) for o in fate.outcomes] for fate in self._fates]
+        version_pairs = [
+            self._version_pair(pair, each) for pair in self._pairs for each in pair.version_pairs
+        ]
+        outcomes = [
+            [(o.outcome, o.cases, o.message) for o in ended.all] for ended in self._outcomes
+        ]
         first = self._pairs[0]
-        arguments = [first.producer, first.consumer, {"lineups": lineups, "fates": fates}]
+        arguments = [
+            first.producer,
+            first.consumer,
+            {"versionPairs": version_pairs, "outcomes": outcomes},
+        ]
         return f"receiveAnswers(...{json.dumps(arguments, separators=(',', ':'))});\n"
 
-    def _lineup(self, pair: Pair, lineup: Lineup) -> dict[str, Any]:
+    def _version_pair(self, pair: Pair, version_pair: VersionPair) -> dict[str, Any]:
         return {
             **pair.view._asdict(),
             "simulated": pair.view.simulated,
-            "releases": " → ".join(lineup.releases),
+            "releases": " → ".join(version_pair.releases),
             "page": pair.path,
-            "word": lineup.word,
-            "incomplete": "incomplete" in lineup.flags,
-            "runs": list(map(provenance, lineup.recordings)),
-            "routes": list(map(self._route, lineup.routes)),
+            "word": version_pair.word,
+            "incomplete": "incomplete" in version_pair.flags,
+            "runs": list(map(provenance, version_pair.recordings)),
+            "routes": list(map(self._route, version_pair.routes)),
         }
 
-    def _route(self, route: Route) -> dict[str, Any]:
-        numbers = self._fates
+    def _route(self, route: RouteResults) -> dict[str, Any]:
+        numbers = self._outcomes
         return {
             "name": route.name,
             "label": route.label,
-            "fates": {
-                group: {kind: numbers.setdefault(fate, len(numbers)) for kind, fate in by.items()}
-                for group, by in route.fates.items()
+            "outcomes": {
+                group: {kind: numbers.setdefault(ended, len(numbers)) for kind, ended in by.items()}
+                for group, by in route.outcomes.items()
             },
-            "untested": {group: route.why_untested(group) for group in route.fates},
+            "untested": {group: route.why_untested(group) for group in route.outcomes},
             "findings": [
                 (flag, f"{f.summary} ({f.input})", paths.finding(record.result.device, f.id))
                 for record in route.records.values()
@@ -124,7 +132,7 @@ class Answers:
         }
 
 
-def provenance(recording: Recording) -> str:
+def provenance(recording: RecordedRun) -> str:
     run = recording.run
     device = run.hardware or words.DEVICES.get(run.device, run.device)
     return (

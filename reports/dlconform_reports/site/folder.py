@@ -61,7 +61,7 @@ def _check_directory(folder: Path, path: Path) -> None:
 
 
 def _check_contents(folder: Path) -> None:
-    """Nothing of anybody else's may lie where a build could write, or lead it elsewhere."""
+    """Refuse a folder with someone else's file or link where a build could write."""
     ours = {MANIFEST, *_listed(folder)}
     for pattern in (MANIFEST, *paths.PATTERNS):
         *directories, last = pattern.split("/")
@@ -100,7 +100,7 @@ def _list(folder: Path, names: Iterable[str]) -> None:
 
 
 def _replace(path: Path, content: str | bytes) -> None:
-    """As `write_atomically`, without waiting for the disk thousands of times."""
+    """Replace a file atomically, but without fsync, which is too slow for thousands of files."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".dlconform-{os.urandom(4).hex()}.tmp")
     try:

@@ -1,4 +1,4 @@
-"""A framework alone against the reference: its scores, and how they changed."""
+"""Scores each framework against the reference, and finds what changed between releases."""
 
 from __future__ import annotations
 
@@ -15,32 +15,32 @@ from dlconform_reports.site.archive import (
     UNMEASURED,
     Archive,
     Record,
-    recordings_of,
+    runs_of,
     worst,
 )
-from dlconform_reports.site.recordings import Recording
+from dlconform_reports.site.runs import RecordedRun
 
-Key = TypeVar("Key", bound=Hashable)
+Group = TypeVar("Group", bound=Hashable)
 
 SIDES = ("producer", "consumer")
 
 
-def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
-    groups: dict[Key, list[Record]] = defaultdict(list)
+def grouped(records: Iterable[Record], key: Callable[[Record], Group]) -> dict[Group, list[Record]]:
+    groups: dict[Group, list[Record]] = defaultdict(list)
     for record in records:
         groups[key(record)].append(record)
     return dict(groups)
 
 
 def side_of(record: Record) -> str:
-    return SIDES[record.slot.producer == REFERENCE]
+    return SIDES[record.key.producer == REFERENCE]
 
 
 class Score:
-    """Each rule counts once, by its worst verdict on any protocol and route."""
+    """Counts verdicts. Each rule counts once, by its worst verdict on any protocol and route."""
 
     def __init__(self, records: list[Record]) -> None:
-        by_rule = grouped(records, lambda record: record.slot.rule)
+        by_rule = grouped(records, lambda record: record.key.rule)
         self.verdicts = {rule: worst(found).result.verdict for rule, found in by_rule.items()}
         self.counts = Counter(self.verdicts.values())
         self.passed = self.counts[Verdict.PASS]
@@ -64,8 +64,8 @@ class Release:
         return Score(self.records)
 
     @cached_property
-    def recordings(self) -> list[Recording]:
-        return recordings_of(self.records)
+    def recordings(self) -> list[RecordedRun]:
+        return runs_of(self.records)
 
     @property
     def complete(self) -> bool:
@@ -76,8 +76,8 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Change:
-    """A rule whose verdict is not the same in every release, on the routes that changed alike."""
+class VerdictChange:
+    """Describes a rule whose verdict differs between releases, on the routes that changed alike."""
 
     rule: str
     places: list[Record]
@@ -86,8 +86,8 @@ class Change:
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
-    """One framework on one device."""
+class Scorecard:
+    """Holds the scores of one framework on one device, for each of its releases."""
 
     archive: Archive
     name: str
@@ -97,39 +97,39 @@ class Standing:
 
     @cached_property
     def shown(self) -> Release:
-        """The newest release of which anything was measured."""
+        """Return the newest release of which anything was measured."""
         return next((r for r in reversed(self.releases) if r.score.judged), self.releases[-1])
 
     @cached_property
     def not_run(self) -> int:
-        """How many rules ran on another release, but not on the one shown."""
+        """Count the rules that ran on another release, but not on the one shown."""
         rules = {rule for release in self.releases for rule in release.score.verdicts}
         return len(rules - set(self.shown.score.verdicts))
 
     def areas(self) -> dict[str, list[Score]]:
-        """The scores as producer and as consumer."""
-        found = grouped(self.shown.records, lambda r: self.archive.rules[r.slot.rule].area)
+        """Return the scores of each area, as producer and as consumer."""
+        found = grouped(self.shown.records, lambda r: self.archive.rules[r.key.rule].area)
         return {
             area: [Score([r for r in found[area] if side_of(r) == side]) for side in SIDES]
             for area in sorted(found, key=lambda area: words.place(area, words.AREAS))
         }
 
-    def changes(self) -> list[Change]:
-        """Only one route is ever compared with itself, so a run of a few rules changes nothing."""
-        changes: dict[object, Change] = {}
+    def changes(self) -> list[VerdictChange]:
+        """Return the verdicts that changed, comparing each route only with itself."""
+        changes: dict[object, VerdictChange] = {}
         labels = [release.label for release in self.releases]
-        for slot in dict.fromkeys(r.slot for release in self.releases for r in release.records):
-            history = self.archive.history[slot]
+        for key in dict.fromkeys(r.key for release in self.releases for r in release.records):
+            history = self.archive.history[key]
             if len({record.result.verdict for record in history if record.measured}) > 1:
                 by_release = {record.releases[0][1]: record for record in history}
                 records = [by_release.get(label) for label in labels]
-                key = slot.rule, *(record and record.result.verdict for record in records)
-                change = changes.setdefault(key, Change(slot.rule, [], _steps(records)))
+                alike = key.rule, *(record and record.result.verdict for record in records)
+                change = changes.setdefault(alike, VerdictChange(key.rule, [], _steps(records)))
                 change.places.append(history[0])
         return sorted(changes.values(), key=_gravity)
 
 
-def _gravity(change: Change) -> int:
+def _gravity(change: VerdictChange) -> int:
     return min(SEVERITY[record.result.verdict] for record, _ in change.steps if record)
 
 
@@ -142,14 +142,14 @@ def _steps(records: list[Record | None]) -> list[tuple[Record | None, bool]]:
     return steps
 
 
-def standings(archive: Archive) -> dict[str, list[Standing]]:
-    """For each framework, one for each device on which it was tested alone."""
-    found: dict[str, list[Standing]] = {name: [] for name in archive.names}
+def scorecards(archive: Archive) -> dict[str, list[Scorecard]]:
+    """Return each framework's scorecards, one for each device on which it was tested alone."""
+    found: dict[str, list[Scorecard]] = {name: [] for name in archive.names}
     alone = (record for record in archive.records if record.one_sided and record.releases)
-    groups = grouped(alone, lambda record: (record.releases[0][0], record.slot.view.device))
+    groups = grouped(alone, lambda record: (record.releases[0][0], record.key.view.device))
     for name, device in sorted(groups, key=lambda key: words.place(key[1], words.DEVICES)):
         oldest_first = sorted(groups[name, device], key=lambda record: record.ranks)
         by_release = grouped(oldest_first, lambda record: record.releases[0][1])
         releases = [Release(*each) for each in by_release.items()]
-        found[name].append(Standing(archive, name, device, releases))
+        found[name].append(Scorecard(archive, name, device, releases))
     return found

@@ -1,4 +1,4 @@
-"""Producers by consumers."""
+"""Lays results out in tables, with producers as rows and consumers as columns."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Generic, TypeVar
 from dlconform_reports.site import outcomes, words
 from dlconform_reports.site.archive import Record, View
 from dlconform_reports.site.frameworks import grouped
-from dlconform_reports.site.outcomes import RECORDERS, Fate
-from dlconform_reports.site.pairs import Lineup, Pair
+from dlconform_reports.site.outcomes import RECORDERS, Outcomes
+from dlconform_reports.site.pairs import Pair, VersionPair
 
 Cell = TypeVar("Cell")
 
 
-class Grid(Generic[Cell]):
-    """A heading names the release that most of its cells have, and a cell any other."""
+class CellGrid(Generic[Cell]):
+    """Holds a table's cells and headings. A heading names the release that most cells have."""
 
     def __init__(
         self, cells: Mapping[tuple[str, str], Cell], releases: Callable[[Cell], tuple[str, str]]
@@ -33,7 +33,7 @@ class Grid(Generic[Cell]):
         return {name: counts[name].most_common(1)[0][0] for name in sorted(counts)}
 
     def departures(self, producer: str, consumer: str) -> list[str]:
-        """The cell's releases that are not those of its headings."""
+        """Return the cell's releases that differ from those in its headings."""
         names, usual = (producer, consumer), (self.producers[producer], self.consumers[consumer])
         found = zip(names, self._releases[names], usual, strict=True)
         return list(
@@ -41,7 +41,7 @@ class Grid(Generic[Cell]):
         )
 
 
-class Matrix(Grid[Pair]):
+class OutcomeMatrix(CellGrid[Pair]):
     def __init__(self, view: View, pairs: Iterable[Pair]) -> None:
         cells = {(pair.producer, pair.consumer): pair for pair in pairs if pair.view == view}
         super().__init__(cells, lambda pair: pair.shown.releases)
@@ -49,39 +49,43 @@ class Matrix(Grid[Pair]):
 
     @cached_property
     def kinds(self) -> list[tuple[str, str]]:
-        """Every kind of array that some cell has an outcome for, with its group."""
+        """Return every kind of array for which some cell has an outcome, with its group."""
         usual = [route for pair in self.cells.values() for route in pair.shown.routes[:1]]
         return [
             (group, kind)
             for group in RECORDERS
-            for kind in outcomes.in_order(group, (k for route in usual for k in route.fates[group]))
+            for kind in outcomes.in_order(
+                group, (k for route in usual for k in route.outcomes[group])
+            )
         ]
 
     def partners(self, name: str) -> list[str]:
         return sorted({other for names in self.cells if name in names for other in names})
 
-    def codes(self, lineup: Lineup) -> str:
-        """A cell's outcome for each of `kinds`, a letter apiece to keep the page small."""
-        if not lineup.routes:
+    def codes(self, version_pair: VersionPair) -> str:
+        """Encode a cell's outcome for each of `kinds` as one letter, to keep the page small."""
+        if not version_pair.routes:
             return ""
-        return "".join(_code(lineup.routes[0].fates[group].get(kind)) for group, kind in self.kinds)
+        return "".join(
+            _code(version_pair.routes[0].outcomes[group].get(kind)) for group, kind in self.kinds
+        )
 
 
-def _code(fate: Fate | None) -> str:
-    """The outcome's place in the alphabet, in capitals where only some cases end so."""
-    if fate is None or fate.word not in words.OUTCOMES:
+def _code(ended: Outcomes | None) -> str:
+    """Encode an outcome as a letter, which is a capital if only some cases end so."""
+    if ended is None or ended.word not in words.OUTCOMES:
         return "-"
-    return chr(ord("A" if fate.varies else "a") + list(words.OUTCOMES).index(fate.word))
+    return chr(ord("A" if ended.varies else "a") + list(words.OUTCOMES).index(ended.word))
 
 
-def rule_grids(records: list[Record]) -> dict[View, Grid[list[Record]]]:
-    """One rule's results by line-up, each with the newest releases on which it was measured."""
-    by_view = grouped(records, lambda record: record.slot.view)
+def rule_grids(records: list[Record]) -> dict[View, CellGrid[list[Record]]]:
+    """Arrange one rule's results in tables, each cell with its newest measured releases."""
+    by_view = grouped(records, lambda record: record.key.view)
     grids = {}
     for view in sorted(by_view, key=lambda view: view.order):
-        cells = grouped(by_view[view], lambda record: (record.slot.producer, record.slot.consumer))
+        cells = grouped(by_view[view], lambda record: (record.key.producer, record.key.consumer))
         newest = {names: _newest(found) for names, found in cells.items()}
-        grids[view] = Grid(newest, lambda found: found[0].ends)
+        grids[view] = CellGrid(newest, lambda found: found[0].ends)
     return grids
 
 

@@ -1,4 +1,4 @@
-"""What became of each kind of array on one route."""
+"""Works out what became of each kind of array on one route."""
 
 from __future__ import annotations
 
@@ -20,25 +20,25 @@ HARMFUL = ("crashed", "wrong")
 
 
 @dataclass(frozen=True, slots=True)
-class Fate:
-    """The outcomes of one kind of array. The first is the one to go by."""
+class Outcomes:
+    """Holds the outcomes of one kind of array. The first is the one that the site names."""
 
-    outcomes: tuple[Outcome, ...]
+    all: tuple[Outcome, ...]
 
     @property
     def word(self) -> str:
-        return self.outcomes[0].outcome
+        return self.all[0].outcome
 
     @property
     def varies(self) -> bool:
-        return len(self.outcomes) > 1
+        return len(self.all) > 1
 
 
-def fates(result: Result) -> dict[str, Fate]:
-    return {kind: _fate(result, kind, found) for kind, found in result.outcomes.items() if found}
+def by_kind(result: Result) -> dict[str, Outcomes]:
+    return {kind: _ordered(result, kind, found) for kind, found in result.outcomes.items() if found}
 
 
-def _fate(result: Result, kind: str, outcomes: list[Outcome]) -> Fate:
+def _ordered(result: Result, kind: str, outcomes: list[Outcome]) -> Outcomes:
     if kind == "read-only" and not any(f.kind.startswith("wrong") for f in result.findings):
         # The report's "wrong" means here that the source was written to, not that it was misread.
         outcomes = [
@@ -49,7 +49,7 @@ def _fate(result: Result, kind: str, outcomes: list[Outcome]) -> Fate:
     if kind == "compact" and ordered[0].outcome not in HARMFUL:
         # The compact cases span many dtypes, and a dtype that fares worse has a row of its own.
         ordered.sort(key=lambda each: -each.cases)
-    return Fate(tuple(ordered))
+    return Outcomes(tuple(ordered))
 
 
 @cache
@@ -65,7 +65,7 @@ def in_order(group: str, kinds: Iterable[str]) -> list[str]:
 
 @cache
 def _dtype_order(name: str) -> tuple[object, ...]:
-    """Floats, integers and the rest, each by width, and then those of a byte or less."""
+    """Sort dtypes by kind and then by width, with the unusual small ones last."""
     parts = re.match(r"([a-z]*)([0-9]{0,4})", name)
     assert parts is not None
     kind, bits = parts[1], int(parts[2] or 8)

@@ -1,4 +1,4 @@
-"""Which files the site has, and what goes into each."""
+"""Lists the site's files, and fills each."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from importlib import resources
 from typing import Any
 
 from dlconform_reports.model import Report, RuleInfo
-from dlconform_reports.site import data, faults, frameworks, outcomes, pairs, paths, pictures
+from dlconform_reports.site import data, findings, frameworks, outcomes, pairs, paths, pictures
 from dlconform_reports.site.archive import Archive
 from dlconform_reports.site.badges import badge
 from dlconform_reports.site.folder import Maker
-from dlconform_reports.site.matrix import Matrix, rule_grids
+from dlconform_reports.site.matrix import OutcomeMatrix, rule_grids
 from dlconform_reports.site.questions import Questions
 from dlconform_reports.site.rendering import render
 from dlconform_reports.terminal import printable
@@ -26,9 +26,9 @@ class Site:
     def __init__(self, reports: Sequence[Report]) -> None:
         self.archive = Archive(reports)
         self.pairs = pairs.pairs(self.archive)
-        self.matrices = [Matrix(view, self.pairs.values()) for view in self.archive.views]
-        self.standings = frameworks.standings(self.archive)
-        self.faults = faults.Faults(self.archive)
+        self.matrices = [OutcomeMatrix(view, self.pairs.values()) for view in self.archive.views]
+        self.scorecards = frameworks.scorecards(self.archive)
+        self.faults = findings.FindingIndex(self.archive)
 
     def files(self) -> Files:
         for asset in resources.files(__package__).joinpath("static").iterdir():
@@ -36,7 +36,7 @@ class Site:
                 yield path, asset.read_bytes
         for copy in self.archive.copies:
             yield copy.path, partial(bytes, copy.content)
-        parts = self.archive, self.pairs.values(), self.standings, self.faults.trails
+        parts = self.archive, self.pairs.values(), self.scorecards, self.faults.histories
         yield "data/matrix.json", partial(data.summary, *parts)
         yield from self._pair_files()
         yield from self._framework_files()
@@ -80,20 +80,20 @@ class Site:
         )
 
     def _framework_files(self) -> Files:
-        for name, standings in self.standings.items():
+        for name, scorecards in self.scorecards.items():
             matrix = next((m for m in self.matrices if m.partners(name)), None)
             yield self._page(
                 paths.framework(name),
                 "framework.html",
                 name=name,
-                standings=standings,
+                scorecards=scorecards,
                 faults=[fault for fault in self.faults.all if name in fault.owners],
                 matrix=matrix,
             )
-            yield self._page(paths.badge(name), "badge.svg", badge=badge(standings))
+            yield self._page(paths.badge(name), "badge.svg", badge=badge(scorecards))
 
     def _rule_files(self) -> Files:
-        by_rule = frameworks.grouped(self.archive.records, lambda record: record.slot.rule)
+        by_rule = frameworks.grouped(self.archive.records, lambda record: record.key.rule)
         for id, rule in self.archive.rules.items():
             yield self._page(
                 paths.rule(id),
@@ -107,11 +107,11 @@ class Site:
         yield self._page("rules.html", "rules.html")
 
     def _finding_files(self) -> Files:
-        for trail in self.faults.trails:
-            area = self.archive.rules[trail.record.slot.rule].area
-            misread = pictures.misread(area, trail.finding)
-            yield self._page(trail.path, "finding.html", trail=trail, misread=misread)
-            yield trail.script_path, partial(printable, trail.finding.repro)
+        for history in self.faults.histories:
+            area = self.archive.rules[history.record.key.rule].area
+            misread = pictures.misread(area, history.finding)
+            yield self._page(history.path, "finding.html", history=history, misread=misread)
+            yield history.script_path, partial(printable, history.finding.repro)
         yield self._page("findings.html", "findings.html")
 
     def _page(self, path: str, template: str, /, **context: Any) -> tuple[str, Maker]:
@@ -126,7 +126,7 @@ def _answers(found: list[pairs.Pair]) -> str:
 
 
 def _citations(rule: RuleInfo) -> list[tuple[str, str]]:
-    """Each source with its link. A source that is no document has none, and breaks the pairing."""
+    """Pair each source with its link. A source that is not a document has none."""
     texts = rule.source.split("; ")
     documents = [text for text in texts if ", " in text]
     links = [link if re.match("https?://", link) else "" for link in rule.links]

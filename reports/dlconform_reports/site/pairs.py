@@ -1,4 +1,4 @@
-"""A producer and a consumer, by one protocol on one device."""
+"""Gathers the results of one producer and one consumer, by one protocol on one device."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dlconform_reports.model import Finding, Omission, OmissionKind, Verdict
-from dlconform_reports.site import outcomes, paths, words
-from dlconform_reports.site.archive import Archive, Record, View, recordings_of
-from dlconform_reports.site.outcomes import HARMFUL, RECORDERS, Fate
-from dlconform_reports.site.recordings import Recording
+from dlconform_reports.site import paths, words
+from dlconform_reports.site.archive import Archive, Record, View, runs_of
+from dlconform_reports.site.outcomes import HARMFUL, RECORDERS, Outcomes, by_kind, in_order
+from dlconform_reports.site.runs import RecordedRun
 
 _FLAGS = {
     Verdict.CRASH: "crash",
@@ -22,16 +22,16 @@ _FLAGS = {
 
 
 @dataclass(frozen=True)
-class Route:
+class RouteResults:
     name: str
     #: By rule.
     records: dict[str, Record]
 
     @cached_property
-    def fates(self) -> dict[str, dict[str, Fate]]:
-        """By what the rule varies, and then by the kind of array."""
+    def outcomes(self) -> dict[str, dict[str, Outcomes]]:
+        """Return the outcomes by group (dtype, layout or read-only), and then by kind of array."""
         return {
-            group: outcomes.fates(self.records[rule].result) if rule in self.records else {}
+            group: by_kind(self.records[rule].result) if rule in self.records else {}
             for group, rule in RECORDERS.items()
         }
 
@@ -46,8 +46,8 @@ class Route:
         return result.export_route, result.import_route
 
     @property
-    def plain(self) -> Fate | None:
-        return self.fates["layout"].get("compact") or self.fates["dtype"].get("float32")
+    def plain(self) -> Outcomes | None:
+        return self.outcomes["layout"].get("compact") or self.outcomes["dtype"].get("float32")
 
     def why_untested(self, group: str) -> str:
         record = self.records.get(RECORDERS[group])
@@ -55,7 +55,7 @@ class Route:
             return "the rule was not run"
         if record.result.verdict is Verdict.ERROR:
             return "dlconform or an adapter went wrong"
-        if not self.fates[group] and record.result.reason:
+        if not self.outcomes[group] and record.result.reason:
             return record.result.reason
         if left_out := "; ".join(filter(None, map(_cases_of, record.result.left_out))):
             return f"the producer has no such array, or it is among {left_out}"
@@ -73,43 +73,45 @@ def _cases_of(omission: Omission) -> str:
 
 @dataclass(frozen=True)
 class Row:
-    """The kinds of array that fare alike, and how they fare on each route."""
+    """A row holds the kinds of array that end alike, and their outcomes on each route."""
 
     kinds: list[str]
-    fates: tuple[Fate | None, ...]
+    outcomes: tuple[Outcomes | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Lineup:
-    """The results of one release of the producer with one release of the consumer."""
+class VersionPair:
+    """Holds the results of one release of the producer with one release of the consumer."""
 
     releases: tuple[str, str]
     records: list[Record]
 
     @cached_property
     def direct(self) -> list[Record]:
-        return [record for record in self.records if not record.slot.via]
+        return [record for record in self.records if not record.key.via]
 
     @cached_property
-    def routes(self) -> list[Route]:
-        """The usual route comes first: it is the one that every rule takes."""
+    def routes(self) -> list[RouteResults]:
+        """Return the routes, starting with the usual one, which every rule takes."""
         found: dict[str, dict[str, Record]] = defaultdict(dict)
         for record in self.direct:
-            if record.slot.route:
-                found[record.slot.route][record.slot.rule] = record
-        return sorted((Route(*each) for each in found.items()), key=lambda r: -len(r.records))
+            if record.key.route:
+                found[record.key.route][record.key.rule] = record
+        return sorted(
+            (RouteResults(*each) for each in found.items()), key=lambda r: -len(r.records)
+        )
 
     @cached_property
-    def recordings(self) -> list[Recording]:
-        return recordings_of(self.records)
+    def recordings(self) -> list[RecordedRun]:
+        return runs_of(self.records)
 
     @cached_property
-    def plain(self) -> Fate | None:
+    def plain(self) -> Outcomes | None:
         return self.routes[0].plain if self.routes else None
 
     @cached_property
     def word(self) -> str:
-        """What becomes of a plain array on the usual route, or why that is not known."""
+        """Say what becomes of a plain array on the usual route, or why that is not known."""
         if self.plain:
             return self.plain.word
         measured = [record for record in self.direct if record.measured]
@@ -123,46 +125,46 @@ class Lineup:
         return [flag for flag in words.FLAGS if flag in found]
 
     def findings(self) -> list[list[tuple[Record, Finding]]]:
-        """Worst first, each with the routes on which it shows alike."""
+        """Return the findings, the worst first, each with the routes on which it shows alike."""
         found: dict[object, list[tuple[Record, Finding]]] = defaultdict(list)
         for record in self.records:
             for each in record.result.findings:
-                key = record.slot.rule, each.summary, each.verdict, each.owner, each.cause
+                key = record.key.rule, each.summary, each.verdict, each.owner, each.cause
                 found[key].append((record, each))
         return sorted(found.values(), key=lambda alike: alike[0][1].verdict.rank)
 
     def troubles(self) -> dict[str, list[str]]:
-        """The kinds of array that come to harm on some route, by outcome."""
+        """Return the kinds of array that come to harm on some route, by outcome."""
         found: dict[str, list[str]] = {word: [] for word in (*HARMFUL, "writable", "narrowed")}
-        for by_kind in (by_kind for route in self.routes for by_kind in route.fates.values()):
-            for kind, fate in by_kind.items():
-                if fate.word in found and kind not in found[fate.word]:
-                    found[fate.word].append(kind)
+        for group in (group for route in self.routes for group in route.outcomes.values()):
+            for kind, ended in group.items():
+                if ended.word in found and kind not in found[ended.word]:
+                    found[ended.word].append(kind)
         return {word: kinds for word, kinds in found.items() if kinds}
 
-    def columns(self) -> dict[int, list[Route]]:
-        """Routes that fare alike share a column, which is known by the place of the first."""
-        fates = [route.fates for route in self.routes]
-        columns: dict[int, list[Route]] = defaultdict(list)
+    def columns(self) -> dict[int, list[RouteResults]]:
+        """Group the routes that have the same outcomes, under the index of the first."""
+        tables = [route.outcomes for route in self.routes]
+        columns: dict[int, list[RouteResults]] = defaultdict(list)
         for route in self.routes:
-            columns[fates.index(route.fates)].append(route)
+            columns[tables.index(route.outcomes)].append(route)
         return dict(columns)
 
     def rows(self, group: str) -> list[Row]:
-        """Dtypes are many, so those that fare alike share a row."""
+        """Return the rows of one group. Dtypes are many, so those that end alike share a row."""
         rows: dict[object, Row] = {}
-        by_route = [route.fates[group] for route in self.routes]
-        for kind in outcomes.in_order(group, (kind for fates in by_route for kind in fates)):
-            fates = tuple(each.get(kind) for each in by_route)
-            key = tuple(map(_gist, fates)) if group == "dtype" else kind
-            rows.setdefault(key, Row([], fates)).kinds.append(kind)
+        by_route = [route.outcomes[group] for route in self.routes]
+        for kind in in_order(group, (kind for tables in by_route for kind in tables)):
+            row = tuple(each.get(kind) for each in by_route)
+            key = tuple(map(_gist, row)) if group == "dtype" else kind
+            rows.setdefault(key, Row([], row)).kinds.append(kind)
         return list(rows.values())
 
 
-def _gist(fate: Fate | None) -> object:
-    if fate is None or fate.varies:
-        return fate
-    return fate.word, fate.outcomes[0].message
+def _gist(ended: Outcomes | None) -> object:
+    if ended is None or ended.varies:
+        return ended
+    return ended.word, ended.all[0].message
 
 
 def _flags(record: Record) -> Iterator[str | None]:
@@ -189,11 +191,11 @@ class Pair:
     producer: str
     consumer: str
     #: The one that the matrix shows comes first.
-    lineups: list[Lineup]
+    version_pairs: list[VersionPair]
 
     @property
-    def shown(self) -> Lineup:
-        return self.lineups[0]
+    def shown(self) -> VersionPair:
+        return self.version_pairs[0]
 
     @property
     def path(self) -> str:
@@ -203,11 +205,11 @@ class Pair:
 def pairs(archive: Archive) -> dict[tuple[View, str, str], Pair]:
     found: dict[tuple[View, str, str], dict[tuple[str, str], list[Record]]] = defaultdict(dict)
     for record in archive.records:
-        slot = record.slot
-        if not record.one_sided and slot.view in archive.views:
-            lineups = found[slot.view, slot.producer, slot.consumer]
-            lineups.setdefault(record.ends, []).append(record)
-    every = {key: _pair(archive, *key, lineups) for key, lineups in found.items()}
+        key = record.key
+        if not record.one_sided and key.view in archive.views:
+            version_pairs = found[key.view, key.producer, key.consumer]
+            version_pairs.setdefault(record.ends, []).append(record)
+    every = {key: _pair(archive, *key, version_pairs) for key, version_pairs in found.items()}
     # Two frameworks that met only through a third may have no way to meet by this protocol.
     return {key: pair for key, pair in every.items() if pair.shown.direct}
 
@@ -219,11 +221,11 @@ def _pair(
     consumer: str,
     found: dict[tuple[str, str], list[Record]],
 ) -> Pair:
-    def preference(lineup: Lineup) -> tuple[object, ...]:
-        """A run of a few rules must not empty a cell that older releases can fill."""
-        ranks = tuple(map(archive.rank, (producer, consumer), lineup.releases))
-        known = lineup.word not in ("skipped", "not recorded"), lineup.word != "skipped"
-        return known, bool(lineup.direct), sum(ranks), lineup.recordings[0].when, ranks
+    def preference(version_pair: VersionPair) -> tuple[object, ...]:
+        """Prefer releases with an outcome, so that a run of a few rules empties no cell."""
+        ranks = tuple(map(archive.rank, (producer, consumer), version_pair.releases))
+        known = version_pair.word not in ("skipped", "not recorded"), version_pair.word != "skipped"
+        return known, bool(version_pair.direct), sum(ranks), version_pair.recordings[0].when, ranks
 
-    lineups = [Lineup(*each) for each in found.items()]
-    return Pair(view, producer, consumer, sorted(lineups, key=preference, reverse=True))
+    version_pairs = [VersionPair(*each) for each in found.items()]
+    return Pair(view, producer, consumer, sorted(version_pairs, key=preference, reverse=True))

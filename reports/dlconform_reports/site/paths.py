@@ -1,4 +1,4 @@
-"""Where each file of the site lies. People link to these paths, so they never change."""
+"""Gives the path of each file of the site. People link to these, so they never change."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def is_site_path(path: str) -> bool:
 
 @cache
 def slug(name: str) -> str:
-    """A file name that is safe in a URL, and unique where the file system ignores case."""
+    """Make a file name that is safe in a URL, and unique even where letter case is ignored."""
     tame = "-".join(re.findall(r"[a-z0-9]+(?:[._-][a-z0-9]+)*", name.lower()))[:64] or "x"
     if tame == name:
         return name

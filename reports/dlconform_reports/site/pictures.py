@@ -1,4 +1,4 @@
-"""Which cells of memory a layout addresses, and which were read instead.
+"""Works out which cells of memory a layout addresses, and which were read instead.
 
 The memory of a layout case counts 1, 2, 3 from its start, so a value tells where it was read.
 """
@@ -32,7 +32,7 @@ class Misread:
 
     @property
     def drawn(self) -> list[int | None]:
-        """The cells from left to right, with None for a long stretch that plays no part."""
+        """Return the cells from left to right, with None for a long stretch that plays no part."""
         parts = {1, self.cells, self.pointer, *self.addressed, *self.read}
         drawn: list[int | None] = []
         for matters, run in itertools.groupby(range(1, self.cells + 1), parts.__contains__):
@@ -42,7 +42,7 @@ class Misread:
 
 
 def misread(area: str, finding: Finding) -> Misread | None:
-    """None unless the case and both lists of values fit the counting memory exactly."""
+    """Describe a misread, or return None unless every value identifies its cell."""
     case = finding.case
     if area != "layout" or finding.kind != "wrong-values":
         return None
@@ -76,7 +76,7 @@ def _misread(case: dict[str, Any], expected: list[Any], actual: list[Any]) -> Mi
 
 
 def _lent(case: dict[str, Any]) -> tuple[list[int], int | None]:
-    """The cells of the reference's tensor, and that of its data pointer."""
+    """Return the cells of the reference's tensor, and the cell at its data pointer."""
     shape = case["shape"]
     strides = case.get("strides") or [math.prod(shape[at + 1 :]) for at in range(len(shape))]
     offsets = [
@@ -90,7 +90,7 @@ def _lent(case: dict[str, Any]) -> tuple[list[int], int | None]:
 
 
 def _values(text: str) -> list[Any]:
-    """The flat values of "values: [...]". Those read after adding 1 may be a kernel's doing."""
+    """Parse "values: [...]" into a flat list. Values read after a computation do not count."""
     label, _, literal = text.partition(": ")
     if label != "values" or len(literal) > 1000:
         raise ValueError(text)

@@ -1,4 +1,4 @@
-"""What users ask about a pair, answered from the rules that bear on it."""
+"""Answers users' questions about a pair from the rules that bear on them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dlconform_reports.model import REFERENCE, Verdict
-from dlconform_reports.site.archive import Archive, Record, Slot
+from dlconform_reports.site.archive import Archive, HistoryKey, Record
 from dlconform_reports.site.pairs import Pair
 
 WRITES = "aliasing.pair.write-through"
@@ -42,7 +42,7 @@ class Answer:
 
 
 class Questions:
-    """About the usual route, with the releases that the matrix shows."""
+    """Answers for a pair's usual route, with the releases that the matrix shows."""
 
     def __init__(self, archive: Archive, pair: Pair) -> None:
         self._archive, self._pair, self._route = archive, pair, pair.shown.routes[0]
@@ -92,13 +92,13 @@ class Questions:
         question = "Does a read-only array stay unchanged?"
         evidence = self._evidence("writability.pair.read-only-source")
         [record] = evidence.values()
-        fate = self._route.fates["read-only"].get("read-only")
-        if fate is None:
+        ended = self._route.outcomes["read-only"].get("read-only")
+        if ended is None:
             return Answer(question, "skip", UNTESTED, evidence)
-        mark, text = _READ_ONLY.get(fate.word, (fate.word, "The outcome is: {word}."))
-        if fate.word == "shared" and not _passed(record):
+        mark, text = _READ_ONLY.get(ended.word, (ended.word, "The outcome is: {word}."))
+        if ended.word == "shared" and not _passed(record):
             mark, text = "skip", "It is shared. No write by {consumer} could be tried."
-        text = text.format(consumer=self._pair.consumer, word=fate.word)
+        text = text.format(consumer=self._pair.consumer, word=ended.word)
         return Answer(question, mark, text, evidence)
 
     def _streams(self) -> list[Answer]:
@@ -117,14 +117,14 @@ class Questions:
     def _record(self, rule: str) -> Record | None:
         pair, (out, into) = self._pair, self._route.ends
         if ".export." in rule:
-            slot = Slot(pair.view, rule, pair.producer, "", REFERENCE, out)
+            key = HistoryKey(pair.view, rule, pair.producer, "", REFERENCE, out)
             release = pair.producer, pair.shown.releases[0]
         elif ".import." in rule:
-            slot = Slot(pair.view, rule, REFERENCE, "", pair.consumer, into)
+            key = HistoryKey(pair.view, rule, REFERENCE, "", pair.consumer, into)
             release = pair.consumer, pair.shown.releases[1]
         else:
             return self._route.records.get(rule)
-        return next((r for r in self._archive.history.get(slot, ()) if release in r.releases), None)
+        return next((r for r in self._archive.history.get(key, ()) if release in r.releases), None)
 
 
 def _passed(record: Record | None) -> bool:

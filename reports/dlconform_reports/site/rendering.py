@@ -1,4 +1,4 @@
-"""Fills the templates. Whatever comes from a report is escaped, and its controls spelled out."""
+"""Fills the templates. Text from a report is escaped, with control characters spelled out."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import jinja2
 from markupsafe import Markup, escape
 
 from dlconform_reports.model import SIMULATED
-from dlconform_reports.site import data, faults, paths, words
-from dlconform_reports.site.archive import View, recordings_of, worst
+from dlconform_reports.site import data, findings, paths, words
+from dlconform_reports.site.archive import View, runs_of, worst
 from dlconform_reports.terminal import printable
 
 
 def render(template: str, path: str, /, **context: Any) -> str:
-    """The file at `path`. Its links are relative, so it works from a file and under any prefix."""
+    """Render the file at `path`. Its links are relative, so it works under any prefix."""
     context |= {"path": path, "root": "../" * path.count("/")}
     return printable(_templates().get_template(template).render(context))
 
@@ -36,9 +36,9 @@ def _templates() -> jinja2.Environment:
         paths=paths,
         words=words,
         worst=worst,
-        owners=faults.owners,
+        owners=findings.owners,
         provenance=data.provenance,
-        recordings_of=recordings_of,
+        runs_of=runs_of,
         View=View,
         SIMULATED=SIMULATED,
     )
@@ -47,7 +47,7 @@ def _templates() -> jinja2.Environment:
 
 
 def _prose(text: str) -> Markup:
-    """Text whose only markup is `code`."""
+    """Escape text, and set what is between backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
@@ -59,12 +59,12 @@ _TONES = {
 
 
 def _tone(word: str) -> str:
-    """The class that gives a word its colour and its mark."""
+    """Return the CSS class that gives a word its colour and its mark."""
     return _TONES.get(word, "other")
 
 
 def _urlencode(value: str | dict[str, str]) -> str:
-    """As Jinja's, which stops at the lone surrogates that JSON can hold."""
+    """Encode text for a URL. Jinja's own filter fails on the lone surrogates that JSON allows."""
     if isinstance(value, dict):
         return urlencode(value, errors="replace")
     return quote(value, safe="", errors="replace")

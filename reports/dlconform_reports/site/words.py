@@ -1,4 +1,4 @@
-"""What the site calls things, and how it explains them."""
+"""Holds the site's terms, and their explanations."""
 
 from __future__ import annotations
 
@@ -98,5 +98,5 @@ DTYPE_KINDS = ("float", "bfloat", "int", "uint", "bool", "complex")
 
 
 def place(word: str, known: Collection[str]) -> tuple[int, str]:
-    """Sorts the known words in their own order, and then any others."""
+    """Sort the known words in their own order, and then any others."""
     return list(known).index(word) if word in known else len(known), word

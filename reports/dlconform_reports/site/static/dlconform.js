@@ -57,7 +57,7 @@ function filterMatrix(form) {
   const cells = all("td[data-codes]").filter((cell) => cell.dataset.codes);
   const plain = new Map(cells.map((cell) => [cell, [cell.className, cell.querySelector("b").textContent]]));
 
-  function fate(cell, kind) {
+  function outcomeOf(cell, kind) {
     const code = cell.dataset.codes[kinds.indexOf(kind)] ?? "-";
     const word = outcomes[code.toLowerCase().charCodeAt(0) - "a".charCodeAt(0)];
     return word ? [word, code === code.toLowerCase() ? word : `${word}*`] : ["not-run", "not tested"];
@@ -72,7 +72,7 @@ function filterMatrix(form) {
     }
     table.classList.toggle("wide", all("th:not([hidden]) a", head).length > ROOMY_COLUMNS);
     for (const cell of cells) {
-      [cell.className, cell.querySelector("b").textContent] = array ? fate(cell, array) : plain.get(cell);
+      [cell.className, cell.querySelector("b").textContent] = array ? outcomeOf(cell, array) : plain.get(cell);
     }
     for (const entry of all("[data-outcome]")) {
       entry.hidden = !cells.some((cell) => cell.className === entry.dataset.outcome);

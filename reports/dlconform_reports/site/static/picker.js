@@ -60,7 +60,7 @@ function judge(answers, route, question) {
   const wanted = [["dtype", question.dtype], ["layout", question.layout]];
   if (question["read-only"]) wanted.push(["read-only", "read-only"]);
   const parts = wanted.map(([group, kind]) => {
-    const outcomes = Object.hasOwn(route.fates[group], kind) ? answers.fates[route.fates[group][kind]] : [];
+    const outcomes = Object.hasOwn(route.outcomes[group], kind) ? answers.outcomes[route.outcomes[group][kind]] : [];
     return { kind, outcomes, word: outcomes[0]?.[0] ?? UNTESTED, why: route.untested[group] };
   });
   const worst = parts.reduce((a, b) => (rank(b.word) < rank(a.word) ? b : a));
@@ -70,10 +70,10 @@ function judge(answers, route, question) {
 // Compact cases differ only by their dtypes, and the chosen dtype has a row of its own.
 const varies = (part) => part.outcomes.length > 1 && !(part.kind === "compact" && works(part.word));
 
-function headline(word, text, lineup, ...more) {
+function headline(word, text, versionPair, ...more) {
   const caveats = [
-    lineup?.simulated && element("span", { className: "tag" }, "simulated, not measured on a GPU"),
-    lineup?.incomplete && element("span", { className: "flag incomplete" }, "incomplete"),
+    versionPair?.simulated && element("span", { className: "tag" }, "simulated, not measured on a GPU"),
+    versionPair?.incomplete && element("span", { className: "flag incomplete" }, "incomplete"),
   ];
   const className = `headline ${rank(word) < 0 ? "other" : tone(word)}`;
   return element("div", { className }, paragraph(element("b", {}, text), caveats), ...more);
@@ -89,12 +89,12 @@ function describe({ kind, outcomes, why }) {
 
 // Other routes between the same releases on which the same array fares better, the best first.
 function betterRoutes(answers, word, releases) {
-  const lineups = answers.lineups.filter((each) => each.device === asked.device && each.releases === releases);
-  return lineups
-    .flatMap((lineup) => lineup.routes.map((route) => ({ lineup, route, ...judge(answers, route, asked) })))
+  const versionPairs = answers.versionPairs.filter((each) => each.device === asked.device && each.releases === releases);
+  return versionPairs
+    .flatMap((versionPair) => versionPair.routes.map((route) => ({ versionPair, route, ...judge(answers, route, asked) })))
     .filter((other) => works(other.word) && rank(other.word) > rank(word))
     .sort((a, b) => rank(b.word) - rank(a.word))
-    .map(({ lineup: { protocol }, route, word, varies }) => [
+    .map(({ versionPair: { protocol }, route, word, varies }) => [
       mark(word),
       varies ? " in some cases, by " : " by ",
       askInstead({ protocol, releases, route: route.name }, `${titleOf(protocol)}, ${route.label}`),
@@ -107,12 +107,12 @@ function ifContiguous(answers, route) {
   return works(word) ? [[askInstead({ layout: "compact" }, "Make a contiguous copy first"), ". That copy is then ", mark(word)]] : [];
 }
 
-function explain(answers, lineup, route) {
+function explain(answers, versionPair, route) {
   const { parts, worst, word, varies } = judge(answers, route, asked);
   const message = worst.outcomes[0]?.[2];
   const shares = worst.outcomes.map(([outcome, count]) => `${outcome} in ${counted(count, "case")}`).join(", ");
   const text = varies ? `${works(word) ? "Yes" : "Not always"}: ${shares}` : (HEADLINES[word] ?? word);
-  const ways = [...betterRoutes(answers, word, lineup.releases), ...(works(word) ? [] : ifContiguous(answers, route))];
+  const ways = [...betterRoutes(answers, word, versionPair.releases), ...(works(word) ? [] : ifContiguous(answers, route))];
   const warnings = route.findings.map(([flag, summary, href]) => [
     element("span", { className: `flag ${tone(flag)}` }, flag),
     " ",
@@ -120,8 +120,8 @@ function explain(answers, lineup, route) {
   ]);
   return [
     headline(
-      word, text, lineup,
-      paragraph(`${asked.producer} → ${asked.consumer} (${lineup.releases}) by `, element("code", {}, route.label)),
+      word, text, versionPair,
+      paragraph(`${asked.producer} → ${asked.consumer} (${versionPair.releases}) by `, element("code", {}, route.label)),
       message && paragraph(element("samp", {}, message)),
       works(word) && warnings.length && paragraph(`This route has ${counted(warnings.length, "finding")}, listed below.`),
     ),
@@ -129,8 +129,8 @@ function explain(answers, lineup, route) {
     section("What was recorded", parts.map(describe)),
     element("p", { className: "muted" }, "Each of these was tried apart from the others, and the answer is the worst of them. A layout was tried with several dtypes. Where the producer leaves alignment to its user, arrays were aligned to 64 bytes before any view was taken."),
     section("Findings on this route, for any array", warnings),
-    paragraph(element("a", { href: lineup.page }, "All about this pair")),
-    lineup.runs.map((run) => element("p", { className: "recorded" }, `Recorded ${run}.`)),
+    paragraph(element("a", { href: versionPair.page }, "All about this pair")),
+    versionPair.runs.map((run) => element("p", { className: "recorded" }, `Recorded ${run}.`)),
   ];
 }
 
@@ -144,25 +144,25 @@ function offer(name, values, label = (value) => value) {
 }
 
 function whereRecorded(answers) {
-  const views = new Map(answers.lineups.filter((each) => each.routes.length).map((each) => [each.page, each]));
+  const views = new Map(answers.versionPairs.filter((each) => each.routes.length).map((each) => [each.page, each]));
   return [...views.values()].map(({ protocol, device }) => [
     askInstead({ protocol, device, releases: "", route: "" }, `${titleOf(protocol)} on ${titleOf(device)}`),
   ]);
 }
 
 function answer(answers) {
-  const lineups = answers.lineups.filter((each) => each.device === asked.device && each.protocol === asked.protocol);
-  const lineup = asked.releases ? lineups.find((each) => each.releases === asked.releases) : lineups[0];
-  const route = asked.route ? lineup?.routes.find((each) => each.name === asked.route) : lineup?.routes[0];
-  offer("releases", lineups.map((each) => each.releases));
-  const labels = new Map(lineup?.routes.map((each) => [each.name, each.label]));
+  const versionPairs = answers.versionPairs.filter((each) => each.device === asked.device && each.protocol === asked.protocol);
+  const versionPair = asked.releases ? versionPairs.find((each) => each.releases === asked.releases) : versionPairs[0];
+  const route = asked.route ? versionPair?.routes.find((each) => each.name === asked.route) : versionPair?.routes[0];
+  offer("releases", versionPairs.map((each) => each.releases));
+  const labels = new Map(versionPair?.routes.map((each) => [each.name, each.label]));
   offer("route", [...labels.keys()], (name) => labels.get(name) ?? name);
-  if (route) return explain(answers, lineup, route);
-  const releases = lineup?.releases ?? answers.lineups.find((each) => each.device === asked.device)?.releases;
-  const gap = lineup && !asked.route ? known.gaps[lineup.word] : "No run holds this pair with these choices.";
-  const text = lineup?.word === "no route" ? "No: there is no route" : HEADLINES[UNTESTED];
+  if (route) return explain(answers, versionPair, route);
+  const releases = versionPair?.releases ?? answers.versionPairs.find((each) => each.device === asked.device)?.releases;
+  const gap = versionPair && !asked.route ? known.gaps[versionPair.word] : "No run holds this pair with these choices.";
+  const text = versionPair?.word === "no route" ? "No: there is no route" : HEADLINES[UNTESTED];
   return [
-    headline(UNTESTED, text, lineup, paragraph(gap)),
+    headline(UNTESTED, text, versionPair, paragraph(gap)),
     section("What works instead", betterRoutes(answers, UNTESTED, releases)),
     section("Where this pair was recorded", whereRecorded(answers)),
   ];
@@ -172,7 +172,7 @@ function show() {
   const key = pairKey(asked.producer, asked.consumer);
   const recorded = known.pairs.some((pair) => pairKey(...pair) === key);
   if (recorded && !loaded.has(key)) load(key);
-  const answers = recorded ? loaded.get(key) : { lineups: [] };
+  const answers = recorded ? loaded.get(key) : { versionPairs: [] };
   const parts = answers ? answer(answers) : [paragraph("Loading…")];
   document.getElementById("answer").replaceChildren(...parts.flat());
 }

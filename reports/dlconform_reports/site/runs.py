@@ -1,4 +1,4 @@
-"""The runs behind the site, and the order of the releases that they tested."""
+"""Describes the runs behind the site, and orders the releases that they tested."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True, eq=False)
-class Recording:
-    """One run, and the site's copy of the report that holds it."""
+class RecordedRun:
+    """Holds one run, and the path of the site's copy of its report."""
 
     run: Run
     path: str
@@ -44,7 +44,7 @@ class Recording:
 
     @cached_property
     def releases(self) -> dict[str, str]:
-        """A build whose note starts with a label, such as "relinked:", is a release of its own."""
+        """Name each framework's release. That includes a note's label, such as "relinked"."""
         return {
             name: f"{target.version} ({label[0]})"
             if (label := re.match(r"\w+(?=:|$)", target.note))
@@ -57,17 +57,17 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class Copy:
-    """A report as the site offers it for download."""
+class ReportCopy:
+    """Holds a report as the site offers it for download."""
 
     report: Report
     path: str
     content: bytes
-    recordings: list[Recording]
+    recordings: list[RecordedRun]
 
 
-def copies(reports: Sequence[Report]) -> list[Copy]:
-    """Each distinct report once, in an order that does not depend on the order given."""
+def copies(reports: Sequence[Report]) -> list[ReportCopy]:
+    """Copy each distinct report once, in an order that does not depend on the order given."""
     shards: dict[object, set[str]] = defaultdict(set)
     for run in (run for report in reports for run in report.runs):
         shards[_sharded_run(run)].add(run.shard)
@@ -78,8 +78,10 @@ def copies(reports: Sequence[Report]) -> list[Copy]:
     found = {}
     for report in reports:
         data, path = _json(report), _path(report)
-        runs = [Recording(run, path, report.complete and is_whole(run)) for run in report.runs]
-        found[path] = Copy(report, path, gzip.compress(data, 6, mtime=0), runs)
+        recorded = [
+            RecordedRun(run, path, report.complete and is_whole(run)) for run in report.runs
+        ]
+        found[path] = ReportCopy(report, path, gzip.compress(data, 6, mtime=0), recorded)
     return [found[path] for path in sorted(found)]
 
 
@@ -97,13 +99,13 @@ def _json(report: Report, without: Collection[str] = ()) -> bytes:
 
 
 def _sharded_run(run: Run) -> object:
-    """What the shards of one run have in common."""
+    """Return what the shards of one run have in common."""
     targets = frozenset((name, target.version) for name, target in run.targets.items())
     return targets, run.device, run.seed, run.profile, run.shard.partition("/")[2]
 
 
-def ranks(recordings: Iterable[Recording]) -> dict[str, dict[str, int]]:
-    """Each framework's releases, numbered from its oldest."""
+def ranks(recordings: Iterable[RecordedRun]) -> dict[str, dict[str, int]]:
+    """Number each framework's releases, from its oldest."""
     keys: dict[str, dict[str, tuple[object, ...]]] = defaultdict(dict)
     for recording in sorted(recordings, key=lambda each: each.when):
         for name, target in recording.run.targets.items():
@@ -117,7 +119,7 @@ def ranks(recordings: Iterable[Recording]) -> dict[str, dict[str, int]]:
 
 
 def _number(version: str) -> Version:
-    """By PEP 440, or else by the first dotted number. Without one, only the date can tell."""
+    """Parse a version by PEP 440, or else by its first dotted number, or else as 0."""
     try:
         return Version(version)
     except ValueError:

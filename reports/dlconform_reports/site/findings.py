@@ -1,4 +1,4 @@
-"""Findings followed across releases, and grouped by what has to be mended."""
+"""Follows findings across releases, and groups them by cause."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from dlconform_reports.site.pairs import Pair, flag_of
 
 
 @dataclass(frozen=True, eq=False)
-class Trail:
-    """One finding, and every result that could have shown it."""
+class FindingHistory:
+    """Holds one finding, and every result that could have shown it."""
 
     #: As it was last seen.
     record: Record
     finding: Finding
     #: The most recent releases first.
-    history: list[Record]
+    records: list[Record]
 
     @property
     def path(self) -> str:
@@ -37,25 +37,25 @@ class Trail:
 
     @cached_property
     def sightings(self) -> list[Record]:
-        return [record for record in self.history if self.shows_in(record)]
+        return [record for record in self.records if self.shows_in(record)]
 
     @cached_property
     def gone(self) -> Record | None:
-        """The first result without it that is no older, in any framework, than any with it."""
-        clean = (r for r in reversed(self.history) if r.measured and not self.shows_in(r))
+        """Return the first result that lacks the finding and is no older than any that has it."""
+        clean = (r for r in reversed(self.records) if r.measured and not self.shows_in(r))
         return next((r for r in clean if all(map(r.follows, self.sightings))), None)
 
 
 @dataclass(frozen=True, eq=False)
-class Fault:
-    """One cause, with every finding that comes of it. The first stands for them all."""
+class FindingGroup:
+    """Holds all the findings that have one cause. The first represents them."""
 
     rule: str
-    trails: list[Trail]
+    histories: list[FindingHistory]
 
     @property
-    def lead(self) -> Trail:
-        return self.trails[0]
+    def lead(self) -> FindingHistory:
+        return self.histories[0]
 
     @cached_property
     def owners(self) -> list[str]:
@@ -63,8 +63,10 @@ class Fault:
 
     @cached_property
     def seen_in(self) -> list[str]:
-        """The owners' releases in which it shows, oldest first."""
-        sightings = sorted((r for t in self.trails for r in t.sightings), key=lambda r: r.recency)
+        """Return the owners' releases that show the fault, the oldest first."""
+        sightings = sorted(
+            (r for t in self.histories for r in t.sightings), key=lambda r: r.recency
+        )
         found = dict.fromkeys(release for record in sightings for release in record.releases)
         labels = {owner: [label for name, label in found if name == owner] for owner in self.owners}
         return [f"{owner} {', '.join(labels[owner])}" for owner in self.owners]
@@ -74,59 +76,61 @@ def owners(record: Record, finding: Finding) -> list[str]:
     return sorted(dict(record.releases)) if finding.owner == BOTH else [finding.owner]
 
 
-class Faults:
+class FindingIndex:
     def __init__(self, archive: Archive) -> None:
-        self.trails = _trails(archive)
+        self.histories = _histories(archive)
         #: Those that are still there come first, and of those the worst.
-        self.all = _faults(self.trails)
-        self._by_id: dict[tuple[str, str], Fault] = {}
-        self._by_route: dict[object, list[Fault]] = defaultdict(list)
+        self.all = _faults(self.histories)
+        self._by_id: dict[tuple[str, str], FindingGroup] = {}
+        self._by_route: dict[object, list[FindingGroup]] = defaultdict(list)
         for fault in self.all:
-            for trail in fault.trails:
-                self._by_id[trail.record.result.device, trail.finding.id] = fault
-                for record in trail.sightings if trail.record.one_sided else ():
-                    slot = record.slot
-                    place = slot.view, slot.route, slot.producer == REFERENCE, *record.releases
+            for history in fault.histories:
+                self._by_id[history.record.result.device, history.finding.id] = fault
+                for record in history.sightings if history.record.one_sided else ():
+                    key = record.key
+                    place = key.view, key.route, key.producer == REFERENCE, *record.releases
                     self._by_route[place].append(fault)
 
-    def behind(self, record: Record, finding: Finding) -> Fault:
+    def behind(self, record: Record, finding: Finding) -> FindingGroup:
         return self._by_id[record.result.device, finding.id]
 
-    def latent_in(self, pair: Pair) -> list[Fault]:
-        """What can harm on the pair's routes, though only a one-sided rule has shown it."""
-        lineup, found = pair.shown, []
-        ends = zip((pair.producer, pair.consumer), lineup.releases, strict=True)
+    def latent_in(self, pair: Pair) -> list[FindingGroup]:
+        """Return the harmful faults on the pair's routes that only one-sided rules have shown."""
+        version_pair, found = pair.shown, []
+        ends = zip((pair.producer, pair.consumer), version_pair.releases, strict=True)
         for imports, release in enumerate(ends):
-            for route in lineup.routes:
+            for route in version_pair.routes:
                 found += self._by_route.get((pair.view, route.ends[imports], imports, release), [])
-        shown = {self.behind(r, finding) for r in lineup.records for finding in r.result.findings}
+        shown = {
+            self.behind(r, finding) for r in version_pair.records for finding in r.result.findings
+        }
         latent = (f for f in dict.fromkeys(found) if f not in shown and flag_of(f.lead.finding))
         return sorted(latent, key=lambda fault: SEVERITY[fault.lead.finding.verdict])
 
 
-def _trails(archive: Archive) -> list[Trail]:
-    found: dict[tuple[str, str], Trail] = {}
-    for history in archive.history.values():
-        for record in history:
+def _histories(archive: Archive) -> list[FindingHistory]:
+    found: dict[tuple[str, str], FindingHistory] = {}
+    for records in archive.history.values():
+        for record in records:
             for finding in record.result.findings:
                 found.setdefault(
-                    (record.result.device, finding.id), Trail(record, finding, history)
+                    (record.result.device, finding.id), FindingHistory(record, finding, records)
                 )
     return list(found.values())
 
 
-def _faults(trails: Iterable[Trail]) -> list[Fault]:
-    by_device: dict[str, dict[int, Trail]] = defaultdict(dict)
-    for trail in trails:
-        by_device[trail.record.result.device][id(trail.finding)] = trail
+def _faults(histories: Iterable[FindingHistory]) -> list[FindingGroup]:
+    by_device: dict[str, dict[int, FindingHistory]] = defaultdict(dict)
+    for history in histories:
+        by_device[history.record.result.device][id(history.finding)] = history
     found = []
     for known in by_device.values():
-        results = {id(trail.record): trail.record.result for trail in known.values()}
+        results = {id(history.record): history.record.result for history in known.values()}
         for cause in causes(Report(FORMAT, True, [], {}, list(results.values()))):
             if members := [known[id(each)] for _, each in cause.findings if id(each) in known]:
-                found.append(Fault(cause.rule, sorted(members, key=_precedence)))
+                found.append(FindingGroup(cause.rule, sorted(members, key=_precedence)))
     return sorted(found, key=lambda f: (*_precedence(f.lead)[1:], f.owners, f.rule))
 
 
-def _precedence(trail: Trail) -> tuple[bool, bool, int]:
-    return bool(trail.finding.cause), bool(trail.gone), SEVERITY[trail.finding.verdict]
+def _precedence(history: FindingHistory) -> tuple[bool, bool, int]:
+    return bool(history.finding.cause), bool(history.gone), SEVERITY[history.finding.verdict]
