@@ -30,7 +30,10 @@ def verdicts(report):
 
 
 class Trials:
-    """Each public method is a trial. It returns what it saw, or fails an assertion."""
+    """Holds the trials.
+
+    Each public method is a trial. It returns what it saw, or fails an assertion.
+    """
 
     def __init__(self, folder, targets, runs):
         self._folder, self._targets, self._runs = folder, targets, runs
@@ -50,7 +53,7 @@ class Trials:
         return self._report(*self._targets)
 
     def _differences(self, report):
-        """How many results are not as in the calm run. Each is printed."""
+        """Print and count the results that are not as in the calm run."""
         expected, found = verdicts(self._calm), verdicts(report)
         differing = {key for key in expected | found if expected.get(key) != found.get(key)}
         for result in (*self._calm.results, *report.results):
@@ -77,7 +80,10 @@ class Trials:
                 process.wait()
 
     def repeat(self):
-        """The second run, and every fifth after it, has all cores kept busy."""
+        """Repeat the default run.
+
+        The second run, and every fifth after it, has all cores kept busy.
+        """
         self._calm  # noqa: B018  It is the first of them.
         busy = (run % 5 == 1 for run in range(1, self._runs))
         self._require_same(self._beside(os.cpu_count() * each) for each in busy)

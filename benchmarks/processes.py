@@ -27,12 +27,12 @@ class Cost:
 
 
 def adopt_orphans():
-    """So that no worker's time goes uncounted, and none can be left behind unseen."""
+    """Adopt orphaned processes, so that no worker's time goes uncounted and none stays unseen."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def descendants(pid=None):
-    """Those that are still running."""
+    """List the descendants that are still running."""
     parents = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
@@ -57,7 +57,10 @@ def start(command, cwd=None, **variables):
 
 
 def measure(command, *, memory=False, **variables):
-    """Sampling `memory` costs time, so a run gives one figure or the other."""
+    """Run a command and measure it.
+
+    Sampling `memory` costs time, so a run gives one figure or the other.
+    """
     adopt_orphans()
     before, began, peak = _cpu_seconds(), time.monotonic(), 0
     process = start(command, **variables)

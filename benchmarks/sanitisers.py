@@ -23,9 +23,9 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 CONTROLS = {
     ("write past a block", "heap-buffer-overflow"): """
 import ctypes as ct
-from dlconform.reference import _native, loans
+from dlconform.reference import _native, releases
 malloc = ct.CFUNCTYPE(ct.c_void_p, ct.c_size_t)(("malloc", ct.CDLL(None)))
-account = loans.Account()
+account = releases.Account()
 _native.lend(malloc(48), False, ct.addressof(account))
 """,
     ("misaligned store", "AddressSanitizer: ILL"): """
@@ -72,7 +72,7 @@ def prepare(folder):
 
 
 def run(command, folder, environment):
-    """What ran, and what the sanitisers said in any of its processes."""
+    """Run a command, and return it with what the sanitisers said in any of its processes."""
     ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     said = ""
     for log in folder.glob("sanitiser.*"):

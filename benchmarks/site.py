@@ -27,7 +27,7 @@ MAX_SECONDS, MAX_FRONT_BYTES = 60, 300_000
 
 
 def clones(seed, frameworks):
-    """The seed's results for every pair among `frameworks` renamed copies of its own."""
+    """Copy the seed's results for every pair among `frameworks` renamed copies of its own."""
     real = [name for name, info in seed.runs[0].targets.items() if not info.error]
     model = {f"{real[n % len(real)]}-{n}": real[n % len(real)] for n in range(frameworks)}
     alias = {name: clone for clone, name in model.items()}

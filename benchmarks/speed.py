@@ -38,7 +38,7 @@ open({path!r}, "w").write(str(count / (time.process_time() - start)))
 
 
 def typical_seconds(command):
-    """The median of three, after one that fills the caches."""
+    """Return the median of three timings, after one that fills the caches."""
     return statistics.median([measure(command).seconds for _ in range(4)][1:])
 
 
@@ -49,7 +49,7 @@ def import_seconds(*modules):
 
 @cache
 def run(*arguments, memory=False):
-    """The cost of a run, and its number of cases."""
+    """Return the cost of a run, and its number of cases."""
     options = "--fail-on", "never", "--json", REPORT
     cost = measure([*DLCONFORM, "run", *arguments, *options], memory=memory)
     if cost.status:
@@ -102,7 +102,7 @@ def memory():
 
 
 def start():
-    """These are so short that they take turns with their baseline, to meet the same noise."""
+    """Time the short commands. They take turns with their baseline, to meet the same noise."""
     for words in (["--help"], ["list", "frameworks"], ["list", "rules"]):
         commands = [*DLCONFORM, *words], [sys.executable, "-c", "import numpy"]
         turns = [[measure(command).seconds for command in commands] for _ in range(11)]

@@ -60,7 +60,7 @@ def call(program: str, *arguments: str | Path) -> None:
 
 
 def environment(recording: RecordingSpec, folder: Path) -> Path:
-    """Recordings that install the same share one."""
+    """Build the environment of a recording. Recordings that install the same share one."""
     identity = "\n".join([recording.python, *recording.install])
     place = folder / hashlib.sha256(identity.encode()).hexdigest()[:10]
     call("uv", "venv", "--quiet", "--allow-existing", "--python", recording.python, place)
@@ -82,7 +82,7 @@ def dotnet_root(folder: Path) -> str:
 
 
 def run(arguments: list[str], python: Path, variables: dict[str, str]) -> tuple[Report, bool]:
-    """The report, and whether it is whole and free of errors."""
+    """Return the report, and whether it is whole and free of errors."""
     with tempfile.TemporaryDirectory() as scratch:  # Where no project's settings apply.
         command = [sys.executable, "-m", "dlconform", "run", "--python", str(python), *arguments]
         command += ["--fail-on", "never", "--json", "report.json"]
@@ -93,7 +93,7 @@ def run(arguments: list[str], python: Path, variables: dict[str, str]) -> tuple[
 
 
 def without_folders(report: Report) -> Report:
-    """What a dead worker printed may name this checkout or the home folder."""
+    """Remove the names of this checkout and the home folder from what a dead worker printed."""
 
     def scrubbed(finding: Finding) -> Finding:
         log = re.sub(r"/[^\s'\"]*/(conformance|frameworks)/(?=dlconform)", "", finding.stderr)

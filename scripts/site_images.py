@@ -22,7 +22,7 @@ QUESTION = "can-i-pass.html?producer=numpy&consumer=jax&dtype=float32&layout=ste
 
 
 def take(page, name, address, width, *parts):
-    """The smallest part of the page that holds all of `parts`."""
+    """Photograph the smallest part of the page that holds all of `parts`."""
     page.set_viewport_size({"width": width, "height": 3000})
     page.goto(address)
     boxes = [page.locator(each).first.bounding_box() for each in parts]

@@ -9,7 +9,8 @@ from importlib import resources
 from pathlib import Path
 from unittest import mock
 
-from dlconform.engine import discovery
+from dlconform.devices import Device
+from dlconform.engine import discovery, selection
 from dlconform.engine.session import Options, Session
 from dlconform.rules.catalogue import RULES
 from dlconform.simulation.build import environment
@@ -26,11 +27,11 @@ ACCUSATIONS = {Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL, Verdict.HAZARD}
 
 def examine(variant, *globs, targets=(TOY,), partners=(), profile="quick", device="cpu", **options):
     """The report on one variant of the toy library."""
-    place = discovery.Place(device=device)
-    chosen = [discovery.resolve(words, place) for words in (targets, partners)]
-    rules = discovery.select_rules(globs)
+    where = discovery.Environment(device=Device.named(device))
+    chosen = [discovery.resolve(words, where) for words in (targets, partners)]
+    rules = selection.select_rules(globs)
     with mock.patch.dict(os.environ, TOY_VARIANT=variant):
-        return Session(Options(*chosen, rules, profile=profile, place=place, **options)).run()
+        return Session(Options(*chosen, rules, profile=profile, environment=where, **options)).run()
 
 
 def findings(report):

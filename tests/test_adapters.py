@@ -4,8 +4,9 @@ import textwrap
 
 import pytest
 
-from dlconform.scripts.assemble import assemble
-from dlconform.scripts.definitions import Unquotable
+from dlconform.repro.assemble import assemble
+from dlconform.repro.definitions import Unquotable
+from dlconform.scenario.steps import Step, StepKind
 from dlconform_reports.model import Verdict
 from support import ACCUSATIONS, cli, examine, findings, run_script, shows_its_fault
 
@@ -46,6 +47,39 @@ def test_the_least_adapter_is_enough(adapter):
     report = examine("", targets=[adapter("pass")], protocols=["dlpack"])
     found = {result.verdict for result in report.results}
     assert found == {Verdict.PASS, Verdict.UNSUPPORTED, Verdict.SKIP}
+
+
+ONLY_CONSUMES = """
+    def read(self, x):
+        return x.numpy()
+
+    @imports("dlpack", "from_dlpack")
+    def from_dlpack(self, x):
+        return toy.from_dlpack(x)
+"""
+ONLY_PRODUCES = """
+    def make(self, values):
+        return toy.Array(values)
+"""
+
+
+@pytest.mark.parametrize(
+    ("methods", "role", "rule"),
+    [
+        (ONLY_CONSUMES, "consumer", "layout.import.permuted"),
+        (ONLY_PRODUCES, "producer", "dtype.export.code"),
+    ],
+)
+def test_a_library_may_play_one_role_only(tmp_path, methods, role, rule):
+    (path := tmp_path / "half.py").write_text(HEAD.partition("\n    def")[0] + methods)
+    options = {"targets": [str(path)], "partners": ["numpy"], "protocols": ["dlpack"]}
+    report = examine("", **options)
+    assert [r for r in report.results if r.verdict.rank < Verdict.PASS.rank] == []
+    passed = [result for result in report.select(verdict="pass") if not result.via]
+    assert {getattr(result, role) for result in passed} == {"half"}
+    assert {rule, "layout.pair.values"} <= {result.rule for result in passed}
+    fault = rule if role == "consumer" else "ownership.export.releases"
+    assert {finding.owner for finding in findings(examine(fault, fault, **options))} == {"half"}
 
 
 @pytest.mark.parametrize(
@@ -113,8 +147,8 @@ def test_a_script_quotes_helpers_constants_and_inherited_methods(adapter, tmp_pa
 
 
 def test_a_name_with_two_meanings_gives_no_script_rather_than_a_wrong_one():
-    steps = [{"mode": "do", "code": "place(1)", "needs": ["from os import stat as place"]}]
-    steps.append({"mode": "do", "code": "place(2)", "needs": ["def place(x):\n    pass"]})
+    steps = [Step(StepKind.DO, "place(1)", needs=("from os import stat as place",))]
+    steps.append(Step(StepKind.DO, "place(2)", needs=("def place(x):\n    pass",)))
     assert "place(1)" in assemble(steps[:1], "", died=True)
     with pytest.raises(Unquotable, match="two meanings for `place`"):
         assemble(steps, "", died=True)

@@ -19,7 +19,7 @@ from dlconform.cases.model import Tensor
 from dlconform.cases.shrink import shrink
 from dlconform.cases.values import corner_elements
 from dlconform.dtypes import ARITHMETIC, DTYPES
-from dlconform.engine.corpus import PROFILES, Corpus, sweep
+from dlconform.engine.corpus import PROFILES, Corpus, fixed_cases
 from dlconform.rules.catalogue import RULES
 
 QUICK = settings(max_examples=200, database=None, deadline=None)
@@ -36,7 +36,7 @@ def generated(seed, rules, jobs=1):
 @pytest.fixture(scope="module")
 def default():
     drawn = generated(0, RULES.values())
-    return {name: [*sweep(name), *drawn.get(name, ())] for name in FAMILIES}
+    return {name: [*fixed_cases(name), *drawn.get(name, ())] for name in FAMILIES}
 
 
 @pytest.mark.parametrize(
@@ -134,16 +134,16 @@ def test_the_corner_values_of_floats(name):
 
 def test_the_seed_alone_decides_the_cases(default):
     rules = [RULES["layout.import.mixed"]]
-    drawn = default["mixed"][len(sweep("mixed")) :]
+    drawn = default["mixed"][len(fixed_cases("mixed")) :]
     assert generated(0, rules)["mixed"] == drawn
     assert generated(1, rules)["mixed"] != drawn
 
 
 def test_sharing_the_drawing_among_processes_changes_no_case(default, monkeypatch):
-    monkeypatch.setattr("dlconform.engine.drawing._SHARE", 1)
+    monkeypatch.setattr("dlconform.engine.generator._SHARE", 1)
     names = "mixed", "stepped", "permuted"
     drawn = generated(0, [RULES[f"layout.import.{name}"] for name in names], jobs=4)
-    assert drawn == {name: default[name][len(sweep(name)) :] for name in names}
+    assert drawn == {name: default[name][len(fixed_cases(name)) :] for name in names}
 
 
 @seed(0)

@@ -4,13 +4,14 @@ import ctypes
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from dlconform.reference import consumers, loans, memory, process, producers, structs
+from dlconform.reference import consumers, memory, process, producers, releases, structs
 from dlconform.reference.process import release_on_native_thread
-from dlconform.scripts import stand_ins
+from dlconform.repro import stand_ins
 
 FLOAT32 = (2, 32, 1)
 
@@ -20,7 +21,10 @@ def tensor():
     return memory.place(np.arange(6, dtype="float32").reshape(2, 3))
 
 
-@pytest.fixture(params=[loans, stand_ins], ids=["native", "stand-in"])
+STAND_INS = SimpleNamespace(ReleaseCounter=stand_ins.CtypesReleaseCounter, Buffer=stand_ins.Buffer)
+
+
+@pytest.fixture(params=[releases, STAND_INS], ids=["native", "stand-in"])
 def lender(request):
     return request.param
 
@@ -55,39 +59,39 @@ def test_guards_fault(touch, tmp_path):
 
 @pytest.mark.parametrize("version", [None, (1, 4)])
 def test_a_release_is_counted_and_poisons_the_memory(lender, tensor, version):
-    ledger = lender.Ledger(tensor)
-    imported = np.from_dlpack(producers.Producer(tensor.T, FLOAT32, version, lend=ledger.lend))
-    assert (imported.tolist(), ledger.outstanding) == ([[0, 3], [1, 4], [2, 5]], 1)
+    counter = lender.ReleaseCounter(tensor)
+    imported = np.from_dlpack(producers.Exporter(tensor.T, FLOAT32, version, lend=counter.lend))
+    assert (imported.tolist(), counter.outstanding) == ([[0, 3], [1, 4], [2, 5]], 1)
     del imported
-    assert ledger.outstanding == 0
+    assert counter.outstanding == 0
     assert set(tensor.tobytes()) == {0xA5}
 
 
 def test_a_capsule_releases_only_if_unconsumed_and_a_second_release_is_counted(lender, tensor):
-    ledger = lender.Ledger()
-    producer = producers.Producer(tensor, FLOAT32, lend=ledger.lend)
+    counter = lender.ReleaseCounter()
+    producer = producers.Exporter(tensor, FLOAT32, lend=counter.lend)
     capsule = producer.__dlpack__()
-    assert ledger.outstanding == 1
+    assert counter.outstanding == 1
     del capsule
-    assert ledger.outstanding == 0
+    assert counter.outstanding == 0
     export = consumers.CapsuleExport(producer.__dlpack__())
-    assert ledger.outstanding == 1
+    assert counter.outstanding == 1
     export.release()
     export.release()
-    assert ledger.outstanding == -1
+    assert counter.outstanding == -1
 
 
 def test_the_deleter_needs_no_gil_and_keeps_a_pending_exception(tensor):
-    ledger = loans.Ledger()
-    producer = producers.Producer(tensor, FLOAT32, lend=ledger.lend)
+    counter = releases.ReleaseCounter()
+    producer = producers.Exporter(tensor, FLOAT32, lend=counter.lend)
     release_on_native_thread(consumers.consume(producer.__dlpack__()))
     with pytest.raises(ZeroDivisionError):
         producer.__dlpack__(), 1 / 0
-    assert ledger.outstanding == 0
+    assert counter.outstanding == 0
 
 
 def test_the_producer_honours_copy_and_flags_it(tensor):
-    producer = producers.Producer(tensor, FLOAT32, read_only=True, byte_offset=64)
+    producer = producers.Exporter(tensor, FLOAT32, read_only=True, byte_offset=64)
     copy, view = (
         consumers.CapsuleExport(producer.__dlpack__(max_version=(1, 0), copy=copy))
         for copy in (True, None)
@@ -100,11 +104,11 @@ def test_the_producer_honours_copy_and_flags_it(tensor):
 
 
 def test_a_buffer_lives_as_long_as_a_view_of_it(lender, tensor):
-    ledger = lender.Ledger()
-    view = memoryview(ledger.watch(lender.Buffer(tensor[::-1], read_only=True)))
-    assert (view.tolist(), view.readonly, ledger.outstanding) == ([[3, 4, 5], [0, 1, 2]], True, 1)
+    counter = lender.ReleaseCounter()
+    view = memoryview(counter.watch(lender.Buffer(tensor[::-1], read_only=True)))
+    assert (view.tolist(), view.readonly, counter.outstanding) == ([[3, 4, 5], [0, 1, 2]], True, 1)
     del view
-    assert ledger.outstanding == 0
+    assert counter.outstanding == 0
 
 
 @pytest.mark.parametrize(

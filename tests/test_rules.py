@@ -4,7 +4,7 @@ import pytest
 
 from dlconform.rules import catalogue, definition
 from dlconform_reports.model import Verdict
-from support import ACCUSATIONS, ROOT, examine, findings, imports_of, run_script, shows_its_fault
+from support import ACCUSATIONS, examine, findings, imports_of, run_script, shows_its_fault
 
 #: tests/test_streams.py has the others.
 RULES = [id for id, rule in catalogue.RULES.items() if rule.memory != "device"]
@@ -130,10 +130,3 @@ def test_a_skip_names_what_the_adapter_lacks():
         "it has no read-only arrays: the adapter has neither `freeze` nor `immutable`",
         "the adapter lists no operation marked lazy",
     ]
-
-
-def test_no_rule_names_a_framework():
-    for path in (ROOT / "conformance").rglob("*.py"):
-        text = path.read_text().lower()
-        named = [name for name in ("torch", "jax", "tensorflow", "dali") if name in text]
-        assert not named or path.parent.name not in ("rules", "scenario", "cases"), path

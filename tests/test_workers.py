@@ -10,13 +10,12 @@ from types import SimpleNamespace
 import pytest
 
 from dlconform.engine import discovery
-from dlconform.engine.bench import MAX_DEATHS
+from dlconform.engine.runner import MAX_DEATHS
 from dlconform.engine.schedule import Schedule
 from dlconform.engine.session import Options, Session
 from dlconform.workers import vitals
-from dlconform.workers.cell import Cell
-from dlconform.workers.pool import Kit
 from dlconform.workers.process import LOG_BYTES, Died, Worker
+from dlconform.workers.specs import TestSpec, WorkerSpec
 from dlconform_reports.errors import BadInput
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
@@ -123,7 +122,7 @@ def test_a_library_that_allocates_without_end_is_stopped_and_reported(monkeypatc
     assert "TAKE CARE" in finding.repro
 
 
-def test_a_cache_that_grows_from_cell_to_cell_costs_no_case(monkeypatch):
+def test_a_cache_that_grows_from_test_to_test_costs_no_case(monkeypatch):
     monkeypatch.setenv("DLCONFORM_MEMORY_GIB", "0.2")
     deaths, init = [], Died.__init__
     monkeypatch.setattr(Died, "__init__", lambda *a, **k: deaths.append(init(*a, **k)))
@@ -163,25 +162,25 @@ def test_a_worker_killed_from_outside_accuses_nobody_and_loses_no_case(
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_killed_workers_do_not_pile_up_as_zombies():
     session = Session(Options(discovery.resolve([TOY])))
-    with session.surveyed():
-        pool, kit, pids = session.bench.pool, Kit(tuple(session.options.targets)), []
+    with session.loaded():
+        pool, spec, pids = session.runner.pool, WorkerSpec(tuple(session.options.targets)), []
         for _ in range(3):
-            with pool.fresh(kit) as worker:
+            with pool.fresh(spec) as worker:
                 pids.append(worker.pid)
         for pid in pids:
             with suppress(OSError):
                 while ") Z " not in Path(f"/proc/{pid}/stat").read_text():
                     time.sleep(0.01)
-        with pool.fresh(kit):
+        with pool.fresh(spec):
             assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
 
 
-def test_the_cells_of_a_kit_run_family_by_family_and_exits_last():
+def test_the_tests_of_one_worker_run_family_by_family_and_exits_last():
     ids = PERMUTED, "ownership.export.after-shutdown", REVERSED, "ownership.export.borrow"
-    cells = [Cell(id, protocol, "a", "b") for protocol in ("dlpack", "dlpack-c") for id in ids]
-    turns = Schedule(dict.fromkeys(cells, Kit(()))).turns()
+    tests = [TestSpec(id, protocol, "a", "b") for protocol in ("dlpack", "dlpack-c") for id in ids]
+    turns = Schedule(dict.fromkeys(tests, WorkerSpec(()))).turns()
     order = [ids[3]] * 2 + [PERMUTED] * 2 + [REVERSED] * 2 + [ids[1]] * 2
-    assert [cell.rule for turn in turns for cell in turn] == order
+    assert [test.rule for turn in turns for test in turn] == order
 
 
 def test_collection_is_on_again_after_the_import(tmp_path):
@@ -200,7 +199,7 @@ def test_a_crash_that_no_single_case_shows_is_neither_a_finding_nor_a_pass():
     assert "no case does so on its own" in result.reason
 
 
-def test_cells_share_an_exit_that_goes_well(monkeypatch):
+def test_tests_share_an_exit_that_goes_well(monkeypatch):
     exits, exit = [], Worker.exit
     monkeypatch.setattr(Worker, "exit", lambda *args: exits.append(exit(*args)))
     results = examine("", "ownership.pair.clean-exit").results
@@ -208,7 +207,7 @@ def test_cells_share_an_exit_that_goes_well(monkeypatch):
     assert len(exits) == 1
 
 
-def test_a_shared_exit_that_goes_wrong_accuses_only_the_cell_that_spoils_it():
+def test_a_shared_exit_that_goes_wrong_accuses_only_the_test_that_spoils_it():
     results = examine("aborts-at-exit-after-dlpack", "ownership.pair.clean-exit").results
     assert {result.protocol: result.verdict for result in results} == {
         "dlpack": Verdict.HAZARD,

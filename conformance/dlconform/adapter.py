@@ -31,17 +31,23 @@ __all__ = [
     "unexportable",
 ]
 
-PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer", "cuda-array-interface")
-DLPACK, TABLE, INTERFACE, BUFFER, CUDA_INTERFACE = PROTOCOLS
-CPU, CUDA, CUDA_SIM = DEVICES = ("cpu", "cuda", "cuda-sim")
+#: The protocols for which an adapter has a standard export route.
+DLPACK, TABLE, BUFFER = "dlpack", "dlpack-c", "buffer"
+INTERFACE, CUDA_INTERFACE = "array-interface", "cuda-array-interface"
+
+#: The methods of `Adapter` and `CudaAdapter` that have no default, and may be left out.
+OPTIONAL_METHODS = (
+    *("make", "read", "compute", "wait", "freeze", "index", "permute", "broadcast"),
+    *("stream", "new_stream", "use_stream", "bind", "copy"),
+)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Carrier = Literal["object", "any-object", "capsule", "legacy-capsule", "ndarray", "bytes"]
+ArgumentForm = Literal["object", "any-object", "capsule", "legacy-capsule", "ndarray", "bytes"]
 Use = Literal["wraps", "copies", "calls", "borrows"]
 
 
 class CannotExpress(Exception):
-    """Raise this where the framework has no way to make or show an array. It is no refusal."""
+    """Says that the framework has no way to make or show an array. That is not a refusal."""
 
 
 @dataclass(frozen=True)
@@ -51,15 +57,27 @@ class Route:
     side: Literal["import", "export"]
     protocol: str
     name: str
-    method: str
-    carrier: Carrier = "object"
+    #: The adapter's method. There is none where the protocol implements the route itself.
+    method: str = ""
+    #: The form in which the array is passed.
+    form: ArgumentForm = "object"
     keywords: tuple[str, ...] = ()
     use: Use = "wraps"
 
     @property
     def bare(self) -> bool:
         """Whether a capsule changes hands, so that the framework has no say in `__dlpack__`."""
-        return self.carrier in ("capsule", "legacy-capsule")
+        return self.form in ("capsule", "legacy-capsule")
+
+    def fits(self, into: Route) -> bool:
+        """Say whether this export goes straight into a route. A capsule needs one that takes it."""
+        if self.form == "capsule":
+            return into.form == "capsule"
+        return into.bare or not self.bare
+
+    def connects_to(self, into: Route) -> bool:
+        """Say whether it fits, for a user who will wrap a legacy capsule in an object."""
+        return self.fits(into) or self.form == "legacy-capsule"
 
 
 def _mark(method: Method, *marks: Route | str) -> Method:
@@ -71,7 +89,7 @@ def imports(
     protocol: str,
     name: str,
     *,
-    takes: Carrier = "object",
+    takes: ArgumentForm = "object",
     keywords: tuple[str, ...] = (),
     use: Use = "wraps",
 ) -> Callable[[Method], Method]:
@@ -96,7 +114,9 @@ def imports(
     return lambda f: _mark(f, Route("import", protocol, name, f.__name__, takes, keywords, use))
 
 
-def exports(protocol: str, name: str, *, gives: Carrier = "object") -> Callable[[Method], Method]:
+def exports(
+    protocol: str, name: str, *, gives: ArgumentForm = "object"
+) -> Callable[[Method], Method]:
     """Mark `method(self, x)` as an export route. The standard ones are found without this."""
     return lambda f: _mark(f, Route("export", protocol, name, f.__name__, gives))
 
@@ -142,9 +162,10 @@ def unexportable(method: Method) -> Method:
 
 
 class Adapter:
-    """Subclass this, set `library`, write `make` and `read`, and mark the import routes.
+    """Drives one framework. Set `library`, write `make` and `read`, and mark the import routes.
 
-    A method that is left as it is here says that the framework has no such feature.
+    A method that is left as it is here says that the framework has no such feature. Without `make`
+    the framework is only a consumer, and without import routes it is only a producer.
     """
 
     library: ModuleType
@@ -159,34 +180,34 @@ class Adapter:
         return str(getattr(self.library, "__version__", "unknown"))
 
     def make(self, values: np.ndarray) -> Any:
-        """A native array with these values. Raise for a dtype that the framework lacks."""
+        """Make a native array with these values. Raise for a dtype that the framework lacks."""
         raise NotImplementedError
 
     def read(self, x: Any) -> np.ndarray:
-        """A copy of the values of `x`, which must not come through DLPack."""
+        """Return a copy of the values of `x`, which must not come through DLPack."""
         raise NotImplementedError
 
     def make_bits(self, bits: np.ndarray, dtype: str) -> Any:
-        """As `make`, for a dtype that NumPy lacks: one unsigned integer for each element."""
+        """Make an array of a dtype that NumPy lacks, from one unsigned integer for each element."""
         raise NotImplementedError
 
     def read_bits(self, x: Any) -> np.ndarray:
-        """As `read`, for a dtype that NumPy lacks. Only the bytes of the result count."""
+        """Read an array of a dtype that NumPy lacks. Only the bytes of the result count."""
         return self.read(x)
 
     def dtype(self, x: Any) -> str:
-        """The name that NumPy or ml_dtypes has for the type of the elements."""
+        """Return the name that NumPy or ml_dtypes has for the type of the elements."""
         return str(x.dtype).rpartition(".")[2]
 
     def shape(self, x: Any) -> tuple[int, ...]:
         return tuple(x.shape)
 
     def device(self, x: Any) -> Any:
-        """The value for the `device` keyword that names where `x` lives."""
+        """Return the value for the `device` keyword that names where `x` lives."""
         return x.device
 
     def compute(self, x: Any) -> Any:
-        """`x + 1`, as a new array."""
+        """Return `x + 1`, as a new array."""
         raise NotImplementedError
 
     def wait(self, x: Any) -> None:
@@ -198,15 +219,15 @@ class Adapter:
         raise NotImplementedError
 
     def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
-        """A view by basic indexing. Raise for an index that the framework lacks."""
+        """Take a view by basic indexing. Raise for an index that the framework lacks."""
         raise NotImplementedError
 
     def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
-        """A view with the axes in this order."""
+        """Take a view with the axes in this order."""
         raise NotImplementedError
 
     def broadcast(self, x: Any, shape: tuple[int, ...]) -> Any:
-        """A view that repeats elements."""
+        """Take a view that repeats elements."""
         raise NotImplementedError
 
     @exports(DLPACK, "__dlpack__")
@@ -226,18 +247,14 @@ class Adapter:
         return x
 
 
-def protocols_on(device: str) -> tuple[str, ...]:
-    return (DLPACK, TABLE, INTERFACE, BUFFER) if device == CPU else (DLPACK, TABLE, CUDA_INTERFACE)
-
-
 def implements(adapter: Adapter, method: str) -> bool:
-    """Whether it has more than what the interface, which defined the method first, gave it."""
+    """Say whether the adapter overrides a method of the interface."""
     definitions = [vars(cls)[method] for cls in type(adapter).__mro__ if method in vars(cls)]
     return bool(definitions) and definitions[0] is not definitions[-1]
 
 
 def marks_of(adapter: Adapter) -> list[tuple[str, Route | str]]:
-    """Each method's name with each of its marks, in the order of definition, base class first."""
+    """List each method's name with each of its marks, in order of definition."""
     names = dict.fromkeys(name for cls in reversed(type(adapter).__mro__) for name in vars(cls))
     methods = {name: getattr(type(adapter), name) for name in names if not name.startswith("_")}
     return [

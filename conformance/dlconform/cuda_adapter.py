@@ -30,15 +30,15 @@ class CudaAdapter(Adapter):
         driver("cuCtxSynchronize")
 
     def read_in_order(self, x: Any) -> np.ndarray:
-        """As `read`, by the framework's own means, which wait for nothing but its own work."""
+        """Read `x` by the framework's own means, which wait for nothing but its own work."""
         return self.read(x)
 
     def stream(self, handle: int) -> Any:
-        """Its object for a stream: 1 is the legacy default stream, and 2 the per-thread one."""
+        """Wrap a stream's handle. 1 is the legacy default stream, and 2 the per-thread one."""
         raise NotImplementedError
 
     def new_stream(self) -> Any:
-        """A stream that the framework makes and owns."""
+        """Return a stream that the framework makes and owns."""
         raise NotImplementedError
 
     def use_stream(self, stream: Any) -> None:
@@ -46,7 +46,7 @@ class CudaAdapter(Adapter):
         raise NotImplementedError
 
     def bind(self, x: Any, stream: Any) -> Any:
-        """`x` with `stream` as its own, in a framework whose arrays each have one."""
+        """Return `x` with `stream` as its own, in a framework whose arrays each have one."""
         raise NotImplementedError
 
     def copy(self, target: Any, source: Any) -> None:

@@ -35,18 +35,18 @@ class DType:
         return (self.bits * self.lanes + 7) // 8
 
     @property
-    def carrier(self) -> str:
+    def storage(self) -> str:
         """The NumPy dtype that holds one element."""
         return f"uint{8 * self.itemsize}" if self.exotic else self.name
 
     def narrows_to(self, other: str) -> bool:
-        """Whether `other` is the same kind of number in fewer bits."""
+        """Say whether `other` is the same kind of number in fewer bits."""
         narrow = DTYPES.get(other)
         return narrow is not None and narrow.code == self.code and narrow.bits < self.bits
 
     def decode(self, elements: tuple[str, ...]) -> np.ndarray:
-        """The array whose elements have these bytes, given in hexadecimal."""
-        return np.frombuffer(bytes.fromhex("".join(elements)), self.carrier)
+        """Return the array whose elements have these bytes, given in hexadecimal."""
+        return np.frombuffer(bytes.fromhex("".join(elements)), self.storage)
 
 
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")

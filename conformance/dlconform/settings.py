@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dlconform.adapter import CPU, DEVICES, PROTOCOLS
+from dlconform.devices import CPU, DEVICES
 from dlconform.engine import discovery, selection
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Options
+from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
 from dlconform_reports import disk, expectations, files, toml
 from dlconform_reports.errors import BadInput, located, one_of
@@ -40,17 +41,17 @@ class Settings:
     source: Path | None = None
 
     def updated(self, **values: object) -> Settings:
-        """With these values checked and put in."""
+        """Return the settings with these values checked and put in."""
         return replace(self, **{key: _CHECKS[key](value, key) for key, value in values.items()})
 
     def options(self) -> Options:
-        place = discovery.Place.of(self.python or None, self.device)
-        discovery.resolve([*self.targets, *self.partners], place)  # Refuses two of one name.
-        partners = discovery.resolve(self.partners, place)
-        targets = discovery.resolve(self.targets, place)
+        environment = discovery.Environment.of(self.python or None, self.device)
+        discovery.resolve([*self.targets, *self.partners], environment)  # Refuses two of one name.
+        partners = discovery.resolve(self.partners, environment)
+        targets = discovery.resolve(self.targets, environment)
         index, count = map(int, self.shard.split("/"))
         return Options(
-            targets or [each for each in discovery.installed(place) if each not in partners],
+            targets or [each for each in discovery.installed(environment) if each not in partners],
             partners,
             selection.select_rules(self.rules),
             [each for each in PROTOCOLS if each in self.protocols or not self.protocols],
@@ -58,12 +59,12 @@ class Settings:
             self.seed,
             self.jobs,
             self.timeout,
-            place,
+            environment,
             shard=(index, count),
         )
 
     def prepared(self) -> tuple[Options, Policy]:
-        """For a run that is to be judged."""
+        """Return the options and the policy for a run that is to be judged."""
         options = self.options()
         policy = self.policy(
             vocabulary(each.name for each in (*options.targets, *options.partners))
@@ -89,13 +90,13 @@ def vocabulary(frameworks: Iterable[str] = ()) -> Vocabulary:
 
 
 def vocabulary_of(report: Report) -> Vocabulary:
-    """A report from another release may bring rules that this one lacks."""
+    """Return our names together with a report's, which may come from another release."""
     ours = vocabulary(name for run in report.runs for name in run.targets)
     return replace(ours, rules=[*ours.rules, *report.rules])
 
 
 def configured(folder: Path) -> Settings:
-    """From [tool.dlconform] of the nearest pyproject.toml in this folder or above it."""
+    """Read [tool.dlconform] of the nearest pyproject.toml in this folder or above it."""
     paths = (each / "pyproject.toml" for each in (folder, *folder.parents))
     path = next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113
     if path is None:
@@ -122,7 +123,7 @@ def _fields(table: object) -> dict[str, object]:
 
 
 def _anchored(settings: Settings, path: Path) -> Settings:
-    """Paths in the file are from its own folder. They stay relative, to be short in messages."""
+    """Resolve paths against the file's folder. They stay relative, to be short in messages."""
 
     def anchor(word: str) -> str:
         return os.path.relpath(path.parent / os.path.expanduser(word))  # noqa: PTH111

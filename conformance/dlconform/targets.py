@@ -10,12 +10,13 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from dlconform.adapter import CPU, Adapter
+from dlconform.adapter import Adapter
 from dlconform.cuda_adapter import CudaAdapter
+from dlconform.devices import HOST, Device
 
 
-def entry_point_group(device: str) -> str:
-    return "dlconform.frameworks" if device == CPU else "dlconform.frameworks.cuda"
+def entry_point_group(device: Device) -> str:
+    return "dlconform.frameworks" if device.is_host else "dlconform.frameworks.cuda"
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,12 @@ class Target:
     location: str
     #: The MODULE of `array-api:MODULE`, which goes to the adapter's constructor.
     argument: str | None = None
-    device: str = CPU
+    device: Device = HOST
 
     def load(self) -> Any:
         """Import the adapter, and with it the framework. Only workers call this."""
         if self.location.lower().endswith(".py"):
-            return _adapter_in(Path(self.location), self.device != CPU)()
+            return _adapter_in(Path(self.location), not self.device.is_host)()
         module, _, name = self.location.partition(":")
         adapter = getattr(importlib.import_module(module), name)
         if self.argument is None:
@@ -40,7 +41,10 @@ class Target:
 
 
 def _adapter_in(path: Path, cuda: bool) -> Any:
-    """A file may have an adapter for the CPU, one for CUDA, or both."""
+    """Load the adapter class from a file.
+
+    A file may have an adapter for the CPU, one for CUDA, or both.
+    """
     sys.path.append(str(path.parent))
     # Not under its own name: an adapter is often named after the library that it imports.
     name = "dlconform_adapter_" + path.stem.replace(".", "_")

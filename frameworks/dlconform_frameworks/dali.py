@@ -14,7 +14,10 @@ from dlconform.adapter import Adapter, imports, reshapes
 
 
 class Dali(Adapter):
-    """A TensorCPU has no views and no operations. It wraps memory that something else made."""
+    """Drives DALI.
+
+    A TensorCPU has no views and no operations. It wraps memory that something else made.
+    """
 
     library = dali
     keeps_values = True

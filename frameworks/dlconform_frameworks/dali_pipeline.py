@@ -38,7 +38,10 @@ def first_output(sample: Any, exec_dynamic: bool, no_copy: bool = False) -> Any:
 
 
 class DaliPipeline(Dali):
-    """An array is the first output of a pipeline of its own, which passes its input through."""
+    """Drives DALI's pipelines.
+
+    An array is the first output of a pipeline of its own, which passes its input through.
+    """
 
     keeps_values = False
     exec_dynamic = True

@@ -12,7 +12,7 @@ from dlconform.adapter import Adapter, imports, moves_storage
 
 
 class Jax(Adapter):
-    """Every JAX operation makes a new compact array, so there are no views to take."""
+    """Drives JAX. Every JAX operation makes a new compact array, so there are no views to take."""
 
     library = jax
     immutable = True

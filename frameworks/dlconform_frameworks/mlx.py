@@ -60,7 +60,7 @@ class Mlx(Adapter):
 
     @moves_storage
     def donate(self, x: Any) -> None:
-        """An operation may reuse the buffer of an input that nothing else holds."""
+        """Run an operation that may reuse the buffer of an input which nothing else holds."""
         result = -x
         del x
         mx.eval(result)

@@ -15,7 +15,7 @@ NAMES = {"float": "float32", "double": "float64", "float8e8m0": "float8_e8m0fnu"
 
 
 class OnnxRuntime(Adapter):
-    """An `OrtValue` has no views, and only a session computes on one."""
+    """Drives ONNX Runtime. An `OrtValue` has no views, and only a session computes on one."""
 
     library = ort
 

@@ -11,13 +11,16 @@ from dlconform.adapter import Adapter, CannotExpress, imports, unexportable
 
 
 def axes_of(tensors: Any) -> list[int]:
-    """The logical order of the axes in which a `FixedShapeTensorArray` is stored."""
+    """Return the logical order of the axes in which a `FixedShapeTensorArray` is stored."""
     order = tensors.type.permutation or range(len(tensors.type.shape))
     return [0, *(axis + 1 for axis in order)]
 
 
 class ArrowTensor(Adapter):
-    """A `Tensor` has no operations. It wraps memory that something else made."""
+    """Drives Arrow's `Tensor`.
+
+    A `Tensor` has no operations. It wraps memory that something else made.
+    """
 
     library = pa
     keeps_values = True
@@ -44,7 +47,10 @@ class ArrowTensor(Adapter):
 
 
 class ArrowArray(Adapter):
-    """A vector is an `Array`. Anything with more axes is a `FixedShapeTensorArray`."""
+    """Drives Arrow's arrays.
+
+    A vector is an `Array`. Anything with more axes is a `FixedShapeTensorArray`.
+    """
 
     library = pa
     immutable = True

@@ -19,7 +19,10 @@ def xla_device() -> Any:
 
 
 class TorchXla(Adapter):
-    """Operations are recorded and run later, and each view is a new buffer by then."""
+    """Drives PyTorch/XLA.
+
+    Operations are recorded and run later, and each view is a new buffer by then.
+    """
 
     library = torch_xla
 
@@ -52,7 +55,10 @@ class TorchXla(Adapter):
         return torch_xla.utils.dlpack.from_dlpack(x)
 
     def export_dlpack(self, x: Any, **keywords: Any) -> Any:
-        """No route: an XLA tensor inherits `__dlpack__` from PyTorch, where it always raises."""
+        """Hide the route.
+
+        An XLA tensor inherits `__dlpack__` from PyTorch, where it always raises.
+        """
         raise NotImplementedError
 
     @exports("dlpack", "to_dlpack", gives="legacy-capsule")

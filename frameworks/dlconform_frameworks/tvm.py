@@ -23,7 +23,7 @@ MAX_KERNEL_RANK = 8
 
 @functools.cache
 def copy_kernel(dtype: str, rank: int, strided: bool) -> Any:
-    """`kernel(source, result)`, for any extents. With `strided`, for any strides of the source."""
+    """Compile `kernel(source, result)` for any extents, and with `strided` for any strides."""
     shape, steps, index = ([tirx.Var(f"{v}{i}", "int64") for i in range(rank)] for v in "nsi")
     source = tirx.decl_buffer(shape, dtype, "source", strides=steps if strided else None)
     result = tirx.decl_buffer(shape, dtype, "result")
@@ -45,7 +45,10 @@ def run_kernel(source: Any, dtype: str, shape: Shape, strided: bool = False) -> 
 
 
 class Tvm(TvmFfi):
-    """A kernel has no arrays of its own, so each one copies its argument to a runtime tensor."""
+    """Drives TVM.
+
+    A kernel has no arrays of its own, so each one copies its argument to a runtime tensor.
+    """
 
     library = tvm
     keeps_values = False

@@ -12,7 +12,10 @@ from dlconform.reference.consumers import view_of
 
 
 class TvmFfi(Adapter):
-    """Python code can get such a tensor only by DLPack, and can read it only by its pointer."""
+    """Drives tvm-ffi's tensor.
+
+    Python code can get such a tensor only by DLPack, and can read it only by its pointer.
+    """
 
     library = tvm_ffi
     keeps_values = True

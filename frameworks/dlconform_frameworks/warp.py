@@ -11,7 +11,10 @@ from dlconform.adapter import Adapter, CannotExpress, exports, imports, in_place
 
 
 class Warp(Adapter):
-    """There is no `compute`, since Warp would compile a kernel for each dtype and rank."""
+    """Drives Warp.
+
+    There is no `compute`, since Warp would compile a kernel for each dtype and rank.
+    """
 
     library = wp
 

@@ -14,7 +14,10 @@ _DEFAULTS: dict[type[Case], list[tuple[str, Any]]] = {
 
 
 def encode(case: Case) -> dict[str, Any]:
-    """Everything but the dtype and the shape is left out where it has its default."""
+    """Turn a case into plain data.
+
+    Everything but the dtype and the shape is left out where it has its default.
+    """
     data = {"kind": type(case).__name__.lower(), "dtype": case.dtype, "shape": case.shape}
     for name, default in _DEFAULTS[type(case)]:
         if (value := getattr(case, name)) != default:

@@ -12,7 +12,7 @@ ALIGNMENT = 64
 
 
 def packed(shape: Shape, order: Sequence[int] = (), steps: Sequence[int] = ()) -> Shape:
-    """Strides for axes laid out in `order`, slowest first, and each taken at its step.
+    """Compute strides for axes laid out in `order`, slowest first, and each taken at its step.
 
     The defaults give row-major. A negative step reverses its axis and 0 broadcasts it.
     """
@@ -25,7 +25,7 @@ def packed(shape: Shape, order: Sequence[int] = (), steps: Sequence[int] = ()) -
 
 
 def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
-    """How many elements of memory lie before the first element, and how many from it on."""
+    """Count how many elements of memory lie before the first element, and how many from it on."""
     if 0 in shape:
         return 0, 0
     ends = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
@@ -33,7 +33,7 @@ def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
 
 
 def traits_of(shape: Shape, strides: Shape) -> set[str]:
-    """The ways in which a layout is not row-major, named after their `layout.import` rules."""
+    """Name the ways in which a layout is not row-major, named after their `layout.import` rules."""
     if not shape:
         return {"zero-dim"}
     if 0 in shape:

@@ -18,7 +18,7 @@ View = tuple[str, tuple[Any, ...]]
 
 #: A verb, the array that it applies to, and its argument. Both numbers wrap around, so that
 #: any part of a program is a program too.
-Step = tuple[str, int, int]
+Instruction = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,11 @@ class Case:
     def traits(self) -> frozenset[str]:
         """What sets the layout apart from aligned row-major data."""
         return frozenset(self._traits())
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The dtype and the traits."""
+        return self.traits | {self.dtype}
 
     @property
     def layout(self) -> str:
@@ -89,7 +94,7 @@ class Tensor(Case):
 
     @property
     def legal(self) -> bool:
-        """If not, a consumer has every right to choke on it."""
+        """Whether a producer may offer it. A consumer has every right to choke on any other."""
         itemsize = self.type.itemsize
         return (
             self.misalignment % itemsize == self.byte_offset % itemsize == 0
@@ -125,7 +130,7 @@ class Native(Case):
     views: tuple[View, ...] = ()
 
     def viewed(self, array: np.ndarray) -> np.ndarray:
-        """The views of a NumPy array, as the model of what the framework's must hold."""
+        """Take the views of a NumPy array, as a model of what the framework's array must hold."""
         for kind, argument in self.views:
             if kind == "index":
                 array = array[(*subscript(argument), ...)]
@@ -156,7 +161,7 @@ class Native(Case):
 class Program(Case):
     """Steps that follow once an array has gone from the producer to the consumer."""
 
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Instruction, ...] = ()
 
     def _details(self) -> Iterator[str]:
         yield from super()._details()
@@ -183,6 +188,11 @@ class Streams(Case):
 
 STREAM_KINDS = ("side", "legacy", "per-thread")
 PRELUDES = ("write", "exchange", "synchronise")
+
+
+def as_tensor(case: Case) -> Tensor:
+    """Return the case itself if it is a tensor, and else a plain tensor with its values."""
+    return case if isinstance(case, Tensor) else Tensor(case.dtype, case.shape, case.elements)
 
 
 def subscript(index: tuple[Any, ...]) -> tuple[int | slice, ...]:

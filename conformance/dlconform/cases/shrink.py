@@ -1,6 +1,6 @@
 """Shrinks a failing case by its structure.
 
-Hypothesis's own shrinker works only on what it drew, so not on a sweep's case, and it makes
+Hypothesis's own shrinker works only on what it drew, so not on a fixed case, and it makes
 hundreds of calls where each crash costs a new worker.
 """
 
@@ -19,7 +19,7 @@ _DTYPE_RANK = {name: rank for rank, name in enumerate(DTYPES)}
 
 
 def complexity(case: Case) -> tuple[int, ...]:
-    """Orders cases, simplest first. Every step of shrinking lowers it, so shrinking ends."""
+    """Rank a case by its complexity. Every step of shrinking lowers the rank, so shrinking ends."""
     parts: tuple[Any, ...] = ()
     if isinstance(case, Program | Native):
         parts = case.steps if isinstance(case, Program) else case.views
@@ -35,7 +35,7 @@ def complexity(case: Case) -> tuple[int, ...]:
 
 
 def shrink(case: Case, fails: Callable[[Case], bool], keep: str | None = None) -> Case:
-    """The simplest case found that `fails`, has the trait `keep`, and has no new trait."""
+    """Return the simplest case found that `fails`, has the trait `keep`, and has no new trait."""
     tried = set()
     while True:
         for candidate in _simpler(case):
@@ -106,7 +106,7 @@ def _simpler_tensors(case: Tensor) -> Iterator[Tensor]:
 
 
 def _repacked(shape: Shape, strides: Shape) -> Iterator[Shape]:
-    """Strides with the same signs: row-major, in the same order, with one gap, and unchanged."""
+    """Yield strides of the same signs: row-major, in the same order, with a gap, and as given."""
     order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
     signs = tuple((stride > 0) - (stride < 0) for stride in strides)
     yield packed(shape, steps=signs)

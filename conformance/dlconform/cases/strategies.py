@@ -49,7 +49,7 @@ def plain_cases(kind: type[Case], dtypes: Sequence[str] = ARITHMETIC) -> st.Sear
 @cache
 @st.composite
 def tensors(draw: st.DrawFn, features: frozenset[str]) -> Tensor:
-    """Tensors that may have these features and have no other."""
+    """Draw tensors that may have these features and have no other."""
     dtype = draw(_among(ARITHMETIC))
     itemsize = DTYPES[dtype].itemsize
     min_rank = 2 if "permuted" in features else 1
@@ -131,7 +131,7 @@ def _views_of(shape: Shape) -> st.SearchStrategy[View]:
 def programs(
     verbs: Sequence[str], start: Callable[[], Sequence[Program]]
 ) -> st.SearchStrategy[Case]:
-    """Generated steps on the arrays that the sweep starts from."""
+    """Draw instructions for the arrays that the fixed programs start from."""
     steps = st.tuples(st.sampled_from(verbs), st.integers(0, 5), st.integers(0, 5))
     return st.builds(
         lambda case, steps: replace(case, steps=tuple(steps)),

@@ -14,12 +14,12 @@ def element(dtype: DType, pattern: int) -> str:
 
 
 def pattern_count(dtype: DType) -> int:
-    """How many bit patterns are values of the type."""
+    """Count how many bit patterns are values of the type."""
     return 2 if dtype.name == "bool" else 1 << dtype.bits * dtype.lanes
 
 
 def corner_elements(dtype: DType) -> tuple[str, ...]:
-    """Zero, the extremes, negative zero, subnormals, infinities and NaNs with payloads."""
+    """List zero, the extremes, negative zero, subnormals, infinities and NaNs with payloads."""
     if dtype.code == 5:
         parts = _corners(dtype.bits // 2, _MANTISSA_BITS[dtype.bits // 2])
         pairs = zip(parts, reversed(parts), strict=True)

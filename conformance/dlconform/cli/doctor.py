@@ -6,13 +6,12 @@ import platform
 import sys
 from collections.abc import Iterator
 from importlib import metadata
+from itertools import product
 from typing import Any
 
 import click
 from rich.console import RenderableType
 
-from dlconform.adapter import PROTOCOLS
-from dlconform.cases.model import Native, Tensor
 from dlconform.cli.shared import (
     TROUBLE,
     device_option,
@@ -21,13 +20,13 @@ from dlconform.cli.shared import (
     timeout_option,
 )
 from dlconform.cli.signals import stopping_on_signals
-from dlconform.engine.plan import solo_cells
+from dlconform.engine.plan import one_sided_tests
 from dlconform.engine.session import Session
-from dlconform.rules.catalogue import RULES
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.rules.catalogue import BASELINES
+from dlconform.scenario.exits import Status
 from dlconform.workers.process import Stopped
 from dlconform_reports.terminal import console, fields, plain, show
-
-_TRIALS = (("layout.import.mixed", Tensor()), ("layout.export.values", Native()))
 
 
 @click.command()
@@ -38,39 +37,37 @@ _TRIALS = (("layout.import.mixed", Tensor()), ("layout.export.values", Native())
 def doctor(**parameters: Any) -> None:
     """Check that each TARGET loads and that its adapter works, and show what it offers."""
     session = Session(settings_from(parameters).updated(partners=()).options())
-    place, screen = session.options.place, console()
-    system = f"Python {place.python_version}, {platform.system()} {platform.machine()}"
+    environment, screen = session.options.environment, console()
+    system = f"Python {environment.python_version}, {platform.system()} {platform.machine()}"
     show(screen, [plain(f"dlconform {metadata.version('dlconform')}, {system}")])
     try:
-        with stopping_on_signals(session), session.surveyed():
+        with stopping_on_signals(session), session.loaded():
             for target in session.options.targets:
-                show(screen, _examine(session, target.name))
+                show(screen, _describe(session, target.name))
     except Stopped:
         sys.exit(TROUBLE)
     sys.exit(TROUBLE if session.broken else 0)
 
 
-def _examine(session: Session, name: str) -> Iterator[RenderableType]:
+def _describe(session: Session, name: str) -> Iterator[RenderableType]:
     if name in session.broken:
         yield plain(f"\n{name}: broken", "bold red")
         yield fields([("error", session.broken[name])])
         return
-    survey, rows = session.surveys[name], []
-    for rule, case in _TRIALS:
-        for protocol in PROTOCOLS:
-            cells = solo_cells(RULES[rule], protocol, name, session.surveys)
-            for cell in (cell for cell in cells if cell.route):
-                trial = session.bench.batch(cell, [case])[0]
-                state = (
-                    "works"
-                    if trial.status == "ok"
-                    else f"{trial.status}: {trial.detail or trial.actual}"
-                )
-                rows.append((RULES[rule].side, f"{protocol} by {cell.route}: {state}"))
-                if trial.status == "error":
-                    session.broken[name] = trial.detail
-    rows.append(("dtypes", ", ".join(survey.dtypes)))
-    rows += [(mark, ", ".join(names)) for mark, names in survey.operations.items()]
+    has, rows = session.capabilities[name], []
+    for side, protocol in product(("import", "export"), PROTOCOLS):
+        rule = BASELINES[side]
+        assert rule.baseline is not None
+        for test in one_sided_tests(rule, protocol, name, session.capabilities):
+            if test.route:
+                [ran] = session.runner.run_batch(test, [rule.baseline])
+                problem = f"{ran.status}: {ran.detail or ran.actual}"
+                state = "works" if ran.status is Status.OK else problem
+                rows.append((side, f"{protocol} by {test.route}: {state}"))
+                if ran.status is Status.ERROR:
+                    session.broken[name] = ran.detail
+    rows.append(("dtypes", ", ".join(has.dtypes)))
+    rows += [(mark, ", ".join(names)) for mark, names in has.operations.items()]
     broken = name in session.broken
-    yield plain(f"\n{name} {survey.version}: {'broken' if broken else 'ok'}", "bold")
+    yield plain(f"\n{name} {has.version}: {'broken' if broken else 'ok'}", "bold")
     yield fields(rows)

@@ -27,8 +27,8 @@ def list_(what: str, device: str, python: str | None) -> None:
     if what == "rules":
         rows = [(rule.id, str(rule.level), rule.summary) for rule in RULES.values()]
     else:
-        place = discovery.Place.of(python, device)
-        rows = [_framework_row(name, place) for name in place.adapters]
+        environment = discovery.Environment.of(python, device)
+        rows = [_framework_row(name, environment) for name in environment.adapters]
     table = Table.grid(padding=(0, 2))
     for wraps in (False, False, True):
         table.add_column(no_wrap=not wraps)
@@ -37,10 +37,10 @@ def list_(what: str, device: str, python: str | None) -> None:
     show(console(), [table])
 
 
-def _framework_row(name: str, place: discovery.Place) -> tuple[str, str, str]:
+def _framework_row(name: str, environment: discovery.Environment) -> tuple[str, str, str]:
     if name == discovery.GENERIC:
         return f"{name}:MODULE", "built in", "any library that follows the array API standard"
-    command = place.install_command(name)
+    command = environment.install_command(name)
     return name, "not installed" if command else "installed", command or ""
 
 

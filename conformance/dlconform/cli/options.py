@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from dlconform.adapter import CPU, DEVICES
+from dlconform.devices import CPU, DEVICES
 from dlconform_reports.errors import nearest
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 
-from dlconform.adapter import DEVICES
 from dlconform.cli.shared import (
     FINDINGS,
     TROUBLE,
@@ -16,9 +15,11 @@ from dlconform.cli.shared import (
     timeout_option,
 )
 from dlconform.cli.signals import stopping_on_signals
+from dlconform.devices import DEVICES
 from dlconform.engine import discovery
 from dlconform.engine import replay as engine
 from dlconform.engine.session import Options, Session
+from dlconform.scenario.exits import Status
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform_reports import files
@@ -34,10 +35,10 @@ from dlconform_reports.terminal import (
 )
 
 _ENDINGS = {
-    "ok": "the case now passes",
-    "refused": "the case is now refused, which the rule allows",
-    "unsupported": "the framework no longer has the feature",
-    "inapplicable": "the case no longer applies",
+    Status.OK: "the case now passes",
+    Status.REFUSED: "the case is now refused, which the rule allows",
+    Status.UNSUPPORTED: "the framework no longer has the feature",
+    Status.INAPPLICABLE: "the case no longer applies",
 }
 
 
@@ -69,20 +70,25 @@ def replay(
     if script:
         click.echo(printable(finding.repro), nl=False)
         return
-    place = discovery.Place.of(python, OneOf(DEVICES).convert(result.device, None, None))
-    targets = engine.targets_for(result, discovery.resolve(named, place), place)
-    session = Session(Options(targets, timeout=timeout, place=place))
+    environment = discovery.Environment.of(
+        python, OneOf(DEVICES).convert(result.device, None, None)
+    )
+    targets = engine.targets_for(result, discovery.resolve(named, environment), environment)
+    session = Session(Options(targets, timeout=timeout, environment=environment))
     try:
-        with stopping_on_signals(session), session.surveyed():
+        with stopping_on_signals(session), session.loaded():
             if session.broken:
                 raise ImportFailed("; ".join(session.broken.values()))
-            trial, again = engine.replay(session, result, finding)
+            ran, again = engine.replay(session, result, finding)
     except (ImportFailed, Stopped) as error:
         click.echo(f"Error: {printable(str(error)) or 'stopped'}", err=True)
         sys.exit(TROUBLE)
 
     screen = console()
-    show(screen, [plain(", ".join(f"{n} {s.version}" for n, s in session.surveys.items()), "bold")])
+    show(
+        screen,
+        [plain(", ".join(f"{n} {s.version}" for n, s in session.capabilities.items()), "bold")],
+    )
     if result.simulated:
         show(screen, [plain(SIMULATION_NOTICE, "bold")])
     if again is not None:
@@ -91,12 +97,12 @@ def replay(
         verdict = finding.verdict if same else again.verdict
         show(screen, [heading(verdict, result.rule, state), fields(describe(result, again))])
         sys.exit(FINDINGS)
-    ending = _ENDINGS.get(trial.status, "dlconform or the adapter went wrong")
+    ending = _ENDINGS.get(ran.status, "dlconform or the adapter went wrong")
     show(
         screen,
         [
             plain(f"{result.rule}: {ending}"),
-            fields([("input", str(trial.case)), ("detail", trial.detail)]),
+            fields([("input", str(ran.case)), ("detail", ran.detail)]),
         ],
     )
-    sys.exit(0 if trial.status in _ENDINGS else TROUBLE)
+    sys.exit(0 if ran.status in _ENDINGS else TROUBLE)

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from dlconform.adapter import PROTOCOLS
 from dlconform.cli.outputs import PATH, Outputs, file_option, junit_option, markdown_option
 from dlconform.cli.progress import progress
 from dlconform.cli.shared import (
@@ -23,6 +22,7 @@ from dlconform.cli.shared import (
 from dlconform.cli.signals import stopping_on_signals
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Session
+from dlconform.protocols.registry import PROTOCOLS
 from dlconform_reports.judgement import judge
 
 

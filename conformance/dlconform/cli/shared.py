@@ -49,7 +49,7 @@ fail_on_option = click.option(
 
 
 def settings_from(parameters: dict[str, Any]) -> Settings:
-    """Those of the project, under what the user typed."""
+    """Return the project's settings, overridden by what the user typed."""
     source = click.get_current_context().get_parameter_source
     typed = {
         name: value

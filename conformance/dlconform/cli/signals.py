@@ -11,7 +11,7 @@ from dlconform.engine.session import Session
 
 @contextmanager
 def stopping_on_signals(session: Session) -> Iterator[None]:
-    """Ctrl-C and SIGTERM end the session's workers and leave the rest of the command to finish."""
+    """Have Ctrl-C and SIGTERM end the session's workers, and let the command finish."""
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, lambda *_: session.stop()) for number in heeded}

@@ -6,10 +6,10 @@ import os
 
 import click
 
-from dlconform.adapter import CUDA_SIM
 from dlconform.cli.options import python_option
-from dlconform.engine.devices import prepare
-from dlconform.engine.discovery import Place
+from dlconform.devices import CUDA_SIM
+from dlconform.engine.device_setup import prepare
+from dlconform.engine.discovery import Environment
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -18,7 +18,7 @@ from dlconform.engine.discovery import Place
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def simulate(python: str | None, script: str, arguments: tuple[str, ...]) -> None:
     """Run a Python SCRIPT, such as a finding's, on the simulated CUDA library."""
-    place = Place.of(python, CUDA_SIM)
-    variables = os.environ | prepare(place).variables
+    environment = Environment.of(python, CUDA_SIM)
+    variables = os.environ | prepare(environment).variables
     click.echo("Running on a simulated CUDA library, not on a GPU.", err=True)
-    os.execve(place.python, [place.python, script, *arguments], variables)
+    os.execve(environment.python, [environment.python, script, *arguments], variables)

@@ -1,1 +1,1 @@
-"""The supervisor: plans cells, runs their cases in workers and judges what comes back."""
+"""The supervisor: it plans tests, runs their cases in workers, and judges what comes back."""

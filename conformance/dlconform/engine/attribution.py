@@ -5,70 +5,71 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from dlconform.engine.examiner import Examined
-from dlconform.engine.findings import Charge
-from dlconform.engine.plan import Surveys, solo_cell
+from dlconform.engine.evaluator import TestResult
+from dlconform.engine.findings import UnattributedFinding
+from dlconform.engine.plan import CapabilitiesByName, one_sided_test
+from dlconform.engine.results import worst_first
 from dlconform.rules.catalogue import RULES
-from dlconform.workers.cell import Cell
+from dlconform.scenario.faults import CRASHED, Fault
+from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Finding, Result, Verdict
 
 
-def suspect_cells(cell: Cell, charge: Charge, surveys: Surveys) -> Iterator[Cell]:
-    """The one-sided cells, on the routes that the pair took, that may hold the explanation.
+def candidate_tests(
+    test: TestSpec, found: UnattributedFinding, capabilities: CapabilitiesByName
+) -> Iterator[TestSpec]:
+    """Yield the one-sided tests, on the routes that the pair took, that may explain a finding.
 
     They are run even if the user did not select them, so that no verdict depends on the selection.
     """
-    ends = (cell.producer, cell.export_route), (cell.consumer, cell.import_route)
-    for name, id in charge.suspects:
-        rule = RULES[id]
-        if cell.protocol in rule.protocols:
-            taken = (route for owner, route in ends if owner == name)
-            yield solo_cell(rule, cell.protocol, name, surveys, *taken)
+    ends = (test.producer, test.export_route), (test.consumer, test.import_route)
+    for candidate in found.candidates:
+        rule = RULES[candidate.rule]
+        if test.protocol in rule.protocols:
+            routes = (route for name, route in ends if name == candidate.framework)
+            yield one_sided_test(rule, test.protocol, candidate.framework, capabilities, *routes)
 
 
-def attribute(cell: Cell, examined: Mapping[Cell, Examined], surveys: Surveys) -> Result:
-    """The cell's result, where each explained finding has the level and owner of its cause."""
-    result, charges = examined[cell].result, examined[cell].charges
-    if not any(charge.suspects for charge in charges):
+def attribute(
+    test: TestSpec, results: Mapping[TestSpec, TestResult], capabilities: CapabilitiesByName
+) -> Result:
+    """Return the test's result, where each explained finding has its cause's level and owner."""
+    result, found = results[test].result, results[test].findings
+    if not any(each.candidates for each in found):
         return result
-    findings = [_explained(cell, charge, examined, surveys) for charge in charges]
-    findings.sort(key=lambda finding: (finding.verdict.rank, finding.kind))
+    findings = worst_first(_explained(test, each, results, capabilities) for each in found)
     verdict = result.verdict if result.verdict is Verdict.ERROR else findings[0].verdict
     return replace(result, verdict=verdict, findings=findings)
 
 
 def _explained(
-    cell: Cell, charge: Charge, examined: Mapping[Cell, Examined], surveys: Surveys
+    test: TestSpec,
+    effect: UnattributedFinding,
+    results: Mapping[TestSpec, TestResult],
+    capabilities: CapabilitiesByName,
 ) -> Finding:
-    finding = charge.finding
-    for suspect in suspect_cells(cell, charge, surveys):
-        for cause in examined[suspect].result.findings if suspect in examined else ():
-            if _could_cause(suspect.rule, cause, finding):
+    for candidate in candidate_tests(test, effect, capabilities):
+        found = results[candidate].findings if candidate in results else ()
+        for cause in sorted(found, key=lambda each: (each.finding.verdict.rank, each.fault.kind)):
+            if _as_declared(candidate, cause.fault).can_cause(effect.fault):
                 return replace(
-                    finding,
-                    owner=cause.owner,
-                    verdict=_level_of(cause, finding),
-                    source=cause.source,
-                    cause=suspect.rule,
-                    cause_kind=cause.kind,
+                    effect.finding,
+                    owner=cause.finding.owner,
+                    verdict=_level_of(cause.finding, effect.finding),
+                    source=cause.finding.source,
+                    cause=candidate.rule,
+                    cause_kind=cause.finding.kind,
                 )
-    return finding
+    return effect.finding
 
 
-def _could_cause(rule: str, cause: Finding, effect: Finding) -> bool:
-    """A misread does not explain a crash, nor a leak a misread. Freed memory explains either."""
-    if rule.startswith("ownership."):
-        return (cause.kind == "leak") == (effect.kind == "leak")
-    if rule.startswith(("layout.", "dtype.")):
-        return cause.kind in (effect.kind, "stride-overflow")
-    if rule.startswith("streams.") and effect.kind not in ("crash", "timeout"):
-        # Only a race explains a race, and no consumer leaves `stream` out.
-        return cause.kind.startswith(("stale", "no-stream")) and "omitted" not in cause.kind
-    return (cause.kind in ("crash", "timeout")) == (effect.kind in ("crash", "timeout"))
+def _as_declared(test: TestSpec, fault: Fault) -> Fault:
+    """Give a crash what its rule says that it explains. Other faults say so themselves."""
+    return replace(fault, explains=RULES[test.rule].crash_explains) if fault == CRASHED else fault
 
 
 def _level_of(cause: Finding, effect: Finding) -> Verdict:
-    """The level of the cause. Whether the worker died is still the pair's own fact."""
+    """Take the level of the cause. Whether the worker died is still the pair's own fact."""
     deaths = (Verdict.CRASH, Verdict.TIMEOUT)
     if cause.verdict is not Verdict.HAZARD and (
         effect.verdict in deaths or cause.verdict in deaths

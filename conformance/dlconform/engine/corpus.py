@@ -1,4 +1,4 @@
-"""The cases of a run: generated once, and the same for every framework."""
+"""The cases of a run, which are generated once and are the same for every framework."""
 
 from __future__ import annotations
 
@@ -10,73 +10,77 @@ from functools import cache, lru_cache
 from itertools import cycle, product
 from typing import Any
 
-from dlconform.adapter import CUDA_INTERFACE, DLPACK
 from dlconform.cases.codec import decode, identity
 from dlconform.cases.families import FAMILIES
-from dlconform.cases.model import Case
-from dlconform.engine.drawing import Drawing
-from dlconform.engine.plan import Surveys, subject
+from dlconform.cases.model import Case, Tensor
+from dlconform.engine.generator import CaseGenerator
+from dlconform.engine.plan import CapabilitiesByName, subject
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.scenario.lent import INTERFACE_VERSION
-from dlconform.workers.cell import Cell
+from dlconform.workers.specs import TestSpec
 
-#: How many cases are generated for each family, after its sweep.
+#: How many cases are generated for each family, on top of its fixed ones.
 PROFILES = {"quick": 0, "default": 40, "thorough": 1000}
 
-#: The order in which families are drawn and run. Those with nothing to wait for come first.
+#: The order in which families are generated and run. Those with nothing to wait for come first.
 ORDER = sorted(FAMILIES, key=lambda name: FAMILIES[name].strategy is not None)
 
 
 @cache
-def sweep(family: str) -> list[Case]:
-    return list(FAMILIES[family].sweep())
+def fixed_cases(family: str) -> list[Case]:
+    return list(FAMILIES[family].fixed())
 
 
 class Corpus:
+    """Gives each test its fixed and its generated cases."""
+
     def __init__(self, seed: int, count: int, stop: threading.Event, jobs: int = 1) -> None:
-        """Drawing a case takes about as long as all its runs on one framework."""
-        self._drawing = Drawing(seed, count, stop, processes=jobs // 2 or 1)
+        # Generating a case takes about as long as all its runs on one framework.
+        self._generator = CaseGenerator(seed, count, stop, processes=jobs // 2 or 1)
         self._drawn = {name for name in FAMILIES if count and FAMILIES[name].strategy}
         self.generated = lru_cache(jobs)(self._generated)
 
     def generate(self, rules: Iterable[Rule]) -> None:
-        """Begin to draw what these rules need."""
+        """Begin to generate the cases that these rules need."""
         needed = {rule.cases for rule in rules} & self._drawn
-        self._drawing.begin(name for name in ORDER if name in needed)
+        self._generator.begin(name for name in ORDER if name in needed)
 
     def close(self) -> None:
-        self._drawing.close()
+        self._generator.close()
 
     def _generated(self, family: str) -> list[Case]:
         if family not in self._drawn:
             return []
-        return [*map(decode, json.loads(self._drawing.result(family)))]
+        return [*map(decode, json.loads(self._generator.result(family)))]
 
-    def cases(self, rule: Rule, cell: Cell, surveys: Surveys) -> list[Case]:
-        """The sweep with every choice of options, then the generated cases with one each."""
-        choices = options(rule, cell, surveys)
+    def cases(self, test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
+        """List the fixed cases with every choice of options, then the generated ones with one."""
+        family, choices = RULES[test.rule].cases, option_choices(test, capabilities)
         pairs = [
-            *product(sweep(rule.cases), choices),
-            *zip(self.generated(rule.cases), cycle(choices)),
+            *product(fixed_cases(family), choices),
+            *zip(self.generated(family), cycle(choices)),
         ]
         cases = (replace(c, options={**c.options, **extra}) if extra else c for c, extra in pairs)
-        return distinct(cases, rule, cell, surveys)
+        return distinct(cases, test, capabilities)
 
 
-def options(rule: Rule, cell: Cell, surveys: Surveys) -> list[dict[str, Any]]:
-    survey, route = subject(cell, surveys)
+def option_choices(test: TestSpec, capabilities: CapabilitiesByName) -> list[dict[str, Any]]:
+    """List every combination of the options that the rule and the protocol vary."""
+    rule, (has, route) = RULES[test.rule], subject(test, capabilities)
     assert route is not None
     vary = dict(rule.vary or {})
-    if (route.side, route.protocol) == ("import", CUDA_INTERFACE) and rule.area != "streams":
-        vary[INTERFACE_VERSION] = (3, 2)
-    values = (each(survey, route) if callable(each) else each for each in vary.values())
+    if rule.side == "import" and isinstance(fixed_cases(rule.cases)[0], Tensor):
+        vary |= PROTOCOLS[test.protocol].tensor_options
+    values = (each(has, route) if callable(each) else each for each in vary.values())
     return [dict(zip(vary, choice, strict=True)) for choice in product(*values)]
 
 
-def distinct(cases: Iterable[Case], rule: Rule, cell: Cell, surveys: Surveys) -> list[Case]:
-    """Where a case has no say in the kind of capsule, its two kinds are one input."""
-    route = subject(cell, surveys)[1]
+def distinct(cases: Iterable[Case], test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
+    """Remove repeats. Where a case cannot choose the kind of capsule, both kinds are one input."""
+    route = subject(test, capabilities)[1]
     assert route is not None
-    fixed = route.carrier == "legacy-capsule" or cell.protocol != DLPACK or rule.side == "pair"
-    unique = (replace(case, legacy=False) if fixed and case.legacy else case for case in cases)
+    chooses = PROTOCOLS[test.protocol].has_legacy_form and route.form != "legacy-capsule"
+    chooses &= RULES[test.rule].side != "pair"
+    unique = (replace(c, legacy=False) if c.legacy and not chooses else c for c in cases)
     return list({identity(case): case for case in unique}.values())

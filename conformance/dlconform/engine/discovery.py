@@ -14,29 +14,26 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from dlconform.adapter import CPU, CUDA
-from dlconform.engine.selection import find_rule as find_rule
-from dlconform.engine.selection import select_rules as select_rules
+from dlconform.devices import CPU, CUDA, HOST, Device
 from dlconform.targets import Target, entry_point_group
 from dlconform.workers import interpreter
-from dlconform.workers.cell import REFERENCE
 from dlconform_reports.errors import BadInput, nearest
-from dlconform_reports.model import BOTH
+from dlconform_reports.model import BOTH, REFERENCE
 
 GENERIC = "array-api"
 
 
 @dataclass(frozen=True)
-class Place:
+class Environment:
     """Where workers run, which decides what adapters there are."""
 
     python: str = sys.executable
-    device: str = CPU
+    device: Device = HOST
 
     @classmethod
-    def of(cls, python: str | Path | None, device: str = CPU) -> Place:
-        """From what a user wrote. Refuses an interpreter in which no worker could run."""
-        return cls(interpreter.locate(python), device)
+    def of(cls, python: str | Path | None, device: str = CPU) -> Environment:
+        """Build it from what a user wrote, refusing an interpreter in which no worker could run."""
+        return cls(interpreter.locate(python), Device.named(device))
 
     @cached_property
     def _inventory(self) -> dict[str, Any]:
@@ -54,7 +51,7 @@ class Place:
         return {name: location for name, (location, _) in self._inventory["adapters"].items()}
 
     def install_command(self, name: str) -> str | None:
-        """None if all that the adapter's module imports at its top level is there."""
+        """Return the command that installs what an adapter imports, or None if all is there."""
         missing = self._inventory["adapters"][name][1]
         if missing is None:
             return None
@@ -76,53 +73,56 @@ def _spelled(requirement: Requirement) -> str:
     return shlex.quote(requirement.name + (extras and f"[{extras}]"))
 
 
-def installed(place: Place | None = None) -> list[Target]:
-    place = place or Place()
+def installed(environment: Environment | None = None) -> list[Target]:
+    environment = environment or Environment()
     return [
-        Target(name, location, device=place.device)
-        for name, location in place.adapters.items()
-        if name != GENERIC and place.install_command(name) is None
+        Target(name, location, device=environment.device)
+        for name, location in environment.adapters.items()
+        if name != GENERIC and environment.install_command(name) is None
     ]
 
 
-def resolve(words: Sequence[str], place: Place | None = None) -> list[Target]:
-    """The targets that these words name, each once."""
-    place = place or Place()
+def resolve(words: Sequence[str], environment: Environment | None = None) -> list[Target]:
+    """List the targets that these words name, each once."""
+    environment = environment or Environment()
     targets: dict[str, Target] = {}
     for word in words:
-        target = _resolve(word, place)
+        target = _resolve(word, environment)
         if targets.setdefault(target.name, target) != target or target.name in (REFERENCE, BOTH):
             raise BadInput(f"the name {target.name!r} is taken. Rename the file of {word!r}.")
     return list(targets.values())
 
 
-def _resolve(word: str, place: Place) -> Target:
+def _resolve(word: str, environment: Environment) -> Target:
     if word.lower().endswith(".py"):
         path = Path(word).expanduser()
         if not path.is_file():
             raise BadInput(f"there is no adapter file {word}")
-        return Target(path.stem, str(path.absolute()), device=place.device)
+        return Target(path.stem, str(path.absolute()), device=environment.device)
     given, colon, module = word.partition(":")
-    name = next((name for name in place.adapters if name.lower() == given.lower()), None)
+    name = next((name for name in environment.adapters if name.lower() == given.lower()), None)
     if name is None or (colon and name != GENERIC):
-        raise BadInput(_unknown(word, place))
+        raise BadInput(_unknown(word, environment))
     if name != GENERIC:
-        if command := place.install_command(name):
+        if command := environment.install_command(name):
             raise BadInput(f"{name} is not installed. Install it with: {command}")
-        return Target(name, place.adapters[name], device=place.device)
+        return Target(name, environment.adapters[name], device=environment.device)
     if not all(part.isidentifier() for part in module.split(".")):
         raise BadInput(f"{word!r} names no module. Write {GENERIC}:MODULE.")
-    if not place.has(package := module.partition(".")[0]):
+    if not environment.has(package := module.partition(".")[0]):
         # What a package index has under the module's name may be anybody's.
-        raise BadInput(f"{place.python} has no module {package}. Install its package there.")
-    return Target(f"{GENERIC}:{module}", place.adapters[name], module)
+        raise BadInput(f"{environment.python} has no module {package}. Install its package there.")
+    return Target(f"{GENERIC}:{module}", environment.adapters[name], module)
 
 
-def _unknown(word: str, place: Place) -> str:
+def _unknown(word: str, environment: Environment) -> str:
     given, _, module = word.lower().partition(":")
-    other = Place(place.python, CUDA if place.device == CPU else CPU)
-    if given in other.adapters and given not in place.adapters:
-        devices = "cuda or cuda-sim" if other.device == CUDA else CPU
-        return f"{given} has no adapter for the device {place.device}. Use --device {devices}."
-    names = [f"{name}:{module or 'MODULE'}" if name == GENERIC else name for name in place.adapters]
+    other = Environment(environment.python, Device(CUDA) if environment.device.is_host else HOST)
+    if given in other.adapters and given not in environment.adapters:
+        devices = CPU if other.device.is_host else "cuda or cuda-sim"
+        here = environment.device.name
+        return f"{given} has no adapter for the device {here}. Use --device {devices}."
+    names = [
+        f"{name}:{module or 'MODULE'}" if name == GENERIC else name for name in environment.adapters
+    ]
     return f"unknown target {word!r}. {nearest(word, names)}"

@@ -9,17 +9,18 @@ import re
 import threading
 from dataclasses import dataclass
 
-from dlconform.adapter import CPU, CUDA_SIM
 from dlconform.cases.codec import encode
-from dlconform.engine.bench import Bench, Trial
 from dlconform.engine.plan import subject
+from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.repro.assemble import assemble
+from dlconform.repro.definitions import Unquotable
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.rules.sources import Source
-from dlconform.scripts.assemble import assemble
-from dlconform.scripts.definitions import Unquotable
-from dlconform.workers.cell import Cell
-from dlconform.workers.process import RUNAWAY
+from dlconform.scenario.exits import Status
+from dlconform.scenario.faults import Fault
+from dlconform.scenario.steps import CandidateCause, Step, StepKind
+from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import BOTH, Event, Finding, Verdict
 from dlconform_reports.terminal import printable
 
@@ -30,118 +31,112 @@ _PARSING = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Charge:
-    """A finding, and the one-sided (framework, rule) whose findings would explain it."""
+class UnattributedFinding:
+    """A finding, with what is needed to trace it to its cause."""
 
     finding: Finding
-    suspects: tuple[tuple[str, str], ...] = ()
+    fault: Fault
+    candidates: tuple[CandidateCause, ...] = ()
 
 
-def finding_id(cell: Cell, kind: str) -> str:
-    """Never from the case, so that it is the same under every seed."""
-    parts: tuple[str, ...] = (
-        cell.rule,
-        cell.producer,
-        cell.consumer,
-        cell.protocol,
-        cell.route,
-        kind,
-    )
-    parts += () if cell.device == CPU else (cell.device,)
+def finding_id(test: TestSpec, kind: str) -> str:
+    """Compute an id. It never depends on the case, so it is the same under every seed."""
+    parts = [test.rule, test.producer, test.consumer, test.protocol, test.route, kind]
+    parts += [] if test.device.is_host else [test.device.name]
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:10]
 
 
-def verdict_of(rule: Rule, source: Source, trial: Trial) -> Verdict:
-    if "hazard" in (rule.level, source.level):
-        return Verdict.HAZARD
-    if trial.fault is None:
-        return Verdict(trial.status)
-    return _BY_LEVEL[trial.fault.level or source.level or rule.level]
-
-
-def charge(bench: Bench, cell: Cell, trial: Trial) -> Charge:
-    """`trial` is a traced one."""
-    assert trial.kind is not None
-    rule = RULES[cell.rule]
-    blame = trial.last(blame=True)
-    sole = cell.frameworks[0] if len(set(cell.frameworks)) == 1 else None
-    summary, expected, actual = _story(trial, bench.timeout)
-    id = finding_id(cell, trial.kind)
-    versions = ", ".join(f"{n} {bench.surveys[n].version}" for n in dict.fromkeys(cell.frameworks))
-    title = (
-        f"{versions}: {summary}.\nInput: {trial.case}\nFound by dlconform: {rule.id}, finding {id}"
-    )
-    if trial.detail.startswith(RUNAWAY):
-        title += "\nTAKE CARE: this script takes memory without end."
-    if cell.device == CUDA_SIM:
-        title += "\nSIMULATED: seen on a simulated CUDA library, not on a GPU. To run this script "
-        title += "there: dlconform simulate repro.py"
-    route = subject(cell, bench.surveys)[1]
-    source = rule.source_for(cell.protocol, route.carrier if route else "object")
+def finding_of(runner: CaseRunner, test: TestSpec, proof: CaseResult) -> UnattributedFinding:
+    """Describe the fault that a recorded run of one case showed."""
+    assert proof.fault is not None
+    rule, id = RULES[test.rule], finding_id(test, proof.fault.kind)
+    sole = test.frameworks[0] if len(set(test.frameworks)) == 1 else None
+    route = subject(test, runner.capabilities)[1]
+    source = rule.source_for(test.protocol, route.form if route else "object")
+    expected, actual = _expected_and_actual(proof, runner.timeout)
     finding = Finding(
         id=id,
-        owner=sole or blame.get("owner") or BOTH,
-        summary=summary,
-        case=json.loads(json.dumps(encode(trial.case))),
-        repro=_script(rule, trial, printable(title), bench.timeout),
-        verdict=verdict_of(rule, source, trial),
-        kind=trial.kind,
-        input=str(trial.case),
+        owner=sole or proof.responsibility.owner or BOTH,
+        summary=proof.fault.summary,
+        case=json.loads(json.dumps(encode(proof.case))),
+        repro=_script(rule, proof, _title(runner, test, proof, id), runner.timeout),
+        verdict=_verdict(rule, source, proof),
+        kind=proof.fault.kind,
+        input=str(proof.case),
         expected=expected,
         actual=actual,
-        source=_cite(source, bench, cell),
-        stderr=_scrub(trial.log) if trial.died else "",
-        trace=[Event(**event) for event in trial.timeline],
+        source=_cite(source, runner, test),
+        stderr=_scrub(proof.death.log) if proof.death else "",
+        trace=[Event(**vars(event)) for event in proof.timeline],
     )
-    return Charge(finding, tuple((name, id) for name, id in blame.get("suspects", ())))
+    return UnattributedFinding(finding, proof.fault, proof.responsibility.candidates)
 
 
-def _story(trial: Trial, timeout: float) -> tuple[str, str, str]:
-    if trial.fault is not None:
-        return trial.fault.summary, trial.expected, trial.actual
-    last = trial.last()
-    code = last.get("code", "").partition("\n")[0]
-    where = f"in `{code if len(code) < 70 else code[:66] + '...'}`"
-    where = {"exit": "as it exits", "drop": f"at `del {last.get('target')}`"}.get(
-        last.get("mode", ""), where
-    )
-    if trial.status == "timeout":
-        return (
-            "the process hangs",
-            "a result or an exception",
-            f"no answer for {timeout:g} s {where}",
+def _verdict(rule: Rule, source: Source, proof: CaseResult) -> Verdict:
+    assert proof.fault is not None
+    if "hazard" in (rule.level, source.level):
+        return Verdict.HAZARD
+    if proof.death:
+        return Verdict(proof.status)
+    return _BY_LEVEL[proof.fault.level or source.level or rule.level]
+
+
+def _expected_and_actual(proof: CaseResult, timeout: float) -> tuple[str, str]:
+    if proof.death is None:
+        return proof.expected, proof.actual
+    last = proof.steps[-1] if proof.steps else Step(StepKind.SETUP)
+    if proof.death.hung:
+        return "a result or an exception", f"no answer for {timeout:g} s {_where(last)}"
+    expected = "a normal exit" if last.kind is StepKind.EXIT else "a result or an exception"
+    return expected, f"it {proof.death.how} {_where(last)}"
+
+
+def _where(step: Step) -> str:
+    if step.kind is StepKind.EXIT:
+        return "as it exits"
+    if step.kind is StepKind.DROP:
+        return f"at `del {', '.join(step.targets)}`"
+    code = step.code.partition("\n")[0]
+    return f"in `{code if len(code) < 70 else code[:66] + '...'}`"
+
+
+def _title(runner: CaseRunner, test: TestSpec, proof: CaseResult, id: str) -> str:
+    assert proof.fault is not None
+    names = dict.fromkeys(test.frameworks)
+    versions = ", ".join(f"{name} {runner.capabilities[name].version}" for name in names)
+    lines = [f"{versions}: {proof.fault.summary}.", f"Input: {proof.case}"]
+    lines.append(f"Found by dlconform: {test.rule}, finding {id}")
+    if proof.death and proof.death.out_of_memory:
+        lines.append("TAKE CARE: this script takes memory without end.")
+    if test.device.simulated:
+        lines.append(
+            "SIMULATED: seen on a simulated CUDA library, not on a GPU. To run this script there: "
+            "dlconform simulate repro.py"
         )
-    expected = "a normal exit" if last.get("mode") == "exit" else "a result or an exception"
-    return "the process dies", expected, f"it {trial.detail} {where}"
+    return printable("\n".join(lines))
 
 
-def _script(rule: Rule, trial: Trial, title: str, timeout: float) -> str:
-    steps = [step for step in trial.steps if step["mode"] != "exit"]
-    if reason := next((step["unquotable"] for step in steps if "unquotable" in step), None):
-        return _no_script(reason)
-    alarm = math.ceil(timeout) if trial.status == "timeout" else 0
+def _script(rule: Rule, proof: CaseResult, title: str, timeout: float) -> str:
+    alarm = math.ceil(timeout) if proof.status is Status.TIMEOUT else 0
+    died = proof.death is not None
     try:
         with _PARSING:
             return assemble(
-                steps, title, died=trial.died, alarm=alarm, debug_allocator=rule.debug_allocator
+                proof.steps, title, died=died, alarm=alarm, debug_allocator=rule.debug_allocator
             )
     except Unquotable as error:
-        return _no_script(str(error))
+        return f"raise NotImplementedError({f'the adapter cannot be quoted: {error}'!r})\n"
 
 
-def _no_script(reason: str) -> str:
-    return f"raise NotImplementedError({f'the adapter cannot be quoted: {reason}'!r})\n"
-
-
-def _cite(source: Source, bench: Bench, cell: Cell) -> str:
-    claims = all(bench.surveys[name].claims_array_api for name in cell.frameworks)
+def _cite(source: Source, runner: CaseRunner, test: TestSpec) -> str:
+    claims = all(runner.capabilities[name].claims_array_api for name in test.frameworks)
     if source.is_array_api and not claims:
         return f"{source}. This library does not claim the standard, which only recommends it then."
     return str(source)
 
 
 def _scrub(log: str) -> str:
-    """Without what differs between runs and machines: paths, addresses, times and thread ids."""
+    """Remove what differs between runs and machines: paths, addresses, times and thread ids."""
     log = re.sub(r"(?<![\w.])/[^\s'\"(]*/(site-packages|lib|bin)/", "", log)
     log = re.sub(r"0x[0-9a-fA-F]{7,}", "0x...", log)
     log = re.sub(r"(?m)^([IWEF])\d{4} [\d:.]+ +\d+ ", r"\1 ", log)

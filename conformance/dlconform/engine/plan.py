@@ -1,4 +1,4 @@
-"""Which cells a run has."""
+"""Works out which tests a run has."""
 
 from __future__ import annotations
 
@@ -6,136 +6,161 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
-from dlconform.adapter import CPU, DLPACK, Route, protocols_on
-from dlconform.rules.definition import Rule
-from dlconform.scenario.party import connects, fits
-from dlconform.scenario.survey import Survey
-from dlconform.workers.cell import REFERENCE, Cell
+from dlconform.adapter import DLPACK, Route
+from dlconform.devices import Device
+from dlconform.protocols.registry import protocols_on
+from dlconform.rules.catalogue import RULES
+from dlconform.rules.definition import Rule, SkipReason
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.reference import REFERENCE
+from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import shard_of
 
-Surveys = Mapping[str, Survey]
+CapabilitiesByName = Mapping[str, Capabilities]
 
 #: With more frameworks than this, each pair meets only some of them in the middle.
 MAX_VIAS = 5
 
 
 def plan(
-    rules: Sequence[Rule], protocols: Sequence[str], surveys: Surveys, partners: Collection[str]
-) -> list[Cell]:
-    cells: list[Cell] = []
-    for protocol, rule in product(protocols, rules):
-        if protocol in rule.protocols:
-            found = (cell for name in surveys for cell in _cells(rule, protocol, name, surveys))
-            cells += (cell for cell in found if not set(cell.frameworks) <= set(partners))
-    return cells
+    rules: Sequence[Rule],
+    protocols: Sequence[str],
+    capabilities: CapabilitiesByName,
+    partners: Collection[str],
+) -> list[TestSpec]:
+    """List every test that involves at least one framework that is not a partner."""
+    return [
+        test
+        for protocol, rule, name in product(protocols, rules, capabilities)
+        if protocol in rule.protocols
+        for test in _tests_of(rule, protocol, name, capabilities)
+        if not set(test.frameworks) <= set(partners)
+    ]
 
 
-def _cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterator[Cell]:
-    """Those in which `name` is alone, or is the producer."""
-    device = surveys[name].device
+def _tests_of(
+    rule: Rule, protocol: str, name: str, capabilities: CapabilitiesByName
+) -> Iterator[TestSpec]:
+    """Yield the tests in which `name` is the only framework, or is the producer."""
+    device = capabilities[name].device
     if wrong_memory(rule, device):
-        # One cell says why the rule is skipped.
+        # One test is kept, to say why the rule is skipped.
         if protocol == rule.protocols[0]:
             producer = REFERENCE if rule.side == "import" else name
             consumer = REFERENCE if rule.side == "export" else name
-            yield Cell(rule.id, protocol, producer, consumer, device=device)
+            yield TestSpec(rule.id, protocol, producer, consumer, device=device)
     elif protocol in protocols_on(device):
-        yield from (_pair_cells if rule.side == "pair" else solo_cells)(
-            rule, protocol, name, surveys
-        )
+        tests = _pair_tests if rule.side == "pair" else one_sided_tests
+        yield from tests(rule, protocol, name, capabilities)
 
 
-def wrong_memory(rule: Rule, device: str) -> str | None:
-    if rule.memory == "device" and device == CPU:
+def wrong_memory(rule: Rule, device: Device) -> str | None:
+    """Say why the rule does not apply to this device, if it does not."""
+    if rule.memory == "device" and device.is_host:
         return "it needs --device cuda, or --device cuda-sim where there is no GPU"
-    return "it needs host memory" if rule.memory == "host" and device != CPU else None
+    return "it needs host memory" if rule.memory == "host" and not device.is_host else None
 
 
-def shard(cells: Sequence[Cell], index: int, count: int) -> dict[Cell, int]:
-    """Part `index` of `count`, from 1, with the position of each cell in the whole."""
+def shard(tests: Sequence[TestSpec], index: int, count: int) -> dict[TestSpec, int]:
+    """Return part `index` of `count`, from 1, with the position of each test in the whole run."""
     return {
-        cell: at
-        for at, cell in enumerate(cells)
-        if shard_of(cell.rule, cell.producer, cell.consumer, cell.protocol, cell.route, count)
+        test: at
+        for at, test in enumerate(tests)
+        if shard_of(test.rule, test.producer, test.consumer, test.protocol, test.route, count)
         == index
     }
 
 
-def solo_cells(rule: Rule, protocol: str, name: str, surveys: Surveys) -> Iterator[Cell]:
-    """One for each route. A framework that has none gets one cell that says so."""
-    device = surveys[name].device
-    for route in [route.name for route in surveys[name].routes_for(rule.side, protocol)] or [""]:
+def one_sided_tests(
+    rule: Rule, protocol: str, name: str, capabilities: CapabilitiesByName
+) -> Iterator[TestSpec]:
+    """Yield a test for each route. A framework that has none gets one test that says so."""
+    has = capabilities[name]
+    for route in [route.name for route in has.routes_for(rule.side, protocol)] or [""]:
         if rule.side == "export":
-            yield Cell(rule.id, protocol, name, REFERENCE, export_route=route, device=device)
+            yield TestSpec(
+                rule.id, protocol, name, REFERENCE, export_route=route, device=has.device
+            )
         else:
-            yield Cell(rule.id, protocol, REFERENCE, name, import_route=route, device=device)
+            yield TestSpec(
+                rule.id, protocol, REFERENCE, name, import_route=route, device=has.device
+            )
 
 
-def solo_cell(rule: Rule, protocol: str, name: str, surveys: Surveys, *routes: str) -> Cell:
-    """The one on any of these routes, or else the first."""
-    cells = list(solo_cells(rule, protocol, name, surveys))
-    return next((cell for cell in cells if cell.route in routes), cells[0])
+def one_sided_test(
+    rule: Rule, protocol: str, name: str, capabilities: CapabilitiesByName, *routes: str
+) -> TestSpec:
+    """Return the test on any of these routes, or else the one on the usual route."""
+    tests = list(one_sided_tests(rule, protocol, name, capabilities))
+    return next((test for test in tests if test.route in routes), tests[0])
 
 
-def _pair_cells(rule: Rule, protocol: str, producer: str, surveys: Surveys) -> Iterator[Cell]:
-    for consumer in surveys:
-        cell = Cell(rule.id, protocol, producer, consumer, device=surveys[producer].device)
-        if 2 in rule.parties:
-            routes = _route_pairs(surveys[producer], surveys[consumer], protocol)
+def _pair_tests(
+    rule: Rule, protocol: str, producer: str, capabilities: CapabilitiesByName
+) -> Iterator[TestSpec]:
+    for consumer in capabilities:
+        test = TestSpec(rule.id, protocol, producer, consumer, device=capabilities[producer].device)
+        if 2 in rule.frameworks:
+            routes = _route_pairs(capabilities[producer], capabilities[consumer], protocol)
             for out, into in routes if rule.every_route else routes[:1]:
-                yield replace(cell, export_route=out.name, import_route=into.name)
+                yield replace(test, export_route=out.name, import_route=into.name)
             if not routes and protocol == DLPACK:
-                yield cell
-        if 3 in rule.parties:
-            yield from _trio_cells(rule, cell, surveys)
+                yield test
+        if 3 in rule.frameworks:
+            yield from _trio_tests(rule, test, capabilities)
 
 
-def _route_pairs(producer: Survey, consumer: Survey, protocol: str) -> list[tuple[Route, Route]]:
-    """The first export route with every import route, and each other with the first that fits."""
+def _route_pairs(
+    producer: Capabilities, consumer: Capabilities, protocol: str
+) -> list[tuple[Route, Route]]:
+    """Pair the usual export route with every import route, and each other with the first to fit."""
     pairs: list[tuple[Route, Route]] = []
     for at, out in enumerate(producer.routes_for("export", protocol)):
-        routes, joins = consumer.routes_for("import", protocol), fits if at else connects
-        fitting = [into for into in routes if joins(out, into)]
+        joins = out.fits if at else out.connects_to
+        fitting = list(filter(joins, consumer.routes_for("import", protocol)))
         pairs += [(out, into) for into in (fitting[:1] if at else fitting)]
     return pairs
 
 
-def _trio_cells(rule: Rule, cell: Cell, surveys: Surveys) -> Iterator[Cell]:
-    """A rule that also runs on pairs takes three distinct frameworks, by DLPack.
+def _trio_tests(rule: Rule, test: TestSpec, capabilities: CapabilitiesByName) -> Iterator[TestSpec]:
+    """Yield the tests that put a third framework between those of `test`.
 
-    Its programs move among all three, so one framework in the middle is enough for each pair.
+    A rule that also runs on pairs takes three distinct frameworks, by DLPack. Its programs move
+    among all three, so one framework in the middle is enough for each pair.
     """
-    distinct = 2 in rule.parties
-    if distinct and (cell.protocol != DLPACK or cell.producer == cell.consumer):
+    distinct = 2 in rule.frameworks
+    if distinct and (test.protocol != DLPACK or test.producer == test.consumer):
         return
-    names = list(surveys)
-    start = names.index(cell.producer)
+    names = list(capabilities)
+    start = names.index(test.producer)
     vias = [
-        name for name in names[start:] + names[:start] if not (distinct and name in cell.frameworks)
+        name for name in names[start:] + names[:start] if not (distinct and name in test.frameworks)
     ]
     for via in vias[: 1 if distinct else MAX_VIAS]:
-        first = _route_pairs(surveys[cell.producer], surveys[via], cell.protocol)
-        second = _route_pairs(surveys[via], surveys[cell.consumer], cell.protocol)
+        first = _route_pairs(capabilities[test.producer], capabilities[via], test.protocol)
+        second = _route_pairs(capabilities[via], capabilities[test.consumer], test.protocol)
         if first and (second or not distinct):
             into = second[0][1].name if distinct else ""
-            trio = replace(cell, export_route=first[0][0].name, import_route=into, via=via)
-            if obstacle(rule, trio, surveys) is None:
+            trio = replace(test, export_route=first[0][0].name, import_route=into, via=via)
+            if skip_reason(trio, capabilities) is None:
                 yield trio
 
 
-def subject(cell: Cell, surveys: Surveys) -> tuple[Survey, Route | None]:
-    """The framework and route that a rule's needs and options are about."""
-    imports = cell.producer == REFERENCE
-    survey = surveys[cell.consumer if imports else cell.producer]
-    side, name = ("import", cell.import_route) if imports else ("export", cell.export_route)
-    return survey, next((r for r in survey.routes_for(side, cell.protocol) if r.name == name), None)
+def subject(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[Capabilities, Route | None]:
+    """Return the framework and the route that a rule's requirements and options refer to."""
+    if RULES[test.rule].side == "import":
+        has, side, name = capabilities[test.consumer], "import", test.import_route
+    else:
+        has, side, name = capabilities[test.producer], "export", test.export_route
+    return has, has.route(side, test.protocol, name) if name else None
 
 
-def obstacle(rule: Rule, cell: Cell, surveys: Surveys) -> tuple[str, str] | None:
-    """The verdict and the reason, if there is nothing to run in this cell."""
-    if reason := wrong_memory(rule, cell.device):
-        return "skip", reason
-    survey, route = subject(cell, surveys)
+def skip_reason(test: TestSpec, capabilities: CapabilitiesByName) -> SkipReason | None:
+    """Say why there is nothing to run in this test, if there is nothing."""
+    rule = RULES[test.rule]
+    if reason := wrong_memory(rule, test.device):
+        return SkipReason("skip", reason)
+    has, route = subject(test, capabilities)
     if route is None:
-        return "unsupported", f"there is no such route by {cell.protocol}"
-    return next(filter(None, (need(survey, route) for need in rule.needs)), None)
+        return SkipReason("unsupported", f"there is no such route by {test.protocol}")
+    return next(filter(None, (requirement(has, route) for requirement in rule.needs)), None)

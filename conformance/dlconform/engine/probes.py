@@ -1,6 +1,6 @@
-"""Finds what a consumer gets wrong on its own, so that one fault is not charged to every rule.
+"""Finds what a framework gets wrong on its own, so that one fault is not reported by every rule.
 
-A probe is part of the cell that asks for it. It never depends on which other rules were selected.
+A probe is part of the test that asks for it. It never depends on which other rules were selected.
 """
 
 from __future__ import annotations
@@ -12,64 +12,63 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from dlconform.cases.families import LAYOUTS
-from dlconform.cases.model import Case, Native, Tensor
+from dlconform.cases.model import Case, Tensor
 from dlconform.dtypes import ARITHMETIC
-from dlconform.engine.bench import Bench
-from dlconform.engine.corpus import distinct, sweep
-from dlconform.engine.plan import solo_cell
-from dlconform.rules.catalogue import RULES
-from dlconform.workers.cell import REFERENCE, Cell
-
-#: Its body is the plain check that an import reads right.
-PROBE = RULES["layout.import.mixed"]
-
-_PLAINEST = {"layout.import.compact": Tensor(), "layout.export.values": Native()}
+from dlconform.engine.corpus import distinct, fixed_cases
+from dlconform.engine.plan import one_sided_test
+from dlconform.engine.runner import CaseRunner
+from dlconform.rules.catalogue import BASELINES, RULES
+from dlconform.scenario.exits import Status
+from dlconform.scenario.reference import REFERENCE
+from dlconform.workers.specs import TestSpec
+from dlconform_reports.model import Omission, OmissionKind
 
 Answer = TypeVar("Answer")
 
-
-def features(case: Case) -> set[str]:
-    return {*case.traits, case.dtype}
+#: The rule whose body is the plain check that an import reads right.
+[_PROBE] = (rule for rule in RULES.values() if rule.is_probe)
 
 
 class Probes:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    """Runs each probe once, however many tests ask for it."""
+
+    def __init__(self, runner: CaseRunner) -> None:
+        self._runner = runner
         self._lock = threading.Lock()
-        self._searching: dict[tuple[object, Cell], threading.Lock] = defaultdict(threading.Lock)
-        self._found: dict[tuple[object, Cell], Any] = {}
+        self._searching: dict[tuple[object, TestSpec], threading.Lock] = defaultdict(threading.Lock)
+        self._found: dict[tuple[object, TestSpec], Any] = {}
 
-    def to_leave_out(self, cell: Cell) -> set[str]:
-        """The dtypes and layout features whose failure is another rule's to report."""
-        rule = RULES[cell.rule]
-        if not cell.import_route or rule.area == "dtype":
+    def to_leave_out(self, test: TestSpec) -> set[str]:
+        """Return the dtypes and layout features whose failure is for another rule to report."""
+        if not test.import_route:
             return set()
-        probe = replace(cell, rule=PROBE.id, producer=REFERENCE, export_route="", via="")
-        layouts = self._once(self._layouts, probe) if rule.probes else set()
-        return self._once(self._dtypes, probe) | layouts
+        probe = replace(test, rule=_PROBE.id, producer=REFERENCE, export_route="", via="")
+        searches = {"dtypes": self._dtypes, "layouts": self._layouts}
+        return set().union(*(self._once(searches[what], probe) for what in RULES[test.rule].probes))
 
-    def hanging(self, cell: Cell) -> str | None:
-        """Why the cell is not run, if one of its routes hangs on the plainest array.
+    def hanging(self, test: TestSpec) -> Omission | None:
+        """Say that the test is left out, if one of its routes hangs on the plainest array.
 
-        Every rule would wait out its own timeouts, only to report the same fault.
+        Every rule would otherwise wait out its own timeouts, only to report the same fault.
         """
-        if cell.rule in _PLAINEST:
+        if RULES[test.rule].baseline is not None:
             return None
-        importing, exporting = (RULES[id] for id in _PLAINEST)
-        ends = [(exporting, cell.producer, cell.export_route), (importing, cell.via, "")]
-        ends += [(exporting, cell.via, ""), (importing, cell.consumer, cell.import_route)]
-        for rule, name, route in (end for end in ends if end[1] not in ("", REFERENCE)):
-            probe = solo_cell(rule, cell.protocol, name, self._bench.surveys, route)
+        ends = [("export", test.producer, test.export_route), ("import", test.via, "")]
+        ends += [("export", test.via, ""), ("import", test.consumer, test.import_route)]
+        for side, name, route in (end for end in ends if end[1] in test.frameworks):
+            capabilities = self._runner.capabilities
+            probe = one_sided_test(BASELINES[side], test.protocol, name, capabilities, route)
             if probe.route and self._once(self._hangs, probe):
-                return f"{name} hangs on a plain array, which {probe.rule} reports"
+                return Omission(OmissionKind.ROUTE_HANGS, rule=probe.rule, detail=name)
         return None
 
-    def _hangs(self, probe: Cell) -> bool:
-        case = _PLAINEST[probe.rule]
-        hangs = self._bench.batch(probe, [case])[0].status == "timeout"
-        return hangs and self._bench.alone(probe, case, spawn=True).status == "timeout"
+    def _hangs(self, probe: TestSpec) -> bool:
+        case = RULES[probe.rule].baseline
+        assert case is not None
+        hangs = self._runner.run_batch(probe, [case])[0].status is Status.TIMEOUT
+        return hangs and self._runner.run_alone(probe, case, spawn=True).status is Status.TIMEOUT
 
-    def _once(self, search: Callable[[Cell], Answer], probe: Cell) -> Answer:
+    def _once(self, search: Callable[[TestSpec], Answer], probe: TestSpec) -> Answer:
         with self._lock:
             searching = self._searching[search, probe]
         with searching:
@@ -78,22 +77,22 @@ class Probes:
             answer: Answer = self._found[search, probe]
             return answer
 
-    def _dtypes(self, probe: Cell) -> set[str]:
+    def _dtypes(self, probe: TestSpec) -> set[str]:
         plain, *others = (Tensor(dtype, (2,)) for dtype in ARITHMETIC)
         if self._fails(probe, [plain]):
             return set()  # Then the dtype is not the reason.
         return {case.dtype for case in others if self._fails(probe, [case])}
 
-    def _layouts(self, probe: Cell) -> set[str]:
+    def _layouts(self, probe: TestSpec) -> set[str]:
         dtypes = self._once(self._dtypes, probe)
         failing: set[str] = set()
         for family in LAYOUTS:
-            cases = distinct(sweep(family), PROBE, probe, self._bench.surveys)
+            cases = distinct(fixed_cases(family), probe, self._runner.capabilities)
             cases = [case for case in cases if len(case.traits) == 1 and case.dtype not in dtypes]
             if self._fails(probe, cases):
                 failing |= cases[0].traits
         return failing
 
-    def _fails(self, probe: Cell, cases: list[Case]) -> bool:
-        first = next((trial for trial in self._bench.batch(probe, cases) if trial.kind), None)
-        return first is not None and self._bench.alone(probe, first.case).kind is not None
+    def _fails(self, probe: TestSpec, cases: list[Case]) -> bool:
+        first = next((each for each in self._runner.run_batch(probe, cases) if each.fault), None)
+        return first is not None and self._runner.run_alone(probe, first.case).fault is not None

@@ -10,25 +10,25 @@ from dlconform.cases.layouts import reach
 from dlconform.cases.model import PRELUDES, STREAM_KINDS, Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.engine import discovery, selection
-from dlconform.engine.bench import Trial
-from dlconform.engine.corpus import options, sweep
-from dlconform.engine.discovery import Place
-from dlconform.engine.findings import charge
-from dlconform.engine.plan import obstacle, plan
+from dlconform.engine.corpus import fixed_cases, option_choices
+from dlconform.engine.discovery import Environment
+from dlconform.engine.findings import finding_of
+from dlconform.engine.plan import plan, skip_reason
+from dlconform.engine.runner import CaseResult
 from dlconform.engine.session import Session
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.programs import VERBS
 from dlconform.targets import Target
-from dlconform.workers.cell import REFERENCE, Cell
+from dlconform.workers.specs import TestSpec
 from dlconform_reports.errors import BadInput, nearest
-from dlconform_reports.model import Finding, Report, Result
+from dlconform_reports.model import REFERENCE, Finding, Report, Result
 
 #: Far above any generated case, and far below what would exhaust a machine.
 MAX_ELEMENTS = 2**24
 
 
 def find(report: Report, id: str) -> tuple[Result, Finding]:
-    """The finding with this id, or the only one whose id starts so."""
+    """Return the finding with this id, or the only one whose id starts so."""
     found = {finding.id: (result, finding) for result, finding in report.findings()}
     matches = [known for known in found if id and known.lower().startswith(id.lower())]
     if len(matches) > 1:
@@ -38,46 +38,54 @@ def find(report: Report, id: str) -> tuple[Result, Finding]:
     return found[matches[0]]
 
 
-def targets_for(result: Result, named: Sequence[Target], place: Place) -> list[Target]:
-    """A report may choose among installed adapters. Only the user may name a file or module."""
+def targets_for(result: Result, named: Sequence[Target], environment: Environment) -> list[Target]:
+    """Choose the targets for a replay.
+
+    A report may choose among installed adapters. Only the user may name a file or module.
+    """
     given = {target.name: target for target in named}
     names = dict.fromkeys(name for name in (result.producer, result.via, result.consumer) if name)
     names.pop(REFERENCE, None)
     for name in names:
-        if name not in given and name not in set(place.adapters) - {discovery.GENERIC}:
+        if name not in given and name not in set(environment.adapters) - {discovery.GENERIC}:
             raise BadInput(f"{name!r} is not an installed adapter. Name it with --target.")
-    return [given.get(name) or discovery.resolve([name], place)[0] for name in names]
+    return [given.get(name) or discovery.resolve([name], environment)[0] for name in names]
 
 
-def replay(session: Session, result: Result, finding: Finding) -> tuple[Trial, Finding | None]:
-    """What became of the case, and the finding if it still shows a fault."""
+def replay(session: Session, result: Result, finding: Finding) -> tuple[CaseResult, Finding | None]:
+    """Run the case again. Return how it ended, and the finding if it still shows a fault."""
     rule = selection.find_rule(result.rule)
     wanted = result.producer, result.via, result.consumer, result.route
-    cells = plan([rule], [result.protocol], session.surveys, ())
-    cell = next((c for c in cells if (c.producer, c.via, c.consumer, c.route) == wanted), None)
-    if cell is None or obstacle(rule, cell, session.surveys):
+    tests = plan([rule], [result.protocol], session.capabilities, ())
+    test = next((c for c in tests if (c.producer, c.via, c.consumer, c.route) == wanted), None)
+    if test is None or skip_reason(test, session.capabilities):
         raise BadInput(
             f"the installed frameworks have no route {result.route!r} by {result.protocol}"
         )
-    case = _checked_case(finding, cell, session)
-    trial = session.bench.alone(cell, case, spawn=True)
-    return trial, charge(session.bench, cell, trial).finding if trial.kind else None
+    case = _checked_case(finding, test, session)
+    ran = session.runner.run_alone(test, case, spawn=True)
+    return ran, finding_of(session.runner, test, ran).finding if ran.kind else None
 
 
-def _checked_case(finding: Finding, cell: Cell, session: Session) -> Case:
-    """Options and verbs name methods, so a case may have only those that a run would give it."""
-    rule = RULES[cell.rule]
-    swept = sweep(rule.cases)
+def _checked_case(finding: Finding, test: TestSpec, session: Session) -> Case:
+    """Decode and validate a stored case.
+
+    Options and verbs name methods, so a case may have only those that a run would give it.
+    """
+    rule = RULES[test.rule]
+    fixed = fixed_cases(rule.cases)
     allowed = [
-        {**c.options, **extra} for c in swept for extra in options(rule, cell, session.surveys)
+        {**c.options, **extra}
+        for c in fixed
+        for extra in option_choices(test, session.capabilities)
     ]
     try:
         case = decode(finding.case)
-        if type(case) is not type(swept[0]):
+        if type(case) is not type(fixed[0]):
             raise ValueError(f"{rule.id} takes no {finding.case['kind']}")
         if case.options not in allowed:
             raise ValueError(f"{rule.id} has no options {case.options} here")
-        if dataclasses.replace(case, options=swept[0].options) not in swept:
+        if dataclasses.replace(case, options=fixed[0].options) not in fixed:
             _check_contents(case)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise BadInput(f"the case of finding {finding.id} is not valid: {error}") from None

@@ -12,7 +12,10 @@ from dlconform_reports.errors import BadInput, nearest
 
 
 def select_rules(globs: Sequence[str]) -> list[Rule]:
-    """`layout` and `layout.import` select all that lies under them, as `layout.*` does."""
+    """Return the rules that match any of these globs.
+
+    `layout` and `layout.import` select all that lies under them, as `layout.*` does.
+    """
     chosen: set[str] = set()
     for glob in globs or ["*"]:
         patterns = glob.strip().lower(), f"{glob.strip().lower()}.*"

@@ -1,4 +1,4 @@
-"""A whole run, from targets to report."""
+"""Carries out a whole run, from targets to report."""
 
 from __future__ import annotations
 
@@ -9,44 +9,45 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
 from importlib import metadata
 
-from dlconform.adapter import PROTOCOLS
-from dlconform.engine.attribution import attribute, suspect_cells
-from dlconform.engine.bench import Bench
+from dlconform.engine.attribution import attribute, candidate_tests
 from dlconform.engine.corpus import PROFILES, Corpus
-from dlconform.engine.devices import prepare
-from dlconform.engine.discovery import Place
-from dlconform.engine.examiner import Examined, Examiner
+from dlconform.engine.device_setup import prepare
+from dlconform.engine.discovery import Environment
+from dlconform.engine.evaluator import TestEvaluator, TestResult
+from dlconform.engine.loading import Untestable, load_capabilities
 from dlconform.engine.plan import plan, shard, wrong_memory
+from dlconform.engine.runner import CaseRunner
 from dlconform.engine.schedule import Schedule
-from dlconform.engine.surveying import survey_of
+from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.scenario.survey import Survey
+from dlconform.scenario.capabilities import Capabilities
 from dlconform.targets import Target
-from dlconform.workers.cell import Cell
-from dlconform.workers.pool import Kit, Pool
+from dlconform.workers.pool import Pool
 from dlconform.workers.process import Stopped
+from dlconform.workers.specs import TestSpec, WorkerSpec
 from dlconform_reports.model import FORMAT, Report, Result, RuleInfo, Run, TargetInfo
 
-#: Hears what the run is doing, how many cells are done and how many there are.
+#: A function that is told what the run is doing, how many tests are done, and how many there are.
 Listener = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
 class Options:
+    """What to run, with every name resolved."""
+
     targets: Sequence[Target]
     partners: Sequence[Target] = ()
     rules: Sequence[Rule] = tuple(RULES.values())
-    protocols: Sequence[str] = PROTOCOLS
+    protocols: Sequence[str] = tuple(PROTOCOLS)
     profile: str = "default"
     seed: int = 0
     jobs: int = 2
     timeout: float = 60
-    #: The targets must have been resolved for the same place.
-    place: Place = field(default_factory=Place)
+    #: The targets must have been resolved in this same environment.
+    environment: Environment = field(default_factory=Environment)
     #: Which part to run, from 1, and of how many.
     shard: tuple[int, int] = (1, 1)
     #: The ids of findings that need no shrinking.
@@ -55,34 +56,69 @@ class Options:
 
 @dataclass
 class Session:
-    """Call `stop` from anywhere, a signal handler included, and `run` returns what it has."""
+    """One run. Call `stop` from anywhere, even a signal handler, and `run` returns what it has."""
 
     options: Options
     listen: Listener = lambda doing, done, total: None
-    surveys: dict[str, Survey] = field(default_factory=dict)
-    #: Why each target that cannot be tested cannot.
+    capabilities: dict[str, Capabilities] = field(default_factory=dict)
+    #: For each target that cannot be tested, the reason.
     broken: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         options = self.options
         self._targets = {target.name: target for target in (*options.targets, *options.partners)}
         self._partners = set(self._targets) - {target.name for target in options.targets}
-        self._device = prepare(options.place)
-        self._pool = Pool(options.timeout, options.place.python, self._device.variables)
-        self.bench = Bench(self._pool, self._targets, self.surveys, options.timeout)
+        self._setup = prepare(options.environment)
+        self._pool = Pool(options.timeout, options.environment.python, self._setup.variables)
+        self.runner = CaseRunner(self._pool, self._targets, self.capabilities, options.timeout)
         self._corpus = Corpus(
             options.seed, PROFILES[options.profile], self._pool.stop, options.jobs
         )
-        self._examiner = Examiner(self.bench, self._corpus, options.known)
-        self._cells: dict[Cell, int] = {}
-        self._examined: dict[Cell, Examined] = {}
+        self._evaluator = TestEvaluator(self.runner, self._corpus, options.known)
+        self._positions: dict[TestSpec, int] = {}
+        self._results: dict[TestSpec, TestResult] = {}
 
     def stop(self) -> None:
         self._pool.stop.set()
 
+    def run(self) -> Report:
+        complete = False
+        with suppress(Stopped), self.planned() as tests:
+            self.evaluate(tests, last=True)
+            complete = True
+        return self.report(complete)
+
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
+        """Load the targets, for a caller that runs cases on `runner` itself."""
+        with self._threads():
+            self._load_all()
+            yield
+
+    @contextmanager
+    def planned(self) -> Iterator[list[TestSpec]]:
+        """Load the targets and list the tests, for a caller that has them evaluated one by one."""
+        options, device = self.options, self.options.environment.device
+        with self._threads():
+            self.listen(f"importing {', '.join(self._targets)}", 0, 0)
+            rules = [rule for rule in options.rules if not wrong_memory(rule, device)]
+            self._corpus.generate(rules)
+            self._load_all(import_twice=any(rule.debug_allocator for rule in rules))
+            tests = plan(options.rules, options.protocols, self.capabilities, self._partners)
+            self._positions = shard(tests, *options.shard)
+            yield list(self._positions)
+
+    def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
+        """Run these tests. With `last`, unload their frameworks afterwards."""
+        self._evaluate(tests, retire=last)
+        candidates = self._candidates(tests)
+        self._corpus.generate(RULES[test.rule] for test in candidates)
+        self._evaluate(candidates, retire=last)
+        return [attribute(test, self._results, self.capabilities) for test in tests]
+
     @contextmanager
     def _threads(self) -> Iterator[None]:
-        # One executor for the whole session: a worker dies with the thread that started it.
+        # One executor serves the whole session, since a worker dies with the thread that made it.
         with ThreadPoolExecutor(self.options.jobs) as self._executor:
             try:
                 yield
@@ -92,127 +128,99 @@ class Session:
                 self._pool.close()
                 self._corpus.close()
 
-    @contextmanager
-    def surveyed(self) -> Iterator[None]:
-        """Load and survey the targets, for a caller that runs cases on `bench` itself."""
-        with self._threads():
-            self._survey_all()
-            yield
-
-    @contextmanager
-    def planned(self) -> Iterator[list[Cell]]:
-        """The cells of the run, for a caller that has them examined as it goes."""
-        options = self.options
-        with self._threads():
-            self.listen(f"importing {', '.join(self._targets)}", 0, 0)
-            rules = [rule for rule in options.rules if not wrong_memory(rule, options.place.device)]
-            self._corpus.generate(rules)
-            self._survey_all(import_twice=any(rule.debug_allocator for rule in rules))
-            cells = plan(options.rules, options.protocols, self.surveys, self._partners)
-            self._cells = shard(cells, *options.shard)
-            yield list(self._cells)
-
-    def examine(self, cells: Sequence[Cell], *, last: bool = False) -> list[Result]:
-        """Unless these are the `last`, their frameworks stay loaded."""
-        self._examine(cells, retire=last)
-        suspects = self._suspects(cells)
-        self._corpus.generate(RULES[cell.rule] for cell in suspects)
-        self._examine(suspects, retire=last)
-        return [attribute(cell, self._examined, self.surveys) for cell in cells]
-
-    def run(self) -> Report:
-        complete = False
-        with suppress(Stopped), self.planned() as cells:
-            self.examine(cells, last=True)
-            complete = True
-        return self.report(complete)
-
-    def _survey_all(self, *, import_twice: bool = False) -> None:
-        surveying = partial(survey_of, self._pool, self.options.timeout)
-        found = self._executor.map(surveying, self._targets.values())
+    def _load_all(self, *, import_twice: bool = False) -> None:
+        loading = {
+            name: self._executor.submit(load_capabilities, self._pool, self.options.timeout, target)
+            for name, target in self._targets.items()
+        }
         if import_twice and len(self.options.targets) == 1:
             # A core would idle meanwhile. With more targets this would only take memory.
-            kit = Kit(tuple(self.options.targets), debug_allocator=True)
-            self._executor.submit(self._pool.preload, kit)
-        for name, survey in zip(self._targets, found, strict=True):
-            if isinstance(survey, str):
-                self.broken[name] = survey
-            else:
-                self.surveys[name] = survey
+            spec = WorkerSpec(tuple(self.options.targets), debug_allocator=True)
+            self._executor.submit(self._pool.preload, spec)
+        for name, future in loading.items():
+            try:
+                self.capabilities[name] = future.result()
+            except Untestable as reason:
+                self.broken[name] = str(reason)
 
-    def _suspects(self, among: Sequence[Cell]) -> list[Cell]:
-        charges = [(cell, each) for cell in among for each in self._examined[cell].charges]
-        cells = (
-            found for cell, each in charges for found in suspect_cells(cell, each, self.surveys)
+    def _candidates(self, tests: Sequence[TestSpec]) -> list[TestSpec]:
+        """List the tests that have not run yet and may explain a finding of these."""
+        candidates = (
+            candidate
+            for test in tests
+            for found in self._results[test].findings
+            for candidate in candidate_tests(test, found, self.capabilities)
         )
-        return [cell for cell in dict.fromkeys(cells) if cell not in self._examined]
+        return [test for test in dict.fromkeys(candidates) if test not in self._results]
 
-    def _examine(self, cells: Iterable[Cell], retire: bool) -> None:
-        """Kit by kit, so that each one's processes can be let go as soon as it is done."""
-        kits = {cell: self.bench.kit(cell) for cell in cells if cell not in self._examined}
-        schedule, lock = Schedule(kits), threading.Lock()
-        total = len(self._examined) + len(kits)
+    def _evaluate(self, tests: Iterable[TestSpec], retire: bool) -> None:
+        """Run tests in parallel. With `retire`, end each worker once no test needs it."""
+        specs = {test: self.runner.worker_spec(test) for test in tests if test not in self._results}
+        schedule, lock = Schedule(specs), threading.Lock()
+        total = len(self._results) + len(specs)
 
         def work() -> None:
             for turn in schedule.turns():
-                for cell, examined in self._examiner.examine(turn).items():
+                for test, result in self._evaluator.evaluate(turn).items():
                     with lock:
-                        self._examined[cell] = examined
-                        doing = f"{' > '.join(cell.frameworks)}  {cell.rule}"
-                        self.listen(doing, len(self._examined), total)
-                        if schedule.finish(cell) and retire:
+                        self._results[test] = result
+                        doing = f"{' > '.join(test.frameworks)}  {test.rule}"
+                        self.listen(doing, len(self._results), total)
+                        if schedule.finish(test) and retire:
                             self._retire(schedule.needed)
 
         for thread in as_completed(self._executor.submit(work) for _ in range(self.options.jobs)):
             thread.result()
 
-    def _retire(self, needed: list[Kit]) -> None:
-        def unneeded(kit: Kit) -> bool:
+    def _retire(self, needed: list[WorkerSpec]) -> None:
+        def unneeded(spec: WorkerSpec) -> bool:
             # A single framework's template stays, since a pair's finding may yet call on it.
-            stays = len(kit.targets) == 1 and not kit.debug_allocator
-            return not stays and not any(other.includes(kit) for other in needed)
+            stays = len(spec.targets) == 1 and not spec.debug_allocator
+            return not stays and not any(other.descends_from(spec) for other in needed)
 
-        self._pool.retire(lambda kit: kit not in needed, templates=False)
+        self._pool.retire(lambda spec: spec not in needed, templates=False)
         self._pool.retire(unneeded, templates=True)
 
     def report(self, complete: bool = True) -> Report:
-        """Of the cells that have been examined."""
-        done = [cell for cell in self._cells if cell in self._examined]
-        results = [attribute(cell, self._examined, self.surveys) for cell in done]
-        cited = {rule.id for rule in self.options.rules}
+        """Build a report of the tests that have run so far."""
+        options = self.options
+        done = [test for test in self._positions if test in self._results]
+        results = [attribute(test, self._results, self.capabilities) for test in done]
+        cited = {rule.id for rule in options.rules}
         cited |= {finding.cause for result in results for finding in result.findings}
         run = Run(
             targets={name: self._info(name) for name in self._targets},
             platform=f"{platform.system()} {platform.machine()}",
-            python=self.options.place.python_version,
-            seed=self.options.seed,
+            python=options.environment.python_version,
+            seed=options.seed,
             date=datetime.now(UTC).isoformat(timespec="seconds"),
-            profile=self.options.profile,
+            profile=options.profile,
             dlconform=metadata.version("dlconform"),
-            device=self.options.place.device,
-            hardware=self._device.hardware,
-            shard="{}/{}".format(*self.options.shard) if self.options.shard[1] > 1 else "",
-            positions=[self._cells[cell] for cell in done if self.options.shard[1] > 1],
-            rules=[rule.id for rule in self.options.rules],
-            protocols=list(self.options.protocols),
+            device=options.environment.device.name,
+            hardware=self._setup.hardware,
+            shard="{}/{}".format(*options.shard) if options.shard[1] > 1 else "",
+            positions=[self._positions[test] for test in done if options.shard[1] > 1],
+            rules=[rule.id for rule in options.rules],
+            protocols=list(options.protocols),
         )
         rules = {id: rule_info(rule) for id, rule in RULES.items() if id in cited}
         return Report(FORMAT, complete, [run], rules, results)
 
     def _info(self, name: str) -> TargetInfo:
-        version = self.surveys[name].version if name in self.surveys else "unknown"
+        has = self.capabilities.get(name)
         role = "partner" if name in self._partners else "target"
-        notes = [self._device.notes.get(name, "")]
-        if name in self.surveys and (left_out := self.surveys[name].left_out):
-            notes.append(
-                f"left out, since the simulation lacks cuLaunchKernel: {', '.join(left_out)}"
-            )
-        return TargetInfo(version, role, self.broken.get(name, ""), "; ".join(filter(None, notes)))
+        notes = [self._setup.notes.get(name, "")]
+        if has and has.needs_kernels:
+            methods = ", ".join(has.needs_kernels)
+            notes.append(f"left out, since the simulation lacks cuLaunchKernel: {methods}")
+        note = "; ".join(filter(None, notes))
+        return TargetInfo(has.version if has else "unknown", role, self.broken.get(name, ""), note)
 
 
 def rule_info(rule: Rule) -> RuleInfo:
-    sources = rule.citations
-    links = [source.url for source in sources if source.url]
+    """Describe a rule as a report holds it."""
+    source = "; ".join(map(str, rule.citations))
+    links = [each.url for each in rule.citations if each.url]
     return RuleInfo(
-        rule.area, rule.level, rule.summary, "; ".join(map(str, sources)), rule.details, links
+        rule.area, rule.level, rule.summary, source, rule.details, links, memory=rule.memory or ""
     )

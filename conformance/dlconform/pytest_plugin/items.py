@@ -12,11 +12,11 @@ from dlconform_reports.terminal import printable
 
 
 class Failure(Exception):
-    """Its message is the whole story, so it is shown without a traceback."""
+    """Fails a test. Its message says everything, so it is shown without a traceback."""
 
 
 class Tolerated(Exception):
-    """There are findings, and none that fails the run."""
+    """Says that a test has findings, none of which fails the run."""
 
 
 class Check(pytest.Item):

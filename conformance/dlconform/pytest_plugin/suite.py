@@ -12,19 +12,18 @@ from typing import Any
 
 import pytest
 
-from dlconform.adapter import CPU
-from dlconform.engine.plan import obstacle
+from dlconform.engine.plan import skip_reason
+from dlconform.engine.results import key_of
 from dlconform.engine.session import Session
 from dlconform.pytest_plugin import REPEATED
 from dlconform.pytest_plugin.items import Check, Failure, Tolerated
-from dlconform.rules.catalogue import RULES
 from dlconform.settings import configured
-from dlconform.workers.cell import Cell
+from dlconform.workers.specs import TestSpec
 from dlconform_reports import wording
 from dlconform_reports.changes import Change
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import nothing_ran
-from dlconform_reports.model import SIMULATED, Key, Result, Run, Verdict
+from dlconform_reports.model import Result, Run, Verdict
 from dlconform_reports.terminal import printable
 
 
@@ -62,27 +61,27 @@ class Suite:
         return [f"dlconform: {wording.environment(self.run)}"] if hasattr(self, "run") else []
 
     def checks(self, parent: pytest.Collector) -> Iterator[Check]:
-        cells = self._stack.enter_context(self.session.planned())
+        specs = self._stack.enter_context(self.session.planned())
         self.run = self.session.report().runs[0]
         check = partial(Check.from_parent, parent, environment=wording.environment(self.run))
         for name in self.session.broken:
             yield check(name=f"loads[{wording.one_line(name)}]", body=partial(self._broken, name))
-        surveys = self.session.surveys
-        if not self.run.shard and all(obstacle(RULES[c.rule], c, surveys) for c in cells):
+        capabilities = self.session.capabilities
+        if not self.run.shard and all(skip_reason(spec, capabilities) for spec in specs):
             message = wording.one_line(nothing_ran(self.session.broken))
             yield check(name="selection", body=partial(_fail, message))
-        for tests in _by_frameworks(cells):
+        for tests in _by_frameworks(specs):
             for at, each in enumerate(tests, 1):
-                body = partial(self._examine, each, last=at == len(tests))
+                body = partial(self._evaluate, each, last=at == len(tests))
                 yield check(name=self._name(each[0]), body=body)
         if self.policy.expectations is not None:
-            yield check(name="expectations-match", body=partial(self._leftovers, cells))
+            yield check(name="expectations-match", body=partial(self._leftovers, specs))
 
-    def _name(self, cell: Cell) -> str:
-        """Only of characters that -k understands."""
-        device = "" if cell.device == CPU else f"-{cell.device}"
-        suffix = device + "-simulated" * (cell.device == SIMULATED)
-        return wording.one_line(f"{cell.rule}[{cell.producer}-to-{cell.consumer}{suffix}]")
+    def _name(self, spec: TestSpec) -> str:
+        """Name a test, using only characters that -k understands."""
+        device = "" if spec.device.is_host else f"-{spec.device.name}"
+        suffix = device + "-simulated" * spec.device.simulated
+        return wording.one_line(f"{spec.rule}[{spec.producer}-to-{spec.consumer}{suffix}]")
 
     def _broken(self, name: str) -> None:
         message = wording.one_line(f"{name} was not tested: {self.session.broken[name]}")
@@ -90,8 +89,8 @@ class Suite:
             pytest.skip(message)
         raise Failure(message)
 
-    def _examine(self, cells: Sequence[Cell], *, last: bool) -> None:
-        results = self.session.examine(cells, last=last)
+    def _evaluate(self, specs: Sequence[TestSpec], *, last: bool) -> None:
+        results = self.session.evaluate(specs, last=last)
         errors = [
             f"dlconform or an adapter went wrong, not the framework.\n{r.key.where}: {r.reason}"
             for r in results
@@ -105,11 +104,9 @@ class Suite:
         if all(result.verdict is not Verdict.PASS for result in results):
             pytest.skip(_why_unrun(results))
 
-    def _leftovers(self, cells: Sequence[Cell]) -> None:
+    def _leftovers(self, specs: Sequence[TestSpec]) -> None:
         assert self.policy.expectations is not None
-        keys = (
-            Key(c.rule, c.producer, c.consumer, c.protocol, c.route, c.device, c.via) for c in cells
-        )
+        keys = map(key_of, specs)
         self._judge(list(self.policy.expectations.leftovers(self.run, keys)))
 
     def _judge(self, changes: Sequence[Change], errors: Sequence[str] = ()) -> None:
@@ -143,13 +140,13 @@ class Tests(pytest.Collector):
             raise self.CollectError(f"dlconform: {printable(str(error))}") from None
 
 
-def _by_frameworks(cells: Sequence[Cell]) -> list[list[list[Cell]]]:
-    """The cells of each test, with the tests that load the same frameworks side by side."""
-    groups: dict[frozenset[str], dict[tuple[str, ...], list[Cell]]] = {}
-    for cell in cells:
-        names = frozenset((cell.frameworks[0], cell.frameworks[-1]))
+def _by_frameworks(specs: Sequence[TestSpec]) -> list[list[list[TestSpec]]]:
+    """Group the specs into pytest's tests, and those into lists that load the same frameworks."""
+    groups: dict[frozenset[str], dict[tuple[str, ...], list[TestSpec]]] = {}
+    for spec in specs:
+        names = frozenset((spec.frameworks[0], spec.frameworks[-1]))
         tests = groups.setdefault(names, defaultdict(list))
-        tests[cell.rule, cell.producer, cell.consumer].append(cell)
+        tests[spec.rule, spec.producer, spec.consumer].append(spec)
     return [list(tests.values()) for tests in groups.values()]
 
 

@@ -15,7 +15,7 @@
 
 #define POISON 0xA5
 
-/* Mirrored by Account in loans.py. Every manager_ctx points to one. */
+/* Mirrored by Account in releases.py. Every manager_ctx points to one. */
 typedef struct {
     _Atomic int64_t outstanding;
     void *poison;

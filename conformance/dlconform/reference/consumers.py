@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.reference.structs import (
+    IS_COPIED,
     IS_PADDED,
     DLTensor,
     Legacy,
@@ -21,7 +22,7 @@ from dlconform.reference.structs import (
 
 
 def view_of(address: int | None, dtype: Any, shape: Any, strides: Any) -> np.ndarray:
-    """A writable window on somebody else's memory."""
+    """Return a writable NumPy view of somebody else's memory."""
     if 0 in shape:
         return np.empty(shape, dtype)
     interface = {"version": 3, "data": (address, False), "typestr": np.dtype(dtype).str}
@@ -30,7 +31,7 @@ def view_of(address: int | None, dtype: Any, shape: Any, strides: Any) -> np.nda
 
 
 def elements_of(tensor: DLTensor) -> np.ndarray:
-    """Types that NumPy lacks appear as their bit patterns."""
+    """Return a view of a tensor. Types that NumPy lacks appear as their bit patterns."""
     size = (tensor.bits * tensor.lanes + 7) // 8
     kind = "b" if tensor.code == 6 else {0: "i", 2: "f", 5: "c"}.get(tensor.code, "u")
     kind = "u" if (kind, size) == ("c", 4) else kind
@@ -41,10 +42,19 @@ def elements_of(tensor: DLTensor) -> np.ndarray:
 
 
 def overflowing_strides(tensor: DLTensor) -> list[int]:
-    """Those that reach further than any address space, such as a negative one taken as unsigned."""
+    """List the strides that no address space can hold, such as a negative one taken as unsigned."""
     shape = tensor.shape[: tensor.ndim]
     steps = [tensor.strides[axis] for axis, n in enumerate(shape) if n > 1 and tensor.strides]
     return [step for step in steps if abs(step) >= 2**58 and 0 not in shape]
+
+
+def device_of(array: Any) -> list[int]:
+    """Return what `__dlpack_device__` says, as plain integers."""
+    return [int(part) for part in array.__dlpack_device__()]
+
+
+def is_flagged_as_copy(managed: Managed) -> bool:
+    return bool(managed.flags & IS_COPIED)
 
 
 def name_of(capsule: object) -> str:
@@ -101,7 +111,7 @@ class InterfaceExport:
 
 
 def format_dtype(format: str, itemsize: int) -> np.dtype[Any]:
-    """The dtype of a struct-module format. Anything but a plain number is opaque."""
+    """Return the dtype of a struct-module format. Anything but a plain number is opaque."""
     code = format.lstrip("@=<>!")
     kinds = {"b": ["?"], "i": [*"bhilqn"], "u": [*"BHILQN"], "f": [*"efd"], "c": ["Zf", "Zd"]}
     kind = next((kind for kind, codes in kinds.items() if code in codes), "V")
@@ -127,7 +137,7 @@ class BufferExport:
 
 
 def sub_byte_codes(managed: Managed) -> list[int]:
-    """The elements of a compact one-dimensional tensor of a type narrower than a byte."""
+    """List the elements of a compact one-dimensional tensor of a type narrower than a byte."""
     tensor = managed.dl_tensor
     count = tensor.shape[0]
     width = 8 if getattr(managed, "flags", 0) & IS_PADDED else tensor.bits

@@ -15,7 +15,7 @@ DEFAULT_STREAMS = {"legacy": 1, "per-thread": 2}
 
 @cache
 def libcuda() -> ct.CDLL:
-    """The driver, in the first device's primary context, which is the one that frameworks use."""
+    """Load the driver, and enter the first device's primary context, which frameworks use."""
     library, context = ct.CDLL("libcuda.so.1"), ct.c_void_p()
     if status := library.cuInit(0) or library.cuDevicePrimaryCtxRetain(ct.byref(context), 0):
         raise OSError(f"the CUDA driver does not start: error {status}")
@@ -41,7 +41,7 @@ def create(name: str, *args: int) -> int:
 
 @cache
 def side_stream(role: str) -> int:
-    """Non-blocking, since the legacy default stream would order itself with any other kind."""
+    """Make a non-blocking stream. The legacy default stream would order itself with any other."""
     return create("cuStreamCreate", 1)
 
 
@@ -58,7 +58,10 @@ def state_of(stream: int) -> str:
 
 
 def allocate(size: int, managed: bool = False) -> np.ndarray:
-    """Bytes on the device. Unless they are `managed`, the host faults if it touches them."""
+    """Allocate bytes on the device.
+
+    Unless they are `managed`, the host faults if it touches them.
+    """
     address = create("cuMemAllocManaged", size, 1) if managed else create("cuMemAlloc_v2", size)
     block: Any = (ct.c_uint8 * size).from_address(address)
     weakref.finalize(block, status_of, "cuMemFree_v2", address).atexit = False
@@ -67,7 +70,7 @@ def allocate(size: int, managed: bool = False) -> np.ndarray:
 
 
 def place_managed(values: np.ndarray, at: int = 0) -> np.ndarray:
-    """A copy in memory that both host and device can touch, `at` bytes past a 256-byte boundary."""
+    """Copy values to managed memory, `at` bytes past a 256-byte boundary."""
     raw = allocate(at + values.nbytes + 1, managed=True)
     memory: np.ndarray = np.ndarray(values.shape, values.dtype, raw, at)
     memory[...] = values
@@ -93,7 +96,7 @@ class DeviceArray:
         return getattr(self.layout if described else self.__array__(), name)
 
     def _mirror(self) -> tuple[int, np.ndarray, np.ndarray]:
-        """The lowest address, the bytes from there on, and the array within them."""
+        """Download the lowest address, the bytes from there on, and the array within them."""
         x = self.layout
         ends = [(n - 1) * stride for n, stride in zip(x.shape, x.strides, strict=True) if x.size]
         before, low = -sum(end for end in ends if end < 0), x.ctypes.data

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlconform.reference.consumers import CapsuleExport, elements_of, view_of
 from dlconform.reference.cuda import DeviceArray, make_wait, state_of, upload
-from dlconform.reference.producers import Producer
+from dlconform.reference.producers import Exporter
 
 
 class CudaInterface:
@@ -34,7 +34,7 @@ class OnlyCudaInterface:
         self.__cuda_array_interface__ = {**array.__cuda_array_interface__, **entries}
 
 
-class OrderingProducer(Producer):
+class OrderingExporter(Exporter):
     """Has the consumer's stream wait for the `busy` one, and keeps what it was `passed`."""
 
     def __init__(self, array: np.ndarray, dtype: tuple[int, int, int], busy: int) -> None:
@@ -82,10 +82,13 @@ class CudaInterfaceExport:
 
 
 def on_device(values: np.ndarray) -> CudaInterface:
-    """A copy in device memory, for a framework that only wraps what something else has made."""
+    """Copy values to the device, for a framework that only wraps what others have made."""
     return CudaInterface(upload(values).layout)
 
 
 def download(address: int, dtype: Any, shape: Any, strides: Any) -> np.ndarray:
-    """The elements at `address` on the device, once all work is done. Strides are in bytes."""
+    """Download the elements at `address` on the device, once all work is done.
+
+    Strides are in bytes.
+    """
     return np.array(DeviceArray(view_of(address, dtype, shape, strides)))

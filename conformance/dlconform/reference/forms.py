@@ -53,7 +53,7 @@ def capsule_problems(capsule: object) -> list[str]:
 
 
 def interface_problems(entries: dict[str, Any], key: str, cuda: bool = False) -> list[str]:
-    """Of one entry in an array interface, or in a CUDA array interface."""
+    """List the faults of one entry in an array interface or a CUDA array interface."""
     if key not in entries:
         optional = ("strides", "stream" if cuda else "data")
         return [] if key in optional else [f"{key} is missing"]
@@ -71,7 +71,7 @@ def interface_problems(entries: dict[str, Any], key: str, cuda: bool = False) ->
 
 
 def buffer_problems(export: BufferExport, request: int, whole: BufferExport) -> list[str]:
-    """`export` answers `request`, and `whole` is the full description of the same array."""
+    """List the faults of the answer to a request. `whole` describes the same array in full."""
     view, flags = export.view, whole.array().flags
     size = math.prod(whole.view.shape[: whole.view.ndim]) * whole.view.itemsize
     shape, strides = request & 0x08, request & 0x10

@@ -13,13 +13,13 @@ _MAPPED = 2
 
 @cache
 def _word() -> tuple[int, int]:
-    """A word of pinned memory, as the host and as the device address it."""
+    """Allocate a word of pinned memory, as the host and as the device address it."""
     host = create("cuMemHostAlloc", 4, _MAPPED)
     return host, create("cuMemHostGetDevicePointer_v2", host, 0)
 
 
 def hold_back(stream: int, seconds: float) -> None:
-    """Nothing that is queued on `stream` from now on runs until the time is up.
+    """Keep whatever is queued on `stream` from now on from running until the time is up.
 
     A framework may rightly block the host until then, even with the GIL in hand, so a native
     thread opens the gate. Synchronise the device before the next call.

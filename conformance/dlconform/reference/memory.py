@@ -13,7 +13,7 @@ from dlconform.reference.structs import libc
 
 
 def guarded(size: int) -> np.ndarray:
-    """Zeroed bytes that end at a guard page. Pages that nobody touches cost no memory."""
+    """Map zeroed bytes that end at a guard page. Pages that nobody touches cost no memory."""
     page, body = mmap.PAGESIZE, size + -size % mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, page + body + page, mmap.MAP_PRIVATE), "uint8")
     for guard in (pages, pages[-page:]):
@@ -22,7 +22,7 @@ def guarded(size: int) -> np.ndarray:
 
 
 def place(values: np.ndarray, at: int = 0) -> np.ndarray:
-    """A copy of `values` that starts `at` bytes past a 256-byte boundary."""
+    """Make a copy of `values` that starts `at` bytes past a 256-byte boundary."""
     raw = guarded(values.nbytes + -(values.nbytes + at) % 256)
     memory: np.ndarray = np.ndarray(values.shape, values.dtype, raw)
     memory[...] = values
@@ -30,7 +30,7 @@ def place(values: np.ndarray, at: int = 0) -> np.ndarray:
 
 
 def aligned(values: np.ndarray) -> np.ndarray:
-    """A copy of `values` on a 256-byte boundary."""
+    """Make a copy of `values` on a 256-byte boundary."""
     raw = np.empty(values.nbytes + 256, "uint8")
     memory: np.ndarray = np.ndarray(values.shape, values.dtype, raw, -raw.ctypes.data % 256)
     memory[...] = values
@@ -55,7 +55,10 @@ def write_protect(memory: np.ndarray) -> None:
 
 
 def is_write_protected(array: np.ndarray) -> bool:
-    """The kernel is asked to put the first byte back, and says no where a store would fault."""
+    """Say whether a store would fault.
+
+    The kernel is asked to put the first byte back, and says no where a store would fault.
+    """
     reader, writer = os.pipe()
     try:
         first = ct.c_void_p(array.ctypes.data)
@@ -72,13 +75,13 @@ def poison_freed_memory(byte: int = 0xA5) -> None:
 
 
 def condition(array: np.ndarray, values: np.ndarray) -> str:
-    """Whether `array` still holds `values`, found out without touching unmapped pages."""
+    """Say whether `array` still holds `values`, without touching unmapped pages."""
     unmapped = isinstance(array, np.ndarray) and libc.msync(*pages_of(array), 1)
     return "freed or overwritten" if unmapped or not np.array_equal(array, values) else "intact"
 
 
 def sees_writes(array: np.ndarray, read: Callable[[], np.ndarray]) -> bool:
-    """Whether a write to `array` shows in what `read` returns. The write is undone."""
+    """Say whether a write to `array` shows in what `read` returns. The write is undone."""
     before, saved = read().tobytes(), array.copy()
     array[...] = saved == 0
     after = read().tobytes()
@@ -87,6 +90,6 @@ def sees_writes(array: np.ndarray, read: Callable[[], np.ndarray]) -> bool:
 
 
 def overrun(array: np.ndarray, memory: np.ndarray) -> int:
-    """By how many bytes a compact `array` that starts inside `memory` reaches past its end."""
+    """Count the bytes by which a compact `array` that starts inside `memory` passes its end."""
     start = array.ctypes.data - memory.ctypes.data
     return max(0, start + array.nbytes - memory.nbytes) if 0 <= start < memory.nbytes else 0

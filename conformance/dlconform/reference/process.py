@@ -16,25 +16,25 @@ from typing import Any
 from dlconform.reference.structs import Managed, libc
 
 
-def raised(action: Callable[[], object]) -> str:
-    """What `action` raises, under its nearest built-in class."""
+def raised(action: Callable[[], object]) -> Exception | None:
+    """Return what `action` raises, without the traceback that would keep a capsule alive."""
     try:
         action()
     except Exception as error:
-        builtin = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
-        return f"{builtin.__name__}: {error}"
-    return "no exception"
+        error.__cause__ = error.__context__ = None
+        return error.with_traceback(None)
+    return None
 
 
 def settled(count: Callable[[], int], seconds: float, *nudges: Callable[[], object]) -> int:
-    """`count()` once it is 0 or less. A release may wait for a collection or the next call."""
+    """Wait for `count()` to fall to 0. A release may wait for a collection or the next call."""
     deadline = time.monotonic() + seconds
     while True:
         gc.collect()
         for nudge in nudges:
             nudge()
         if count() <= 0 or time.monotonic() > deadline:
-            return count()
+            return max(count(), 0)
         time.sleep(0.005)
 
 
@@ -43,7 +43,10 @@ class MallocInfo(ct.Structure):
 
 
 def bytes_in_use() -> int:
-    """What malloc and Python hold. It is exact, but blind to a framework's own allocator."""
+    """Count what malloc and Python hold.
+
+    That is exact, but blind to a framework's own allocator.
+    """
     # An int takes 32 bytes. Counted as less, one lost object would show only when pages fill up.
     objects = 32 * sys.getallocatedblocks()
     if not hasattr(libc, "mallinfo2"):
@@ -61,9 +64,13 @@ def bytes_resident() -> int:
 
 
 def leak_per_call(
-    action: Callable[[], object], calls: int, allowed: int, *gauges: Callable[[], int]
+    action: Callable[[], object],
+    calls: int,
+    allowed: int,
+    *gauges: Callable[[], int],
+    unit: int = 1,
 ) -> int:
-    """Growth in the second flattest round of `calls`. Caches and pools level off; a leak does not.
+    """Measure the growth in the second flattest round. Caches and pools level off; a leak does not.
 
     One flat round proves nothing, since something older may have been freed in it.
     """
@@ -75,11 +82,11 @@ def leak_per_call(
         gc.collect()
         growth = max(gauge() - was for gauge, was in zip(gauges, before, strict=True))
         rounds = sorted([*rounds, max(growth, 0) // calls])
-    return rounds[1]
+    return round(rounds[1] / unit) * unit
 
 
 def bytes_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> int:
-    """What the last of a chain of arrays keeps alive. They are released one by one."""
+    """Measure what each link in a chain of arrays keeps alive, then release them one by one."""
     chain = [hop(array)]
     before = bytes_in_use()
     for _ in range(hops):
@@ -91,7 +98,7 @@ def bytes_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> int:
 
 
 def limit_nesting(levels: int) -> None:
-    """Python 3.13 lets releases nest up to a limit that suits 8 MiB, whatever the stack's size."""
+    """Lower Python 3.13's limit on nested releases, which suits 8 MiB whatever the stack's size."""
     enter, leave = (ct.pythonapi[f"Py_{verb}RecursiveCall"] for verb in ("Enter", "Leave"))
     try:
         while sys.version_info[:2] == (3, 13):
@@ -121,7 +128,7 @@ def release_chain(hop: Callable[[Any], Any], array: Any, hops: int, stack_size: 
 
 
 def release_on_native_thread(managed: Managed) -> None:
-    """The deleter is the thread's whole body. ctypes lets go of the GIL while it waits."""
+    """Run the deleter as a thread's whole body. ctypes lets go of the GIL while it waits."""
     thread = ct.c_void_p()
     if libc.pthread_create(ct.byref(thread), None, ct.c_void_p(managed.deleter), ct.byref(managed)):
         raise OSError("pthread_create failed")
@@ -129,10 +136,10 @@ def release_on_native_thread(managed: Managed) -> None:
 
 
 def release_after_shutdown(managed: Managed) -> None:
-    """As the destructor of a C++ static would."""
+    """Have the deleter called at exit, as the destructor of a C++ static would be."""
     libc["__cxa_atexit"](ct.c_void_p(managed.deleter), ct.byref(managed), None)
 
 
 def destroy_while_raising(make: Callable[[], object]) -> object:
-    """The interpreter destroys what `make` returned while ZeroDivisionError is pending."""
+    """Have the interpreter destroy what `make` returns while ZeroDivisionError is pending."""
     return make(), 1 / 0

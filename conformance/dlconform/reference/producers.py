@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from dlconform.reference.consumers import consume, managed_in
-from dlconform.reference.loans import lend
 from dlconform.reference.memory import guarded, place
+from dlconform.reference.releases import lend
 from dlconform.reference.structs import DLTensor, Legacy, Versioned, int64s
 
 
 def describe(array: np.ndarray, dtype: tuple[int, int, int], **fields: Any) -> DLTensor:
-    """The DLTensor for `array`, but with `fields` as given."""
+    """Build the DLTensor for `array`, but with `fields` as given."""
     shape = fields.pop("shape", array.shape)
     strides = fields.pop("strides", [stride // array.itemsize for stride in array.strides])
     data = fields.pop("data", array.ctypes.data - fields.get("byte_offset", 0))
@@ -22,7 +22,7 @@ def describe(array: np.ndarray, dtype: tuple[int, int, int], **fields: Any) -> D
     return DLTensor(data, fields.pop("device", (1, 0)), *layout, **fields)
 
 
-class Producer:
+class Exporter:
     """Lends `array` through DLPack. With `version=None` it gives only legacy capsules."""
 
     def __init__(
@@ -61,7 +61,7 @@ class Producer:
         return self.lend(Legacy(tensor), array)
 
 
-class RecordingProducer(Producer):
+class RecordingExporter(Exporter):
     """Keeps the keywords of the last request, and the capsule that answered it."""
 
     def __dlpack__(self, **keywords: Any) -> object:
@@ -69,21 +69,21 @@ class RecordingProducer(Producer):
         return self.capsule
 
 
-class OldProducer(Producer):
+class OldExporter(Exporter):
     """Has the signature from before `max_version`, `dl_device` and `copy`."""
 
     def __dlpack__(self, *, stream: Any = None) -> object:  # type: ignore[override]
         return super().__dlpack__()
 
 
-class NullDeleterProducer(Producer):
+class NullDeleterExporter(Exporter):
     def __dlpack__(self, **keywords: Any) -> object:
         capsule = super().__dlpack__(**keywords)
         managed_in(capsule).deleter = None
         return capsule
 
 
-class UsedCapsuleProducer(Producer):
+class UsedCapsuleExporter(Exporter):
     """Gives a capsule that another consumer already owns."""
 
     def __dlpack__(self, **keywords: Any) -> object:
@@ -92,7 +92,7 @@ class UsedCapsuleProducer(Producer):
         return capsule
 
 
-class FutureProducer(Producer):
+class FutureExporter(Exporter):
     """Answers with its own version whatever was asked for, as the standard allows."""
 
     def __dlpack__(self, *, max_version: Any = None, **keywords: Any) -> object:
@@ -108,8 +108,8 @@ class FutureProducer(Producer):
         return self.lend(managed, stable)
 
 
-class ForeignProducer(Producer):
-    """Its memory is on another kind of device, and faults when the host touches it."""
+class ForeignExporter(Exporter):
+    """Offers memory on another kind of device, which faults when the host touches it."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         self.pages = guarded(256)
@@ -121,7 +121,7 @@ class ForeignProducer(Producer):
         return super().__dlpack__(**keywords)
 
 
-class FailingProducer(Producer):
+class FailingExporter(Exporter):
     def __init__(self, *args: Any, error: Callable[[str], Exception], **options: Any) -> None:
         super().__init__(*args, **options)
         self.error = error

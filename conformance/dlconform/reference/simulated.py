@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dlconform.reference.cuda import libcuda
 
 
-class Call(NamedTuple):
+class DriverCall(NamedTuple):
     #: "copy", "fill", "record", "wait" or "sync".
     kind: str
     name: str
@@ -32,13 +32,13 @@ def reset() -> None:
 
 
 def missing() -> str:
-    """The first call since the reset that the simulation lacks, if there was one."""
+    """Name the first call since the reset that the simulation lacks, if there was one."""
     return _text("dlconform_sim_missing")
 
 
-def calls() -> list[Call]:
+def calls() -> list[DriverCall]:
     rows = (line.split("\t") for line in _text("dlconform_sim_trace").splitlines())
-    return [Call(kind, name, int(s), int(e), int(n)) for kind, name, s, e, _, _, n in rows]
+    return [DriverCall(kind, name, int(s), int(e), int(n)) for kind, name, s, e, _, _, n in rows]
 
 
 def _text(function: str) -> str:

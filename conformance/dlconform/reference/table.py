@@ -22,7 +22,7 @@ class Table(ct.Structure):
 
 
 def table_of(array_type: Any) -> Table:
-    """The table for major version 1, which a later one may hold in its chain."""
+    """Return the table for major version 1, which a later one may hold in its chain."""
     table = Table.from_address(
         capsule_pointer(array_type.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
     )
@@ -40,7 +40,7 @@ def call_entry(entry: int | None, *args: Any) -> None:
 
 
 def table_export(array: object) -> object:
-    """The table's owning export, in a capsule that has no destructor."""
+    """Return the table's owning export, in a capsule that has no destructor."""
     managed = ct.c_void_p()
     entry = table_of(type(array)).managed_tensor_from_py_object_no_sync
     call_entry(entry, ct.py_object(array), ct.byref(managed))
@@ -63,10 +63,14 @@ def table_borrow(array: object) -> DLTensor:
     return tensor
 
 
-def table_stream(array_type: type, device_type: int) -> int | None:
+def table_stream(array_type: type, device: tuple[int, int]) -> int | None:
     stream = ct.c_void_p()
-    call_entry(table_of(array_type).current_work_stream, device_type, 0, ct.byref(stream))
+    call_entry(table_of(array_type).current_work_stream, *device, ct.byref(stream))
     return stream.value
+
+
+def is_table_stream(array_type: type, device: tuple[int, int], stream: int) -> bool:
+    return table_stream(array_type, device) == stream
 
 
 class Allocation:

@@ -6,16 +6,28 @@ from itertools import chain
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Tensor
-from dlconform.reference.structs import IS_COPIED
-from dlconform.rules.definition import CAPSULES, dunder_dlpack, keyword, operations, rule, wraps
+from dlconform.expressions import assign, lift, together
+from dlconform.reference.consumers import is_flagged_as_copy
+from dlconform.rules.definition import (
+    CAPSULES,
+    DTYPES_AND_LAYOUTS,
+    dunder_dlpack,
+    keyword,
+    operations,
+    rule,
+    wraps,
+)
 from dlconform.rules.sources import ASARRAY_COPY, array_api, header, python_spec
-from dlconform.scenario.endings import Fault, Inapplicable, Unsupported
-from dlconform.scenario.expressions import assign, lift, together
-from dlconform.scenario.lent import lend
-from dlconform.scenario.party import Party
-from dlconform.scenario.steps import ONE_OF, assume, attempt, check, do, let, observe, tolerate
-from dlconform.scenario.survey import Survey
-from dlconform.scenario.taken import take
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Unsupported
+from dlconform.scenario.faults import (
+    Fault,
+    Symptom,
+)
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.reference import Reference
+from dlconform.scenario.relations import ONE_OF
 from dlconform.scenario.values import values_of
 
 EXPORT_COPY = array_api("__dlpack__", "copy")
@@ -27,14 +39,21 @@ COPIED_ANYWAY = Fault("copied", "copy=False gives a copy")
 SHARED_ANYWAY = Fault("shared", "copy=True gives shared memory")
 
 
+def parted(summary: str) -> Fault:
+    return Fault("parted", summary, symptom=Symptom.MISSED_WRITE)
+
+
 @rule("aliasing.export.zero-copy", "should", EXPORT_COPY, cases="arrays")
-def export_zero_copy(producer: Party, case: Native) -> None:
+def export_zero_copy(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
     """A plain array is exported without a copy by default.
 
     The source requires it "if possible", which cannot be seen from outside.
     """
     source = producer.make(case)
-    check("shared", take(producer, source, case).is_seen_by(producer, source), True, COPIED)
+    taken = reference.take(producer, source, case)
+    ctx.check("shared", taken.is_seen_by(producer, source), True, COPIED)
 
 
 @rule(
@@ -45,12 +64,14 @@ def export_zero_copy(producer: Party, case: Native) -> None:
     protocols=(DLPACK,),
     needs=(dunder_dlpack,),
 )
-def export_copy_true(producer: Party, case: Native) -> None:
+def export_copy_true(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
     """`copy=True` gives independent memory, in legacy and in versioned capsules."""
     source = producer.make(case)
-    taken = take(producer, source, case, copy=True)
+    taken = reference.take(producer, source, case, copy=True)
     taken.check_values(values_of(case))
-    check("shared", taken.is_seen_by(producer, source), False, SHARED_ANYWAY)
+    ctx.check("shared", taken.is_seen_by(producer, source), False, SHARED_ANYWAY)
 
 
 @rule(
@@ -61,13 +82,15 @@ def export_copy_true(producer: Party, case: Native) -> None:
     protocols=(DLPACK,),
     needs=(dunder_dlpack,),
 )
-def export_copy_false(producer: Party, case: Native) -> None:
+def export_copy_false(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
     """`copy=False` shares or raises."""
     if "empty" in case.traits:
         raise Inapplicable("an empty array has nothing to share")
     source = producer.make(case)
-    taken = take(producer, source, case, copy=False)
-    check("shared", taken.is_seen_by(producer, source), True, COPIED_ANYWAY)
+    taken = reference.take(producer, source, case, copy=False)
+    ctx.check("shared", taken.is_seen_by(producer, source), True, COPIED_ANYWAY)
 
 
 @rule(
@@ -77,55 +100,61 @@ def export_copy_false(producer: Party, case: Native) -> None:
     header("DLPACK_FLAG_BITMASK_IS_COPIED", "1.0"),
     cases="views",
     protocols=CAPSULES,
-    vary={"copy": lambda survey, route: (None,) if route.bare else (None, True, False)},
+    vary={"copy": lambda has, route: (None,) if route.bare else (None, True, False)},
 )
-def copied_flag(producer: Party, case: Native) -> None:
+def copied_flag(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A versioned export has the is-copied flag exactly when it is a copy."""
     if "empty" in case.traits or case.legacy:
         raise Inapplicable("there is no flag, or nothing to share")
     source, copy = producer.make(case), case.options["copy"]
-    taken = take(producer, source, **({} if copy is None else {"copy": copy}))
-    if observe(taken.read_only) is None:
+    taken = reference.take(producer, source, **({} if copy is None else {"copy": copy}))
+    if ctx.observe(taken.read_only) is None:
         raise Unsupported("it gives only legacy capsules")
-    flagged = lift(bool)(taken.export.managed.flags & IS_COPIED)
-    if observe(flagged):
+    flagged = lift(is_flagged_as_copy)(taken.export.managed)
+    if ctx.observe(flagged):
         fault = Fault("flag-on-shared", "shared memory has the is-copied flag")
     else:
         fault = Fault("flag-missing", "a copy lacks the is-copied flag")
     state = together(flagged, taken.is_seen_by(producer, source))
-    check("(flagged as copied, shared)", state, [(True, False), (False, True)], fault, ONE_OF)
+    ctx.check("(flagged as copied, shared)", state, [(True, False), (False, True)], fault, ONE_OF)
 
 
 @rule("aliasing.export.in-place", "hazard", cases="arrays", vary=operations("in-place"))
-def export_in_place(producer: Party, case: Native) -> None:
+def export_in_place(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
     """Each in-place operation on the source is seen through an earlier export."""
     operation = case.options["operation"]
     source = producer.make(case)
-    taken = take(producer, source, case)
-    assume(taken.is_seen_by(producer, source), True, "the export is a copy")
-    attempt(None, producer.call(operation, source))
+    taken = reference.take(producer, source, case)
+    ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
+    ctx.attempt(None, producer.call(operation, source))
     producer.wait(source)
-    fault = Fault("parted", "an in-place operation parts the source from its export")
+    fault = parted("an in-place operation parts the source from its export")
     values = producer.read(source).tolist()
-    check("values in the export", taken.array.tolist(), values, fault.through(operation))
+    ctx.check("values in the export", taken.array.tolist(), values, fault.through(operation))
 
 
 @rule("aliasing.import.zero-copy", "should", SEMANTICS, cases="tensors", needs=(wraps,))
-def import_zero_copy(consumer: Party, case: Tensor) -> None:
+def import_zero_copy(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """A plain aligned tensor is imported without a copy by default."""
-    lent = lend(consumer, case)
-    imported = lent.hand_over()
-    assume(consumer.call("dtype", imported), case.dtype, "the dtype changes")
-    check("shared", lent.is_seen_by(imported), True, COPIED)
+    offered = reference.lend(consumer, case)
+    imported = offered.hand_over()
+    ctx.assume(consumer.call("dtype", imported), case.dtype, "the dtype changes")
+    ctx.check("shared", offered.is_seen_by(imported), True, COPIED)
 
 
 @rule("aliasing.import.copy-true", "must", *IMPORT_COPY, cases="tensors", needs=(keyword("copy"),))
-def import_copy_true(consumer: Party, case: Tensor) -> None:
+def import_copy_true(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """`copy=True` gives independent memory. The copy may be left to the producer."""
-    lent = lend(consumer, case)
-    imported = lent.hand_over(copy=True)
-    consumer.check_values(imported, lent.expected)
-    check("shared", lent.is_seen_by(imported), False, SHARED_ANYWAY)
+    offered = reference.lend(consumer, case)
+    imported = offered.hand_over(copy=True)
+    consumer.check_values(imported, offered.expected)
+    ctx.check("shared", offered.is_seen_by(imported), False, SHARED_ANYWAY)
 
 
 @rule(
@@ -134,38 +163,46 @@ def import_copy_true(consumer: Party, case: Tensor) -> None:
     *IMPORT_COPY,
     cases="mixed",
     needs=(keyword("copy"),),
-    probes=True,
+    probes=DTYPES_AND_LAYOUTS,
 )
-def import_copy_false(consumer: Party, case: Tensor) -> None:
+def import_copy_false(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """`copy=False` shares or raises, whatever the alignment, layout and dtype."""
     if not case.size:
         raise Inapplicable("an empty tensor has nothing to share")
-    lent = lend(consumer, case)
-    imported = lent.hand_over(copy=False)
+    offered = reference.lend(consumer, case)
+    imported = offered.hand_over(copy=False)
     fault = COPIED_ANYWAY
-    if observe(consumer.call("dtype", imported)) != case.dtype:
+    if ctx.observe(consumer.call("dtype", imported)) != case.dtype:
         fault = Fault("converted", "copy=False gives a copy in another dtype")
-    check("shared", lent.is_seen_by(imported), True, fault)
+    ctx.check("shared", offered.is_seen_by(imported), True, fault)
 
 
 @rule(
-    "aliasing.import.in-place", "hazard", cases="strided", vary=operations("in-place"), probes=True
+    "aliasing.import.in-place",
+    "hazard",
+    cases="strided",
+    vary=operations("in-place"),
+    probes=DTYPES_AND_LAYOUTS,
 )
-def import_in_place(consumer: Party, case: Tensor) -> None:
+def import_in_place(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """Each in-place operation on a shared import reaches the producer's memory."""
     operation = case.options["operation"]
-    lent = lend(consumer, case)
-    imported = lent.hand_over()
-    assume(lent.is_seen_by(imported), True, "the import is a copy")
-    attempt(None, consumer.call(operation, imported))
+    offered = reference.lend(consumer, case)
+    imported = offered.hand_over()
+    ctx.assume(offered.is_seen_by(imported), True, "the import is a copy")
+    ctx.attempt(None, consumer.call(operation, imported))
     consumer.wait(imported)
-    fault = Fault("parted", "an in-place operation parts the import from the producer")
+    fault = parted("an in-place operation parts the import from the producer")
     values = consumer.read(imported).tolist()
-    check("the producer's values", lent.expected.tolist(), values, fault.through(operation))
+    ctx.check("the producer's values", offered.expected.tolist(), values, fault.through(operation))
 
 
-def every_operation(survey: Survey, route: Route) -> list[str]:
-    marked = (survey.operations.get(mark, []) for mark in ("out-of-place", "in-place"))
+def every_operation(has: Capabilities, route: Route) -> list[str]:
+    marked = (has.operations.get(mark, []) for mark in ("out-of-place", "in-place"))
     return ["compute", *chain(*marked)]
 
 
@@ -175,20 +212,25 @@ def every_operation(survey: Survey, route: Route) -> list[str]:
     SEMANTICS,
     cases="strided",
     vary={"operation": every_operation},
-    probes=True,
+    probes=DTYPES_AND_LAYOUTS,
 )
-def no_stray_write(consumer: Party, case: Tensor) -> None:
+def no_stray_write(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """Out-of-place operations write nothing lent, and in-place ones only the view's elements."""
     operation = case.options["operation"]
     if operation == "compute" and not consumer.has("compute"):
         raise Inapplicable("the framework has no operations on arrays")
-    lent = lend(consumer, case)
-    before, elements = observe(lent.memory.tolist()), let("elements", lent.tensor.copy())
-    imported = lent.hand_over()
+    offered = reference.lend(consumer, case)
+    before, elements = (
+        ctx.observe(offered.memory.tolist()),
+        ctx.let("elements", offered.tensor.copy()),
+    )
+    imported = offered.hand_over()
     if operation not in consumer.operations("in-place"):
-        consumer.wait(attempt("result", consumer.call(operation, imported)))
-    elif tolerate(consumer.call(operation, imported)):
+        consumer.wait(ctx.attempt("result", consumer.call(operation, imported)))
+    elif ctx.tolerate(consumer.call(operation, imported)):
         consumer.wait(imported)
-        do(assign(lent.tensor, ..., elements))  # What differs now lies outside the view.
+        ctx.do(assign(offered.tensor, ..., elements))  # What differs now lies outside the view.
     fault = Fault("stray-write", "an operation writes to memory that is not its own")
-    check("the producer's memory", lent.memory.tolist(), before, fault.through(operation))
+    ctx.check("the producer's memory", offered.memory.tolist(), before, fault.through(operation))

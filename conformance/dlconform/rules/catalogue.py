@@ -18,7 +18,7 @@ from dlconform.rules import (
 )
 from dlconform.rules.definition import AREAS, DECLARED, SIDES, Rule
 
-__all__ = ["AREAS", "RULES", "SIDES"]
+__all__ = ["AREAS", "BASELINES", "RULES", "SIDES"]
 
 #: Within an area and a side, rules stand in the order of their modules here.
 _MODULES = (
@@ -43,3 +43,6 @@ def _place(rule: Rule) -> tuple[int, int, int]:
 
 
 RULES = {rule.id: rule for rule in sorted(DECLARED.values(), key=_place)}
+
+#: For each side, the rule that has the plainest case.
+BASELINES = {rule.side: rule for rule in RULES.values() if rule.baseline is not None}

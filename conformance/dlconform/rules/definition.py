@@ -7,52 +7,85 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
-from dlconform.adapter import DLPACK, PROTOCOLS, TABLE, Route
+from dlconform.adapter import DLPACK, TABLE, Route
 from dlconform.cases.families import FAMILIES
+from dlconform.cases.model import Case
+from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.sources import NO_SOURCE, RECOMMENDATION, Source
-from dlconform.scenario.endings import Level
-from dlconform.scenario.survey import Survey
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.faults import Level, Symptom
 
 AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol", "streams")
 SIDES = ("export", "import", "pair")
 CAPSULES = (DLPACK, TABLE)
 
-#: Given a framework and its route, why the rule has nothing to test there: (verdict, reason).
-Need = Callable[[Survey, Route], tuple[str, str] | None]
+DTYPES_AND_LAYOUTS = ("dtypes", "layouts")
+
+
+@dataclass(frozen=True)
+class SkipReason:
+    """Why a test has nothing to run."""
+
+    verdict: Literal["skip", "unsupported"]
+    text: str
+
+
+#: A function that looks at a framework and its route, and objects if the rule does not apply.
+Requirement = Callable[[Capabilities, Route], SkipReason | None]
 #: The values of one option: a list, or a function of the framework and its route.
-Choices = Sequence[Any] | Callable[[Survey, Route], Sequence[Any]]
+Choices = Sequence[Any] | Callable[[Capabilities, Route], Sequence[Any]]
 
 
 @dataclass(frozen=True)
 class Rule:
+    """One statement that a framework must, or should, live up to, and how to test it."""
+
     id: str
     level: Level
     sources: tuple[Source, ...]
-    #: Takes the parties, from producer to consumer, and the case.
+    #: The function that runs a case. It takes the context, the participants from producer to
+    #: consumer, and the case.
     body: Callable[..., None]
+
+    # Where it runs, and on what.
+
     #: The name of a family in `dlconform.cases.families`.
     cases: str
-    protocols: tuple[str, ...] = PROTOCOLS
+    protocols: tuple[str, ...] = tuple(PROTOCOLS)
     #: Options that are crossed with the cases.
     vary: Mapping[str, Choices] | None = None
-    #: What the framework must have. In a pair rule, the producer.
-    needs: tuple[Need, ...] = ()
-    #: Leave out the layout features that the consumer gets wrong on their own, so that one
-    #: fault is not reported under every rule.
-    probes: bool = False
-    #: The case ends with the interpreter's own exit.
-    exits: bool = False
-    debug_allocator: bool = False
-    #: How many frameworks a pair rule runs over: 2, 3 or both.
-    parties: tuple[int, ...] = (2,)
-    #: Whether a pair rule runs on every route, or only on the first of each protocol.
-    every_route: bool = False
-    #: The property of a case by which its outcome is recorded: "dtype", "layout" or "read-only".
-    records: str | None = None
+    #: What the framework must have. In a pair rule, that is the producer.
+    needs: tuple[Requirement, ...] = ()
     #: "host" or "device", if it applies to one kind of memory only.
     memory: str | None = None
+    #: How many frameworks a pair rule runs over: 2, 3 or both.
+    frameworks: tuple[int, ...] = (2,)
+    #: Whether a pair rule runs on every route, or only on the usual one of each protocol.
+    every_route: bool = False
+
+    # What it needs of its worker.
+
+    #: Whether each case needs a process that has run nothing else.
+    own_process: bool = False
+    #: Whether each case ends with the interpreter's own exit.
+    exits: bool = False
+    debug_allocator: bool = False
+
+    # How it relates to other rules.
+
+    #: What is first tried alone on the consumer, and left out if it fails there: "dtypes",
+    #: "layouts" or both. That keeps one fault from being reported under every rule.
+    probes: tuple[str, ...] = ("dtypes",)
+    #: Whether this is the rule whose body those probes run.
+    is_probe: bool = False
+    #: The plainest case of its side. Other rules skip a route that hangs on it.
+    baseline: Case | None = None
+    #: What else a crash under this rule can account for in a pair, besides a crash.
+    crash_explains: tuple[Symptom, ...] = ()
+    #: The function that names the heading under which the report records a case's outcome.
+    records: Callable[[Case], str] | None = None
 
     def __post_init__(self) -> None:
         choices = {
@@ -90,9 +123,9 @@ class Rule:
         text = inspect.getdoc(self.body) or ""
         return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
 
-    def source_for(self, protocol: str, carrier: str = "object") -> Source:
-        """The standard's words on DLPack bind `from_dlpack`, and not `asarray` or its kin."""
-        general = (protocol, carrier) == (DLPACK, "any-object")
+    def source_for(self, protocol: str, form: str = "object") -> Source:
+        """Choose the citation. The standard binds `from_dlpack` to DLPack, but not `asarray`."""
+        general = (protocol, form) == (DLPACK, "any-object")
         sources = (each for each in self.sources if not (general and each.is_array_api))
         fallback = NO_SOURCE if self.level == "hazard" else RECOMMENDATION
         return next((source for source in sources if protocol in source.protocols), fallback)
@@ -126,8 +159,8 @@ class Marked:
 
     mark: str
 
-    def __call__(self, survey: Survey, route: Route) -> list[str]:
-        return survey.operations.get(self.mark, [])
+    def __call__(self, has: Capabilities, route: Route) -> list[str]:
+        return has.operations.get(self.mark, [])
 
 
 def operations(mark: str) -> dict[str, Choices]:
@@ -135,42 +168,45 @@ def operations(mark: str) -> dict[str, Choices]:
     return {"operation": Marked(mark)}
 
 
-def dunder_dlpack(survey: Survey, route: Route) -> tuple[str, str] | None:
-    """The rule is about the call of `__dlpack__`."""
-    return ("unsupported", "this route passes a bare capsule") if route.bare else None
+def dunder_dlpack(has: Capabilities, route: Route) -> SkipReason | None:
+    """Require that the framework has a say in the call of `__dlpack__`."""
+    return SkipReason("unsupported", "this route passes a bare capsule") if route.bare else None
 
 
-def from_dlpack(survey: Survey, route: Route) -> tuple[str, str] | None:
-    """The rule is about the standard's `from_dlpack`, and says nothing of `asarray` and its kin."""
-    if route.carrier == "any-object":
-        return "unsupported", "this route is not a from_dlpack function"
-    return dunder_dlpack(survey, route)
+def from_dlpack(has: Capabilities, route: Route) -> SkipReason | None:
+    """Require the standard's `from_dlpack`, as opposed to `asarray` and its kin."""
+    if route.form == "any-object":
+        return SkipReason("unsupported", "this route is not a from_dlpack function")
+    return dunder_dlpack(has, route)
 
 
-def wraps(survey: Survey, route: Route) -> tuple[str, str] | None:
-    return None if route.use == "wraps" else ("unsupported", "this route is meant to copy")
+def wraps(has: Capabilities, route: Route) -> SkipReason | None:
+    return (
+        None if route.use == "wraps" else SkipReason("unsupported", "this route is meant to copy")
+    )
 
 
-def consumes(survey: Survey, route: Route) -> tuple[str, str] | None:
-    """What a borrower is given is a `DLTensor`. The capsule around it is its caller's business."""
-    return ("unsupported", "this route only borrows") if route.use == "borrows" else None
+def consumes(has: Capabilities, route: Route) -> SkipReason | None:
+    """Require a route that owns what it is given. A borrower's capsule is its caller's."""
+    return SkipReason("unsupported", "this route only borrows") if route.use == "borrows" else None
 
 
-def read_only_flag(survey: Survey, route: Route) -> tuple[str, str] | None:
-    if route.carrier == "legacy-capsule":
-        return "unsupported", "this route takes only legacy capsules, which have no read-only flag"
+def read_only_flag(has: Capabilities, route: Route) -> SkipReason | None:
+    if route.form == "legacy-capsule":
+        text = "this route takes only legacy capsules, which have no read-only flag"
+        return SkipReason("unsupported", text)
     return None
 
 
-def read_only_arrays(survey: Survey, route: Route) -> tuple[str, str] | None:
-    lacking = "skip", "it has no read-only arrays: the adapter has neither `freeze` nor `immutable`"
-    return None if survey.has_read_only else lacking
+def read_only_arrays(has: Capabilities, route: Route) -> SkipReason | None:
+    text = "it has no read-only arrays: the adapter has neither `freeze` nor `immutable`"
+    return None if has.has_read_only else SkipReason("skip", text)
 
 
-def mutable_arrays(survey: Survey, route: Route) -> tuple[str, str] | None:
-    return ("skip", "the framework's arrays are immutable") if survey.immutable else None
+def mutable_arrays(has: Capabilities, route: Route) -> SkipReason | None:
+    return SkipReason("skip", "the framework's arrays are immutable") if has.immutable else None
 
 
-def keyword(name: str) -> Need:
-    missing = "unsupported", f"this route has no `{name}` keyword"
-    return lambda survey, route: None if name in route.keywords else missing
+def keyword(name: str) -> Requirement:
+    missing = SkipReason("unsupported", f"this route has no `{name}` keyword")
+    return lambda has, route: None if name in route.keywords else missing

@@ -8,15 +8,20 @@ from dataclasses import replace
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, INTERFACE
 from dlconform.cases.model import Case, Native, Tensor
 from dlconform.dtypes import DTYPES
+from dlconform.expressions import Expr, Var, lift, together
 from dlconform.reference.consumers import sub_byte_codes
 from dlconform.rules.definition import CAPSULES, rule
 from dlconform.rules.sources import header, interfaces, pep_3118
-from dlconform.scenario.endings import WRONG_DTYPE, WRONG_VALUES, Fault, Inapplicable
-from dlconform.scenario.expressions import Expr, Var, lift, together
-from dlconform.scenario.lent import lend
-from dlconform.scenario.party import Party
-from dlconform.scenario.steps import NONE_OF, ONE_OF, assume, attempt, check, do, note, observe
-from dlconform.scenario.taken import take
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable
+from dlconform.scenario.faults import (
+    WRONG_DTYPE,
+    WRONG_VALUES,
+    Fault,
+)
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.reference import Reference
+from dlconform.scenario.relations import NONE_OF, ONE_OF
 from dlconform.scenario.values import values_of
 
 DATA_TYPE = (
@@ -34,46 +39,46 @@ UNKNOWN = (
 )
 
 
-def check_bits(array: Expr, case: Case) -> None:
-    """Direct reads only: arithmetic may flush a subnormal or quiet a NaN."""
+def check_bits(ctx: CaseContext, array: Expr, case: Case) -> None:
+    """Check the bits by a direct read, since arithmetic may flush a subnormal or quiet a NaN."""
     bits = array.tobytes().hex(" ", case.type.itemsize)
-    check("bytes", bits, " ".join(case.elements), WRONG_VALUES)
+    ctx.check("bytes", bits, " ".join(case.elements), WRONG_VALUES)
 
 
-def has_bits(array: Expr, case: Case) -> bool:
-    return bool(observe(array.tobytes().hex()) == "".join(case.elements))
+def has_bits(ctx: CaseContext, array: Expr, case: Case) -> bool:
+    return bool(ctx.observe(array.tobytes().hex()) == "".join(case.elements))
 
 
-def check_arrival(consumer: Party, imported: Var, case: Case) -> None:
+def check_arrival(ctx: CaseContext, consumer: Framework, imported: Var, case: Case) -> None:
     dtype = consumer.call("dtype", imported)
-    if case.type.narrows_to(observe(dtype)):
-        note(outcome="narrowed")
+    if case.type.narrows_to(ctx.observe(dtype)):
+        ctx.outcome = "narrowed"
         raise Inapplicable("the dtype is narrowed, which dtype.import.no-narrowing judges")
-    opaque = observe(dtype).lstrip("|<>").lower().startswith("v")
-    if opaque and case.type.exotic and consumer.protocol not in CAPSULES:
+    opaque = ctx.observe(dtype).lstrip("|<>").lower().startswith("v")
+    if opaque and case.type.exotic and not consumer.protocol.uses_capsules:
         raise Inapplicable("the protocol has no name for the dtype, so it arrives as opaque bytes")
-    check("dtype", dtype, case.dtype, WRONG_DTYPE)
+    ctx.check("dtype", dtype, case.dtype, WRONG_DTYPE)
     values = consumer.read(imported, case.dtype)
-    if not has_bits(values, case) and case.dtype in consumer.survey.dtypes:
+    if not has_bits(ctx, values, case) and case.dtype in consumer.capabilities.dtypes:
         own = consumer.new(Native(case.dtype, case.shape, case.elements))
-        if not has_bits(consumer.read(own, case.dtype), case):
+        if not has_bits(ctx, consumer.read(own, case.dtype), case):
             raise Inapplicable("these bits cannot be read back from an array of its own either")
-    check_bits(values, case)
+    check_bits(ctx, values, case)
 
 
 @rule("dtype.export.code", "must", *DATA_TYPE, cases="array-bits")
-def code(producer: Party, case: Native) -> None:
+def code(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Each dtype is exported with the right code, bits and lanes, or the right format.
 
     Where a protocol has no name for the type, opaque bytes of the right size will do.
     """
-    taken = take(producer, producer.make(case), case)
-    if producer.protocol in CAPSULES:
-        check("(code, bits, lanes)", taken.export.dtype, case.type.triple, WRONG_DTYPE)
+    taken = reference.take(producer, producer.make(case), case)
+    if producer.protocol.uses_capsules:
+        ctx.check("(code, bits, lanes)", taken.export.dtype, case.type.triple, WRONG_DTYPE)
     else:
         names = [case.dtype, f"void{8 * case.type.itemsize}"][: 1 + case.type.exotic]
-        check("dtype", taken.export.dtype, names, WRONG_DTYPE, ONE_OF)
-    check_bits(taken.array, case)
+        ctx.check("dtype", taken.export.dtype, names, WRONG_DTYPE, ONE_OF)
+    check_bits(ctx, taken.array, case)
 
 
 @rule(
@@ -84,40 +89,39 @@ def code(producer: Party, case: Native) -> None:
     memory="host",
     protocols=CAPSULES,
 )
-def sub_byte(producer: Party, case: Native) -> None:
+def sub_byte(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """4- and 6-bit types are packed as the header says, or flagged as padded."""
-    export = take(producer, producer.make(case), case).export
-    if case.type.code in (0, 1) and observe(export.dtype) == (case.type.code, 8, 1):
+    export = reference.take(producer, producer.make(case), case).export
+    if case.type.code in (0, 1) and ctx.observe(export.dtype) == (case.type.code, 8, 1):
         raise Inapplicable("narrow integers leave as the bytes in which they are stored")
-    check("(code, bits, lanes)", export.dtype, case.type.triple, WRONG_DTYPE)
+    ctx.check("(code, bits, lanes)", export.dtype, case.type.triple, WRONG_DTYPE)
     fault = Fault("not-packed", "elements narrower than a byte are neither packed nor flagged")
     codes = case.type.decode(case.elements).tolist()
-    check("bit patterns", lift(sub_byte_codes)(export.managed), codes, fault)
+    ctx.check("bit patterns", lift(sub_byte_codes)(export.managed), codes, fault)
 
 
-@rule("dtype.import.values", "must", *DATA_TYPE, cases="tensor-bits")
-def values(consumer: Party, case: Tensor) -> None:
+@rule("dtype.import.values", "must", *DATA_TYPE, cases="tensor-bits", probes=())
+def values(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Bits arrive unchanged under the same dtype.
 
     That includes extremes, negative zero, subnormals and NaN payloads.
     """
-    check_arrival(consumer, lend(consumer, case).hand_over(), case)
+    check_arrival(ctx, consumer, reference.lend(consumer, case).hand_over(), case)
 
 
-@rule("dtype.import.no-narrowing", "hazard", cases="wide-values")
-def no_narrowing(consumer: Party, case: Tensor) -> None:
+@rule("dtype.import.no-narrowing", "hazard", cases="wide-values", probes=())
+def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A dtype is not narrowed silently. A warning or an exception is fine."""
-    lent = lend(consumer, case)
-    do(lift(warnings).simplefilter("error"))
-    imported = lent.hand_over()
-    do(lift(warnings).simplefilter("ignore"))
+    offered = reference.lend(consumer, case)
+    ctx.do(lift(warnings).simplefilter("error"))
+    imported = offered.hand_over()
+    ctx.do(lift(warnings).simplefilter("ignore"))
     dtype = consumer.call("dtype", imported)
-    if case.type.narrows_to(observe(dtype)):
+    if case.type.narrows_to(ctx.observe(dtype)):
         fault = Fault("narrowed", "the dtype is narrowed without a warning")
-        expected = case.dtype, observe(lent.tensor.tolist())
-        check(
-            "dtype and values", together(dtype, consumer.read(imported).tolist()), expected, fault
-        )
+        expected = case.dtype, ctx.observe(offered.tensor.tolist())
+        found = together(dtype, consumer.read(imported).tolist())
+        ctx.check("dtype and values", found, expected, fault)
 
 
 @rule(
@@ -127,29 +131,30 @@ def no_narrowing(consumer: Party, case: Tensor) -> None:
     cases="one-vector",
     protocols=CAPSULES,
     vary={"sent as": UNKNOWN},
+    probes=(),
 )
-def unknown(consumer: Party, case: Tensor) -> None:
+def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Unknown codes, odd widths and several lanes are understood or refused, never misread.
 
     The memory of a float32 vector is sent as another (code, bits, lanes). Misread means that the
     result has an ordinary dtype and either lacks the lanes, or is the very same bytes.
     """
     triple, roomy = case.options["sent as"], replace(case, shape=(4 * case.size,))
-    lent = lend(consumer, roomy, dtype=triple, shape=case.shape)
-    imported = lent.hand_over()
-    dtype = attempt("dtype", consumer.call("dtype", imported))
-    name = observe(dtype)
+    offered = reference.lend(consumer, roomy, dtype=triple, shape=case.shape)
+    imported = offered.hand_over()
+    dtype = ctx.attempt("dtype", consumer.call("dtype", imported))
+    name = ctx.observe(dtype)
     if name not in DTYPES:
         return
     if triple[2] > 1:
-        found = together(dtype, consumer.call("shape", imported))
+        found = together(dtype, consumer.shape(imported))
         fault = Fault("lanes-ignored", "several lanes are read as one")
-        check("dtype and shape", found, [(name, case.shape)], fault, NONE_OF)
+        ctx.check("dtype and shape", found, [(name, case.shape)], fault, NONE_OF)
     else:
-        raw = observe(lent.memory.tobytes())[: case.size * DTYPES[name].itemsize].hex()
+        raw = ctx.observe(offered.memory.tobytes())[: case.size * DTYPES[name].itemsize].hex()
         found = together(dtype, consumer.read(imported, name).tobytes().hex())
         fault = Fault("misread", "the bytes of an unknown type are taken for an ordinary one")
-        check("dtype and bytes", found, [(name, raw)], fault, NONE_OF)
+        ctx.check("dtype and bytes", found, [(name, raw)], fault, NONE_OF)
 
 
 @rule(
@@ -158,12 +163,13 @@ def unknown(consumer: Party, case: Tensor) -> None:
     *DATA_TYPE,
     cases="tensors",
     protocols=(INTERFACE, BUFFER, CUDA_INTERFACE),
+    probes=(),
 )
-def byte_order(consumer: Party, case: Tensor) -> None:
+def byte_order(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data in the other byte order is read right or refused."""
     if consumer.takes_bytes or case.type.itemsize == 1:
         raise Inapplicable("no byte order is stated")
-    control = consumer.read(lend(consumer, case).hand_over()).tolist()
-    assume(control, observe(values_of(case).tolist()), "it is misread in native order too")
-    lent = lend(consumer, case, swapped=True)
-    consumer.check_values(lent.hand_over(), lent.expected)
+    control = consumer.read(reference.lend(consumer, case).hand_over()).tolist()
+    ctx.assume(control, ctx.observe(values_of(case).tolist()), "it is misread in native order too")
+    offered = reference.lend(consumer, case, swapped=True)
+    consumer.check_values(offered.hand_over(), offered.expected)

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from dlconform.adapter import CUDA_INTERFACE, DLPACK
 from dlconform.cases.model import Native, Tensor
+from dlconform.expressions import evaluate, lift
 from dlconform.reference.consumers import overflowing_strides
 from dlconform.rules.definition import CAPSULES, operations, rule
 from dlconform.rules.layout_import import LAST, import_large
 from dlconform.rules.sources import cuda_interface, header, interfaces, pep_3118
-from dlconform.scenario.endings import (
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
+from dlconform.scenario.faults import (
+    CORRUPTION,
     WRONG_SHAPE,
     WRONG_VALUES,
     Fault,
-    Inapplicable,
-    Refused,
-    Unsupported,
 )
-from dlconform.scenario.expressions import evaluate, lift
-from dlconform.scenario.party import Party
-from dlconform.scenario.steps import assume, check, observe
-from dlconform.scenario.taken import take
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import values_of
 
 DESCRIPTION = (
@@ -27,24 +26,30 @@ DESCRIPTION = (
     *interfaces("shape, strides and data"),
     pep_3118("The Py_buffer struct"),
 )
-OVERFLOW = Fault("stride-overflow", "a stride reaches beyond any address space")
+OVERFLOW = Fault(
+    "stride-overflow", "a stride reaches beyond any address space", explains=CORRUPTION
+)
 
 
-@rule("layout.export.values", "must", *DESCRIPTION, cases="views")
-def values(producer: Party, case: Native) -> None:
+@rule("layout.export.values", "must", *DESCRIPTION, cases="views", baseline=Native())
+def values(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """The export of every native view describes the same shape and values."""
     expected = case.viewed(evaluate(values_of(case)))
-    taken = take(producer, producer.make(case), case)
-    if producer.protocol in CAPSULES:
-        check("such strides", lift(overflowing_strides)(taken.export.tensor), [], OVERFLOW)
+    taken = reference.take(producer, producer.make(case), case)
+    if producer.protocol.uses_capsules:
+        ctx.check("such strides", lift(overflowing_strides)(taken.export.tensor), [], OVERFLOW)
     taken.check_values(lift(expected))
 
 
-def unusual_values(producer: Party, case: Native) -> None:
+def unusual_values(
+    ctx: CaseContext, reference: Reference, producer: Framework, case: Native
+) -> None:
     operation = case.options["operation"]
     source = producer.derive(operation, producer.make(case))
-    expected = observe(producer.read(source))
-    take(producer, source, case).check_values(lift(expected), WRONG_VALUES.through(operation))
+    expected = ctx.observe(producer.read(source))
+    reference.take(producer, source, case).check_values(
+        lift(expected), WRONG_VALUES.through(operation)
+    )
 
 
 @rule(
@@ -54,9 +59,9 @@ def unusual_values(producer: Party, case: Native) -> None:
     cases="complex-arrays",
     vary=operations("lazy"),
 )
-def lazy_views(producer: Party, case: Native) -> None:
+def lazy_views(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A view with a pending conjugation or negation exports its logical values, or is refused."""
-    unusual_values(producer, case)
+    unusual_values(ctx, reference, producer, case)
 
 
 @rule(
@@ -66,15 +71,17 @@ def lazy_views(producer: Party, case: Native) -> None:
     cases="views",
     protocols=CAPSULES,
 )
-def strides_present(producer: Party, case: Native) -> None:
+def strides_present(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
     """A capsule of version 1.2 or later has strides, unless it is 0-d."""
     if case.legacy or "zero-dim" in case.traits:
         raise Inapplicable("such a tensor needs no strides")
-    export = take(producer, producer.make(case)).export
-    if observe(export.read_only) is None or observe(export.managed.version[:]) < [1, 2]:
+    export = reference.take(producer, producer.make(case)).export
+    if ctx.observe(export.read_only) is None or ctx.observe(export.managed.version[:]) < [1, 2]:
         raise Unsupported("it gives no capsule of version 1.2 or later")
     fault = Fault("null-strides", "a capsule of version 1.2 or later has NULL strides")
-    check("has strides", lift(bool)(export.tensor.strides), True, fault)
+    ctx.check("has strides", lift(bool)(export.tensor.strides), True, fault)
 
 
 @rule(
@@ -85,12 +92,12 @@ def strides_present(producer: Party, case: Native) -> None:
     cases="empty-arrays",
     protocols=(*CAPSULES, CUDA_INTERFACE),
 )
-def empty_null(producer: Party, case: Native) -> None:
+def empty_null(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """An empty array has a NULL data pointer."""
-    export = take(producer, producer.make(case), case).export
+    export = reference.take(producer, producer.make(case), case).export
     fault = Fault("not-null", "an empty array has a data pointer")
-    address = export.tensor.data if producer.protocol in CAPSULES else export.address
-    check("has a data pointer", lift(bool)(address), False, fault)
+    address = export.tensor.data if producer.protocol.uses_capsules else export.address
+    ctx.check("has a data pointer", lift(bool)(address), False, fault)
 
 
 @rule(
@@ -101,25 +108,27 @@ def empty_null(producer: Party, case: Native) -> None:
     protocols=CAPSULES,
     vary=operations("inexpressible"),
 )
-def inexpressible(producer: Party, case: Native) -> None:
+def inexpressible(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
     """Foreign byte order, and strides that are not whole elements, are refused or copied."""
-    unusual_values(producer, case)
+    unusual_values(ctx, reference, producer, case)
 
 
 @rule("layout.export.large", "must", *DESCRIPTION, cases="large", memory="host")
-def large(producer: Party, case: Tensor) -> None:
+def large(ctx: CaseContext, producer: Framework, reference: Reference, case: Tensor) -> None:
     """Extents, strides and offsets beyond 2^31 and 2^32 survive an export.
 
     The source is the framework's own import of a sparse mapping, so no real memory is needed.
     """
     try:
-        source = import_large(producer.using(DLPACK), case)
+        source = import_large(ctx, reference, producer.using(DLPACK), case)
     except Refused:
         raise Inapplicable("the framework cannot be given such an array") from None
-    assume(producer.call("shape", source), case.shape, "the import is wrong")
+    ctx.assume(producer.shape(source), case.shape, "the import is wrong")
     if case.size == 2:
-        assume(producer.read(source).tolist(), [0, LAST], "the import is wrong")
-    taken = take(producer, source, case)
-    check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
+        ctx.assume(producer.read(source).tolist(), [0, LAST], "the import is wrong")
+    taken = reference.take(producer, source, case)
+    ctx.check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
     if case.size:
-        check("last element", lift(int)(taken.array[-1]), LAST, WRONG_VALUES)
+        ctx.check("last element", taken.array[-1].item(), LAST, WRONG_VALUES)

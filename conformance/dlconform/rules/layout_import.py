@@ -6,13 +6,18 @@ from dataclasses import replace
 
 from dlconform.cases.layouts import packed
 from dlconform.cases.model import Tensor
-from dlconform.rules.definition import CAPSULES, rule
+from dlconform.expressions import Var, assign
+from dlconform.rules.definition import CAPSULES, DTYPES_AND_LAYOUTS, rule
 from dlconform.rules.sources import header, interfaces, pep_3118
-from dlconform.scenario.endings import WRONG_SHAPE, WRONG_VALUES, Fault, Refused
-from dlconform.scenario.expressions import Var, assign
-from dlconform.scenario.lent import lend
-from dlconform.scenario.party import Party
-from dlconform.scenario.steps import assume, attempt, check, do, observe
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Refused
+from dlconform.scenario.faults import (
+    WRONG_SHAPE,
+    WRONG_VALUES,
+    Fault,
+)
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.reference import Reference
 
 STRIDES = (header("DLTensor.strides"), *interfaces("strides"), pep_3118("The Py_buffer struct"))
 SHAPE = (header("DLTensor.shape"), *interfaces("shape"), pep_3118("The Py_buffer struct"))
@@ -21,62 +26,70 @@ SHAPE = (header("DLTensor.shape"), *interfaces("shape"), pep_3118("The Py_buffer
 LAST = 7
 
 
-def reads_right(consumer: Party, case: Tensor, refusal: Fault | None = None) -> None:
-    lent = lend(consumer, case)
-    imported = lent.hand_over(refusal)
-    consumer.check_values(imported, lent.expected)
-    consumer.check_computed(imported, lent.expected)
+def reads_right(
+    reference: Reference, consumer: Framework, case: Tensor, refusal: Fault | None = None
+) -> None:
+    offered = reference.lend(consumer, case)
+    imported = offered.hand_over(refusal)
+    consumer.check_values(imported, offered.expected)
+    consumer.check_computed(imported, offered.expected)
 
 
-def accepts_and_reads_right(consumer: Party, case: Tensor) -> None:
-    """As `reads_right`, where we recommend accepting. Only a refusal of the layout counts."""
-    control = lend(consumer, Tensor(case.dtype, (2,), legacy=case.legacy))
+def accepts_and_reads_right(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
+    """Check a layout that we recommend accepting. Only a refusal of the layout itself counts."""
+    control = reference.lend(consumer, Tensor(case.dtype, (2,), legacy=case.legacy))
     try:
-        observe(control.importing())
+        ctx.observe(control.importing())
     except Exception:
-        return reads_right(consumer, case)
+        return reads_right(reference, consumer, case)
     summary = "the tensor is refused; accepting it is dlconform's own recommendation"
-    return reads_right(consumer, case, Fault("refused", summary, "should"))
+    return reads_right(reference, consumer, case, Fault("refused", summary, "should"))
 
 
-@rule("layout.import.compact", "must", *STRIDES, cases="compact")
-def compact(consumer: Party, case: Tensor) -> None:
+@rule("layout.import.compact", "must", *STRIDES, cases="compact", baseline=Tensor())
+def compact(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Row-major data is read right, with explicit strides and with NULL ones.
 
     NULL strides come only in capsules older than version 1.2. A refusal is a warning, unless the
     same dtype is refused as a vector too.
     """
-    accepts_and_reads_right(consumer, case)
+    accepts_and_reads_right(ctx, reference, consumer, case)
 
 
 @rule("layout.import.size-one-strides", "must", *STRIDES, cases="size-one-strides")
-def size_one_strides(consumer: Party, case: Tensor) -> None:
+def size_one_strides(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """Any stride on an axis of length 1 is still compact. A refusal is a warning."""
-    accepts_and_reads_right(consumer, case)
+    accepts_and_reads_right(ctx, reference, consumer, case)
 
 
 @rule("layout.import.permuted", "must", *STRIDES, cases="permuted")
-def permuted(consumer: Party, case: Tensor) -> None:
+def permuted(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Every order of axes is read right."""
-    reads_right(consumer, case)
+    reads_right(reference, consumer, case)
 
 
 @rule("layout.import.stepped", "must", *STRIDES, cases="stepped")
-def stepped(consumer: Party, case: Tensor) -> None:
+def stepped(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Gaps between elements and between rows are read right."""
-    reads_right(consumer, case)
+    reads_right(reference, consumer, case)
 
 
 @rule("layout.import.negative-strides", "must", *STRIDES, cases="negative-strides")
-def negative_strides(consumer: Party, case: Tensor) -> None:
+def negative_strides(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """Reversed axes are read right."""
-    reads_right(consumer, case)
+    reads_right(reference, consumer, case)
 
 
 @rule("layout.import.broadcast", "must", *STRIDES, cases="broadcast")
-def broadcast(consumer: Party, case: Tensor) -> None:
+def broadcast(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Zero and overlapping strides are read right."""
-    reads_right(consumer, case)
+    reads_right(reference, consumer, case)
 
 
 @rule(
@@ -86,40 +99,42 @@ def broadcast(consumer: Party, case: Tensor) -> None:
     cases="byte-offset",
     protocols=CAPSULES,
 )
-def byte_offset(consumer: Party, case: Tensor) -> None:
+def byte_offset(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """`byte_offset` is honoured, for 0-d tensors too."""
-    reads_right(consumer, case)
+    reads_right(reference, consumer, case)
 
 
 @rule("layout.import.misaligned", "should", header("DLTensor.data", "0.7"), cases="misaligned")
-def misaligned(consumer: Party, case: Tensor) -> None:
+def misaligned(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data that is aligned only to its element size is read and computed on right.
 
     The header asks producers for 256 bytes, notes that they do not keep to it, and advises
     consumers not to rely on it.
     """
-    reads_right(consumer, case)
+    reads_right(reference, consumer, case)
 
 
 @rule("layout.import.zero-dim", "must", *SHAPE, cases="zero-dim")
-def zero_dim(consumer: Party, case: Tensor) -> None:
+def zero_dim(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """0-d tensors are read right, with NULL shape and strides too. A refusal is a warning."""
-    accepts_and_reads_right(consumer, case)
+    accepts_and_reads_right(ctx, reference, consumer, case)
 
 
 @rule("layout.import.empty", "must", *SHAPE, cases="empty")
-def empty(consumer: Party, case: Tensor) -> None:
+def empty(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Empty tensors keep their shape, with any strides and NULL data. A refusal is a warning."""
-    accepts_and_reads_right(consumer, case)
+    accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule("layout.import.mixed", "must", *STRIDES, cases="mixed", probes=True)
-def mixed(consumer: Party, case: Tensor) -> None:
+@rule(
+    "layout.import.mixed", "must", *STRIDES, cases="mixed", probes=DTYPES_AND_LAYOUTS, is_probe=True
+)
+def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Combinations of layout features are read right, at ranks 0 to 6.
 
     Each feature is first probed alone, and those that fail are left out.
     """
-    reads_right(consumer, case)
+    reads_right(reference, consumer, case)
 
 
 @rule(
@@ -129,46 +144,56 @@ def mixed(consumer: Party, case: Tensor) -> None:
     cases="high-rank",
     protocols=CAPSULES,
 )
-def high_rank(consumer: Party, case: Tensor) -> None:
+def high_rank(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Ranks up to 64 and beyond are read right or refused."""
     matrix = replace(case, shape=case.shape[-2:])  # NumPy itself stops at rank 32 or 64.
-    lent = lend(consumer, matrix, shape=case.shape, strides=packed(case.shape))
-    imported = lent.hand_over()
-    check("shape", attempt("shape", consumer.call("shape", imported)), case.shape, WRONG_SHAPE)
+    offered = reference.lend(consumer, matrix, shape=case.shape, strides=packed(case.shape))
+    imported = offered.hand_over()
+    ctx.check("shape", ctx.attempt("shape", consumer.shape(imported)), case.shape, WRONG_SHAPE)
     try:
-        values = attempt("values", consumer.read(imported))
+        values = ctx.attempt("values", consumer.read(imported))
     except Refused:
         if len(case.shape) > 32:
             return
         raise
-    check("values", values.ravel().tolist(), observe(lent.tensor.ravel().tolist()), WRONG_VALUES)
+    expected = ctx.observe(offered.tensor.ravel().tolist())
+    ctx.check("values", values.ravel().tolist(), expected, WRONG_VALUES)
 
 
-def import_large(consumer: Party, case: Tensor) -> Var:
+def import_large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> Var:
     """Import a tensor that spans gigabytes of untouched pages."""
     if case.size > 2:
-        small = lend(consumer, replace(case, shape=(256,)))
-        assume(small.is_seen_by(small.hand_over()), True, "a copy would take gigabytes")
-    lent = lend(consumer, case, sparse=True)
+        small = reference.lend(consumer, replace(case, shape=(256,)))
+        ctx.assume(small.is_seen_by(small.hand_over()), True, "a copy would take gigabytes")
+    offered = reference.lend(consumer, case, sparse=True)
     if case.size:
-        do(assign(lent.tensor, -1, LAST))
-    return lent.hand_over()
+        ctx.do(assign(offered.tensor, -1, LAST))
+    return offered.hand_over()
 
 
-@rule("layout.import.large", "must", *STRIDES, cases="large", probes=True, memory="host")
-def large(consumer: Party, case: Tensor) -> None:
+@rule(
+    "layout.import.large", "must", *STRIDES, cases="large", probes=DTYPES_AND_LAYOUTS, memory="host"
+)
+def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Extents, strides and offsets beyond 2^31 and 2^32 survive an import."""
-    imported = import_large(consumer, case)
+    imported = import_large(ctx, reference, consumer, case)
     shape = (case.size,) if consumer.takes_bytes else case.shape
-    check("shape", consumer.call("shape", imported), shape, WRONG_SHAPE)
+    ctx.check("shape", consumer.shape(imported), shape, WRONG_SHAPE)
     if case.size == 2:
-        check("values", consumer.read(imported).tolist(), [0, LAST], WRONG_VALUES)
+        ctx.check("values", consumer.read(imported).tolist(), [0, LAST], WRONG_VALUES)
     elif case.size and consumer.has("index"):
-        tail = attempt("tail", consumer.call("index", imported, (slice(case.size - 1, None),)))
-        check("last element", consumer.read(tail).tolist(), [LAST], WRONG_VALUES)
+        tail = ctx.attempt("tail", consumer.call("index", imported, (slice(case.size - 1, None),)))
+        ctx.check("last element", consumer.read(tail).tolist(), [LAST], WRONG_VALUES)
 
 
-@rule("layout.import.in-bounds", "must", *SHAPE, cases="at-guard-page", probes=True, memory="host")
-def in_bounds(consumer: Party, case: Tensor) -> None:
+@rule(
+    "layout.import.in-bounds",
+    "must",
+    *SHAPE,
+    cases="at-guard-page",
+    probes=DTYPES_AND_LAYOUTS,
+    memory="host",
+)
+def in_bounds(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Reading a tensor that ends at a guard page does not fault."""
-    reads_right(consumer, case)
+    reads_right(reference, consumer, case)

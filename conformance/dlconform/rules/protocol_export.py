@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from types import NoneType
 from typing import Any
 
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.model import Native
+from dlconform.expressions import Expr, Var, assign, lift
+from dlconform.protocols.dlpack import VERSION
 from dlconform.reference import forms
-from dlconform.reference.consumers import managed_in, name_of
-from dlconform.reference.process import raised
+from dlconform.reference.consumers import device_of, managed_in, name_of
 from dlconform.reference.table import Allocation, table_borrow, table_of
 from dlconform.rules.definition import dunder_dlpack, rule
 from dlconform.rules.ownership_export import check_no_leak
@@ -21,19 +23,19 @@ from dlconform.rules.sources import (
     pep_3118,
     python_spec,
 )
-from dlconform.scenario.endings import (
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
+from dlconform.scenario.faults import (
     WRONG_DTYPE,
     WRONG_SHAPE,
     Fault,
-    Inapplicable,
-    Refused,
-    Unsupported,
+    leak,
 )
-from dlconform.scenario.expressions import Expr, Lambda, Var, assign, lift, together
-from dlconform.scenario.party import VERSION, Party
-from dlconform.scenario.steps import NONE_OF, STARTS_WITH, attempt, check, do, let, observe
-from dlconform.scenario.survey import Survey
-from dlconform.scenario.taken import hold, inspect, opening, take, take_offer, window_on
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.measures import exception_of
+from dlconform.scenario.reference import Reference, inspect
+from dlconform.scenario.relations import INSTANCE_OF
 from dlconform.scenario.values import values_of
 
 DUNDER: dict[str, Any] = {"protocols": (DLPACK,), "needs": (dunder_dlpack,)}
@@ -45,15 +47,16 @@ ABSENT_DEVICES = (4, 9)
 OWN_DEVICE, PLAIN_DEVICE = "dl_device=own", "dl_device=integers"
 
 
-def well_formed_capsule(source: Var, refusal: Fault | None = None, **keywords: Any) -> Var:
-    capsule = attempt("capsule", source.__dlpack__(**keywords), refusal)
-    check("problems", lift(forms.capsule_problems)(capsule), [], MALFORMED)
+def well_formed_capsule(
+    ctx: CaseContext, source: Var, refusal: Fault | None = None, **keywords: Any
+) -> Var:
+    capsule = ctx.attempt("capsule", source.__dlpack__(**keywords), refusal)
+    ctx.check("problems", lift(forms.capsule_problems)(capsule), [], MALFORMED)
     return capsule
 
 
-def check_buffer_error(export: Expr, fault: Fault = OTHER_ERROR) -> None:
-    allowed = ("BufferError", "no exception")
-    check("exception", lift(raised)(Lambda(export)), allowed, fault, STARTS_WITH)
+def check_buffer_error(ctx: CaseContext, export: Expr, fault: Fault = OTHER_ERROR) -> None:
+    ctx.check("exception", exception_of(export), (BufferError, NoneType), fault, INSTANCE_OF)
 
 
 def only_once(case: Native) -> None:
@@ -68,29 +71,30 @@ def only_once(case: Native) -> None:
     cases="arrays",
     **DUNDER,
 )
-def methods(producer: Party, case: Native) -> None:
+def methods(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """`__dlpack__` and `__dlpack_device__` agree on the device, and the capsule has its name."""
     source = producer.make(case)
     missing = Fault("no-device", "there is `__dlpack__` but no working `__dlpack_device__`")
-    device = attempt(
-        "device", lift(list)(lift(map)(lift(int), source.__dlpack_device__())), missing
-    )
-    capsule = attempt("capsule", producer.export(source, legacy=case.legacy))
-    check("problems", lift(forms.capsule_problems)(capsule), [], MALFORMED)
+    device = ctx.attempt("device", lift(device_of)(source), missing)
+    capsule = ctx.attempt("capsule", producer.export(source, legacy=case.legacy))
+    ctx.check("problems", lift(forms.capsule_problems)(capsule), [], MALFORMED)
     fault = Fault("devices-differ", "the capsule's device is not that of `__dlpack_device__`")
-    check("device in the capsule", lift(managed_in)(capsule).dl_tensor.device[:], device, fault)
+    ctx.check("device in the capsule", lift(managed_in)(capsule).dl_tensor.device[:], device, fault)
 
 
-def error_of(call: Expr) -> str:
-    """What `call` raises, or nothing, for the rule's own use."""
-    outcome: str = observe(lift(raised)(Lambda(call)))
-    return "" if outcome == "no exception" else outcome
+def raises(ctx: CaseContext, call: Expr, kind: type[Exception] = Exception) -> bool:
+    """Say whether `call` raises such an exception, for the rule's own use."""
+    return isinstance(ctx.observe(exception_of(call)), kind)
 
 
-def device_named(source: Var, code: int) -> Expr:
-    """A value for `dl_device`. The standard passes an enum, and a library may insist on its own."""
-    kind = lift(type)(source.__dlpack_device__()[0])(code)
-    return together(code if error_of(kind) else kind, 0)
+def device_named(ctx: CaseContext, source: Var, code: int) -> Expr:
+    """Give a value for `dl_device`. The standard passes an enum, and a library may want its own."""
+    device = lift(_in_own_enum)(source, code)
+    return lift((code, 0)) if raises(ctx, device) else device
+
+
+def _in_own_enum(array: Any, code: int) -> tuple[Any, int]:
+    return type(array.__dlpack_device__()[0])(code), 0
 
 
 @rule(
@@ -101,7 +105,7 @@ def device_named(source: Var, code: int) -> Expr:
     vary={"keyword": ("stream", "max_version", "dl_device", "copy", OWN_DEVICE, PLAIN_DEVICE)},
     **DUNDER,
 )
-def keywords(producer: Party, case: Native) -> None:
+def keywords(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """`stream`, `max_version`, `dl_device` and `copy` are accepted at their defaults.
 
     `dl_device` is accepted for the array's own device too. A refusal breaks this rule. The standard
@@ -109,19 +113,22 @@ def keywords(producer: Party, case: Native) -> None:
     """
     only_once(case)
     source, keyword = producer.make(case), case.options["keyword"]
-    attempt(None, producer.export(source))
+    ctx.attempt(None, producer.export(source))
     fault = Fault("refused", "`__dlpack__` refuses a standard keyword").through(keyword)
     if keyword == "max_version":  # It may decline to give a legacy capsule.
-        return check_buffer_error(source.__dlpack__(max_version=None), fault)
-    given: dict[str, Any] = {"max_version": VERSION} if error_of(source.__dlpack__()) else {}
+        return check_buffer_error(ctx, source.__dlpack__(max_version=None), fault)
+    given: dict[str, Any] = {"max_version": VERSION} if raises(ctx, source.__dlpack__()) else {}
     device = source.__dlpack_device__()
     if keyword == PLAIN_DEVICE:
-        if error_of(source.__dlpack__(dl_device=device, **given)):
+        if raises(ctx, source.__dlpack__(dl_device=device, **given)):
             raise Inapplicable("its own `dl_device` is refused too")
-        device, fault = lift(tuple(map(int, observe(device)))), replace(fault, level="should")
+        device, fault = (
+            lift(tuple(ctx.observe(lift(device_of)(source)))),
+            replace(fault, level="should"),
+        )
     given |= {"dl_device": device} if "=" in keyword else {keyword: None}
-    capsule = well_formed_capsule(source, fault, **given)
-    return take_offer(producer, capsule).check_values(values_of(case))
+    capsule = well_formed_capsule(ctx, source, fault, **given)
+    return reference.take_offer(capsule).check_values(values_of(case))
 
 
 @rule(
@@ -132,7 +139,7 @@ def keywords(producer: Party, case: Native) -> None:
     vary={"max_version": (None, (0, 8), (1, 0), (1, 1), VERSION, (1, 99), (2, 0), (99, 0))},
     **DUNDER,
 )
-def max_version(producer: Party, case: Native) -> None:
+def max_version(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """No `max_version`, or a 0.x one, gives a legacy capsule or `BufferError`.
 
     A later one gives a well-formed capsule of either kind. A malformed capsule is a failure.
@@ -140,14 +147,14 @@ def max_version(producer: Party, case: Native) -> None:
     only_once(case)
     source, version = producer.make(case), case.options["max_version"]
     given = {} if version is None else {"max_version": version}
-    if error_of(source.__dlpack__(**given)).startswith("TypeError"):
+    if raises(ctx, source.__dlpack__(**given), TypeError):
         raise Unsupported("`__dlpack__` has no `max_version` keyword")
-    check_buffer_error(source.__dlpack__(**given))
-    capsule = well_formed_capsule(source, **given)
+    check_buffer_error(ctx, source.__dlpack__(**given))
+    capsule = well_formed_capsule(ctx, source, **given)
     if version is None or version[0] == 0:
         fault = Fault("versioned-unasked", "a consumer of legacy capsules gets a versioned one")
-        check("capsule name", lift(name_of)(capsule), "dltensor", fault)
-    take_offer(producer, capsule).check_values(values_of(case))
+        ctx.check("capsule name", lift(name_of)(capsule), "dltensor", fault)
+    reference.take_offer(capsule).check_values(values_of(case))
 
 
 @rule(
@@ -157,12 +164,12 @@ def max_version(producer: Party, case: Native) -> None:
     cases="one-array",
     **DUNDER,
 )
-def versioned(producer: Party, case: Native) -> None:
+def versioned(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A versioned capsule is given when it is asked for. A refusal breaks this rule."""
     only_once(case)
     fault = Fault("legacy-only", "there is no versioned capsule to be had")
-    capsule = well_formed_capsule(producer.make(case), fault, max_version=VERSION)
-    check("capsule name", lift(name_of)(capsule), "dltensor_versioned", fault)
+    capsule = well_formed_capsule(ctx, producer.make(case), fault, max_version=VERSION)
+    ctx.check("capsule name", lift(name_of)(capsule), "dltensor_versioned", fault)
 
 
 @rule(
@@ -173,17 +180,17 @@ def versioned(producer: Party, case: Native) -> None:
     vary={"device type": (*ABSENT_DEVICES, 2, 10)},
     **DUNDER,
 )
-def dl_device(producer: Party, case: Native) -> None:
+def dl_device(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A device that cannot be served raises `BufferError`. CUDA and ROCm are among those tried."""
     source, code = producer.make(case), case.options["device type"]
-    if error_of(producer.export(source, legacy=case.legacy, dl_device=None)):
+    if raises(ctx, producer.export(source, legacy=case.legacy, dl_device=None)):
         raise Unsupported("`__dlpack__` has no `dl_device` keyword")
-    export = producer.export(source, legacy=case.legacy, dl_device=device_named(source, code))
-    check_buffer_error(export)
-    if not error_of(export):
-        taken = take_offer(producer, attempt("capsule", export))
+    export = producer.export(source, legacy=case.legacy, dl_device=device_named(ctx, source, code))
+    check_buffer_error(ctx, export)
+    if not raises(ctx, export):
+        taken = reference.take_offer(ctx.attempt("capsule", export))
         fault = Fault("ignored", "`dl_device` is ignored")
-        check("device in the capsule", taken.export.tensor.device[:], [code, 0], fault)
+        ctx.check("device in the capsule", taken.export.tensor.device[:], [code, 0], fault)
 
 
 @rule(
@@ -195,13 +202,13 @@ def dl_device(producer: Party, case: Native) -> None:
     memory="host",
     **DUNDER,
 )
-def cpu_stream(producer: Party, case: Native) -> None:
+def cpu_stream(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A stream other than None is refused on the CPU."""
     source = producer.make(case)
-    attempt(None, producer.export(source, legacy=case.legacy))
+    ctx.attempt(None, producer.export(source, legacy=case.legacy))
     export = producer.export(source, legacy=case.legacy, stream=case.options["stream"])
     fault = Fault("accepted", "a stream other than None is accepted on the CPU")
-    check("exception", lift(raised)(Lambda(export)), ["no exception"], fault, NONE_OF)
+    ctx.check("exception", exception_of(export), Exception, fault, INSTANCE_OF)
 
 
 @rule(
@@ -209,21 +216,21 @@ def cpu_stream(producer: Party, case: Native) -> None:
     "should",
     array_api("__dlpack__", "Raises", "2022.12"),
     cases="every-dtype",
-    vary={"operation": lambda survey, route: [None, *survey.operations.get("unusual", [])]},
+    vary={"operation": lambda has, route: [None, *has.operations.get("unusual", [])]},
     **DUNDER,
 )
-def buffer_error(producer: Party, case: Native) -> None:
+def buffer_error(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Data that cannot be exported raises `BufferError`."""
     source = producer.make(case)
     if case.options["operation"]:
         source = producer.derive(case.options["operation"], source)
     export = producer.export(source, legacy=case.legacy)
-    if not error_of(export):
+    if not raises(ctx, export):
         raise Inapplicable("everything that was tried can be exported")
-    check_buffer_error(export)
+    check_buffer_error(ctx, export)
 
 
-def aspects(survey: Survey, route: Route) -> list[str]:
+def aspects(has: Capabilities, route: Route) -> list[str]:
     listed = {INTERFACE: forms.INTERFACE_ENTRIES, BUFFER: forms.BUFFER_REQUESTS, TABLE: ["entries"]}
     listed[CUDA_INTERFACE] = (*forms.INTERFACE_ENTRIES, "stream")
     return [*listed[route.protocol], "agreement"]
@@ -240,7 +247,7 @@ def aspects(survey: Survey, route: Route) -> list[str]:
     protocols=(TABLE, INTERFACE, BUFFER, CUDA_INTERFACE),
     vary={"aspect": aspects},
 )
-def well_formed(producer: Party, case: Native) -> None:
+def well_formed(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Interface dictionaries, buffers and the C table have every required entry.
 
     They also agree with `__dlpack__` on the shape and the values.
@@ -248,24 +255,25 @@ def well_formed(producer: Party, case: Native) -> None:
     source, aspect = producer.make(case), case.options["aspect"]
     if aspect == "agreement":
         other = producer.using(DLPACK)
-        expected = inspect(other, source, lambda taken: observe(taken.array.copy()))
+        expected = inspect(other, source, lambda taken: ctx.observe(taken.array.copy()))
         if expected is None:
             raise Inapplicable("`__dlpack__` refuses the array")
         fault = Fault("disagrees", "the export does not agree with `__dlpack__`")
-        return take(producer, source).check_values(lift(expected), fault)
-    if producer.protocol == TABLE:
+        return reference.take(producer, source).check_values(lift(expected), fault)
+    if producer.protocol.name == TABLE:
         problems = lift(forms.table_problems)(lift(type)(source))
-    elif producer.protocol == INTERFACE:
-        entries = attempt("offer", producer.export(source)).__array_interface__
+    elif producer.protocol.name == INTERFACE:
+        entries = ctx.attempt("offer", producer.export(source)).__array_interface__
         problems = lift(forms.interface_problems)(entries, aspect)
-    elif producer.protocol == CUDA_INTERFACE:
-        entries = attempt("offer", producer.export(source)).__cuda_array_interface__
+    elif producer.protocol.name == CUDA_INTERFACE:
+        entries = ctx.attempt("offer", producer.export(source)).__cuda_array_interface__
         problems = lift(forms.interface_problems)(entries, aspect, cuda=True)
     else:
-        request, whole = forms.BUFFER_REQUESTS[aspect], take(producer, source)
-        answer = hold(attempt("answer", opening(producer, producer.export(source), request)))
+        request, whole = forms.BUFFER_REQUESTS[aspect], reference.take(producer, source)
+        asking = producer.protocol.open(producer.export(source), ctx.device, request)
+        answer = reference.hold(ctx.attempt("answer", asking))
         problems = lift(forms.buffer_problems)(answer.export, request, whole.export)
-    return check(
+    return ctx.check(
         "problems", problems, [], Fault("malformed", "the export is malformed").through(aspect)
     )
 
@@ -277,20 +285,20 @@ def well_formed(producer: Party, case: Native) -> None:
     cases="views",
     protocols=(TABLE,),
 )
-def c_borrow(producer: Party, case: Native) -> None:
+def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """The table's non-owning export describes the same tensor, and retains nothing."""
     source = producer.make(case)
-    if not observe(lift(table_of)(lift(type)(source)).dltensor_from_py_object_no_sync):
+    if not ctx.observe(lift(table_of)(lift(type)(source)).dltensor_from_py_object_no_sync):
         raise Unsupported("the table has no non-owning export")
-    expected = observe(producer.read(source))
-    window = window_on(producer, attempt("tensor", lift(table_borrow)(source)))
-    check("shape", window.shape, expected.shape, WRONG_SHAPE)
+    expected = ctx.observe(producer.read(source))
+    window = reference.borrow(ctx.attempt("tensor", lift(table_borrow)(source)))
+    ctx.check("shape", window.shape, expected.shape, WRONG_SHAPE)
     fault = Fault("wrong-values", "the borrowed tensor has other values")
-    check("values", window.tolist(), expected.tolist(), fault)
+    ctx.check("values", window.tolist(), expected.tolist(), fault)
     if case == Native(shape=(2,)):  # Once is enough, and it takes a large array to see.
         large = Native(shape=(2**18,))
-        fault = Fault("leak", "borrowing keeps the source's memory")
-        check_no_leak(producer, lift(table_borrow)(producer.new(large)), large, fault)
+        fault = leak("borrowing keeps the source's memory")
+        check_no_leak(ctx, lift(table_borrow)(producer.new(large)), large, fault)
 
 
 @rule(
@@ -302,23 +310,23 @@ def c_borrow(producer: Party, case: Native) -> None:
     vary={"prototype": ("plain", "unknown dtype", "absent device")},
     memory="host",
 )
-def c_allocator(producer: Party, case: Native) -> None:
+def c_allocator(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """The table's allocator gives a usable tensor, or reports exactly one error."""
     prototype = case.options["prototype"]
     dtype = (200, 32, 1) if prototype == "unknown dtype" else case.type.triple
     device = (ABSENT_DEVICES[1] if prototype == "absent device" else 1, 0)
-    result = let("result", lift(Allocation)(producer.array_type(), dtype, case.shape, device))
-    failed = observe(result.capsule) is None
+    result = ctx.let("result", lift(Allocation)(producer.array_type(), dtype, case.shape, device))
+    failed = ctx.observe(result.capsule) is None
     fault = Fault("error-count", "the allocator does not report one error for each failure")
-    check("errors reported", lift(len)(result.errors), int(failed), fault)
+    ctx.check("errors reported", lift(len)(result.errors), int(failed), fault)
     if failed and prototype == "plain":
-        raise Refused(observe(result.errors)[0].decode(errors="replace"))
+        raise Refused(ctx.observe(result.errors)[0].decode(errors="replace"))
     if not failed:
-        taken = hold(let("export", opening(producer, result.capsule)))
-        check("(code, bits, lanes)", taken.export.dtype, dtype, WRONG_DTYPE)
+        taken = reference.hold(ctx.let("export", reference.importing(result.capsule)))
+        ctx.check("(code, bits, lanes)", taken.export.dtype, dtype, WRONG_DTYPE)
         fault = Fault("wrong-device", "the tensor is on another device")
-        check("device", taken.export.tensor.device[0], device[0], fault)
+        ctx.check("device", taken.export.tensor.device[0], device[0], fault)
         if prototype == "plain":
-            check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
-            do(assign(taken.array, ..., values_of(case)))
+            ctx.check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
+            ctx.do(assign(taken.array, ..., values_of(case)))
             taken.check_values(values_of(case))

@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import builtins
-import operator
 from typing import Any
 
 from dlconform.adapter import CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.model import Tensor
+from dlconform.expressions import lift
+from dlconform.reference.consumers import device_of
 from dlconform.reference.cuda import place_managed
 from dlconform.reference.cuda_peers import CudaInterface
-from dlconform.reference.process import raised
 from dlconform.reference.producers import (
-    FailingProducer,
-    ForeignProducer,
-    FutureProducer,
-    OldProducer,
-    RecordingProducer,
+    FailingExporter,
+    ForeignExporter,
+    FutureExporter,
+    OldExporter,
+    RecordingExporter,
 )
-from dlconform.reference.table import table_stream
-from dlconform.rules.definition import CAPSULES, dunder_dlpack, from_dlpack, rule
-from dlconform.rules.protocol_export import ABSENT_DEVICES, check_buffer_error, error_of
+from dlconform.reference.table import is_table_stream, table_stream
+from dlconform.rules.definition import (
+    CAPSULES,
+    SkipReason,
+    dunder_dlpack,
+    from_dlpack,
+    rule,
+)
+from dlconform.rules.protocol_export import ABSENT_DEVICES, check_buffer_error, raises
 from dlconform.rules.sources import array_api, header, interfaces, python_spec
-from dlconform.scenario.endings import Fault, Inapplicable, Unsupported
-from dlconform.scenario.expressions import Lambda, lift
-from dlconform.scenario.lanes import FrameworkLane
-from dlconform.scenario.lent import lend
-from dlconform.scenario.party import Party
-from dlconform.scenario.steps import NONE_OF, ONE_OF, attempt, check, drop, observe
-from dlconform.scenario.survey import Survey
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Unsupported
+from dlconform.scenario.faults import (
+    Fault,
+)
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.measures import exception_of
+from dlconform.scenario.reference import Reference
+from dlconform.scenario.relations import INSTANCE_OF, NONE_OF, ONE_OF
 from dlconform.scenario.values import NP
 
 NEGOTIATION: dict[str, Any] = {"cases": "one-tensor", "protocols": (DLPACK,)}
@@ -37,33 +46,37 @@ CUDA_MANAGED = 13
 VERSIONS = header("DLPackVersion", "1.0")
 
 
-def require_versioned(consumer: Party, case: Tensor) -> None:
+def require_versioned(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     if case.legacy:
         raise Inapplicable("the rule is about versioned capsules")
-    control = lend(consumer, case, producer=RecordingProducer)
+    control = reference.lend(consumer, case, exporter=RecordingExporter)
     control.hand_over()
-    if not observe(control.producer.keywords.get("max_version")):
+    if not ctx.observe(control.exporter.keywords.get("max_version")):
         raise Unsupported("it asks only for legacy capsules")
 
 
 @rule("protocol.import.asks-versioned", "should", NOTES, needs=(dunder_dlpack,), **NEGOTIATION)
-def asks_versioned(consumer: Party, case: Tensor) -> None:
+def asks_versioned(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """The consumer passes `max_version`. Without it, no read-only array can enter."""
-    lent = lend(consumer, case, producer=RecordingProducer)
-    lent.hand_over()
+    offered = reference.lend(consumer, case, exporter=RecordingExporter)
+    offered.hand_over()
     fault = Fault("no-max-version", "the consumer does not pass `max_version`")
-    check("max_version", lent.producer.keywords.get("max_version"), [None], fault, NONE_OF)
+    ctx.check("max_version", offered.exporter.keywords.get("max_version"), [None], fault, NONE_OF)
 
 
 @rule("protocol.import.old-producer", "should", NOTES, needs=(dunder_dlpack,), **NEGOTIATION)
-def old_producer(consumer: Party, case: Tensor) -> None:
+def old_producer(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A producer that knows no new keywords and gives legacy capsules is accepted.
 
     A refusal breaks this rule.
     """
-    lent = lend(consumer, case, producer=OldProducer)
-    imported = lent.hand_over(Fault("refused", "a producer from before version 1.0 is refused"))
-    consumer.check_values(imported, lent.expected)
+    offered = reference.lend(consumer, case, exporter=OldExporter)
+    imported = offered.hand_over(Fault("refused", "a producer from before version 1.0 is refused"))
+    consumer.check_values(imported, offered.expected)
 
 
 @rule(
@@ -73,28 +86,32 @@ def old_producer(consumer: Party, case: Tensor) -> None:
     vary={"version": ((2, 0), (99, 7))},
     **NEGOTIATION,
 )
-def major_version(consumer: Party, case: Tensor) -> None:
+def major_version(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """An unknown major version is refused and released, and none of its other fields is read.
 
     Everything after `flags` lies in a guard page. Only consumers that ask for versioned capsules
     are tested.
     """
-    require_versioned(consumer, case)
+    require_versioned(ctx, reference, consumer, case)
     version = case.options["version"]
-    lent = lend(consumer, case, producer=FutureProducer, version=version, counted=True)
+    offered = reference.lend(consumer, case, exporter=FutureExporter, version=version, counted=True)
     fault = Fault("accepted", "a capsule of an unknown major version is accepted")
-    check("exception", lift(raised)(Lambda(lent.importing())), ["no exception"], fault, NONE_OF)
-    drop(lent.producer)
-    lent.check_released_once()
+    ctx.check("exception", exception_of(offered.importing()), Exception, fault, INSTANCE_OF)
+    ctx.drop(offered.exporter)
+    offered.check_released_once()
 
 
 @rule("protocol.import.minor-version", "should", VERSIONS, cases="one-tensor", protocols=CAPSULES)
-def minor_version(consumer: Party, case: Tensor) -> None:
+def minor_version(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """A later minor version with known contents is accepted. A refusal breaks this rule."""
-    require_versioned(consumer, case)
-    lent = lend(consumer, case, producer=FutureProducer, version=(1, 99))
-    imported = lent.hand_over(Fault("refused", "a capsule of a later minor version is refused"))
-    consumer.check_values(imported, lent.expected)
+    require_versioned(ctx, reference, consumer, case)
+    offered = reference.lend(consumer, case, exporter=FutureExporter, version=(1, 99))
+    imported = offered.hand_over(Fault("refused", "a capsule of a later minor version is refused"))
+    consumer.check_values(imported, offered.expected)
 
 
 @rule(
@@ -104,45 +121,49 @@ def minor_version(consumer: Party, case: Tensor) -> None:
     vary={"device type": ABSENT_DEVICES},
     **NEGOTIATION,
 )
-def unknown_device(consumer: Party, case: Tensor) -> None:
+def unknown_device(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """A device that the consumer lacks raises `BufferError`, and the pointer is not read.
 
     A consumer may also keep the tensor as being on that device.
     """
     code = case.options["device type"]
-    lend(consumer, case).hand_over()
-    lent = lend(consumer, case, producer=ForeignProducer, device=(code, 0))
-    check_buffer_error(lent.importing())
-    if not error_of(lent.importing()):
-        device = attempt("device", lift(int)(lent.importing().__dlpack_device__()[0]))
+    reference.lend(consumer, case).hand_over()
+    offered = reference.lend(consumer, case, exporter=ForeignExporter, device=(code, 0))
+    check_buffer_error(ctx, offered.importing())
+    if not raises(ctx, offered.importing()):
+        device = ctx.attempt("device", lift(device_of)(offered.importing())[0])
         fault = Fault("taken-for-cpu", "memory on another device is taken for host memory", "must")
-        check("device type", device, [1], fault, NONE_OF)
+        ctx.check("device type", device, [1], fault, NONE_OF)
 
 
 @rule(
     "protocol.import.device",
     "must",
     array_api("from_dlpack", "device"),
-    vary={"device given": lambda survey, route: (False, True)[: 1 + ("device" in route.keywords)]},
+    vary={"device given": lambda has, route: (False, True)[: 1 + ("device" in route.keywords)]},
     **NEGOTIATION,
 )
-def device(consumer: Party, case: Tensor) -> None:
+def device(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """The result is on the producer's device, unless `device=` names another."""
     given = {}
     if case.options["device given"]:
         given["device"] = consumer.call("device", consumer.sample())
-    lent = lend(consumer, case)
-    imported = lent.hand_over(None, **given)
-    consumer.check_values(imported, lent.expected)
-    found = attempt("device", lift(int)(imported.__dlpack_device__()[0]))
+    offered = reference.lend(consumer, case)
+    imported = offered.hand_over(None, **given)
+    consumer.check_values(imported, offered.expected)
+    found = ctx.attempt("device", lift(device_of)(imported)[0])
     # What the reference lends on a device is managed memory, which has a device type of its own.
-    types = [consumer.device_type, *[CUDA_MANAGED] * consumer.on_device]
+    types = [ctx.device.dl_device[0], *[CUDA_MANAGED] * (not ctx.device.is_host)]
     fault = Fault("wrong-device", "the import is on another device")
-    check("device type", found, types, fault, ONE_OF)
+    ctx.check("device type", found, types, fault, ONE_OF)
 
 
-def own_parser(survey: Survey, route: Route) -> tuple[str, str] | None:
-    return ("unsupported", "NumPy reads the interface") if route.carrier == "ndarray" else None
+def own_parser(has: Capabilities, route: Route) -> SkipReason | None:
+    return (
+        SkipReason("unsupported", "NumPy reads the interface") if route.form == "ndarray" else None
+    )
 
 
 @rule(
@@ -153,14 +174,14 @@ def own_parser(survey: Survey, route: Route) -> tuple[str, str] | None:
     protocols=(INTERFACE, CUDA_INTERFACE),
     needs=(own_parser,),
 )
-def mask(consumer: Party, case: Tensor) -> None:
+def mask(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """An interface's `mask` is honoured or refused. Honoured means that the result has a mask."""
     valid = NP.eye(*case.shape, dtype="bool")
-    if consumer.on_device:
+    if not ctx.device.is_host:
         valid = lift(CudaInterface)(lift(place_managed)(valid))
-    imported = lend(consumer, case, mask=valid).hand_over()
+    imported = reference.lend(consumer, case, mask=valid).hand_over()
     fault = Fault("ignored", "elements that the mask marks as invalid arrive as ordinary values")
-    check("has a mask", lift(hasattr)(imported, "mask"), True, fault)
+    ctx.check("has a mask", lift(hasattr)(imported, "mask"), True, fault)
 
 
 @rule(
@@ -170,25 +191,26 @@ def mask(consumer: Party, case: Tensor) -> None:
     cases="tensors",
     protocols=(TABLE,),
 )
-def c_table(consumer: Party, case: Tensor) -> None:
+def c_table(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """The table's import takes ownership and gives a right array of the table's own type.
 
     Its current stream is the framework's. On the CPU, the header allows any answer.
     """
-    lent = lend(consumer, case, counted=True)
-    imported = lent.hand_over()
+    offered = reference.lend(consumer, case, counted=True)
+    imported = offered.hand_over()
     fault = Fault("wrong-type", "the import is not of the type that has the table")
-    check("is of that type", lift(isinstance)(imported, consumer.array_type()), True, fault)
-    consumer.check_values(imported, lent.expected)
-    drop(imported, lent.producer)
-    lent.check_released_once()
-    asking = lift(table_stream)(consumer.array_type(), consumer.device_type)
-    attempt(None, asking, Fault("no-stream", "asking for the current stream fails"))
+    ctx.check("is of that type", lift(isinstance)(imported, consumer.array_type()), True, fault)
+    consumer.check_values(imported, offered.expected)
+    ctx.drop(imported, offered.exporter)
+    offered.check_released_once()
+    asking = lift(table_stream)(consumer.array_type(), ctx.device.dl_device)
+    ctx.attempt(None, asking, Fault("no-stream", "asking for the current stream fails"))
     if consumer.has("use_stream"):
-        lane = FrameworkLane("consumer", "side", consumer)
-        lane.enter()
+        endpoint = consumer.on_stream("consumer", "side")
+        endpoint.enter()
         fault = Fault("wrong-stream", "the table's current stream is not the framework's")
-        check("is the current stream", lift(operator).eq(asking, lane.handle), True, fault)
+        same = lift(is_table_stream)(consumer.array_type(), ctx.device.dl_device, endpoint.handle)
+        ctx.check("is the current stream", same, True, fault)
 
 
 @rule(
@@ -199,10 +221,13 @@ def c_table(consumer: Party, case: Tensor) -> None:
     needs=(from_dlpack,),
     **NEGOTIATION,
 )
-def propagates_errors(consumer: Party, case: Tensor) -> None:
+def propagates_errors(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """The producer's exception reaches the caller."""
-    error = case.options["error"]
-    lent = lend(consumer, case, producer=FailingProducer, error=lift(getattr(builtins, error)))
+    error = getattr(builtins, case.options["error"])
+    offered = reference.lend(consumer, case, exporter=FailingExporter, error=lift(error))
     fault = Fault("replaced", "the producer's exception is swallowed or replaced")
-    outcome = lift(raised)(Lambda(lent.importing()))
-    check("exception", outcome, f"{error}: raised by the producer", fault)
+    outcome = ctx.let("outcome", exception_of(offered.importing()))
+    ctx.check("exception", outcome, error, fault, INSTANCE_OF)
+    ctx.check("message", lift(str)(outcome), "raised by the producer", fault)

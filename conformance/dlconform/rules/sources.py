@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, PROTOCOLS, TABLE
-from dlconform.scenario.endings import Level
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.scenario.faults import Level
 
 _ARRAY_API = "https://data-apis.org/array-api/2025.12/API_specification/generated/array_api"
 
@@ -63,7 +64,7 @@ def cuda_interface(section: str, level: Level | None = None) -> Source:
 
 
 def interfaces(entry: str) -> tuple[Source, Source]:
-    """An entry that means the same in both array interfaces."""
+    """Cite an entry that means the same in both array interfaces."""
     return array_interface(entry), cuda_interface(entry)
 
 
@@ -72,5 +73,5 @@ def pep_3118(section: str) -> Source:
 
 
 #: Stands in wherever a `must` or `should` rule runs on a protocol that none of its sources covers.
-RECOMMENDATION = Source("dlconform's own recommendation", "", "", PROTOCOLS, "should")
-NO_SOURCE = Source("No specification forbids it", "", "", PROTOCOLS)
+RECOMMENDATION = Source("dlconform's own recommendation", "", "", tuple(PROTOCOLS), "should")
+NO_SOURCE = Source("No specification forbids it", "", "", tuple(PROTOCOLS))

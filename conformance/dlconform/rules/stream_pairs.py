@@ -4,24 +4,38 @@ from __future__ import annotations
 
 from dlconform.adapter import CUDA_INTERFACE, DLPACK
 from dlconform.cases.model import Streams
+from dlconform.expressions import Expr, Var
 from dlconform.rules.definition import rule
 from dlconform.rules.streams import SEMANTICS, SYNCHRONISATION, can_name_stream, on_streams
-from dlconform.scenario.endings import Fault, Inapplicable, Unsupported
-from dlconform.scenario.expressions import Expr, Var
-from dlconform.scenario.party import Party
-from dlconform.scenario.races import Contest, Race, synchronise, write_then_read
-from dlconform.scenario.steps import blame, collect, drop
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Unsupported
+from dlconform.scenario.faults import (
+    Fault,
+    Symptom,
+)
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.races import (
+    ControlledRace,
+    Race,
+    synchronise,
+    write_then_read,
+)
 
 BOTH_PROTOCOLS = on_streams(DLPACK, CUDA_INTERFACE)
 
 
-def contest(producer: Party, consumer: Party, case: Streams, *, queued: bool = False) -> Contest:
-    """`queued` says that the consumer's read must be left waiting."""
+def race_between(
+    producer: Framework, consumer: Framework, case: Streams, *, queued: bool = False
+) -> ControlledRace:
+    """Set up a race between two frameworks.
+
+    `queued` says that the consumer's read must be left waiting.
+    """
     if consumer.import_route is not None and consumer.import_route.bare:
         raise Unsupported("this route takes a bare capsule, which leaves streams to the user")
-    if queued and not consumer.survey.queues_work:
+    if queued and not consumer.capabilities.queues_work:
         raise Inapplicable("the consumer cannot be told to read on a given stream")
-    return Contest(producer, consumer, case)
+    return ControlledRace(producer, consumer, case)
 
 
 @rule(
@@ -33,7 +47,7 @@ def contest(producer: Party, consumer: Party, case: Streams, *, queued: bool = F
     every_route=True,
     **BOTH_PROTOCOLS,
 )
-def ordered(producer: Party, consumer: Party, case: Streams) -> None:
+def ordered(ctx: CaseContext, producer: Framework, consumer: Framework, case: Streams) -> None:
     """For each pairing of default, per-thread and side streams, the consumer reads new values."""
     exports = [
         "orders-consumer" if case.reader == "side" else "default-streams",
@@ -42,12 +56,10 @@ def ordered(producer: Party, consumer: Party, case: Streams) -> None:
     if producer.name == consumer.name:  # Then the consumer's stream is current at the export.
         exports.append("writing-stream")
     imports = ("passes-stream", "interface-stream")
-    blame(
-        None,
-        *((producer.name, f"streams.export.{name}") for name in exports),
-        *((consumer.name, f"streams.import.{name}") for name in imports),
-    )
-    contest(producer, consumer, case).judge(write_then_read)
+    candidates = [(producer.name, f"streams.export.{name}") for name in exports]
+    candidates += [(consumer.name, f"streams.import.{name}") for name in imports]
+    ctx.set_owner(None, candidates)
+    race_between(producer, consumer, case).check(write_then_read)
 
 
 @rule(
@@ -57,24 +69,28 @@ def ordered(producer: Party, consumer: Party, case: Streams) -> None:
     cases="races",
     **on_streams(CUDA_INTERFACE),
 )
-def write_after_read(producer: Party, consumer: Party, case: Streams) -> None:
+def write_after_read(
+    ctx: CaseContext, producer: Framework, consumer: Framework, case: Streams
+) -> None:
     """The producer's later work does not overtake the consumer's queued read.
 
     The interface has a consumer that works on a stream of its own make the producer's stream wait
     in turn. DLPack has no such provision, so it is not tested.
     """
-    if can_name_stream(producer):
-        blame(consumer.name)
+    if can_name_stream(ctx, producer):
+        ctx.set_owner(consumer.name)
     else:
-        blame(producer.name, (producer.name, "streams.export.interface-stream"))
-    fault = Fault("overtaken", "the producer's next write overtakes the consumer's read")
-    contest(producer, consumer, case, queued=True).judge(overwrite, fault, control=overwrite)
+        ctx.set_owner(producer.name, [(producer.name, "streams.export.interface-stream")])
+    fault = Fault(
+        "overtaken", "the producer's next write overtakes the consumer's read", symptom=Symptom.RACE
+    )
+    race_between(producer, consumer, case, queued=True).check(overwrite, fault, control=overwrite)
 
 
 def queue_read(race: Race) -> Expr:
     """Leave the consumer's read of the new values waiting."""
     race.write()
-    synchronise()  # Whether the read waits for this write is for `ordered` to judge.
+    synchronise(race.ctx)  # Whether the read waits for this write is for `ordered` to judge.
     race.write()  # The same values again, so that the producer has work pending.
     imported = race.exchange()
     race.hold(race.reader)
@@ -90,18 +106,19 @@ def overwrite(race: Race) -> Expr:
 
 
 @rule("streams.pair.reuse-after-release", "hazard", cases="races", **BOTH_PROTOCOLS)
-def reuse_after_release(producer: Party, consumer: Party, case: Streams) -> None:
+def reuse_after_release(
+    ctx: CaseContext, producer: Framework, consumer: Framework, case: Streams
+) -> None:
     """The producer's allocator does not reuse a released block while a read of it is queued.
 
     No protocol tells the producer on which streams its memory was used, so no one side is at fault.
     """
-    blame(None)
 
     def play(race: Race) -> Expr:
         imported = queue_read(race)
         assert isinstance(imported, Var)
-        drop(imported, race.source, *([] if race.offer is None else [race.offer]))
-        collect()
+        ctx.drop(imported, race.source, *([] if race.writer.offer is None else [race.writer.offer]))
+        ctx.collect()
         with race.timeline.marking("write"):
             for _ in range(4):  # Which of several free blocks a pool gives first may be chance.
                 race.writer.make("unrelated", case, -2)
@@ -110,4 +127,4 @@ def reuse_after_release(producer: Party, consumer: Party, case: Streams) -> None
     if "exchange" in case.before:
         raise Inapplicable("an earlier import keeps the block")
     fault = Fault("reused", "the block is reused while the consumer's read of it is queued")
-    contest(producer, consumer, case, queued=True).judge(play, fault, control=overwrite)
+    race_between(producer, consumer, case, queued=True).check(play, fault, control=overwrite)

@@ -2,49 +2,55 @@
 
 from __future__ import annotations
 
-import gc
+from dataclasses import replace
 from functools import partial
+from types import NoneType
 from typing import Any
 
-from dlconform.adapter import CUDA_INTERFACE, CUDA_SIM, DLPACK, Route
+from dlconform.adapter import CUDA_INTERFACE, DLPACK, Route
 from dlconform.cases.model import Native, Streams
+from dlconform.expressions import Expr, Var, lift
 from dlconform.reference.consumers import CapsuleExport
 from dlconform.reference.cuda import driver, state_of
-from dlconform.reference.process import raised
-from dlconform.rules.definition import dunder_dlpack, rule
-from dlconform.rules.protocol_export import device_named, error_of
+from dlconform.rules.definition import SkipReason, dunder_dlpack, rule
+from dlconform.rules.protocol_export import device_named, raises
 from dlconform.rules.sources import array_api, cuda_interface, python_spec
-from dlconform.scenario.endings import Fault, Inapplicable
-from dlconform.scenario.expressions import Expr, Lambda, Var, lift
-from dlconform.scenario.lanes import FrameworkLane, use_stream
-from dlconform.scenario.party import Party
-from dlconform.scenario.races import OMITTED, STALE, Contest, Race, write_then_read
-from dlconform.scenario.steps import (
-    NONE_OF,
-    STARTS_WITH,
-    assume,
-    attempt,
-    check,
-    do,
-    drop,
-    let,
-    observe,
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.endpoints import OMITTED, use_stream
+from dlconform.scenario.exits import Inapplicable
+from dlconform.scenario.faults import (
+    Fault,
+    Symptom,
 )
-from dlconform.scenario.survey import Survey
-from dlconform.scenario.taken import hold, take
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.measures import exception_of
+from dlconform.scenario.races import (
+    STALE,
+    ControlledRace,
+    Race,
+    stale,
+    write_then_read,
+)
+from dlconform.scenario.reference import Reference
+from dlconform.scenario.relations import INSTANCE_OF, NONE_OF
 
 STREAM = array_api("__dlpack__", "stream", "2021.12")
 SEMANTICS = python_spec("Semantics")
 SYNCHRONISATION = cuda_interface("Synchronization (since 3)")
 
 
-def queues_work(survey: Survey, route: Route) -> tuple[str, str] | None:
-    return None if survey.queues_work else ("skip", "it cannot be told to write on a given stream")
+def queues_work(has: Capabilities, route: Route) -> SkipReason | None:
+    return (
+        None
+        if has.queues_work
+        else SkipReason("skip", "it cannot be told to write on a given stream")
+    )
 
 
-def can_name_stream(producer: Party) -> bool:
+def can_name_stream(ctx: CaseContext, producer: Framework) -> bool:
     version = producer.sample().__cuda_array_interface__["version"]
-    return producer.protocol != CUDA_INTERFACE or observe(version) >= 3
+    return producer.protocol.name != CUDA_INTERFACE or ctx.observe(version) >= 3
 
 
 def on_streams(*protocols: str, queues: bool = True) -> dict[str, Any]:
@@ -60,9 +66,11 @@ def on_streams(*protocols: str, queues: bool = True) -> dict[str, Any]:
     cases="side-reader",
     **on_streams(DLPACK),
 )
-def orders_consumer(producer: Party, case: Streams) -> None:
+def orders_consumer(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Streams
+) -> None:
     """After `__dlpack__(stream=s)`, work on `s` sees the producer's pending writes."""
-    Contest(producer, None, case).judge(write_then_read)
+    ControlledRace(producer, reference, case).check(write_then_read)
 
 
 @rule(
@@ -73,7 +81,9 @@ def orders_consumer(producer: Party, case: Streams) -> None:
     vary={"stream": (None, 1, 2, "omitted")},
     **on_streams(DLPACK),
 )
-def default_streams(producer: Party, case: Streams) -> None:
+def default_streams(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Streams
+) -> None:
     """None and 1 order the legacy default stream, and 2 the per-thread one.
 
     None is the default, so a call that has no `stream` does the same. 1 and 2 may be refused.
@@ -82,12 +92,14 @@ def default_streams(producer: Party, case: Streams) -> None:
     if case.reader != ("per-thread" if stream == 2 else "legacy"):
         raise Inapplicable("the value names another stream")
     fault = STALE.through(f"stream={stream}")
+    if stream == "omitted":  # No real consumer leaves it out, so this explains no pair's race.
+        fault = replace(fault, symptom=None)
     play = partial(write_then_read, stream=OMITTED if stream == "omitted" else stream)
-    Contest(producer, None, case).judge(play, fault)
+    ControlledRace(producer, reference, case).check(play, fault)
 
 
 @rule("streams.export.no-sync", "must", STREAM, cases="side-writer", **on_streams(DLPACK))
-def no_sync(producer: Party, case: Streams) -> None:
+def no_sync(ctx: CaseContext, producer: Framework, reference: Reference, case: Streams) -> None:
     """Where `stream=-1` is accepted, neither the host nor a default stream is made to wait."""
     if "write" in case.before and "exchange" in case.before:
         raise Inapplicable("an earlier exchange has ordered the streams")
@@ -96,28 +108,28 @@ def no_sync(producer: Party, case: Streams) -> None:
         race.hold(race.writer)
         race.write()
         state = lift(state_of)(race.writer.handle)
-        assume(state, "busy", "inconclusive: the write does not stay pending")
+        ctx.assume(state, "busy", "inconclusive: the write does not stay pending")
         imported = race.exchange(stream=-1)
-        do(lift(driver)("cuStreamSynchronize", race.reader.handle))
+        ctx.do(lift(driver)("cuStreamSynchronize", race.reader.handle))
         race.timeline.stop()
         fault = Fault("synchronised", "`stream=-1` causes a synchronisation")
-        check("the producer's stream", state, "busy", fault)
+        ctx.check("the producer's stream", state, "busy", fault)
         return imported
 
-    Contest(producer, None, case).judge(play)
+    ControlledRace(producer, reference, case).check(play)
 
 
 @rule("streams.export.zero", "should", cases="one-array", **on_streams(DLPACK, queues=False))
-def zero(producer: Party, case: Native) -> None:
+def zero(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Stream 0 is refused on CUDA, where it could mean either default stream.
 
     The standard forbids a consumer to pass it, and does not say what the producer then does.
     """
     source = producer.make(case)
-    attempt(None, producer.export(source, legacy=case.legacy, stream=1))
+    ctx.attempt(None, producer.export(source, legacy=case.legacy, stream=1))
     export = producer.export(source, legacy=case.legacy, stream=0)
     fault = Fault("accepted", "the ambiguous stream 0 is accepted")
-    check("exception", lift(raised)(Lambda(export)), ["no exception"], fault, NONE_OF)
+    ctx.check("exception", exception_of(export), Exception, fault, INSTANCE_OF)
 
 
 @rule(
@@ -127,33 +139,40 @@ def zero(producer: Party, case: Native) -> None:
     cases="side-reader",
     **on_streams(DLPACK),
 )
-def to_host(producer: Party, case: Streams) -> None:
+def to_host(ctx: CaseContext, producer: Framework, reference: Reference, case: Streams) -> None:
     """`dl_device` for the CPU gives finished data, and with `copy=False` never a copy."""
 
     def play(race: Race) -> Expr:
-        export = partial(producer.export, race.source, dl_device=device_named(race.source, 1))
+        export = partial(producer.export, race.source, dl_device=device_named(ctx, race.source, 1))
         race.hold(race.writer)
         race.write()
-        taken = hold(let("export", lift(CapsuleExport)(attempt("capsule", export()))))
+        taken = reference.hold(
+            ctx.let("export", lift(CapsuleExport)(ctx.attempt("capsule", export())))
+        )
         fault = Fault("ignored", "`dl_device` is ignored")
-        check("device type", taken.export.tensor.device[0], 1, fault)
-        values = let("values", taken.array.copy())
+        ctx.check("device type", taken.export.tensor.device[0], 1, fault)
+        values = ctx.let("values", taken.array.copy())
         race.timeline.stop()
-        check_no_copy(producer, race.source, export(copy=False))
+        check_no_copy(ctx, reference, producer, race.source, export(copy=False))
         return values
 
-    Contest(producer, None, case).judge(play, Fault("stale", "the host gets unfinished data"))
+    ControlledRace(producer, reference, case).check(play, stale("the host gets unfinished data"))
 
 
-def check_no_copy(producer: Party, source: Var, export: Expr) -> None:
-    """Managed memory needs no copy. Releases of the standard differ on the exception's type."""
-    if error_of(export):
+def check_no_copy(
+    ctx: CaseContext, reference: Reference, producer: Framework, source: Var, export: Expr
+) -> None:
+    """Check that `copy=False` shares or raises.
+
+    Managed memory needs no copy. Releases of the standard differ on the exception's type.
+    """
+    if raises(ctx, export):
         fault = Fault("other-exception", "`copy=False` raises an unexpected exception", "should")
-        allowed = ("BufferError", "ValueError", "no exception")
-        return check("exception", lift(raised)(Lambda(export)), allowed, fault, STARTS_WITH)
-    taken = hold(let("export", lift(CapsuleExport)(attempt("capsule", export))))
+        allowed = (BufferError, ValueError, NoneType)
+        return ctx.check("exception", exception_of(export), allowed, fault, INSTANCE_OF)
+    taken = reference.hold(ctx.let("export", lift(CapsuleExport)(ctx.attempt("capsule", export))))
     fault = Fault("copied", "`copy=False` gives a copy on the host")
-    return check("shared", taken.is_seen_by(producer, source), True, fault)
+    return ctx.check("shared", taken.is_seen_by(producer, source), True, fault)
 
 
 @rule(
@@ -163,10 +182,12 @@ def check_no_copy(producer: Party, source: Var, export: Expr) -> None:
     cases="side-reader",
     **on_streams(DLPACK),
 )
-def copy_on_stream(producer: Party, case: Streams) -> None:
+def copy_on_stream(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Streams
+) -> None:
     """With `copy=True`, work on the consumer's stream sees a finished copy of the new values."""
-    fault = Fault("stale", "the copy is not ordered between the write and the consumer's read")
-    Contest(producer, None, case).judge(partial(write_then_read, copy=True), fault)
+    fault = stale("the copy is not ordered between the write and the consumer's read")
+    ControlledRace(producer, reference, case).check(partial(write_then_read, copy=True), fault)
 
 
 @rule(
@@ -175,23 +196,25 @@ def copy_on_stream(producer: Party, case: Streams) -> None:
     cases="side-reader",
     **on_streams(DLPACK, CUDA_INTERFACE),
 )
-def writing_stream(producer: Party, case: Streams) -> None:
+def writing_stream(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Streams
+) -> None:
     """The export is ordered after the stream that wrote, even if another is current by then."""
     if not producer.has("use_stream"):
         raise Inapplicable("the framework has no current stream")
-    if not can_name_stream(producer):
+    if not can_name_stream(ctx, producer):
         raise Inapplicable("its interface is older than version 3, and so never names a stream")
 
     def play(race: Race) -> Expr:
-        other = FrameworkLane("other", "side", producer)
+        other = producer.on_stream("other", "side")
         race.hold(race.writer)
         race.write()
         other.enter()
         race.read(race.exchange())
         return race.finish()
 
-    fault = Fault("stale", "once another stream is current, the export does not wait for the write")
-    Contest(producer, None, case).judge(play, fault)
+    fault = stale("once another stream is current, the export does not wait for the write")
+    ControlledRace(producer, reference, case).check(play, fault)
 
 
 @rule(
@@ -201,43 +224,49 @@ def writing_stream(producer: Party, case: Streams) -> None:
     cases="side-reader",
     **on_streams(CUDA_INTERFACE),
 )
-def interface_stream(producer: Party, case: Streams) -> None:
+def interface_stream(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Streams
+) -> None:
     """The interface names a stream that covers all pending writes, and that outlives the array.
 
     It never names 0. An interface older than version 3 has no stream to name, and a library may
     document that a stream's life is the user's concern: those are hazards. Its life is checked on
     the simulation only, since on a GPU any use of a destroyed stream is undefined.
     """
-    fault = Fault("stale", "the interface names no stream that covers the pending write")
-    if not can_name_stream(producer):
-        fault = Fault("no-stream", "an interface older than version 3 names no stream", "hazard")
+    fault = stale("the interface names no stream that covers the pending write")
+    if not can_name_stream(ctx, producer):
+        fault = Fault(
+            "no-stream", "an interface older than version 3 names no stream", "hazard", Symptom.RACE
+        )
 
     def play(race: Race) -> Expr:
         values = write_then_read(race)
-        assert race.taken is not None
-        named = race.taken.export.entries.get("stream")
-        check("stream", named, [0], Fault("zero", "the interface names the stream 0"), NONE_OF)
+        assert race.reader.taken is not None
+        named = race.reader.taken.export.entries.get("stream")
+        ctx.check("stream", named, [0], Fault("zero", "the interface names the stream 0"), NONE_OF)
         return values
 
-    Contest(producer, None, case).judge(play, fault)
-    if producer.has("new_stream") and producer.survey.device == CUDA_SIM:
-        check_stream_outlives_array(producer, case)
+    ControlledRace(producer, reference, case).check(play, fault)
+    if producer.has("new_stream") and ctx.device.simulated:
+        check_stream_outlives_array(ctx, reference, producer, case)
 
 
-def check_stream_outlives_array(producer: Party, case: Streams) -> None:
-    lane = FrameworkLane("owner", "legacy", producer)
-    default, lane.stream = lane.stream, let("own_stream", producer.call("new_stream"))
-    source = lane.make("array", case, 0)
-    lane.copy(source, lane.make("ones", case, 1, bound=False))
-    named = let("named", take(producer, source).export.entries.get("stream"))
+def check_stream_outlives_array(
+    ctx: CaseContext, reference: Reference, producer: Framework, case: Streams
+) -> None:
+    endpoint = producer.on_stream("owner", "legacy")
+    default, endpoint.stream = endpoint.stream, ctx.let("own_stream", producer.call("new_stream"))
+    source = endpoint.make("array", case, 0)
+    endpoint.copy(source, endpoint.make("ones", case, 1, bound=False))
+    named = ctx.let("named", reference.take(producer, source).export.entries.get("stream"))
     use_stream(producer, default)
-    drop(lane.stream)
-    do(lift(gc).collect())
+    ctx.drop(endpoint.stream)
+    ctx.collect()
     fault = Fault("stream-destroyed", "the stream that it names is destroyed before the array")
     if caveat := getattr(producer.adapter, "stream_lifetime_caveat", ""):
         fault = Fault(fault.kind, f"{fault.summary} (documented: {caveat})", "hazard")
-    if observe(named):
-        check("the stream", lift(state_of)(named), ["not a stream"], fault, NONE_OF)
+    if ctx.observe(named):
+        ctx.check("the stream", lift(state_of)(named), ["not a stream"], fault, NONE_OF)
 
 
 @rule(
@@ -248,17 +277,19 @@ def check_stream_outlives_array(producer: Party, case: Streams) -> None:
     cases="races",
     **on_streams(DLPACK, queues=False),
 )
-def passes_stream(consumer: Party, case: Streams) -> None:
+def passes_stream(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Streams
+) -> None:
     """The consumer passes a legal `stream`, and its own work is ordered after that stream."""
 
     def play(race: Race) -> Expr:
         values = write_then_read(race)
-        assert race.offer is not None
+        assert race.writer.offer is not None
         fault = Fault("illegal-stream", "the consumer passes a value that is not a stream")
-        check("stream passed", race.offer.passed, "a legal value", fault)
+        ctx.check("stream passed", race.writer.offer.passed, "a legal value", fault)
         return values
 
-    Contest(None, consumer, case).judge(play)
+    ControlledRace(reference, consumer, case).check(play)
 
 
 @rule(
@@ -268,7 +299,9 @@ def passes_stream(consumer: Party, case: Streams) -> None:
     cases="races",
     **on_streams(CUDA_INTERFACE, queues=False),
 )
-def import_interface_stream(consumer: Party, case: Streams) -> None:
+def import_interface_stream(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Streams
+) -> None:
     """The consumer orders its work after the stream that a version 3 interface names."""
-    fault = Fault("stale", "the consumer ignores the interface's stream")
-    Contest(None, consumer, case).judge(write_then_read, fault)
+    fault = stale("the consumer ignores the interface's stream")
+    ControlledRace(reference, consumer, case).check(write_then_read, fault)

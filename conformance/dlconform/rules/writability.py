@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Tensor
+from dlconform.expressions import Lambda, Var, lift
 from dlconform.reference.memory import sees_writes, write_protect
-from dlconform.reference.producers import RecordingProducer
+from dlconform.reference.producers import RecordingExporter
 from dlconform.rules.definition import (
     mutable_arrays,
     operations,
@@ -14,47 +17,56 @@ from dlconform.rules.definition import (
     rule,
 )
 from dlconform.rules.sources import array_api, header, interfaces, pep_3118
-from dlconform.scenario.endings import Fault, Inapplicable, Level, Unsupported
-from dlconform.scenario.expressions import Lambda, Var, lift
-from dlconform.scenario.lent import Lent, lend
-from dlconform.scenario.party import Party
-from dlconform.scenario.steps import NONE_OF, assume, attempt, check, do, observe, tolerate
-from dlconform.scenario.survey import Survey
-from dlconform.scenario.taken import Taken, take
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.consumed import ConsumedExport
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Unsupported
+from dlconform.scenario.faults import (
+    Fault,
+    Level,
+    Symptom,
+)
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.offered import OfferedTensor
+from dlconform.scenario.reference import Reference
+from dlconform.scenario.relations import NONE_OF
 
 FLAG = (
     header("DLPACK_FLAG_BITMASK_READ_ONLY", "1.0"),
     *interfaces("data"),
     pep_3118("The Py_buffer struct: readonly"),
 )
+FORBIDDEN = Symptom.FORBIDDEN_WRITE
 
 
-def lend_read_only(consumer: Party, case: Tensor) -> Lent:
+def lend_read_only(reference: Reference, consumer: Framework, case: Tensor) -> OfferedTensor:
     if case.legacy:
         raise Inapplicable("a legacy capsule has no read-only flag")
-    return lend(consumer, case, read_only=True)
+    return reference.lend(consumer, case, read_only=True)
 
 
-def assume_not_a_copy(taken: Taken, producer: Party, source: Var) -> None:
-    """A copy may be writable. Memory that is marked or protected is not written to find out."""
-    if not observe(taken.read_only) and not taken.is_write_protected():
-        assume(taken.is_seen_by(producer, source), True, "the export is a copy")
+def assume_not_a_copy(
+    ctx: CaseContext, taken: ConsumedExport, producer: Framework, source: Var
+) -> None:
+    """End the case if the export is a copy, which may be writable. Marked memory is not written."""
+    if not ctx.observe(taken.read_only) and not taken.is_write_protected():
+        ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
 
 
 @rule("writability.export.flag", "must", *FLAG, cases="arrays", needs=(read_only_arrays,))
-def flag(producer: Party, case: Native) -> None:
+def flag(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A read-only array is exported as read-only wherever the format can say so.
 
     For an immutable array, which no source calls read-only, a missing flag is a hazard.
     """
     source = producer.make_read_only(case)
-    taken = take(producer, source, case)
-    if observe(taken.read_only) is None:
+    taken = reference.take(producer, source, case)
+    if ctx.observe(taken.read_only) is None:
         raise Unsupported("it gives only legacy capsules, which have no read-only flag")
-    assume_not_a_copy(taken, producer, source)
-    level: Level | None = "hazard" if producer.survey.immutable else None
-    fault = Fault("flag-missing", "a read-only array is exported as writable", level)
-    check("read-only flag", taken.read_only, True, fault)
+    assume_not_a_copy(ctx, taken, producer, source)
+    level: Level | None = "hazard" if producer.capabilities.immutable else None
+    fault = Fault("flag-missing", "a read-only array is exported as writable", level, FORBIDDEN)
+    ctx.check("read-only flag", taken.read_only, True, fault)
 
 
 @rule(
@@ -64,24 +76,30 @@ def flag(producer: Party, case: Native) -> None:
     protocols=(DLPACK,),
     needs=(read_only_arrays,),
 )
-def unsignalled(producer: Party, case: Native) -> None:
+def unsignalled(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A read-only or immutable array does not leave in a form that cannot say so.
 
     A legacy capsule is such a form. Its consumer has no way to know that it must not write.
     """
     source = producer.make_read_only(case)
-    taken = take(producer, source, case)
-    assume_not_a_copy(taken, producer, source)
-    fault = Fault("unsignalled", "a read-only or immutable array leaves in a legacy capsule")
-    check("read-only flag", taken.read_only, [None], fault, NONE_OF)
+    taken = reference.take(producer, source, case)
+    assume_not_a_copy(ctx, taken, producer, source)
+    fault = Fault(
+        "unsignalled",
+        "a read-only or immutable array leaves in a legacy capsule",
+        symptom=FORBIDDEN,
+    )
+    ctx.check("read-only flag", taken.read_only, [None], fault, NONE_OF)
 
 
 @rule("writability.export.needless-read-only", "should", cases="arrays", needs=(mutable_arrays,))
-def needless_read_only(producer: Party, case: Native) -> None:
+def needless_read_only(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
     """Writable memory is not marked read-only, so that an object's protocols agree."""
-    taken = take(producer, producer.make(case), case)
+    taken = reference.take(producer, producer.make(case), case)
     fault = Fault("needless-flag", "a writable array is exported as read-only")
-    check("read-only flag", taken.read_only, [True], fault, NONE_OF)
+    ctx.check("read-only flag", taken.read_only, [True], fault, NONE_OF)
 
 
 @rule(
@@ -91,12 +109,15 @@ def needless_read_only(producer: Party, case: Native) -> None:
     cases="one-tensor",
     needs=(read_only_flag,),
 )
-def accepts_read_only(consumer: Party, case: Tensor) -> None:
+def accepts_read_only(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """A read-only tensor is accepted."""
-    lent = lend_read_only(consumer, case)
-    lend(consumer, case).hand_over()  # A route that refuses it writable too is not to blame.
-    imported = lent.hand_over(Fault("refused", "a read-only tensor is refused"))
-    consumer.check_values(imported, lent.expected)
+    offered = lend_read_only(reference, consumer, case)
+    # A route that refuses it writable too is not to blame.
+    reference.lend(consumer, case).hand_over()
+    imported = offered.hand_over(Fault("refused", "a read-only tensor is refused"))
+    consumer.check_values(imported, offered.expected)
 
 
 @rule(
@@ -106,22 +127,25 @@ def accepts_read_only(consumer: Party, case: Tensor) -> None:
     vary=operations("in-place"),
     needs=(read_only_flag,),
 )
-def honours_read_only(consumer: Party, case: Tensor) -> None:
+def honours_read_only(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """A write to a read-only import is refused, or goes to a copy.
 
     The array API standard tells a consumer that has no read-only arrays to ignore the flag, and
     leaves it to the user not to write. So this breaks no specification. A warning at import
     does not stop the write, and does not count.
     """
-    lent = lend_read_only(consumer, case)
-    before = observe(lent.tensor.tolist())
-    imported = lent.hand_over()
-    tolerate(consumer.call(case.options["operation"], imported))
+    offered = lend_read_only(reference, consumer, case)
+    before = ctx.observe(offered.tensor.tolist())
+    imported = offered.hand_over()
+    ctx.tolerate(consumer.call(case.options["operation"], imported))
     consumer.wait(imported)
     summary = "an in-place operation writes to read-only memory"
-    if consumer.protocol == DLPACK:
+    if consumer.protocol.name == DLPACK:
         summary += " (a consumer without read-only arrays is told to ignore the flag)"
-    check("the producer's values", lent.tensor.tolist(), before, Fault("written", summary))
+    fault = Fault("written", summary, symptom=FORBIDDEN)
+    ctx.check("the producer's values", offered.tensor.tolist(), before, fault)
 
 
 @rule(
@@ -131,16 +155,20 @@ def honours_read_only(consumer: Party, case: Tensor) -> None:
     vary=operations("in-place"),
     needs=(read_only_flag,),
 )
-def keeps_writable(consumer: Party, case: Tensor) -> None:
+def keeps_writable(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """A tensor that is marked writable stays writable in a framework with mutable arrays."""
     if case.legacy:
         raise Inapplicable("a legacy capsule does not say that it is writable")
-    lent = lend(consumer, case, producer=RecordingProducer)
-    imported = lent.hand_over()
-    if consumer.protocol == DLPACK and not observe(lent.producer.keywords.get("max_version")):
+    negotiates = consumer.protocol.has_legacy_form
+    options: dict[str, Any] = {"exporter": RecordingExporter} if negotiates else {}
+    offered = reference.lend(consumer, case, **options)
+    imported = offered.hand_over()
+    if negotiates and not ctx.observe(offered.exporter.keywords.get("max_version")):
         raise Unsupported("it asks only for legacy capsules")
     fault = Fault("read-only", "a writable tensor arrives read-only")
-    attempt(None, consumer.call(case.options["operation"], imported), fault)
+    ctx.attempt(None, consumer.call(case.options["operation"], imported), fault)
 
 
 @rule(
@@ -151,18 +179,20 @@ def keeps_writable(consumer: Party, case: Tensor) -> None:
     needs=(read_only_flag,),
     memory="host",
 )
-def protected_pages(consumer: Party, case: Tensor) -> None:
+def protected_pages(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
     """Importing, reading and computing on write-protected pages does not fault."""
-    lent = lend_read_only(consumer, case)
-    do(lift(write_protect)(lent.memory))
-    imported = lent.hand_over()
-    consumer.check_values(imported, lent.expected)
-    consumer.check_computed(imported, lent.expected)
+    offered = lend_read_only(reference, consumer, case)
+    ctx.do(lift(write_protect)(offered.memory))
+    imported = offered.hand_over()
+    consumer.check_values(imported, offered.expected)
+    consumer.check_computed(imported, offered.expected)
 
 
-def ways_out(survey: Survey, route: Route) -> list[tuple[str, bool]]:
-    """Each export route, and `__dlpack__` again with no `max_version`."""
-    names = [out.name for out in survey.routes if out.side == "export"]
+def ways_out(has: Capabilities, route: Route) -> list[tuple[str, bool]]:
+    """List each export route, and `__dlpack__` again with no `max_version`."""
+    names = [out.name for out in has.routes if out.side == "export"]
     return [(name, False) for name in names] + [("__dlpack__", True)] * ("__dlpack__" in names)
 
 
@@ -173,14 +203,16 @@ def ways_out(survey: Survey, route: Route) -> list[tuple[str, bool]]:
     vary={"route, legacy": ways_out},
     needs=(read_only_flag,),
 )
-def re_export(consumer: Party, case: Tensor) -> None:
+def re_export(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Read-only memory is still read-only when it is exported again, by any protocol."""
     name, legacy = case.options["route, legacy"]
-    routes = consumer.survey.routes
+    routes = consumer.capabilities.routes
     exporter = consumer.through(next(r for r in routes if (r.side, r.name) == ("export", name)))
-    lent = lend_read_only(consumer, case)
-    taken = take(exporter, lent.hand_over(), legacy=legacy)
-    shared = lift(sees_writes)(taken.array, Lambda(lent.tensor.copy()))
-    assume(shared, True, "what is exported again is a copy")
-    fault = Fault("flag-lost", "read-only memory is exported again without the flag")
-    check("read-only flag", taken.read_only, True, fault)
+    offered = lend_read_only(reference, consumer, case)
+    taken = reference.take(exporter, offered.hand_over(), legacy=legacy)
+    shared = lift(sees_writes)(taken.array, Lambda(offered.tensor.copy()))
+    ctx.assume(shared, True, "what is exported again is a copy")
+    fault = Fault(
+        "flag-lost", "read-only memory is exported again without the flag", symptom=FORBIDDEN
+    )
+    ctx.check("read-only flag", taken.read_only, True, fault)

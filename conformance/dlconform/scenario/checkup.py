@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dlconform.adapter import PROTOCOLS, Adapter, CannotExpress, Route, implements
+from dlconform.adapter import Adapter, CannotExpress, Route
 from dlconform.cuda_adapter import CudaAdapter
-from dlconform.scenario.messages import tidy
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.scenario.text import tidy
+
+Check = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is wrong with one method of an adapter."""
+
+    method: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.method}: {self.text}"
 
 
 def matrix() -> np.ndarray:
@@ -18,22 +33,60 @@ def matrix() -> np.ndarray:
 
 
 def problems_of(
-    adapter: Adapter, routes: list[Route], operations: dict[str, list[str]], left_out: list[str]
-) -> list[str]:
-    """An operation that always raises would pass for a refusal, so each is tried on its own."""
-    values = matrix()
+    adapter: Adapter,
+    methods: Sequence[str],
+    routes: Sequence[Route],
+    operations: Mapping[str, Sequence[str]],
+) -> list[Problem]:
+    """Try each method alone, since one that always raises would later pass for a refusal."""
+    problems = [*_declaration_problems(methods, routes)]
+    checks: dict[str, Check] = {"version": adapter.version}
+    if "make" in methods:  # A pure consumer has no array to try them on.
+        checks |= _checks(adapter, methods, operations)
+    for name, check in checks.items():
+        if text := _failure_of(check):
+            problems.append(Problem(name, text))
+        if problems and name in ("make", "read"):
+            break  # Everything else stands on these two.
+    return problems
+
+
+def _declaration_problems(methods: Sequence[str], routes: Sequence[Route]) -> Iterator[Problem]:
+    for route in routes:
+        if route.protocol not in PROTOCOLS:
+            yield Problem(route.method, f"{route.protocol!r} is not one of {', '.join(PROTOCOLS)}")
+    imports = any(route.side == "import" for route in routes)
+    if imports and "read" not in methods:
+        yield Problem("read", "an adapter with an import route must have it")
+    if not imports and "make" not in methods:
+        yield Problem("make", "an adapter with no import route must have it")
+
+
+def _failure_of(check: Check) -> str:
+    try:
+        return "" if check() else "gave the wrong result on a float32 (2, 3) array"
+    except CannotExpress as limit:
+        return tidy(f"must work on a float32 (2, 3) array, but says: {limit}")
+    except Exception as error:
+        return tidy(f"raised {type(error).__name__}: {error}")
+
+
+def _checks(
+    adapter: Adapter, methods: Sequence[str], operations: Mapping[str, Sequence[str]]
+) -> dict[str, Check]:
+    values, readable = matrix(), "read" in methods
 
     def fresh() -> Any:
         return adapter.make(matrix())
 
     def reads(x: Any, expected: np.ndarray) -> bool:
-        found = adapter.read(x)
+        found = adapter.read(x) if readable else expected
         return isinstance(found, np.ndarray) and bool(found.tolist() == expected.tolist())
 
     def changes(name: str) -> bool:
         x = fresh()
         getattr(adapter, name)(x)
-        return not reads(x, values)
+        return not (readable and reads(x, values))
 
     def runs(name: str, dtype: str = "float32") -> bool:
         getattr(adapter, name)(adapter.make(values.astype(dtype)))
@@ -45,14 +98,13 @@ def problems_of(
         adapter.copy(target := adapter.make(values * 0), fresh())
         return reads(target, values)
 
-    checks: dict[str, Callable[[], object]] = {
-        "version": adapter.version,
+    checks: dict[str, Check] = {
         "make": lambda: fresh() is not None,
         "read": lambda: reads(fresh(), values),
         "dtype": lambda: adapter.dtype(fresh()) == "float32",
         "shape": lambda: adapter.shape(fresh()) == (2, 3),
     }
-    optional: dict[str, Callable[[], object]] = {
+    optional: dict[str, Check] = {
         "compute": lambda: reads(adapter.compute(fresh()), values + 1),
         "wait": lambda: runs("wait"),
         "freeze": lambda: runs("freeze"),
@@ -62,8 +114,7 @@ def problems_of(
     }
     if isinstance(adapter, CudaAdapter):
         optional["copy"] = copies
-    usable = [name for name in optional if implements(adapter, name) and name not in left_out]
-    checks |= {name: optional[name] for name in usable}
+    checks |= {name: check for name, check in optional.items() if name in methods}
     for mark, names in operations.items():
         for name in names:
             if mark == "in-place":
@@ -71,20 +122,4 @@ def problems_of(
             else:
                 dtype = "complex64" if name in operations.get("lazy", ()) else "float32"
                 checks[name] = partial(runs, name, dtype)
-
-    problems = [
-        f"{route.method}: {route.protocol!r} is not one of {', '.join(PROTOCOLS)}"
-        for route in routes
-        if route.protocol not in PROTOCOLS
-    ]
-    for name, check in checks.items():
-        try:
-            if not check():
-                problems.append(f"{name}: gave the wrong result on a float32 (2, 3) array")
-        except CannotExpress as limit:
-            problems.append(tidy(f"{name}: must work on a float32 (2, 3) array, but says: {limit}"))
-        except Exception as error:
-            problems.append(tidy(f"{name}: raised {type(error).__name__}: {error}"))
-        if problems and name in ("make", "read"):
-            break  # Everything else stands on these two.
-    return problems
+    return checks

@@ -1,4 +1,4 @@
-"""Runs a generated program over real frameworks, beside a model of who shares with whom."""
+"""Runs a generated program over real frameworks, beside a model of which arrays share memory."""
 
 from __future__ import annotations
 
@@ -9,146 +9,154 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dlconform.adapter import DLPACK
-from dlconform.cases.model import Program
-from dlconform.scenario.endings import Fault, Inapplicable, Refused
-from dlconform.scenario.expressions import Expr, Var, assign, evaluate
-from dlconform.scenario.lent import Lent, as_tensor, lend
-from dlconform.scenario.party import Party
-from dlconform.scenario.steps import attempt, check, current, do, drop, let, observe, tolerate
-from dlconform.scenario.taken import Taken, inspect, take
+from dlconform.cases.model import Program, as_tensor
+from dlconform.expressions import Expr, Var, assign, evaluate
+from dlconform.scenario.consumed import ConsumedExport
+from dlconform.scenario.exits import Inapplicable, Refused
+from dlconform.scenario.faults import Fault
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.offered import OfferedTensor
+from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import values_of
 
 VERBS = ("pass", "view", "export", "offer", "write", "drop", "collect")
 
 
-@dataclass(frozen=True)
-class Holder:
-    """A live array of `party`, or an export of one that the reference consumer holds."""
+@dataclass(frozen=True, eq=False)
+class LiveArray:
+    """An array of a framework's, or an export of one that the reference holds."""
 
-    party: Party
+    framework: Framework
     variable: Var
-    #: The values that it must show. Holders share memory exactly when their models do.
+    #: The values that it must show. Two arrays share memory exactly when their models do.
     model: np.ndarray
-    taken: Taken | None = None
+    taken: ConsumedExport | None = None
     #: Whether it came through an export that was marked read-only.
     read_only: bool = False
 
     @property
     def values(self) -> Expr:
-        return self.party.read(self.variable) if self.taken is None else self.taken.array
+        return self.framework.read(self.variable) if self.taken is None else self.taken.array
 
 
-class Stage:
-    """The arrays of one program. It starts with one array passed along all the parties."""
+class ProgramInterpreter:
+    """Runs the instructions of one program, after passing one array along all the frameworks."""
 
-    def __init__(self, parties: Sequence[Party], case: Program, fault: Fault) -> None:
-        self.parties, self.case, self.fault = parties, case, fault
-        self.lent: Lent | None = None
+    def __init__(self, frameworks: Sequence[Framework], case: Program, fault: Fault) -> None:
+        self.frameworks, self.case, self.fault = frameworks, case, fault
+        self.ctx, self.reference = frameworks[0].ctx, Reference.facing(frameworks[0])
+        #: The reference's tensor, if the program starts from one.
+        self.offered: OfferedTensor | None = None
+        #: How many writes have changed something.
         self.writes = 0
-        self.holders = [self._first()]
-        for party in parties[1:]:
-            self._pass_to(party, self.holders[-1])
+        self.arrays = [self._first()]
+        for framework in frameworks[1:]:
+            self._pass_to(framework, self.arrays[-1])
 
-    def _first(self) -> Holder:
-        party, model = self.parties[0], evaluate(values_of(self.case))
+    def _first(self) -> LiveArray:
+        framework, model = self.frameworks[0], evaluate(values_of(self.case))
         if self.case.options.get("root") != "lent":
-            return Holder(party, party.make(self.case, align=True), model)
-        lender = party.using(DLPACK) if party.survey.routes_for("import", DLPACK) else party
-        self.lent = lend(lender, as_tensor(self.case), poisoned=True)
-        imported = self.lent.hand_over()
-        drop(self.lent.producer)
-        return Holder(party, imported, model)
+            return LiveArray(framework, framework.make(self.case, align=True), model)
+        by_dlpack = framework.using(DLPACK)
+        consumer = by_dlpack if by_dlpack.import_route else framework
+        self.offered = self.reference.lend(consumer, as_tensor(self.case), poisoned=True)
+        imported = self.offered.hand_over()
+        self.ctx.drop(self.offered.exporter)
+        return LiveArray(framework, imported, model)
 
-    def play(self) -> None:
+    def run(self) -> None:
+        """Run each instruction, and check every live array after it."""
         for verb, which, argument in self.case.steps:
-            if not self.holders:
+            if not self.arrays:
                 return
-            with suppress(Refused, Inapplicable):  # That step is left out, and the rest goes on.
-                getattr(self, f"_{verb}")(self.holders[which % len(self.holders)], argument)
-            for holder in self.holders:
-                some = slice(None, None, holder.model.size // 16 or None)  # Keeps scripts short.
-                expected = holder.model.ravel()[some].tolist()
-                check("values", holder.values.ravel()[some].tolist(), expected, self.fault)
+            with suppress(Refused, Inapplicable):  # That one is left out, and the rest goes on.
+                getattr(self, f"_{verb}")(self.arrays[which % len(self.arrays)], argument)
+            for array in self.arrays:
+                some = slice(None, None, array.model.size // 16 or None)  # It keeps scripts short.
+                expected = array.model.ravel()[some].tolist()
+                self.ctx.check("values", array.values.ravel()[some].tolist(), expected, self.fault)
 
-    def clear(self) -> None:
-        while self.holders:
-            self._drop(self.holders[0], 0)
-        # Unconsumed capsules, churn, and the arrays of steps that were left out.
-        kept = ("ledger", "tensor")
-        variables = current().variables.items()
-        if rest := [each for name, each in variables if name not in kept and each._slot]:
-            drop(*rest)
+    def drop_all(self) -> None:
+        """Drop everything but the reference's own memory and its count of releases."""
+        while self.arrays:
+            self._drop(self.arrays[0], 0)
+        # What remains is unconsumed capsules, churn, and arrays of instructions that were left out.
+        kept = (self.offered.counter, self.offered.tensor) if self.offered else ()
+        if rest := [v for v in self.ctx.live_variables() if not any(v is each for each in kept)]:
+            self.ctx.drop(*rest)
 
-    def _adopt(self, parent: Holder, child: Holder) -> None:
+    def _adopt(self, parent: LiveArray, child: LiveArray) -> None:
         """Find out by writing whether `child` shares with `parent`, and model it so."""
+        observe = self.ctx.observe
         if observe(child.values).tolist() != child.model.tolist():
             raise Inapplicable("the values arrive wrong, which the layout rules judge")
 
-        def probe(taken: Taken) -> tuple[bool, bool]:
-            shared = observe(taken.is_seen_by(child.party, child.variable))
+        def probe(taken: ConsumedExport) -> tuple[bool, bool]:
+            shared = observe(taken.is_seen_by(child.framework, child.variable))
             return shared, bool(observe(taken.read_only))
 
-        shared, read_only = inspect(parent.party, parent.variable, probe) or (False, False)
+        shared, read_only = inspect(parent.framework, parent.variable, probe) or (False, False)
         model = child.model if shared else child.model.copy()
-        self.holders.append(replace(child, model=model, read_only=parent.read_only or read_only))
+        self.arrays.append(replace(child, model=model, read_only=parent.read_only or read_only))
 
-    def _pass_to(self, party: Party, holder: Holder) -> None:
-        imported = party.receive(holder.party, holder.variable, self.case.dtype)
-        model = holder.model.reshape(-1) if party.takes_bytes else holder.model
-        self._adopt(holder, Holder(party, imported, model))
+    def _pass_to(self, consumer: Framework, array: LiveArray) -> None:
+        imported = consumer.receive(array.framework, array.variable, self.case.dtype)
+        model = array.model.reshape(-1) if consumer.takes_bytes else array.model
+        self._adopt(array, LiveArray(consumer, imported, model))
 
-    def _pass(self, holder: Holder, argument: int) -> None:
-        if holder.taken is None:
-            self._pass_to(self.parties[argument % len(self.parties)], holder)
+    def _pass(self, array: LiveArray, argument: int) -> None:
+        if array.taken is None:
+            self._pass_to(self.frameworks[argument % len(self.frameworks)], array)
 
-    def _view(self, holder: Holder, argument: int) -> None:
-        # Every view keeps the first element, so that alignment stays out of it.
-        party, model = holder.party, holder.model
-        if holder.taken is not None or not party.has("index"):
+    def _view(self, array: LiveArray, argument: int) -> None:
+        # Every view keeps the first element, so that alignment plays no part.
+        framework, model = array.framework, array.model
+        if array.taken is not None or not framework.has("index"):
             return
-        if argument % 3 == 2 and party.has("permute"):
+        if argument % 3 == 2 and framework.has("permute"):
             axes = tuple(reversed(range(model.ndim)))
-            view, model = party.call("permute", holder.variable, axes), model.T
+            view, model = framework.call("permute", array.variable, axes), model.T
         else:
             index = (slice(None, None, 2) if argument % 3 else slice(None, 1),)
-            view, model = party.call("index", holder.variable, index), model[index]
-        self._adopt(holder, Holder(party, let("view", view), model))
+            view, model = framework.call("index", array.variable, index), model[index]
+        self._adopt(array, LiveArray(framework, self.ctx.let("view", view), model))
 
-    def _export(self, holder: Holder, argument: int) -> None:
-        if holder.taken is None:
-            taken = take(holder.party, holder.variable)
-            shared = observe(taken.is_seen_by(holder.party, holder.variable))
-            model = holder.model if shared else holder.model.copy()
-            read_only = holder.read_only or bool(observe(taken.read_only))
-            self.holders.append(Holder(holder.party, taken.export, model, taken, read_only))
+    def _export(self, array: LiveArray, argument: int) -> None:
+        if array.taken is None:
+            taken = self.reference.take(array.framework, array.variable)
+            shared = self.ctx.observe(taken.is_seen_by(array.framework, array.variable))
+            model = array.model if shared else array.model.copy()
+            read_only = array.read_only or bool(self.ctx.observe(taken.read_only))
+            self.arrays.append(LiveArray(array.framework, taken.export, model, taken, read_only))
 
-    def _offer(self, holder: Holder, argument: int) -> None:
-        if holder.taken is None and holder.party.protocol == DLPACK:
-            attempt("unconsumed", holder.party.export(holder.variable))
+    def _offer(self, array: LiveArray, argument: int) -> None:
+        if array.taken is None and array.framework.protocol.name == DLPACK:
+            self.ctx.attempt("unconsumed", array.framework.export(array.variable))
 
-    def _write(self, holder: Holder, argument: int) -> None:
-        operations = holder.party.operations("in-place")
-        if holder.read_only:
+    def _write(self, array: LiveArray, argument: int) -> None:
+        framework, operations = array.framework, array.framework.operations("in-place")
+        if array.read_only:
             return  # A write may rightly go to a copy.
-        if holder.taken is not None:
-            do(assign(holder.taken.array, ..., 40 + argument))
+        if array.taken is not None:
+            self.ctx.do(assign(array.taken.array, ..., 40 + argument))
         elif operations:
-            tolerate(holder.party.call(operations[argument % len(operations)], holder.variable))
-            holder.party.wait(holder.variable)
-        values = observe(holder.values)
-        self.writes += not np.array_equal(values, holder.model)
-        holder.model[...] = values
-        # Sharing that the probe could not see is no fault: only a write that is missed is one.
-        for other in self.holders:
-            if not np.may_share_memory(other.model, holder.model):
-                other.model[...] = observe(other.values)
+            operation = operations[argument % len(operations)]
+            self.ctx.tolerate(framework.call(operation, array.variable))
+            framework.wait(array.variable)
+        values = self.ctx.observe(array.values)
+        self.writes += not np.array_equal(values, array.model)
+        array.model[...] = values
+        # Sharing that the probe could not see is no fault. Only a write that is missed is one.
+        for other in self.arrays:
+            if not np.may_share_memory(other.model, array.model):
+                other.model[...] = self.ctx.observe(other.values)
 
-    def _drop(self, holder: Holder, argument: int) -> None:
-        self.holders = [other for other in self.holders if other is not holder]
-        if holder.taken is not None:
-            holder.taken.release()
-        drop(holder.variable)
+    def _drop(self, array: LiveArray, argument: int) -> None:
+        self.arrays.remove(array)
+        if array.taken is not None:
+            array.taken.release()
+        self.ctx.drop(array.variable)
 
-    def _collect(self, holder: Holder, argument: int) -> None:
-        for party in {party.name: party for party in self.parties}.values():
-            party.churn(self.case)
+    def _collect(self, array: LiveArray, argument: int) -> None:
+        for framework in {each.name: each for each in self.frameworks}.values():
+            framework.churn(self.case)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from dlconform.cases.model import Case
-from dlconform.scenario.expressions import Expr, lift
+from dlconform.expressions import Expr, lift
 
 NP = lift(np)
 
 
 def counting(count: int, dtype: str, shape: tuple[int, ...] | None = None) -> Expr:
-    """1, 2, 3 and so on, so that a misread shows which element was read instead.
+    """Give 1, 2, 3 and so on, so that a misread shows which element was read instead.
 
     They wrap at a prime that every dtype can hold, which no power-of-two offset can hide behind.
     """
@@ -28,12 +28,12 @@ def counting(count: int, dtype: str, shape: tuple[int, ...] | None = None) -> Ex
 
 
 def values_of(case: Case) -> Expr:
-    """The elements of the case, in row-major order."""
+    """Give the elements of the case, in row-major order."""
     if not case.elements:
-        return counting(case.size, case.type.carrier, case.shape)
+        return counting(case.size, case.type.storage, case.shape)
     values = case.type.decode(case.elements)
     # A literal would lose a NaN's payload, and the sign of a zero inside a complex number.
     exact = values.dtype.kind != "c" or (values.real.all() and not np.signbit(values.imag).any())
     if exact and np.isfinite(values).all():
-        return NP.array(values.tolist(), case.type.carrier)
-    return NP.frombuffer(lift(bytearray).fromhex(" ".join(case.elements)), case.type.carrier)
+        return NP.array(values.tolist(), case.type.storage)
+    return NP.frombuffer(lift(bytearray).fromhex(" ".join(case.elements)), case.type.storage)

@@ -83,7 +83,7 @@ def _library(interpreter: Interpreter) -> Path:
 
 
 def _runtime_functions(interpreter: Interpreter) -> list[str]:
-    """Everything that could otherwise reach a real runtime, where it would fail unrecorded."""
+    """List everything that could otherwise reach a real runtime, where it would fail unrecorded."""
     names: set[str] = set()
     for runtime in interpreter.cuda_runtimes():
         # From 12 on, a function whose structs differ from 13's has another name, and is refused.

@@ -37,13 +37,13 @@ class Interpreter:
         return cls(executable, Path(prefix), installed, Path(include), suffix)
 
     def find_all(self, pattern: str) -> list[Path]:
-        """The installed files that match, in the order in which imports would find them."""
+        """List the installed files that match, in the order in which imports would find them."""
         return [path for folder in self.search_path for path in sorted(folder.glob(pattern))]
 
     def find(self, pattern: str) -> Path | None:
         return next(iter(self.find_all(pattern)), None)
 
     def cuda_runtimes(self) -> list[Path]:
-        """The real runtimes: from NVIDIA's wheels, or from conda."""
+        """List the real runtimes: from NVIDIA's wheels, or from conda."""
         from_wheels = self.find_all("nvidia/*/lib/libcudart.so.*")
         return [*from_wheels, *sorted(self.prefix.glob("lib/libcudart.so.*"))]

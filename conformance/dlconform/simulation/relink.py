@@ -38,7 +38,7 @@ extern "C" cudaError_t cudaProfilerStart(void), cudaProfilerStop(void);
 
 
 def relinked_cupy(interpreter: Interpreter) -> Path | None:
-    """The folder to put ahead on a worker's path, or None if there is no CuPy that needs one."""
+    """Return the folder to put first on a worker's path, or None if no CuPy needs one."""
     module = f"{MODULE}{interpreter.extension_suffix}"
     installed = interpreter.find(f"{PACKAGE}/{module}")
     if not installed or SIGN_OF_STATIC_RUNTIME not in (binary := installed.read_bytes()):

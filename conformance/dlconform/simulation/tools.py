@@ -42,7 +42,7 @@ def run(
 
 
 def compiler(language: str, variable: str, default: str) -> list[str]:
-    """The command of the compiler that an environment variable names, or of the usual one."""
+    """Return the command of the compiler that a variable names, or of the usual one."""
     try:
         command = shlex.split(os.environ.get(variable, "")) or [default]
     except ValueError as error:

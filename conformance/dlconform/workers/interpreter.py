@@ -21,7 +21,7 @@ _VERSION = "import sys; print('\\nPython %d.%d' % sys.version_info[:2])"
 
 
 def command(python: str, module: str, *arguments: str) -> list[str]:
-    """The command line on which `python` runs one of our modules."""
+    """Build the command line on which `python` runs one of our modules."""
     boot = str(Path(__file__).with_name("boot.py"))
     # -P: in a framework's own repository, the working directory would shadow its build.
     return [python, "-P", boot, _folders(), module, *arguments]
@@ -35,7 +35,7 @@ def _folders() -> str:
 
 
 def locate(python: str | Path | None) -> str:
-    """The interpreter that a user names by its path, its command or its environment's folder."""
+    """Find the interpreter that a user names by its path, command or environment's folder."""
     if python is None:
         return sys.executable
     path = Path(python).expanduser()
@@ -55,20 +55,20 @@ def locate(python: str | Path | None) -> str:
 
 
 def ask(python: str, group: str, built_in: dict[str, str], modules: list[str]) -> dict[str, Any]:
-    """The `inventory` of an interpreter."""
+    """Return the `inventory` of an interpreter."""
     if python == sys.executable:
         return inventory(group, built_in, modules)
     return answer(python, "dlconform.workers.inventory", json.dumps([group, built_in, modules]))
 
 
 def answer(python: str, module: str, *arguments: str) -> dict[str, Any]:
-    """The JSON that one of our modules prints there."""
+    """Return the JSON that one of our modules prints there."""
     found: dict[str, Any] = json.loads(_last_line(command(python, module, *arguments)))
     return found
 
 
 def _last_line(arguments: list[str]) -> str:
-    """The last, since an environment may print as it starts."""
+    """Run a command and return its last line, since an environment may print as it starts."""
     try:
         ran = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -18,7 +18,7 @@ from typing import Any
 
 
 def inventory(group: str, built_in: dict[str, str], modules: list[str]) -> dict[str, Any]:
-    """Each adapter with the first of its imports that is missing, and which `modules` are there."""
+    """List each adapter with its first missing import, and which `modules` are installed."""
     points = metadata.entry_points(group=group)
     locations = {point.name: point.value for point in points} | built_in
     return {

@@ -1,40 +1,41 @@
-"""The program of a worker: it is given the descriptor of its socket.
+"""The program that a worker runs. Its argument is the descriptor of its socket.
 
-It answers requests, one line of JSON each way, on a socket of its own. Whatever a framework
-prints goes to a pipe that the supervisor only ever treats as text.
+It answers requests on that socket. Whatever a framework prints goes to a separate pipe, which the
+supervisor only ever treats as text.
 """
 
 from __future__ import annotations
 
 import ctypes
 import gc
-import json
 import os
+import pickle
 import resource
 import select
 import signal
 import socket
 import sys
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
-from dlconform.adapter import CUDA_SIM, Adapter
-from dlconform.cases.codec import decode
+from dlconform.adapter import Adapter
 from dlconform.reference import simulated
-from dlconform.rules.catalogue import RULES
-from dlconform.scenario.messages import tidy
-from dlconform.scenario.survey import Survey, survey
-from dlconform.scripts.definitions import read_ahead
+from dlconform.repro.definitions import read_ahead
+from dlconform.repro.recorder import ScriptRecorder
+from dlconform.scenario.introspection import UnusableAdapter, capabilities_of
+from dlconform.scenario.steps import Recorder
+from dlconform.scenario.text import tidy
 from dlconform.targets import Target
-from dlconform.workers.cell import Cell
-from dlconform.workers.runner import LACKS, Tracer, parties_of, run_case
+from dlconform.workers import messages
+from dlconform.workers.execution import run_case
+from dlconform.workers.messages import HEADER, Failed, Forked, Loaded, Polled, Reply, Request
 
 _PR_SET_PDEATHSIG = 1
 
 
 class Server:
+    """Answers the supervisor's requests, one at a time."""
+
     def __init__(self, channel: socket.socket) -> None:
         self.channel = channel
         self.adapters: dict[str, Adapter] = {}
@@ -42,60 +43,75 @@ class Server:
         self.dying: list[int] = []
 
     def serve(self) -> None:
-        for request in self._requests():
-            getattr(self, request.pop("op"))(**request)
-
-    def _requests(self) -> Iterator[dict[str, Any]]:
         while True:
-            line = bytearray()
-            while not line.endswith(b"\n"):
-                data, descriptors, _, _ = socket.recv_fds(self.channel, 1 << 16, 2)
-                if not data:
-                    os._exit(0)  # The supervisor is gone. Finalising could hang.
-                line += data
-                self.descriptors += descriptors
-            yield json.loads(line)
+            match request := self._next_request():
+                case messages.LoadTarget(target):
+                    self.send(self.load(target))
+                case messages.DescribeTarget(target):
+                    self.send(self.describe(target))
+                case messages.Fork(killed):
+                    self.fork(killed)
+                case messages.Poll(pid):
+                    ended, status = os.waitpid(pid, os.WNOHANG)
+                    self.send(Polled(os.waitstatus_to_exitcode(status) if ended else None))
+                case messages.RunCases():
+                    self.run(request)
+                case messages.Exit():
+                    gc.unfreeze()
+                    sys.exit(0)
 
-    def send(self, message: dict[str, Any]) -> None:
-        self.channel.sendall(json.dumps(message).encode() + b"\n")
+    def _next_request(self) -> Request:
+        [size] = HEADER.unpack(self._read(HEADER.size))
+        request: Request = pickle.loads(self._read(size))
+        return request
 
-    def load(self, target: dict[str, Any]) -> None:
+    def _read(self, size: int) -> bytearray:
+        received = bytearray()
+        while len(received) < size:
+            data, descriptors, _, _ = socket.recv_fds(self.channel, size - len(received), 2)
+            if not data:
+                os._exit(0)  # The supervisor is gone, and finalising could hang.
+            received += data
+            self.descriptors += descriptors
+        return received
+
+    def send(self, reply: Reply) -> None:
+        self.channel.sendall(messages.encode_reply(reply))
+
+    def load(self, target: Target) -> Reply:
         gc.disable()  # An import makes little garbage, and would be searched for it many times.
         try:
-            self.adapters[target["name"]] = Target(**target).load()
+            self.adapters[target.name] = target.load()
         except BaseException as error:  # A library may call sys.exit() while it is imported.
             traceback.print_exc()
-            return self.send({"error": tidy(f"{type(error).__name__}: {error}")})
+            return Failed(tidy(f"{type(error).__name__}: {error}"))
         finally:
-            gc.freeze()  # Or every collection would walk the whole framework.
+            gc.freeze()  # Otherwise every collection would walk the whole framework.
             gc.enable()
-        return self.send({})
+        return Loaded()
 
-    def survey(self, name: str, device: str) -> None:
+    def describe(self, target: Target) -> Reply:
         try:
-            found = survey(self.adapters[name], device)
-            if found.problems and device == CUDA_SIM and (call := simulated.missing()):
-                return self.send({"unusable": f"{LACKS} {call}, which it needs for any array"})
-            return self.send({"survey": found.to_json()})
+            return capabilities_of(self.adapters[target.name], target.device)
+        except UnusableAdapter as error:
+            missing = simulated.missing() if target.device.simulated else ""
+            return Failed(str(error), error.problems, missing)
         except Exception as error:
-            return self.send({"error": tidy(f"{type(error).__name__}: {error}")})
+            return Failed(tidy(f"{type(error).__name__}: {error}"))
 
     def fork(self, killed: list[int]) -> None:
-        """The child carries on as a server on the socket and the pipe that came with this.
-
-        Earlier children that were `killed` are reaped, or they would fill a container's quota.
-        """
+        """Fork a child, which carries on as a server on the socket and the pipe that were sent."""
         self.dying = [pid for pid in (*self.dying, *killed) if not _reap(pid)]
         (channel, log), self.descriptors = self.descriptors, []
         for adapter in self.adapters.values():
-            read_ahead(adapter)  # Once here, and not in each child that confirms a finding.
+            read_ahead(adapter)  # This saves each child that confirms a finding from doing so.
         gc.freeze()
         if pid := os.fork():
             with suppress(OSError):
                 os.setpgid(pid, pid)
             os.close(channel)
             os.close(log)
-            return self.send({"pid": pid})
+            return self.send(Forked(pid))
         os.setpgid(0, 0)
         _die_with_parent(channel)
         os.dup2(log, 1)
@@ -105,28 +121,13 @@ class Server:
         self.channel, self.dying = _socket(channel), []
         return None
 
-    def poll(self, pid: int) -> None:
-        ended, status = os.waitpid(pid, os.WNOHANG)
-        self.send({"status": os.waitstatus_to_exitcode(status) if ended else None})
-
-    def run(
-        self, cell: dict[str, str], surveys: dict[str, Any], cases: list[Any], trace: bool
-    ) -> None:
-        rule = RULES[cell["rule"]]
-        known = {name: Survey.from_json(data) for name, data in surveys.items()}
-        parties = parties_of(Cell(**cell), self.adapters, known)
-        gc.freeze()  # Or the collection after each case would walk the whole batch.
-        for case in cases:
-            tracer = Tracer(self.send) if trace else None
-            outcome = run_case(rule, parties, decode(case), tracer)
-            self.send({"outcome": outcome})
-            if outcome.get("spent"):
+    def run(self, request: messages.RunCases) -> None:
+        recorder = ScriptRecorder(self.send) if request.record else Recorder()
+        gc.freeze()  # Otherwise the collection after each case would walk the whole batch.
+        for case in request.cases:
+            self.send(outcome := run_case(request, case, self.adapters, recorder))
+            if outcome.must_restart:
                 return
-
-    def exit(self) -> None:
-        """As any program would, with the interpreter's whole finalisation."""
-        gc.unfreeze()
-        sys.exit(0)
 
 
 def _reap(pid: int) -> bool:
@@ -144,7 +145,7 @@ def _socket(descriptor: int) -> socket.socket:
 
 
 def _die_with_parent(channel: int) -> None:
-    """A worker that hangs in a framework would never notice that its socket has closed."""
+    """Die with the parent, since a worker that hangs would never see its socket close."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     closed = select.poll()

@@ -8,11 +8,12 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
 from weakref import WeakKeyDictionary
 
 from dlconform.targets import Target
+from dlconform.workers.messages import Failed, Loaded, LoadTarget
 from dlconform.workers.process import RETRIES, Died, Stopped, Worker
+from dlconform.workers.specs import WorkerSpec
 from dlconform.workers.vitals import bytes_held, memory_limit
 
 #: The least time that importing a framework is given, however short the limit on a case.
@@ -20,63 +21,49 @@ IMPORT_SECONDS = 120
 
 
 class ImportFailed(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class Kit:
-    """What a worker has loaded. Frameworks are imported in this order."""
-
-    targets: tuple[Target, ...]
-    debug_allocator: bool = False
-    forks: bool = True
-
-    def includes(self, other: Kit) -> bool:
-        """Whether workers with this kit descend from the template of `other`."""
-        prefix = self.targets[: len(other.targets)] == other.targets
-        return prefix and self.debug_allocator == other.debug_allocator
+    """A worker could not import a target. The message says why."""
 
 
 class Pool:
-    """Imports each kit once, in a template process, and forks workers from there.
+    """Imports each set of frameworks once, in a template process, and forks workers from there.
 
     A template never touches an array, so that no framework has started its threads when it
     forks. The template of two frameworks is forked from that of the first.
     """
 
     def __init__(self, timeout: float, python: str, variables: dict[str, str]) -> None:
-        """Workers get `variables` in their environment, besides ours."""
+        """Set the pool up. Workers get `variables` in their environment, besides ours."""
         # What earlier cases left in a framework's caches must not bring a later one to the limit.
         self._growth = memory_limit() // 5
         self._python, self._variables = python, variables
         self.stop = threading.Event()
-        self._patience = max(timeout, IMPORT_SECONDS)
+        self._import_timeout = max(timeout, IMPORT_SECONDS)
         default = "fork" if sys.platform == "linux" else "spawn"
         self._forks = os.environ.get("DLCONFORM_START_METHOD", default).lower() != "spawn"
         self._lock = threading.Lock()
-        self._building: dict[Kit, threading.Lock] = defaultdict(threading.Lock)
-        self._templates: dict[Kit, Worker] = {}
-        self._failures: dict[Kit, ImportFailed] = {}
-        self._idle: dict[Kit, list[Worker]] = defaultdict(list)
+        self._building: dict[WorkerSpec, threading.Lock] = defaultdict(threading.Lock)
+        self._templates: dict[WorkerSpec, Worker] = {}
+        self._failures: dict[WorkerSpec, ImportFailed] = {}
+        self._idle: dict[WorkerSpec, list[Worker]] = defaultdict(list)
         self._all: set[Worker] = set()
         self._ceilings: WeakKeyDictionary[Worker, int] = WeakKeyDictionary()
 
     @contextmanager
-    def fresh(self, kit: Kit, *, spawn: bool = False) -> Iterator[Worker]:
-        """A worker that has run nothing. With `spawn`, one that is no fork either."""
-        worker = self._start(kit, spawn)
+    def fresh(self, spec: WorkerSpec, *, spawn: bool = False) -> Iterator[Worker]:
+        """Provide a worker that has run nothing. With `spawn`, one that is no fork either."""
+        worker = self._start(spec, spawn)
         try:
             yield worker
         finally:
             worker.kill()
 
     @contextmanager
-    def used(self, kit: Kit) -> Iterator[Worker]:
-        """A worker that may have run other cases. Kill it if it must not run more."""
+    def used(self, spec: WorkerSpec) -> Iterator[Worker]:
+        """Provide a worker that may have run other cases. Kill it if it must not run more."""
         with self._lock:
-            worker = self._idle[kit].pop() if self._idle[kit] else None
+            worker = self._idle[spec].pop() if self._idle[spec] else None
         if worker is None:
-            worker = self._start(kit, spawn=False)
+            worker = self._start(spec, spawn=False)
             self._ceilings[worker] = bytes_held(worker.pid) + self._growth
         try:
             yield worker
@@ -87,19 +74,26 @@ class Pool:
             worker.kill()
         if worker.alive:
             with self._lock:
-                self._idle[kit].append(worker)
+                self._idle[spec].append(worker)
 
-    def preload(self, kit: Kit) -> None:
-        """Whatever goes wrong is met again by the first who needs the kit."""
+    def preload(self, spec: WorkerSpec) -> None:
+        """Start a template ahead of time.
+
+        Whatever goes wrong is met again by the first that needs the template.
+        """
         if self._forks:
             with suppress(ImportFailed, Died):
-                self._template(kit)
+                self._template(spec)
 
-    def retire(self, unneeded: Callable[[Kit], bool], *, templates: bool) -> None:
+    def retire(self, unneeded: Callable[[WorkerSpec], bool], *, templates: bool) -> None:
         with self._lock:
-            workers = [w for kit in list(self._idle) if unneeded(kit) for w in self._idle.pop(kit)]
+            workers = [
+                w for spec in list(self._idle) if unneeded(spec) for w in self._idle.pop(spec)
+            ]
             if templates:
-                workers += [self._templates.pop(k) for k in list(self._templates) if unneeded(k)]
+                workers += [
+                    self._templates.pop(each) for each in list(self._templates) if unneeded(each)
+                ]
         for worker in workers:
             worker.kill()
 
@@ -108,49 +102,50 @@ class Pool:
         for worker in self._all:
             worker.kill()
 
-    def _start(self, kit: Kit, spawn: bool) -> Worker:
+    def _start(self, spec: WorkerSpec, spawn: bool) -> Worker:
         for _ in range(RETRIES):
             try:
-                if spawn or not (self._forks and kit.forks):
-                    return self._load(self._spawn(kit), kit.targets)
-                return self._fork(kit)
+                if spawn or not (self._forks and spec.forks):
+                    return self._load(self._spawn(spec), spec.targets)
+                return self._fork(spec)
             except Died as death:  # Something outside killed it, or its template.
                 how = death.how
-        names = ", ".join(target.name for target in kit.targets)
+        names = ", ".join(target.name for target in spec.targets)
         raise ImportFailed(f"importing {names} failed: the process {how}")
 
-    def _spawn(self, kit: Kit) -> Worker:
+    def _spawn(self, spec: WorkerSpec) -> Worker:
         if self.stop.is_set():
             raise Stopped
-        environment = {"PYTHONMALLOC": "debug"} if kit.debug_allocator else {}
+        environment = {"PYTHONMALLOC": "debug"} if spec.debug_allocator else {}
         return self._track(Worker.spawn(self.stop, self._python, self._variables | environment))
 
-    def _fork(self, kit: Kit) -> Worker:
-        return self._track(self._template(kit).fork(self._patience))
+    def _fork(self, spec: WorkerSpec) -> Worker:
+        return self._track(self._template(spec).fork(self._import_timeout))
 
-    def _template(self, kit: Kit) -> Worker:
+    def _template(self, spec: WorkerSpec) -> Worker:
         with self._lock:
-            building = self._building[kit]
+            building = self._building[spec]
         with building:
-            if kit in self._failures:
-                raise self._failures[kit]
-            template = self._templates.get(kit)
+            if spec in self._failures:
+                raise self._failures[spec]
+            template = self._templates.get(spec)
             if template is None or not template.alive:
-                base = Kit(kit.targets[:-1], kit.debug_allocator)
-                worker = self._fork(base) if base.targets else self._spawn(kit)
+                base = WorkerSpec(spec.targets[:-1], spec.debug_allocator)
+                worker = self._fork(base) if base.targets else self._spawn(spec)
                 try:
-                    template = self._load(worker, kit.targets[-1:])
+                    template = self._load(worker, spec.targets[-1:])
                 except ImportFailed as failure:
-                    self._failures[kit] = failure
+                    self._failures[spec] = failure
                     raise
                 with self._lock:
-                    self._templates[kit] = template
+                    self._templates[spec] = template
             return template
 
     def _load(self, worker: Worker, targets: tuple[Target, ...]) -> Worker:
         for target in targets:
             try:
-                error = worker.ask(self._patience, op="load", target=asdict(target)).get("error")
+                reply = worker.ask(LoadTarget(target), self._import_timeout, (Loaded, Failed))
+                error = reply.error if isinstance(reply, Failed) else ""
             except Died as death:
                 if death.killed:
                     raise

@@ -13,34 +13,54 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeVar, get_args
+
+import msgspec
 
 from dlconform.workers.interpreter import command
+from dlconform.workers.messages import (
+    Exit,
+    Fork,
+    Forked,
+    Poll,
+    Polled,
+    Reply,
+    Request,
+    encode_request,
+)
 from dlconform.workers.vitals import Allowance, bytes_held, memory_limit
 
 #: How much of a worker's output is kept, from its end.
 LOG_BYTES = 16 * 1024
 #: How often work is begun again after its worker was killed, before that counts as its own doing.
 RETRIES = 8
-RUNAWAY = "took more than"
 _OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 #: Idle OpenMP threads would otherwise spin on the cores that the other workers need.
 _COURTESY = {"OMP_WAIT_POLICY": "PASSIVE"}
 _TICK = 0.1
 _CROWD, _GATHERING = 30, 0.004
+_REPLIES = {kind.__name__: kind for kind in get_args(Reply)}
+
+Answer = TypeVar("Answer", bound=Reply)
 
 
 class Stopped(Exception):
     """The run was told to stop."""
 
 
+@dataclass(eq=False)
 class Died(Exception):
     """The worker ended, or hung and was killed."""
 
-    def __init__(self, how: str, log: str, *, hung: bool = False, killed: bool = False) -> None:
-        """`killed` says that a signal which tends to come from outside ended it."""
-        super().__init__(how)
-        self.how, self.log, self.hung, self.killed = how, log, hung, killed
+    #: What happened, in words that follow "the process".
+    how: str
+    #: The end of its output.
+    log: str
+    hung: bool = False
+    #: Whether it ended of a signal that tends to come from outside.
+    killed: bool = False
+    out_of_memory: bool = False
 
 
 class Worker:
@@ -89,8 +109,8 @@ class Worker:
             ends = child._far_channel.fileno(), child._far_output
             with self._lock:
                 killed = [self._killed.popleft() for _ in range(len(self._killed))]
-                self.send(timeout, ends, op="fork", killed=killed)
-                child.pid, child._parent = self.receive(timeout)["pid"], self
+                self.send(Fork(killed), timeout, ends)
+                child.pid, child._parent = self._expect(timeout, (Forked,)).pid, self
         except BaseException:
             child._close_near_ends()
             raise
@@ -111,26 +131,26 @@ class Worker:
     def alive(self) -> bool:
         return not self._closed
 
-    def ask(self, timeout: float, **request: Any) -> Any:
-        """One request and its one answer. Several threads may call this."""
+    def ask(self, request: Request, timeout: float, kinds: tuple[type[Answer], ...]) -> Answer:
+        """Send a request and return its reply, of one of these kinds. Any thread may call this."""
         with self._lock:
-            self.send(timeout, **request)
-            return self.receive(timeout)
+            self.send(request, timeout)
+            return self._expect(timeout, kinds)
 
-    def send(self, timeout: float, descriptors: Sequence[int] = (), **request: Any) -> None:
+    def send(self, request: Request, timeout: float, descriptors: Sequence[int] = ()) -> None:
         if self._closed:
             raise Died("had already ended", "", killed=True)
-        line = json.dumps(request).encode() + b"\n"
+        data = encode_request(request)
         self._channel.settimeout(timeout)
         with suppress(OSError):  # If it has died or hangs, `receive` finds out how.
-            sent = socket.send_fds(self._channel, [line], descriptors) if descriptors else 0
-            self._channel.sendall(line[sent:])
+            sent = socket.send_fds(self._channel, [data], descriptors) if descriptors else 0
+            self._channel.sendall(data[sent:])
 
-    def receive(self, timeout: float, expected: int = 1) -> Any:
-        """The next message. Raises Died if the process ends or is silent for `timeout` seconds.
+    def receive(self, timeout: float, expected: int = 1) -> Reply:
+        """Return the next reply. Raise `Died` if the process ends or is silent for too long.
 
-        Where many are `expected` they are left to gather, since waking for each costs as much as
-        a case.
+        Where many replies are `expected` they are left to gather, since waking for each costs as
+        much as a case.
         """
         if b"\n" not in self._received:
             if expected > _CROWD:
@@ -140,13 +160,20 @@ class Worker:
         line = self._received[:end]
         del self._received[: end + 1]
         try:
-            message = json.loads(line)
-        except ValueError:
-            message = None
-        if not isinstance(message, dict):
-            self.kill()
-            raise Died("wrote to the suite's own socket", self.log)
-        return message
+            name, fields = json.loads(line)
+            reply: Reply = msgspec.convert(fields, _REPLIES[name])
+        except (KeyError, TypeError, ValueError):
+            raise self._garbled() from None
+        return reply
+
+    def _expect(self, timeout: float, kinds: tuple[type[Answer], ...]) -> Answer:
+        if not isinstance(reply := self.receive(timeout), kinds):
+            raise self._garbled()
+        return reply
+
+    def _garbled(self) -> Died:
+        self.kill()
+        return Died("wrote to the suite's own socket", self.log)
 
     def _await_line(self, timeout: float) -> None:
         allowance = Allowance(self.pid, timeout)
@@ -162,7 +189,8 @@ class Worker:
         self._next_check = time.monotonic() + _TICK / 2
         if bytes_held(self.pid) > (limit := memory_limit()):
             self.kill()
-            raise Died(f"{RUNAWAY} {limit / 2**30:.3g} GiB of memory and was stopped", self.log)
+            how = f"took more than {limit / 2**30:.3g} GiB of memory and was stopped"
+            raise Died(how, self.log, out_of_memory=True)
 
     def _pump(self) -> bool:
         """Take in what has arrived, and say whether more may come."""
@@ -200,14 +228,14 @@ class Worker:
             self._status = self._popen.poll()
         elif self._status is None and self._parent is not None:
             try:
-                self._status = self._parent.ask(60, op="poll", pid=self.pid)["status"]
+                self._status = self._parent.ask(Poll(self.pid), 60, (Polled,)).status
             except Died:
                 self._status = -signal.SIGKILL  # It does not outlive its parent.
         return self._status
 
     def exit(self, timeout: float) -> None:
         """Have the interpreter finalise. Raises Died unless that goes well."""
-        self.send(timeout, op="exit")
+        self.send(Exit(), timeout)
         self.wait(timeout)
 
     def wait(self, timeout: float) -> None:

@@ -13,7 +13,7 @@ _GRACE, _STALL = 0.05, 1.0
 
 
 def memory_limit() -> int:
-    """In bytes."""
+    """Return the limit on a worker's memory, in bytes."""
     text = os.environ.get("DLCONFORM_MEMORY_GIB") or "4"
     try:
         if 0 < float(text) < 2**20:
@@ -24,13 +24,16 @@ def memory_limit() -> int:
 
 
 def bytes_held(pid: int) -> int:
-    """Resident memory that no file stands behind. A limit on addresses would stop sparse maps."""
+    """Measure resident memory that no file stands behind.
+
+    A limit on addresses would stop sparse maps.
+    """
     figures = _figures(pid, "statm")
     return (figures[1] - figures[2]) * mmap.PAGESIZE if figures else 0
 
 
 def seconds_kept_waiting(pid: int) -> float:
-    """How long its main thread was ready to run while other work had the processors."""
+    """Measure how long its main thread was ready to run while other work had the processors."""
     figures = _figures(pid, "schedstat")
     return figures[1] / 1e9 if figures else 0.0
 

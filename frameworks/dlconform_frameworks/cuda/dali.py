@@ -13,7 +13,10 @@ from dlconform_frameworks.dali import Dali
 
 
 class DaliCuda(CudaAdapter, Dali):
-    """As on the CPU, a tensor is always compact, and wraps memory that something else made."""
+    """Drives DALI's TensorGPU.
+
+    As on the CPU, a tensor is always compact, and wraps memory that something else made.
+    """
 
     keeps_values = False
     kernel_free = ("squeeze",)

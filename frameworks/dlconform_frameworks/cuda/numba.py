@@ -13,7 +13,10 @@ from dlconform.cuda_adapter import CudaAdapter, download
 
 
 class NumbaCuda(CudaAdapter):
-    """There is no current stream. Each array has one, and a copy goes to its target's."""
+    """Drives numba-cuda.
+
+    There is no current stream. Each array has one, and a copy goes to its target's.
+    """
 
     library = numba_cuda
     kernel_free = ("copy_into",)

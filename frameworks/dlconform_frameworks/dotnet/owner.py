@@ -20,8 +20,10 @@ _KINDS = {code: kind for kind, code in _CODES.items()}
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"
 
 
-class Tensor:
-    """What dropping the last Python reference does depends on the lifetime.
+class DotnetTensor:
+    """A Python handle on a C# tensor.
+
+    What dropping the last Python reference does depends on the lifetime.
 
     - "dispose": the C# tensor is disposed.
     - "scope": its dispose scope ends. The tensor is a view that was moved out of an inner scope,
@@ -51,7 +53,7 @@ class Tensor:
         compact = np.full(self.shape, values, self.dtype)
         self._handle.CopyFrom(compact.ctypes.data)
 
-    def __getitem__(self, index: tuple[int | slice, ...]) -> Tensor:
+    def __getitem__(self, index: tuple[int | slice, ...]) -> DotnetTensor:
         offset, shape, strides = 0, [], []
         whole = (*index, *[slice(None)] * (len(self.shape) - len(index)))
         for item, extent, stride in zip(whole, self.shape, self._strides, strict=True):
@@ -62,11 +64,11 @@ class Tensor:
             offset += stride * (chosen.start if isinstance(chosen, range) else chosen)
         return self._view(offset, shape, strides)
 
-    def permute(self, axes: tuple[int, ...]) -> Tensor:
+    def permute(self, axes: tuple[int, ...]) -> DotnetTensor:
         return self._view(0, [self.shape[a] for a in axes], [self._strides[a] for a in axes])
 
-    def _view(self, offset: int, shape: list[int], strides: list[int]) -> Tensor:
-        return Tensor(lambda: self._handle.View(offset, shape, strides), self.lifetime)
+    def _view(self, offset: int, shape: list[int], strides: list[int]) -> DotnetTensor:
+        return DotnetTensor(lambda: self._handle.View(offset, shape, strides), self.lifetime)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -115,17 +117,17 @@ def _type_of(dtype: np.dtype[Any]) -> tuple[int, int]:
     return _CODES[dtype.kind], dtype.itemsize
 
 
-def tensor(values: np.ndarray, lifetime: Lifetime) -> Tensor:
-    """A copy of `values` in memory that .NET owns."""
-    result = Tensor(
+def tensor(values: np.ndarray, lifetime: Lifetime) -> DotnetTensor:
+    """Make a copy of `values` in memory that .NET owns."""
+    result = DotnetTensor(
         lambda: namespace().Tensor.Empty(values.shape, *_type_of(values.dtype)), lifetime
     )
     result.assign(values)
     return result
 
 
-def from_dlpack(source: Any, lifetime: Lifetime) -> Tensor:
-    """`source` has `__dlpack__`, or is a capsule."""
+def from_dlpack(source: Any, lifetime: Lifetime) -> DotnetTensor:
+    """Import an object that has `__dlpack__`, or a capsule."""
     capsule = _capsule_of(source) if hasattr(source, "__dlpack__") else source
     name = capsule_name(capsule)
     if name not in (_LEGACY, _VERSIONED):
@@ -139,7 +141,7 @@ def from_dlpack(source: Any, lifetime: Lifetime) -> Tensor:
         consume(capsule)
         return handle
 
-    return Tensor(create, lifetime)
+    return DotnetTensor(create, lifetime)
 
 
 def _capsule_of(source: Any) -> Any:
@@ -149,7 +151,7 @@ def _capsule_of(source: Any) -> Any:
         return source.__dlpack__()
 
 
-def from_pointer(owner: Any, lifetime: Lifetime) -> Tensor:
+def from_pointer(owner: Any, lifetime: Lifetime) -> DotnetTensor:
     """Wrap the pointer in the array interface of `owner`, which the C# tensor keeps alive."""
     entries = owner.__array_interface__
     code, size = _type_of(np.dtype(entries["typestr"]))
@@ -158,4 +160,4 @@ def from_pointer(owner: Any, lifetime: Lifetime) -> Tensor:
         raise ValueError("a .NET tensor has no mask, and its strides are whole elements")
     strides = [step // size for step in steps] if steps else None
     layout = address, entries["shape"], strides, code, size, bool(read_only)
-    return Tensor(lambda: namespace().Tensor.FromPointer(owner, *layout), lifetime)
+    return DotnetTensor(lambda: namespace().Tensor.FromPointer(owner, *layout), lifetime)

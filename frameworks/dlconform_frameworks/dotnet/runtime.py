@@ -41,7 +41,10 @@ def _newest(pattern: str) -> Path:
 
 @cache
 def assembly() -> Path:
-    """The compiler is called directly, since `dotnet build` would want to reach NuGet."""
+    """Build the C# code.
+
+    The compiler is called directly, since `dotnet build` would want to reach NuGet.
+    """
     compiler = _newest("sdk/*/Roslyn/bincore/csc.dll")
     references = [*_newest("packs/Microsoft.NETCore.App.Ref/*/ref/net*").glob("*.dll")]
     references.append(Path(pythonnet.__file__).parent / "runtime" / "Python.Runtime.dll")
@@ -65,7 +68,7 @@ def _compile(compiler: Path, references: list[Path], folder: Path) -> None:
 
 @cache
 def namespace() -> Any:
-    """The C# classes. The runtime starts at the first call, since it cannot be forked."""
+    """Return the C# classes. The runtime starts at the first call, since it cannot be forked."""
     os.environ.update({**_SETTINGS, **os.environ})
     pythonnet.load("coreclr", dotnet_root=str(sdk_root()))
     # Unloading collects over and over, which beside PyTorch takes so long as to pass for a hang.
@@ -81,7 +84,7 @@ def system() -> Any:
 
 @cache
 def collect_with_python() -> None:
-    """From now on, `gc.collect()` also collects on the .NET side and runs its finalisers."""
+    """Have `gc.collect()` also collect on the .NET side and run its finalisers, from now on."""
     collect = namespace().Collector.Collect
 
     def after(phase: str, info: dict[str, int]) -> None:

@@ -1,0 +1,218 @@
+"""The corner cases that a rule runs before any generated one, smallest first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import permutations, product
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dlconform.cases.layouts import Shape, packed
+from dlconform.cases.model import Case, Instruction, Native, Program, Streams, Tensor, View
+from dlconform.cases.values import corner_elements
+from dlconform.dtypes import ARITHMETIC, DTYPES
+
+C = TypeVar("C", bound=Case)
+
+#: Unequal extents, so that swapping two axes changes the shape.
+SHAPES: tuple[Shape, ...] = ((2,), (2, 3), (2, 3, 4), (2, 3, 4, 5))
+
+ALL = (None, None, None)
+
+
+def varied(cases: Iterable[C], dtypes: Sequence[str] = ARITHMETIC) -> list[C]:
+    """List the cases, and the first of them again in a legacy capsule and with every dtype."""
+    first, *rest = cases
+    others = [replace(first, dtype=dtype) for dtype in dtypes if dtype != first.dtype]
+    return [first, replace(first, legacy=True), *rest, *others]
+
+
+def plain(kind: type[C], dtypes: Sequence[str] = ARITHMETIC) -> list[C]:
+    return varied((kind(dtypes[0], shape) for shape in (*SHAPES, (1,), (67,))), dtypes)
+
+
+def single(kind: type[C], shape: Shape = (2, 3), dtype: str = "float32") -> list[C]:
+    return [kind(dtype, shape), kind(dtype, shape, legacy=True)]
+
+
+def bit_patterns(kind: type[C], dtypes: Sequence[str]) -> Iterator[C]:
+    for dtype, legacy in product(dtypes, (False, True)):
+        elements = corner_elements(DTYPES[dtype])
+        yield kind(dtype, (len(elements),), elements, legacy)
+
+
+def wide_values() -> Iterator[Tensor]:
+    """Yield a finite value that needs the full width, for each type that has a narrower kin."""
+    for name, dtype in DTYPES.items():
+        if not dtype.exotic and any(map(dtype.narrows_to, DTYPES)):
+            value = 0.1 if dtype.code in (2, 5) else (1 << dtype.bits * 5 // 8) + 5
+            yield Tensor(name, (1,), (np.array(value, name).tobytes().hex(),))
+
+
+def compact() -> list[Tensor]:
+    null = [Tensor(shape=shape, null=("strides",)) for shape in SHAPES]
+    return [*plain(Tensor), *null, *(replace(case, legacy=True) for case in null)]
+
+
+def size_one_strides() -> list[Tensor]:
+    def cases() -> Iterator[Tensor]:
+        for shape in ((1, 3), (1,), (3, 1), (2, 1, 3), (1, 1)):
+            for stride in (7, 0, 1, -1, 2**40):
+                pairs = zip(shape, packed(shape), strict=True)
+                yield Tensor(shape=shape, strides=tuple(stride if n == 1 else s for n, s in pairs))
+
+    return varied(case for case in cases() if case.traits)
+
+
+def permuted() -> list[Tensor]:
+    return varied(
+        Tensor(shape=shape, strides=packed(shape, order))
+        for shape in SHAPES
+        for order in list(permutations(range(len(shape))))[1:]
+    )
+
+
+def stepped_by(step: int) -> list[Tensor]:
+    """List every choice of axes taken at `step`, up to rank 3."""
+    return varied(
+        Tensor(shape=shape, strides=packed(shape, steps=steps))
+        for shape in SHAPES[:3]
+        for steps in list(product((1, step), repeat=len(shape)))[1:]
+    )
+
+
+def stepped() -> list[Tensor]:
+    return [*stepped_by(2), Tensor(shape=(2, 3), strides=(4, 1)), Tensor(shape=(67,), strides=(3,))]
+
+
+def broadcast() -> list[Tensor]:
+    windows = [Tensor(shape=(3, 2), strides=(1, 1)), Tensor(shape=(2, 4), strides=(2, 1))]
+    return [*stepped_by(0), *windows]
+
+
+def byte_offsets() -> list[Tensor]:
+    shapes = ((2,), (), (2, 3))
+    return varied(Tensor(shape=s, byte_offset=n) for s in shapes for n in (64, 256, 4096 + 128))
+
+
+def misaligned() -> Iterator[Tensor]:
+    for shape, distance in product(((2,), (2, 3), (67,)), (4, 8, 16, 32)):
+        yield Tensor(shape=shape, misalignment=distance)
+    yield Tensor(shape=(2,), misalignment=4, legacy=True)
+    for dtype in ARITHMETIC:
+        yield Tensor(dtype, (67,), misalignment=DTYPES[dtype].itemsize)
+
+
+def zero_dim() -> list[Tensor]:
+    nulls = ((), ("strides",), ("shape", "strides"))
+    return varied(Tensor(shape=(), null=n, legacy=old) for old in (False, True) for n in nulls)
+
+
+def empty() -> list[Tensor]:
+    def cases() -> Iterator[Tensor]:
+        for shape, null in product(((0,), (0, 3), (2, 0), (2, 0, 3)), (("data",), ())):
+            yield Tensor(shape=shape, null=null)
+            for stride in (0, 1, 5, -1):
+                yield Tensor(shape=shape, strides=(stride,) * len(shape), null=null)
+            yield Tensor(shape=shape, null=(*null, "strides"))
+
+    return varied(cases())
+
+
+def mixed() -> Iterator[Tensor]:
+    """Yield each feature alone, and every two or three of them on one small tensor."""
+    for order, steps in product(((0, 1), (1, 0)), product((1, 2, -1, 0), repeat=2)):
+        for offset, distance in ((0, 0), (64, 0), (0, 4), (16, 0)):
+            strides = packed((2, 3), order, steps)
+            yield Tensor(strides=strides, byte_offset=offset, misalignment=distance)
+    yield Tensor(shape=(2, 3, 4), strides=(1, 0, 2))  # Permuted and broadcast takes three axes.
+
+
+def strided() -> list[Tensor]:
+    """List one tensor with each feature of a layout that addresses no element twice."""
+    strides = ((3, 1), (1, 2), (6, 2), (4, 1), (-3, 1), (3, -1))
+    features = [*(Tensor(strides=each) for each in strides), Tensor(byte_offset=64)]
+    return [*features, Tensor(shape=()), Tensor("int32", (67,)), Tensor(legacy=True)]
+
+
+def at_guard_page() -> Iterator[Tensor]:
+    for dtype, length in product(("float32", "uint8", "float64"), (1, 3, 16, 17, 64, 67)):
+        for step in (1, 2):
+            span = ((length - 1) * step + 1) * DTYPES[dtype].itemsize
+            yield Tensor(dtype, (length,), strides=(step,), misalignment=-span % 256)
+
+
+def high_rank() -> list[Tensor]:
+    ranks = (7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 255, 256, 300)
+    return [Tensor(shape=(1,) * (rank - 2) + (2, 3)) for rank in ranks]
+
+
+def large() -> Iterator[Tensor]:
+    for count in (2**31 + 256, 2**32 + 256):
+        yield Tensor("uint8", (2,), strides=(count,))
+        yield Tensor("uint8", (2,), byte_offset=count)
+        yield Tensor("uint8", (0, count))
+        yield Tensor("uint8", (count,), strides=(0,))
+        yield Tensor("uint8", (count,))
+
+
+def views() -> list[Native]:
+    def index(shape: Shape, *items: Any) -> Native:
+        return Native(shape=shape, views=(("index", items),))
+
+    reverse, every_other, tail = (None, None, -1), (None, None, 2), (1, None, None)
+    transpose: View = ("permute", (1, 0))
+    return [
+        *plain(Native),
+        *(Native(shape=shape) for shape in ((), (0,), (2, 0), (1, 3), (3, 1))),
+        *(index((3,), item) for item in (tail, every_other, reverse, 1, (0, 0, None))),
+        *(index((3, 4), ALL, item) for item in (tail, every_other, reverse, 0, (None, 1, None))),
+        *(index((3, 4), item) for item in (tail, every_other, reverse, 1)),
+        index((2, 16), tail),
+        Native(views=(transpose,)),
+        Native(views=(transpose,), legacy=True),
+        *(Native(shape=(2, 3, 4), views=(("permute", p),)) for p in permutations(range(3))),
+        Native(shape=(3,), views=(("broadcast", (2, 3)),)),
+        Native(shape=(2, 1), views=(("broadcast", (2, 3)),)),
+        Native(shape=(3, 4), views=(("index", (every_other, tail)), transpose)),
+    ]
+
+
+def allocations() -> Iterator[Native]:
+    """Yield blocks from each of malloc's regimes, all too large for its per-thread cache."""
+    for length in (1024, 2**15, 2**20):
+        yield from single(Native, (length,))
+    yield Native(shape=(2048,), views=(("index", ((1024, None, None),)),))
+
+
+def lifetimes() -> Iterator[Program]:
+    """Yield every order of dropping the source, the import and one more holder.
+
+    With a framework in the middle there is one array more, and a third drop for it.
+    """
+    verbs = ("view", "pass", "export", "offer")
+    for root, verb, first, second in product(("native", "lent"), verbs, range(3), range(2)):
+        drops: tuple[Instruction, ...] = (("drop", first, 0), ("drop", second, 0), ("drop", 0, 0))
+        steps = ((verb, 1, 0), drops[0], ("collect", 0, 0), *drops[1:])
+        yield Program(shape=(20, 16), steps=steps, options={"root": root})
+
+
+def writes() -> Iterator[Program]:
+    """Yield programs that write on one side and then on the other, directly and through a view."""
+    for operation, side in product(range(6), (0, 1)):
+        yield Program(steps=(("write", side, operation), ("write", 1 - side, 0)))
+        yield Program(steps=(("view", side, operation), ("write", 2, operation)))
+    yield Program(steps=(("export", 1, 0), ("write", 2, 0), ("pass", 1, 0), ("write", 3, 0)))
+
+
+def races(writers: Sequence[str], readers: Sequence[str]) -> Iterator[Streams]:
+    """Yield each pairing of streams: plain, after earlier work, and with a large block."""
+    preludes = (("exchange",), ("write",), ("write", "exchange"), ("exchange", "synchronise"))
+    for writer, reader in product(writers, readers):
+        if writer == reader != "side":
+            continue  # One stream cannot race with itself.
+        plain = Streams(shape=(4,), writer=writer, reader=reader)
+        yield from (plain, replace(plain, shape=(2**19,)))
+        yield from (replace(plain, before=before) for before in preludes)

@@ -1,0 +1,60 @@
+"""NumPy's array interface, and the CUDA array interface that is modelled on it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from dlconform.adapter import CUDA_INTERFACE, INTERFACE
+from dlconform.cases.model import Tensor
+from dlconform.devices import CUDA, Device
+from dlconform.expressions import Expr, lift
+from dlconform.protocols.base import ExchangeProtocol
+from dlconform.reference.consumers import InterfaceExport
+from dlconform.reference.cuda_peers import CudaInterface, CudaInterfaceExport
+from dlconform.reference.producers import Interface
+
+_VERSION = "interface version"
+
+
+class ArrayInterface(ExchangeProtocol):
+    name = INTERFACE
+    position = 3
+    export_method = "export_interface"
+    attribute = "__array_interface__"
+    exporter_class: type = Interface
+    export_class: type = InterfaceExport
+
+    def is_offered_by(self, array: Any) -> bool:
+        return hasattr(type(array), self.attribute) or hasattr(array, self.attribute)
+
+    def can_describe(self, case: Tensor) -> bool:
+        return not (case.byte_offset or case.type.exotic or set(case.null) - {"strides"})
+
+    def exporter(
+        self, tensor: Expr, case: Tensor, device: Device, counter: Expr | None, /, **options: Any
+    ) -> Expr:
+        if "strides" in case.null:
+            options["strides"] = None
+        if case.options.get(_VERSION, 3) != 3:
+            options["version"] = case.options[_VERSION]
+        exporter = lift(self.exporter_class)(tensor, **options)
+        return exporter if counter is None else counter.watch(exporter)
+
+    def open(self, offer: Expr, device: Device, *arguments: Any) -> Expr:
+        return lift(self.export_class)(offer)
+
+
+class CudaArrayInterface(ArrayInterface):
+    name = CUDA_INTERFACE
+    position = 5
+    device_kinds = (CUDA,)
+    names_stream = True
+    tensor_options: ClassVar[Mapping[str, Sequence[Any]]] = {_VERSION: (3, 2)}
+    export_method = "export_cuda_interface"
+    attribute = "__cuda_array_interface__"
+    exporter_class = CudaInterface
+    export_class = CudaInterfaceExport
+
+    def exporter_on_stream(self, tensor: Expr, case: Tensor, stream: Expr | None) -> Expr:
+        return lift(CudaInterface)(tensor, stream=stream)

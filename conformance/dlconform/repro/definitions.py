@@ -1,0 +1,170 @@
+"""Quotes top-level definitions, with everything that they need, from their source."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import dis
+import importlib
+import inspect
+import pickle
+import sys
+import types
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+_OFTEN_QUOTED = (
+    *(f"dlconform.reference.{name}" for name in ("consumers", "memory", "producers", "structs")),
+    "dlconform.repro.stand_ins",
+)
+_STAND_INS = dict.fromkeys(
+    ("dlconform.reference.releases", "dlconform.reference.gate"), "dlconform.repro.stand_ins"
+)
+
+#: The stand-ins whose names differ from those that they stand for.
+STAND_IN_NAMES = {"ReleaseCounter": "CtypesReleaseCounter"}
+
+
+class Unquotable(Exception):
+    """Some code has no source, or cannot stand outside its module."""
+
+
+class Definitions:
+    """Imports and definitions as source text, each after those that it needs."""
+
+    def __init__(self) -> None:
+        self.texts: dict[str, None] = {}
+        self._seen: set[tuple[str, str]] = set()
+
+    def add(self, node: ast.stmt, module: str) -> None:
+        text = _text_of(node)
+        self.add_globals(text, module)
+        self.texts[text] = None
+
+    def add_globals(self, code: str, module: str) -> None:
+        for name in _globals_of(code):
+            self.add_name(name, module)
+
+    def add_name(self, name: str, module: str) -> None:
+        module = _STAND_INS.get(module, module)
+        if (module, name) in self._seen:
+            return
+        self._seen.add((module, name))
+        node = _top_level(module).get(name)
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("dlconform"):
+            if node.names[0].asname:
+                raise Unquotable(f"{module} imports {name} under another name")
+            self.add_name(name, node.module or "")
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            self.texts[ast.unparse(node)] = None
+            # `import a.b` binds `a`, as other imports may too.
+            self.texts.update(dict.fromkeys(_submodule_imports(module, name)))
+        elif node is not None:
+            self.add(node, module)
+        elif name in vars(importlib.import_module(module)) and not name.startswith("__"):
+            raise Unquotable(f"{module} does not define {name} at its top level")
+
+
+def function_tree(function: types.FunctionType) -> ast.FunctionDef:
+    """Return a fresh tree of the function, without decorators and annotations."""
+    found = _functions(function.__module__).get(function.__code__.co_firstlineno)
+    if found is None:
+        raise Unquotable(f"{function.__qualname__} has no source")
+    tree: ast.FunctionDef = pickle.loads(found)
+    return tree
+
+
+def read_ahead(adapter: object) -> None:
+    """Fill the caches with what most scripts quote. What cannot be read is reported when quoted."""
+    for module in {cls.__module__ for cls in type(adapter).__mro__} & sys.modules.keys():
+        with suppress(Exception):
+            _functions(module)
+            _top_level(module)
+    for module in _OFTEN_QUOTED:
+        with suppress(Exception):
+            for node in _top_level(module).values():
+                if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                    _globals_of(_text_of(node))
+
+
+class _Unannotate(ast.NodeTransformer):
+    """Removes annotations, which would need imports of their own."""
+
+    def visit_arg(self, node: ast.arg) -> ast.arg:
+        node.annotation = None
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
+        if node.value is None:
+            return None
+        return ast.copy_location(ast.Assign([node.target], node.value), node)
+
+
+@cache
+def _tree(module: str) -> ast.Module:
+    try:
+        return ast.parse(inspect.getsource(importlib.import_module(module)))
+    except (OSError, TypeError) as error:
+        raise Unquotable(f"{module} has no source") from error
+
+
+@cache
+def _functions(module: str) -> dict[int, bytes]:
+    """Index functions by their first lines. They are pickled, as the quickest way to copy them."""
+    found: dict[int, bytes] = {}
+    for node in ast.walk(_tree(module)):
+        if isinstance(node, ast.FunctionDef):
+            bare = _Unannotate().visit(pickle.loads(pickle.dumps(node)))
+            bare.decorator_list = []
+            for line in (node.lineno, *(each.lineno for each in node.decorator_list)):
+                found.setdefault(line, pickle.dumps(bare))
+    return found
+
+
+@cache
+def _text_of(node: ast.stmt) -> str:
+    return ast.unparse(ast.fix_missing_locations(_Unannotate().visit(node)))
+
+
+@cache
+def _globals_of(code: str) -> tuple[str, ...]:
+    return tuple(_globals_in(compile(code, "<quoted>", "exec")))
+
+
+@cache
+def _top_level(module: str) -> dict[str, ast.stmt]:
+    """Find the statement that binds each name, with imports split one name apiece."""
+    bound: dict[str, ast.stmt] = {}
+    for node in _tree(module).body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                single = copy.copy(node)
+                single.names = [alias]
+                bound.setdefault(alias.asname or alias.name.partition(".")[0], single)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            bound[node.name] = node
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            stored = (n for n in ast.walk(node) if isinstance(n, ast.Name))
+            bound.update({n.id: node for n in stored if isinstance(n.ctx, ast.Store)})
+    return bound
+
+
+def _submodule_imports(module: str, package: str) -> Iterator[str]:
+    for node in _tree(module).body:
+        for alias in node.names if isinstance(node, ast.Import) else ():
+            if alias.name.startswith(f"{package}.") and not alias.asname:
+                yield f"import {alias.name}"
+
+
+def _globals_in(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _globals_in(constant)

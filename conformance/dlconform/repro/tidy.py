@@ -1,0 +1,105 @@
+"""Makes quoted code short enough to paste into a bug tracker."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache, lru_cache
+
+from dlconform.repro.definitions import Unquotable
+from dlconform.repro.wrapping import wrap
+
+_DOCSTRING = re.compile(r':\n +"""(.*?)(?:\n.*?)?"""', re.DOTALL)
+
+
+def preamble(needs: Iterable[str], body: str) -> str:
+    """Print the imports and definitions, less whatever `body` does not reach."""
+    tree = ast.parse(body)
+    variables = frozenset(name for line in tree.body for name in _bound(line))
+    return _preamble(tuple(needs), _mentions(tree), variables)
+
+
+@lru_cache(64)  # The findings of a rule on several routes mostly share theirs.
+def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozenset[str]) -> str:
+    nodes = _reached([ast.parse(text).body[0] for text in needs], wanted)
+    _require_distinct_names(nodes, variables)
+    for node in (part for each in nodes for part in ast.walk(each)):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            node.body[1:] = node.body[1:] or [ast.Pass()]  # The docstring becomes a comment.
+    imports = [ast.unparse(n) for n in nodes if _is_import(n)]
+    constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
+    others = [n for n in nodes if n not in constants and not _is_import(n)]
+    blocks = [
+        "\n".join(sorted(imports, key=_import_order)),
+        wrap("\n".join(map(ast.unparse, constants))),
+        *(_DOCSTRING.sub(r":  # \1", wrap(ast.unparse(n).replace("\n\n", "\n"))) for n in others),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _require_distinct_names(nodes: list[ast.stmt], variables: frozenset[str]) -> None:
+    """Refuse one name for two things, which code from several modules could otherwise hide."""
+    meanings = dict.fromkeys(variables, "a variable")
+    for node in nodes:
+        package = isinstance(node, ast.Import) and not node.names[0].asname
+        for name in _bound(node):
+            meaning = "the package" if package else ast.unparse(node)
+            if meanings.setdefault(name, meaning) != meaning:
+                raise Unquotable(f"the script would have two meanings for `{name}`")
+
+
+def _reached(nodes: list[ast.stmt], wanted: frozenset[str]) -> list[ast.stmt]:
+    mentions = cache(_mentions)
+    while True:
+        mentioned = wanted.union(*(mentions(part) for node in nodes for part in _parts(node)))
+        kept = [node for node in nodes if _bound(node) & mentioned]
+        pruned = len(kept) < len(nodes)
+        for cls in (node for node in kept if isinstance(node, ast.ClassDef)):
+            members = [each for each in cls.body if not _is_unused_method(each, mentioned)]
+            pruned |= len(members) < len(cls.body)
+            cls.body = members or [ast.Pass()]
+        if not pruned:
+            return kept
+        nodes = kept
+
+
+def _parts(node: ast.stmt) -> Iterable[ast.AST]:
+    """Return the parts that pruning leaves whole."""
+    return ast.iter_child_nodes(node) if isinstance(node, ast.ClassDef) else [node]
+
+
+def _mentions(tree: ast.AST) -> frozenset[str]:
+    nodes = list(ast.walk(tree))
+    loaded = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
+    return frozenset(loaded + [f".{n.attr}" for n in nodes if isinstance(n, ast.Attribute)])
+
+
+def _is_import(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Import | ast.ImportFrom)
+
+
+def _bound(node: ast.stmt) -> set[str]:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return {node.name}
+    return {
+        n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    }
+
+
+def _needs_others(node: ast.stmt, nodes: list[ast.stmt]) -> bool:
+    mentioned = _mentions(node)
+    return any(_bound(other) & mentioned for other in nodes if not _is_import(other))
+
+
+def _is_unused_method(node: ast.stmt, mentioned: frozenset[str]) -> bool:
+    is_method = isinstance(node, ast.FunctionDef) and not node.name.startswith("__")
+    return is_method and not {f".{name}" for name in _bound(node)} & mentioned
+
+
+def _import_order(line: str) -> tuple[bool, bool, str]:
+    package = re.split(r"[ .]", line)[1]
+    return package not in sys.stdlib_module_names, line.startswith("from "), line

@@ -1,0 +1,47 @@
+"""What an adapter and its framework offer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from dlconform.adapter import Route
+from dlconform.devices import HOST, Device
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a worker found out about one target."""
+
+    version: str
+    routes: tuple[Route, ...]
+    #: The optional methods of the adapter interface that can be used.
+    methods: tuple[str, ...]
+    #: The names of the adapter's operations, by their mark: "in-place", "grows" and so on.
+    operations: dict[str, list[str]]
+    dtypes: list[str]
+    immutable: bool
+    claims_array_api: bool
+    fork_safe: bool
+    #: How many modules it loads. That measures its import time in a way that never varies.
+    modules_loaded: int
+    device: Device = HOST
+    #: The methods that cannot be used, because the simulation runs no kernels.
+    needs_kernels: list[str] = field(default_factory=list)
+
+    @property
+    def has_read_only(self) -> bool:
+        """Whether any of its arrays are read-only or immutable."""
+        return self.immutable or "freeze" in self.methods
+
+    @property
+    def queues_work(self) -> bool:
+        """Whether it can be told to copy on a given stream."""
+        return "copy" in self.methods
+
+    def routes_for(self, side: str, protocol: str) -> list[Route]:
+        return [route for route in self.routes if (route.side, route.protocol) == (side, protocol)]
+
+    def route(self, side: str, protocol: str, name: str = "") -> Route | None:
+        """Return the route of this name, or with no name the usual one."""
+        routes = self.routes_for(side, protocol)
+        return next((route for route in routes if name in ("", route.name)), None)

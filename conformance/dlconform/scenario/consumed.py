@@ -1,0 +1,53 @@
+"""An export that the reference has taken from a framework."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dlconform.expressions import Expr, Lambda, Var, evaluate, lift
+from dlconform.reference.memory import condition, is_write_protected, sees_writes
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable
+from dlconform.scenario.faults import WRONG_SHAPE, WRONG_VALUES, Fault
+from dlconform.scenario.participants import Consumer
+
+
+@dataclass(frozen=True, eq=False)
+class ConsumedExport:
+    """An export that the reference holds until `release` is called, or the case ends."""
+
+    ctx: CaseContext
+    export: Var
+
+    @property
+    def array(self) -> Expr:
+        """A NumPy view of the exported memory."""
+        return self.export.array()
+
+    @property
+    def read_only(self) -> Expr:
+        """The read-only flag, which is None where the export has no way to state it."""
+        return self.export.read_only
+
+    def is_write_protected(self) -> bool:
+        return bool(self.ctx.observe(lift(is_write_protected)(self.array)))
+
+    def is_seen_by(self, holder: Consumer, array: Expr, dtype: str = "float32") -> Expr:
+        """Give whether a write through this export shows in `array`, which `holder` reads."""
+        if self.is_write_protected():
+            raise Inapplicable("the exported memory is write-protected, so sharing cannot be shown")
+        return lift(sees_writes)(self.array, Lambda(holder.read(array, dtype)))
+
+    def check_values(self, expected: Expr, fault: Fault = WRONG_VALUES) -> None:
+        values = evaluate(expected)
+        self.ctx.check("shape", self.array.shape, values.shape, WRONG_SHAPE)
+        self.ctx.check("values", self.array.tolist(), values.tolist(), fault)
+
+    def check_intact(self, expected: Expr, fault: Fault) -> None:
+        """Check that the memory is still mapped and holds these values."""
+        self.ctx.check("exported memory", lift(condition)(self.array, expected), "intact", fault)
+
+    def release(self, how: Expr | None = None) -> None:
+        """Release the export, in the usual way or by the given expression."""
+        usual = self.ctx.unreleased.pop(self.export._name)
+        self.ctx.do(usual if how is None else how)

@@ -1,0 +1,197 @@
+"""The context of one running case, whose methods are the steps of a rule."""
+
+from __future__ import annotations
+
+import gc
+import types
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from dlconform.adapter import Adapter, CannotExpress
+from dlconform.devices import HOST, Device
+from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.scenario.exits import Inapplicable, Refused, Violation
+from dlconform.scenario.faults import Fault
+from dlconform.scenario.relations import EQUAL, Relation
+from dlconform.scenario.steps import CandidateCause, Recorder, Responsibility, StepKind
+from dlconform.scenario.text import show, tidy
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class StreamEvent:
+    """One call on a stream, as the simulation saw it."""
+
+    stream: str
+    action: str
+    text: str
+
+
+@dataclass
+class CaseContext:
+    """Holds all the state of one case. A step that takes `thread` runs on the thread so named."""
+
+    device: Device = HOST
+    recorder: Recorder = field(default_factory=Recorder)
+    #: Whether this is the run that confirms a failure, which can afford to wait far longer.
+    confirming: bool = False
+    responsibility: Responsibility = field(default_factory=Responsibility)
+
+    #: What became of the array, for a rule that records it: "shared", "copied" and so on.
+    outcome: str = ""
+    measures: dict[str, int] = field(default_factory=dict)
+    #: The simulation's record of the last race.
+    timeline: list[StreamEvent] = field(default_factory=list)
+
+    #: Every variable lives until it is dropped or the case ends, just as in the script.
+    variables: dict[str, Var] = field(default_factory=dict)
+    #: How to release each export that the reference still holds, by the name of its variable.
+    unreleased: dict[str, Expr] = field(default_factory=dict)
+    #: Each framework's current stream, and the call that restores its default one.
+    current_streams: dict[str, tuple[Var, Expr]] = field(default_factory=dict)
+    _threads: dict[str, ThreadPoolExecutor] = field(default_factory=dict)
+
+    @property
+    def release_timeout(self) -> float:
+        """How many seconds to wait for a late release."""
+        return 2.0 if self.confirming else 0.05
+
+    def set_owner(self, owner: str | None, candidates: Iterable[tuple[str, str]] = ()) -> None:
+        """Say who is at fault if a pair fails from here on, or None if the case cannot tell.
+
+        Each candidate is a framework and a one-sided rule whose findings would explain it.
+        """
+        causes = tuple(CandidateCause(*each) for each in candidates)
+        self.responsibility = Responsibility(owner, causes)
+        self.recorder.responsibility(self.responsibility)
+
+    def let(self, name: str, expr: Expr, *, setup: bool = False, thread: str = "") -> Var:
+        """Bind a variable. With `setup` nothing is under test yet, so a crash accuses nobody."""
+        variable = self._declare(name)
+        kind = StepKind.SETUP if setup else StepKind.DO
+        self.recorder.step(kind, expr, targets=(variable._name,), thread=thread)
+        self._run(thread, lambda: variable._bind(evaluate(expr)))
+        return variable
+
+    def do(self, expr: Expr, *, thread: str = "") -> None:
+        """Run an expression for its effect."""
+        self.recorder.step(StepKind.DO, expr, thread=thread)
+        self._run(thread, lambda: _discard(expr))
+
+    def observe(self, expr: Expr) -> Any:
+        """Return the value of an expression for the rule's own use. Scripts leave the step out."""
+        self.recorder.step(StepKind.OBSERVE, expr)
+        return evaluate(expr)
+
+    def drop(self, *variables: Var, thread: str = "") -> None:
+        """Delete variables."""
+        names = tuple(variable._name for variable in variables)
+        self.recorder.step(StepKind.DROP, targets=names, thread=thread)
+        for variable in variables:
+            self._run(thread, variable._unbind)
+
+    def collect(self) -> None:
+        """Collect garbage."""
+        self.do(lift(gc).collect())
+
+    def attempt(
+        self, name: str | None, expr: Expr, refusal: Fault | None = None, *, thread: str = ""
+    ) -> Var:
+        """Make a call under test. An exception is a refusal, or the fault `refusal` if given."""
+        variable = self._declare(name or "_")
+        targets = (variable._name,) if name else ()
+        self.recorder.step(StepKind.ATTEMPT, expr, targets=targets, thread=thread)
+        message = self._run(thread, lambda: _refusal_of(lambda: variable._bind(evaluate(expr))))
+        if message is None:
+            return variable
+        self.recorder.step(StepKind.REFUSED)
+        raise Refused(message) if refusal is None else Violation(refusal, "no exception", message)
+
+    def tolerate(self, expr: Expr, *, thread: str = "") -> bool:
+        """Do something that the framework is free to refuse, and say whether it was done."""
+        self.recorder.step(StepKind.TOLERATE, expr, thread=thread)
+        return self._run(thread, lambda: _refusal_of(lambda: _discard(expr))) is None
+
+    def check(
+        self, label: str, actual: Expr, expected: Any, fault: Fault, relation: Relation = EQUAL
+    ) -> None:
+        """End the case with `fault` unless `actual` is as expected."""
+        words, code = relation.words, relation.code
+        self.recorder.step(
+            StepKind.CHECK, actual, expected, label=label, words=words, comparison=code
+        )
+        found, wanted = evaluate(actual), evaluate(expected)
+        if not relation.holds(found, wanted):
+            raise Violation(fault, f"{label}: {words}{show(wanted)}", f"{label}: {show(found)}")
+
+    def assume(self, actual: Expr, expected: Any, otherwise: str) -> None:
+        """End the case as inapplicable unless `actual` is as expected."""
+        self.recorder.step(StepKind.ASSUME, actual, expected, label=otherwise)
+        if evaluate(actual) != evaluate(expected):
+            raise Inapplicable(otherwise)
+
+    def live_variables(self) -> list[Var]:
+        """List the variables that have not been dropped, oldest first."""
+        return [variable for variable in self.variables.values() if variable._bound]
+
+    def clean_up(self) -> None:
+        """Release and drop all that is left, in steps, so that a crash here is part of the case."""
+        while self.unreleased:
+            self.do(self.unreleased.popitem()[1])
+        if live := self.live_variables():
+            self.drop(*reversed(live))
+
+    def close(self) -> None:
+        """Leave the process ready for another case, however this one ended."""
+        for _, restore in self.current_streams.values():
+            evaluate(restore)
+        for variable in reversed(self.variables.values()):
+            variable._unbind()
+        for thread in self._threads.values():
+            thread.shutdown()
+
+    def _declare(self, name: str) -> Var:
+        unique, count = name, 1
+        while unique in self.variables:
+            count += 1
+            unique = f"{name}{count}"
+        variable = self.variables[unique] = Var(unique)
+        return variable
+
+    def _run(self, thread: str, action: Callable[[], Value]) -> Value:
+        if not thread:
+            return action()
+        if thread not in self._threads:
+            self._threads[thread] = ThreadPoolExecutor(1, thread)
+        return self._threads[thread].submit(action).result()
+
+
+def _discard(expr: Expr) -> None:
+    """Evaluate an expression and drop its value on this same thread."""
+    evaluate(expr)
+
+
+def _refusal_of(action: Callable[[], object]) -> str | None:
+    # Only the text leaves this function: a live traceback would keep the capsule alive.
+    try:
+        action()
+    except Exception as error:
+        if isinstance(error, CannotExpress) or _is_adapter_bug(error):
+            raise
+        return tidy(f"{type(error).__name__}: {error}")
+    return None
+
+
+def _is_adapter_bug(error: Exception) -> bool:
+    """Say whether the adapter's own code used a name that does not exist."""
+    traceback = error.__traceback__
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    if not traceback or not isinstance(traceback.tb_frame.f_locals.get("self"), Adapter):
+        return False
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, Adapter | types.ModuleType)
+    return isinstance(error, NameError | ImportError)

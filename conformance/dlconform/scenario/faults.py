@@ -1,0 +1,73 @@
+"""The kinds of wrong behaviour that rules report, and what each can explain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from typing import Literal
+
+Level = Literal["must", "should", "hazard"]
+
+
+class Symptom(StrEnum):
+    """What a user sees when an exchange between two frameworks goes wrong."""
+
+    CRASH = auto()
+    HANG = auto()
+    LEAK = auto()
+    WRONG_VALUES = auto()
+    WRONG_SHAPE = auto()
+    WRONG_DTYPE = auto()
+    #: Memory is freed while it is in use, or is released twice.
+    FREED = auto()
+    #: A write does not reach an array that shared the memory.
+    MISSED_WRITE = auto()
+    #: A write reaches memory that must not change.
+    FORBIDDEN_WRITE = auto()
+    #: Work on one stream overtakes work on another.
+    RACE = auto()
+
+
+#: A bad pointer can lead to anything but a leak.
+CORRUPTION = tuple(symptom for symptom in Symptom if symptom is not Symptom.LEAK)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One kind of wrong behaviour. `kind` goes into finding ids, so it never changes."""
+
+    kind: str
+    summary: str
+    #: Its level, where that differs from the level of its rule.
+    level: Level | None = None
+    #: The symptom that it is, when a pair shows it.
+    symptom: Symptom | None = None
+    #: The other symptoms that it can cause in a pair, when one framework shows it alone.
+    explains: tuple[Symptom, ...] = ()
+
+    def through(self, operation: str) -> Fault:
+        """Give the same fault, told apart by the operation that shows it."""
+        return replace(
+            self, kind=f"{self.kind}:{operation}", summary=f"{self.summary} ({operation})"
+        )
+
+    def can_cause(self, effect: Fault) -> bool:
+        """Say whether a framework that has this fault can account for `effect` in a pair."""
+        return effect.symptom is not None and effect.symptom in (self.symptom, *self.explains)
+
+
+CRASHED = Fault("crash", "the process dies", symptom=Symptom.CRASH)
+HUNG = Fault("timeout", "the process hangs", symptom=Symptom.HANG)
+WRONG_VALUES = Fault("wrong-values", "the values are wrong", "must", Symptom.WRONG_VALUES)
+WRONG_SHAPE = Fault("wrong-shape", "the shape is wrong", "must", Symptom.WRONG_SHAPE)
+WRONG_DTYPE = Fault("wrong-dtype", "the dtype is wrong", "must", Symptom.WRONG_DTYPE)
+
+
+def leak(summary: str) -> Fault:
+    """Declare a fault by which memory is never freed."""
+    return Fault("leak", summary, symptom=Symptom.LEAK)
+
+
+def lost_memory(kind: str, summary: str) -> Fault:
+    """Declare a fault by which memory is freed too early or too often."""
+    return Fault(kind, summary, symptom=Symptom.FREED, explains=CORRUPTION)

@@ -1,0 +1,243 @@
+"""A framework as a participant: its adapter, and the routes that are under test."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dlconform.adapter import DLPACK, Adapter, CannotExpress, Route
+from dlconform.cases.model import Case, Native, subscript
+from dlconform.dtypes import DTYPES
+from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.protocols.base import ExchangeProtocol
+from dlconform.protocols.dlpack import VERSION
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.reference.memory import aligned
+from dlconform.reference.producers import CapsuleHolder
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.endpoints import FrameworkEndpoint
+from dlconform.scenario.exits import CaseExit, Inapplicable, Refused
+from dlconform.scenario.faults import WRONG_SHAPE, WRONG_VALUES, Fault
+from dlconform.scenario.participants import Consumer, Producer
+from dlconform.scenario.text import tidy
+from dlconform.scenario.values import NP, values_of
+
+#: Whether each framework's `__dlpack__` has the keyword `max_version`, once that has been tried.
+_takes_max_version: dict[str, bool] = {}
+
+
+@dataclass(eq=False)
+class Framework(Producer, Consumer):
+    """A real framework. A case that needs a role or a method that it lacks is inapplicable."""
+
+    ctx: CaseContext
+    name: str
+    adapter: Adapter
+    capabilities: Capabilities
+    protocol: ExchangeProtocol
+    #: Each is None if the framework has no such route by this protocol.
+    export_route: Route | None = None
+    import_route: Route | None = None
+
+    def through(self, route: Route) -> Framework:
+        """Return the same framework, using another route."""
+        same = self.using(route.protocol)
+        if route.side == "export":
+            return replace(same, export_route=route)
+        return replace(same, import_route=route)
+
+    def using(self, protocol: str) -> Framework:
+        """Return the same framework, using its usual routes for another protocol."""
+        if protocol == self.protocol.name:
+            return self
+        out, into = (self.capabilities.route(side, protocol) for side in ("export", "import"))
+        return replace(self, protocol=PROTOCOLS[protocol], export_route=out, import_route=into)
+
+    def using_any(self) -> Framework:
+        """Return the same framework, using DLPack or else the first protocol that it exports by."""
+        ways = [route.protocol for route in self.capabilities.routes if route.side == "export"]
+        return self.using(DLPACK if DLPACK in ways or not ways else ways[0])
+
+    def on_stream(self, role: str, kind: str) -> FrameworkEndpoint:
+        return FrameworkEndpoint(self, role, kind)
+
+    def has(self, method: str) -> bool:
+        """Say whether the adapter has this optional method, and it can be used here."""
+        return method in self.capabilities.methods
+
+    def call(self, method: str, *args: Any, **keywords: Any) -> Expr:
+        """Give the expression that calls a method of the adapter."""
+        if method in ("make", "read") and not self.has(method):
+            raise Inapplicable(f"the adapter of {self.name} has no `{method}`")
+        return lift(getattr(self.adapter, method))(*args, **keywords)
+
+    def operations(self, mark: str) -> list[str]:
+        """Name the adapter's methods that have this mark."""
+        return self.capabilities.operations.get(mark, [])
+
+    # The framework's own arrays
+
+    def new(self, case: Case, *, align: bool = False) -> Expr:
+        """Give the expression for the array of the case, before any views are taken."""
+        if case.dtype not in self.capabilities.dtypes:
+            raise Inapplicable(f"{self.name} has none of these dtypes")
+        values = values_of(case)
+        if align and self.adapter.keeps_values:
+            values = lift(aligned)(values)
+        if case.type.exotic:
+            return self.call("make_bits", values, case.dtype)
+        return self.call("make", values)
+
+    def make(self, case: Case, *, align: bool = False) -> Var:
+        """Make the array of the case and take its views. No other variable holds their base."""
+        array = self.new(case, align=align)
+        views = case.views if isinstance(case, Native) else ()
+        for kind, argument in views:
+            array = self.call(kind, array, subscript(argument) if kind == "index" else argument)
+        if not views:
+            return self.ctx.let("source", array, setup=True)
+        try:
+            return self.ctx.let("source", array, setup=True)
+        except Exception:
+            raise Inapplicable(f"{self.name} has no such view") from None
+
+    def make_read_only(self, case: Case, *, align: bool = False) -> Var:
+        source = self.make(case, align=align)
+        if self.has("freeze"):
+            self.ctx.do(self.call("freeze", source))
+        return source
+
+    def derive(self, operation: str, source: Var) -> Var:
+        """Make the unusual array that the adapter's `operation` gives for `source`."""
+        try:
+            return self.ctx.let("unusual", self.call(operation, source), setup=True)
+        except Exception:
+            raise Inapplicable(f"{operation} does not apply to this array") from None
+
+    def shape(self, source: Expr) -> Expr:
+        return self.call("shape", source)
+
+    def read(self, imported: Expr, dtype: str = "float32") -> Expr:
+        return self.call("read_bits" if DTYPES[dtype].exotic else "read", imported)
+
+    def wait(self, array: Expr) -> None:
+        """Wait for the framework's pending work on `array`."""
+        if self.has("wait"):
+            self.ctx.do(self.call("wait", array))
+
+    def sample(self) -> Expr:
+        """Give some array. Making one also gives the framework a turn to release things late."""
+        return self.call("make", NP.zeros(1, "float32"))
+
+    def array_type(self) -> Expr:
+        return lift(type)(self.sample())
+
+    def churn(self, case: Case) -> None:
+        """Have the framework's allocator reuse whatever it believes to be free."""
+        self.ctx.collect()
+        for _ in range(2 if self.has("make") else 0):
+            self.wait(self.ctx.let("other", self.call("make", NP.zeros(case.shape, case.dtype))))
+
+    # Exporting
+
+    def export(self, source: Expr, *, legacy: bool = False, **keywords: Any) -> Expr:
+        """Give what the export route returns: a capsule, or an object that has the protocol."""
+        route = self.export_route
+        if route is None:
+            raise Inapplicable(f"{self.name} cannot export by {self.protocol.name}")
+        if not route.method:
+            return self.protocol.export(source)
+        negotiates = self.protocol.has_legacy_form and route.method == self.protocol.export_method
+        if negotiates and not legacy and self.takes_max_version():
+            keywords = {"max_version": VERSION, **keywords}
+        return self.call(route.method, source, **keywords)
+
+    def takes_max_version(self) -> bool:
+        if self.name not in _takes_max_version:
+            try:
+                self.ctx.observe(self.sample().__dlpack__(max_version=VERSION))
+                _takes_max_version[self.name] = True
+            except Exception as error:
+                _takes_max_version[self.name] = not isinstance(error, TypeError)
+        return _takes_max_version[self.name]
+
+    def offering(self, source: Expr, route: Route) -> Expr:
+        """Give `source` in the form that the route takes, showing one protocol only."""
+        if self.export_route is None or not self.export_route.connects_to(route):
+            raise Inapplicable(f"{self.name} has no way to that route by {self.protocol.name}")
+        if route.bare:
+            return self.export(source, legacy=route.form == "legacy-capsule")
+        if self.export_route.bare:
+            return lift(CapsuleHolder)(self.export(source))
+        offer = self.protocol.isolate(source, self.export(source), route)
+        return NP.asarray(offer) if route.form == "ndarray" else offer
+
+    # Importing
+
+    @property
+    def way_in(self) -> Route:
+        if self.import_route is None:
+            raise Inapplicable(f"{self.name} cannot import by {self.protocol.name}")
+        return self.import_route
+
+    @property
+    def takes_bytes(self) -> bool:
+        return self.import_route is not None and self.import_route.form == "bytes"
+
+    def importing(self, offer: Expr, dtype: str, shape: Any, **keywords: Any) -> Expr:
+        route = self.way_in
+        if not route.method:
+            return self.protocol.import_into(self.array_type(), offer)
+        if route.form == "bytes":
+            if dtype not in self.capabilities.dtypes:
+                raise Inapplicable(f"{self.name} has none of these dtypes")
+            return self.call(route.method, offer, dtype, **keywords)
+        if route.use in ("calls", "borrows"):
+            return self.call(route.method, offer, dtype, shape, **keywords)
+        return self.call(route.method, offer, **keywords)
+
+    def accept(self, name: str, importing: Expr, refusal: Fault | None = None) -> Var:
+        imported = self.ctx.attempt(name, importing, refusal)
+        self.wait(imported)
+        return imported
+
+    # Checking an import
+
+    def shaped(self, expected: Expr) -> Expr:
+        """Give `expected` as an import must show it. A route that takes bytes is told no shape."""
+        return expected.ravel() if self.takes_bytes else expected
+
+    def check_values(self, array: Var, expected: Expr, fault: Fault = WRONG_VALUES) -> None:
+        values = evaluate(expected)
+        self.ctx.check("shape", self.shape(array), values.shape, WRONG_SHAPE)
+        try:
+            self.ctx.check("values", self.read(array).tolist(), values.tolist(), fault)
+        except (CaseExit, CannotExpress):
+            raise
+        except Exception as error:
+            # Where an array of its own with these values can be read, this is a late refusal.
+            self.ctx.observe(self.read(self.call("make", expected.copy())))
+            raise Refused(tidy(f"when read, {type(error).__name__}: {error}")) from None
+
+    def check_computed(self, array: Var, expected: Expr) -> None:
+        """Check the result of a computation, since some faults show only at the first one."""
+        if not self.has("compute"):
+            return
+        values = evaluate(expected)
+        try:
+            result = self.ctx.attempt("result", self.call("compute", array))
+        except Refused:
+            if self._computes_on(self.call("make", expected.copy())):
+                raise
+            return  # It has no such kernel for arrays of its own either.
+        self.ctx.check(
+            "values + 1", self.read(result).tolist(), (values + 1).tolist(), WRONG_VALUES
+        )
+
+    def _computes_on(self, array: Expr) -> bool:
+        try:
+            self.ctx.observe(self.call("compute", array))
+        except Exception:
+            return False
+        return True

@@ -1,0 +1,82 @@
+"""Finds out the capabilities of an adapter, inside a worker."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import OPTIONAL_METHODS, Adapter, Route, implements, marks_of
+from dlconform.devices import Device
+from dlconform.dtypes import DTYPES, DType
+from dlconform.protocols.registry import PROTOCOLS, protocols_on
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.checkup import Problem, matrix, problems_of
+
+
+class UnusableAdapter(Exception):
+    """The adapter failed its check-up."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__("; ".join(map(str, problems)))
+        self.problems = problems
+
+
+def capabilities_of(adapter: Adapter, device: Device) -> Capabilities:
+    """Try the adapter out, with no exchange, so that one whose exchanges all crash is tested."""
+    modules_loaded, marks = len(sys.modules), marks_of(adapter)
+    needs_kernels = _needing_kernels(adapter) if device.simulated else []
+    operations: dict[str, list[str]] = {}
+    for name, mark in marks:
+        if isinstance(mark, str) and name not in needs_kernels:
+            operations.setdefault(mark, []).append(name)
+    if adapter.immutable:
+        operations.pop("in-place", None)
+    methods = [m for m in OPTIONAL_METHODS if implements(adapter, m) and m not in needs_kernels]
+    routes = [mark for _, mark in marks if isinstance(mark, Route)]
+    if problems := problems_of(adapter, methods, routes, operations):
+        raise UnusableAdapter(problems)
+    sample = adapter.make(matrix()) if "make" in methods else None
+    return Capabilities(
+        version=adapter.version(),
+        routes=_usable_routes(routes, sample, device),
+        methods=tuple(methods),
+        operations=operations,
+        dtypes=[name for name, dtype in DTYPES.items() if _knows(adapter, dtype)],
+        immutable=adapter.immutable,
+        claims_array_api=hasattr(sample, "__array_namespace__"),
+        fork_safe=adapter.fork_safe,
+        modules_loaded=modules_loaded,
+        device=device,
+        needs_kernels=needs_kernels,
+    )
+
+
+def _needing_kernels(adapter: Adapter) -> list[str]:
+    names = [name for name, mark in marks_of(adapter) if isinstance(mark, str)]
+    names = ["compute"] * implements(adapter, "compute") + names
+    return [
+        name for name in dict.fromkeys(names) if name not in getattr(adapter, "kernel_free", ())
+    ]
+
+
+def _usable_routes(marked: list[Route], sample: Any, device: Device) -> tuple[Route, ...]:
+    """Leave out the standard routes of the protocols that the framework's arrays lack."""
+    protocols = [PROTOCOLS[name] for name in protocols_on(device)]
+    offered = [each for each in protocols if sample is not None and each.is_offered_by(sample)]
+    lacking = {each.export_method for each in protocols if each not in offered}
+    routes = [r for r in marked if r.protocol in protocols_on(device) and r.method not in lacking]
+    routes += (route for protocol in offered for route in protocol.own_routes)
+    return tuple(route for route in routes if route.side == "import" or sample is not None)
+
+
+def _knows(adapter: Adapter, dtype: DType) -> bool:
+    if not implements(adapter, "make"):  # A pure consumer refuses what it does not know.
+        return not dtype.exotic
+    values = np.ones(8, dtype.storage)  # With this many, packing 6-bit elements saves a byte.
+    try:
+        x = adapter.make_bits(values, dtype.name) if dtype.exotic else adapter.make(values)
+        return adapter.dtype(x) == dtype.name
+    except Exception:
+        return False

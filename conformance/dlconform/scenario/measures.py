@@ -1,0 +1,28 @@
+"""Expressions that rules use to watch memory and exceptions."""
+
+from __future__ import annotations
+
+from dlconform.expressions import Expr, Lambda, lift, together
+from dlconform.reference.cuda import device_bytes_in_use, driver
+from dlconform.reference.memory import poison_freed_memory
+from dlconform.reference.process import leak_per_call, raised
+from dlconform.scenario.context import CaseContext
+
+
+def exception_of(call: Expr) -> Expr:
+    """Give the exception that `call` raises, or None."""
+    return lift(raised)(Lambda(call))
+
+
+def poison_the_heap(ctx: CaseContext) -> None:
+    """Have whatever is freed overwritten, for the rest of the case."""
+    ctx.do(lift(poison_freed_memory)())
+
+
+def leak_of(ctx: CaseContext, action: Expr, *, calls: int, allowed: int, unit: int) -> Expr:
+    """Give the bytes that each run of `action` leaks, rounded to a multiple of `unit`."""
+    if ctx.device.is_host:
+        return lift(leak_per_call)(Lambda(action), calls, allowed, unit=unit)
+    # Memory that waits for pending work is not leaked.
+    finished = Lambda(together(action, lift(driver)("cuCtxSynchronize")))
+    return lift(leak_per_call)(finished, calls, allowed, lift(device_bytes_in_use), unit=unit)

@@ -1,0 +1,72 @@
+"""The two roles in an exchange. A framework and the reference can each play both."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from dlconform.adapter import Route
+from dlconform.cases.model import Case
+from dlconform.expressions import Expr, Var
+from dlconform.protocols.base import ExchangeProtocol
+from dlconform.scenario.context import CaseContext
+
+if TYPE_CHECKING:
+    from dlconform.scenario.endpoints import StreamEndpoint
+
+
+class Participant(ABC):
+    """One side of one case. A method that returns an `Expr` runs nothing until a step does."""
+
+    ctx: CaseContext
+    name: str
+    protocol: ExchangeProtocol
+
+    @abstractmethod
+    def on_stream(self, role: str, kind: str) -> StreamEndpoint:
+        """Return this participant as it works on a stream of the given kind."""
+
+
+class Producer(Participant):
+    """A participant that owns memory and offers it."""
+
+    @abstractmethod
+    def make(self, case: Case) -> Var:
+        """Make the array of the case."""
+
+    @abstractmethod
+    def shape(self, source: Expr) -> Expr:
+        """Give the shape of one of its arrays."""
+
+    @abstractmethod
+    def offering(self, source: Expr, route: Route) -> Expr:
+        """Give `source` in the form that this import route takes."""
+
+
+class Consumer(Participant):
+    """A participant that takes memory from a producer."""
+
+    @property
+    @abstractmethod
+    def way_in(self) -> Route:
+        """The route by which it imports. The case is inapplicable if there is none."""
+
+    @abstractmethod
+    def importing(self, offer: Expr, dtype: str, shape: Any, **keywords: Any) -> Expr:
+        """Import `offer`, which is in the form that its route takes."""
+
+    @abstractmethod
+    def read(self, imported: Expr, dtype: str = "float32") -> Expr:
+        """Give a NumPy copy of the values."""
+
+    @abstractmethod
+    def accept(self, name: str, importing: Expr) -> Var:
+        """Run an import as the call under test, and keep its result in a variable."""
+
+    def receiving(self, producer: Producer, source: Expr, dtype: str) -> Expr:
+        """Give the expression that brings `source` over from `producer`."""
+        return self.importing(producer.offering(source, self.way_in), dtype, producer.shape(source))
+
+    def receive(self, producer: Producer, source: Var, dtype: str) -> Var:
+        """Bring `source` over from `producer`. An exception is a refusal."""
+        return self.accept("imported", self.receiving(producer, source, dtype))

@@ -1,0 +1,161 @@
+"""The reference as a participant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from dlconform.adapter import Route
+from dlconform.cases.layouts import packed
+from dlconform.cases.model import Case, Tensor, as_tensor
+from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.protocols.base import ExchangeProtocol
+from dlconform.protocols.dlpack import VERSION
+from dlconform.reference.consumers import elements_of
+from dlconform.reference.cuda import DeviceArray
+from dlconform.reference.releases import ReleaseCounter
+from dlconform.scenario.consumed import ConsumedExport
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.endpoints import ReferenceEndpoint
+from dlconform.scenario.exits import Inapplicable
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.offered import OfferedTensor, lay_out, placing
+from dlconform.scenario.participants import Consumer, Producer
+from dlconform.scenario.values import NP
+
+#: The name under which reports list the reference.
+REFERENCE = "reference"
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(eq=False)
+class Reference(Producer, Consumer):
+    """The suite's own producer and consumer, against which each framework is tested alone.
+
+    `lend` and `take` go beyond the two interfaces. They let a rule see what a real partner would
+    hide, such as the count of releases and the fields of a capsule.
+    """
+
+    ctx: CaseContext
+    protocol: ExchangeProtocol
+    name: str = REFERENCE
+
+    @classmethod
+    def facing(cls, framework: Framework) -> Reference:
+        """Return a reference that speaks the protocol which `framework` is using."""
+        return cls(framework.ctx, framework.protocol)
+
+    def on_stream(self, role: str, kind: str) -> ReferenceEndpoint:
+        return ReferenceEndpoint(self, role, kind)
+
+    # Producing
+
+    def make(self, case: Case) -> Var:
+        """Make an object that offers the tensor of the case."""
+        case = as_tensor(case)
+        return self._exporter(lay_out(self.ctx, case)[1], case, None)
+
+    def shape(self, source: Expr) -> Expr:
+        return source.array.shape
+
+    def offering(self, source: Expr, route: Route) -> Expr:
+        if route.form == "ndarray":
+            return NP.asarray(source)
+        if route.form == "legacy-capsule":
+            return source.__dlpack__()
+        return source.__dlpack__(max_version=VERSION) if route.form == "capsule" else source
+
+    def lend(
+        self,
+        consumer: Framework,
+        case: Tensor,
+        *,
+        counted: bool = False,
+        poisoned: bool = False,
+        sparse: bool = False,
+        swapped: bool = False,
+        **options: Any,
+    ) -> OfferedTensor:
+        """Set up a tensor for `consumer` to import. `options` go to the protocol's exporter.
+
+        `counted` counts releases, `poisoned` also overwrites the memory at the last one, `sparse`
+        leaves the memory zeroed and untouched, and `swapped` reverses the byte order.
+        """
+        ctx, producer = self.ctx, replace(self, protocol=consumer.protocol)
+        if consumer.takes_bytes and not case.size and case.steps != packed(case.shape):
+            raise Inapplicable("a request for bytes is told no strides")
+        if not consumer.protocol.can_describe(case):
+            raise Inapplicable(f"{consumer.protocol.name} cannot describe such a tensor")
+        memory, tensor = lay_out(ctx, case, sparse=sparse)
+        if swapped:
+            other_order = tensor.astype(tensor.dtype.newbyteorder())
+            tensor = ctx.let("swapped", placing(ctx)(other_order), setup=True)
+        counter = None
+        if counted or poisoned:
+            counter = ctx.let("counter", lift(ReleaseCounter)(*[memory] * poisoned), setup=True)
+        exporter = producer._exporter(tensor, case, counter, **options)
+        shape = options.get("shape") or case.shape
+        return OfferedTensor(producer, consumer, case, memory, tensor, exporter, counter, shape)
+
+    def _exporter(self, tensor: Var, case: Tensor, counter: Var | None, **options: Any) -> Var:
+        exporter = self.protocol.exporter(tensor, case, self.ctx.device, counter, **options)
+        return self.ctx.let("producer", exporter, setup=True)
+
+    # Consuming
+
+    @property
+    def way_in(self) -> Route:
+        form: Any = "capsule" if self.protocol.uses_capsules else "any-object"
+        return Route("import", self.protocol.name, REFERENCE, form=form)
+
+    def importing(self, offer: Expr, dtype: str = "", shape: Any = (), **keywords: Any) -> Expr:
+        return self.protocol.open(offer, self.ctx.device)
+
+    def read(self, imported: Expr, dtype: str = "float32") -> Expr:
+        return imported.array().copy()
+
+    def accept(self, name: str, importing: Expr) -> Var:
+        return self.hold(self.ctx.attempt(name, importing)).export
+
+    def hold(self, export: Var) -> ConsumedExport:
+        """Own an opened export, so that it is released at the latest when the case ends."""
+        self.ctx.unreleased[export._name] = export.release()
+        return ConsumedExport(self.ctx, export)
+
+    def take(
+        self, producer: Framework, source: Expr, case: Case | None = None, **keywords: Any
+    ) -> ConsumedExport:
+        """Export `source`, in the kind of capsule that `case` asks for, and open the export."""
+        consumer = replace(self, protocol=producer.protocol)
+        offer = producer.export(source, **{"legacy": case is not None and case.legacy, **keywords})
+        if producer.protocol.exports_when_opened:
+            return self.hold(self.ctx.attempt("export", consumer.importing(offer)))
+        return consumer.take_offer(self.ctx.attempt("offer", offer))
+
+    def take_offer(self, offer: Var) -> ConsumedExport:
+        """Open what a producer has already exported."""
+        taken = self.hold(self.ctx.let("export", self.importing(offer)))
+        self.ctx.drop(offer)
+        return taken
+
+    def borrow(self, tensor: Expr) -> Expr:
+        """Give a view of the elements of a `DLTensor` that nobody has consumed."""
+        elements = lift(elements_of)(tensor)
+        return elements if self.ctx.device.is_host else lift(DeviceArray)(elements)
+
+
+def inspect(
+    producer: Framework, source: Var, question: Callable[[ConsumedExport], Answer]
+) -> Answer | None:
+    """Ask a question about an export of `source`, outside the script. A refusal gives None."""
+    try:
+        opening = Reference.facing(producer).importing(producer.export(source))
+        export = Var("export", producer.ctx.observe(opening))
+    except Exception:
+        return None
+    try:
+        return question(ConsumedExport(producer.ctx, export))
+    finally:
+        evaluate(export.release())

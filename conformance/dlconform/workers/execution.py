@@ -1,0 +1,100 @@
+"""Runs one case inside a worker."""
+
+from __future__ import annotations
+
+import gc
+import traceback
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+
+from dlconform.adapter import Adapter, CannotExpress
+from dlconform.cases.model import Case
+from dlconform.expressions import evaluate
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.reference import simulated
+from dlconform.reference.cuda import status_of
+from dlconform.reference.memory import poison_freed_memory
+from dlconform.reference.releases import reclaim
+from dlconform.rules.catalogue import RULES
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import CaseExit, Status, Violation
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.participants import Participant
+from dlconform.scenario.reference import Reference
+from dlconform.scenario.steps import Recorder
+from dlconform.scenario.text import tidy
+from dlconform.workers.messages import CaseOutcome, RunCases
+
+#: The values that must still be alive when the interpreter exits, under a rule about that.
+_survivors: list[object] = []
+
+
+def run_case(
+    request: RunCases, case: Case, adapters: Mapping[str, Adapter], recorder: Recorder
+) -> CaseOutcome:
+    """Run the rule's body on one case, and leave the process ready for the next if possible."""
+    device = request.test.device
+    if device.simulated:
+        simulated.reset()
+    ctx = CaseContext(device, recorder, request.confirming)
+    outcome = _run_rule(ctx, request, case, adapters)
+    if device.simulated and (call := simulated.missing()):
+        simulated.reset()  # It keeps only a missing call that the process cannot get over.
+        detail, stuck = f"the simulation lacks {call}", bool(simulated.missing())
+        return CaseOutcome(Status.INAPPLICABLE, detail, missing_call=call, must_restart=stuck)
+    if not device.is_host and status_of("cuCtxSynchronize"):
+        return replace(outcome, must_restart=True)  # After a fault on the device, all calls fail.
+    return outcome
+
+
+def _participants(
+    ctx: CaseContext, request: RunCases, adapters: Mapping[str, Adapter]
+) -> list[Participant]:
+    """Give each framework the test's route where the test names one, and else its usual one."""
+    test, protocol = request.test, PROTOCOLS[request.test.protocol]
+
+    def participant(name: str, out: str, into: str) -> Participant:
+        if name not in test.frameworks:
+            return Reference(ctx, protocol)
+        has = request.capabilities[name]
+        routes = has.route("export", protocol.name, out), has.route("import", protocol.name, into)
+        return Framework(ctx, name, adapters[name], has, protocol, *routes)
+
+    middle = [participant(test.via, "", "")] if test.via else []
+    producer = participant(test.producer, test.export_route, "")
+    return [producer, *middle, participant(test.consumer, "", test.import_route)]
+
+
+def _run_rule(
+    ctx: CaseContext, request: RunCases, case: Case, adapters: Mapping[str, Adapter]
+) -> CaseOutcome:
+    rule, participants = RULES[request.test.rule], _participants(ctx, request, adapters)
+    with warnings.catch_warnings(action="ignore"), closing(ctx):
+        outcome = _outcome_of(lambda: rule.body(ctx, *participants, case=case))
+        if rule.exits:
+            _survivors.extend(map(evaluate, ctx.live_variables()))
+        elif outcome.status is not Status.FAULT:
+            ending = _outcome_of(ctx.clean_up)
+            outcome = outcome if ending.status is Status.OK else ending
+    gc.collect()
+    reclaim()
+    poison_freed_memory(0)
+    return replace(outcome, outcome=ctx.outcome, measures=ctx.measures, timeline=ctx.timeline)
+
+
+def _outcome_of(action: Callable[[], None]) -> CaseOutcome:
+    try:
+        action()
+    except Violation as found:
+        return CaseOutcome(Status.FAULT, "", found.fault, found.expected, found.actual)
+    except CaseExit as ending:
+        return CaseOutcome(ending.status, str(ending))
+    except CannotExpress as limit:
+        return CaseOutcome(Status.INAPPLICABLE, tidy(str(limit)))
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{place.filename.rpartition('/')[2]}:{place.lineno}, in {place.name}"
+        return CaseOutcome(Status.ERROR, tidy(f"{type(error).__name__}: {error} ({where})"))
+    return CaseOutcome(Status.OK)

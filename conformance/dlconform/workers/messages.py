@@ -1,0 +1,133 @@
+"""The messages between the supervisor and a worker.
+
+Requests are pickled, which a worker can read with the standard library alone. Replies are lines of
+JSON that the supervisor validates, since a framework that is going wrong may write anything.
+"""
+
+from __future__ import annotations
+
+import json
+import pickle
+import struct
+from dataclasses import dataclass, field
+
+from dlconform.cases.model import Case
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.checkup import Problem
+from dlconform.scenario.context import StreamEvent
+from dlconform.scenario.exits import Status
+from dlconform.scenario.faults import Fault
+from dlconform.scenario.steps import Responsibility, Step
+from dlconform.targets import Target
+from dlconform.workers.specs import TestSpec
+
+#: The length that goes before each request.
+HEADER = struct.Struct("!Q")
+
+
+@dataclass(frozen=True)
+class LoadTarget:
+    """Asks a worker to import an adapter. The reply is `Loaded` or `Failed`."""
+
+    target: Target
+
+
+@dataclass(frozen=True)
+class DescribeTarget:
+    """Asks what a loaded adapter offers. The reply is `Capabilities` or `Failed`."""
+
+    target: Target
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Asks for a child, on the socket and the pipe that are sent along. The reply is `Forked`."""
+
+    #: Earlier children that were killed. Unreaped, they would fill a container's quota.
+    killed: list[int]
+
+
+@dataclass(frozen=True)
+class Poll:
+    """Asks whether a child has ended. The reply is `Polled`."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class RunCases:
+    """Asks a worker to run cases in order. Each is answered with a `CaseOutcome`.
+
+    With `record`, each `Step` and `Responsibility` is sent first, so that a crash loses none.
+    """
+
+    test: TestSpec
+    capabilities: dict[str, Capabilities]
+    cases: list[Case]
+    record: bool = False
+    confirming: bool = False
+
+
+@dataclass(frozen=True)
+class Exit:
+    """Asks a worker to exit as any program would. There is no reply."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Says that the adapter was imported."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """Says why an adapter cannot be imported or used."""
+
+    error: str
+    #: What its check-up found, if it got so far.
+    problems: list[Problem] = field(default_factory=list)
+    #: The call that it made and that the simulation lacks, if there was one.
+    missing_call: str = ""
+
+
+@dataclass(frozen=True)
+class Forked:
+    pid: int
+
+
+@dataclass(frozen=True)
+class Polled:
+    #: The exit status, which is negative for a signal, or None if the child is still running.
+    status: int | None
+
+
+@dataclass(frozen=True)
+class CaseOutcome:
+    """Says how one case ended."""
+
+    status: Status
+    #: The refusal, the error, or the reason why the case does not apply.
+    detail: str = ""
+    fault: Fault | None = None
+    expected: str = ""
+    actual: str = ""
+    #: These three are copied from the case's context.
+    outcome: str = ""
+    measures: dict[str, int] = field(default_factory=dict)
+    timeline: list[StreamEvent] = field(default_factory=list)
+    #: The call that the case needs and that the simulation lacks, if there is one.
+    missing_call: str = ""
+    #: Whether the process is unfit to run another case.
+    must_restart: bool = False
+
+
+Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | Exit
+Reply = Loaded | Failed | Capabilities | Forked | Polled | Step | Responsibility | CaseOutcome
+
+
+def encode_request(request: Request) -> bytes:
+    body = pickle.dumps(request, protocol=5)
+    return HEADER.pack(len(body)) + body
+
+
+def encode_reply(reply: Reply) -> bytes:
+    return json.dumps([type(reply).__name__, reply], default=vars).encode() + b"\n"

@@ -1,0 +1,91 @@
+"""The vocabulary of rules: expressions, steps, and the two roles."""
+
+import threading
+import weakref
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from dlconform.cases.model import Native
+from dlconform.devices import HOST, Device
+from dlconform.expressions import Var, evaluate, lift
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.repro.assemble import assemble
+from dlconform.repro.recorder import ScriptRecorder
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Refused, Violation
+from dlconform.scenario.faults import WRONG_VALUES
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.introspection import capabilities_of
+from dlconform.scenario.reference import Reference
+from dlconform.scenario.steps import Responsibility, Step
+from dlconform_frameworks.numpy import NumPy
+from support import run_script
+
+
+@pytest.mark.parametrize("use", [lambda x: x == 1, lambda x: x != 1, lambda x: x < 1, bool, list])
+def test_an_expression_has_no_value_until_it_is_run(use):
+    with pytest.raises(TypeError):
+        use(Var("x", 1))
+
+
+def test_a_device_has_a_kind_and_an_index():
+    simulated = Device.named("cuda-sim")
+    assert (simulated.kind, simulated.name, simulated.dl_device) == ("cuda", "cuda-sim", (2, 0))
+    assert (Device("cuda", 1).dl_device, HOST.dl_device) == ((2, 1), (1, 0))
+
+
+@pytest.mark.parametrize("protocol", ["dlpack", "array-interface", "buffer"])
+@pytest.mark.parametrize("producing", ["reference", "numpy"])
+@pytest.mark.parametrize("consuming", ["reference", "numpy"])
+def test_the_reference_and_a_framework_can_each_play_both_roles(protocol, producing, consuming):
+    with closing(CaseContext()) as ctx:
+        has = capabilities_of(NumPy(), HOST)
+        routes = has.route("export", protocol), has.route("import", protocol)
+        participants = {
+            "reference": Reference(ctx, PROTOCOLS[protocol]),
+            "numpy": Framework(ctx, "numpy", NumPy(), has, PROTOCOLS[protocol], *routes),
+        }
+        producer, consumer = participants[producing], participants[consuming]
+        imported = consumer.receive(producer, producer.make(Native("int16")), "int16")
+        assert evaluate(consumer.read(imported)).tolist() == [[1, 2, 3], [4, 5, 6]]
+        ctx.clean_up()
+
+
+def note_release(array, threads):
+    weakref.finalize(array, lambda: threads.append(threading.get_ident()))
+
+
+def test_a_step_runs_on_the_thread_that_it_names_and_so_does_its_script(tmp_path):
+    steps = []
+    with closing(CaseContext(recorder=ScriptRecorder(steps.append))) as ctx:
+        ident = lift(threading).get_ident()
+        threads = ctx.let("threads", lift(list)())
+        array = ctx.attempt("array", lift(np).ones(2), thread="first")
+        ctx.do(lift(note_release)(array, threads))
+        ctx.do(threads.append(ident))
+        ctx.do(threads.append(ident), thread="first")
+        ctx.tolerate(threads.append(ident), thread="second")
+        ctx.drop(array, thread="second")
+        main, first, second, releasing = evaluate(threads)
+        assert len({main, first, second}) == 3 and releasing == second
+        with pytest.raises(Violation):
+            ctx.check("released on", threads.index(threads[3]), 0, WRONG_VALUES)
+    ran = run_script(assemble(steps, "", died=False), tmp_path)
+    assert (ran.returncode, ran.stdout.split()[-1]) == (1, "2"), ran.stderr
+
+
+def test_a_refusal_on_another_thread_is_a_refusal():
+    with closing(CaseContext()) as ctx, pytest.raises(Refused, match="ValueError"):
+        ctx.attempt(None, lift(int)("x"), thread="other")
+
+
+def test_recording_changes_no_wait_and_the_owner_is_no_step():
+    sent = []
+    ctx = CaseContext(recorder=ScriptRecorder(sent.append))
+    assert ctx.release_timeout == CaseContext().release_timeout
+    assert ctx.release_timeout < CaseContext(confirming=True).release_timeout
+    ctx.set_owner("somebody")
+    ctx.collect()
+    assert [type(each) for each in sent] == [Responsibility, Step]
