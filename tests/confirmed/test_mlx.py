@@ -1,0 +1,73 @@
+import ctypes
+import gc
+import sys
+
+import numpy as np
+import pytest
+
+from .marks import seen_in, shows
+from .raw import CPU, Producer, buffer_of, name_of
+
+mx = pytest.importorskip("mlx.core")
+
+
+@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_SIMPLE")
+@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_WRITABLE")
+@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_C_CONTIGUOUS")
+@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_ANY_CONTIGUOUS")
+@seen_in(mx, "0.32.5")
+@pytest.mark.parametrize("flags", ["SIMPLE", "WRITABLE", "C_CONTIGUOUS", "ANY_CONTIGUOUS"])
+def test_a_request_for_contiguous_memory_gets_the_gaps_of_a_view(flags):
+    values = np.array([1, 2, 3], "uint8")
+    with pytest.raises(ValueError, match="contiguous"):
+        buffer_of(values[::2], flags)
+    view = mx.array(values)[::2]
+    assert view.tolist() == [1, 3]
+    buffer = buffer_of(view, flags)
+    assert list(ctypes.string_at(buffer.buf, buffer.len)) == [1, 2]
+
+
+@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_F_CONTIGUOUS")
+@seen_in(mx, "0.32.5")
+def test_a_request_for_column_major_memory_gets_row_major():
+    assert buffer_of(mx.array([[1.0, 2.0], [3.0, 4.0]]), "F_CONTIGUOUS").strides[:2] == [8, 4]
+
+
+@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_ND")
+@seen_in(mx, "0.32.5")
+def test_a_request_for_the_shape_gets_none():
+    assert buffer_of(np.ones(2), "ND").shape[0] == 2
+    assert not buffer_of(mx.array([1, 2]), "ND").shape
+
+
+@shows("mlx", "protocol.import.propagates-errors", "replaced")
+@seen_in(mx, "0.32.5")
+def test_the_producers_buffer_error_becomes_a_type_error():
+    class Refuses:
+        def __dlpack__(self, **keywords):
+            raise BufferError("not today")
+
+        def __dlpack_device__(self):
+            return CPU
+
+    with pytest.raises(BufferError, match="not today"):
+        np.from_dlpack(Refuses())
+    with pytest.raises(TypeError, match="incompatible function arguments"):
+        mx.from_dlpack(Refuses())
+
+
+@shows("mlx", "ownership.import.renames-capsule", "not-renamed")
+@seen_in(mx, "0.32.5")
+def test_a_capsule_is_copied_from_and_not_renamed():
+    """This does no harm. MLX takes no ownership, and the capsule releases the source once."""
+    values = np.ones(2, "float32")
+    references = sys.getrefcount(values)
+    producer = Producer(values.__dlpack__())
+    imported = mx.from_dlpack(producer)
+    assert name_of(producer.capsule) == b"dltensor"
+    del producer
+    values[:] = 7
+    assert imported.tolist() == [1, 1]
+    del imported
+    gc.collect()
+    assert sys.getrefcount(values) == references

@@ -1,0 +1,74 @@
+import sys
+
+import numpy as np
+import pytest
+
+from .marks import seen_in, shows
+from .raw import CPU, OPENCL, Producer, name_of, tail_by_offset
+
+paddle = pytest.importorskip("paddle")
+
+
+@shows("paddle", "layout.import.byte-offset", "wrong-values")
+@seen_in(paddle, "3.3.1")
+def test_byte_offset_is_ignored():
+    values = np.array([1, 2, 3])
+    assert np.from_dlpack(Producer(tail_by_offset(values))).tolist() == [2, 3]
+    assert paddle.from_dlpack(tail_by_offset(values)).tolist() == [1, 2]
+
+
+@shows("paddle", "layout.import.negative-strides", "wrong-values")
+@seen_in(paddle, "3.3.1")
+def test_a_reversed_array_is_read_wrong():
+    """What is read is not the array's memory, so the wrong values vary."""
+    values = np.array([11, 22], "float32")
+    assert paddle.to_tensor(values)[::-1].numpy().tolist() == [22, 11]
+    imported = paddle.from_dlpack(values[::-1])
+    assert imported.shape == [2]
+    assert imported.numpy().tolist() != [22, 11]
+
+
+@shows("paddle", "ownership.pair.no-leak", "leak")
+@seen_in(paddle, "3.3.1")
+def test_each_import_leaks_the_two_objects_that_the_tensor_constructor_leaks():
+    """The source is released. `paddle.Tensor()` leaks as much with no exchange at all."""
+
+    def objects_kept(action):
+        before = sys.getallocatedblocks()
+        for _ in range(5000):
+            action()
+        return round((sys.getallocatedblocks() - before) / 5000)
+
+    values = np.ones(2)
+    tensor, references = paddle.to_tensor(values), sys.getrefcount(values)
+    assert objects_kept(lambda: np.from_dlpack(tensor)) == 0
+    assert objects_kept(lambda: paddle.from_dlpack(values)) == 2
+    assert objects_kept(paddle.Tensor) == 2
+    assert sys.getrefcount(values) == references
+
+
+@shows("paddle", "protocol.export.methods", "no-device")
+@shows("paddle", "protocol.export.keywords", "refused:dl_device=own")
+@seen_in(paddle, "3.3.1")
+def test_the_device_has_none_for_its_number_which_the_export_then_refuses():
+    tensor = paddle.ones([2])
+    assert tensor.__dlpack_device__() == (1, None)
+    assert name_of(tensor.__dlpack__(dl_device=CPU)) == b"dltensor"
+    with pytest.raises(TypeError, match="incompatible function arguments"):
+        tensor.__dlpack__(dl_device=tensor.__dlpack_device__())
+
+
+@shows("paddle", "protocol.export.dl-device", "other-exception")
+@seen_in(paddle, "3.3.1")
+def test_another_device_raises_not_implemented_error_and_not_buffer_error():
+    with pytest.raises(NotImplementedError, match="Place is not supported"):
+        paddle.ones([2]).__dlpack__(dl_device=OPENCL)
+
+
+@seen_in(paddle, "3.3.1")
+def test_uint16_is_imported_right_and_only_printed_as_bfloat16():
+    imported = paddle.from_dlpack(np.array([3, 60_000], "uint16"))
+    assert imported.dtype == paddle.uint16 != paddle.bfloat16
+    assert imported.astype("int32").tolist() == [3, 60_000]
+    assert np.from_dlpack(imported).dtype == "uint16"
+    assert str(imported.dtype) == "paddle.bfloat16"

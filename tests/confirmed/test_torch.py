@@ -1,0 +1,191 @@
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from .children import fate
+from .marks import seen_in, shows, simulated, unpublished
+from .raw import IS_COPIED, OPENCL, Producer, opened, placed, tail_by_offset
+
+torch = pytest.importorskip("torch")
+needs_cuda_build = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
+
+
+@shows("torch", "layout.import.negative-strides", "crash")
+@seen_in(torch, "2.9.1", "2.13.0")
+def test_a_reversed_array_aborts():
+    assert fate(lambda: torch.from_dlpack(np.ones(2))) == "returned"
+    assert fate(lambda: torch.from_dlpack(np.ones(2)[::-1])) == "SIGABRT"
+
+
+@shows("torch", "layout.import.byte-offset", "wrong-values")
+@seen_in(torch, "2.9.1")
+def test_byte_offset_is_ignored():
+    values = np.array([1, 2, 3])
+    assert np.from_dlpack(Producer(tail_by_offset(values))).tolist() == [2, 3]
+    assert torch.from_dlpack(tail_by_offset(values)).tolist() == [1, 2]
+
+
+@shows("torch", "layout.export.lazy-views", "wrong-values:negation")
+@seen_in(torch, "2.9.1", "2.13.0", "2.16.0")
+def test_a_pending_negation_is_lost():
+    view = torch.tensor([1 + 2j]).conj().imag
+    assert view.tolist() == [-2]
+    assert np.from_dlpack(view).tolist() == [2]
+
+
+@shows("torch", "layout.export.lazy-views", "wrong-values:conjugate")
+@seen_in(torch, "2.9.1", "2.13.0", "2.16.0")
+def test_to_dlpack_loses_a_pending_conjugation():
+    view = torch.tensor([1 + 2j]).conj()
+    assert view.tolist() == [1 - 2j]
+    assert torch.from_dlpack(torch.to_dlpack(view)).tolist() == [1 + 2j]
+
+
+@shows("torch", "aliasing.export.copied-flag", "flag-missing")
+@seen_in(torch, "2.9.1", "2.13.0", "2.14.1", "2.16.0")
+def test_a_copy_is_not_flagged_as_one():
+    assert opened(np.ones(2).__dlpack__(max_version=(1, 0), copy=True)).flags & IS_COPIED
+    tensor = torch.ones(2)
+    export = opened(tensor.__dlpack__(max_version=(1, 0), copy=True))
+    assert export.data != tensor.data_ptr()
+    assert not export.flags & IS_COPIED
+
+
+@shows("torch", "protocol.export.dl-device", "other-exception")
+@seen_in(torch, "2.9.1", "2.13.0", "2.14.1", "2.16.0")
+def test_another_device_raises_runtime_error_and_not_buffer_error():
+    with pytest.raises(RuntimeError, match="INTERNAL ASSERT FAILED"):
+        torch.ones(2).__dlpack__(dl_device=OPENCL)
+
+
+@unpublished
+@seen_in(torch, "2.9.1", "2.13.0", "2.14.1")
+def test_asarray_reads_any_buffer_as_float32():
+    """PyTorch documents this. The array API standard asks for the buffer's own dtype."""
+    values = np.array([[1, 2, 3]], "int32")
+    assert np.asarray(values.data).tolist() == [[1, 2, 3]]
+    tensor = torch.asarray(values.data)
+    assert (tensor.dtype, tensor.shape) == (torch.float32, (3,))
+    assert tensor.numpy().tobytes() == values.tobytes()
+
+
+@unpublished
+@seen_in(torch, "2.13.0")
+@pytest.mark.skipif(not find_spec("jax"), reason="needs JAX, whose arrays have both protocols")
+def test_asarray_prefers_that_reading_to_dlpack():
+    import jax.numpy as jnp
+
+    values = jnp.arange(1, 4)
+    assert torch.from_dlpack(values).tolist() == [1, 2, 3]
+    assert torch.asarray(values).tolist() == np.array(values).view("float32").tolist()
+
+
+@unpublished
+@seen_in(torch, "2.9.1", "2.13.0", "2.14.1")
+def test_complex128_at_the_alignment_of_c_crashes_a_computation():
+    def compute(values):
+        tensor = torch.from_dlpack(values)
+        return (tensor + 1).sum(), tensor.clone()
+
+    at_16, at_8 = (placed(np.ones(67, "complex128"), past) for past in (16, 8))
+    assert at_8.flags.aligned
+    assert fate(lambda: compute(at_16)) == "returned"
+    assert fate(lambda: compute(at_8)) == "SIGSEGV"
+
+
+@shows("torch", "writability.import.honours-read-only", "written")
+@seen_in(torch, "2.9.1", "2.13.0", "2.14.1", "2.16.0")
+def test_a_write_to_an_imported_read_only_file_crashes(tmp_path):
+    (tmp_path / "zeros").write_bytes(bytes(8))
+    writable, read_only = (np.memmap(tmp_path / "zeros", mode=mode) for mode in ("r+", "r"))
+    assert fate(lambda: torch.from_dlpack(writable).fill_(7)) == "returned"
+    assert fate(lambda: torch.from_dlpack(read_only).tolist()) == "returned"
+    assert fate(lambda: torch.from_dlpack(read_only).fill_(7)) == "SIGSEGV"
+
+
+def on_device(*values):
+    return torch.tensor(values).cuda()
+
+
+def as_cuda_tensor(offer):
+    return torch.as_tensor(offer, device="cuda")
+
+
+def described(tensor, **changes):
+    interface = tensor.__cuda_array_interface__ | {"version": 3} | changes
+    return SimpleNamespace(__cuda_array_interface__=interface)
+
+
+def read_after_write(hand_over, reader, take=torch.from_dlpack):
+    """What the stream `reader` sees of a tensor in which a side stream is replacing 0 with 1.
+
+    The simulation runs queued work only when something waits for it, so a missing wait gives 0.
+    """
+    tensor, one, seen = on_device(0), on_device(1), on_device(-1)
+    torch.cuda.synchronize()
+    writer = torch.cuda.Stream()
+    with torch.cuda.stream(writer):
+        tensor.copy_(one)
+        offer = hand_over(tensor)
+    with torch.cuda.stream(reader):
+        seen.copy_(take(offer))
+    reader.synchronize()
+    torch.cuda.synchronize()
+    return seen.item()
+
+
+@shows("torch", "dtype.import.byte-order", "wrong-values")
+@seen_in(torch, "2.14.1")
+@needs_cuda_build
+@simulated
+def test_the_byte_order_of_a_cuda_array_interface_is_ignored():
+    big_endian = np.array([1], ">i4")
+    memory = torch.from_numpy(big_endian.view("<i4")).cuda()
+    assert as_cuda_tensor(described(memory, typestr=">i4")).item() == 1 << 24
+
+
+@shows("torch", "streams.export.default-streams", "stale:stream=omitted")
+@seen_in(torch, "2.14.1")
+@needs_cuda_build
+@simulated
+def test_an_omitted_stream_is_not_the_legacy_default_stream():
+    """The standard's default is None. PyTorch documents its own as -1, which orders nothing."""
+    legacy = torch.cuda.default_stream()
+    assert read_after_write(lambda x: x.__dlpack__(stream=None), legacy) == 1
+    assert read_after_write(lambda x: x.__dlpack__(), legacy) == 0
+
+
+@shows("torch", "streams.export.copy-on-stream", "stale")
+@seen_in(torch, "2.14.1")
+@needs_cuda_build
+@simulated
+def test_the_consumers_stream_does_not_wait_for_a_copy():
+    reader = torch.cuda.Stream()
+    stream = reader.cuda_stream
+
+    def copy_and_wait(tensor):
+        capsule = tensor.__dlpack__(stream=stream, copy=True)
+        torch.cuda.synchronize()
+        return capsule
+
+    assert read_after_write(lambda x: x.__dlpack__(stream=stream), reader) == 1
+    assert read_after_write(lambda x: x.__dlpack__(stream=stream, copy=True), reader) != 1
+    assert read_after_write(copy_and_wait, reader) == 1
+
+
+@shows("torch", "streams.import.interface-stream", "stale")
+@seen_in(torch, "2.14.1")
+@needs_cuda_build
+@simulated
+def test_the_stream_of_a_cuda_array_interface_is_ignored():
+    def offer(tensor):
+        return described(tensor, stream=torch.cuda.current_stream().cuda_stream)
+
+    def wait_and_offer(tensor):
+        torch.cuda.current_stream().synchronize()
+        return offer(tensor)
+
+    assert read_after_write(wait_and_offer, torch.cuda.Stream(), as_cuda_tensor) == 1
+    assert read_after_write(offer, torch.cuda.Stream(), as_cuda_tensor) == 0
