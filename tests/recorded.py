@@ -1,21 +1,26 @@
-"""The recorded runs, and the accusations that were confirmed without the suite."""
+"""The recorded runs, and the causes that the plain tests in tests/confirmed show."""
 
+import ast
 import tomllib
 from functools import cache
 from typing import NamedTuple
 
+from confirmed.withdrawn import WITHDRAWN
 from dlconform_reports import files
 from dlconform_reports.causes import causes
-from support import ACCUSATIONS, ROOT
+from dlconform_reports.model import Verdict
+from support import ROOT
 
 RECORDINGS = tomllib.loads((ROOT / "requirements" / "recordings.toml").read_text())
+CONFIRMED = ROOT / "tests" / "confirmed"
 
 
-class Accusation(NamedTuple):
-    verdict: str
-    owner: str
-    rule: str
-    kind: str
+class PlainTest(NamedTuple):
+    file: str
+    name: str
+    #: Each is (owner, rule, kind).
+    shows: set[tuple[str, str, str]]
+    releases: set[str]
 
 
 def path_of(name):
@@ -27,12 +32,47 @@ def recorded(name):
     return files.load(path_of(name))
 
 
-def accusations(report):
-    found = ((cause.first[1].verdict, cause) for cause in causes(report))
-    return {Accusation(v, c.owner, c.rule, c.kind) for v, c in found if v in ACCUSATIONS}
+def causes_at(report, *verdicts):
+    """The (owner, rule, kind) of each cause that has one of these verdicts."""
+    return {(c.owner, c.rule, c.kind) for c in causes(report) if c.first[1].verdict in verdicts}
 
 
-def confirmed(file="confirmed-recorded.txt"):
-    lines = (ROOT / "tests" / "data" / file).read_text().splitlines()
-    words = (line.split() for line in lines if line and not line.startswith("#"))
-    return {Accusation(first, " ".join(owner), rule, kind) for first, *owner, rule, kind in words}
+def faults(report):
+    return causes_at(report, Verdict.FAIL, Verdict.CRASH)
+
+
+def hazards(report):
+    """The causes of hazards and timeouts, which need no plain test, as "owner rule kind"."""
+    return {" ".join(cause) for cause in causes_at(report, Verdict.HAZARD, Verdict.TIMEOUT)}
+
+
+def _arguments(function, mark, start=0):
+    calls = (each for each in function.decorator_list if isinstance(each, ast.Call))
+    marks = (call for call in calls if ast.unparse(call.func) == mark)
+    return [tuple(map(ast.literal_eval, call.args[start:])) for call in marks]
+
+
+@cache
+def plain_tests():
+    """They are read from the source, so that no framework is imported."""
+    return [
+        PlainTest(
+            path.name,
+            node.name,
+            set(_arguments(node, "shows")),
+            set().union(*_arguments(node, "seen_in", start=1)),
+        )
+        for path in sorted(CONFIRMED.glob("test_*.py"))
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.FunctionDef) and node.name.startswith("test_")
+    ]
+
+
+def confirmed():
+    """The (owner, rule, kind) of each cause that a plain test is marked with."""
+    return {cause for test in plain_tests() for cause in test.shows}
+
+
+def unconfirmed(report):
+    """The causes of a `fail` or `crash` that are neither shown by a plain test nor withdrawn."""
+    return faults(report) - confirmed() - WITHDRAWN.keys()

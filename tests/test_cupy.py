@@ -5,10 +5,9 @@ from importlib.util import find_spec
 import pytest
 
 from dlconform_reports import files
-from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
+from recorded import hazards, unconfirmed
 from support import (
-    ACCUSATIONS,
     GPU_TOY,
     ROOT,
     cli,
@@ -75,14 +74,36 @@ def test_torch_refuses_the_per_thread_stream_that_cupy_passes(recorded):
     assert result.refused and "per-thread default stream" in result.reason
 
 
-def test_the_recorded_accusations_are_exactly_those_confirmed_without_the_suite(recorded):
-    lines = (ROOT / "tests" / "data" / "confirmed-cuda-sim.txt").read_text().splitlines()
-    accused = {
-        f"{cause.first[1].verdict} {cause.owner} {cause.rule} {cause.kind}"
-        for cause in causes(recorded)
-        if cause.first[1].verdict in ACCUSATIONS
+def test_every_fail_and_crash_has_a_plain_test(live):
+    assert unconfirmed(live) == set()
+
+
+def test_the_recorded_hazards_are_exactly_those_expected(recorded):
+    assert hazards(recorded) == {
+        "cupy and numba-cuda streams.pair.reuse-after-release reused",
+        "cupy and torch streams.pair.reuse-after-release reused",
+        "cupy ownership.export.after-shutdown crash",
+        "cupy streams.export.interface-stream stream-destroyed",
+        "cupy streams.export.writing-stream stale",
+        "cupy streams.pair.reuse-after-release reused",
+        "cupy streams.pair.write-after-read overtaken",
+        "cupy writability.import.honours-read-only written",
+        "cupy writability.import.re-export flag-lost",
+        "numba-cuda and torch streams.pair.reuse-after-release reused",
+        "numba-cuda streams.pair.write-after-read overtaken",
+        "numba-cuda writability.import.honours-read-only written",
+        "numba-cuda writability.import.re-export flag-lost",
+        "torch ownership.export.metadata-stable metadata-changed:transpose",
+        "torch ownership.export.metadata-stable metadata-changed:unsqueeze",
+        "torch ownership.export.storage-stable freed:resize",
+        "torch ownership.import.resize overrun:resize",
+        "torch streams.export.interface-stream no-stream",
+        "torch streams.export.writing-stream stale",
+        "torch streams.pair.reuse-after-release reused",
+        "torch streams.pair.write-after-read overtaken",
+        "torch writability.import.honours-read-only written",
+        "torch writability.import.re-export flag-lost",
     }
-    assert accused == {line for line in lines if not line.startswith("#")}
     assert [result for result in recorded.results if result.verdict is Verdict.ERROR] == []
 
 

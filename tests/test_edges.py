@@ -5,7 +5,7 @@ import pytest
 from dlconform.rules.catalogue import RULES
 from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
-from recorded import accusations, confirmed
+from recorded import hazards, unconfirmed
 from support import examine, run_script, shows_its_fault
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("edges")]
@@ -20,6 +20,16 @@ PARTS = {
     "dali-dynamic": ("aliasing.import", "*.no-early-release", "layout.import.byte-offset"),
 }
 KERNELS = ("kernel", "kernel(DLTensor*)", "kernel(strided)")
+HAZARDS = {
+    "dali-pipeline-legacy ownership.export.storage-stable freed:run_again",
+    "mlx aliasing.export.in-place parted:add",
+    "mlx aliasing.export.in-place parted:set_item",
+    "mlx dtype.import.no-narrowing narrowed",
+    "pyarrow-array writability.export.unsignalled unsignalled",
+    "tvm writability.import.honours-read-only written",
+    "tvm writability.import.re-export flag-lost",
+    "tvm-ffi writability.import.re-export flag-lost",
+}
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +46,8 @@ def by_route(report, rule):
 def test_there_is_no_error_and_no_accusation_but_those_confirmed(reports, name):
     report = reports[name]
     assert report.select(verdict=Verdict.ERROR) == []
-    expected = {line for line in confirmed() if line.owner == name and line.rule in report.rules}
-    # Only a generated case, which `quick` lacks, reaches unmapped memory under that rule.
-    expected -= {("crash", "pyarrow-array", "layout.import.broadcast", "crash")}
-    assert accusations(report) == expected
+    assert unconfirmed(report) == set()
+    assert hazards(report) == {each for each in HAZARDS if each.startswith(f"{name} ")}
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import jsonschema
 import pytest
 
 from dlconform_reports import files
-from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
-from support import ACCUSATIONS, ROOT, SCHEMA, cli, imports_of, scripts_that_do_not_show_their_fault
+from recorded import hazards, unconfirmed
+from support import SCHEMA, cli, imports_of, scripts_that_do_not_show_their_fault
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("frameworks")]
 
@@ -120,15 +120,33 @@ def test_what_is_no_fault_is_not_accused(matrix, frameworks, rule, verdict):
     assert [matrix.usual(rule, name).verdict for name in frameworks] == [verdict] * len(frameworks)
 
 
-def test_the_accusations_are_exactly_those_confirmed_without_the_suite(matrix):
-    lines = (ROOT / "tests" / "data" / "confirmed.txt").read_text().splitlines()
-    confirmed = {" ".join(line.split()) for line in lines if line and not line.startswith("#")}
-    accused = {
-        f"{cause.first[1].verdict} {cause.owner} {cause.rule} {cause.kind}"
-        for cause in causes(matrix.report)
-        if cause.first[1].verdict in ACCUSATIONS
+def test_every_fail_and_crash_has_a_plain_test(matrix):
+    assert unconfirmed(matrix.report) == set()
+
+
+def test_the_hazards_are_exactly_those_expected(matrix):
+    assert hazards(matrix.report) == {
+        "dali and numpy ownership.pair.round-trip-chain crash",
+        "dali and tensorflow ownership.pair.round-trip-chain crash",
+        "dali ownership.export.after-shutdown crash",
+        "dali ownership.import.holds-buffer buffer-released",
+        "dali ownership.pair.round-trip-chain crash",
+        "dali writability.import.re-export flag-lost",
+        "jax dtype.import.no-narrowing narrowed",
+        "jax writability.export.unsignalled unsignalled",
+        "numpy ownership.pair.round-trip-chain crash",
+        "tensorflow ownership.pair.round-trip-chain crash",
+        "tensorflow writability.export.unsignalled unsignalled",
+        "torch ownership.export.metadata-stable metadata-changed:transpose",
+        "torch ownership.export.metadata-stable metadata-changed:unsqueeze",
+        "torch ownership.export.storage-stable freed:resize",
+        "torch ownership.export.storage-stable freed:set_storage",
+        "torch ownership.export.storage-stable freed:share_memory",
+        "torch ownership.import.holds-buffer buffer-released",
+        "torch ownership.import.resize overrun:resize",
+        "torch writability.import.honours-read-only written",
+        "torch writability.import.re-export flag-lost",
     }
-    assert accused == confirmed
 
 
 @pytest.mark.parametrize(

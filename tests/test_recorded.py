@@ -11,7 +11,7 @@ import pytest
 
 from dlconform_reports import files
 from dlconform_reports.model import Verdict
-from recorded import RECORDINGS, accusations, confirmed, path_of, recorded
+from recorded import RECORDINGS, hazards, path_of, recorded
 from support import ROOT
 
 pytestmark = pytest.mark.xdist_group("recorded")
@@ -53,9 +53,65 @@ def test_every_recorded_script_is_python(name):
         compile(finding.repro, finding.id, "exec")
 
 
-def test_the_accusations_are_exactly_those_confirmed_without_the_suite():
-    accused = set().union(*(accusations(recorded(name)) for name in RECORDINGS))
-    assert accused - confirmed("confirmed.txt") == confirmed() - confirmed("confirmed.txt")
+def test_the_hazards_beyond_those_of_the_five_pinned_frameworks_are_exactly_those_expected():
+    found = set().union(*(hazards(recorded(name)) for name in RECORDINGS))
+    assert found - hazards(recorded("pinned")) == {
+        "array-api:array_api_strict and numpy ownership.pair.round-trip-chain crash",
+        "array-api:array_api_strict ownership.pair.round-trip-chain crash",
+        "dali-dynamic ownership.pair.round-trip-chain crash",
+        "dali-pipeline-legacy ownership.export.storage-stable freed:run_again",
+        "dotnet and numpy ownership.pair.clean-exit timeout",
+        "dotnet and numpy ownership.pair.round-trip-chain crash",
+        "dotnet and torch ownership.pair.clean-exit timeout",
+        "dotnet ownership.export.storage-stable freed:dispose",
+        "dotnet ownership.pair.clean-exit timeout",
+        "dotnet ownership.pair.round-trip-chain crash",
+        "dotnet-finalizer and numpy ownership.pair.clean-exit timeout",
+        "dotnet-finalizer and torch ownership.pair.clean-exit timeout",
+        "dotnet-finalizer ownership.export.storage-stable freed:dispose",
+        "dotnet-finalizer ownership.pair.clean-exit timeout",
+        "dotnet-scope and numpy ownership.pair.clean-exit timeout",
+        "dotnet-scope and numpy ownership.pair.round-trip-chain crash",
+        "dotnet-scope and torch ownership.pair.clean-exit timeout",
+        "dotnet-scope ownership.export.storage-stable freed:dispose",
+        "dotnet-scope ownership.pair.clean-exit timeout",
+        "dotnet-scope ownership.pair.round-trip-chain crash",
+        "jax ownership.export.pending-exception exception-lost",
+        "jax writability.import.re-export flag-lost",
+        "mlx aliasing.export.in-place parted:add",
+        "mlx aliasing.export.in-place parted:set_item",
+        "mlx dtype.import.no-narrowing narrowed",
+        "numpy and paddle ownership.pair.drop-order timeout",
+        "numpy and paddle ownership.pair.round-trip-chain timeout",
+        "numpy and pyarrow ownership.pair.round-trip-chain crash",
+        "numpy and torch ownership.pair.round-trip-chain crash",
+        "numpy and tvm ownership.pair.round-trip-chain crash",
+        "numpy and tvm-ffi ownership.pair.round-trip-chain crash",
+        "onnxruntime ownership.export.pending-exception exception-lost",
+        "onnxruntime ownership.pair.round-trip-chain crash",
+        "onnxruntime writability.import.honours-read-only written",
+        "onnxruntime writability.import.re-export flag-lost",
+        "paddle ownership.pair.drop-order timeout",
+        "paddle ownership.pair.round-trip-chain timeout",
+        "paddle writability.import.honours-read-only written",
+        "paddle writability.import.re-export flag-lost",
+        "pyarrow ownership.pair.round-trip-chain crash",
+        "pyarrow-array writability.export.unsignalled unsignalled",
+        "torch and torch-xla ownership.pair.round-trip-chain crash",
+        "torch ownership.pair.round-trip-chain crash",
+        "torch-xla aliasing.export.in-place parted:add",
+        "torch-xla aliasing.export.in-place parted:set_item",
+        "torch-xla aliasing.import.in-place parted:add",
+        "torch-xla aliasing.import.in-place parted:set_item",
+        "torch-xla ownership.pair.round-trip-chain crash",
+        "tvm ownership.pair.round-trip-chain crash",
+        "tvm writability.import.honours-read-only written",
+        "tvm writability.import.re-export flag-lost",
+        "tvm-ffi ownership.pair.round-trip-chain crash",
+        "tvm-ffi writability.import.re-export flag-lost",
+        "warp ownership.export.after-shutdown crash",
+        "warp ownership.export.pending-exception exception-lost",
+    }
 
 
 def test_every_pair_of_the_pinned_libraries_has_its_outcomes():
