@@ -12,7 +12,10 @@ from dataclasses import replace
 from dlconform_reports.model import REFERENCE, Omission, OmissionKind, Report, Result, RuleInfo
 
 #: The fields that 0.1.0 did not write.
-ADDED_FIELDS = frozenset({"export_route", "import_route", "left_out", "memory"})
+ADDED_FIELDS = frozenset(
+    {"export_route", "import_route", "left_out", "memory", "covered", "unconfirmed", "condition"}
+    | {"affects", "intermittent", "seen", "tried", "history", "dispute"}
+)
 
 _HOST_RULES = (
     "dtype.export.sub-byte",

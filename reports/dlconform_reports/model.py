@@ -99,6 +99,9 @@ class TargetInfo:
     error: str = ""
     #: What sets it apart from the release that users install, such as being relinked.
     note: str = ""
+    #: The adapter's operations and routes that the release lacks or that failed their check-up,
+    #: by name, with why.
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -224,6 +227,19 @@ class Finding:
     cause_kind: str = ""
     #: On the simulated device, the copies, events and waits that led to a race, in order.
     trace: list[Event] = field(default_factory=list)
+    #: The sorted dtypes and layout features of the fixed cases that show the fault, so the same
+    #: under every seed and profile. Empty if unknown, or if only generated cases show it.
+    affects: list[str] = field(default_factory=list)
+    #: True if the same input shows the fault only some of the time.
+    intermittent: bool = False
+    #: For a fault that comes and goes, how many times it was seen.
+    seen: Count = 0
+    #: For a fault that comes and goes, how many times it was tried.
+    tried: Count = 0
+    #: Earlier cases that must run first in the same process. `input` describes them in words.
+    history: list[dict[str, Any]] = field(default_factory=list)
+    #: The URL of a discussion in which maintainers dispute the rule.
+    dispute: str = ""
 
 
 @dataclass(frozen=True)
@@ -236,6 +252,8 @@ class Outcome:
     cases: Count
     #: The framework's message, or what went wrong, in the first of them.
     message: str = ""
+    #: What this outcome depends on, if one kind of array ends in several ways.
+    condition: str = ""
 
 
 class OmissionKind(StrEnum):
@@ -319,6 +337,11 @@ class Result:
     import_route: str = ""
     #: The cases that were not run, and why.
     left_out: list[Omission] = field(default_factory=list)
+    #: The sorted dtypes and layout features of the fixed cases that the framework accepted,
+    #: whether or not they then behaved. Empty in a report written by 0.1.0.
+    covered: list[str] = field(default_factory=list)
+    #: Failures that were seen once and never again. They change no verdict and fail no run.
+    unconfirmed: list[Finding] = field(default_factory=list)
 
     @property
     def simulated(self) -> bool:
