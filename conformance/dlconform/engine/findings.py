@@ -10,21 +10,19 @@ import threading
 from dataclasses import dataclass
 
 from dlconform.cases.codec import encode
-from dlconform.engine.plan import subject
+from dlconform.engine.levels import assess
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.repro.assemble import assemble
 from dlconform.repro.definitions import Unquotable
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.rules.sources import Source
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import CandidateCause, Step, StepKind
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import BOTH, Event, Finding, Verdict
+from dlconform_reports.model import BOTH, Event, Finding
 from dlconform_reports.terminal import printable
 
-_BY_LEVEL = {"must": Verdict.FAIL, "should": Verdict.WARN, "hazard": Verdict.HAZARD}
 _STDERR_CHARACTERS = 6000
 #: In Python 3.11, `ast.parse` raises SystemError if another thread enters it meanwhile.
 _PARSING = threading.Lock()
@@ -51,8 +49,7 @@ def finding_of(runner: CaseRunner, test: TestSpec, proof: CaseResult) -> Unattri
     assert proof.fault is not None
     rule, id = RULES[test.rule], finding_id(test, proof.fault.kind)
     sole = test.frameworks[0] if len(set(test.frameworks)) == 1 else None
-    route = subject(test, runner.capabilities)[1]
-    source = rule.source_for(test.protocol, route.form if route else "object")
+    assessment = assess(test, proof, runner.capabilities)
     expected, actual = _expected_and_actual(proof, runner.timeout)
     finding = Finding(
         id=id,
@@ -60,25 +57,17 @@ def finding_of(runner: CaseRunner, test: TestSpec, proof: CaseResult) -> Unattri
         summary=proof.fault.summary,
         case=json.loads(json.dumps(encode(proof.case))),
         repro=_script(rule, proof, _title(runner, test, proof, id), runner.timeout),
-        verdict=_verdict(rule, source, proof),
+        verdict=assessment.verdict,
         kind=proof.fault.kind,
         input=str(proof.case),
         expected=expected,
         actual=actual,
-        source=_cite(source, runner, test),
+        source=assessment.source,
+        dispute=assessment.dispute,
         stderr=_scrub(proof.death.log) if proof.death else "",
         trace=[Event(**vars(event)) for event in proof.timeline],
     )
     return UnattributedFinding(finding, proof.fault, proof.responsibility.candidates)
-
-
-def _verdict(rule: Rule, source: Source, proof: CaseResult) -> Verdict:
-    assert proof.fault is not None
-    if "hazard" in (rule.level, source.level):
-        return Verdict.HAZARD
-    if proof.death:
-        return Verdict(proof.status)
-    return _BY_LEVEL[proof.fault.level or source.level or rule.level]
 
 
 def _expected_and_actual(proof: CaseResult, timeout: float) -> tuple[str, str]:
@@ -126,13 +115,6 @@ def _script(rule: Rule, proof: CaseResult, title: str, timeout: float) -> str:
             )
     except Unquotable as error:
         return f"raise NotImplementedError({f'the adapter cannot be quoted: {error}'!r})\n"
-
-
-def _cite(source: Source, runner: CaseRunner, test: TestSpec) -> str:
-    claims = all(runner.capabilities[name].claims_array_api for name in test.frameworks)
-    if source.is_array_api and not claims:
-        return f"{source}. This library does not claim the standard, which only recommends it then."
-    return str(source)
 
 
 def _scrub(log: str) -> str:

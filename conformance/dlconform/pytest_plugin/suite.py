@@ -85,7 +85,7 @@ class Suite:
 
     def _broken(self, name: str) -> None:
         message = wording.one_line(f"{name} was not tested: {self.session.broken[name]}")
-        if name in self.run.partners or not self.settings.targets:
+        if name not in self.run.partners and not self.settings.targets:
             pytest.skip(message)
         raise Failure(message)
 
@@ -101,6 +101,8 @@ class Suite:
         if faulty := [result for result in results if result.findings]:
             reasons = (self.policy.tolerance(result, self.run) for result in faulty)
             raise Tolerated(wording.one_line("; ".join(dict.fromkeys(reasons))))
+        if doubts := [wording.unconfirmed(r, each) for r in results for each in r.unconfirmed]:
+            pytest.skip(wording.one_line(doubts[0]))
         if all(result.verdict is not Verdict.PASS for result in results):
             pytest.skip(_why_unrun(results))
 

@@ -20,7 +20,8 @@ class Capabilities:
     operations: dict[str, list[str]]
     dtypes: list[str]
     immutable: bool
-    claims_array_api: bool
+    #: The version of the array API standard that it claims, if it claims one.
+    array_api_version: str
     fork_safe: bool
     #: How many modules it loads. That measures its import time in a way that never varies.
     modules_loaded: int

@@ -165,7 +165,7 @@ class Framework(Producer, Consumer):
     def offering(self, source: Expr, route: Route) -> Expr:
         """Give `source` in the form that the route takes, showing one protocol only."""
         if self.export_route is None or not self.export_route.connects_to(route):
-            raise Inapplicable(f"{self.name} has no way to that route by {self.protocol.name}")
+            raise Inapplicable(f"{self.name} has no {self.protocol.name} export for {route.name}")
         if route.bare:
             return self.export(source, legacy=route.form == "legacy-capsule")
         if self.export_route.bare:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,12 +46,23 @@ def capabilities_of(adapter: Adapter, device: Device) -> Capabilities:
         operations=operations,
         dtypes=[name for name, dtype in DTYPES.items() if _knows(adapter, dtype)],
         immutable=adapter.immutable,
-        claims_array_api=hasattr(sample, "__array_namespace__"),
+        array_api_version=_array_api_version(adapter, sample),
         fork_safe=adapter.fork_safe,
         modules_loaded=modules_loaded,
         device=device,
         needs_kernels=needs_kernels,
     )
+
+
+def _array_api_version(adapter: Adapter, sample: Any) -> str:
+    """Return the version that the library states, or that its arrays' namespace does."""
+    if version := getattr(adapter.library, "__array_api_version__", ""):
+        return str(version)
+    if not hasattr(sample, "__array_namespace__"):
+        return ""
+    with suppress(Exception):
+        return str(sample.__array_namespace__().__array_api_version__)
+    return "2021.12"  # This first version had no such attribute.
 
 
 def _needing_kernels(adapter: Adapter) -> list[str]:
