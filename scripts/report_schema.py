@@ -32,7 +32,7 @@ def describe(kind: type, properties: dict[str, Any]) -> None:
 
 
 def schema() -> dict[str, Any]:
-    definitions = msgspec.json.schema(model.Report)["$defs"]
+    definitions: dict[str, dict[str, Any]] = msgspec.json.schema(model.Report)["$defs"]
     for name, definition in definitions.items():
         if is_dataclass(kind := getattr(model, name)) and isinstance(kind, type):
             describe(kind, definition["properties"])

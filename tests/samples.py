@@ -1,8 +1,15 @@
 """Small made-up reports, for the code that only reads reports, and commands run in this process."""
 
+import io
+
 from click.testing import CliRunner
+from rich.console import Console
 
 from dlconform.cli.app import app
+from dlconform.settings import vocabulary
+from dlconform_reports import expectations, terminal, wording
+from dlconform_reports.judgement import Policy, judge
+from dlconform_reports.merge import merge
 from dlconform_reports.model import Finding, Report, Result, RuleInfo, Run, TargetInfo, Verdict
 
 RULE, OTHER_RULE, PAIR_RULE = "layout.import.permuted", "layout.import.empty", "layout.pair.values"
@@ -32,8 +39,28 @@ def report(*results, version="1.0", note="", complete=True, **fields):
     targets = {"lib": TargetInfo(version, note=note), "guest": TargetInfo("2.0", "partner")}
     usual = {"targets": targets, "platform": "Linux x86_64", "python": "3.11.7", "seed": 0}
     usual |= {"date": "2026-01-01T00:00:00+00:00", "rules": RULES, "protocols": ["dlpack"]}
+    usual |= {"dlconform": "0.2.0"}
     rules = dict.fromkeys(RULES, RuleInfo("layout", "must", "It is read right.", "dlpack.h"))
     return Report(1, complete, [Run(**usual | fields)], rules, list(results))
+
+
+def together(*reports):
+    return merge([(str(at), each) for at, each in enumerate(reports)])
+
+
+def judged(report, path, words=None):
+    return judge(report, Policy(expectations=expectations.load(path, words or vocabulary())))
+
+
+def listed(found):
+    """Return the changes of a judgement or a diff, as the terminal lists them."""
+    return "\n".join(wording.listing(found.changes))
+
+
+def rendered(report):
+    screen = Console(file=io.StringIO(), width=terminal.WIDTH)
+    terminal.show(screen, terminal.render(report))
+    return screen.file.getvalue()
 
 
 def invoke(*arguments):

@@ -9,13 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dlconform.settings import vocabulary
-from dlconform_reports import expectations, files, toml, wording
+from dlconform_reports import files, toml, wording
 from dlconform_reports.errors import BadInput
-from dlconform_reports.judgement import Policy, judge
-from dlconform_reports.merge import merge
 from dlconform_reports.model import TargetInfo, Verdict
 from dlconform_reports.recording import record
-from samples import OTHER_RULE, RULE, RULES, finding, invoke, pair, report, result
+from samples import OTHER_RULE, RULE, RULES, finding, invoke, judged, pair, report, result, together
 
 A, B, GUESTS = finding("aaa"), finding("bbb", "warn"), finding("ggg", "crash", "guest")
 FINE = result(rule=OTHER_RULE)
@@ -41,12 +39,9 @@ def path(tmp_path):
     return tmp_path / "expected.toml"
 
 
-def judged(report, path):
-    return judge(report, Policy(expectations=expectations.load(path, vocabulary())))
-
-
-def together(*reports):
-    return merge([(str(at), each) for at, each in enumerate(reports)])
+def entries_in(path):
+    """Return the text above the generated tables, with its line ends as they are."""
+    return re.split(r"\r?\n# `dlconform expect` writes the rest", path.read_bytes().decode())[0]
 
 
 @pytest.mark.parametrize(
@@ -109,8 +104,8 @@ def test_entries_for_what_did_not_run_are_left_alone(selection, path):
     path.write_text(FILE)
     assert judged(report(FINE), path).changes
     assert not judged(report(FINE, **selection), path).changes
-    assert not record(report(FINE, **selection), path, vocabulary())
-    assert path.read_text() == FILE
+    record(report(FINE, **selection), path, vocabulary())
+    assert entries_in(path) == FILE
 
 
 def test_names_may_be_in_any_letter_case(path, tmp_path):
@@ -214,7 +209,7 @@ def test_an_update_keeps_what_people_wrote(encoding, newline, path):
     start, end = ANNOTATED.index("# About the one that gets"), ANNOTATED.index("# --- A section")
     expected = (ANNOTATED[:start] + ANNOTATED[end:]).replace('"fail"  #', '"warn"  #')
     expected = expected.replace('[ "aaa", "bbb" ]', '[\n    "bbb",\n]')
-    assert path.read_bytes().decode() == expected.replace("\n", newline)
+    assert entries_in(path) == expected.replace("\n", newline)
 
 
 def test_text_from_a_report_stays_text_and_labels_are_kept(path):
@@ -279,5 +274,5 @@ def test_an_unsound_report_takes_nothing_out_of_the_file(unsound, status, messag
     path.write_text(FILE)
     files.save(unsound, tmp_path / "report.json")
     ran = invoke("expect", tmp_path / "report.json", "-o", path)
-    assert (ran.exit_code, path.read_text()) == (status, FILE)
+    assert (ran.exit_code, entries_in(path)) == (status, FILE)
     assert message in ran.stderr

@@ -117,7 +117,7 @@ def compact(outcome):
         ([result(A)], [result(verdict="unsupported")], "fix", "now unsupported"),
         ([result(verdict="unsupported")], [result()], "fix", "now pass"),
         ([result(A)], [result(verdict="skip")], "change", "was fail, now skip"),
-        ([compact("shared")], [compact("copied")], "change", "compact was shared, now copied"),
+        ([compact("shared")], [compact("copied")], "regression", "compact was shared, now copied"),
         ([result()], [result(refused=2)], "change", "2 of 5 cases are refused, and 0 were"),
         ([pair()], [pair(finding(owner="guest"))], "change", "it may be the partner's doing"),
     ],

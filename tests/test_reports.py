@@ -1,7 +1,6 @@
 """Reading, writing and rendering reports."""
 
 import dataclasses
-import io
 import json
 import os
 import subprocess
@@ -10,11 +9,11 @@ from dataclasses import replace
 
 import jsonschema
 import pytest
-from rich.console import Console
 
-from dlconform_reports import files, model, terminal
+from dlconform_reports import files, model
 from dlconform_reports.errors import BadInput
 from dlconform_reports.migration import upgrade
+from samples import rendered
 from support import ROOT, SCHEMA, examine
 
 
@@ -28,12 +27,6 @@ def report():
 def saved(report, tmp_path):
     files.save(report, tmp_path / "report.json")
     return tmp_path / "report.json"
-
-
-def rendered(report):
-    screen = Console(file=io.StringIO(), width=terminal.WIDTH)
-    terminal.show(screen, terminal.render(report))
-    return screen.file.getvalue()
 
 
 def test_a_report_comes_back_as_it_was_saved_and_fits_the_schema(report, saved):

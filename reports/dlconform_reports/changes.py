@@ -2,72 +2,180 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from dlconform_reports.coverage import Coverage, differences, lacks_coverage
 from dlconform_reports.model import Finding, Key, Result, Run, Verdict
+from dlconform_reports.states import ResultState, own_findings
+
+#: The rule of an entry or a change that is about no single rule.
+EVERY_RULE = "*"
 
 
 class Kind(StrEnum):
     """Lists the kinds of change, in the order in which they are shown."""
 
     REGRESSION = "regression"
+    #: A difference that comes, or may come, from another release of dlconform.
+    SUITE = "suite changed"
     FIX = "fix"
+    #: More is accepted than before, or with a better outcome.
+    GAIN = "gain"
     #: An entry of an expectations file that has no result.
     UNMATCHED = "unmatched"
     OTHER = "change"
 
 
 @dataclass(frozen=True)
-class ResultState:
-    """Holds what is compared of a result: its verdict, and the ids of its findings."""
-
-    verdict: Verdict = Verdict.PASS
-    findings: frozenset[str] = frozenset()
-
-    @classmethod
-    def of(cls, result: Result, run: Run) -> ResultState:
-        """Return the state of a result, leaving out the partners' findings."""
-        if not result.findings:
-            return cls(result.verdict)
-        own = own_findings(result, run)
-        verdict = min((f.verdict for f in own), key=lambda v: v.rank, default=Verdict.PASS)
-        return cls(verdict, frozenset(finding.id for finding in own))
-
-
-@dataclass(frozen=True)
 class Change:
+    """Describes one difference from the expectations, or from an older report."""
+
     kind: Kind
     key: Key
     text: str
     result: Result | None = None
-    #: The findings that are new.
+    #: The findings that are new, or that have spread.
     findings: tuple[Finding, ...] = ()
-    #: A partner may have brought it about, so it is shown and fails nothing.
+    #: A partner or the suite may have brought it about, so it is shown and fails nothing.
     excused: bool = False
+    #: A change of coverage shows under many rules at once, and is listed once for them all.
+    of_coverage: bool = False
+
+    @property
+    def where(self) -> str:
+        """Name the route, or the framework if the change is about all of its routes."""
+        return self.key.where if self.key.protocol else f"{self.key.producer} on {self.key.device}"
 
 
-def own_findings(result: Result, run: Run) -> list[Finding]:
-    return [finding for finding in result.findings if finding.owner not in run.partners]
+@dataclass(frozen=True)
+class Prior:
+    """Holds all that a result is compared with."""
+
+    #: Introduces the state in a message: "was" or "expected".
+    verb: str
+    state: ResultState
+    coverage: Coverage | None = None
+    #: Another release of dlconform recorded this.
+    other_suite: bool = False
+    #: That release did not have the rule.
+    new_rule: bool = False
+    #: The frameworks are known to have had the versions that they have now.
+    same_versions: bool = False
 
 
-def compare(before: ResultState, result: Result, run: Run, verb: str) -> Change | None:
-    """Return how a result differs from `before`, if it does. `verb` is "was" or "expected"."""
-    now = ResultState.of(result, run)
-    if now == before:
+def compare(prior: Prior, result: Result, run: Run) -> Change | None:
+    """Return how a result differs from `prior`, if at all. The gravest difference sets the kind."""
+    now = ResultState.of(result, run, prior.state)
+    found = [
+        *_verdict_change(prior, now, result, run),
+        *_spread(prior.state, now, result, run),
+        *_coverage_changes(prior, now, result, run),
+    ]
+    found = [attributed(change, prior) for change in found]
+    found.sort(key=lambda change: (change.excused, list(Kind).index(change.kind)))
+    if not found:
         return None
+    lead = found[0]
+    findings = tuple(finding for change in found for finding in change.findings)
+    # After a new finding or a lost pass, the coverage that went with it is no news.
+    shown = [each for each in found if each is lead or lead.of_coverage or not each.of_coverage]
+    return replace(lead, text="; ".join(each.text for each in shown), findings=findings)
+
+
+def attributed(change: Change, prior: Prior) -> Change:
+    """Put a change down to the suite if the rule is new, or if only the suite's version differs."""
+    if change.excused or not prior.other_suite:
+        return change
+    if prior.new_rule:
+        text = f"the rule is new: {change.text}"
+        return replace(change, kind=Kind.SUITE, text=text, excused=not change.findings)
+    return replace(change, kind=Kind.SUITE) if prior.same_versions else change
+
+
+def of_partner(key: Key, run: Run) -> bool:
+    """Tell whether a partner takes part in a test."""
+    return bool(run.partners & set(key.frameworks))
+
+
+def lost_route(key: Key, run: Run, text: str) -> Change:
+    """Return the change for a test that used to accept arrays, and whose route is gone."""
+    excused = of_partner(key, run)
+    kind = Kind.OTHER if excused else Kind.REGRESSION
+    return Change(kind, key, text, excused=excused, of_coverage=True)
+
+
+def left_out_changes(name: str, before: Collection[str], run: Run) -> Iterator[Change]:
+    """Compare the operations and routes that a framework lacks with those that it lacked."""
+    now, excused = run.targets[name].left_out, name in run.partners
+    key = framework_key(name, run)
+    for piece in sorted(now.keys() - set(before)):
+        text = f"lost coverage of {piece}, which is now left out: {now[piece]}"
+        yield Change(Kind.OTHER if excused else Kind.REGRESSION, key, text, excused=excused)
+    for piece in sorted(set(before) - now.keys()):
+        text = f"gained coverage of {piece}, which was left out"
+        yield Change(Kind.OTHER if excused else Kind.GAIN, key, text, excused=excused)
+
+
+def framework_key(name: str, run: Run) -> Key:
+    """Return the key of a change that is about a whole framework."""
+    return Key(EVERY_RULE, name, name, "", "", run.device)
+
+
+def _verdict_change(prior: Prior, now: ResultState, result: Result, run: Run) -> Iterator[Change]:
+    before = prior.state
+    if (now.verdict, now.findings) == (before.verdict, before.findings):
+        return
     new = tuple(f for f in own_findings(result, run) if f.id not in before.findings)
-    gone = before.findings - {finding.id for finding in result.findings}
-    text = f"{verb} {before.verdict}, now {now.verdict}"
+    gone = before.findings - now.findings - {finding.id for finding in result.findings}
+    text = f"{prior.verb} {before.verdict}, now {now.verdict}"
     if result.findings and not now.findings:
-        text = f"{verb} {before.verdict}, now only a partner's {result.verdict}"
+        text = f"{prior.verb} {before.verdict}, now only a partner's {result.verdict}"
     elif gone and now.findings:
         text += f" without {', '.join(sorted(gone))}"
     if new:
-        return Change(Kind.REGRESSION, result.key, text, result, new)
-    if _partner_may_explain(before, result, run):
-        return Change(Kind.OTHER, result.key, text, result, excused=True)
-    return Change(_kind(before, now), result.key, text, result)
+        yield Change(Kind.REGRESSION, result.key, text, result, new)
+    elif _partner_may_explain(before, result, run):
+        yield Change(Kind.OTHER, result.key, text, result, excused=True)
+    elif prior.other_suite and before.findings == now.findings and _is_regraded(before, now):
+        yield Change(Kind.SUITE, result.key, text, result, excused=True)
+    else:
+        yield Change(_kind(before, now), result.key, text, result)
+
+
+def _is_regraded(before: ResultState, now: ResultState) -> bool:
+    """Tell whether another suite explains a new verdict. It does not excuse a lost pass."""
+    return before.verdict is not Verdict.PASS and now.verdict is not Verdict.ERROR
+
+
+def _spread(before: ResultState, now: ResultState, result: Result, run: Run) -> Iterator[Change]:
+    was, affects = dict(before.affects), dict(now.affects)
+    for finding in (each for each in result.findings if each.id in was.keys() & affects.keys()):
+        if more := affects[finding.id] - was[finding.id]:
+            text = f"the fault has spread to {', '.join(sorted(more))}"
+            yield Change(Kind.REGRESSION, result.key, text, result, (finding,))
+        elif fewer := was[finding.id] - affects[finding.id]:
+            text = f"{finding.id} no longer affects {', '.join(sorted(fewer))}"
+            excused = _partner_may_explain(before, result, run)
+            yield Change(Kind.OTHER if excused else Kind.FIX, result.key, text, result, (), excused)
+
+
+def _coverage_changes(prior: Prior, now: ResultState, result: Result, run: Run) -> Iterator[Change]:
+    coverage = Coverage.of(result, run, unsteady=bool(now.intermittent))
+    if prior.coverage is None or coverage is None:
+        return
+    before = prior.coverage
+    if lacks_coverage(result, run):
+        coverage = replace(coverage, accepted=before.accepted)
+    affects = dict(now.affects)
+    mended = {each for id, was in prior.state.affects for each in was - affects.get(id, set())}
+    excused = of_partner(result.key, run)
+    losses, gains = differences(before, coverage, mended)
+    for kind, texts in (Kind.REGRESSION, losses), (Kind.GAIN, gains):
+        if texts:
+            kind = Kind.OTHER if excused else kind
+            yield Change(kind, result.key, "; ".join(texts), result, (), excused, of_coverage=True)
 
 
 def _partner_may_explain(before: ResultState, result: Result, run: Run) -> bool:
@@ -75,10 +183,11 @@ def _partner_may_explain(before: ResultState, result: Result, run: Run) -> bool:
 
     We cannot tell which side caused an exception, and a partner's bug may mask a target's.
     """
-    if not run.partners & set(result.key.frameworks):
+    if not of_partner(result.key, run):
         return False
     unrun = {Verdict.UNSUPPORTED, Verdict.SKIP} & {before.verdict, result.verdict}
-    return bool(unrun or result.reason or own_findings(result, run) != result.findings)
+    partial = result.reason or result.refused or result.left_out
+    return bool(unrun or partial or own_findings(result, run) != result.findings)
 
 
 def _kind(before: ResultState, now: ResultState) -> Kind:

@@ -39,7 +39,7 @@ def _convert(data: object, kind: Any, place: str) -> Any:
 
 def _proofread(data: Any, kind: Any, place: str) -> Any:
     """Return the data with unknown keys dropped, and with the words of enumerations respelled."""
-    if type(data) is kind:
+    if data in ([], {}):  # Most are empty.
         return data
     if kind is Any and _is_deeper(data, MAX_DEPTH):
         raise BadInput(f"{place} is nested too deeply: the limit is {MAX_DEPTH} levels")
@@ -53,7 +53,13 @@ def _proofread(data: Any, kind: Any, place: str) -> Any:
     if isinstance(data, dict) and isinstance(kind, type) and is_dataclass(kind):
         types = _field_types(kind)
         _refuse_near_misses(data.keys() - types.keys(), types.keys() - data.keys(), place)
-        return {k: _proofread(data[k], types[k], f"{place}.{k}") for k in data if k in types}
+        return {
+            key: value
+            if type(value) is types[key]
+            else _proofread(value, types[key], f"{place}.{key}")
+            for key, value in data.items()
+            if key in types
+        }
     return data
 
 

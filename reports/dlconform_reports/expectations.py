@@ -1,93 +1,42 @@
-"""Reads the expectations file, which lists the failures that a project knows of."""
+"""Compares results with an expectations file: with its entries, and with its baseline."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
-
-from dlconform_reports import disk, files, toml
-from dlconform_reports.changes import Change, Kind, ResultState, compare
-from dlconform_reports.errors import BadInput, located, one_of
-from dlconform_reports.model import REFERENCE, Key, Result, Run, Verdict
+from dlconform_reports import baseline_toml, disk, entries, files, toml
+from dlconform_reports.baseline import Baseline, RouteRecord, record_for, route_key, versions_in
+from dlconform_reports.changes import (
+    Change,
+    Kind,
+    Prior,
+    attributed,
+    compare,
+    framework_key,
+    left_out_changes,
+    lost_route,
+    of_partner,
+)
+from dlconform_reports.coverage import Coverage, lacks_coverage
+from dlconform_reports.entries import Entry, entry_key
+from dlconform_reports.entries import Vocabulary as Vocabulary
+from dlconform_reports.migration import is_old
+from dlconform_reports.model import Key, Report, Result, Run, Verdict
+from dlconform_reports.states import ResultState
 
 FORMAT = 1
-#: The rule of the one entry which says that there is no route, and so stands for every rule.
-EVERY_RULE = "*"
-HEADER = re.compile(r"""^[ \t]*\[\[[ \t]*["']?expect["']?[ \t]*\]\]""", re.MULTILINE)
-
-_REQUIRED = ("rule", "producer", "consumer", "protocol", "route", "device", "verdict")
-_OPTIONAL = ("via", "findings", "reason", "issue", "versions")
-_VERDICTS = [verdict for verdict in Verdict if verdict.accuses or verdict is Verdict.UNSUPPORTED]
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """Holds the names that an expectations file may use, in any letter case."""
-
-    rules: Collection[str]
-    protocols: Collection[str]
-    devices: Collection[str]
-    #: Those at hand. Any other name may be that of a framework which is not installed here.
-    frameworks: Collection[str]
-
-    def respell(self, key: Key) -> Key:
-        if (key.rule == EVERY_RULE) == bool(key.route):
-            raise BadInput(f'rule = "{EVERY_RULE}" and route = "" go together, and only so')
-        names = {name.lower(): name for name in (REFERENCE, *self.frameworks)}
-        return key._replace(
-            rule=one_of(key.rule, self.rules, "rule") if key.route else EVERY_RULE,
-            producer=names.get(key.producer.lower(), key.producer),
-            consumer=names.get(key.consumer.lower(), key.consumer),
-            via=names.get(key.via.lower(), key.via),
-            protocol=one_of(key.protocol, self.protocols, "protocol"),
-            device=one_of(key.device, self.devices, "device"),
-        )
-
-
-@dataclass(frozen=True)
-class Entry:
-    key: Key
-    state: ResultState
-    reason: str = ""
-    issue: str = ""
-    #: Frameworks, each with the range of its versions in which the entry holds.
-    versions: tuple[tuple[str, SpecifierSet], ...] = ()
-
-    def holds_in(self, run: Run) -> bool:
-        return all(
-            name in run.targets and _is_within(run.targets[name].version, specifiers)
-            for name, specifiers in self.versions
-        )
-
-
-def _is_within(version: str, specifiers: SpecifierSet) -> bool:
-    """Tell whether a version is in a range.
-
-    A development build of 2.14 counts as 2.14. By PEP 440 it is neither <2.14 nor >=2.14.
-    """
-    try:
-        parsed = Version(version)
-    except InvalidVersion:
-        return False
-    exact = any(re.search(r"[a-z+]", each.version, re.IGNORECASE) for each in specifiers)
-    return specifiers.contains(parsed if exact else parsed.base_version, prereleases=True)
-
-
-def entry_key(key: Key) -> Key:
-    """Return the key of the entry that would apply to a result."""
-    return key if key.route else key._replace(rule=EVERY_RULE)
 
 
 class Expectations:
-    def __init__(self, path: Path, entries: Iterable[Entry]) -> None:
-        self.path, self.entries = path, list(entries)
+    """Holds the contents of an expectations file."""
+
+    def __init__(self, path: Path, found: Iterable[Entry], baseline: Baseline) -> None:
+        self.path, self.entries, self.baseline = path, list(found), baseline
+        #: Every range of versions that some entry names.
+        self.ranges = tuple(dict.fromkeys(r for entry in self.entries for r in entry.versions))
         self._by_key: dict[Key, list[Entry]] = defaultdict(list)
         for entry in sorted(self.entries, key=lambda entry: not entry.versions):
             self._by_key[entry.key].append(entry)
@@ -100,13 +49,24 @@ class Expectations:
         """Return the first entry whose versions fit the run, or else the one that names none."""
         return next((e for e in self._by_key.get(entry_key(key), ()) if e.holds_in(run)), None)
 
-    def departure(self, result: Result, run: Run) -> Change | None:
-        entry = self.entry_for(result.key, run)
-        # A skip needs no entry. An error is never expected, and has its own exit status.
-        needs_none = result.verdict is Verdict.SKIP and not (entry and result.route)
-        if needs_none or result.verdict is Verdict.ERROR:
+    def coverage_of(self, result: Result, run: Run) -> Coverage | None:
+        """Return the coverage to record for a result, allowing for intermittent findings."""
+        if result.via:  # Such tests are many, and the pairs in them are recorded already.
             return None
-        change = compare(entry.state if entry else ResultState(), result, run, "expected")
+        entry = self.entry_for(result.key, run)
+        return Coverage.of(result, run, unsteady=bool(entry and entry.state.intermittent))
+
+    def departure(self, result: Result, run: Run) -> Change | None:
+        """Return how a result differs from what the file expects, if it does."""
+        if result.verdict is Verdict.ERROR:  # It is never expected, and has its own exit status.
+            return None
+        entry, record = self.entry_for(result.key, run), self._route_record(result.key, run)
+        state = entry.state if entry else ResultState()
+        if result.verdict is Verdict.SKIP and not (entry and result.route):
+            state = ResultState(Verdict.SKIP)  # A skip needs no entry, but it may lose coverage.
+        coverage = record.by_rule.get(result.rule) if record else None
+        prior = replace(self._prior(result.key, run), state=state, coverage=coverage)
+        change = compare(prior, result, run)
         return change and replace(change, key=entry_key(change.key))
 
     def unmatched(self, run: Run, keys: Iterable[Key]) -> Iterator[Entry]:
@@ -119,77 +79,84 @@ class Expectations:
                 yield entry
 
     def leftovers(self, run: Run, keys: Iterable[Key]) -> Iterator[Change]:
-        for entry in self.unmatched(run, keys):
+        """Yield the departures that belong to no result of a run that has results for `keys`."""
+        met = set(keys)
+        for entry in self.entries:
+            if entry.obsolete:
+                yield Change(Kind.SUITE, entry.key, "there is no such rule now", excused=True)
+        for entry in self.unmatched(run, met):
             now = "there is no such result" if entry.key.route else "now there is a route"
-            excused = not entry.key.route and bool(run.partners & set(entry.key.frameworks))
+            excused = not entry.key.route and of_partner(entry.key, run)
             text = f"expected {entry.state.verdict}, but {now}"
-            yield Change(Kind.UNMATCHED, entry.key, text, excused=excused)
+            change = Change(Kind.UNMATCHED, entry.key, text, excused=excused)
+            yield attributed(change, self._prior(entry.key, run))
+        yield from self._lost_routes(run, met)
+        yield from self._framework_changes(run)
+
+    def notes(self, report: Report) -> Iterator[str]:
+        """Say what the file cannot tell about a report. None of this fails a run."""
+        for suite in {run.dlconform: 0 for run in report.runs if self.baseline.is_other_suite(run)}:
+            yield (
+                f"Note that the suite changed: the file is from dlconform {self.baseline.suite}, "
+                f"and this run is from {suite}."
+            )
+        if count := sum(self._is_unrecorded(r, report.runs[r.run]) for r in report.results):
+            yield (
+                f"The file has no record of what {count:,} of the results cover, "
+                "so it would not notice a loss there."
+            )
+
+    def _is_unrecorded(self, result: Result, run: Run) -> bool:
+        record = self._route_record(result.key, run)
+        known = record is not None and result.rule in record.by_rule
+        return not known and not lacks_coverage(result, run) and bool(self.coverage_of(result, run))
+
+    def _route_record(self, key: Key, run: Run) -> RouteRecord | None:
+        return record_for(self.baseline.routes.get(route_key(key), ()), run, self.ranges)
+
+    def _prior(self, key: Key, run: Run) -> Prior:
+        """Describe the suite and the versions that the file's word on a test comes from."""
+        new_rule = bool(key.route) and key.rule not in self.baseline.rules
+        return Prior(
+            "expected",
+            ResultState(),
+            other_suite=new_rule or self.baseline.is_other_suite(run),
+            new_rule=new_rule,
+            same_versions=all(self._is_unchanged(name, run) for name in key.frameworks),
+        )
+
+    def _is_unchanged(self, name: str, run: Run) -> bool:
+        records = self.baseline.frameworks.get(framework_key(name, run), ())
+        return any(record.versions == versions_in(run, [name]) for record in records)
+
+    def _lost_routes(self, run: Run, met: Collection[Key]) -> Iterator[Change]:
+        for route in self.baseline.routes:
+            record = self._route_record(route, run)
+            for key in (route._replace(rule=rule) for rule in (record.by_rule if record else ())):
+                if key not in met and run.covers(key) and not self.entry_for(key, run):
+                    change = lost_route(key, run, "lost coverage, since the route is gone")
+                    yield attributed(change, self._prior(key, run))
+
+    def _framework_changes(self, run: Run) -> Iterator[Change]:
+        for name, info in run.targets.items():
+            key = framework_key(name, run)
+            records = self.baseline.frameworks.get(key, ())
+            if records and info.error:
+                yield lost_route(key, run, "lost coverage, since it no longer loads")
+            elif (record := record_for(records, run, self.ranges)) and not is_old(run):
+                for change in left_out_changes(name, record.left_out, run):
+                    yield attributed(change, self._prior(key, run))
 
 
 def load(path: Path, vocabulary: Vocabulary) -> Expectations:
     with disk.reading(path):
-        return Expectations(path, parse(toml.read(path), vocabulary))
+        return parse(toml.read(path), vocabulary, path)
 
 
-def parse(text: str, vocabulary: Vocabulary) -> list[Entry]:
-    tables = _tables(toml.parse(text))
-    lines = [at for at, line in enumerate(text.split("\n"), 1) if HEADER.match(line)]
-    entries: dict[tuple[object, ...], tuple[Entry, str]] = {}
-    for at, table in enumerate(tables):
-        place = f"the entry at line {lines[at]}" if len(lines) == len(tables) else f"entry {at + 1}"
-        with located(place):
-            entry = _entry(table, vocabulary)
-            if twin := entries.get((entry.key, entry.versions)):
-                raise BadInput(f"it repeats {twin[1]}")
-        entries[entry.key, entry.versions] = entry, place
-    return [entry for entry, _ in entries.values()]
-
-
-def _tables(data: dict[str, Any]) -> list[dict[str, Any]]:
+def parse(text: str, vocabulary: Vocabulary, path: Path = Path()) -> Expectations:
+    data = toml.parse(text)
     files.check_format(data, FORMAT)
-    _check_keys(data, ["format"], ["expect"])
-    tables = data.get("expect", [])
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise BadInput("each entry must start with [[expect]]")
-    return tables
-
-
-def _check_keys(table: dict[str, Any], required: Iterable[str], optional: Iterable[str]) -> None:
-    for key in table:
-        if (meant := one_of(key, [*required, *optional], "key")) != key:
-            raise BadInput(f"unknown key {key!r}. Did you mean {meant}?")
-    if missing := [key for key in required if key not in table]:
-        raise BadInput(f"it has no {missing[0]!r}")
-
-
-def _entry(table: dict[str, Any], vocabulary: Vocabulary) -> Entry:
-    _check_keys(table, _REQUIRED, _OPTIONAL)
-    parts = (toml.string(table.get(name, ""), name).strip() for name in Key._fields)
-    key = vocabulary.respell(Key(*parts))
-    reason, issue = (toml.string(table.get(name, ""), name) for name in ("reason", "issue"))
-    return Entry(key, _state(table), reason, issue, _versions(table.get("versions", {}), key))
-
-
-def _state(table: dict[str, Any]) -> ResultState:
-    verdict = Verdict(one_of(toml.string(table["verdict"], "verdict"), _VERDICTS, "verdict"))
-    ids = frozenset(
-        id.strip().lower() for id in toml.strings(table.get("findings", []), "findings")
-    )
-    if verdict.accuses != bool(ids):
-        raise BadInput(
-            f"the verdict {verdict} {'takes no' if ids else 'needs the ids of its'} findings"
-        )
-    return ResultState(verdict, ids)
-
-
-def _versions(table: object, key: Key) -> tuple[tuple[str, SpecifierSet], ...]:
-    if not isinstance(table, dict):
-        raise BadInput('versions must be a table, such as { torch = ">=2.5,<2.9" }')
-    ranges = {}
-    for name, text in table.items():
-        try:
-            specifiers = SpecifierSet(toml.string(text, f"versions.{name}"))
-        except InvalidSpecifier:
-            raise BadInput(f'versions.{name} is {text!r}, not a range like ">=2.5,<2.9"') from None
-        ranges[one_of(name, key.frameworks, "framework")] = specifiers
-    return tuple(sorted(ranges.items()))
+    entries.check_keys(data, ["format"], ["expect", *baseline_toml.TABLES])
+    baseline = baseline_toml.parse(data)
+    found = entries.parse(text, data.get("expect", []), vocabulary, baseline.rules)
+    return Expectations(path, found, baseline)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from dlconform_reports.changes import Change, Kind, own_findings
+from dlconform_reports.caveats import frequency
+from dlconform_reports.changes import Change, Kind
 from dlconform_reports.expectations import Expectations
 from dlconform_reports.model import Report, Result, Run, Verdict
+from dlconform_reports.states import own_findings
 
 FINDINGS, TROUBLE = 1, 3
 LEVELS = ("fail", "hazard", "warn", "never")
@@ -43,6 +45,7 @@ class Policy:
             why = ", ".join(filter(None, ("expected", entry.reason, entry.issue)))
         else:
             why = f"fail-on is {self.fail_on}"
+        why = "; ".join(filter(None, (why, frequency(result.findings[0]))))
         return f"{result.verdict}: {result.findings[0].summary} ({why})"
 
 
@@ -55,6 +58,12 @@ class Judgement:
     troubles: list[str]
 
     @property
+    def notes(self) -> list[str]:
+        """Say what the expectations cannot tell about this report. None of it fails the run."""
+        expectations = self.policy.expectations
+        return list(expectations.notes(self.report)) if expectations else []
+
+    @property
     def status(self) -> int:
         if self.troubles:
             return TROUBLE
@@ -62,7 +71,10 @@ class Judgement:
 
 
 def judge(report: Report, policy: Policy, *, named: bool = True) -> Judgement:
-    """Judge a report. With `named`, the user named the targets, so each must have loaded."""
+    """Judge a report. With `named`, the user named the targets, so each must have loaded.
+
+    A partner is always named.
+    """
     found = (policy.change(result, report.runs[result.run]) for result in report.results)
     changes = [change for change in found if change]
     if policy.expectations is not None and report.complete:
@@ -75,7 +87,7 @@ def troubles(report: Report, *, named: bool = True) -> Iterator[str]:
     if not report.complete:
         yield "The run was stopped before its end."
     broken = [
-        (name, info.error, named and name not in run.partners)
+        (name, info.error, named or name in run.partners)
         for run in report.runs
         for name, info in run.targets.items()
         if info.error

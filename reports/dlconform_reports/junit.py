@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from dlconform_reports import wording
 from dlconform_reports.judgement import Judgement, Policy
-from dlconform_reports.model import Key, Result, Run, Verdict
+from dlconform_reports.model import Result, Run, Verdict
 from dlconform_reports.terminal import printable
 
 
@@ -23,7 +23,12 @@ def render(judgement: Judgement) -> bytes:
     if leftovers or judgement.troubles:
         suite = _add(root, "testsuite", name="dlconform")
         for change in wording.distinct(leftovers):
-            _add(_add_test(suite, change.key), "failure", type=change.kind, message=change.text)
+            _add(
+                _add_test(suite, change.key.rule, change.where),
+                "failure",
+                type=change.kind,
+                message=wording.remark(change),
+            )
         if judgement.troubles:
             test = _add(suite, "testcase", classname="dlconform", name="the run is whole")
             _add(test, "error", "\n".join(judgement.troubles), message=judgement.troubles[0])
@@ -35,7 +40,7 @@ def render(judgement: Judgement) -> bytes:
 
 
 def _add_result(suite: Element, result: Result, run: Run, policy: Policy) -> None:
-    test, change = _add_test(suite, result.key), policy.change(result, run)
+    test, change = _add_test(suite, result.rule, result.key.where), policy.change(result, run)
     if result.verdict is Verdict.ERROR:
         _add(test, "error", result.reason, message="a fault of dlconform or of the adapter")
     elif change and policy.fails(change):
@@ -45,12 +50,17 @@ def _add_result(suite: Element, result: Result, run: Run, policy: Policy) -> Non
         # JUnit has no expected failure, and to show a pass would be false.
         details = "\n\n".join(wording.facts(result, finding) for finding in result.findings)
         _add(test, "skipped", details, message=policy.tolerance(result, run))
+    elif result.unconfirmed:
+        _add(test, "skipped", message=f"UNCONFIRMED: {result.unconfirmed[0].summary}")
     elif result.verdict is not Verdict.PASS:
         _add(test, "skipped", message=f"{result.verdict}: {result.reason}")
+    if result.unconfirmed:
+        texts = (wording.unconfirmed(result, finding) for finding in result.unconfirmed)
+        _add(test, "system-out", "\n\n".join(texts))
 
 
-def _add_test(suite: Element, key: Key) -> Element:
-    return _add(suite, "testcase", classname=key.rule, name=key.where)
+def _add_test(suite: Element, rule: str, where: str) -> Element:
+    return _add(suite, "testcase", classname=rule, name=where)
 
 
 def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:

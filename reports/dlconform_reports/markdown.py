@@ -10,7 +10,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from dlconform_reports import wording
+from dlconform_reports import caveats, wording
 from dlconform_reports.causes import Cause, causes
 from dlconform_reports.changes import Change
 from dlconform_reports.diff import Diff
@@ -21,6 +21,7 @@ from dlconform_reports.terminal import printable
 #: GitHub refuses a comment of more than 65,536 characters.
 MAX_CHARACTERS = 60_000
 MAX_ROWS = 60
+MAX_LINES = 20
 
 _TITLES = {0: "passed", FINDINGS: "failed", TROUBLE: "not conclusive"}
 
@@ -33,18 +34,22 @@ def render(judgement: Judgement, report_name: str = "REPORT") -> str:
         parts.append(
             f"Against {_code(str(expectations.path))}: {wording.tally(judgement.changes)}."
         )
-        if judgement.changes:
+        notes = judgement.notes
+        parts += [_changes(judgement.changes)] * bool(judgement.changes)
+        parts += (_fenced(note[:2000]) for note in notes)
+        if judgement.changes or notes:
             command = wording.update_command(report_name, expectations.path)
-            parts += [_changes(judgement.changes), "To accept these:", _fenced(command, "sh")]
+            parts += ["To accept these:", _fenced(command, "sh")]
     if report.results:
         parts += ["### Results by verdict", _totals(report)]
+    parts += _caveats(report)
     return _with_findings(parts, causes(report), judgement.changes)
 
 
 def render_diff(diff: Diff) -> str:
     parts = [f"## dlconform: {wording.tally(diff.changes)}"]
     parts += ["Old:", _runs(diff.old.runs), "New:", _runs(diff.new.runs)]
-    parts += (_fenced(trouble[:2000]) for trouble in diff.troubles)
+    parts += (_fenced(trouble[:2000]) for trouble in (*diff.troubles, *diff.notes))
     parts.append(f"Results in both: {diff.compared:,}.")
     parts += [_changes(diff.changes)] * bool(diff.changes)
     new = [cause for cause in causes(diff.new) if _shows_in(cause, _new_ids(diff.changes))]
@@ -82,7 +87,7 @@ def _changes(changes: Sequence[Change]) -> str:
         (
             change.kind,
             _code(change.key.rule),
-            _code(change.key.where),
+            _code(change.where),
             _code(wording.remark(change)),
         )
         for change in wording.distinct(changes)
@@ -99,6 +104,20 @@ def _totals(report: Report) -> str:
     shown = [verdict for verdict in Verdict if any(counts[verdict] for counts in pairs.values())]
     rows = [[_code(pair), *(str(counts[v] or "") for v in shown)] for pair, counts in pairs.items()]
     return _table(["Producer > consumer", *shown], rows)
+
+
+def _caveats(report: Report) -> Iterator[str]:
+    if once := caveats.unconfirmed(report):
+        rows = [f"{r.rule}, {r.key.where}: {f.summary} ({f.input})" for r, f in once]
+        yield from ("### UNCONFIRMED", "Each of these fails no run: it was seen only once.")
+        yield _lines(rows)
+    if omitted := caveats.left_out(report):
+        yield from ("### Left out", _lines([f"{name}: {text}" for name, text in omitted]))
+
+
+def _lines(texts: Sequence[str]) -> str:
+    block = _fenced("\n".join(wording.one_line(text)[:300] for text in texts[:MAX_LINES]))
+    return block + f"\n\nThe report has {len(texts) - MAX_LINES} more." * (len(texts) > MAX_LINES)
 
 
 def _new_ids(changes: Iterable[Change]) -> set[str]:
@@ -134,6 +153,7 @@ def _forms(cause: Cause, new: set[str]) -> Iterator[str]:
     """Yield a finding's text without its script, and then with it."""
     result, finding = next((each for each in cause.findings if each[1].id in new), cause.first)
     title = f"{cause.owner}: {cause.rule}: {finding.summary}" + " (simulated)" * result.simulated
+    title += " (intermittent)" * finding.intermittent
     mark = "\N{CROSS MARK} " * (finding.id in new)
     summary = f"{mark}<b>{finding.verdict}</b> <code>{html.escape(wording.one_line(title))}</code>"
     facts = _fenced(wording.facts(result, finding))

@@ -1,16 +1,20 @@
-"""Fills the fields that a report written by dlconform 0.1.0 lacks.
+"""Supplies what the reports and expectations files of dlconform 0.1.0 lack.
 
-That release put these facts only into texts, so this is the one module that parses them.
+That release put some facts only into texts, so this is the one module that parses them.
 """
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from importlib import resources
 
-from dlconform_reports.model import REFERENCE, Omission, OmissionKind, Report, Result, RuleInfo
+from dlconform_reports.model import REFERENCE, Omission, OmissionKind, Report, Result, RuleInfo, Run
 
+OLD_VERSION = "0.1.0"
 #: The fields that 0.1.0 did not write.
 ADDED_FIELDS = frozenset(
     {"export_route", "import_route", "left_out", "memory", "covered", "unconfirmed", "condition"}
@@ -28,9 +32,20 @@ _HOST_RULES = (
 )
 
 
+def is_old(run: Run) -> bool:
+    """Tell whether dlconform 0.1.0 made a run."""
+    return run.dlconform == OLD_VERSION
+
+
+@cache
+def old_rules() -> frozenset[str]:
+    """Return the ids of the rules of 0.1.0, whose expectations files do not list them."""
+    return frozenset(json.loads((resources.files(__package__) / "rules-0.1.0.json").read_bytes()))
+
+
 def upgrade(report: Report) -> Report:
     """Return the report with the empty fields of its old runs filled."""
-    old = {at for at, run in enumerate(report.runs) if run.dlconform == "0.1.0"}
+    old = {at for at, run in enumerate(report.runs) if is_old(run)}
     if not old:
         return report
     results = [_result(each) if each.run in old else each for each in report.results]

@@ -12,8 +12,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from dlconform_reports import caveats
 from dlconform_reports.causes import Cause, causes
 from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Verdict
+from dlconform_reports.outcomes import plain_words
 
 WIDTH = 100
 SIMULATION_NOTICE = "SIMULATED: these results come from a simulated CUDA library, not a GPU."
@@ -86,11 +88,13 @@ def render(report: Report, width: int = WIDTH) -> Iterator[RenderableType]:
         )
     for cause in causes(report):
         yield from _cause(cause)
+    yield from _unconfirmed(report)
     yield from _errors(report)
     for name, info in targets.items():
         if info.error:
             yield Text.assemble("\n", ("NOT TESTED", STYLES[Verdict.ERROR]), " ", plain(name))
             yield fields([("error", info.error)])
+    yield from _left_out(report)
     yield Text()
     yield from _skipped_for_want_of_a_device(report)
     yield _totals(report)
@@ -154,10 +158,9 @@ def _cell(results: list[Result]) -> Text:
     ran = [verdict for verdict in Verdict if counts[verdict] and verdict.rank <= Verdict.PASS.rank]
     lines = [Text(f"{counts[verdict]} {verdict}", STYLES[verdict]) for verdict in ran]
     lines = lines or [Text(verdict, STYLES[verdict]) for verdict in list(counts)[:1]]
-    compact = next(
-        (each for result in results for each in result.outcomes.get("compact", ())), None
-    )
-    return Text("\n").join([*([plain(compact.outcome, "bold")] if compact else []), *lines])
+    compact = next(filter(None, (result.outcomes.get("compact") for result in results)), None)
+    headline = [plain(" or ".join(plain_words(compact)), "bold")] if compact else []
+    return Text("\n").join([*headline, *lines])
 
 
 def _place(result: Result) -> str:
@@ -168,6 +171,7 @@ def _place(result: Result) -> str:
 def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
     return [
         ("problem", finding.summary),
+        ("occurs", caveats.frequency(finding)),
         ("where", _place(result)),
         ("input", finding.input),
         ("expected", finding.expected),
@@ -175,6 +179,7 @@ def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
         ("stderr", _telling_lines(finding.stderr)),
         ("trace", "\n".join(f"{e.stream:<18} {e.action:<6} {e.text}" for e in finding.trace)),
         ("source", finding.source),
+        ("disputed", finding.dispute),
     ]
 
 
@@ -195,6 +200,19 @@ def _cause(cause: Cause) -> Iterator[RenderableType]:
     yield fields(
         [*describe(result, finding), ("also", ", ".join(dict.fromkeys(also))), ("id", finding.id)]
     )
+
+
+def _unconfirmed(report: Report) -> Iterator[RenderableType]:
+    for result, finding in caveats.unconfirmed(report):
+        yield Text.assemble("\n", ("UNCONFIRMED", "yellow"), " ", plain(result.rule, "bold"))
+        rows = [("note", caveats.UNCONFIRMED), ("id", finding.id)]
+        yield fields([*describe(result, finding), *rows])
+
+
+def _left_out(report: Report) -> Iterator[RenderableType]:
+    if rows := caveats.left_out(report):
+        yield Text("\nLEFT OUT", "bold")
+        yield from (Padding(plain(f"{name}: {text}"), (0, 0, 0, 2)) for name, text in rows)
 
 
 def _telling_lines(log: str) -> str:
@@ -228,6 +246,8 @@ def _totals(report: Report) -> Text:
     cases = sum(result.cases for result in report.results)
     totals = Text(f"{len(report.results):,} results from {cases:,} cases" + ": " * bool(counts))
     totals += Text(", ").join(parts)
+    if count := len(caveats.unconfirmed(report)):
+        totals += Text(f"; {count} unconfirmed", "yellow")
     if any(result.simulated for result in report.results):
         totals += Text(" (SIMULATED)", "bold")
     if not report.complete:

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from dlconform_reports.baseline import route_key
+from dlconform_reports.caveats import UNCONFIRMED, frequency
 from dlconform_reports.changes import Change, Kind
 from dlconform_reports.model import SIMULATED, Finding, Result, Run
 from dlconform_reports.terminal import describe, printable
 
 _NOUNS = {
     Kind.REGRESSION: ("regression", "regressions"),
+    Kind.SUITE: ("change of the suite", "changes of the suite"),
     Kind.FIX: ("fix", "fixes"),
+    Kind.GAIN: ("gain", "gains"),
     Kind.UNMATCHED: ("entry that matches nothing", "entries that match nothing"),
     Kind.OTHER: ("other change", "other changes"),
 }
@@ -45,20 +50,42 @@ def facts(result: Result, finding: Finding) -> str:
     return printable("\n".join(lines))
 
 
+def unconfirmed(result: Result, finding: Finding) -> str:
+    """Describe a failure that was seen only once. It has no owner, since it accuses nobody."""
+    return f"UNCONFIRMED: {UNCONFIRMED}\n{facts(result, replace(finding, owner=''))}"
+
+
 def script(finding: Finding) -> str:
     return printable(f"This script shows finding {finding.id}:\n\n{finding.repro.rstrip()}")
 
 
 def distinct(changes: Iterable[Change]) -> list[Change]:
     """Sort changes by kind, and keep one of each, however many runs or rules show it."""
-    once = {(c.kind, c.key, remark(c)): c for c in changes}.values()
+    alike: dict[object, list[Change]] = defaultdict(list)
+    for change in changes:
+        key = route_key(change.key) if change.of_coverage else change.key
+        alike[change.kind, key, remark(change)].append(change)
+    once = map(_folded, alike.values())
     return sorted(once, key=lambda change: (list(Kind).index(change.kind), change.key.rule))
 
 
+def _folded(alike: list[Change]) -> Change:
+    first, others = alike[0], len({change.key.rule for change in alike}) - 1
+    more = f" (and under {others} more rule{'s' * (others != 1)})"
+    return replace(first, text=first.text + more) if others else first
+
+
 def remark(change: Change) -> str:
-    news = "".join(f"; {finding.summary} ({finding.id})" for finding in change.findings)
-    excuse = " (not counted: it may be the partner's doing)" if change.excused else ""
-    return one_line(change.text + news.replace(";", ":", 1) + excuse)
+    """Describe a change in one line, with its new findings."""
+    news = "".join(f"; {finding.summary} ({_label(finding)})" for finding in change.findings)
+    text = change.text + news.replace(";", ":", 1)
+    if change.kind is Kind.SUITE:
+        return one_line(f"the suite changed: {text}" + " (not counted)" * change.excused)
+    return one_line(text + " (not counted: it may be the partner's doing)" * change.excused)
+
+
+def _label(finding: Finding) -> str:
+    return ", ".join(filter(None, (finding.id, frequency(finding))))
 
 
 def tally(changes: Iterable[Change]) -> str:
@@ -69,7 +96,7 @@ def tally(changes: Iterable[Change]) -> str:
 def listing(changes: Iterable[Change]) -> Iterator[str]:
     """Yield a paragraph for each kind of change under each rule."""
     for (kind, rule), same in groupby(distinct(changes), lambda c: (c.kind, c.key.rule)):
-        lines = (f"  {one_line(change.key.where)}\n    {remark(change)}" for change in same)
+        lines = (f"  {one_line(change.where)}\n    {remark(change)}" for change in same)
         yield "\n".join([f"{kind.upper()} {one_line(rule)}", *lines])
 
 

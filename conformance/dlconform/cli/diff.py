@@ -20,7 +20,8 @@ from dlconform_reports import disk, files, markdown, wording
 def diff(old: Path, new: Path, markdown_path: Path | None) -> None:
     """List the regressions, fixes and other changes from the report OLD to NEW.
 
-    The exit status is 1 if there is a regression.
+    The exit status is 1 if there is a regression: a new fault, one that has spread, a worse
+    outcome, or lost coverage.
     """
     check_outputs([markdown_path], [old, new])
     found = comparing.diff(files.load(old), files.load(new))
@@ -37,6 +38,7 @@ def diff(old: Path, new: Path, markdown_path: Path | None) -> None:
 def _paragraphs(found: comparing.Diff) -> Iterator[str]:
     runs = [("old", run) for run in found.old.runs] + [("new", run) for run in found.new.runs]
     yield "\n".join(f"{age}: {wording.environment(run)}" for age, run in runs)
+    yield from map(wording.one_line, found.notes)
     yield from wording.listing(found.changes)
     sizes = f"{len(found.old.results):,} old and {len(found.new.results):,} new results"
     yield f"{sizes}, {found.compared:,} compared: {wording.tally(found.changes)}."

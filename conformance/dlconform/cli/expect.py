@@ -26,7 +26,7 @@ from dlconform_reports.wording import one_line
     help="The file to write or update. By default, `expect` in [tool.dlconform].",
 )
 def expect(report_path: Path, output: Path | None) -> None:
-    """Write the departures from passing in REPORT to an expectations file.
+    """Write the failures and the coverage of REPORT to an expectations file.
 
     In a file that exists, comments and reasons stay, as do entries for what the report did not run.
     """
@@ -39,9 +39,10 @@ def expect(report_path: Path, output: Path | None) -> None:
     edits = record(report, path, vocabulary_of(report))
     for entry in edits.removed:
         remarks = "".join(f", {text}" for text in (entry.reason, entry.issue) if text)
-        echo(one_line(f"removed {entry.key.rule}, {entry.key.where}{remarks}"))
+        why = " (the suite changed: there is no such rule now)" * entry.obsolete
+        echo(one_line(f"removed {entry.key.rule}, {entry.key.where}{remarks}{why}"))
     counts = f"{len(edits.added)} added, {len(edits.changed)} changed, {len(edits.removed)} removed"
-    echo(one_line(f"{path}: {counts}"))
+    echo(one_line(f"{path}: {counts}" + ", coverage recorded" * edits.baseline))
     problems = list(troubles(report))
     for problem in problems:
         click.echo(one_line(f"Not recorded: {problem}"), err=True)

@@ -87,7 +87,9 @@ class Outputs:
             yield wording.script(worst[1])
         yield from wording.listing(changes)
         yield f"Against {expectations.path}: {wording.tally(changes)}."
-        if changes:
+        notes = judgement.notes
+        yield from map(wording.one_line, notes)
+        if changes or notes:
             first = "" if self.report else "run again with --json report.json, then "
             command = wording.update_command(self.report or "report.json", expectations.path)
             yield f"To accept this, {first}update the file:\n  {command}"

@@ -1,0 +1,163 @@
+"""Reads the entries of an expectations file, which list the failures that a project knows of."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from dlconform_reports import toml
+from dlconform_reports.changes import EVERY_RULE
+from dlconform_reports.errors import BadInput, located, one_of
+from dlconform_reports.model import REFERENCE, Key, Run, Verdict
+from dlconform_reports.states import ResultState
+from dlconform_reports.versions import Ranges, is_within
+
+HEADER = re.compile(r"""^[ \t]*\[\[[ \t]*["']?expect["']?[ \t]*\]\]""", re.MULTILINE)
+
+_REQUIRED = ("rule", "producer", "consumer", "protocol", "route", "device", "verdict")
+_OPTIONAL = ("via", "findings", "affects", "intermittent", "reason", "issue", "versions")
+_ACCUSING = [verdict for verdict in Verdict if verdict.accuses]
+_VERDICTS = [*_ACCUSING, Verdict.UNSUPPORTED]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Holds the names that an expectations file may use, in any letter case."""
+
+    rules: Collection[str]
+    protocols: Collection[str]
+    devices: Collection[str]
+    #: Those at hand. Any other name may be that of a framework which is not installed here.
+    frameworks: Collection[str]
+
+    def respell(self, key: Key, former_rules: Collection[str]) -> Key:
+        if (key.rule == EVERY_RULE) == bool(key.route):
+            raise BadInput(f'rule = "{EVERY_RULE}" and route = "" go together, and only so')
+        names = {name.lower(): name for name in (REFERENCE, *self.frameworks)}
+        return key._replace(
+            rule=self._rule(key.rule, former_rules) if key.route else EVERY_RULE,
+            producer=names.get(key.producer.lower(), key.producer),
+            consumer=names.get(key.consumer.lower(), key.consumer),
+            via=names.get(key.via.lower(), key.via),
+            protocol=one_of(key.protocol, self.protocols, "protocol"),
+            device=one_of(key.device, self.devices, "device"),
+        )
+
+    def _rule(self, word: str, former_rules: Collection[str]) -> str:
+        """Refuse a slip of a letter or two. Any other unknown rule is from another release."""
+        word = word.lower()
+        if word in former_rules:
+            return word
+        is_close = not word or get_close_matches(word, self.rules, 1, max(0, 1 - 2 / len(word)))
+        return one_of(word, self.rules, "rule") if is_close else word
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entry says which verdict and findings one result is expected to have."""
+
+    key: Key
+    state: ResultState
+    reason: str = ""
+    issue: str = ""
+    #: Frameworks, each with the range of its versions in which the entry holds.
+    versions: Ranges = ()
+    #: This release of dlconform does not have the entry's rule.
+    obsolete: bool = False
+
+    def holds_in(self, run: Run) -> bool:
+        return all(
+            name in run.targets and is_within(run.targets[name].version, specifiers)
+            for name, specifiers in self.versions
+        )
+
+
+def entry_key(key: Key) -> Key:
+    """Return the key of the entry that would apply to a result."""
+    return key if key.route else key._replace(rule=EVERY_RULE)
+
+
+def parse(
+    text: str, tables: object, vocabulary: Vocabulary, former_rules: Collection[str]
+) -> list[Entry]:
+    """Check the [[expect]] tables of a text. `former_rules` existed when it was written."""
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise BadInput("each entry must start with [[expect]]")
+    lines = [at for at, line in enumerate(text.split("\n"), 1) if HEADER.match(line)]
+    entries: dict[tuple[object, ...], tuple[Entry, str]] = {}
+    for at, table in enumerate(tables):
+        place = f"the entry at line {lines[at]}" if len(lines) == len(tables) else f"entry {at + 1}"
+        with located(place):
+            entry = _entry(table, vocabulary, former_rules)
+            if twin := entries.get((entry.key, entry.versions)):
+                raise BadInput(f"it repeats {twin[1]}")
+        entries[entry.key, entry.versions] = entry, place
+    return [entry for entry, _ in entries.values()]
+
+
+def check_keys(table: dict[str, Any], required: Iterable[str], optional: Iterable[str]) -> None:
+    for key in table:
+        if (meant := one_of(key, [*required, *optional], "key")) != key:
+            raise BadInput(f"unknown key {key!r}. Did you mean {meant}?")
+    if missing := [key for key in required if key not in table]:
+        raise BadInput(f"it has no {missing[0]!r}")
+
+
+def _entry(table: dict[str, Any], vocabulary: Vocabulary, former_rules: Collection[str]) -> Entry:
+    check_keys(table, _REQUIRED, _OPTIONAL)
+    parts = (toml.string(table.get(name, ""), name).strip() for name in Key._fields)
+    key = vocabulary.respell(Key(*parts), former_rules)
+    reason, issue = (toml.string(table.get(name, ""), name) for name in ("reason", "issue"))
+    versions = _versions(table.get("versions", {}), key)
+    obsolete = bool(key.route) and key.rule not in vocabulary.rules
+    return Entry(key, _state(table), reason, issue, versions, obsolete)
+
+
+def _state(table: dict[str, Any]) -> ResultState:
+    verdict = Verdict(one_of(toml.string(table["verdict"], "verdict"), _VERDICTS, "verdict"))
+    ids = frozenset(
+        id.strip().lower() for id in toml.strings(table.get("findings", []), "findings")
+    )
+    if verdict.accuses != bool(ids):
+        raise BadInput(
+            f"the verdict {verdict} {'takes no' if ids else 'needs the ids of its'} findings"
+        )
+    intermittent = (
+        (id, Verdict(one_of(toml.string(word, f"intermittent.{id}"), _ACCUSING, "verdict")))
+        for id, word in _by_finding(table, "intermittent", '"crash"', ids).items()
+    )
+    affects = (
+        (id, frozenset(toml.strings(features, f"affects.{id}")))
+        for id, features in _by_finding(table, "affects", '["float16"]', ids).items()
+    )
+    return ResultState(verdict, ids, frozenset(intermittent), frozenset(affects))
+
+
+def _by_finding(
+    table: dict[str, Any], name: str, example: str, ids: Collection[str]
+) -> dict[str, object]:
+    """Return a table whose keys are ids from the entry's `findings`."""
+    found = table.get(name, {})
+    if not isinstance(found, dict):
+        raise BadInput(f"{name} must be a table, such as {{ 2a927c8371 = {example} }}")
+    if strangers := [id for id in found if id.strip().lower() not in ids]:
+        raise BadInput(f"{name} has the id {strangers[0]!r}, which is not among the findings")
+    return {id.strip().lower(): value for id, value in found.items()}
+
+
+def _versions(table: object, key: Key) -> Ranges:
+    if not isinstance(table, dict):
+        raise BadInput('versions must be a table, such as { torch = ">=2.5,<2.9" }')
+    ranges = {}
+    for name, text in table.items():
+        try:
+            specifiers = SpecifierSet(toml.string(text, f"versions.{name}"))
+        except InvalidSpecifier:
+            raise BadInput(f'versions.{name} is {text!r}, not a range like ">=2.5,<2.9"') from None
+        ranges[one_of(name, key.frameworks, "framework")] = specifiers
+    return tuple(sorted(ranges.items()))

@@ -1,0 +1,29 @@
+"""Ranks outcomes, and sums up those of a plain array."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from dlconform_reports.model import OUTCOMES, Outcome
+
+HARMFUL = ("crashed", "wrong")
+
+
+def rank(word: str) -> tuple[int, str]:
+    """Sort outcomes from best to worst, and then any word from a later release."""
+    return OUTCOMES.index(word) if word in OUTCOMES else len(OUTCOMES), word
+
+
+def plain_words(outcomes: Sequence[Outcome]) -> list[str]:
+    """Say what becomes of a plain array: one word, or several if that depends on a condition.
+
+    One harmful case outweighs the rest. Otherwise each condition goes by most of its cases, since
+    they span many dtypes, and a dtype that fares worse is reported under its own name.
+    """
+    if harmful := [each.outcome for each in outcomes if each.outcome in HARMFUL]:
+        return [max(harmful, key=rank)]
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for each in sorted(outcomes, key=lambda each: rank(each.outcome), reverse=True):
+        counts[each.condition][each.outcome] += each.cases
+    return sorted({cases.most_common(1)[0][0] for cases in counts.values()}, key=rank)
