@@ -124,10 +124,12 @@ def details(section: Section) -> Iterator[str]:
     for (rule, _), shown in section.causes(shared=False).items():
         records, first = [record for record, _ in shown], shown[0][1]
         if first.verdict in SERIOUS:
-            where = codes(section.releases(records)), codes(section.spared(rule, records))
-            rows.append(
-                row(first.verdict, code(rule), prose(first.summary), code(first.input), *where)
-            )
+            # A release that ran without an intermittent fault may still have it.
+            intermittent = any(finding.intermittent for _, finding in shown)
+            spared = [] if intermittent else section.spared(rule, records)
+            where = codes(section.releases(records)), codes(spared)
+            summary = prose(first.summary) + " (intermittent)" * intermittent
+            rows.append(row(first.verdict, code(rule), summary, code(first.input), *where))
     if rows:
         yield from table("Verdict", "Rule", "What happens", "Input", "In", "Not in")
     yield from rows or ["\nNo crash, timeout, failure or hazard is its own."]

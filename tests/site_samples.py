@@ -18,6 +18,8 @@ from dlconform_reports.model import (
 
 ROUTE = "__dlpack__ > from_dlpack"
 PERMUTED = {"kind": "tensor", "dtype": "float32", "shape": [2, 2], "strides": [1, 2]}
+ALIGNED, ODD = "aligned to 64 bytes", "16 bytes past a 64-byte boundary"
+BY_ALIGNMENT = [Outcome("shared", 9, condition=ALIGNED), Outcome("copied", 3, condition=ODD)]
 MARKUP = "</script></pre></title><img src=x onerror=alert(1)>\"'`{{ 7 * 7 }}`"
 
 

@@ -12,7 +12,17 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from dlconform_reports.site import build
-from site_samples import MARKUP, collection, finding, layouts, report
+from site_samples import (
+    ALIGNED,
+    BY_ALIGNMENT,
+    MARKUP,
+    ODD,
+    collection,
+    finding,
+    layouts,
+    report,
+    result,
+)
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
@@ -138,6 +148,14 @@ def test_the_picker_reports_what_was_recorded_and_keeps_it_in_the_url(visit):
     says(headline, "No: the process dies")
     page.get_by_role("link", name="Buffer protocol, buffer → asarray").click()
     says(headline, "Yes, as a copy")
+
+
+def test_the_picker_states_what_an_outcome_depends_on(visit, tmp_path):
+    dtypes = result("dtype.pair.values", "a", "b", outcomes={"float32": "shared"})
+    build([report({"a": "1", "b": "1"}, layouts("a", "b", BY_ALIGNMENT), dtypes)], tmp_path)
+    page = visit("can-i-pass.html", f"{tmp_path.as_uri()}/")
+    says(page.locator(".headline"), f"Yes: copied ({ODD}), shared ({ALIGNED})")
+    assert "arrays were aligned" not in page.locator("#answer").inner_text()
 
 
 def test_deep_links_into_the_picker(visit):

@@ -6,6 +6,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from dlconform_reports.caveats import frequency
+from dlconform_reports.migration import is_old
+from dlconform_reports.model import Finding
 from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import Archive
 from dlconform_reports.site.findings import FindingHistory, owners
@@ -41,9 +44,16 @@ def _cell(pair: Pair) -> dict[str, Any]:
         "releases": dict(zip((pair.producer, pair.consumer), pair.shown.releases, strict=True)),
         "simulated": pair.view.simulated,
         "outcome": pair.shown.word,
+        **_conditions(pair.shown.plain),
         "flags": pair.shown.flags,
         "page": pair.path,
     }
+
+
+def _conditions(plain: Outcomes | None) -> dict[str, Any]:
+    found = plain.conditional if plain else []
+    rows = [{"outcome": each.outcome, "condition": each.condition} for each in found]
+    return {"conditions": rows} if rows else {}
 
 
 def _score(scorecard: Scorecard) -> dict[str, Any]:
@@ -91,7 +101,8 @@ class Answers:
             self._version_pair(pair, each) for pair in self._pairs for each in pair.version_pairs
         ]
         outcomes = [
-            [(o.outcome, o.cases, o.message) for o in ended.all] for ended in self._outcomes
+            [(o.outcome, o.cases, o.message, o.condition) for o in ended.all]
+            for ended in self._outcomes
         ]
         first = self._pairs[0]
         arguments = [
@@ -109,6 +120,7 @@ class Answers:
             "page": pair.path,
             "word": version_pair.word,
             "incomplete": "incomplete" in version_pair.flags,
+            "aligned": any(is_old(each.run) for each in version_pair.recordings),
             "runs": list(map(provenance, version_pair.recordings)),
             "routes": list(map(self._route, version_pair.routes)),
         }
@@ -124,12 +136,16 @@ class Answers:
             },
             "untested": {group: route.why_untested(group) for group in route.outcomes},
             "findings": [
-                (flag, f"{f.summary} ({f.input})", paths.finding(record.result.device, f.id))
+                (flag, _brief(f), paths.finding(record.result.device, f.id))
                 for record in route.records.values()
                 for f in record.result.findings
                 if (flag := flag_of(f))
             ],
         }
+
+
+def _brief(finding: Finding) -> str:
+    return f"{finding.summary} ({'; '.join(filter(None, (finding.input, frequency(finding))))})"
 
 
 def provenance(recording: RecordedRun) -> str:

@@ -40,9 +40,20 @@ class FindingHistory:
         return [record for record in self.records if self.shows_in(record)]
 
     @cached_property
+    def intermittent(self) -> bool:
+        found = (finding for record in self.records for finding in record.result.findings)
+        return any(each.intermittent for each in found if each.id == self.finding.id)
+
+    def _glimpsed_in(self, record: Record) -> bool:
+        unconfirmed = (finding.id for finding in record.result.unconfirmed)
+        return self.shows_in(record) or self.finding.id in unconfirmed
+
+    @cached_property
     def gone(self) -> Record | None:
         """Return the first result that lacks the finding and is no older than any that has it."""
-        clean = (r for r in reversed(self.records) if r.measured and not self.shows_in(r))
+        if self.intermittent:  # A run without it proves nothing.
+            return None
+        clean = (r for r in reversed(self.records) if r.measured and not self._glimpsed_in(r))
         return next((r for r in clean if all(map(r.follows, self.sightings))), None)
 
 

@@ -71,6 +71,11 @@ class Release:
     def complete(self) -> bool:
         return all(recording.complete for recording in self.recordings)
 
+    def left_out(self, name: str) -> dict[str, str]:
+        """Return the operations and routes that the latest run left out, with why."""
+        target = self.recordings[0].run.targets.get(name)
+        return target.left_out if target else {}
+
     def as_side(self, side: str) -> Score:
         return Score([record for record in self.records if side_of(record) == side])
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from dlconform_reports.model import Outcome, Result
+from dlconform_reports.outcomes import HARMFUL, plain_words
 from dlconform_reports.site import words
 
 #: The rules that record outcomes, by what they vary.
@@ -16,7 +17,6 @@ RECORDERS = {
     "layout": "layout.pair.values",
     "read-only": "writability.pair.read-only-source",
 }
-HARMFUL = ("crashed", "wrong")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +28,11 @@ class Outcomes:
     @property
     def word(self) -> str:
         return self.all[0].outcome
+
+    @property
+    def conditional(self) -> list[Outcome]:
+        """Return the outcomes that depend on a condition, the best first."""
+        return [each for each in reversed(self.all) if each.condition]
 
     @property
     def varies(self) -> bool:
@@ -42,13 +47,14 @@ def _ordered(result: Result, kind: str, outcomes: list[Outcome]) -> Outcomes:
     if kind == "read-only" and not any(f.kind.startswith("wrong") for f in result.findings):
         # The report's "wrong" means here that the source was written to, not that it was misread.
         outcomes = [
-            Outcome("writable", each.cases) if each.outcome == "wrong" else each
+            replace(each, outcome="writable", message="") if each.outcome == "wrong" else each
             for each in outcomes
         ]
     ordered = sorted(outcomes, key=lambda each: _severity(each.outcome))
-    if kind == "compact" and ordered[0].outcome not in HARMFUL:
-        # The compact cases span many dtypes, and a dtype that fares worse has a row of its own.
-        ordered.sort(key=lambda each: -each.cases)
+    if kind == "compact":
+        worst = plain_words(ordered)[-1]
+        if worst not in HARMFUL:
+            ordered.sort(key=lambda each: (each.outcome != worst, -each.cases))
     return Outcomes(tuple(ordered))
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dlconform_reports.model import Finding, Omission, OmissionKind, Verdict
+from dlconform_reports.outcomes import HARMFUL, plain_words
 from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import Archive, Record, View, runs_of
-from dlconform_reports.site.outcomes import HARMFUL, RECORDERS, Outcomes, by_kind, in_order
+from dlconform_reports.site.outcomes import RECORDERS, Outcomes, by_kind, in_order
 from dlconform_reports.site.runs import RecordedRun
 
 _FLAGS = {
@@ -120,6 +121,13 @@ class VersionPair:
         return "not recorded" if self.routes else "no route"
 
     @cached_property
+    def headline(self) -> str:
+        """Return `word`, with any better outcomes that a plain array has under other conditions."""
+        if self.plain and self.plain.conditional:
+            return " or ".join(plain_words(self.plain.all))
+        return self.word
+
+    @cached_property
     def flags(self) -> list[str]:
         found = {flag for record in self.direct for flag in _flags(record)}
         return [flag for flag in words.FLAGS if flag in found]
@@ -164,7 +172,7 @@ class VersionPair:
 def _gist(ended: Outcomes | None) -> object:
     if ended is None or ended.varies:
         return ended
-    return ended.word, ended.all[0].message
+    return ended.word, ended.all[0].message, ended.all[0].condition
 
 
 def _flags(record: Record) -> Iterator[str | None]:

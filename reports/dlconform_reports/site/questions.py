@@ -63,7 +63,7 @@ class Questions:
         question = f"Does {reader} see what {writer} writes?"
         evidence = self._evidence(rule, WRITES)
         own, both = evidence.values()
-        if self._pair.shown.word == "copied":
+        if self._pair.shown.headline == "copied":
             return Answer(question, "copied", "No. The import is a copy.", {})
         # A fault of the pair's that is traced to the other direction does not count against this.
         faults = [f for r in (own, both) if r for f in r.result.findings if f.cause in ("", rule)]
@@ -71,13 +71,18 @@ class Questions:
             return Answer(
                 question, faults[0].verdict, f"Not always: {faults[0].summary}.", evidence
             )
-        if self._pair.shown.word == "shared" and _passed(own) and _wrote(both):
+        if self._pair.shown.headline == "shared" and _passed(own) and _wrote(both):
             return Answer(question, "pass", "Yes, for every write that is allowed.", evidence)
+        conditional = self._route.plain.conditional if self._route.plain else []
+        shares = [each.condition for each in conditional if each.outcome == "shared"]
+        if shares and _passed(own) and _wrote(both):
+            text = f"Only where the memory is shared: {'; '.join(shares)}."
+            return Answer(question, "copied", text, evidence)
         return Answer(question, "skip", "No such write was tested.", evidence)
 
     def _lifetime(self) -> Answer:
         question, evidence = "Who keeps the memory alive?", self._evidence(*LIFETIME)
-        if self._pair.shown.word == "copied":
+        if self._pair.shown.headline == "copied":
             return Answer(question, "copied", "Each side has memory of its own.", {})
         faults = [r.result.findings[0] for r in evidence.values() if r and r.result.findings]
         passed = _passed(evidence[LIFETIME[0]])

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup, escape
 
+from dlconform_reports.caveats import frequency
 from dlconform_reports.model import SIMULATED
 from dlconform_reports.site import data, findings, paths, words
 from dlconform_reports.site.archive import View, runs_of, worst
@@ -36,6 +37,7 @@ def _templates() -> jinja2.Environment:
         paths=paths,
         words=words,
         worst=worst,
+        frequency=frequency,
         owners=findings.owners,
         provenance=data.provenance,
         runs_of=runs_of,
@@ -43,7 +45,13 @@ def _templates() -> jinja2.Environment:
         SIMULATED=SIMULATED,
     )
     environment.filters.update(prose=_prose, tone=_tone, count=_count, urlencode=_urlencode)
+    environment.tests.update(web_address=_is_web_address)
     return environment
+
+
+def _is_web_address(text: str) -> bool:
+    """Tell whether text from a report is safe as a link."""
+    return re.match("https?://", text) is not None
 
 
 def _prose(text: str) -> Markup:

@@ -15,7 +15,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from dlconform_reports.migration import ADDED_FIELDS
+from dlconform_reports.migration import ADDED_FIELDS, is_old
 from dlconform_reports.model import Report, Run
 
 UNKNOWN = "unknown"
@@ -86,8 +86,9 @@ def copies(reports: Sequence[Report]) -> list[ReportCopy]:
 
 
 def _path(report: Report) -> str:
-    """Name the copy by the fields that every release writes, so that links to it stay good."""
-    digest = hashlib.sha256(_json(report, without=ADDED_FIELDS)).hexdigest()
+    """Name the copy by its content. A report from 0.1.0 keeps the name that 0.1.0 gave it."""
+    without = ADDED_FIELDS if all(map(is_old, report.runs)) else ()
+    digest = hashlib.sha256(_json(report, without)).hexdigest()
     return f"data/report-{digest[:10]}.json.gz"
 
 

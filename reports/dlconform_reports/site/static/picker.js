@@ -63,12 +63,14 @@ function judge(answers, route, question) {
     const outcomes = Object.hasOwn(route.outcomes[group], kind) ? answers.outcomes[route.outcomes[group][kind]] : [];
     return { kind, outcomes, word: outcomes[0]?.[0] ?? UNTESTED, why: route.untested[group] };
   });
-  const worst = parts.reduce((a, b) => (rank(b.word) < rank(a.word) ? b : a));
+  const worst = parts.reduce((a, b) => (rank(b.word) < rank(a.word) || (b.word === a.word && isConditional(b)) ? b : a));
   return { parts, worst, word: worst.word, varies: varies(worst) };
 }
 
-// Compact cases differ only by their dtypes, and the chosen dtype has a row of its own.
-const varies = (part) => part.outcomes.length > 1 && !(part.kind === "compact" && works(part.word));
+// Without a condition, compact cases differ only by dtype, and the chosen one has a row of its own.
+const varies = (part) => part.outcomes.length > 1 && (isConditional(part) || !(part.kind === "compact" && works(part.word)));
+const isConditional = (part) => part.outcomes.some(([, , , condition]) => condition);
+const extent = (count, condition) => (condition ? `(${condition})` : `in ${counted(count, "case")}`);
 
 function headline(word, text, versionPair, ...more) {
   const caveats = [
@@ -81,8 +83,8 @@ function headline(word, text, versionPair, ...more) {
 
 function describe({ kind, outcomes, why }) {
   if (!outcomes.length) return [mark(UNTESTED), ` ${kind}: ${why}`];
-  return outcomes.flatMap(([word, count, message]) => [
-    element("div", {}, mark(word), ` ${kind}, in ${counted(count, "case")}`),
+  return outcomes.flatMap(([word, count, message, condition]) => [
+    element("div", {}, mark(word), ` ${kind}, in ${counted(count, "case")}`, condition && `: ${condition}`),
     message && element("small", {}, element("samp", {}, message)),
   ]);
 }
@@ -110,7 +112,7 @@ function ifContiguous(answers, route) {
 function explain(answers, versionPair, route) {
   const { parts, worst, word, varies } = judge(answers, route, asked);
   const message = worst.outcomes[0]?.[2];
-  const shares = worst.outcomes.map(([outcome, count]) => `${outcome} in ${counted(count, "case")}`).join(", ");
+  const shares = worst.outcomes.map(([outcome, count, , condition]) => `${outcome} ${extent(count, condition)}`).join(", ");
   const text = varies ? `${works(word) ? "Yes" : "Not always"}: ${shares}` : (HEADLINES[word] ?? word);
   const ways = [...betterRoutes(answers, word, versionPair.releases), ...(works(word) ? [] : ifContiguous(answers, route))];
   const warnings = route.findings.map(([flag, summary, href]) => [
@@ -127,7 +129,8 @@ function explain(answers, versionPair, route) {
     ),
     section(works(word) ? "What does better" : "What works instead", ways.length || works(word) ? ways : [["No other recorded route takes this array."]]),
     section("What was recorded", parts.map(describe)),
-    element("p", { className: "muted" }, "Each of these was tried apart from the others, and the answer is the worst of them. A layout was tried with several dtypes. Where the producer leaves alignment to its user, arrays were aligned to 64 bytes before any view was taken."),
+    element("p", { className: "muted" }, "Each of these was tried apart from the others, and the answer is the worst of them. A layout was tried with several dtypes.",
+      versionPair.aligned && " Where the producer leaves alignment to its user, arrays were aligned to 64 bytes before any view was taken."),
     section("Findings on this route, for any array", warnings),
     paragraph(element("a", { href: versionPair.page }, "All about this pair")),
     versionPair.runs.map((run) => element("p", { className: "recorded" }, `Recorded ${run}.`)),
