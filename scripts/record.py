@@ -99,7 +99,14 @@ def without_folders(report: Report) -> Report:
         log = re.sub(r"/[^\s'\"]*/(conformance|frameworks)/(?=dlconform)", "", finding.stderr)
         return replace(finding, stderr=log.replace(f"{Path.home()}/", "~/"))
 
-    results = [replace(each, findings=[*map(scrubbed, each.findings)]) for each in report.results]
+    results = [
+        replace(
+            each,
+            findings=[*map(scrubbed, each.findings)],
+            unconfirmed=[*map(scrubbed, each.unconfirmed)],
+        )
+        for each in report.results
+    ]
     return replace(report, results=results)
 
 

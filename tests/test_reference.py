@@ -142,7 +142,7 @@ def test_a_leak_is_not_hidden_by_one_round_that_frees_something_else(growths, le
 def test_a_chain_of_plain_objects_fits_the_small_stack():
     code = (
         "from dlconform.reference.process import release_chain\n"
-        "from dlconform.rules.pairs import SMALL_STACK\n"
+        "from dlconform.rules.ownership_pairs import SMALL_STACK\n"
         "Link = type('Link', (), {'__init__': lambda self, x: setattr(self, 'x', x)})\n"
         "release_chain(Link, None, 8000, SMALL_STACK)"
     )

@@ -13,6 +13,7 @@ from dlconform.expressions import Var, evaluate, lift
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.repro.assemble import assemble
 from dlconform.repro.recorder import ScriptRecorder
+from dlconform.scenario.checkup import Checkup
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Refused, Violation
 from dlconform.scenario.faults import WRONG_VALUES
@@ -41,7 +42,7 @@ def test_a_device_has_a_kind_and_an_index():
 @pytest.mark.parametrize("consuming", ["reference", "numpy"])
 def test_the_reference_and_a_framework_can_each_play_both_roles(protocol, producing, consuming):
     with closing(CaseContext()) as ctx:
-        has = capabilities_of(NumPy(), HOST)
+        has = capabilities_of(NumPy(), HOST, Checkup())
         routes = has.route("export", protocol), has.route("import", protocol)
         participants = {
             "reference": Reference(ctx, PROTOCOLS[protocol]),

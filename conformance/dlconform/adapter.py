@@ -171,13 +171,20 @@ class Adapter:
     library: ModuleType
     #: Whether the framework promises that its arrays never change.
     immutable = False
-    #: Whether `make` may keep the memory that it is given, whose alignment then matters.
+    #: This has no effect. The suite finds out whether `make` keeps the memory it is given.
     keeps_values = False
     #: Whether the process can be forked once the library has been imported.
     fork_safe = True
 
     def version(self) -> str:
         return str(getattr(self.library, "__version__", "unknown"))
+
+    def settings(self) -> dict[str, str]:
+        """Return the settings on which outcomes depend, such as `{"narrowed": "in 32-bit mode"}`.
+
+        A key is an outcome or a kind of fault, and its value is stated wherever that is reported.
+        """
+        return {}
 
     def make(self, values: np.ndarray) -> Any:
         """Make a native array with these values. Raise for a dtype that the framework lacks."""

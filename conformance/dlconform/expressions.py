@@ -101,6 +101,25 @@ class Call(Expr):
         return self._callee._evaluate()(*map(evaluate, self._args), **keywords)
 
 
+class Guarded(Call):
+    """A call whose exception is first shown to a handler, which may raise another."""
+
+    __slots__ = ("_handler",)
+
+    def __init__(
+        self, callee: Expr, args: tuple[Any, ...], handler: Callable[[Exception], None]
+    ) -> None:
+        super().__init__(callee, args, {})
+        self._handler = handler
+
+    def _evaluate(self) -> Any:
+        try:
+            return super()._evaluate()
+        except Exception as error:
+            self._handler(error)
+            raise
+
+
 class LastUse(Call):
     """A call that gets the variable's own reference, as a user's `x.resize(...)` would.
 

@@ -20,7 +20,6 @@ class Dali(Adapter):
     """
 
     library = dali
-    keeps_values = True
 
     def make(self, values: np.ndarray) -> Any:
         return TensorCPU(values)

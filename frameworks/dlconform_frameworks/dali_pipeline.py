@@ -43,7 +43,6 @@ class DaliPipeline(Dali):
     An array is the first output of a pipeline of its own, which passes its input through.
     """
 
-    keeps_values = False
     exec_dynamic = True
 
     def make(self, values: np.ndarray) -> Any:

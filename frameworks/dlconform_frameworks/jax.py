@@ -16,6 +16,15 @@ class Jax(Adapter):
 
     library = jax
     immutable = True
+    platforms = "cpu"
+
+    def __init__(self) -> None:
+        # With a plugin for an accelerator installed, new arrays would otherwise go there.
+        jax.config.update("jax_platforms", self.platforms)
+
+    def settings(self) -> dict[str, str]:
+        narrows = not jax.config.jax_enable_x64
+        return dict.fromkeys(("narrowed", "converted") * narrows, "with jax_enable_x64 off")
 
     def make(self, values: np.ndarray) -> Any:
         # `jnp.array` would compile for every shape.

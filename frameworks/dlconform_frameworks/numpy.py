@@ -19,7 +19,6 @@ from dlconform.adapter import (
 
 class NumPy(Adapter):
     library = np
-    keeps_values = True
 
     def make(self, values: np.ndarray) -> Any:
         return values

@@ -20,9 +20,7 @@ class OnnxRuntime(Adapter):
     library = ort
 
     def make(self, values: np.ndarray) -> Any:
-        x = ort.OrtValue.ortvalue_from_shape_and_type(values.shape, values.dtype.type)
-        x.update_inplace(values)
-        return x
+        return ort.OrtValue.ortvalue_from_numpy(values)
 
     def read(self, x: Any) -> np.ndarray:
         return np.array(x.numpy())

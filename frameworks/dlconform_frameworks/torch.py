@@ -53,24 +53,25 @@ class Torch(Adapter):
     def from_dlpack(self, x: Any, **keywords: Any) -> Any:
         return torch.from_dlpack(x, **keywords)
 
-    @imports("dlpack", "asarray", takes="any-object", keywords=("copy", "device"))
-    def asarray(self, x: Any, **keywords: Any) -> Any:
-        return torch.asarray(x, **keywords)
-
     @imports("array-interface", "from_numpy", takes="ndarray")
     def from_numpy(self, x: Any) -> Any:
         return torch.from_numpy(x)
+
+    @imports("buffer", "frombuffer", takes="bytes")
+    def frombuffer(self, x: Any, dtype: str) -> Any:
+        return torch.frombuffer(x, dtype=getattr(torch, dtype))
+
+    @imports("dlpack", "asarray", takes="any-object", keywords=("copy", "device"))
+    @imports("buffer", "asarray", takes="any-object", keywords=("copy",))
+    def asarray(self, x: Any, **keywords: Any) -> Any:
+        return torch.asarray(x, **keywords)
 
     @imports("dlpack", "as_tensor", takes="any-object", keywords=("device",))
     @imports("array-interface", "as_tensor", takes="ndarray")
     def as_tensor(self, x: Any, **keywords: Any) -> Any:
         return torch.as_tensor(x, **keywords)
 
-    @imports("buffer", "frombuffer", takes="bytes")
-    def frombuffer(self, x: Any, dtype: str) -> Any:
-        return torch.frombuffer(x, dtype=getattr(torch, dtype))
-
-    @imports("buffer", "asarray", takes="bytes", keywords=("copy",))
+    @imports("buffer", "asarray(dtype)", takes="bytes", keywords=("copy",))
     def asarray_of_buffer(self, x: Any, dtype: str, **keywords: Any) -> Any:
         return torch.asarray(x, dtype=getattr(torch, dtype), **keywords)
 

@@ -38,7 +38,7 @@ class Warp(Adapter):
     @imports("dlpack", "from_dlpack")
     @imports("dlpack", "from_dlpack(capsule)", takes="legacy-capsule")
     def from_dlpack(self, x: Any) -> Any:
-        wp.init()  # A first array would do this, but an import does not.
+        wp.init()  # Its error message asks for this. A first array would do it too.
         return wp.from_dlpack(x)
 
     @exports("dlpack", "to_dlpack", gives="legacy-capsule")

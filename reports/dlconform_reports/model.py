@@ -279,7 +279,7 @@ class Omission:
     cases: Count = 0
     #: Under fails-alone, the dtypes and layout features that were left out.
     features: list[str] = field(default_factory=list)
-    #: Under route-hangs, the rule that reports the hang.
+    #: Under fails-alone and route-hangs, the rule whose finding accounts for it.
     rule: str = ""
     #: Under route-hangs, the framework. Under not-simulated, the CUDA call.
     detail: str = ""
@@ -287,7 +287,8 @@ class Omission:
     def __str__(self) -> str:
         match self.why:
             case OmissionKind.FAILS_ALONE:
-                return f"left out what fails alone: {', '.join(self.features)}"
+                reporter = self.rule and f", which {self.rule} reports"
+                return f"left out what fails alone: {', '.join(self.features)}{reporter}"
             case OmissionKind.REPEATS_CRASH:
                 return f"{self.cases} cases like those that killed a worker were not run"
             case OmissionKind.ROUTE_HANGS:

@@ -17,7 +17,6 @@ from dlconform.adapter import (
 
 class Toy(Adapter):
     library = toy
-    keeps_values = True
 
     def make(self, values):
         return toy.Array(values)

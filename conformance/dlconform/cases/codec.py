@@ -9,7 +9,8 @@ from dlconform.cases.model import Case, Native, Program, Streams, Tensor
 
 KINDS = {kind.__name__.lower(): kind for kind in (Tensor, Native, Program, Streams)}
 _DEFAULTS: dict[type[Case], list[tuple[str, Any]]] = {
-    kind: [*dataclasses.asdict(kind()).items()] for kind in (Case, *KINDS.values())
+    kind: [(f.name, getattr(kind(), f.name)) for f in dataclasses.fields(kind) if f.compare]
+    for kind in (Case, *KINDS.values())
 }
 
 

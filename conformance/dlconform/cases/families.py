@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from dlconform.cases import fixed
-from dlconform.cases.model import STREAM_KINDS, Case, Native, Tensor
+from dlconform.cases.model import LARGE, STREAM_KINDS, Case, Native, Tensor
 from dlconform.dtypes import ARITHMETIC, DTYPES, SUB_BYTE, WHOLE_BYTE
 
 
@@ -81,6 +81,11 @@ FAMILIES = {
     # Tensors that the reference lends.
     **LAYOUTS,
     "tensors": _plain("aligned row-major tensors", Tensor),
+    "copies": Family(
+        "aligned row-major tensors, and large ones at two alignments",
+        fixed.copies,
+        lambda s: s.plain_cases(Tensor),
+    ),
     "one-tensor": _fixed("one small tensor in each kind of capsule", fixed.single, Tensor),
     "one-vector": _fixed("a short vector in each kind of capsule", fixed.single, Tensor, (4,)),
     "bytes": _fixed("one page of bytes", fixed.single, Tensor, (4096,), "uint8"),
@@ -119,6 +124,22 @@ FAMILIES = {
     "every-dtype": Family("a plain array of each dtype", partial(fixed.plain, Native, [*DTYPES])),
     "array-bits": _bits("corner and arbitrary bit patterns of each dtype", Native, WHOLE_BYTE),
     "sub-byte": _bits("bit patterns of the 4- and 6-bit dtypes", Native, SUB_BYTE),
+    # The same in a pair, where they also lie wherever the producer's allocator may put them.
+    "placed-arrays": Family("a small and a large array, at each alignment", fixed.as_allocated),
+    "placed-allocations": _fixed(
+        "arrays of 4 KiB and 1 MiB, at each alignment", fixed.as_allocated, [(1024,), (LARGE,)]
+    ),
+    "placed-array": _fixed("a small array at each alignment", fixed.as_allocated, [(2, 3)]),
+    "placed-views": Family(
+        "views of every kind, and small and large arrays at each alignment",
+        fixed.views_as_allocated,
+        lambda s: s.views(),
+    ),
+    "placed-bits": Family(
+        "corner and arbitrary bit patterns of each dtype, at two alignments",
+        lambda: fixed.also_as_allocated(fixed.bit_patterns(Native, WHOLE_BYTE)),
+        lambda s: s.bit_patterns(Native, WHOLE_BYTE),
+    ),
     # Programs over several frameworks.
     "lifetimes": Family(
         "programs that pass, view, export, drop and collect",

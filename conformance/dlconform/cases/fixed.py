@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import permutations, product
@@ -9,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dlconform.cases.layouts import Shape, packed
-from dlconform.cases.model import Case, Instruction, Native, Program, Streams, Tensor, View
+from dlconform.cases.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
+from dlconform.cases.model import LARGE, Case, Instruction, Native, Program, Streams, Tensor, View
 from dlconform.cases.values import corner_elements
 from dlconform.dtypes import ARITHMETIC, DTYPES
 
@@ -178,6 +179,33 @@ def views() -> list[Native]:
         Native(shape=(2, 1), views=(("broadcast", (2, 3)),)),
         Native(shape=(3, 4), views=(("index", (every_other, tail)), transpose)),
     ]
+
+
+def as_allocated(sizes: Sequence[Shape] = ((2, 3), (LARGE,))) -> Iterator[Native]:
+    """Yield plain arrays at each place where malloc can put one. A large block has a header."""
+    for shape in sizes:
+        step = MALLOC_ALIGNMENT
+        places = range(0, ALIGNMENT if math.prod(shape) < LARGE else 2 * step, step)
+        yield from (Native(shape=shape, misalignment=at) for at in places)
+
+
+def also_as_allocated(cases: Iterable[Native]) -> list[Native]:
+    """List the cases, and then each again at malloc's least alignment."""
+    aligned = list(cases)
+    return [*aligned, *(replace(case, misalignment=MALLOC_ALIGNMENT) for case in aligned)]
+
+
+def views_as_allocated() -> list[Native]:
+    """List the views, a plain array at each place, and a view of each layout at malloc's least."""
+    layouts = {case.layout: case for case in reversed(views())}
+    placed = (replace(case, misalignment=MALLOC_ALIGNMENT) for case in layouts.values())
+    return [*views(), *as_allocated(), *(case for case in placed if case.layout != "compact")]
+
+
+def copies() -> list[Tensor]:
+    """List plain tensors, and large ones, which a library may copy in the background."""
+    large = (Tensor(shape=(4 * LARGE,), misalignment=at) for at in (0, MALLOC_ALIGNMENT))
+    return [*plain(Tensor), *large]
 
 
 def allocations() -> Iterator[Native]:

@@ -9,6 +9,8 @@ Shape = tuple[int, ...]
 
 #: No library is known to ask for more, so data on this boundary counts as aligned.
 ALIGNMENT = 64
+#: What malloc promises, and so all that an ordinary NumPy array is aligned to.
+MALLOC_ALIGNMENT = 16
 
 
 def packed(shape: Shape, order: Sequence[int] = (), steps: Sequence[int] = ()) -> Shape:

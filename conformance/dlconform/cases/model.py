@@ -20,10 +20,17 @@ View = tuple[str, tuple[Any, ...]]
 #: any part of a program is a program too.
 Instruction = tuple[str, int, int]
 
+#: The dtype of a case whose point is something else.
+PLAIN_DTYPE = "float32"
+#: An array of this many elements is large: allocators map it, and libraries split work on it.
+LARGE = 2**18
+
 
 @dataclass(frozen=True)
 class Case:
-    dtype: str = "float32"
+    """One input to a rule."""
+
+    dtype: str = PLAIN_DTYPE
     shape: Shape = (2, 3)
     #: The bytes of each element in hexadecimal. Without them the elements count up from 1.
     elements: tuple[str, ...] = ()
@@ -31,6 +38,8 @@ class Case:
     legacy: bool = False
     #: What the rule varies besides the array: an operation, a keyword, an order.
     options: dict[str, Any] = field(default_factory=dict)
+    #: Whether it was drawn from a seed, and not one of the fixed cases.
+    generated: bool = field(default=False, compare=False, kw_only=True)
 
     @property
     def type(self) -> DType:
@@ -54,6 +63,12 @@ class Case:
     def layout(self) -> str:
         """The kind of layout, in one word."""
         return "mixed" if len(self.traits) > 1 else next(iter(self.traits), "compact")
+
+    def includes(self, other: Case) -> bool:
+        """Say whether this case has all that could make `other` special."""
+        any_dtype = other.dtype == PLAIN_DTYPE and not self.elements
+        alike = other.options == self.options and (any_dtype or other.dtype == self.dtype)
+        return alike and other.traits <= self.traits
 
     def _traits(self) -> set[str]:
         return traits_of(self.shape, packed(self.shape))
@@ -128,6 +143,29 @@ class Native(Case):
     """An array that the framework makes, and the views that it then takes of it."""
 
     views: tuple[View, ...] = ()
+    #: In a pair, how far past a 64-byte boundary the array starts, before any views are taken.
+    misalignment: int = 0
+
+    @property
+    def layout(self) -> str:
+        traits = self.traits - {"misaligned", "large"}
+        return "mixed" if len(traits) > 1 else next(iter(traits), "compact")
+
+    @property
+    def alignment(self) -> int:
+        """The greatest power of two, up to 64, that divides the address of its first element."""
+        return math.gcd(self.misalignment + self._layout_of_view[2] * self.type.itemsize, ALIGNMENT)
+
+    def includes(self, other: Case) -> bool:
+        same_place = isinstance(other, Native) and other.misalignment in (0, self.misalignment)
+        return same_place and super().includes(other)
+
+    @cached_property
+    def _layout_of_view(self) -> tuple[Shape, Shape, int]:
+        """The shape, the strides and the offset, in elements."""
+        whole = np.empty(self.shape, "uint8")
+        view = self.viewed(whole)
+        return view.shape, view.strides, view.ctypes.data - whole.ctypes.data
 
     def viewed(self, array: np.ndarray) -> np.ndarray:
         """Take the views of a NumPy array, as a model of what the framework's array must hold."""
@@ -141,14 +179,18 @@ class Native(Case):
         return array
 
     def _traits(self) -> set[str]:
-        whole = np.empty(self.shape, "uint8")
-        view = self.viewed(whole)
-        traits = traits_of(view.shape, view.strides)
-        if view.ctypes.data != whole.ctypes.data and not traits & {"negative-strides", "empty"}:
-            traits.add("offset")
-        return traits
+        shape, strides, offset = self._layout_of_view
+        traits = traits_of(shape, strides)
+        extras = {
+            "offset": offset and not traits & {"negative-strides", "empty"},
+            "misaligned": self.misalignment,
+            "large": self.size >= LARGE,
+        }
+        return traits | {name for name, present in extras.items() if present}
 
     def _details(self) -> Iterator[str]:
+        if self.misalignment:
+            yield f"{self.misalignment} bytes past a 64-byte boundary"
         for kind, argument in self.views:
             if kind == "index":
                 yield f"[{', '.join(map(_spell_index, argument))}]"

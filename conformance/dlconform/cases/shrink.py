@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from dlconform.cases.codec import identity
-from dlconform.cases.layouts import ALIGNMENT, Shape, packed
+from dlconform.cases.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
 from dlconform.cases.model import Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
 
@@ -29,6 +29,8 @@ def complexity(case: Case) -> tuple[int, ...]:
     rank += (sum(case.shape), case.legacy)
     if isinstance(case, Tensor):
         rank += (len(case.null), sum(map(abs, case.steps)), case.byte_offset, case.misalignment)
+    if isinstance(case, Native):
+        rank += (case.misalignment,)
     if isinstance(case, Program):
         rank += (sum(array + argument for _, array, argument in case.steps),)
     return rank
@@ -78,6 +80,8 @@ def _simpler(case: Case) -> Iterator[Case]:
         elif isinstance(case, Streams):
             yield from (replace(case, before=before) for before in _shorter(case.before))
             yield from (replace(case, shape=shape) for shape in _smaller(case.shape))
+    if isinstance(case, Native):
+        yield from (replace(case, misalignment=at) for at in (0, MALLOC_ALIGNMENT))
     yield replace(case, legacy=False)
 
 

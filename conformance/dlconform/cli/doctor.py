@@ -20,7 +20,7 @@ from dlconform.cli.shared import (
     timeout_option,
 )
 from dlconform.cli.signals import stopping_on_signals
-from dlconform.engine.plan import one_sided_tests
+from dlconform.engine.plan import one_sided_tests, skip_reason
 from dlconform.engine.session import Session
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import BASELINES
@@ -46,7 +46,8 @@ def doctor(**parameters: Any) -> None:
                 show(screen, _describe(session, target.name))
     except Stopped:
         sys.exit(TROUBLE)
-    sys.exit(TROUBLE if session.broken else 0)
+    incomplete = any(has.left_out for has in session.capabilities.values())
+    sys.exit(TROUBLE if session.broken or incomplete else 0)
 
 
 def _describe(session: Session, name: str) -> Iterator[RenderableType]:
@@ -59,7 +60,7 @@ def _describe(session: Session, name: str) -> Iterator[RenderableType]:
         rule = BASELINES[side]
         assert rule.baseline is not None
         for test in one_sided_tests(rule, protocol, name, session.capabilities):
-            if test.route:
+            if test.route and not skip_reason(test, session.capabilities):
                 [ran] = session.runner.run_batch(test, [rule.baseline])
                 problem = f"{ran.status}: {ran.detail or ran.actual}"
                 state = "works" if ran.status is Status.OK else problem
@@ -68,6 +69,7 @@ def _describe(session: Session, name: str) -> Iterator[RenderableType]:
                     session.broken[name] = ran.detail
     rows.append(("dtypes", ", ".join(has.dtypes)))
     rows += [(mark, ", ".join(names)) for mark, names in has.operations.items()]
-    broken = name in session.broken
-    yield plain(f"\n{name} {has.version}: {'broken' if broken else 'ok'}", "bold")
+    rows += [("left out", f"{method}: {why}") for method, why in has.left_out.items()]
+    state = "broken" if name in session.broken else "incomplete" if has.left_out else "ok"
+    yield plain(f"\n{name} {has.version}: {state}", "bold")
     yield fields(rows)

@@ -1,66 +1,159 @@
-"""Traces a pair's finding to the one-sided finding that explains it."""
+"""Traces a finding to the simpler finding that explains it, so that each cause has one owner."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from dlconform.engine.evaluator import TestResult
+from dlconform.cases.model import Case, Native, Tensor
 from dlconform.engine.findings import UnattributedFinding
-from dlconform.engine.plan import CapabilitiesByName, one_sided_test
-from dlconform.engine.results import worst_first
-from dlconform.rules.catalogue import RULES
+from dlconform.engine.once import Once
+from dlconform.engine.plan import one_sided_test, plan, skip_reason
+from dlconform.engine.proof import Recurrence
+from dlconform.engine.recurrence import repeat
+from dlconform.engine.results import TestResult, worst_first
+from dlconform.engine.runner import CaseRunner
+from dlconform.rules.catalogue import BASELINES, RULES
 from dlconform.scenario.faults import CRASHED, Fault
+from dlconform.workers.pool import ImportFailed
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import Finding, Result, Verdict
+from dlconform_reports.model import BOTH, Finding, Result, Verdict
+
+_DEATHS = (Verdict.CRASH, Verdict.TIMEOUT)
 
 
-def candidate_tests(
-    test: TestSpec, found: UnattributedFinding, capabilities: CapabilitiesByName
-) -> Iterator[TestSpec]:
-    """Yield the one-sided tests, on the routes that the pair took, that may explain a finding.
+class Attribution:
+    """Finds causes and owners.
 
-    They are run even if the user did not select them, so that no verdict depends on the selection.
+    It runs the tests that it needs even if the user did not select them, so that no verdict depends
+    on the selection.
     """
-    ends = (test.producer, test.export_route), (test.consumer, test.import_route)
-    for candidate in found.candidates:
-        rule = RULES[candidate.rule]
-        if test.protocol in rule.protocols:
-            routes = (route for name, route in ends if name == candidate.framework)
-            yield one_sided_test(rule, test.protocol, candidate.framework, capabilities, *routes)
 
+    def __init__(self, runner: CaseRunner, evaluate: Callable[[TestSpec], TestResult]) -> None:
+        self._runner, self._evaluate = runner, evaluate
+        self._stressed = Once[TestSpec, Fault | None]()
 
-def attribute(
-    test: TestSpec, results: Mapping[TestSpec, TestResult], capabilities: CapabilitiesByName
-) -> Result:
-    """Return the test's result, where each explained finding has its cause's level and owner."""
-    result, found = results[test].result, results[test].findings
-    if not any(each.candidates for each in found):
-        return result
-    findings = worst_first(_explained(test, each, results, capabilities) for each in found)
-    verdict = result.verdict if result.verdict is Verdict.ERROR else findings[0].verdict
-    return replace(result, verdict=verdict, findings=findings)
+    def result_of(self, test: TestSpec) -> Result:
+        """Return a test's result, where each explained finding has its cause's owner and level."""
+        result, found = self._evaluate(test).result, self._evaluate(test).findings
+        if not found:
+            return result
+        findings = worst_first(self._explained(test, each) for each in found)
+        verdict = result.verdict if result.verdict is Verdict.ERROR else findings[0].verdict
+        return replace(result, verdict=verdict, findings=findings)
 
+    def _explained(self, test: TestSpec, effect: UnattributedFinding) -> Finding:
+        last = self._by_self_pairs if RULES[test.rule].side == "pair" else self._by_plain_case
+        with suppress(ImportFailed):
+            for search in (self._by_candidates, self._by_stress, last):
+                if finding := search(test, effect):
+                    return finding
+        return effect.finding
 
-def _explained(
-    test: TestSpec,
-    effect: UnattributedFinding,
-    results: Mapping[TestSpec, TestResult],
-    capabilities: CapabilitiesByName,
-) -> Finding:
-    for candidate in candidate_tests(test, effect, capabilities):
-        found = results[candidate].findings if candidate in results else ()
-        for cause in sorted(found, key=lambda each: (each.finding.verdict.rank, each.fault.kind)):
-            if _as_declared(candidate, cause.fault).can_cause(effect.fault):
-                return replace(
-                    effect.finding,
-                    owner=cause.finding.owner,
-                    verdict=_level_of(cause.finding, effect.finding),
-                    source=cause.finding.source,
-                    cause=candidate.rule,
-                    cause_kind=cause.finding.kind,
+    def _by_candidates(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
+        """Look among the one-sided rules that the test's rule has named."""
+        for candidate in self._candidates(test, effect):
+            found = self._evaluate(candidate).steady
+            for cause in sorted(
+                found, key=lambda each: (each.finding.verdict.rank, each.fault.kind)
+            ):
+                if _as_declared(candidate, cause.fault).can_cause(effect.fault):
+                    return _caused_by(effect.finding, candidate, self._explained(candidate, cause))
+        return None
+
+    def _candidates(self, test: TestSpec, effect: UnattributedFinding) -> Iterator[TestSpec]:
+        """Yield the named rules on the test's routes, by each protocol that these may have used."""
+        capabilities = self._runner.capabilities
+        ends = (test.producer, test.export_route), (test.consumer, test.import_route)
+        for protocol in self._protocols_of(test):
+            for candidate in effect.candidates:
+                rule, name = RULES[candidate.rule], candidate.framework
+                if protocol in rule.protocols:
+                    routes = (route for end, route in ends if end == name)
+                    yield one_sided_test(rule, protocol, name, capabilities, *routes)
+
+    def _protocols_of(self, test: TestSpec) -> list[str]:
+        """List the test's protocol, and the others that its import route is free to choose."""
+        if RULES[test.rule].side != "pair":
+            return [test.protocol]
+        producer, consumer = (self._runner.capabilities[n] for n in (test.producer, test.consumer))
+        others = (
+            route.protocol
+            for route in consumer.routes
+            if (route.side, route.name) == ("import", test.import_route)
+            and producer.routes_for("export", route.protocol)
+        )
+        return list(dict.fromkeys((test.protocol, *others)))
+
+    def _by_stress(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
+        """Repeat each side's plainest exchange, which shows a fault that strikes now and then.
+
+        A rule that makes thousands of exchanges meets such a fault every time.
+        """
+        rare = effect.recurrence in (Recurrence.INTERMITTENT, Recurrence.AFTER_REPEATS)
+        is_pair = RULES[test.rule].side == "pair"
+        if not rare and not (is_pair and effect.finding.owner == BOTH):
+            return None
+        for name, plain in self._baselines(test):
+            fault = self._stressed.get(plain, partial(self._stress, plain))
+            if plain != test and fault and (rare or fault.can_cause(effect.fault)):
+                return replace(effect.finding, owner=name, cause=plain.rule, cause_kind=fault.kind)
+        return None
+
+    def _baselines(self, test: TestSpec) -> Iterator[tuple[str, TestSpec]]:
+        """Yield each framework's plainest tests. In a pair, each may both import and export."""
+        side, capabilities = RULES[test.rule].side, self._runner.capabilities
+        routes = {"import": test.import_route, "export": test.export_route}
+        for each in routes if side == "pair" else [side]:
+            for name in dict.fromkeys(reversed(test.frameworks)):
+                plain = one_sided_test(
+                    BASELINES[each], test.protocol, name, capabilities, routes[each]
                 )
-    return effect.finding
+                if skip_reason(plain, capabilities) is None:
+                    yield name, plain
+
+    def _stress(self, plain: TestSpec) -> Fault | None:
+        case = RULES[plain.rule].baseline
+        assert case is not None
+        failure = repeat(self._runner, plain, case, lambda result: bool(result.fault)).failure
+        return failure.fault if failure else None
+
+    def _by_self_pairs(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
+        """Look for a side that breaks the same rule with itself. The consumer is asked first."""
+        if effect.finding.owner != BOTH:
+            return None
+        for name in dict.fromkeys(reversed(test.frameworks)):
+            alone = {name: self._runner.capabilities[name]}
+            for own in plan([RULES[test.rule]], [test.protocol], alone, ()):
+                for cause in self._evaluate(own).findings:
+                    if cause.fault.kind == effect.fault.kind:
+                        return _caused_by(effect.finding, own, self._explained(own, cause))
+        return None
+
+    def _by_plain_case(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
+        """See whether a plain array of the same dtype and shape goes wrong in the same way."""
+        rule = RULES[test.rule]
+        if effect.fault.symptom is None or not rule.probes or rule.baseline is not None:
+            return None
+        for _, plain in self._baselines(test):
+            if (case := _plain_twin(effect.case, RULES[plain.rule].baseline)) is None:
+                break
+            if self._runner.run_batch(plain, [case])[0].kind == effect.fault.kind:
+                same = (
+                    c for c in self._evaluate(plain).steady if c.fault.kind == effect.fault.kind
+                )
+                return next((_caused_by(effect.finding, plain, c.finding) for c in same), None)
+        return None
+
+
+def _plain_twin(case: Case, baseline: Case | None) -> Case | None:
+    """Strip a case of all but its dtype and shape, if that leaves a small plain array."""
+    if not isinstance(baseline, Tensor | Native) or case.type.exotic:
+        return None
+    twin = replace(baseline, dtype=case.dtype, shape=case.shape)
+    return twin if not twin.traits and case.size <= 2**16 and len(case.shape) <= 8 else baseline
 
 
 def _as_declared(test: TestSpec, fault: Fault) -> Fault:
@@ -68,11 +161,19 @@ def _as_declared(test: TestSpec, fault: Fault) -> Fault:
     return replace(fault, explains=RULES[test.rule].crash_explains) if fault == CRASHED else fault
 
 
+def _caused_by(effect: Finding, test: TestSpec, cause: Finding) -> Finding:
+    return replace(
+        effect,
+        owner=cause.owner,
+        verdict=_level_of(cause, effect),
+        source=cause.source,
+        dispute=cause.dispute,
+        cause=cause.cause or test.rule,
+        cause_kind=cause.cause_kind or cause.kind,
+    )
+
+
 def _level_of(cause: Finding, effect: Finding) -> Verdict:
-    """Take the level of the cause. Whether the worker died is still the pair's own fact."""
-    deaths = (Verdict.CRASH, Verdict.TIMEOUT)
-    if cause.verdict is not Verdict.HAZARD and (
-        effect.verdict in deaths or cause.verdict in deaths
-    ):
-        return effect.verdict
-    return cause.verdict
+    """Take the level of the cause. Whether the worker died is still the effect's own fact."""
+    died = effect.verdict in _DEATHS or cause.verdict in _DEATHS
+    return effect.verdict if died and cause.verdict is not Verdict.HAZARD else cause.verdict

@@ -17,7 +17,7 @@ from dlconform.engine.generator import CaseGenerator
 from dlconform.engine.plan import CapabilitiesByName, subject
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
-from dlconform.rules.definition import Rule
+from dlconform.rules.definition import ABSENT, Rule
 from dlconform.workers.specs import TestSpec
 
 #: How many cases are generated for each family, on top of its fixed ones.
@@ -52,7 +52,9 @@ class Corpus:
     def _generated(self, family: str) -> list[Case]:
         if family not in self._drawn:
             return []
-        return [*map(decode, json.loads(self._generator.result(family)))]
+        self._generator.begin([family])  # A test that was not selected may need it.
+        cases = map(decode, json.loads(self._generator.result(family)))
+        return [replace(case, generated=True) for case in cases]
 
     def cases(self, test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
         """List the fixed cases with every choice of options, then the generated ones with one."""
@@ -73,14 +75,21 @@ def option_choices(test: TestSpec, capabilities: CapabilitiesByName) -> list[dic
     if rule.side == "import" and isinstance(fixed_cases(rule.cases)[0], Tensor):
         vary |= PROTOCOLS[test.protocol].tensor_options
     values = (each(has, route) if callable(each) else each for each in vary.values())
-    return [dict(zip(vary, choice, strict=True)) for choice in product(*values)]
+    choices = (zip(vary, choice, strict=True) for choice in product(*values))
+    return [{name: value for name, value in each if value is not ABSENT} for each in choices]
+
+
+def chooses_capsule(test: TestSpec, capabilities: CapabilitiesByName) -> bool:
+    """Say whether a case of this test can choose between a legacy and a versioned capsule."""
+    route = subject(test, capabilities)[1]
+    assert route is not None
+    negotiates = PROTOCOLS[test.protocol].has_legacy_form and route.form != "legacy-capsule"
+    return negotiates and RULES[test.rule].side != "pair"
 
 
 def distinct(cases: Iterable[Case], test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
     """Remove repeats. Where a case cannot choose the kind of capsule, both kinds are one input."""
-    route = subject(test, capabilities)[1]
-    assert route is not None
-    chooses = PROTOCOLS[test.protocol].has_legacy_form and route.form != "legacy-capsule"
-    chooses &= RULES[test.rule].side != "pair"
-    unique = (replace(c, legacy=False) if c.legacy and not chooses else c for c in cases)
-    return list({identity(case): case for case in unique}.values())
+    chooses, unique = chooses_capsule(test, capabilities), dict[str, Case]()
+    for case in (replace(c, legacy=False) if c.legacy and not chooses else c for c in cases):
+        unique.setdefault(identity(case), case)
+    return list(unique.values())

@@ -29,7 +29,8 @@ class DeviceSetup:
 
 def prepare(where: Environment) -> DeviceSetup:
     if where.device.is_host:
-        return DeviceSetup()
+        # A framework's CUDA build would otherwise put new arrays on the GPU.
+        return DeviceSetup({"CUDA_VISIBLE_DEVICES": ""})
     return _simulation(where.python) if where.device.simulated else _hardware(where.python)
 
 

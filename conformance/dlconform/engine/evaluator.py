@@ -5,37 +5,29 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
-from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
-from dlconform.cases.shrink import complexity, shrink
+from dlconform.engine.confirmation import Confirmation, ForkingMatters
 from dlconform.engine.corpus import Corpus
-from dlconform.engine.findings import UnattributedFinding, finding_id, finding_of
+from dlconform.engine.findings import finding_of
+from dlconform.engine.once import Once
 from dlconform.engine.plan import skip_reason, subject
 from dlconform.engine.probes import Probes
-from dlconform.engine.results import summarise, unrun_result
+from dlconform.engine.proof import Proof, Recurrence
+from dlconform.engine.results import TestResult, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.rules.catalogue import RULES
-from dlconform.rules.definition import Marked, Rule
+from dlconform.rules.definition import Marked
 from dlconform.scenario.exits import Status
-from dlconform.scenario.faults import HUNG
+from dlconform.scenario.faults import Symptom
 from dlconform.scenario.steps import StepKind
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Omission, OmissionKind, Result, Verdict
 
-#: How many failing cases of one kind are tried alone before the failure counts as unconfirmed.
-CONFIRMATIONS = 3
-
-
-@dataclass(frozen=True)
-class TestResult:
-    """The result of a test, before the findings of a pair are traced to their causes."""
-
-    __test__ = False  # This tells pytest not to collect the class.
-
-    result: Result
-    findings: Sequence[UnattributedFinding] = ()
+#: How often the cases that a passing failure has cost are run again.
+_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -47,29 +39,30 @@ class _Selection:
 
 
 class TestEvaluator:
-    """Runs the cases of a test, then shrinks and confirms each kind of failure."""
+    """Runs the cases of a test, and confirms each kind of failure. No test is evaluated twice."""
 
-    __test__ = False
+    __test__ = False  # This tells pytest not to collect the class.
 
     def __init__(self, runner: CaseRunner, corpus: Corpus, known: Collection[str] = ()) -> None:
         """Set it up. The findings whose ids are `known` will be confirmed, but not shrunk."""
         self._runner, self._corpus, self._known = runner, corpus, known
-        self._probes = Probes(runner)
+        self._probes = Probes(runner, self.evaluate)
+        self.results = Once[TestSpec, TestResult]()
 
-    def evaluate(self, tests: Sequence[TestSpec]) -> dict[TestSpec, TestResult]:
-        """Evaluate one test, or several that need the same worker and can share its exit."""
+    def evaluate(self, test: TestSpec) -> TestResult:
+        """Return the result of a test, running it if need be."""
+        return self.results.get(test, lambda: self._conclude(test, self._select(test)))
+
+    def evaluate_with_one_exit(self, tests: Sequence[TestSpec]) -> None:
+        """Evaluate several tests of a rule about exit, in one worker if all goes well."""
         selected = {test: self._select(test) for test in tests}
         work = {test: each.cases for test, each in selected.items() if isinstance(each, _Selection)}
         ran: dict[TestSpec, list[CaseResult]] = {}
-        if RULES[tests[0].rule].exits and sum(map(len, work.values())) > 1:
+        if sum(map(len, work.values())) > 1:
             with suppress(ImportFailed):  # Each test will meet that again, and report it.
                 ran = self._runner.run_with_one_exit(work)
-        return {
-            test: self._conclude(test, each, ran.get(test))
-            if isinstance(each, _Selection)
-            else TestResult(each)
-            for test, each in selected.items()
-        }
+        for test, selection in selected.items():
+            self.results.get(test, partial(self._conclude, test, selection, ran.get(test)))
 
     def _select(self, test: TestSpec) -> _Selection | Result:
         """Choose the cases to run, or return the result if there are none."""
@@ -81,84 +74,84 @@ class TestEvaluator:
         try:
             if hang := self._probes.hanging(test):
                 return unrun_result(test, Verdict.SKIP, left_out=[hang])
-            failing = self._probes.to_leave_out(test)
+            return _Selection(*self._probes.sift(test, cases))
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
-        kept = [case for case in cases if not case.features & failing]
-        if len(kept) == len(cases):
-            return _Selection(cases)
-        features = sorted({each for case in cases for each in case.features & failing})
-        omission = Omission(OmissionKind.FAILS_ALONE, len(cases) - len(kept), features)
-        return _Selection(kept, [omission])
 
     def _no_operation(self, test: TestSpec) -> str:
         choices = (RULES[test.rule].vary or {}).get("operation")
-        kind = (
-            f"operation marked {choices.mark}" if isinstance(choices, Marked) else "such operation"
-        )
-        if subject(test, self._runner.capabilities)[0].needs_kernels:
+        mark = choices.mark if isinstance(choices, Marked) else None
+        kind = f"operation marked {mark}" if mark else "such operation"
+        has = subject(test, self._runner.capabilities)[0]
+        if has.needs_kernels:
             return f"the adapter lists no {kind} but those that the simulation cannot launch"
-        return f"the adapter lists no {kind}"
+        return f"the adapter lists no {kind}" + " that works" * bool(has.left_out)
 
     def _conclude(
-        self, test: TestSpec, selection: _Selection, ran: list[CaseResult] | None
-    ) -> TestResult:
-        try:
-            return self._judge(test, selection, ran)
-        except ImportFailed as failure:
-            return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))
-
-    def _judge(
-        self, test: TestSpec, selection: _Selection, ran: list[CaseResult] | None
+        self, test: TestSpec, selection: _Selection | Result, ran: list[CaseResult] | None = None
     ) -> TestResult:
         """Reach the verdict. `ran` holds the results of the first batch, if it has been run."""
-        # A failure that will not show alone came from outside, from forking, or from an earlier
-        # case's damage. The test then gets a second batch, in new workers.
-        runner, spawn = self._runner, False
-        for _ in range(2):
-            results, ran = ran or runner.run_batch(test, selection.cases, spawn=spawn), None
-            kinds = dict.fromkeys(result.kind for result in results if result.kind)
-            confirmed = {kind: self._confirm(test, kind, results) for kind in kinds}
-            if all(confirmed.values()):
-                break
-            runner.pool.retire(runner.worker_spec(test).__eq__, templates=False)
-            spawn = any(_may_come_of_forking(RULES[test.rule], kind) for kind in kinds)
+        if isinstance(selection, Result):
+            return TestResult(selection)
+        try:
+            try:
+                results, proofs = self._run(test, selection.cases, ran, spawn=False)
+            except ForkingMatters:
+                results, proofs = self._run(test, selection.cases, None, spawn=True)
+        except ImportFailed as failure:
+            return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))
         errors = [result.detail for result in results if result.status is Status.ERROR]
-        found = []
-        for kind, proof in confirmed.items():
-            if proof is None:
-                errors.append(f"two batches ended in {kind}, but no case does so on its own")
-            elif _died_in_setup(proof):
-                errors.append(f"the process {proof.detail} before any exchange, on {proof.case}")
-            else:
-                found.append(finding_of(runner, test, proof))
+        errors += (
+            f"the process {proof.result.detail} before any exchange, on {proof.result.case}"
+            for proof in proofs
+            if _died_in_setup(proof.result)
+        )
+        found = [finding_of(self._runner, test, p) for p in proofs if not _died_in_setup(p.result)]
         unrun = len(selection.cases) - len(results)
         left_out = [Omission(OmissionKind.REPEATS_CRASH, unrun)] * bool(unrun) + selection.left_out
-        findings = [each.finding for each in found]
-        return TestResult(summarise(test, results, findings, errors, left_out), found)
+        return summarise(test, results, found, errors, left_out, self._runner.capabilities)
 
-    def _confirm(self, test: TestSpec, kind: str, results: list[CaseResult]) -> CaseResult | None:
-        """Find the smallest case with this fault, and see it again in a fresh worker."""
-        rule = RULES[test.rule]
-        family = FAMILIES[rule.cases]
-        failing = sorted((each.case for each in results if each.kind == kind), key=complexity)
-        candidates = failing[:CONFIRMATIONS]
+    def _run(
+        self, test: TestSpec, cases: list[Case], ran: list[CaseResult] | None, spawn: bool
+    ) -> tuple[list[CaseResult], list[Proof]]:
+        """Run the cases and prove each kind of failure.
 
-        def fails(case: Case) -> bool:
-            return self._runner.run_batch(test, [case])[0].kind == kind
+        A failure that is not its case's alone says nothing of that case, nor of those that were
+        left out as being like it. They are run again, with the waits of a confirming run.
+        """
+        proofs: dict[str, Proof] = {}
+        results: dict[int, CaseResult] = {}
+        pending = cases
+        for again in range(_ROUNDS):
+            batch = ran or self._runner.run_batch(test, pending, spawn=spawn, confirming=again > 0)
+            results |= {id(result.case): result for result in batch}
+            self._prove(test, batch, proofs, spawn)
+            passing = {kind for kind in proofs if proofs[kind].recurrence is not Recurrence.ALWAYS}
+            if not any(result.kind in passing for result in batch):
+                break
+            settled = {key for key, result in results.items() if result.kind not in passing}
+            pending, ran = [case for case in cases if id(case) not in settled], None
+        ordered = [results[id(case)] for case in cases if id(case) in results]
+        return ordered, [proof for proof in proofs.values() if not _is_superseded(proof)]
 
-        # Each step of shrinking a hang would cost a whole timeout.
-        if family.shrinks and kind != HUNG.kind and finding_id(test, kind) not in self._known:
-            smallest = shrink(failing[0], fails, family.trait)
-            candidates = [smallest, *(case for case in candidates if case != smallest)]
-        spawn = _may_come_of_forking(rule, kind)
-        alone = (self._runner.run_alone(test, case, spawn=spawn) for case in candidates)
-        return next((result for result in alone if result.kind == kind), None)
+    def _prove(
+        self, test: TestSpec, batch: list[CaseResult], proofs: dict[str, Proof], spawn: bool
+    ) -> None:
+        for kind in dict.fromkeys(result.kind for result in batch if result.kind):
+            failures = [result for result in batch if result.kind == kind]
+            if kind not in proofs:
+                proofs[kind] = Confirmation(self._runner, test, failures, spawn).proof(self._known)
+            elif proofs[kind].recurrence is Recurrence.UNCONFIRMED:
+                proofs[kind] = proofs[kind].seen_again(len(failures), len(batch))
 
 
-def _may_come_of_forking(rule: Rule, kind: str) -> bool:
-    """Say whether the threads that a fork has lost could be the cause: of a hang, or at exit."""
-    return kind == HUNG.kind or rule.exits
+def _is_superseded(proof: Proof) -> bool:
+    """Say whether a failure was only the mistake of a quick look.
+
+    A batch takes a late release, or the growth of a cache, for a leak. A longer look decides.
+    """
+    fault, unconfirmed = proof.result.fault, proof.recurrence is Recurrence.UNCONFIRMED
+    return unconfirmed and fault is not None and fault.symptom is Symptom.LEAK
 
 
 def _died_in_setup(result: CaseResult) -> bool:

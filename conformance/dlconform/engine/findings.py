@@ -8,14 +8,16 @@ import math
 import re
 import threading
 from dataclasses import dataclass
+from typing import Any
 
 from dlconform.cases.codec import encode
+from dlconform.cases.model import Case
 from dlconform.engine.levels import assess
+from dlconform.engine.proof import EarlierCase, Proof, Recurrence
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.repro.assemble import assemble
 from dlconform.repro.definitions import Unquotable
 from dlconform.rules.catalogue import RULES
-from dlconform.rules.definition import Rule
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import CandidateCause, Step, StepKind
@@ -34,6 +36,8 @@ class UnattributedFinding:
 
     finding: Finding
     fault: Fault
+    case: Case
+    recurrence: Recurrence
     candidates: tuple[CandidateCause, ...] = ()
 
 
@@ -44,40 +48,58 @@ def finding_id(test: TestSpec, kind: str) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:10]
 
 
-def finding_of(runner: CaseRunner, test: TestSpec, proof: CaseResult) -> UnattributedFinding:
-    """Describe the fault that a recorded run of one case showed."""
-    assert proof.fault is not None
-    rule, id = RULES[test.rule], finding_id(test, proof.fault.kind)
+def finding_of(runner: CaseRunner, test: TestSpec, proof: Proof) -> UnattributedFinding:
+    """Describe the fault that a proof shows."""
+    result, fault = proof.result, proof.result.fault
+    assert fault is not None
+    id = finding_id(test, fault.kind)
     sole = test.frameworks[0] if len(set(test.frameworks)) == 1 else None
-    assessment = assess(test, proof, runner.capabilities)
-    expected, actual = _expected_and_actual(proof, runner.timeout)
+    assessment = assess(test, result, runner.capabilities)
+    expected, actual = _expected_and_actual(result, runner.timeout)
     finding = Finding(
         id=id,
-        owner=sole or proof.responsibility.owner or BOTH,
-        summary=proof.fault.summary,
-        case=json.loads(json.dumps(encode(proof.case))),
-        repro=_script(rule, proof, _title(runner, test, proof, id), runner.timeout),
+        owner=sole or result.responsibility.owner or BOTH,
+        summary=fault.summary,
+        case=_as_json(result.case),
+        repro=_script(test, proof, _title(runner, test, proof, id), runner.timeout),
         verdict=assessment.verdict,
-        kind=proof.fault.kind,
-        input=str(proof.case),
+        kind=fault.kind,
+        input=proof.input,
         expected=expected,
         actual=actual,
         source=assessment.source,
         dispute=assessment.dispute,
-        stderr=_scrub(proof.death.log) if proof.death else "",
-        trace=[Event(**vars(event)) for event in proof.timeline],
+        stderr=_scrub(result.death.log) if result.death else "",
+        trace=[Event(**vars(event)) for event in result.timeline],
+        intermittent=proof.recurrence is Recurrence.INTERMITTENT,
+        seen=proof.seen,
+        tried=proof.tried,
+        history=[_earlier_as_json(each) for each in proof.history],
     )
-    return UnattributedFinding(finding, proof.fault, proof.responsibility.candidates)
+    candidates = result.responsibility.candidates
+    return UnattributedFinding(finding, fault, result.case, proof.recurrence, candidates)
 
 
-def _expected_and_actual(proof: CaseResult, timeout: float) -> tuple[str, str]:
-    if proof.death is None:
-        return proof.expected, proof.actual
-    last = proof.steps[-1] if proof.steps else Step(StepKind.SETUP)
-    if proof.death.hung:
-        return "a result or an exception", f"no answer for {timeout:g} s {_where(last)}"
+def _as_json(case: Case) -> dict[str, Any]:
+    data: dict[str, Any] = json.loads(json.dumps(encode(case)))
+    return data
+
+
+def _earlier_as_json(earlier: EarlierCase) -> dict[str, Any]:
+    names = "rule", "protocol", "producer", "via", "consumer", "route"
+    test = {name: getattr(earlier.test, name) for name in names}
+    return {**test, "case": _as_json(earlier.case), "times": earlier.times}
+
+
+def _expected_and_actual(result: CaseResult, timeout: float) -> tuple[str, str]:
+    if result.death is None:
+        return result.expected, result.actual
+    last = result.steps[-1] if result.steps else Step(StepKind.SETUP)
+    where = f" {_where(last)}" if result.death.located else ""
+    if result.death.hung:
+        return "a result or an exception", f"no answer for {timeout:g} s{where}"
     expected = "a normal exit" if last.kind is StepKind.EXIT else "a result or an exception"
-    return expected, f"it {proof.death.how} {_where(last)}"
+    return expected, f"it {result.death.how}{where}"
 
 
 def _where(step: Step) -> str:
@@ -89,13 +111,16 @@ def _where(step: Step) -> str:
     return f"in `{code if len(code) < 70 else code[:66] + '...'}`"
 
 
-def _title(runner: CaseRunner, test: TestSpec, proof: CaseResult, id: str) -> str:
-    assert proof.fault is not None
+def _title(runner: CaseRunner, test: TestSpec, proof: Proof, id: str) -> str:
+    fault, death = proof.result.fault, proof.result.death
+    assert fault is not None
     names = dict.fromkeys(test.frameworks)
     versions = ", ".join(f"{name} {runner.capabilities[name].version}" for name in names)
-    lines = [f"{versions}: {proof.fault.summary}.", f"Input: {proof.case}"]
+    lines = [f"{versions}: {fault.summary}. Input: {proof.input}"]
     lines.append(f"Found by dlconform: {test.rule}, finding {id}")
-    if proof.death and proof.death.out_of_memory:
+    if proof.tried:
+        lines.append(f"It does not show every time: seen {proof.seen:,} of {proof.tried:,}.")
+    if death and death.out_of_memory:
         lines.append("TAKE CARE: this script takes memory without end.")
     if test.device.simulated:
         lines.append(
@@ -105,13 +130,24 @@ def _title(runner: CaseRunner, test: TestSpec, proof: CaseResult, id: str) -> st
     return printable("\n".join(lines))
 
 
-def _script(rule: Rule, proof: CaseResult, title: str, timeout: float) -> str:
-    alarm = math.ceil(timeout) if proof.status is Status.TIMEOUT else 0
-    died = proof.death is not None
+def tries_for(seen: int, tried: int, runs_before: int) -> int:
+    """Return how often to run a case to all but surely see a fault that needs luck or repeats."""
+    return 1 + 4 * runs_before + (20 * tried // seen if seen else 0)
+
+
+def _script(test: TestSpec, proof: Proof, title: str, timeout: float) -> str:
+    result, rule = proof.result, RULES[test.rule]
+    repeats = proof.history[0].times if proof.recurrence is Recurrence.AFTER_REPEATS else 0
     try:
         with _PARSING:
             return assemble(
-                proof.steps, title, died=died, alarm=alarm, debug_allocator=rule.debug_allocator
+                result.steps,
+                title,
+                died=result.death is not None,
+                alarm=math.ceil(timeout) if result.status is Status.TIMEOUT else 0,
+                debug_allocator=rule.debug_allocator,
+                history=[each.steps for each in proof.history if each.steps],
+                tries=1 if rule.exits else tries_for(proof.seen, proof.tried, repeats),
             )
     except Unquotable as error:
         return f"raise NotImplementedError({f'the adapter cannot be quoted: {error}'!r})\n"

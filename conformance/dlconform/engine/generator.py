@@ -27,12 +27,14 @@ class CaseGenerator:
     def __init__(self, seed: int, count: int, stop: threading.Event, processes: int) -> None:
         self._seed, self._count, self._stop, self._processes = seed, count, stop, processes
         self._threads = ThreadPoolExecutor(processes)
+        self._lock = threading.Lock()
         self._families: dict[str, Future[bytes]] = {}
 
     def begin(self, families: Iterable[str]) -> None:
         """Begin to generate these families, in order. None depends on what else is generated."""
-        wanted = [name for name in families if name not in self._families]
-        self._families |= {name: Future() for name in wanted}
+        with self._lock:
+            wanted = [name for name in families if name not in self._families]
+            self._families |= {name: Future() for name in wanted}
         parts = min(len(wanted), self._processes, len(wanted) * self._count // _SHARE or 1)
         for at in range(parts):
             self._threads.submit(self._draw, wanted[at::parts])

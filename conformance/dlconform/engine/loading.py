@@ -7,12 +7,10 @@ from dataclasses import replace
 
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.targets import Target
-from dlconform.workers.messages import DescribeTarget, Failed
+from dlconform.workers.messages import DescribeTarget, Failed, Trying
 from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Pool
 from dlconform.workers.process import RETRIES, Died
 from dlconform.workers.specs import WorkerSpec
-
-_REPLIES: tuple[type[Capabilities | Failed], ...] = (Capabilities, Failed)
 
 
 class Untestable(Exception):
@@ -22,29 +20,41 @@ class Untestable(Exception):
 def load_capabilities(pool: Pool, timeout: float, target: Target) -> Capabilities:
     """Load a target and try its adapter out, or raise `Untestable`."""
     try:
+        forked = None
+        with suppress(Died, Untestable):
+            forked = _describe(pool, timeout, target, spawn=False)
+        if forked is not None and not forked.left_out:
+            return forked
         # It may be the fork that it cannot bear, as is true of a CUDA driver that has started.
-        on_hardware = not target.device.is_host and not target.device.simulated
-        with suppress(Died, *[Untestable] * on_hardware):
-            return _describe(pool, timeout, target, spawn=False)
-        return replace(_describe(pool, IMPORT_SECONDS, target, spawn=True), fork_safe=False)
+        spawned = _describe(pool, IMPORT_SECONDS, target, spawn=True)
+        alike = forked is not None and forked.left_out.keys() == spawned.left_out.keys()
+        return spawned if alike else replace(spawned, fork_safe=False)
     except ImportFailed as error:
         raise Untestable(str(error)) from None
     except Died as death:
         raise Untestable(f"the process {death.how} on its first arrays") from None
 
 
-def _describe(
-    pool: Pool, seconds: float, target: Target, spawn: bool, retries: int = RETRIES
-) -> Capabilities:
-    try:
-        with pool.fresh(WorkerSpec((target,)), spawn=spawn) as worker:
-            reply = worker.ask(DescribeTarget(target), seconds, _REPLIES)
-    except Died as death:
-        if not (death.killed and retries):
-            raise
-        return _describe(pool, seconds, target, spawn, retries - 1)
+def _describe(pool: Pool, seconds: float, target: Target, spawn: bool) -> Capabilities:
+    """Have the adapter tried out. A method that kills the worker is left out of the next try."""
+    fatal: dict[str, str] = {}
+    for retries in reversed(range(RETRIES)):
+        trying = ""
+        try:
+            with pool.fresh(WorkerSpec((target,)), spawn=spawn) as worker:
+                worker.send(DescribeTarget(target, fatal), seconds)
+                while isinstance(reply := worker.receive(seconds), Trying):
+                    trying = reply.method
+            break
+        except Died as death:
+            # In a fork, it may be the fork that the method cannot bear.
+            if not retries or not (death.killed or (spawn and trying)):
+                raise
+            if not death.killed:
+                fatal[trying] = f"the process {death.how}"
     if isinstance(reply, Failed):
         raise Untestable(_explain(reply, target))
+    assert isinstance(reply, Capabilities)
     return reply
 
 

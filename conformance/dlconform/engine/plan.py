@@ -11,7 +11,7 @@ from dlconform.devices import Device
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule, SkipReason
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Capabilities, route_label
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import shard_of
@@ -163,4 +163,11 @@ def skip_reason(test: TestSpec, capabilities: CapabilitiesByName) -> SkipReason 
     has, route = subject(test, capabilities)
     if route is None:
         return SkipReason("unsupported", f"there is no such route by {test.protocol}")
+    ends = (
+        (test.producer, "export", test.export_route),
+        (test.consumer, "import", test.import_route),
+    )
+    for name, side, taken in (end for end in ends if end[2]):
+        if why := capabilities[name].left_out.get(route_label(side, test.protocol, taken)):
+            return SkipReason("unsupported", f"{name} lacks this route: {why}")
     return next(filter(None, (requirement(has, route) for requirement in rule.needs)), None)

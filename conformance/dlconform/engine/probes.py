@@ -1,50 +1,57 @@
 """Finds what a framework gets wrong on its own, so that one fault is not reported by every rule.
 
-A probe is part of the test that asks for it. It never depends on which other rules were selected.
+A case is left out only where another rule has a confirmed finding that accounts for it. That rule
+is run for the purpose, so what is left out never depends on which rules were selected.
 """
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
 
-from dlconform.cases.families import LAYOUTS
-from dlconform.cases.model import Case, Tensor
+from dlconform.cases.model import PLAIN_DTYPE, Case, Tensor
 from dlconform.dtypes import ARITHMETIC
 from dlconform.engine.corpus import distinct, fixed_cases
-from dlconform.engine.plan import one_sided_test
+from dlconform.engine.once import Once
+from dlconform.engine.plan import one_sided_test, skip_reason
+from dlconform.engine.results import TestResult
 from dlconform.engine.runner import CaseRunner
-from dlconform.rules.catalogue import BASELINES, RULES
+from dlconform.rules.catalogue import BASELINES, RULES, rules_reporting
 from dlconform.scenario.exits import Status
+from dlconform.scenario.faults import HUNG
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Omission, OmissionKind
 
-Answer = TypeVar("Answer")
-
-#: The rule whose body is the plain check that an import reads right.
-[_PROBE] = (rule for rule in RULES.values() if rule.is_probe)
-
 
 class Probes:
-    """Runs each probe once, however many tests ask for it."""
+    """Tries each feature alone on each route once, however many tests ask about it."""
 
-    def __init__(self, runner: CaseRunner) -> None:
-        self._runner = runner
-        self._lock = threading.Lock()
-        self._searching: dict[tuple[object, TestSpec], threading.Lock] = defaultdict(threading.Lock)
-        self._found: dict[tuple[object, TestSpec], Any] = {}
+    def __init__(self, runner: CaseRunner, evaluate: Callable[[TestSpec], TestResult]) -> None:
+        self._runner, self._evaluate = runner, evaluate
+        self._failures = Once[tuple[TestSpec, str], set[Status]]()
 
-    def to_leave_out(self, test: TestSpec) -> set[str]:
-        """Return the dtypes and layout features whose failure is for another rule to report."""
-        if not test.import_route:
-            return set()
-        probe = replace(test, rule=_PROBE.id, producer=REFERENCE, export_route="", via="")
-        searches = {"dtypes": self._dtypes, "layouts": self._layouts}
-        return set().union(*(self._once(searches[what], probe) for what in RULES[test.rule].probes))
+    def sift(self, test: TestSpec, cases: list[Case]) -> tuple[list[Case], list[Omission]]:
+        """Leave out the cases with a dtype or a layout feature that another rule reports."""
+        if not test.import_route or not RULES[test.rule].probes:
+            return cases, []
+        # A pair's layouts stay in, since the report records what becomes of each.
+        features = {case.dtype for case in cases if case.dtype in ARITHMETIC} - {PLAIN_DTYPE}
+        features |= {trait for case in cases if isinstance(case, Tensor) for trait in case.traits}
+        route = replace(test, producer=REFERENCE, export_route="", via="")
+        by_rule: dict[str, list[str]] = defaultdict(list)
+        for feature in sorted(features):
+            if rule := self._reporter(route, feature):
+                by_rule[rule].append(feature)
+        omissions = []
+        for rule, failing in by_rule.items():
+            kept = [case for case in cases if case.features.isdisjoint(failing)]
+            omissions.append(
+                Omission(OmissionKind.FAILS_ALONE, len(cases) - len(kept), failing, rule)
+            )
+            cases = kept
+        return cases, omissions
 
     def hanging(self, test: TestSpec) -> Omission | None:
         """Say that the test is left out, if one of its routes hangs on the plainest array.
@@ -56,43 +63,47 @@ class Probes:
         ends = [("export", test.producer, test.export_route), ("import", test.via, "")]
         ends += [("export", test.via, ""), ("import", test.consumer, test.import_route)]
         for side, name, route in (end for end in ends if end[1] in test.frameworks):
-            capabilities = self._runner.capabilities
-            probe = one_sided_test(BASELINES[side], test.protocol, name, capabilities, route)
-            if probe.route and self._once(self._hangs, probe):
+            rule, capabilities = BASELINES[side], self._runner.capabilities
+            probe = one_sided_test(rule, test.protocol, name, capabilities, route)
+            assert rule.baseline is not None
+            if skip_reason(probe, capabilities):
+                continue
+            hangs = Status.TIMEOUT in self._try(probe, "", [rule.baseline])
+            if hangs and any(each.fault == HUNG for each in self._evaluate(probe).steady):
                 return Omission(OmissionKind.ROUTE_HANGS, rule=probe.rule, detail=name)
         return None
 
-    def _hangs(self, probe: TestSpec) -> bool:
-        case = RULES[probe.rule].baseline
-        assert case is not None
-        hangs = self._runner.run_batch(probe, [case])[0].status is Status.TIMEOUT
-        return hangs and self._runner.run_alone(probe, case, spawn=True).status is Status.TIMEOUT
+    def _reporter(self, route: TestSpec, feature: str) -> str | None:
+        """Name the rule whose finding shows that a feature fails by itself on this route."""
+        for rule in rules_reporting(feature):
+            if rule.id == route.rule:
+                break  # The test is the one to report it.
+            if route.protocol not in rule.protocols:
+                continue
+            test = replace(route, rule=rule.id)
+            suspect = self._seems_to_fail(test, feature)
+            if suspect and any(_has_only(case, feature) for case in self._evaluate(test).failing):
+                return rule.id
+        return None
 
-    def _once(self, search: Callable[[TestSpec], Answer], probe: TestSpec) -> Answer:
-        with self._lock:
-            searching = self._searching[search, probe]
-        with searching:
-            if (search, probe) not in self._found:
-                self._found[search, probe] = search(probe)
-            answer: Answer = self._found[search, probe]
-            return answer
+    def _seems_to_fail(self, test: TestSpec, feature: str) -> bool:
+        """Take a quick look at a feature, which mostly saves running the rule that reports it."""
+        if feature not in ARITHMETIC:
+            cases = distinct(fixed_cases(RULES[test.rule].cases), test, self._runner.capabilities)
+            return bool(self._try(test, feature, [c for c in cases if _has_only(c, feature)]))
+        plain = replace(test, rule=BASELINES["import"].id)
+        if not self._try(plain, feature, [Tensor(feature, (2,))]):
+            return False
+        return not self._try(plain, PLAIN_DTYPE, [Tensor(shape=(2,))])  # Else it is not the dtype.
 
-    def _dtypes(self, probe: TestSpec) -> set[str]:
-        plain, *others = (Tensor(dtype, (2,)) for dtype in ARITHMETIC)
-        if self._fails(probe, [plain]):
-            return set()  # Then the dtype is not the reason.
-        return {case.dtype for case in others if self._fails(probe, [case])}
+    def _try(self, test: TestSpec, feature: str, cases: Sequence[Case]) -> set[Status]:
+        """Return the ways in which any of these cases fails."""
 
-    def _layouts(self, probe: TestSpec) -> set[str]:
-        dtypes = self._once(self._dtypes, probe)
-        failing: set[str] = set()
-        for family in LAYOUTS:
-            cases = distinct(fixed_cases(family), probe, self._runner.capabilities)
-            cases = [case for case in cases if len(case.traits) == 1 and case.dtype not in dtypes]
-            if self._fails(probe, cases):
-                failing |= cases[0].traits
-        return failing
+        def run() -> set[Status]:
+            return {each.status for each in self._runner.run_batch(test, cases) if each.fault}
 
-    def _fails(self, probe: TestSpec, cases: list[Case]) -> bool:
-        first = next((each for each in self._runner.run_batch(probe, cases) if each.fault), None)
-        return first is not None and self._runner.run_alone(probe, first.case).fault is not None
+        return self._failures.get((test, feature), run)
+
+
+def _has_only(case: Case, feature: str) -> bool:
+    return case.features - {PLAIN_DTYPE} == {feature}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
 
 from dlconform.cases.codec import decode
 from dlconform.cases.layouts import reach
@@ -12,9 +14,11 @@ from dlconform.dtypes import DTYPES
 from dlconform.engine import discovery, selection
 from dlconform.engine.corpus import fixed_cases, option_choices
 from dlconform.engine.discovery import Environment
-from dlconform.engine.findings import finding_of
+from dlconform.engine.findings import finding_of, tries_for
 from dlconform.engine.plan import plan, skip_reason
-from dlconform.engine.runner import CaseResult
+from dlconform.engine.proof import Proof
+from dlconform.engine.recurrence import repeat, run_after
+from dlconform.engine.runner import CaseResult, PastCase
 from dlconform.engine.session import Session
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.programs import VERBS
@@ -25,6 +29,9 @@ from dlconform_reports.model import REFERENCE, Finding, Report, Result
 
 #: Far above any generated case, and far below what would exhaust a machine.
 MAX_ELEMENTS = 2**24
+MAX_HISTORY = 10**6
+#: How often a history is run at the most, for a fault that does not always follow it.
+_MOST_ROUNDS = 20
 
 
 def find(report: Report, id: str) -> tuple[Result, Finding]:
@@ -53,21 +60,53 @@ def targets_for(result: Result, named: Sequence[Target], environment: Environmen
 
 
 def replay(session: Session, result: Result, finding: Finding) -> tuple[CaseResult, Finding | None]:
-    """Run the case again. Return how it ended, and the finding if it still shows a fault."""
-    rule = selection.find_rule(result.rule)
-    wanted = result.producer, result.via, result.consumer, result.route
-    tests = plan([rule], [result.protocol], session.capabilities, ())
-    test = next((c for c in tests if (c.producer, c.via, c.consumer, c.route) == wanted), None)
+    """Run the case again, after its history and as often as the finding needs.
+
+    Return how it ended, and the finding if it still shows a fault.
+    """
+    runner, test = session.runner, _test_for(session, vars(result))
+    case = _checked_case(finding.id, finding.case, test, session)
+    history = list(_history(session, finding))
+    tries = min(tries_for(finding.seen, finding.tried, 0), MAX_HISTORY)
+    if history:
+        rounds = (run_after(runner, history, test, case, record=True) for _ in range(tries))
+        lasts = (results[-1] for results in islice(rounds, _MOST_ROUNDS))
+        ran = next((each for each in lasts if each.fault), None)
+    elif tries > 1:
+        series = repeat(runner, test, case, lambda each: bool(each.fault), limit=tries, record=True)
+        ran = series.failure
+    else:
+        ran = None
+    ran = ran or runner.run_alone(test, case, spawn=True)
+    if ran.fault is None:
+        return ran, None
+    again = finding_of(runner, test, Proof(ran)).finding
+    return ran, replace(again, input=finding.input) if again.id == finding.id else again
+
+
+def _test_for(session: Session, names: Mapping[str, Any]) -> TestSpec:
+    """Find the test that a result, or an entry of a history, names."""
+    rule, protocol = selection.find_rule(str(names.get("rule"))), str(names.get("protocol"))
+    wanted = tuple(names.get(key) for key in ("producer", "via", "consumer", "route"))
+    tests = plan([rule], [protocol], session.capabilities, ())
+    test = next((t for t in tests if (t.producer, t.via, t.consumer, t.route) == wanted), None)
     if test is None or skip_reason(test, session.capabilities):
-        raise BadInput(
-            f"the installed frameworks have no route {result.route!r} by {result.protocol}"
-        )
-    case = _checked_case(finding, test, session)
-    ran = session.runner.run_alone(test, case, spawn=True)
-    return ran, finding_of(session.runner, test, ran).finding if ran.kind else None
+        raise BadInput(f"the installed frameworks have no route {wanted[-1]!r} by {protocol}")
+    return test
 
 
-def _checked_case(finding: Finding, test: TestSpec, session: Session) -> Case:
+def _history(session: Session, finding: Finding) -> Iterator[PastCase]:
+    times = [entry.get("times") for entry in finding.history]
+    counts = [each for each in times if isinstance(each, int) and each > 0]
+    if counts != times or sum(counts) > MAX_HISTORY:
+        raise BadInput(f"the history of finding {finding.id} must have 1 to {MAX_HISTORY} cases")
+    for entry, count in zip(finding.history, counts, strict=True):
+        test = _test_for(session, entry)
+        case = _checked_case(finding.id, entry.get("case", {}), test, session)
+        yield from [PastCase(test, case)] * count
+
+
+def _checked_case(id: str, data: dict[str, Any], test: TestSpec, session: Session) -> Case:
     """Decode and validate a stored case.
 
     Options and verbs name methods, so a case may have only those that a run would give it.
@@ -80,15 +119,15 @@ def _checked_case(finding: Finding, test: TestSpec, session: Session) -> Case:
         for extra in option_choices(test, session.capabilities)
     ]
     try:
-        case = decode(finding.case)
+        case = decode(data)
         if type(case) is not type(fixed[0]):
-            raise ValueError(f"{rule.id} takes no {finding.case['kind']}")
+            raise ValueError(f"{rule.id} takes no {data['kind']}")
         if case.options not in allowed:
             raise ValueError(f"{rule.id} has no options {case.options} here")
-        if dataclasses.replace(case, options=fixed[0].options) not in fixed:
+        if replace(case, options=fixed[0].options) not in fixed:
             _check_contents(case)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise BadInput(f"the case of finding {finding.id} is not valid: {error}") from None
+        raise BadInput(f"the case of finding {id} is not valid: {error}") from None
     return case
 
 
@@ -96,6 +135,8 @@ def _check_contents(case: Case) -> None:
     if case.dtype not in DTYPES:
         raise ValueError(f"unknown dtype {case.dtype!r}. {nearest(case.dtype, DTYPES)}")
     counts = [*case.shape, case.size]
+    if isinstance(case, Native):
+        counts.append(case.misalignment)
     if isinstance(case, Tensor):
         counts += [*reach(case.shape, case.steps), case.byte_offset, case.misalignment]
         if not set(case.null) <= {"data", "shape", "strides"}:

@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from dlconform.cases.model import Case
+from dlconform.engine.findings import UnattributedFinding
+from dlconform.engine.outcomes import outcomes_of
+from dlconform.engine.plan import CapabilitiesByName
+from dlconform.engine.proof import Recurrence
 from dlconform.engine.runner import CaseResult
-from dlconform.rules.catalogue import RULES
-from dlconform.rules.definition import Rule
 from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import Finding, Key, Omission, OmissionKind, Outcome, Result, Verdict
+from dlconform_reports.model import Finding, Key, Omission, OmissionKind, Result, Verdict
 
-_OUTCOMES = {
-    Status.REFUSED: "refused",
-    Status.FAULT: "wrong",
-    Status.CRASH: "crashed",
-    Status.TIMEOUT: "crashed",
-}
 _NOT_RUN = (Status.INAPPLICABLE, Status.UNSUPPORTED, Status.ERROR)
+
+
+@dataclass(frozen=True)
+class TestResult:
+    """The result of a test, before its findings are traced to their causes."""
+
+    __test__ = False  # This tells pytest not to collect the class.
+
+    result: Result
+    findings: Sequence[UnattributedFinding] = ()
+    #: The fixed cases that show a steady finding.
+    failing: Sequence[Case] = ()
+
+    @property
+    def steady(self) -> list[UnattributedFinding]:
+        """The findings that a case shows every time, with nothing before it."""
+        return [each for each in self.findings if each.recurrence is Recurrence.ALWAYS]
 
 
 def key_of(test: TestSpec) -> Key:
@@ -52,27 +66,53 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
 def summarise(
     test: TestSpec,
     results: Sequence[CaseResult],
-    findings: Sequence[Finding],
+    found: Sequence[UnattributedFinding],
     errors: Sequence[str],
     left_out: Sequence[Omission],
-) -> Result:
-    """Build the result of a test whose cases have run and whose findings are confirmed."""
-    findings = worst_first(findings)
+    capabilities: CapabilitiesByName,
+) -> TestResult:
+    """Build the result of a test whose cases have run and whose failures have been pursued."""
+    unconfirmed = [each.finding for each in found if each.recurrence is Recurrence.UNCONFIRMED]
+    steady = {each.fault.kind for each in found if each.recurrence is Recurrence.ALWAYS}
+    # The fixed cases are the same under every seed and profile, so runs can be compared by them.
+    fixed = [result for result in results if not result.case.generated]
+    failing = [result for result in fixed if result.kind in steady]
+    found = [_affecting(each, failing) for each in found if each.finding not in unconfirmed]
+    findings = worst_first(each.finding for each in found)
     verdict, reason = (Verdict.ERROR, errors[0]) if errors else _verdict(results, findings)
     if verdict is not Verdict.SKIP:  # The reason for a skip names the missing calls already.
-        calls = Counter(result.missing_call for result in results if result.missing_call)
-        lacking = (
-            Omission(OmissionKind.NOT_SIMULATED, n, detail=call) for call, n in calls.items()
-        )
-        left_out = [*lacking, *left_out]
-    return replace(
+        left_out = [*_not_simulated(results), *left_out]
+    accepted = (each for each in fixed if each.status not in (*_NOT_RUN, Status.REFUSED))
+    typical = [result for result in results if result.kind is None or result.kind in steady]
+    result = replace(
         unrun_result(test, verdict, reason, left_out),
         cases=sum(result.status not in _NOT_RUN for result in results),
         refused=sum(result.status is Status.REFUSED for result in results),
         findings=findings,
-        outcomes=_outcomes(RULES[test.rule], results),
+        unconfirmed=unconfirmed,
+        covered=_features_of(accepted),
+        outcomes=outcomes_of(test, typical, capabilities),
         measures={name: value for result in results for name, value in result.measures.items()},
     )
+    return TestResult(result, found, [each.case for each in failing])
+
+
+def _features_of(results: Iterable[CaseResult]) -> list[str]:
+    cases = [result.case for result in results]
+    compact = {"compact" for case in cases if case.layout == "compact"}
+    return sorted(compact.union(*(case.features for case in cases)))
+
+
+def _affecting(found: UnattributedFinding, failing: Sequence[CaseResult]) -> UnattributedFinding:
+    affects = _features_of(result for result in failing if result.kind == found.fault.kind)
+    return replace(found, finding=replace(found.finding, affects=affects))
+
+
+def _not_simulated(results: Sequence[CaseResult]) -> list[Omission]:
+    calls = Counter(result.missing_call for result in results if result.missing_call)
+    return [
+        Omission(OmissionKind.NOT_SIMULATED, count, detail=call) for call, count in calls.items()
+    ]
 
 
 def _verdict(results: Sequence[CaseResult], findings: Sequence[Finding]) -> tuple[Verdict, str]:
@@ -82,20 +122,3 @@ def _verdict(results: Sequence[CaseResult], findings: Sequence[Finding]) -> tupl
     if Status.REFUSED in first or Status.UNSUPPORTED in first:
         return Verdict.UNSUPPORTED, first.get(Status.UNSUPPORTED) or first[Status.REFUSED]
     return Verdict.SKIP, "; ".join(dict.fromkeys(result.detail for result in results))
-
-
-def _message(result: CaseResult) -> str:
-    return result.actual or (result.detail if result.status in _OUTCOMES else "")
-
-
-def _outcomes(rule: Rule, results: Sequence[CaseResult]) -> dict[str, list[Outcome]]:
-    if rule.records is None:
-        return {}
-    groups: dict[str, dict[str, list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
-    for result in results:
-        if outcome := _OUTCOMES.get(result.status) or result.outcome:
-            groups[rule.records(result.case)][outcome].append(result)
-    return {
-        facet: [Outcome(name, len(same), _message(same[0])) for name, same in by_outcome.items()]
-        for facet, by_outcome in groups.items()
-    }

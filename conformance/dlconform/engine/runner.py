@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from dlconform.cases.model import Case
 from dlconform.engine.plan import CapabilitiesByName
 from dlconform.rules.catalogue import RULES
+from dlconform.scenario.context import FULL_SETUP, Setup
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import CRASHED, HUNG
 from dlconform.scenario.steps import Responsibility, Step, StepKind
@@ -22,6 +25,13 @@ from dlconform.workers.specs import TestSpec, WorkerSpec
 MAX_DEATHS = 12
 
 
+class PastCase(NamedTuple):
+    """A case that a worker has run."""
+
+    test: TestSpec
+    case: Case
+
+
 @dataclass(frozen=True, kw_only=True)
 class CaseResult(CaseOutcome):
     """One case, and how it ended."""
@@ -32,6 +42,8 @@ class CaseResult(CaseOutcome):
     #: These two are known only if the case was recorded.
     steps: list[Step] = field(default_factory=list)
     responsibility: Responsibility = field(default_factory=Responsibility)
+    #: Its worker's growing list of the cases that showed no fault, and the length of it then.
+    past: tuple[Sequence[PastCase], int] = ((), 0)
 
     @property
     def kind(self) -> str | None:
@@ -43,6 +55,12 @@ class CaseResult(CaseOutcome):
         """Whether the worker died of a signal that tends to come from outside."""
         return self.death is not None and self.death.killed
 
+    @property
+    def history(self) -> Sequence[PastCase]:
+        """What its worker had run before. The harm of a case with a fault is reported already."""
+        cases, count = self.past
+        return cases[:count]
+
 
 @dataclass(frozen=True)
 class CaseRunner:
@@ -52,6 +70,7 @@ class CaseRunner:
     targets: Mapping[str, Target]
     capabilities: CapabilitiesByName
     timeout: float
+    _pasts: WeakKeyDictionary[Worker, list[PastCase]] = field(default_factory=WeakKeyDictionary)
 
     def worker_spec(self, test: TestSpec) -> WorkerSpec:
         """Describe the test's worker. The costlier import goes first, so that pairs share it."""
@@ -61,8 +80,20 @@ class CaseRunner:
         forks = all(has[name].fork_safe for name in names)
         return WorkerSpec(targets, RULES[test.rule].debug_allocator, forks)
 
+    def fresh_worker(
+        self, test: TestSpec, *, spawn: bool = False
+    ) -> AbstractContextManager[Worker]:
+        """Provide a worker for the test that has run nothing, for use with `run_on`."""
+        return self.pool.fresh(self.worker_spec(test), spawn=spawn)
+
     def run_batch(
-        self, test: TestSpec, cases: Sequence[Case], *, spawn: bool = False
+        self,
+        test: TestSpec,
+        cases: Sequence[Case],
+        *,
+        spawn: bool = False,
+        confirming: bool = False,
+        setup: Setup = FULL_SETUP,
     ) -> list[CaseResult]:
         """Run the cases in order. After a crash, a new worker continues with the next one.
 
@@ -74,7 +105,7 @@ class CaseRunner:
             fresh = spawn or rule.own_process
             with self.pool.fresh(spec, spawn=spawn) if fresh else self.pool.used(spec) as worker:
                 share = pending[:1] if rule.exits or rule.own_process else pending
-                ran = list(self._run(worker, test, share))
+                ran = list(self.run_on(worker, test, share, confirming=confirming, setup=setup))
             kills = (0 if len(ran) > 1 else kills) + 1 if ran[-1].killed else 0
             if 0 < kills < RETRIES:
                 ran.pop()  # That case is run again.
@@ -91,42 +122,51 @@ class CaseRunner:
         If it dies, nobody can tell which case is at fault, and the answer is empty.
         """
         with self.pool.used(self.worker_spec(next(iter(work)))) as worker, suppress(Died):
-            results = {test: [*self._run(worker, test, work[test], stay=True)] for test in work}
+            results = {test: [*self.run_on(worker, test, work[test], stay=True)] for test in work}
             worker.exit(self.timeout)
             return results
         return {}
 
-    def run_alone(self, test: TestSpec, case: Case, *, spawn: bool = False) -> CaseResult:
+    def run_alone(
+        self, test: TestSpec, case: Case, *, spawn: bool = False, setup: Setup = FULL_SETUP
+    ) -> CaseResult:
         """Run one case in a fresh worker, as a confirming run, and record its steps."""
         for _ in range(RETRIES):
-            with self.pool.fresh(self.worker_spec(test), spawn=spawn) as worker:
-                result = next(self._run(worker, test, [case], confirming=True))
+            with self.fresh_worker(test, spawn=spawn) as worker:
+                [result] = self.run_on(
+                    worker, test, [case], record=True, confirming=True, setup=setup
+                )
             if not result.killed:
                 break
         return result
 
-    def _run(
+    def run_on(
         self,
         worker: Worker,
         test: TestSpec,
         cases: Sequence[Case],
         *,
+        record: bool = False,
         confirming: bool = False,
+        setup: Setup = FULL_SETUP,
         stay: bool = False,
     ) -> Iterator[CaseResult]:
         """Yield results until the worker ends. With `stay`, a rule about exit does not end it."""
         capabilities = {name: self.capabilities[name] for name in test.frameworks}
-        request = RunCases(
-            test, capabilities, list(cases), record=confirming, confirming=confirming
-        )
+        request = RunCases(test, capabilities, list(cases), record, confirming, setup)
         worker.send(request, self.timeout)
-        exits = RULES[test.rule].exits and not stay
+        exits, past = RULES[test.rule].exits and not stay, self._pasts.setdefault(worker, [])
         for done, case in enumerate(cases):
-            yield (result := self._result(worker, case, exits, pending=len(cases) - done))
+            result = self._result(worker, case, exits, len(cases) - done, past)
+            if result.fault is None:
+                past.append(PastCase(test, case))
+            yield result
             if not worker.alive or result.death:
                 return
 
-    def _result(self, worker: Worker, case: Case, exits: bool, pending: int) -> CaseResult:
+    def _result(
+        self, worker: Worker, case: Case, exits: bool, pending: int, past: list[PastCase]
+    ) -> CaseResult:
         steps, responsibility, death = list[Step](), Responsibility(), None
         try:
             while not isinstance(reply := worker.receive(self.timeout, pending), CaseOutcome):
@@ -144,15 +184,16 @@ class CaseRunner:
             status, fault = (Status.TIMEOUT, HUNG) if died.hung else (Status.CRASH, CRASHED)
             reply = CaseOutcome(status, died.how, fault)
         return CaseResult(
-            **vars(reply), case=case, death=death, steps=steps, responsibility=responsibility
+            **vars(reply),
+            case=case,
+            death=death,
+            steps=steps,
+            responsibility=responsibility,
+            past=(past, len(past)),
         )
 
 
 def _repeats_crash(case: Case, deaths: list[CaseResult]) -> bool:
     """Say whether two crashes or one hang came from cases with nothing that this one lacks."""
-
-    def covers(dead: Case) -> bool:
-        alike = dead.options == case.options and (dead.dtype == case.dtype or not case.elements)
-        return alike and dead.traits <= case.traits
-
-    return sum(1 + (each.status is Status.TIMEOUT) for each in deaths if covers(each.case)) >= 2
+    weights = (1 + (each.status is Status.TIMEOUT) for each in deaths if case.includes(each.case))
+    return sum(weights) >= 2

@@ -7,15 +7,17 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib import metadata
+from itertools import count
 
-from dlconform.engine.attribution import attribute, candidate_tests
+from dlconform.engine.attribution import Attribution
+from dlconform.engine.checkups import check_up
 from dlconform.engine.corpus import PROFILES, Corpus
 from dlconform.engine.device_setup import prepare
 from dlconform.engine.discovery import Environment
-from dlconform.engine.evaluator import TestEvaluator, TestResult
+from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.loading import Untestable, load_capabilities
 from dlconform.engine.plan import plan, shard, wrong_memory
 from dlconform.engine.runner import CaseRunner
@@ -25,7 +27,7 @@ from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.targets import Target
-from dlconform.workers.pool import Pool
+from dlconform.workers.pool import ImportFailed, Pool
 from dlconform.workers.process import Stopped
 from dlconform.workers.specs import TestSpec, WorkerSpec
 from dlconform_reports.model import FORMAT, Report, Result, RuleInfo, Run, TargetInfo
@@ -75,8 +77,9 @@ class Session:
             options.seed, PROFILES[options.profile], self._pool.stop, options.jobs
         )
         self._evaluator = TestEvaluator(self.runner, self._corpus, options.known)
+        self._attribution = Attribution(self.runner, self._evaluator.evaluate)
         self._positions: dict[TestSpec, int] = {}
-        self._results: dict[TestSpec, TestResult] = {}
+        self._results: dict[TestSpec, Result] = {}
 
     def stop(self) -> None:
         self._pool.stop.set()
@@ -92,7 +95,7 @@ class Session:
     def loaded(self) -> Iterator[None]:
         """Load the targets, for a caller that runs cases on `runner` itself."""
         with self._threads():
-            self._load_all()
+            self._load_all(())
             yield
 
     @contextmanager
@@ -103,7 +106,7 @@ class Session:
             self.listen(f"importing {', '.join(self._targets)}", 0, 0)
             rules = [rule for rule in options.rules if not wrong_memory(rule, device)]
             self._corpus.generate(rules)
-            self._load_all(import_twice=any(rule.debug_allocator for rule in rules))
+            self._load_all(rules)
             tests = plan(options.rules, options.protocols, self.capabilities, self._partners)
             self._positions = shard(tests, *options.shard)
             yield list(self._positions)
@@ -111,10 +114,10 @@ class Session:
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
         """Run these tests. With `last`, unload their frameworks afterwards."""
         self._evaluate(tests, retire=last)
-        candidates = self._candidates(tests)
-        self._corpus.generate(RULES[test.rule] for test in candidates)
-        self._evaluate(candidates, retire=last)
-        return [attribute(test, self._results, self.capabilities) for test in tests]
+        self._results |= zip(
+            tests, self._executor.map(self._attribution.result_of, tests), strict=True
+        )
+        return [self._results[test] for test in tests]
 
     @contextmanager
     def _threads(self) -> Iterator[None]:
@@ -128,44 +131,40 @@ class Session:
                 self._pool.close()
                 self._corpus.close()
 
-    def _load_all(self, *, import_twice: bool = False) -> None:
-        loading = {
-            name: self._executor.submit(load_capabilities, self._pool, self.options.timeout, target)
-            for name, target in self._targets.items()
-        }
-        if import_twice and len(self.options.targets) == 1:
+    def _load_all(self, rules: Sequence[Rule]) -> None:
+        """Load the targets side by side, and make sure that they can bear what the rules need."""
+        exits = any(rule.exits for rule in rules)
+        loading = {name: self._executor.submit(self._load, name, exits) for name in self._targets}
+        if any(rule.debug_allocator for rule in rules) and len(self.options.targets) == 1:
             # A core would idle meanwhile. With more targets this would only take memory.
             spec = WorkerSpec(tuple(self.options.targets), debug_allocator=True)
             self._executor.submit(self._pool.preload, spec)
         for name, future in loading.items():
             try:
                 self.capabilities[name] = future.result()
-            except Untestable as reason:
+            except (Untestable, ImportFailed) as reason:
                 self.broken[name] = str(reason)
 
-    def _candidates(self, tests: Sequence[TestSpec]) -> list[TestSpec]:
-        """List the tests that have not run yet and may explain a finding of these."""
-        candidates = (
-            candidate
-            for test in tests
-            for found in self._results[test].findings
-            for candidate in candidate_tests(test, found, self.capabilities)
-        )
-        return [test for test in dict.fromkeys(candidates) if test not in self._results]
+    def _load(self, name: str, exits: bool) -> Capabilities:
+        has = load_capabilities(self._pool, self.options.timeout, self._targets[name])
+        return check_up(replace(self.runner, capabilities={name: has}), name, exits=exits)
 
     def _evaluate(self, tests: Iterable[TestSpec], retire: bool) -> None:
         """Run tests in parallel. With `retire`, end each worker once no test needs it."""
         specs = {test: self.runner.worker_spec(test) for test in tests if test not in self._results}
-        schedule, lock = Schedule(specs), threading.Lock()
+        schedule, lock, done = Schedule(specs), threading.Lock(), count(len(self._results) + 1)
         total = len(self._results) + len(specs)
 
         def work() -> None:
             for turn in schedule.turns():
-                for test, result in self._evaluator.evaluate(turn).items():
+                if len(turn) > 1:
+                    self._evaluator.evaluate_with_one_exit(turn)
+                for test in turn:
+                    self._evaluator.evaluate(test)
                     with lock:
-                        self._results[test] = result
-                        doing = f"{' > '.join(test.frameworks)}  {test.rule}"
-                        self.listen(doing, len(self._results), total)
+                        self.listen(
+                            f"{' > '.join(test.frameworks)}  {test.rule}", next(done), total
+                        )
                         if schedule.finish(test) and retire:
                             self._retire(schedule.needed)
 
@@ -184,9 +183,12 @@ class Session:
     def report(self, complete: bool = True) -> Report:
         """Build a report of the tests that have run so far."""
         options = self.options
-        done = [test for test in self._positions if test in self._results]
-        results = [attribute(test, self._results, self.capabilities) for test in done]
+        ran = self._evaluator.results.known
+        done = [test for test in self._positions if test in ran]
+        # A run that was stopped may not have traced its findings to their causes yet.
+        results = [self._results.get(test) or ran[test].result for test in done]
         cited = {rule.id for rule in options.rules}
+        cited |= {each.rule for result in results for each in result.left_out}
         cited |= {finding.cause for result in results for finding in result.findings}
         run = Run(
             targets={name: self._info(name) for name in self._targets},
@@ -214,7 +216,13 @@ class Session:
             methods = ", ".join(has.needs_kernels)
             notes.append(f"left out, since the simulation lacks cuLaunchKernel: {methods}")
         note = "; ".join(filter(None, notes))
-        return TargetInfo(has.version if has else "unknown", role, self.broken.get(name, ""), note)
+        return TargetInfo(
+            has.version if has else "unknown",
+            role,
+            self.broken.get(name, ""),
+            note,
+            has.left_out if has else {},
+        )
 
 
 def rule_info(rule: Rule) -> RuleInfo:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from dlconform.adapter import CUDA_INTERFACE, INTERFACE
+import numpy as np
+
+from dlconform.adapter import CUDA_INTERFACE, INTERFACE, Route
 from dlconform.cases.model import Tensor
 from dlconform.devices import CUDA, Device
 from dlconform.expressions import Expr, lift
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.reference.consumers import InterfaceExport
 from dlconform.reference.cuda_peers import CudaInterface, CudaInterfaceExport
-from dlconform.reference.producers import Interface
+from dlconform.reference.producers import Interface, OnlyInterface
 
 _VERSION = "interface version"
 
@@ -43,6 +45,12 @@ class ArrayInterface(ExchangeProtocol):
 
     def open(self, offer: Expr, device: Device, *arguments: Any) -> Expr:
         return lift(self.export_class)(offer)
+
+    def offered_by_numpy(self, array: Expr, route: Route) -> Expr:
+        return array if route.form == "ndarray" else lift(OnlyInterface)(array)
+
+    def taken_by_numpy(self, source: Expr, exported: Expr, **keywords: Any) -> Expr:
+        return lift(np).asarray(exported)
 
 
 class CudaArrayInterface(ArrayInterface):

@@ -68,6 +68,14 @@ class ExchangeProtocol(ABC):
         """Give what shows `source` to an import route by this protocol and by no other."""
         return exported
 
+    def offered_by_numpy(self, array: Expr, route: Route) -> Expr | None:
+        """Give what shows a NumPy array to a route by this protocol, if NumPy has the protocol."""
+        return None
+
+    def taken_by_numpy(self, source: Expr, exported: Expr, **keywords: Any) -> Expr | None:
+        """Have NumPy import `source` by this protocol, if it can."""
+        return None
+
     def export(self, source: Expr) -> Expr:
         """Export `source` by one of `own_routes`."""
         raise NotImplementedError

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
+import numpy as np
+
 from dlconform.adapter import BUFFER, Route
 from dlconform.cases.model import Tensor
 from dlconform.devices import Device
@@ -35,3 +37,9 @@ class BufferProtocol(ExchangeProtocol):
 
     def isolate(self, source: Expr, exported: Expr, route: Route) -> Expr:
         return lift(memoryview)(exported)
+
+    def offered_by_numpy(self, array: Expr, route: Route) -> Expr:
+        return lift(memoryview)(array)
+
+    def taken_by_numpy(self, source: Expr, exported: Expr, **keywords: Any) -> Expr:
+        return lift(np).asarray(lift(memoryview)(exported))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from dlconform.adapter import DLPACK, TABLE, Route
 from dlconform.cases.model import Tensor
 from dlconform.devices import CPU, CUDA, Device
@@ -43,6 +45,9 @@ class CapsuleProtocol(ExchangeProtocol):
     def open(self, offer: Expr, device: Device, *arguments: Any) -> Expr:
         return lift(CapsuleExport if device.is_host else DeviceCapsuleExport)(offer)
 
+    def offered_by_numpy(self, array: Expr, route: Route) -> Expr:
+        return self.isolate(array, array, route)
+
 
 class DLPack(CapsuleProtocol):
     name = DLPACK
@@ -55,6 +60,9 @@ class DLPack(CapsuleProtocol):
 
     def isolate(self, source: Expr, exported: Expr, route: Route) -> Expr:
         return lift(OnlyDLPack)(source) if route.form == "any-object" else source
+
+    def taken_by_numpy(self, source: Expr, exported: Expr, **keywords: Any) -> Expr | None:
+        return lift(np).from_dlpack(source, **keywords) if keywords.keys() <= {"copy"} else None
 
     def exporter_on_stream(self, tensor: Expr, case: Tensor, stream: Expr | None) -> Expr:
         return lift(OrderingExporter)(tensor, case.type.triple, stream)

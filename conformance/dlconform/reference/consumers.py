@@ -41,6 +41,24 @@ def elements_of(tensor: DLTensor) -> np.ndarray:
     return view_of(address, f"{kind}{size}", tensor.shape[: tensor.ndim], strides)
 
 
+class NotHostMemory(Exception):
+    """The host must not read the memory of this tensor."""
+
+
+def host_elements_of(tensor: DLTensor) -> np.ndarray:
+    """Return a view of a tensor that is in ordinary, pinned or managed memory."""
+    if tensor.device[0] not in (1, 3, 11, 13):
+        raise NotHostMemory(f"the export is on a device of type {tensor.device[0]}, not the host")
+    return elements_of(tensor)
+
+
+def address_of(export: Any) -> int:
+    """Return where the data of an opened export starts, and release it."""
+    address: int = export.array().ctypes.data
+    export.release()
+    return address
+
+
 def overflowing_strides(tensor: DLTensor) -> list[int]:
     """List the strides that no address space can hold, such as a negative one taken as unsigned."""
     shape = tensor.shape[: tensor.ndim]
@@ -84,7 +102,7 @@ class CapsuleExport:
         self.read_only = bool(self.managed.flags & 1) if hasattr(self.managed, "flags") else None
 
     def array(self) -> np.ndarray:
-        return elements_of(self.tensor)
+        return host_elements_of(self.tensor)
 
     def release(self) -> None:
         if self.managed.deleter:

@@ -6,6 +6,7 @@ import ctypes as ct
 import mmap
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -29,12 +30,28 @@ def place(values: np.ndarray, at: int = 0) -> np.ndarray:
     return memory
 
 
-def aligned(values: np.ndarray) -> np.ndarray:
-    """Make a copy of `values` on a 256-byte boundary."""
+def aligned(values: np.ndarray, at: int = 0) -> np.ndarray:
+    """Make a copy of `values` that starts `at` bytes past a 256-byte boundary."""
     raw = np.empty(values.nbytes + 256, "uint8")
-    memory: np.ndarray = np.ndarray(values.shape, values.dtype, raw, -raw.ctypes.data % 256)
+    memory: np.ndarray = np.ndarray(values.shape, values.dtype, raw, (at - raw.ctypes.data) % 256)
     memory[...] = values
     return memory
+
+
+def offsets_given(
+    make: Callable[[np.ndarray], Any], address: Callable[[Any], int], at: int
+) -> set[int]:
+    """Return how far past a 64-byte boundary arrays start, if made from values `at` bytes past."""
+    arrays = [make(aligned(np.ones(length, "float32"), at)) for length in range(1, 65, 2)]
+    return {address(array) % 64 for array in arrays}
+
+
+def first_at(at: int, make: Callable[[], Any], address: Callable[[Any], int]) -> Any:
+    """Make arrays until the allocator gives one that starts `at` bytes past a 64-byte boundary."""
+    kept = [make()]
+    while address(kept[-1]) % 64 != at and len(kept) < 200:
+        kept += np.empty(1024 + 16 * len(kept) // 2, "uint8"), make()
+    return kept[-1]
 
 
 def aligned_bytearray(size: int) -> bytearray:
@@ -72,6 +89,10 @@ def poison_freed_memory(byte: int = 0xA5) -> None:
     """Have glibc overwrite what is freed, which otherwise often still reads right. 0 ends it."""
     if hasattr(libc, "mallopt"):
         libc.mallopt(-6, byte)
+
+
+def same_values(array: np.ndarray, values: np.ndarray) -> bool:
+    return bool(np.array_equal(array.ravel(), values.ravel()))
 
 
 def condition(array: np.ndarray, values: np.ndarray) -> str:

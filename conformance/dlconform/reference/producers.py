@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.reference.consumers import consume, managed_in
-from dlconform.reference.memory import guarded, place
+from dlconform.reference.memory import aligned, guarded
 from dlconform.reference.releases import lend
 from dlconform.reference.structs import DLTensor, Legacy, Versioned, int64s
 
@@ -32,7 +32,7 @@ class Exporter:
         version: tuple[int, int] | None = (1, 4),
         read_only: bool = False,
         lend: Callable[..., object] = lend,
-        place: Callable[[np.ndarray], np.ndarray] = place,
+        place: Callable[[np.ndarray], np.ndarray] = aligned,
         **fields: Any,
     ) -> None:
         self.array, self.dtype, self.fields = array, dtype, fields

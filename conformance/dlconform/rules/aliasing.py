@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from itertools import chain
 
 from dlconform.adapter import DLPACK, Route
-from dlconform.cases.model import Native, Tensor
-from dlconform.expressions import assign, lift, together
+from dlconform.cases.model import LARGE, PLAIN_DTYPE, Case, Native, Tensor
+from dlconform.expressions import Expr, Lambda, Var, assign, evaluate, lift, together
 from dlconform.reference.consumers import is_flagged_as_copy
+from dlconform.reference.scheduling import sees_next_write
 from dlconform.rules.definition import (
     CAPSULES,
     DTYPES_AND_LAYOUTS,
@@ -27,7 +29,7 @@ from dlconform.scenario.faults import (
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
-from dlconform.scenario.relations import ONE_OF
+from dlconform.scenario.relations import NONE_OF, ONE_OF
 from dlconform.scenario.values import values_of
 
 EXPORT_COPY = array_api("__dlpack__", "copy")
@@ -35,12 +37,35 @@ IMPORT_COPY = (array_api("from_dlpack", "copy"), ASARRAY_COPY)
 SEMANTICS = python_spec("Semantics")
 
 COPIED = Fault("copied", "plain data is copied")
-COPIED_ANYWAY = Fault("copied", "copy=False gives a copy")
-SHARED_ANYWAY = Fault("shared", "copy=True gives shared memory")
+COPIED_ANYWAY = Fault("copied", "copy=False gives a copy", symptom=Symptom.NOT_SHARED)
+SHARED_ANYWAY = Fault("shared", "copy=True gives shared memory", symptom=Symptom.NOT_COPIED)
+COPIED_LATE = Fault(
+    "late-copy",
+    "copy=True returns before the copy is made, so a later write to the source ends up in it",
+    symptom=Symptom.COPIED_LATE,
+)
+NO_EFFECT = Fault("no-effect", "an in-place operation leaves its array as it was")
 
 
 def parted(summary: str) -> Fault:
     return Fault("parted", summary, symptom=Symptom.MISSED_WRITE)
+
+
+def check_copied_at_once(consumer: Framework, source: Expr, copying: Expr, case: Case) -> None:
+    """Check that a large copy is complete when the call returns."""
+    ctx, result = consumer.ctx, Var("x")
+    if case.size >= LARGE and ctx.device.is_host and sys.platform == "linux":
+        race = lift(sees_next_write)(source, Lambda(copying), Lambda(consumer.read(result), result))
+        ctx.check("a later write shows in the copy", race, False, COPIED_LATE)
+
+
+def check_effect(framework: Framework, array: Var, case: Case) -> None:
+    """Check that an operation has changed the one input on which an adapter says that it will."""
+    if (case.dtype, case.shape, case.traits) == (PLAIN_DTYPE, (2, 3), frozenset()):
+        before = evaluate(values_of(case)).ravel().tolist()
+        fault = NO_EFFECT.through(case.options["operation"])
+        values = framework.read(array).ravel().tolist()
+        framework.ctx.check("values", values, [before], fault, NONE_OF)
 
 
 @rule("aliasing.export.zero-copy", "should", EXPORT_COPY, cases="arrays")
@@ -119,7 +144,9 @@ def copied_flag(ctx: CaseContext, producer: Framework, reference: Reference, cas
     ctx.check("(flagged as copied, shared)", state, [(True, False), (False, True)], fault, ONE_OF)
 
 
-@rule("aliasing.export.in-place", "hazard", cases="arrays", vary=operations("in-place"))
+@rule(
+    "aliasing.export.in-place", "hazard", cases="arrays", vary=operations("in-place", "ineffective")
+)
 def export_in_place(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
 ) -> None:
@@ -130,6 +157,7 @@ def export_in_place(
     ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
     ctx.attempt(None, producer.call(operation, source))
     producer.wait(source)
+    check_effect(producer, source, case)
     fault = parted("an in-place operation parts the source from its export")
     values = producer.read(source).tolist()
     ctx.check("values in the export", taken.array.tolist(), values, fault.through(operation))
@@ -146,15 +174,19 @@ def import_zero_copy(
     ctx.check("shared", offered.is_seen_by(imported), True, COPIED)
 
 
-@rule("aliasing.import.copy-true", "must", *IMPORT_COPY, cases="tensors", needs=(keyword("copy"),))
+@rule("aliasing.import.copy-true", "must", *IMPORT_COPY, cases="copies", needs=(keyword("copy"),))
 def import_copy_true(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
-    """`copy=True` gives independent memory. The copy may be left to the producer."""
+    """`copy=True` gives independent memory, by the time that the call returns.
+
+    The copy may be left to the producer.
+    """
     offered = reference.lend(consumer, case)
     imported = offered.hand_over(copy=True)
     consumer.check_values(imported, offered.expected)
     ctx.check("shared", offered.is_seen_by(imported), False, SHARED_ANYWAY)
+    check_copied_at_once(consumer, offered.tensor, offered.importing(copy=True), case)
 
 
 @rule(
@@ -196,6 +228,7 @@ def import_in_place(
     ctx.assume(offered.is_seen_by(imported), True, "the import is a copy")
     ctx.attempt(None, consumer.call(operation, imported))
     consumer.wait(imported)
+    check_effect(consumer, imported, case)
     fault = parted("an in-place operation parts the import from the producer")
     values = consumer.read(imported).tolist()
     ctx.check("the producer's values", offered.expected.tolist(), values, fault.through(operation))

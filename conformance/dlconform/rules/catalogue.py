@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dlconform.dtypes import DTYPES
 from dlconform.rules import (
     aliasing,
     dtype,
@@ -9,6 +10,7 @@ from dlconform.rules import (
     layout_import,
     ownership_export,
     ownership_import,
+    ownership_pairs,
     pairs,
     protocol_export,
     protocol_import,
@@ -18,7 +20,7 @@ from dlconform.rules import (
 )
 from dlconform.rules.definition import AREAS, DECLARED, SIDES, Rule
 
-__all__ = ["AREAS", "BASELINES", "RULES", "SIDES"]
+__all__ = ["AREAS", "BASELINES", "RULES", "SIDES", "rules_reporting"]
 
 #: Within an area and a side, rules stand in the order of their modules here.
 _MODULES = (
@@ -31,6 +33,7 @@ _MODULES = (
     dtype,
     protocol_export,
     protocol_import,
+    ownership_pairs,
     pairs,
     streams,
     stream_pairs,
@@ -46,3 +49,11 @@ RULES = {rule.id: rule for rule in sorted(DECLARED.values(), key=_place)}
 
 #: For each side, the rule that has the plainest case.
 BASELINES = {rule.side: rule for rule in RULES.values() if rule.baseline is not None}
+
+
+def rules_reporting(feature: str) -> list[Rule]:
+    """List the import rules that report a dtype or a layout feature which fails by itself."""
+    imports = [rule for rule in RULES.values() if rule.side == "import"]
+    if feature in DTYPES:
+        return [*(rule for rule in imports if rule.reports_dtypes), BASELINES["import"]]
+    return [rule for rule in imports if rule.cases == feature] or [BASELINES["import"]]

@@ -22,6 +22,8 @@ SIDES = ("export", "import", "pair")
 CAPSULES = (DLPACK, TABLE)
 
 DTYPES_AND_LAYOUTS = ("dtypes", "layouts")
+#: As one of the values of an option, this leaves the option out of the case.
+ABSENT = object()
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,19 @@ class Rule:
     #: Whether each case ends with the interpreter's own exit.
     exits: bool = False
     debug_allocator: bool = False
+    #: Whether the reference's memory must have pages of its own, even in a script.
+    guard_pages: bool = False
+    #: Any other circumstance that its faults need, in words that a finding's input can end with.
+    condition: str = ""
 
     # How it relates to other rules.
 
-    #: What is first tried alone on the consumer, and left out if it fails there: "dtypes",
-    #: "layouts" or both. That keeps one fault from being reported under every rule.
-    probes: tuple[str, ...] = ("dtypes",)
-    #: Whether this is the rule whose body those probes run.
+    #: Whether to leave out the dtypes and layouts that another rule finds the consumer to get
+    #: wrong. That keeps one fault from being reported under every rule.
+    probes: Any = True
     is_probe: bool = False
+    #: Whether this is the rule that reports a dtype which goes wrong by itself.
+    reports_dtypes: bool = False
     #: The plainest case of its side. Other rules skip a route that hangs on it.
     baseline: Case | None = None
     #: What else a crash under this rule can account for in a pair, besides a crash.
@@ -158,14 +165,16 @@ class Marked:
     """Chooses the adapter's methods that have this mark."""
 
     mark: str
+    #: Further marks, which the check-up gives.
+    also: tuple[str, ...] = ()
 
     def __call__(self, has: Capabilities, route: Route) -> list[str]:
-        return has.operations.get(self.mark, [])
+        return [name for mark in (self.mark, *self.also) for name in has.operations.get(mark, [])]
 
 
-def operations(mark: str) -> dict[str, Choices]:
+def operations(mark: str, *also: str) -> dict[str, Choices]:
     """Vary the option "operation" over the adapter's methods that have this mark."""
-    return {"operation": Marked(mark)}
+    return {"operation": Marked(mark, also)}
 
 
 def dunder_dlpack(has: Capabilities, route: Route) -> SkipReason | None:

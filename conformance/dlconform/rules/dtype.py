@@ -100,7 +100,9 @@ def sub_byte(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     ctx.check("bit patterns", lift(sub_byte_codes)(export.managed), codes, fault)
 
 
-@rule("dtype.import.values", "must", *DATA_TYPE, cases="tensor-bits", probes=())
+@rule(
+    "dtype.import.values", "must", *DATA_TYPE, cases="tensor-bits", probes=(), reports_dtypes=True
+)
 def values(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Bits arrive unchanged under the same dtype.
 

@@ -178,6 +178,7 @@ def keeps_writable(
     cases="tensors",
     needs=(read_only_flag,),
     memory="host",
+    guard_pages=True,
 )
 def protected_pages(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dlconform.adapter import Route
 from dlconform.devices import HOST, Device
+
+
+def route_label(side: str, protocol: str, name: str) -> str:
+    """Name a route among the methods that were left out."""
+    return f"{side} by {protocol} ({name})"
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,10 @@ class Capabilities:
     device: Device = HOST
     #: The methods that cannot be used, because the simulation runs no kernels.
     needs_kernels: list[str] = field(default_factory=list)
+    #: The methods and routes that the release lacks or that failed their check-up, with why.
+    left_out: dict[str, str] = field(default_factory=dict)
+    #: The adapter's `settings`.
+    settings: dict[str, str] = field(default_factory=dict)
 
     @property
     def has_read_only(self) -> bool:
@@ -38,6 +47,17 @@ class Capabilities:
     def queues_work(self) -> bool:
         """Whether it can be told to copy on a given stream."""
         return "copy" in self.methods
+
+    def settings_for(self, outcome: str) -> list[str]:
+        """List the settings on which an outcome, or a kind of fault, depends."""
+        return [self.settings[outcome]] if outcome in self.settings else []
+
+    def without(self, side: str, protocol: str, name: str, why: str) -> Capabilities:
+        """Leave a route out. It goes last, so that another becomes the usual one."""
+        lacking = self.route(side, protocol, name)
+        routes = tuple(sorted(self.routes, key=lambda route: route == lacking))
+        left_out = {**self.left_out, route_label(side, protocol, name): why}
+        return replace(self, routes=routes, left_out=left_out)
 
     def routes_for(self, side: str, protocol: str) -> list[Route]:
         return [route for route in self.routes if (route.side, route.protocol) == (side, protocol)]

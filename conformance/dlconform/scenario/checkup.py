@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,10 @@ from dlconform.protocols.registry import PROTOCOLS
 from dlconform.scenario.text import tidy
 
 Check = Callable[[], object]
+
+#: Every rule stands on these methods.
+_ESSENTIAL = ("version", "make", "read", "dtype", "shape")
+_WRONG_RESULT = "gave the wrong result on a float32 (2, 3) array"
 
 
 @dataclass(frozen=True)
@@ -32,23 +36,46 @@ def matrix() -> np.ndarray:
     return np.array([[1, 2, 3], [4, 5, 6]], "float32")
 
 
-def problems_of(
-    adapter: Adapter,
-    methods: Sequence[str],
-    routes: Sequence[Route],
-    operations: Mapping[str, Sequence[str]],
-) -> list[Problem]:
-    """Try each method alone, since one that always raises would later pass for a refusal."""
-    problems = [*_declaration_problems(methods, routes)]
-    checks: dict[str, Check] = {"version": adapter.version}
-    if "make" in methods:  # A pure consumer has no array to try them on.
-        checks |= _checks(adapter, methods, operations)
-    for name, check in checks.items():
-        if text := _failure_of(check):
-            problems.append(Problem(name, text))
-        if problems and name in ("make", "read"):
-            break  # Everything else stands on these two.
-    return problems
+@dataclass
+class Checkup:
+    """Tries each method alone, since one that always raises would later pass for a refusal."""
+
+    #: The optional methods that cannot be used, with why.
+    left_out: dict[str, str] = field(default_factory=dict)
+    #: A function that is told the name of each optional method before it is tried.
+    announce: Callable[[str], None] = lambda method: None
+    #: The operations that are marked as in-place, and run, but change nothing.
+    ineffective: list[str] = field(default_factory=list)
+
+    def problems_of(
+        self,
+        adapter: Adapter,
+        methods: Sequence[str],
+        routes: Sequence[Route],
+        operations: Mapping[str, Sequence[str]],
+    ) -> list[Problem]:
+        """Return what makes the whole adapter unusable, and note the methods to leave out."""
+        problems = [*_declaration_problems(methods, routes)]
+        checks: dict[str, Check] = {"version": adapter.version}
+        if "make" in methods:  # A pure consumer has no array to try them on.
+            checks |= _checks(adapter, methods, operations)
+        for name in (name for name in _ESSENTIAL if name in checks):
+            if not problems and (text := _failure_of(checks[name])):
+                problems.append(Problem(name, text))
+        for name in checks:
+            if not problems and name not in (*_ESSENTIAL, *self.left_out):
+                self._try(name, checks[name], name in operations.get("in-place", ()))
+        self.announce("")
+        return problems
+
+    def _try(self, name: str, check: Check, in_place: bool) -> None:
+        self.announce(name)
+        text = _failure_of(check)
+        if in_place and text is _WRONG_RESULT:
+            self.ineffective.append(name)
+            text = "it is marked as in-place, but leaves the array as it was"
+        if text:
+            self.left_out[name] = text
 
 
 def _declaration_problems(methods: Sequence[str], routes: Sequence[Route]) -> Iterator[Problem]:
@@ -64,7 +91,7 @@ def _declaration_problems(methods: Sequence[str], routes: Sequence[Route]) -> It
 
 def _failure_of(check: Check) -> str:
     try:
-        return "" if check() else "gave the wrong result on a float32 (2, 3) array"
+        return "" if check() else _WRONG_RESULT
     except CannotExpress as limit:
         return tidy(f"must work on a float32 (2, 3) array, but says: {limit}")
     except Exception as error:

@@ -51,3 +51,16 @@ class ConsumedExport:
         """Release the export, in the usual way or by the given expression."""
         usual = self.ctx.unreleased.pop(self.export._name)
         self.ctx.do(usual if how is None else how)
+
+
+class TakenByNumPy(ConsumedExport):
+    """An export that NumPy has consumed in the reference's place, to keep a script short."""
+
+    @property
+    def array(self) -> Expr:
+        return self.export
+
+    def release(self, how: Expr | None = None) -> None:
+        if how is not None:
+            raise Inapplicable("NumPy releases an export in its own way")
+        self.ctx.drop(self.export)

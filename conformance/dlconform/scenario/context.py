@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import gc
-import types
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from dlconform.adapter import Adapter, CannotExpress
 from dlconform.devices import HOST, Device
 from dlconform.expressions import Expr, Var, evaluate, lift
 from dlconform.scenario.exits import Inapplicable, Refused, Violation
 from dlconform.scenario.faults import Fault
+from dlconform.scenario.refusals import refusal_of
 from dlconform.scenario.relations import EQUAL, Relation
 from dlconform.scenario.steps import CandidateCause, Recorder, Responsibility, StepKind
-from dlconform.scenario.text import show, tidy
+from dlconform.scenario.text import show
+from dlconform.scenario.usability import AcceptedImport
 
 Value = TypeVar("Value")
 
@@ -30,6 +30,20 @@ class StreamEvent:
     text: str
 
 
+@dataclass(frozen=True)
+class Setup:
+    """How much of the reference's machinery a case uses. With less, its script is shorter."""
+
+    #: Whether the reference works on the raw structs. Otherwise NumPy takes its place.
+    structs: bool = True
+    #: Whether data starts where the case says. Otherwise it starts wherever NumPy puts it.
+    aligned: bool = True
+    guard_pages: bool = True
+
+
+FULL_SETUP = Setup()
+
+
 @dataclass
 class CaseContext:
     """Holds all the state of one case. A step that takes `thread` runs on the thread so named."""
@@ -38,6 +52,7 @@ class CaseContext:
     recorder: Recorder = field(default_factory=Recorder)
     #: Whether this is the run that confirms a failure, which can afford to wait far longer.
     confirming: bool = False
+    setup: Setup = FULL_SETUP
     responsibility: Responsibility = field(default_factory=Responsibility)
 
     #: What became of the array, for a rule that records it: "shared", "copied" and so on.
@@ -48,6 +63,8 @@ class CaseContext:
 
     #: Every variable lives until it is dropped or the case ends, just as in the script.
     variables: dict[str, Var] = field(default_factory=dict)
+    #: The variables that hold an import which a framework has accepted, by name.
+    imports: dict[str, AcceptedImport] = field(default_factory=dict)
     #: How to release each export that the reference still holds, by the name of its variable.
     unreleased: dict[str, Expr] = field(default_factory=dict)
     #: Each framework's current stream, and the call that restores its default one.
@@ -104,16 +121,18 @@ class CaseContext:
         variable = self._declare(name or "_")
         targets = (variable._name,) if name else ()
         self.recorder.step(StepKind.ATTEMPT, expr, targets=targets, thread=thread)
-        message = self._run(thread, lambda: _refusal_of(lambda: variable._bind(evaluate(expr))))
+        message = self._run(thread, lambda: refusal_of(lambda: variable._bind(evaluate(expr))))
         if message is None:
             return variable
+        if refusal is not None:
+            self.fail_last_step(refusal, message)
         self.recorder.step(StepKind.REFUSED)
-        raise Refused(message) if refusal is None else Violation(refusal, "no exception", message)
+        raise Refused(message)
 
     def tolerate(self, expr: Expr, *, thread: str = "") -> bool:
         """Do something that the framework is free to refuse, and say whether it was done."""
         self.recorder.step(StepKind.TOLERATE, expr, thread=thread)
-        return self._run(thread, lambda: _refusal_of(lambda: _discard(expr))) is None
+        return self._run(thread, lambda: refusal_of(lambda: _discard(expr))) is None
 
     def check(
         self, label: str, actual: Expr, expected: Any, fault: Fault, relation: Relation = EQUAL
@@ -125,7 +144,13 @@ class CaseContext:
         )
         found, wanted = evaluate(actual), evaluate(expected)
         if not relation.holds(found, wanted):
-            raise Violation(fault, f"{label}: {words}{show(wanted)}", f"{label}: {show(found)}")
+            texts = f"{label}: {words}{show(wanted)}", f"{label}: {show(found)}"
+            raise Violation(fault, *texts, label)
+
+    def fail_last_step(self, fault: Fault, message: str) -> NoReturn:
+        """End the case with `fault`, because the step that is running has raised an exception."""
+        self.recorder.step(StepKind.REFUSED)
+        raise Violation(fault, "no exception", message) from None
 
     def assume(self, actual: Expr, expected: Any, otherwise: str) -> None:
         """End the case as inapplicable unless `actual` is as expected."""
@@ -172,26 +197,3 @@ class CaseContext:
 def _discard(expr: Expr) -> None:
     """Evaluate an expression and drop its value on this same thread."""
     evaluate(expr)
-
-
-def _refusal_of(action: Callable[[], object]) -> str | None:
-    # Only the text leaves this function: a live traceback would keep the capsule alive.
-    try:
-        action()
-    except Exception as error:
-        if isinstance(error, CannotExpress) or _is_adapter_bug(error):
-            raise
-        return tidy(f"{type(error).__name__}: {error}")
-    return None
-
-
-def _is_adapter_bug(error: Exception) -> bool:
-    """Say whether the adapter's own code used a name that does not exist."""
-    traceback = error.__traceback__
-    while traceback and traceback.tb_next:
-        traceback = traceback.tb_next
-    if not traceback or not isinstance(traceback.tb_frame.f_locals.get("self"), Adapter):
-        return False
-    if isinstance(error, AttributeError):
-        return isinstance(error.obj, Adapter | types.ModuleType)
-    return isinstance(error, NameError | ImportError)

@@ -32,9 +32,9 @@ class Violation(CaseExit):
 
     status = Status.FAULT
 
-    def __init__(self, fault: Fault, expected: str, actual: str) -> None:
+    def __init__(self, fault: Fault, expected: str, actual: str, label: str = "") -> None:
         super().__init__(fault.summary)
-        self.fault, self.expected, self.actual = fault, expected, actual
+        self.fault, self.expected, self.actual, self.label = fault, expected, actual, label
 
 
 class Refused(CaseExit):

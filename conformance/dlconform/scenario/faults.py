@@ -18,6 +18,12 @@ class Symptom(StrEnum):
     WRONG_VALUES = auto()
     WRONG_SHAPE = auto()
     WRONG_DTYPE = auto()
+    #: An import that was accepted raises an exception when it is used.
+    UNUSABLE = auto()
+    #: `copy=True` gives shared memory or an unfinished copy, or `copy=False` gives a copy.
+    NOT_COPIED = auto()
+    COPIED_LATE = auto()
+    NOT_SHARED = auto()
     #: Memory is freed while it is in use, or is released twice.
     FREED = auto()
     #: A write does not reach an array that shared the memory.
@@ -44,6 +50,8 @@ class Fault:
     symptom: Symptom | None = None
     #: The other symptoms that it can cause in a pair, when one framework shows it alone.
     explains: tuple[Symptom, ...] = ()
+    #: Whether the fault is a clean refusal, which harms no data.
+    is_refusal: bool = False
 
     def through(self, operation: str) -> Fault:
         """Give the same fault, told apart by the operation that shows it."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from dlconform.adapter import DLPACK, Adapter, CannotExpress, Route
+from dlconform.adapter import DLPACK, Adapter, Route
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.dtypes import DTYPES
-from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.expressions import Expr, Guarded, Var, evaluate, lift
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
 from dlconform.protocols.registry import PROTOCOLS
@@ -17,11 +18,13 @@ from dlconform.reference.producers import CapsuleHolder
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.endpoints import FrameworkEndpoint
-from dlconform.scenario.exits import CaseExit, Inapplicable, Refused
+from dlconform.scenario.exits import Inapplicable, Refused
 from dlconform.scenario.faults import WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.participants import Consumer, Producer
-from dlconform.scenario.text import tidy
-from dlconform.scenario.values import NP, values_of
+from dlconform.scenario.refusals import is_the_frameworks
+from dlconform.scenario.text import show
+from dlconform.scenario.usability import USES, AcceptedImport, unusable
+from dlconform.scenario.values import NP, check_elements, values_of
 
 #: Whether each framework's `__dlpack__` has the keyword `max_version`, once that has been tried.
 _takes_max_version: dict[str, bool] = {}
@@ -39,6 +42,8 @@ class Framework(Producer, Consumer):
     #: Each is None if the framework has no such route by this protocol.
     export_route: Route | None = None
     import_route: Route | None = None
+    #: Whether a consumer is shown only the protocol under test, and not the array itself.
+    isolating: bool = False
 
     def through(self, route: Route) -> Framework:
         """Return the same framework, using another route."""
@@ -53,6 +58,10 @@ class Framework(Producer, Consumer):
             return self
         out, into = (self.capabilities.route(side, protocol) for side in ("export", "import"))
         return replace(self, protocol=PROTOCOLS[protocol], export_route=out, import_route=into)
+
+    def isolated(self) -> Framework:
+        """Return the same framework, showing its consumers only the protocol under test."""
+        return replace(self, isolating=True)
 
     def using_any(self) -> Framework:
         """Return the same framework, using DLPack or else the first protocol that it exports by."""
@@ -70,7 +79,19 @@ class Framework(Producer, Consumer):
         """Give the expression that calls a method of the adapter."""
         if method in ("make", "read") and not self.has(method):
             raise Inapplicable(f"the adapter of {self.name} has no `{method}`")
-        return lift(getattr(self.adapter, method))(*args, **keywords)
+        function = lift(getattr(self.adapter, method))
+        if method in USES and isinstance(args[0], Var) and args[0]._name in self.ctx.imports:
+            return Guarded(function, args, partial(self._judge_exception, method, args[0]))
+        return function(*args, **keywords)
+
+    def _judge_exception(self, method: str, imported: Var, error: Exception) -> None:
+        """Report an accepted import that cannot be used, unless a native array fares no better."""
+        accepted = self.ctx.imports[imported._name]
+        if is_the_frameworks(error) and accepted.twin_works(
+            self.adapter, method, evaluate(imported)
+        ):
+            fault = unusable(USES["compute" if accepted.computed else method])
+            self.ctx.fail_last_step(fault, show(error))
 
     def operations(self, mark: str) -> list[str]:
         """Name the adapter's methods that have this mark."""
@@ -78,32 +99,37 @@ class Framework(Producer, Consumer):
 
     # The framework's own arrays
 
-    def new(self, case: Case, *, align: bool = False) -> Expr:
-        """Give the expression for the array of the case, before any views are taken."""
+    def new(self, case: Case, *, at: int | None = None) -> Expr:
+        """Give the expression for the array of the case, before any views are taken.
+
+        With `at`, the values that it is given start that many bytes past an aligned address.
+        """
         if case.dtype not in self.capabilities.dtypes:
             raise Inapplicable(f"{self.name} has none of these dtypes")
         values = values_of(case)
-        if align and self.adapter.keeps_values:
-            values = lift(aligned)(values)
+        if at is not None:
+            values = lift(aligned)(values, *[at] * bool(at))
         if case.type.exotic:
             return self.call("make_bits", values, case.dtype)
         return self.call("make", values)
 
-    def make(self, case: Case, *, align: bool = False) -> Var:
+    def make(self, case: Case, base: Expr | None = None) -> Var:
         """Make the array of the case and take its views. No other variable holds their base."""
-        array = self.new(case, align=align)
+        array = self.new(case) if base is None else base
         views = case.views if isinstance(case, Native) else ()
         for kind, argument in views:
             array = self.call(kind, array, subscript(argument) if kind == "index" else argument)
         if not views:
             return self.ctx.let("source", array, setup=True)
+        if not all(self.has(kind) for kind, _ in views):
+            raise Inapplicable(f"{self.name} has no such view")
         try:
             return self.ctx.let("source", array, setup=True)
         except Exception:
             raise Inapplicable(f"{self.name} has no such view") from None
 
-    def make_read_only(self, case: Case, *, align: bool = False) -> Var:
-        source = self.make(case, align=align)
+    def make_read_only(self, case: Case, base: Expr | None = None) -> Var:
+        source = self.make(case, base)
         if self.has("freeze"):
             self.ctx.do(self.call("freeze", source))
         return source
@@ -163,14 +189,17 @@ class Framework(Producer, Consumer):
         return _takes_max_version[self.name]
 
     def offering(self, source: Expr, route: Route) -> Expr:
-        """Give `source` in the form that the route takes, showing one protocol only."""
+        """Give `source` as a user would pass it to the route, unless this is `isolating`."""
         if self.export_route is None or not self.export_route.connects_to(route):
             raise Inapplicable(f"{self.name} has no {self.protocol.name} export for {route.name}")
         if route.bare:
             return self.export(source, legacy=route.form == "legacy-capsule")
         if self.export_route.bare:
             return lift(CapsuleHolder)(self.export(source))
-        offer = self.protocol.isolate(source, self.export(source), route)
+        standard = self.export_route.method in ("", self.protocol.export_method)
+        offer = source if standard else self.export(source)
+        if self.isolating:
+            offer = self.protocol.isolate(source, self.export(source), route)
         return NP.asarray(offer) if route.form == "ndarray" else offer
 
     # Importing
@@ -197,9 +226,11 @@ class Framework(Producer, Consumer):
             return self.call(route.method, offer, dtype, shape, **keywords)
         return self.call(route.method, offer, **keywords)
 
-    def accept(self, name: str, importing: Expr, refusal: Fault | None = None) -> Var:
-        imported = self.ctx.attempt(name, importing, refusal)
-        self.wait(imported)
+    def accept(self, importing: Expr, dtype: str | None, refusal: Fault | None = None) -> Var:
+        """Run an import. With no `dtype`, no array of the framework's own is like it."""
+        imported = self.ctx.attempt("imported", importing, refusal)
+        if dtype is not None:
+            self.ctx.imports[imported._name] = AcceptedImport(dtype)
         return imported
 
     # Checking an import
@@ -209,35 +240,17 @@ class Framework(Producer, Consumer):
         return expected.ravel() if self.takes_bytes else expected
 
     def check_values(self, array: Var, expected: Expr, fault: Fault = WRONG_VALUES) -> None:
-        values = evaluate(expected)
-        self.ctx.check("shape", self.shape(array), values.shape, WRONG_SHAPE)
-        try:
-            self.ctx.check("values", self.read(array).tolist(), values.tolist(), fault)
-        except (CaseExit, CannotExpress):
-            raise
-        except Exception as error:
-            # Where an array of its own with these values can be read, this is a late refusal.
-            self.ctx.observe(self.read(self.call("make", expected.copy())))
-            raise Refused(tidy(f"when read, {type(error).__name__}: {error}")) from None
+        self.ctx.check("shape", self.shape(array), evaluate(expected).shape, WRONG_SHAPE)
+        check_elements(self.ctx, "values", self.read(array), expected, fault)
 
     def check_computed(self, array: Var, expected: Expr) -> None:
         """Check the result of a computation, since some faults show only at the first one."""
         if not self.has("compute"):
             return
-        values = evaluate(expected)
         try:
             result = self.ctx.attempt("result", self.call("compute", array))
         except Refused:
-            if self._computes_on(self.call("make", expected.copy())):
-                raise
             return  # It has no such kernel for arrays of its own either.
-        self.ctx.check(
-            "values + 1", self.read(result).tolist(), (values + 1).tolist(), WRONG_VALUES
-        )
-
-    def _computes_on(self, array: Expr) -> bool:
-        try:
-            self.ctx.observe(self.call("compute", array))
-        except Exception:
-            return False
-        return True
+        if accepted := self.ctx.imports.get(array._name):
+            self.ctx.imports[result._name] = replace(accepted, computed=True)
+        check_elements(self.ctx, "values + 1", self.read(result), expected + 1, WRONG_VALUES)

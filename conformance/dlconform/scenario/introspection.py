@@ -13,7 +13,7 @@ from dlconform.devices import Device
 from dlconform.dtypes import DTYPES, DType
 from dlconform.protocols.registry import PROTOCOLS, protocols_on
 from dlconform.scenario.capabilities import Capabilities
-from dlconform.scenario.checkup import Problem, matrix, problems_of
+from dlconform.scenario.checkup import Checkup, Problem, matrix
 
 
 class UnusableAdapter(Exception):
@@ -24,7 +24,7 @@ class UnusableAdapter(Exception):
         self.problems = problems
 
 
-def capabilities_of(adapter: Adapter, device: Device) -> Capabilities:
+def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capabilities:
     """Try the adapter out, with no exchange, so that one whose exchanges all crash is tested."""
     modules_loaded, marks = len(sys.modules), marks_of(adapter)
     needs_kernels = _needing_kernels(adapter) if device.simulated else []
@@ -36,14 +36,19 @@ def capabilities_of(adapter: Adapter, device: Device) -> Capabilities:
         operations.pop("in-place", None)
     methods = [m for m in OPTIONAL_METHODS if implements(adapter, m) and m not in needs_kernels]
     routes = [mark for _, mark in marks if isinstance(mark, Route)]
-    if problems := problems_of(adapter, methods, routes, operations):
+    if problems := checkup.problems_of(adapter, methods, routes, operations):
         raise UnusableAdapter(problems)
     sample = adapter.make(matrix()) if "make" in methods else None
+    left_out = checkup.left_out
+    operations = {
+        mark: [n for n in names if n not in left_out] for mark, names in operations.items()
+    }
+    operations["ineffective"] = checkup.ineffective
     return Capabilities(
         version=adapter.version(),
         routes=_usable_routes(routes, sample, device),
-        methods=tuple(methods),
-        operations=operations,
+        methods=tuple(method for method in methods if method not in left_out),
+        operations={mark: names for mark, names in operations.items() if names},
         dtypes=[name for name, dtype in DTYPES.items() if _knows(adapter, dtype)],
         immutable=adapter.immutable,
         array_api_version=_array_api_version(adapter, sample),
@@ -51,6 +56,8 @@ def capabilities_of(adapter: Adapter, device: Device) -> Capabilities:
         modules_loaded=modules_loaded,
         device=device,
         needs_kernels=needs_kernels,
+        left_out=left_out,
+        settings=adapter.settings(),
     )
 
 

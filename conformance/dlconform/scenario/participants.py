@@ -60,13 +60,14 @@ class Consumer(Participant):
         """Give a NumPy copy of the values."""
 
     @abstractmethod
-    def accept(self, name: str, importing: Expr) -> Var:
+    def accept(self, importing: Expr, dtype: str) -> Var:
         """Run an import as the call under test, and keep its result in a variable."""
 
-    def receiving(self, producer: Producer, source: Expr, dtype: str) -> Expr:
+    def receiving(self, producer: Producer, source: Expr, dtype: str, **keywords: Any) -> Expr:
         """Give the expression that brings `source` over from `producer`."""
-        return self.importing(producer.offering(source, self.way_in), dtype, producer.shape(source))
+        offer = producer.offering(source, self.way_in)
+        return self.importing(offer, dtype, producer.shape(source), **keywords)
 
-    def receive(self, producer: Producer, source: Var, dtype: str) -> Var:
-        """Bring `source` over from `producer`. An exception is a refusal."""
-        return self.accept("imported", self.receiving(producer, source, dtype))
+    def receive(self, producer: Producer, source: Expr, dtype: str, **keywords: Any) -> Var:
+        """Bring `source` over from `producer`, and wait for nothing. An exception is a refusal."""
+        return self.accept(self.receiving(producer, source, dtype, **keywords), dtype)

@@ -16,6 +16,7 @@ from dlconform.scenario.exits import Inapplicable, Refused
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.offered import OfferedTensor
+from dlconform.scenario.placement import make_placed
 from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import values_of
 
@@ -56,7 +57,7 @@ class ProgramInterpreter:
     def _first(self) -> LiveArray:
         framework, model = self.frameworks[0], evaluate(values_of(self.case))
         if self.case.options.get("root") != "lent":
-            return LiveArray(framework, framework.make(self.case, align=True), model)
+            return LiveArray(framework, make_placed(framework, self.case), model)
         by_dlpack = framework.using(DLPACK)
         consumer = by_dlpack if by_dlpack.import_route else framework
         self.offered = self.reference.lend(consumer, as_tensor(self.case), poisoned=True)

@@ -12,15 +12,16 @@ from dlconform.cases.model import Case, Tensor, as_tensor
 from dlconform.expressions import Expr, Var, evaluate, lift
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
-from dlconform.reference.consumers import elements_of
+from dlconform.reference.consumers import elements_of, host_elements_of
 from dlconform.reference.cuda import DeviceArray
 from dlconform.reference.releases import ReleaseCounter
-from dlconform.scenario.consumed import ConsumedExport
+from dlconform.scenario.consumed import ConsumedExport, TakenByNumPy
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.endpoints import ReferenceEndpoint
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.framework import Framework
-from dlconform.scenario.offered import OfferedTensor, lay_out, placing
+from dlconform.scenario.layout import lay_out, placed
+from dlconform.scenario.offered import OfferedTensor
 from dlconform.scenario.participants import Consumer, Producer
 from dlconform.scenario.values import NP
 
@@ -62,7 +63,7 @@ class Reference(Producer, Consumer):
 
     def offering(self, source: Expr, route: Route) -> Expr:
         if route.form == "ndarray":
-            return NP.asarray(source)
+            return NP.asarray(source) if self.ctx.setup.structs else source
         if route.form == "legacy-capsule":
             return source.__dlpack__()
         return source.__dlpack__(max_version=VERSION) if route.form == "capsule" else source
@@ -91,13 +92,29 @@ class Reference(Producer, Consumer):
         memory, tensor = lay_out(ctx, case, sparse=sparse)
         if swapped:
             other_order = tensor.astype(tensor.dtype.newbyteorder())
-            tensor = ctx.let("swapped", placing(ctx)(other_order), setup=True)
+            tensor = ctx.let("swapped", placed(ctx, other_order), setup=True)
         counter = None
         if counted or poisoned:
+            if not ctx.setup.structs:
+                raise Inapplicable("NumPy counts no releases")
             counter = ctx.let("counter", lift(ReleaseCounter)(*[memory] * poisoned), setup=True)
-        exporter = producer._exporter(tensor, case, counter, **options)
-        shape = options.get("shape") or case.shape
-        return OfferedTensor(producer, consumer, case, memory, tensor, exporter, counter, shape)
+        if ctx.setup.structs:
+            exporter = producer._exporter(tensor, case, counter, **options)
+        else:
+            exporter = producer._numpy_exporter(tensor, case, consumer.way_in, **options)
+        stated = options.get("shape") or case.shape, bool({"dtype", "shape"} & options.keys())
+        return OfferedTensor(producer, consumer, case, memory, tensor, exporter, counter, *stated)
+
+    def _numpy_exporter(
+        self, tensor: Var, case: Tensor, route: Route, read_only: bool = False, **options: Any
+    ) -> Var:
+        """Let NumPy offer the tensor, where it can say all that the case does."""
+        unusual = options or case.byte_offset or case.null or case.legacy or case.type.exotic
+        if unusual or (exporter := self.protocol.offered_by_numpy(tensor, route)) is None:
+            raise Inapplicable("NumPy cannot offer such a tensor")
+        if read_only:
+            self.ctx.do(tensor.setflags(write=False))
+        return tensor if exporter is tensor else self.ctx.let("producer", exporter, setup=True)
 
     def _exporter(self, tensor: Var, case: Tensor, counter: Var | None, **options: Any) -> Var:
         exporter = self.protocol.exporter(tensor, case, self.ctx.device, counter, **options)
@@ -116,8 +133,8 @@ class Reference(Producer, Consumer):
     def read(self, imported: Expr, dtype: str = "float32") -> Expr:
         return imported.array().copy()
 
-    def accept(self, name: str, importing: Expr) -> Var:
-        return self.hold(self.ctx.attempt(name, importing)).export
+    def accept(self, importing: Expr, dtype: str) -> Var:
+        return self.hold(self.ctx.attempt("export", importing)).export
 
     def hold(self, export: Var) -> ConsumedExport:
         """Own an opened export, so that it is released at the latest when the case ends."""
@@ -129,10 +146,21 @@ class Reference(Producer, Consumer):
     ) -> ConsumedExport:
         """Export `source`, in the kind of capsule that `case` asks for, and open the export."""
         consumer = replace(self, protocol=producer.protocol)
+        if not self.ctx.setup.structs:
+            return consumer._take_with_numpy(producer, source, case, **keywords)
         offer = producer.export(source, **{"legacy": case is not None and case.legacy, **keywords})
         if producer.protocol.exports_when_opened:
             return self.hold(self.ctx.attempt("export", consumer.importing(offer)))
         return consumer.take_offer(self.ctx.attempt("offer", offer))
+
+    def _take_with_numpy(
+        self, producer: Framework, source: Expr, case: Case | None, **keywords: Any
+    ) -> ConsumedExport:
+        bare = producer.export_route is None or producer.export_route.bare
+        taking = self.protocol.taken_by_numpy(source, producer.export(source), **keywords)
+        if bare or taking is None or (case is not None and case.legacy):
+            raise Inapplicable("NumPy cannot take such an export")
+        return TakenByNumPy(self.ctx, self.ctx.attempt("export", taking))
 
     def take_offer(self, offer: Var) -> ConsumedExport:
         """Open what a producer has already exported."""
@@ -142,8 +170,9 @@ class Reference(Producer, Consumer):
 
     def borrow(self, tensor: Expr) -> Expr:
         """Give a view of the elements of a `DLTensor` that nobody has consumed."""
-        elements = lift(elements_of)(tensor)
-        return elements if self.ctx.device.is_host else lift(DeviceArray)(elements)
+        if self.ctx.device.is_host:
+            return lift(host_elements_of)(tensor)
+        return lift(DeviceArray)(lift(elements_of)(tensor))
 
 
 def inspect(

@@ -18,7 +18,7 @@ class StepKind(StrEnum):
     OBSERVE = auto()
     DROP = auto()
     ATTEMPT = auto()
-    #: The attempt before this step raised an exception.
+    #: The step before this one raised an exception.
     REFUSED = auto()
     TOLERATE = auto()
     CHECK = auto()

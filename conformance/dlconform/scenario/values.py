@@ -5,9 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from dlconform.cases.model import Case
-from dlconform.expressions import Expr, lift
+from dlconform.expressions import Expr, evaluate, lift
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.faults import Fault
 
 NP = lift(np)
+_MOST_SPELLED_OUT = 1000
 
 
 def counting(count: int, dtype: str, shape: tuple[int, ...] | None = None) -> Expr:
@@ -37,3 +40,12 @@ def values_of(case: Case) -> Expr:
     if exact and np.isfinite(values).all():
         return NP.array(values.tolist(), case.type.storage)
     return NP.frombuffer(lift(bytearray).fromhex(" ".join(case.elements)), case.type.storage)
+
+
+def check_elements(ctx: CaseContext, label: str, found: Expr, expected: Expr, fault: Fault) -> None:
+    """Check the values of an array. A script spells them out, unless they are many."""
+    values = evaluate(expected)
+    if values.size <= _MOST_SPELLED_OUT:
+        ctx.check(label, found.tolist(), values.tolist(), fault)
+    else:
+        ctx.check(f"wrong {label}", NP.count_nonzero(NP.not_equal(found, expected)), 0, fault)

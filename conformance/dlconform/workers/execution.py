@@ -14,6 +14,7 @@ from dlconform.cases.model import Case
 from dlconform.expressions import evaluate
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference import simulated
+from dlconform.reference.consumers import NotHostMemory
 from dlconform.reference.cuda import status_of
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.reference.releases import reclaim
@@ -23,6 +24,7 @@ from dlconform.scenario.exits import CaseExit, Status, Violation
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.participants import Participant
 from dlconform.scenario.reference import Reference
+from dlconform.scenario.refusals import names_what_is_missing
 from dlconform.scenario.steps import Recorder
 from dlconform.scenario.text import tidy
 from dlconform.workers.messages import CaseOutcome, RunCases
@@ -38,7 +40,7 @@ def run_case(
     device = request.test.device
     if device.simulated:
         simulated.reset()
-    ctx = CaseContext(device, recorder, request.confirming)
+    ctx = CaseContext(device, recorder, request.confirming, request.setup)
     outcome = _run_rule(ctx, request, case, adapters)
     if device.simulated and (call := simulated.missing()):
         simulated.reset()  # It keeps only a missing call that the process cannot get over.
@@ -88,13 +90,16 @@ def _outcome_of(action: Callable[[], None]) -> CaseOutcome:
     try:
         action()
     except Violation as found:
-        return CaseOutcome(Status.FAULT, "", found.fault, found.expected, found.actual)
+        return CaseOutcome(Status.FAULT, "", found.fault, found.expected, found.actual, found.label)
     except CaseExit as ending:
         return CaseOutcome(ending.status, str(ending))
-    except CannotExpress as limit:
+    except (CannotExpress, NotHostMemory) as limit:
         return CaseOutcome(Status.INAPPLICABLE, tidy(str(limit)))
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}, in {place.name}"
-        return CaseOutcome(Status.ERROR, tidy(f"{type(error).__name__}: {error} ({where})"))
+        detail = tidy(f"{type(error).__name__}: {error}")
+        if names_what_is_missing(error):
+            return CaseOutcome(Status.ERROR, detail, missing_name=True)
+        return CaseOutcome(Status.ERROR, f"{detail} ({where})")
     return CaseOutcome(Status.OK)

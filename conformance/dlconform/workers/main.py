@@ -15,13 +15,16 @@ import select
 import signal
 import socket
 import sys
+import threading
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 
 from dlconform.adapter import Adapter
 from dlconform.reference import simulated
 from dlconform.repro.definitions import read_ahead
 from dlconform.repro.recorder import ScriptRecorder
+from dlconform.scenario.checkup import Checkup
 from dlconform.scenario.introspection import UnusableAdapter, capabilities_of
 from dlconform.scenario.steps import Recorder
 from dlconform.scenario.text import tidy
@@ -41,14 +44,16 @@ class Server:
         self.adapters: dict[str, Adapter] = {}
         self.descriptors: list[int] = []
         self.dying: list[int] = []
+        #: Whether importing a library has started a Python thread, which a fork would lose.
+        self.has_threads = False
 
     def serve(self) -> None:
         while True:
             match request := self._next_request():
                 case messages.LoadTarget(target):
                     self.send(self.load(target))
-                case messages.DescribeTarget(target):
-                    self.send(self.describe(target))
+                case messages.DescribeTarget(target, fatal):
+                    self.send(self.describe(target, fatal))
                 case messages.Fork(killed):
                     self.fork(killed)
                 case messages.Poll(pid):
@@ -88,11 +93,14 @@ class Server:
         finally:
             gc.freeze()  # Otherwise every collection would walk the whole framework.
             gc.enable()
+        self.has_threads = threading.active_count() > 1
         return Loaded()
 
-    def describe(self, target: Target) -> Reply:
+    def describe(self, target: Target, fatal: dict[str, str]) -> Reply:
         try:
-            return capabilities_of(self.adapters[target.name], target.device)
+            checkup = Checkup(fatal, lambda method: self.send(messages.Trying(method)))
+            has = capabilities_of(self.adapters[target.name], target.device, checkup)
+            return replace(has, fork_safe=has.fork_safe and not self.has_threads)
         except UnusableAdapter as error:
             missing = simulated.missing() if target.device.simulated else ""
             return Failed(str(error), error.problems, missing)

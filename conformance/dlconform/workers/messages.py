@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from dlconform.cases.model import Case
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.checkup import Problem
-from dlconform.scenario.context import StreamEvent
+from dlconform.scenario.context import FULL_SETUP, Setup, StreamEvent
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import Responsibility, Step
@@ -34,9 +34,11 @@ class LoadTarget:
 
 @dataclass(frozen=True)
 class DescribeTarget:
-    """Asks what a loaded adapter offers. The reply is `Capabilities` or `Failed`."""
+    """Asks what a loaded adapter offers. The last reply is `Capabilities` or `Failed`."""
 
     target: Target
+    #: The methods that have killed a worker before, and how.
+    fatal: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class RunCases:
     cases: list[Case]
     record: bool = False
     confirming: bool = False
+    setup: Setup = FULL_SETUP
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,13 @@ class Exit:
 @dataclass(frozen=True)
 class Loaded:
     """Says that the adapter was imported."""
+
+
+@dataclass(frozen=True)
+class Trying:
+    """Names the optional method of an adapter that is tried next, or none once all have been."""
+
+    method: str
 
 
 @dataclass(frozen=True)
@@ -110,18 +120,24 @@ class CaseOutcome:
     fault: Fault | None = None
     expected: str = ""
     actual: str = ""
+    #: The label of the check that failed.
+    label: str = ""
     #: These three are copied from the case's context.
     outcome: str = ""
     measures: dict[str, int] = field(default_factory=dict)
     timeline: list[StreamEvent] = field(default_factory=list)
     #: The call that the case needs and that the simulation lacks, if there is one.
     missing_call: str = ""
+    #: Whether the adapter asked the library for a function that it does not have.
+    missing_name: bool = False
     #: Whether the process is unfit to run another case.
     must_restart: bool = False
 
 
 Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | Exit
-Reply = Loaded | Failed | Capabilities | Forked | Polled | Step | Responsibility | CaseOutcome
+Reply = (
+    Loaded | Trying | Failed | Capabilities | Forked | Polled | Step | Responsibility | CaseOutcome
+)
 
 
 def encode_request(request: Request) -> bytes:

@@ -61,6 +61,8 @@ class Died(Exception):
     #: Whether it ended of a signal that tends to come from outside.
     killed: bool = False
     out_of_memory: bool = False
+    #: False if the steps that go with it are those of another run, and do not show where it died.
+    located: bool = True
 
 
 class Worker:

@@ -18,7 +18,6 @@ class DaliCuda(CudaAdapter, Dali):
     As on the CPU, a tensor is always compact, and wraps memory that something else made.
     """
 
-    keeps_values = False
     kernel_free = ("squeeze",)
 
     def make(self, values: np.ndarray) -> Any:
@@ -41,4 +40,4 @@ class DaliCuda(CudaAdapter, Dali):
 
     @imports("cuda-array-interface", "TensorGPU")
     def tensor_of_interface(self, x: Any) -> Any:
-        return TensorGPU(x, device_id=0)
+        return TensorGPU(x)

@@ -14,6 +14,8 @@ from dlconform_frameworks.jax import Jax
 
 
 class JaxCuda(CudaAdapter, Jax):
+    platforms = "cuda,cpu"
+
     def make(self, values: np.ndarray) -> Any:
         return jax.device_put(values, jax.devices("cuda")[0])
 

@@ -19,6 +19,8 @@ class TorchCuda(CudaAdapter, Torch):
         return torch.tensor(values).cuda()
 
     def read(self, x: Any) -> np.ndarray:
+        if not x.is_cuda:
+            return super().read(x)
         x = x.resolve_conj().resolve_neg()
         strides = [x.element_size() * stride for stride in x.stride()]
         return download(x.data_ptr(), self.dtype(x), x.shape, strides)
@@ -41,13 +43,13 @@ class TorchCuda(CudaAdapter, Torch):
     def copy(self, target: Any, source: Any) -> None:
         target.copy_(source)
 
-    @imports("cuda-array-interface", "as_tensor", takes="any-object")
-    def as_cuda_tensor(self, x: Any) -> Any:
-        return torch.as_tensor(x, device="cuda")
+    @imports("cuda-array-interface", "as_tensor", takes="any-object", keywords=("device",))
+    def as_cuda_tensor(self, x: Any, **keywords: Any) -> Any:
+        return torch.as_tensor(x, **keywords)
 
-    @imports("cuda-array-interface", "asarray", takes="any-object", keywords=("copy",))
+    @imports("cuda-array-interface", "asarray", takes="any-object", keywords=("copy", "device"))
     def as_cuda_array(self, x: Any, **keywords: Any) -> Any:
-        return torch.asarray(x, device="cuda", **keywords)
+        return torch.asarray(x, **keywords)
 
     @in_place
     def copy_into(self, x: Any) -> None:

@@ -242,6 +242,7 @@ FAULTS = {
     "ownership.import.resize": instead(Array, "grow", grow_in_place),
     "ownership.import.holds-buffer": instead(importing, "from_buffer", unheld_buffer),
     "ownership.pair.drop-order": around(Array, "view", views_do_not_hold),
+    "ownership.pair.temporary": exported(wipe_with_source),
     "ownership.pair.no-leak": imported(lambda t: KEPT.append(bytearray(64))),
     "ownership.pair.round-trip-chain": instead(
         importing, "from_dlpack", lambda x, *_: Array(np.from_dlpack(x.data))
@@ -260,6 +261,10 @@ FAULTS = {
     "aliasing.import.in-place": instead(Array, "increment", rebinding_increment),
     "aliasing.import.no-stray-write": instead(Array, "fill", fill_the_gaps),
     "aliasing.pair.write-through": around(Array, "increment", rebinding_in_views),
+    "aliasing.pair.copy-true": instead(importing, "finish", lambda x, _: x),
+    "aliasing.pair.copy-false": around(
+        importing, "finish", lambda finish, x, copy: finish(x, copy or x.data.ctypes.data % 64)
+    ),
     "writability.export.flag": exported(drop_flag),
     "writability.export.unsignalled": around(exporting, "pack", legacy_without_flags),
     "writability.export.needless-read-only": exported(lambda t, *_: {"flags": abi.READ_ONLY}),
@@ -334,5 +339,10 @@ FAULTS = {
     "protocol.import.device": instead(Array, "__dlpack_device__", lambda x: (3, 0)),
     "protocol.import.mask": instead(importing, "set_mask", nothing),
     "protocol.import.c-table": instead(table, "stream", lambda _: throw(RuntimeError("no stream"))),
+    "protocol.pair.device": around(
+        importing,
+        "from_dlpack",
+        lambda original, x, device, copy: original(x, device, copy).plus(1 if device else 0),
+    ),
     "protocol.import.propagates-errors": around(importing, "request", swallow_errors),
 }

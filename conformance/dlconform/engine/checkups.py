@@ -1,0 +1,80 @@
+"""Tries a plain exchange on each route of a target, before any test depends on the route.
+
+That shows which routes the installed release lacks, and whether forking damages the library.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from dlconform.engine.plan import one_sided_tests
+from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.protocols.registry import protocols_on
+from dlconform.rules.catalogue import BASELINES, RULES
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.exits import Status
+from dlconform.workers.process import Died
+from dlconform.workers.specs import TestSpec, WorkerSpec
+
+_Results = Mapping[TestSpec, CaseResult]
+
+
+def check_up(runner: CaseRunner, name: str, *, exits: bool) -> Capabilities:
+    """Return a target's capabilities, corrected. `exits` says that some worker is going to exit."""
+    has = runner.capabilities[name]
+    if not (tests := list(_plain_tests(runner, name))):
+        return has
+    results = _run(runner, tests)
+    if has.fork_safe and _fork_does_harm(runner, results, exits):
+        runner.pool.retire(WorkerSpec((runner.targets[name],)).__eq__, templates=True)
+        has, results = replace(has, fork_safe=False), _run(runner, tests, spawn=True)
+    for test, result in results.items():
+        if result.missing_name:
+            has = has.without(RULES[test.rule].side, test.protocol, test.route, result.detail)
+    return has
+
+
+def _plain_tests(runner: CaseRunner, name: str) -> Iterator[TestSpec]:
+    for protocol in protocols_on(runner.capabilities[name].device):
+        for rule in BASELINES.values():
+            tests = one_sided_tests(rule, protocol, name, runner.capabilities)
+            yield from (test for test in tests if test.route)
+
+
+def _run(
+    runner: CaseRunner, tests: list[TestSpec], *, spawn: bool = False, then_exit: bool = False
+) -> _Results:
+    """Run each test's plainest case in one fresh worker, for as long as that lives."""
+    results = {}
+    with runner.fresh_worker(tests[0], spawn=spawn) as worker, suppress(Died):
+        for test in tests:
+            case = RULES[test.rule].baseline
+            assert case is not None
+            [results[test]] = runner.run_on(worker, test, [case])
+        if then_exit:
+            worker.exit(runner.timeout)
+    return results
+
+
+def _fork_does_harm(runner: CaseRunner, forked: _Results, exits: bool) -> bool:
+    """Say whether a fork fails where a spawned worker does not.
+
+    A fork has lost the library's threads. As it exits, it may also clear away what its parent and
+    its siblings still need, such as a temporary folder.
+    """
+    tests = list(forked)
+    if exits and not any(result.death for result in forked.values()):
+        _run(runner, tests, then_exit=True)
+        forked = _run(runner, tests)
+    if not (failing := _failing(forked)):
+        return False
+    # A second fork tells a steady failure from one that comes and goes.
+    failing -= _failing(_run(runner, tests, spawn=True))
+    return bool(failing and failing & _failing(_run(runner, tests)))
+
+
+def _failing(results: _Results) -> set[TestSpec]:
+    fine = (Status.OK, Status.INAPPLICABLE)
+    return {t for t, result in results.items() if result.status not in fine and not result.killed}

@@ -1,0 +1,61 @@
+"""Finds the conditions that a fault needs and that its case leaves unsaid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from dlconform.cases.layouts import ALIGNMENT, MALLOC_ALIGNMENT
+from dlconform.cases.model import Case, Native, Tensor
+from dlconform.engine.corpus import chooses_capsule
+from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.rules.catalogue import RULES
+from dlconform.scenario.exits import Status
+from dlconform.workers.specs import TestSpec
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a fault was seen to depend on."""
+
+    words: tuple[str, ...]
+    #: Whether it matters where the data starts.
+    alignment: bool
+
+
+def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Conditions:
+    """Vary what a case has by default, and name each default without which the fault goes."""
+
+    def vanishes(other: Case) -> bool:
+        [result] = runner.run_batch(test, [other])
+        ran = result.status not in (Status.INAPPLICABLE, Status.UNSUPPORTED, Status.ERROR)
+        return ran and result.kind != failure.kind
+
+    rule, case = RULES[test.rule], failure.case
+    words, alignment = [], "misaligned" in case.traits
+    if failure.status is Status.TIMEOUT or rule.exits:  # Each try would take too long.
+        alignment = True
+    else:
+        places = isinstance(case, Tensor) or rule.side == "pair"
+        if places and not alignment and (needed := _alignment_needed(case, vanishes)):
+            words.append(f"aligned to {needed} bytes")
+            alignment = True
+        may_be_legacy = chooses_capsule(test, runner.capabilities) and not case.legacy
+        if may_be_legacy and vanishes(replace(case, legacy=True)):
+            words.append("versioned capsule")
+    if rule.debug_allocator:
+        words.append("under PYTHONMALLOC=debug")
+    if rule.condition:
+        words.append(rule.condition)
+    for name in dict.fromkeys(test.frameworks):
+        words += runner.capabilities[name].settings_for(failure.kind or "")
+    return Conditions(tuple(words), alignment)
+
+
+def _alignment_needed(case: Case, vanishes: Callable[[Case], bool]) -> int | None:
+    """Return the least alignment at which the fault shows, if an ordinary one is too little."""
+    if not isinstance(case, Tensor | Native) or not case.size:
+        return None
+    if not vanishes(replace(case, misalignment=MALLOC_ALIGNMENT)):
+        return None
+    return ALIGNMENT if vanishes(replace(case, misalignment=ALIGNMENT // 2)) else ALIGNMENT // 2

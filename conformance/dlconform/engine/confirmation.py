@@ -1,0 +1,105 @@
+"""Turns a failure in a batch into a proof: the smallest case, seen again in a fresh worker."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from dlconform.cases.families import FAMILIES
+from dlconform.cases.model import Case
+from dlconform.cases.shrink import complexity, shrink
+from dlconform.engine.conditions import conditions_of
+from dlconform.engine.findings import finding_id
+from dlconform.engine.proof import Proof
+from dlconform.engine.recurrence import Pursuit
+from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.rules.catalogue import RULES
+from dlconform.scenario.context import FULL_SETUP, Setup
+from dlconform.scenario.exits import Status
+from dlconform.workers.specs import TestSpec
+
+#: A failure is steady if it comes this many times in a row. The least number will do once that
+#: has taken so many seconds, as it does where each crash costs a heavy framework a new worker.
+_LEAST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 0.25
+
+
+class ForkingMatters(Exception):
+    """A failure shows in forked workers and not in a spawned one, so it is of our own making."""
+
+
+class Confirmation:
+    """Confirms one kind of failure of one test."""
+
+    def __init__(
+        self, runner: CaseRunner, test: TestSpec, failures: Sequence[CaseResult], spawned: bool
+    ) -> None:
+        """Begin with the smallest failure. `spawned` says that they came from spawned workers."""
+        self._forked = not spawned and runner.worker_spec(test).forks
+        self._runner, self._test, self._rule = runner, test, RULES[test.rule]
+        self._first = min(failures, key=lambda each: complexity(each.case))
+
+    def proof(self, known: Collection[str] = ()) -> Proof:
+        """Gather the evidence. A finding whose id is `known` is not shrunk again."""
+        hangs, family = self._first.status is Status.TIMEOUT, FAMILIES[self._rule.cases]
+        case = self._first.case
+        # Each step of shrinking a hang would cost a whole timeout.
+        if family.shrinks and not hangs and finding_id(self._test, self._kind) not in known:
+            case = shrink(case, self._fails, family.trait)
+        # A fork has lost its parent's threads, which can cause a hang or spoil the exit.
+        found = self._in_spawned_worker(case) if hangs or self._rule.exits else self._steady(case)
+        if found is None and case != self._first.case:  # Shrinking may have leant on a history.
+            found = self._steady(self._first.case)
+        return found or Pursuit(self._runner, self._test, self._first).proof()
+
+    @property
+    def _kind(self) -> str:
+        assert self._first.kind is not None
+        return self._first.kind
+
+    def _fails(self, case: Case, setup: Setup = FULL_SETUP) -> bool:
+        return self._runner.run_batch(self._test, [case], setup=setup)[0].kind == self._kind
+
+    def _fails_alone(self, case: Case, setup: Setup = FULL_SETUP) -> CaseResult | None:
+        result = self._runner.run_alone(self._test, case, setup=setup)
+        return result if result.kind == self._kind else None
+
+    def _in_spawned_worker(self, case: Case) -> Proof | None:
+        result = self._runner.run_alone(self._test, case, spawn=True)
+        if result.kind == self._kind:
+            return Proof(result, conditions=conditions_of(self._runner, self._test, result).words)
+        if self._forked and self._fails_alone(case):
+            raise ForkingMatters
+        return None
+
+    def _steady(self, case: Case) -> Proof | None:
+        """Prove a fault that the case shows every time, with the plainest setup that shows it."""
+        # Some faults show only at a process's first exchange.
+        if not self._recurs(case) and not all(
+            self._fails_alone(case) for _ in range(_MOST_REPEATS)
+        ):
+            return None
+        conditions = conditions_of(self._runner, self._test, replace(self._first, case=case))
+        for setup in self._setups(conditions.alignment):
+            # Trying a setup in a used worker is cheap, unless the worker is going to die of it.
+            worth_a_worker = setup == FULL_SETUP or self._first.death or self._fails(case, setup)
+            if worth_a_worker and (result := self._fails_alone(case, setup)):
+                return Proof(result, conditions=conditions.words)
+        return None
+
+    def _recurs(self, case: Case) -> bool:
+        deadline = time.monotonic() + _REPEATING_SECONDS
+        for count in range(1, _MOST_REPEATS + 1):
+            if not self._fails(case):
+                return False
+            if count >= _LEAST_REPEATS and time.monotonic() > deadline:
+                break
+        return True
+
+    def _setups(self, aligned: bool) -> list[Setup]:
+        """List the setups to try, from the one with the shortest script to the full one."""
+        if not self._test.device.is_host or self._rule.guard_pages:
+            return [FULL_SETUP]
+        plainer = [Setup(structs, aligned, guard_pages=False) for structs in (False, True)]
+        # Only under an import rule does the reference have memory to do without guard pages.
+        return [*(plainer if self._rule.side == "import" else plainer[:1]), FULL_SETUP]

@@ -1,0 +1,60 @@
+"""Makes a framework's array at a chosen one of the alignments that its allocator can give."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from dlconform.cases.layouts import MALLOC_ALIGNMENT
+from dlconform.cases.model import Case, Native
+from dlconform.expressions import Expr, Lambda, Var, lift
+from dlconform.reference.consumers import address_of
+from dlconform.reference.memory import first_at, offsets_given
+from dlconform.scenario.exits import Inapplicable
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.reference import Reference
+
+#: For each framework, how far past a 64-byte boundary its new arrays were seen to start, when the
+#: values that it was given were aligned as malloc aligns them.
+_offsets: dict[str, set[int]] = {}
+
+
+def new_placed(producer: Framework, case: Case) -> Expr:
+    """Give the expression for the array of a case, starting where the case says.
+
+    A library that keeps the memory which it is given has NumPy's alignments. One that allocates is
+    asked again and again until it gives the wanted one, so that no verdict is a matter of luck.
+    """
+    at, offsets = case.misalignment if isinstance(case, Native) else 0, _offsets_of(producer)
+    if at and offsets == {0}:
+        raise Inapplicable(f"{producer.name} aligns all its arrays")
+    if not producer.ctx.setup.aligned or offsets == {0}:
+        return producer.new(case)
+    if offsets == {MALLOC_ALIGNMENT}:
+        return producer.new(case, at=at)
+    if "large" in case.traits and not at:
+        raise Inapplicable("malloc may never give a large block that alignment")
+    return lift(first_at)(at, Lambda(producer.new(case)), _address_in(producer))
+
+
+def make_placed(producer: Framework, case: Case) -> Var:
+    """Make the array of a case where the case says, and take its views."""
+    return producer.make(case, new_placed(producer, case))
+
+
+def _address_in(producer: Framework) -> Expr:
+    array = Var("x")
+    export = Reference.facing(producer).importing(producer.export(array))
+    return Lambda(lift(address_of)(export), array)
+
+
+def _offsets_of(producer: Framework) -> set[int]:
+    if producer.name not in _offsets:
+        _offsets[producer.name] = {0}
+        if producer.ctx.device.is_host:
+            values = Var("values")
+            make = Lambda(producer.call("make", values), values)
+            # An exception is for the rule to meet, when it exports.
+            with suppress(Exception):
+                survey = lift(offsets_given)(make, _address_in(producer), MALLOC_ALIGNMENT)
+                _offsets[producer.name] = producer.ctx.observe(survey)
+    return _offsets[producer.name]

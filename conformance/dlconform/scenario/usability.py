@@ -1,0 +1,62 @@
+"""Judges an exception that comes from using an import which the framework has accepted."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import Adapter, implements
+from dlconform.dtypes import DTYPES
+from dlconform.scenario.faults import Fault, Symptom
+
+#: The adapter's methods that only use an array, each with the words for that use.
+USES = {
+    "wait": "waited for",
+    "dtype": "asked for its dtype",
+    "shape": "asked for its shape",
+    "read": "read",
+    "read_bits": "read",
+    "compute": "computed on",
+}
+_LARGEST_TWIN = 2**22
+
+
+def unusable(use: str) -> Fault:
+    summary = f"an import is accepted, but raises an exception when it is {use}"
+    return Fault("unusable", summary, symptom=Symptom.UNUSABLE)
+
+
+@dataclass(frozen=True)
+class AcceptedImport:
+    """What is needed to build an array of the framework's own that is like an import."""
+
+    dtype: str
+    #: Whether the variable holds the result of a computation on the import, which may be lazy.
+    computed: bool = False
+
+    def twin_works(self, adapter: Adapter, method: str, imported: Any) -> bool:
+        """Say whether `method` works on such an array, so that only the import is at fault."""
+        if not implements(adapter, "make"):
+            return True
+        try:
+            getattr(adapter, method)(self._twin(adapter, _shape_of(adapter, imported)))
+        except Exception:
+            return False
+        return True
+
+    def _twin(self, adapter: Adapter, shape: tuple[int, ...]) -> Any:
+        dtype = DTYPES[self.dtype]
+        values = np.ones(shape, dtype.storage)
+        twin = adapter.make_bits(values, dtype.name) if dtype.exotic else adapter.make(values)
+        return adapter.compute(twin) if self.computed else twin
+
+
+def _shape_of(adapter: Adapter, imported: Any) -> tuple[int, ...]:
+    try:
+        shape = adapter.shape(imported)
+    except Exception:
+        return 2, 3
+    return shape if math.prod(shape) <= _LARGEST_TWIN else (2, 3)
