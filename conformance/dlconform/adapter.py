@@ -6,6 +6,7 @@ Repro scripts quote its methods, so keep each to a line or two that stand on the
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -161,6 +162,16 @@ def unexportable(method: Method) -> Method:
     return _mark(method, "unusual")
 
 
+def dtype_name(dtype: Any, library: Any) -> str:
+    """Name a dtype after the library's attribute that equals it, or else as it is printed."""
+    printed = str(dtype).rpartition(".")[2]
+    if isinstance(dtype, str | np.dtype) or getattr(library, printed, None) is dtype:
+        return printed
+    pattern = r"bool|u?int\d+|b?float\d+|float\d_e\w+|complex\d+"
+    names = [name for name in (printed, *dir(library)) if re.fullmatch(pattern, name)]
+    return next((name for name in names if getattr(library, name, "") == dtype), printed)
+
+
 class Adapter:
     """Drives one framework. Set `library`, write `make` and `read`, and mark the import routes.
 
@@ -204,7 +215,7 @@ class Adapter:
 
     def dtype(self, x: Any) -> str:
         """Return the name that NumPy or ml_dtypes has for the type of the elements."""
-        return str(x.dtype).rpartition(".")[2]
+        return dtype_name(x.dtype, self.library)
 
     def shape(self, x: Any) -> tuple[int, ...]:
         return tuple(x.shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.adapter import Adapter, imports, in_place
+from dlconform.adapter import Adapter, CannotExpress, imports, in_place
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 NAMES = [*INTEGERS, "bool", "float16", "float32", "float64", "complex64", "complex128"]
@@ -50,9 +50,16 @@ class ArrayAPI(Adapter):
             values[index] = scalar(x[index])
         return values
 
+    def read_bits(self, x: Any) -> np.ndarray:
+        try:
+            return self.read(x)
+        except TypeError:
+            raise CannotExpress("the standard has no way to read the bits of this dtype") from None
+
     def dtype(self, x: Any) -> str:
+        # A namespace may serve its names lazily, so that `dir` does not list them.
         known = (name for name in NAMES if hasattr(self.library, name))
-        fallback = str(x.dtype).rpartition(".")[2]
+        fallback = super().dtype(x)
         return next((name for name in known if x.dtype == getattr(self.library, name)), fallback)
 
     def compute(self, x: Any) -> Any:

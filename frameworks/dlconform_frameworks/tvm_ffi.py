@@ -35,9 +35,13 @@ class TvmFfi(Adapter):
 
     def dtype(self, x: Any) -> str:
         try:
-            return str(x.dtype).replace("fnx2", "fn_x2")
+            name = str(x.dtype)
         except ValueError:
             raise CannotExpress("TVM holds such a tensor, but has no name for its dtype") from None
+        # The name of a narrow float leaves out the width, and dtypes compare by their names.
+        if x.dtype.bits != tvm_ffi.dtype(name).bits:
+            return f"{name} in {x.dtype.bits} bits"
+        return name.replace("fnx2", "fn_x2")
 
     @imports("dlpack", "from_dlpack")
     @imports("dlpack", "from_dlpack(capsule)", takes="capsule")
