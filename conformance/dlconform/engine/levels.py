@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from dlconform.engine.plan import CapabilitiesByName, subject
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.rules.sources import Source
+from dlconform.rules.sources import ACCEPTED_COPY, RECOMMENDATION, Source, description_of
+from dlconform.scenario.faults import Fault, Manner
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Verdict
 
 _BY_LEVEL = {"must": Verdict.FAIL, "should": Verdict.WARN, "hazard": Verdict.HAZARD}
+
+_UNDEFINED = (
+    f"{RECOMMENDATION}: an input for which no specification has a requirement is handled right "
+    "or refused."
+)
+_ADOPTED = (
+    "The DLPack Python specification defines `__dlpack__` and `from_dlpack` by this text, so it "
+    "holds for every library that accepts the call."
+)
 
 
 @dataclass(frozen=True)
@@ -27,19 +38,56 @@ class Assessment:
 
 def assess(test: TestSpec, proof: CaseResult, capabilities: CapabilitiesByName) -> Assessment:
     """Assess the fault that `proof` showed."""
-    rule, route = RULES[test.rule], subject(test, capabilities)[1]
-    source = rule.source_for(test.protocol, route.form if route else "object")
-    claims = all(capabilities[name].array_api_version for name in test.frameworks)
-    citation = str(source)
-    if source.is_array_api and not claims:
-        citation += ". This library does not claim the standard, which only recommends it then."
-    return Assessment(_verdict(rule, source, proof), citation)
+    fault, rule, route = proof.fault, RULES[test.rule], subject(test, capabilities)[1]
+    assert fault is not None
+    form = route.form if route else "object"
+    covering = tuple(each for each in rule.sources if each.covers(proof.case, fault))
+    source = replace(rule, sources=covering).source_for(test.protocol, form)
+    dispute = fault.dispute or source.dispute
+    if "hazard" in (rule.level, source.level):
+        return Assessment(Verdict.HAZARD, str(source), dispute)
+    if source is RECOMMENDATION and rule.source_for(test.protocol, form) is not source:
+        return Assessment(_verdict(rule, source, proof), _UNDEFINED, dispute)
+
+    source = _binding(rule, source, fault, test.protocol)
+    verdict = _verdict(rule, source, proof)
+    owner = proof.responsibility.owner
+    accused = [owner] if owner in test.frameworks else test.frameworks
+    claim = min(_claimed_version(capabilities[name].array_api_version) for name in accused)
+    if verdict is Verdict.FAIL and fault.manner is Manner.LOUD:
+        return Assessment(*_loud(source, claim), dispute)
+    adopted = source.defines_dlpack and verdict is not Verdict.WARN and claim < source.since
+    return Assessment(verdict, f"{source}. {_ADOPTED}" if adopted else str(source), dispute)
 
 
 def _verdict(rule: Rule, source: Source, proof: CaseResult) -> Verdict:
     assert proof.fault is not None
-    if "hazard" in (rule.level, source.level):
-        return Verdict.HAZARD
     if proof.death:
         return Verdict(proof.status)
     return _BY_LEVEL[proof.fault.level or source.level or rule.level]
+
+
+def _binding(rule: Rule, source: Source, fault: Fault, protocol: str) -> Source:
+    """Choose the text that the fault breaks, where the rule's own source is about another thing."""
+    if fault.manner is Manner.WRONG_DATA and (source is RECOMMENDATION or rule.level == "should"):
+        return description_of(protocol)
+    if fault.manner is Manner.IGNORES_COPY and source is RECOMMENDATION:
+        return ACCEPTED_COPY
+    if fault.manner is Manner.LOUD and (fault.level, rule.level) == ("should", "must"):
+        return RECOMMENDATION
+    return source
+
+
+def _loud(source: Source, claim: str) -> tuple[Verdict, str]:
+    """Assess an exception that breaks a requirement. Only a claim to the standard makes it fail."""
+    if not source.is_array_api:
+        return Verdict.WARN, f"{source}. The caller gets an exception, so this is a warning."
+    if claim >= source.since:
+        return Verdict.FAIL, f"{source}. This library claims version {claim}, which requires it."
+    claims = f"claims the earlier version {claim}" if claim else "does not claim the standard"
+    return Verdict.WARN, f"{source}. This library {claims}, so this is a warning."
+
+
+def _claimed_version(stated: str) -> str:
+    """Return the version in a form that sorts by date, or "" if it names no release."""
+    return stated if re.fullmatch(r"\d{4}\.\d\d", stated) else ""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE
+from dlconform.cases.model import Case
 from dlconform.protocols.registry import PROTOCOLS
-from dlconform.scenario.faults import Level
+from dlconform.scenario.faults import Fault, Level
 
 _ARRAY_API = "https://data-apis.org/array-api/2025.12/API_specification/generated/array_api"
 
@@ -20,6 +22,25 @@ class Source:
     protocols: tuple[str, ...]
     #: Where it bears out less than the rule's own level.
     level: Level | None = None
+    #: The first version of the array API standard that says so, if that is the document.
+    since: str = ""
+    #: The address of a public discussion in which maintainers dispute the text.
+    dispute: str = ""
+    #: Whether the text says anything about this fault on this input.
+    covers: Callable[[Case, Fault], bool] = field(default=lambda case, fault: True, compare=False)
+
+    def only(self, covers: Callable[[Case, Fault], bool]) -> Source:
+        """Limit the citation to some findings. The others rest on our own recommendation."""
+        return replace(self, covers=covers)
+
+    def disputed(self, address: str) -> Source:
+        """Give the same citation, with the discussion that disputes it."""
+        return replace(self, dispute=address)
+
+    @property
+    def defines_dlpack(self) -> bool:
+        """Whether it is a part of the standard that DLPack's Python specification takes over."""
+        return self.is_array_api and DLPACK in self.protocols
 
     @property
     def is_array_api(self) -> bool:
@@ -42,7 +63,7 @@ def python_spec(section: str) -> Source:
 def array_api(function: str, section: str, since: str = "2023.12") -> Source:
     page = "from_dlpack" if function == "from_dlpack" else f"array.{function}"
     where = f"`{function}`: {section} (since {since})"
-    return Source("Array API standard", where, f"{_ARRAY_API}.{page}.html", (DLPACK,))
+    return Source("Array API standard", where, f"{_ARRAY_API}.{page}.html", (DLPACK,), since=since)
 
 
 ASARRAY_COPY = Source(
@@ -50,6 +71,7 @@ ASARRAY_COPY = Source(
     "`asarray`: copy (since 2021.12)",
     f"{_ARRAY_API}.asarray.html",
     (BUFFER,),
+    since="2021.12",
 )
 
 
@@ -72,6 +94,27 @@ def pep_3118(section: str) -> Source:
     return Source("PEP 3118", section, "https://peps.python.org/pep-3118/", (BUFFER,))
 
 
+#: What each protocol says about where the elements of an array are.
+DESCRIPTION = (
+    header("DLTensor"),
+    *interfaces("shape, strides and data"),
+    pep_3118("The Py_buffer struct"),
+)
+
+
+def description_of(protocol: str) -> Source:
+    """Cite the text that wrong data breaks, whichever rule came upon it."""
+    own = Source(f"The description that {protocol} gives of the array", "", "", (protocol,))
+    return next((source for source in DESCRIPTION if protocol in source.protocols), own)
+
+
+#: Binds a function that takes `copy` on a protocol for which no specification has the keyword.
+ACCEPTED_COPY = Source(
+    "The function's own `copy` keyword",
+    "by which True always copies and False never does",
+    "",
+    tuple(PROTOCOLS),
+)
 #: Stands in wherever a `must` or `should` rule runs on a protocol that none of its sources covers.
 RECOMMENDATION = Source("dlconform's own recommendation", "", "", tuple(PROTOCOLS), "should")
 NO_SOURCE = Source("No specification forbids it", "", "", tuple(PROTOCOLS))

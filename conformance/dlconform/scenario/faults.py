@@ -38,6 +38,17 @@ class Symptom(StrEnum):
 CORRUPTION = tuple(symptom for symptom in Symptom if symptom is not Symptom.LEAK)
 
 
+class Manner(StrEnum):
+    """How a fault meets the user, where that decides its level or the text that it breaks."""
+
+    #: An exception: a refusal, a missing keyword, or an error of the wrong class.
+    LOUD = auto()
+    #: The array differs from what was described, and nothing says so.
+    WRONG_DATA = auto()
+    #: The `copy` keyword is accepted, and the opposite is done.
+    IGNORES_COPY = auto()
+
+
 @dataclass(frozen=True)
 class Fault:
     """One kind of wrong behaviour. `kind` goes into finding ids, so it never changes."""
@@ -50,8 +61,13 @@ class Fault:
     symptom: Symptom | None = None
     #: The other symptoms that it can cause in a pair, when one framework shows it alone.
     explains: tuple[Symptom, ...] = ()
-    #: Whether the fault is a clean refusal, which harms no data.
-    is_refusal: bool = False
+    manner: Manner | None = None
+    #: The address of a public discussion in which maintainers dispute that it is a fault.
+    dispute: str = ""
+
+    def because(self, cause: str) -> Fault:
+        """Give the same fault with its cause in the summary, if that is known."""
+        return replace(self, summary=f"{self.summary}: {cause}") if cause else self
 
     def through(self, operation: str) -> Fault:
         """Give the same fault, told apart by the operation that shows it."""
@@ -66,9 +82,25 @@ class Fault:
 
 CRASHED = Fault("crash", "the process dies", symptom=Symptom.CRASH)
 HUNG = Fault("timeout", "the process hangs", symptom=Symptom.HANG)
-WRONG_VALUES = Fault("wrong-values", "the values are wrong", "must", Symptom.WRONG_VALUES)
-WRONG_SHAPE = Fault("wrong-shape", "the shape is wrong", "must", Symptom.WRONG_SHAPE)
-WRONG_DTYPE = Fault("wrong-dtype", "the dtype is wrong", "must", Symptom.WRONG_DTYPE)
+
+
+def _wrong_data(kind: str, summary: str, symptom: Symptom) -> Fault:
+    return Fault(kind, summary, "must", symptom, manner=Manner.WRONG_DATA)
+
+
+WRONG_VALUES = _wrong_data("wrong-values", "the values are wrong", Symptom.WRONG_VALUES)
+WRONG_SHAPE = _wrong_data("wrong-shape", "the shape is wrong", Symptom.WRONG_SHAPE)
+WRONG_DTYPE = _wrong_data("wrong-dtype", "the dtype is wrong", Symptom.WRONG_DTYPE)
+
+
+def loud(kind: str, summary: str, level: Level | None = None) -> Fault:
+    """Declare a fault that the caller meets as an exception, so that no data is harmed."""
+    return Fault(kind, summary, level, manner=Manner.LOUD)
+
+
+def ignores_copy(kind: str, summary: str) -> Fault:
+    """Declare a fault by which `copy` is accepted and the opposite is done."""
+    return Fault(kind, summary, "must", manner=Manner.IGNORES_COPY)
 
 
 def leak(summary: str) -> Fault:
