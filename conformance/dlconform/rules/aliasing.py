@@ -26,6 +26,7 @@ from dlconform.scenario.exits import Inapplicable, Unsupported
 from dlconform.scenario.faults import (
     Fault,
     Symptom,
+    ignores_copy,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
@@ -37,12 +38,12 @@ IMPORT_COPY = (array_api("from_dlpack", "copy"), ASARRAY_COPY)
 SEMANTICS = python_spec("Semantics")
 
 COPIED = Fault("copied", "plain data is copied")
-COPIED_ANYWAY = Fault("copied", "copy=False gives a copy", symptom=Symptom.NOT_SHARED)
-SHARED_ANYWAY = Fault("shared", "copy=True gives shared memory", symptom=Symptom.NOT_COPIED)
-COPIED_LATE = Fault(
+COPIED_ANYWAY = ignores_copy("copied", "copy=False gives a copy", Symptom.NOT_SHARED)
+SHARED_ANYWAY = ignores_copy("shared", "copy=True gives shared memory", Symptom.NOT_COPIED)
+COPIED_LATE = ignores_copy(
     "late-copy",
     "copy=True returns before the copy is made, so a later write to the source ends up in it",
-    symptom=Symptom.COPIED_LATE,
+    Symptom.COPIED_LATE,
 )
 NO_EFFECT = Fault("no-effect", "an in-place operation leaves its array as it was")
 
@@ -207,7 +208,7 @@ def import_copy_false(
     imported = offered.hand_over(copy=False)
     fault = COPIED_ANYWAY
     if ctx.observe(consumer.call("dtype", imported)) != case.dtype:
-        fault = Fault("converted", "copy=False gives a copy in another dtype")
+        fault = ignores_copy("converted", "copy=False gives a copy in another dtype")
     ctx.check("shared", offered.is_seen_by(imported), True, fault)
 
 
