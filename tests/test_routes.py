@@ -76,7 +76,7 @@ def test_only_a_route_that_is_meant_to_share_is_warned_for_copying(run, use, ver
 
 
 @pytest.mark.parametrize(
-    ("use", "renames", "used"), [("calls", "fail", "hazard"), ("borrows", *["unsupported"] * 2)]
+    ("use", "renames", "used"), [("calls", "warn", "hazard"), ("borrows", *["unsupported"] * 2)]
 )
 def test_only_a_borrower_may_leave_the_capsule_as_it_is(run, use, renames, used):
     report = run(KERNEL.format(use=use), "*.renames-capsule", "*.used-capsule", "*.releases-once")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from contextlib import ExitStack
 from typing import Any
 
 from dlconform.reference.consumers import BufferExport, managed_in
@@ -12,15 +13,18 @@ from dlconform.reference.table import table_of
 
 INTERFACE_ENTRIES = ("version", "shape", "typestr", "strides", "data")
 
+#: The request that takes any layout and either writability, so that no flag of it can be ignored.
+ANY_BUFFER = "PyBUF_RECORDS_RO"
+#: Requests that are mishandled together are one finding, whose id names the first of them.
 BUFFER_REQUESTS = {
-    "PyBUF_RECORDS_RO": 0x1C,
+    ANY_BUFFER: 0x1C,
+    "PyBUF_F_CONTIGUOUS": 0x58,
     "PyBUF_SIMPLE": 0x00,
     "PyBUF_WRITABLE": 0x01,
     "PyBUF_ND": 0x08,
     "PyBUF_STRIDES": 0x18,
     "PyBUF_RECORDS": 0x1D,
     "PyBUF_C_CONTIGUOUS": 0x38,
-    "PyBUF_F_CONTIGUOUS": 0x58,
     "PyBUF_ANY_CONTIGUOUS": 0x98,
 }
 
@@ -89,6 +93,19 @@ def buffer_problems(export: BufferExport, request: int, whole: BufferExport) -> 
             "the memory is not contiguous": not request & 0x80 or export.array().flags.forc,
         }
     )
+
+
+def answers_wrongly(exporter: object, request: int) -> bool:
+    """Say whether a buffer request is granted with a fault. A refusal is none."""
+    with ExitStack() as held:
+        try:
+            whole = BufferExport(exporter)
+            held.callback(whole.release)
+            answer = BufferExport(exporter, request)
+            held.callback(answer.release)
+        except Exception:
+            return False
+        return bool(buffer_problems(answer, request, whole))
 
 
 def table_problems(array_type: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes as ct
 import warnings
 from dataclasses import replace
 
@@ -10,7 +11,9 @@ from dlconform.cases.model import Case, Native, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.expressions import Expr, Var, lift, together
 from dlconform.reference.consumers import sub_byte_codes
+from dlconform.reference.structs import Managed
 from dlconform.rules.definition import CAPSULES, rule
+from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import header, interfaces, pep_3118
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
@@ -30,12 +33,16 @@ DATA_TYPE = (
     pep_3118("The Py_buffer struct: format"),
 )
 
-#: Codes that no version defines, odd widths, vector lanes, and widths that the header rules out.
-UNKNOWN = (
-    *((code, 32, 1) for code in (19, 64, 255)),
-    *((0, 24, 1), (1, 12, 1), (2, 24, 1), (2, 8, 1), (4, 32, 1), (5, 16, 1), (6, 32, 1)),
+#: Integers of odd widths, vector lanes, and widths at which the header says to stop importing.
+UNUSUAL = (
+    *((0, 24, 1), (1, 12, 1)),
     *((2, 32, 2), (2, 16, 2), (0, 8, 4), (1, 16, 2)),
     *((17, 8, 1), (15, 8, 1)),
+)
+#: Codes and widths to which the header gives no meaning.
+UNDEFINED = (
+    *((code, 32, 1) for code in (19, 64, 255)),
+    *((2, 24, 1), (2, 8, 1), (4, 32, 1), (5, 16, 1), (6, 32, 1)),
 )
 
 
@@ -57,7 +64,8 @@ def check_arrival(ctx: CaseContext, consumer: Framework, imported: Var, case: Ca
     opaque = ctx.observe(dtype).lstrip("|<>").lower().startswith("v")
     if opaque and case.type.exotic and not consumer.protocol.uses_capsules:
         raise Inapplicable("the protocol has no name for the dtype, so it arrives as opaque bytes")
-    ctx.check("dtype", dtype, case.dtype, WRONG_DTYPE)
+    fault = WRONG_DTYPE.because(f"{case.dtype} arrives as {ctx.observe(dtype)}")
+    ctx.check("dtype", dtype, case.dtype, fault)
     values = consumer.read(imported, case.dtype)
     if not has_bits(ctx, values, case) and case.dtype in consumer.capabilities.dtypes:
         own = consumer.new(Native(case.dtype, case.shape, case.elements))
@@ -95,14 +103,25 @@ def sub_byte(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     if case.type.code in (0, 1) and ctx.observe(export.dtype) == (case.type.code, 8, 1):
         raise Inapplicable("narrow integers leave as the bytes in which they are stored")
     ctx.check("(code, bits, lanes)", export.dtype, case.type.triple, WRONG_DTYPE)
-    fault = Fault("not-packed", "elements narrower than a byte are neither packed nor flagged")
     codes = case.type.decode(case.elements).tolist()
+    summary = "elements narrower than a byte are neither packed nor flagged"
+    if ctx.observe(lift(_codes_from_the_top)(export.managed)) == codes:
+        order = "nibble" if case.type.bits == 4 else "bit"
+        summary = f"elements are packed in the other {order} order, with the first in the high bits"
+    fault = Fault("not-packed", summary)
     ctx.check("bit patterns", lift(sub_byte_codes)(export.managed), codes, fault)
 
 
-@rule(
-    "dtype.import.values", "must", *DATA_TYPE, cases="tensor-bits", probes=(), reports_dtypes=True
-)
+def _codes_from_the_top(managed: Managed) -> list[int]:
+    """List the elements of a vector as if each byte were filled from its highest bit down."""
+    tensor = managed.dl_tensor
+    count, bits = tensor.shape[0], tensor.bits
+    raw = ct.string_at(tensor.data + tensor.byte_offset, (count * bits + 7) // 8)
+    digits = "".join(f"{byte:08b}" for byte in raw)
+    return [int(digits[index * bits :][:bits], 2) for index in range(count)]
+
+
+@rule("dtype.import.values", "must", *DATA_TYPE, cases="tensor-bits", probes=False, reports_dtypes=True)
 def values(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Bits arrive unchanged under the same dtype.
 
@@ -129,17 +148,19 @@ def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, ca
 @rule(
     "dtype.import.unknown",
     "must",
-    header("DLDataType"),
+    header("DLDataType").only(lambda case, fault: tuple(case.options["sent as"]) in UNUSUAL),
     cases="one-vector",
     protocols=CAPSULES,
-    vary={"sent as": UNKNOWN},
+    # A finding shows the first case with its fault, so the more serious ones go first.
+    vary={"sent as": (*UNUSUAL, *UNDEFINED)},
     probes=(),
 )
 def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Unknown codes, odd widths and several lanes are understood or refused, never misread.
 
     The memory of a float32 vector is sent as another (code, bits, lanes). Misread means that the
-    result has an ordinary dtype and either lacks the lanes, or is the very same bytes.
+    result has an ordinary dtype and either lacks the lanes, or is the very same bytes. Where the
+    header gives the type no meaning, as with a bool of 32 bits, that is only a warning.
     """
     triple, roomy = case.options["sent as"], replace(case, shape=(4 * case.size,))
     offered = reference.lend(consumer, roomy, dtype=triple, shape=case.shape)
@@ -174,4 +195,6 @@ def byte_order(ctx: CaseContext, reference: Reference, consumer: Framework, case
     control = consumer.read(reference.lend(consumer, case).hand_over()).tolist()
     ctx.assume(control, ctx.observe(values_of(case).tolist()), "it is misread in native order too")
     offered = reference.lend(consumer, case, swapped=True)
-    consumer.check_values(offered.hand_over(), offered.expected)
+    imported = offered.hand_over()
+    with naming_the_cause(lambda: ignored_field(offered, imported)):
+        consumer.check_values(imported, offered.expected)

@@ -8,7 +8,9 @@ from dlconform.expressions import evaluate, lift
 from dlconform.reference.consumers import overflowing_strides
 from dlconform.rules.definition import CAPSULES, operations, rule
 from dlconform.rules.layout_import import LAST, import_large
-from dlconform.rules.sources import cuda_interface, header, interfaces, pep_3118
+from dlconform.rules.misreads import lost_operation, naming_the_cause
+from dlconform.rules.sources import DESCRIPTION as DESCRIPTION
+from dlconform.rules.sources import cuda_interface, header
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import (
@@ -21,11 +23,6 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import values_of
 
-DESCRIPTION = (
-    header("DLTensor"),
-    *interfaces("shape, strides and data"),
-    pep_3118("The Py_buffer struct"),
-)
 OVERFLOW = Fault(
     "stride-overflow", "a stride reaches beyond any address space", explains=CORRUPTION
 )
@@ -47,9 +44,9 @@ def unusual_values(
     operation = case.options["operation"]
     source = producer.derive(operation, producer.make(case))
     expected = ctx.observe(producer.read(source))
-    reference.take(producer, source, case).check_values(
-        lift(expected), WRONG_VALUES.through(operation)
-    )
+    taken = reference.take(producer, source, case)
+    with naming_the_cause(lambda: lost_operation(evaluate(taken.array), expected)):
+        taken.check_values(lift(expected), WRONG_VALUES.through(operation))
 
 
 @rule(

@@ -8,6 +8,7 @@ from dlconform.cases.layouts import packed
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Var, assign
 from dlconform.rules.definition import CAPSULES, DTYPES_AND_LAYOUTS, rule
+from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import header, interfaces, pep_3118
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Refused
@@ -15,15 +16,19 @@ from dlconform.scenario.faults import (
     WRONG_SHAPE,
     WRONG_VALUES,
     Fault,
+    loud,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 
 STRIDES = (header("DLTensor.strides"), *interfaces("strides"), pep_3118("The Py_buffer struct"))
 SHAPE = (header("DLTensor.shape"), *interfaces("shape"), pep_3118("The Py_buffer struct"))
+ALIGNMENT = header("DLTensor.data", "0.7").disputed("https://github.com/dmlc/dlpack/issues/99")
 
 #: The value of the last element of a large tensor. All the others are 0.
 LAST = 7
+#: The highest rank that NumPy and the buffer protocol allow. DLPack requires none in particular.
+USUAL_MAX_RANK = 64
 
 
 def reads_right(
@@ -31,7 +36,8 @@ def reads_right(
 ) -> None:
     offered = reference.lend(consumer, case)
     imported = offered.hand_over(refusal)
-    consumer.check_values(imported, offered.expected)
+    with naming_the_cause(lambda: ignored_field(offered, imported)):
+        consumer.check_values(imported, offered.expected)
     consumer.check_computed(imported, offered.expected)
 
 
@@ -45,7 +51,7 @@ def accepts_and_reads_right(
     except Exception:
         return reads_right(reference, consumer, case)
     summary = "the tensor is refused; accepting it is dlconform's own recommendation"
-    return reads_right(reference, consumer, case, Fault("refused", summary, "should"))
+    return reads_right(reference, consumer, case, loud("refused", summary, "should"))
 
 
 @rule("layout.import.compact", "must", *STRIDES, cases="compact", baseline=Tensor())
@@ -104,7 +110,7 @@ def byte_offset(ctx: CaseContext, reference: Reference, consumer: Framework, cas
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.misaligned", "should", header("DLTensor.data", "0.7"), cases="misaligned")
+@rule("layout.import.misaligned", "should", ALIGNMENT, cases="misaligned")
 def misaligned(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data that is aligned only to its element size is read and computed on right.
 
@@ -140,12 +146,15 @@ def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
 @rule(
     "layout.import.high-rank",
     "must",
-    header("DLTensor.ndim"),
+    header("DLTensor.ndim").only(lambda case, fault: len(case.shape) <= USUAL_MAX_RANK),
     cases="high-rank",
     protocols=CAPSULES,
 )
 def high_rank(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
-    """Ranks up to 64 and beyond are read right or refused."""
+    """Ranks up to 64 and beyond are read right or refused.
+
+    The header requires no particular rank, so beyond 64 this is dlconform's own recommendation.
+    """
     matrix = replace(case, shape=case.shape[-2:])  # NumPy itself stops at rank 32 or 64.
     offered = reference.lend(consumer, matrix, shape=case.shape, strides=packed(case.shape))
     imported = offered.hand_over()

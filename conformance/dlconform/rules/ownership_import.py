@@ -8,9 +8,10 @@ from typing import Any
 
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, Route
 from dlconform.cases.model import Tensor
-from dlconform.expressions import Lambda, evaluate, lift
+from dlconform.expressions import Lambda, Var, evaluate, lift
 from dlconform.reference.consumers import name_of
 from dlconform.reference.memory import aligned_bytearray, overrun, sees_writes
+from dlconform.reference.process import settled
 from dlconform.reference.producers import (
     NullDeleterExporter,
     RecordingExporter,
@@ -35,6 +36,7 @@ from dlconform.scenario.faults import (
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of, leak_of
+from dlconform.scenario.offered import OfferedTensor
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import AT_MOST, INSTANCE_OF, ONE_OF
 from dlconform.scenario.values import NP
@@ -55,12 +57,31 @@ USERS_DUTY = cuda_interface("Lifetime management, which leaves this to the user"
 def renames_capsule(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
-    """A consumed capsule is renamed, so that its destructor leaves the tensor alone."""
-    offered = reference.lend(consumer, case, exporter=RecordingExporter)
-    offered.hand_over()
+    """A consumed capsule is renamed, so that its destructor leaves the tensor alone.
+
+    That is only a warning where the consumer copies the data and the tensor is released once.
+    """
+    offered = reference.lend(consumer, case, exporter=RecordingExporter, counted=True)
+    imported = offered.hand_over()
+    name = ctx.let("name", lift(name_of)(offered.exporter.capsule))
     names = ("used_dltensor", "used_dltensor_versioned")
     fault = Fault("not-renamed", "a consumed capsule is not renamed")
-    ctx.check("capsule name", lift(name_of)(offered.exporter.capsule), names, fault, ONE_OF)
+    if ctx.observe(name) not in names and is_copy_released_once(ctx, offered, imported):
+        summary = "a capsule is not renamed, though its data is copied and it is released only once"
+        fault = Fault(fault.kind, summary, "should")
+    ctx.check("capsule name", name, names, fault, ONE_OF)
+
+
+def is_copy_released_once(ctx: CaseContext, offered: OfferedTensor, imported: Var) -> bool:
+    """Say whether the import is a copy, and the tensor released once when it and the capsule go."""
+    if ctx.observe(offered.is_seen_by(imported)):
+        return False
+    ctx.drop(imported, offered.exporter)
+    assert offered.counter is not None
+    outstanding = offered.counter.outstanding
+    nudges = [Lambda(offered.consumer.sample())] if offered.consumer.has("make") else []
+    ctx.observe(lift(settled)(Lambda(outstanding), ctx.release_timeout, *nudges))
+    return bool(ctx.observe(outstanding) == 0)
 
 
 @rule(

@@ -1,4 +1,4 @@
-"""Whether a producer's methods, keywords and descriptions have the specified form."""
+"""Whether a producer's `__dlpack__` takes the specified keywords, and refuses as specified."""
 
 from __future__ import annotations
 
@@ -6,44 +6,36 @@ from dataclasses import replace
 from types import NoneType
 from typing import Any
 
-from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
+from dlconform.adapter import DLPACK
 from dlconform.cases.model import Native
-from dlconform.expressions import Expr, Var, assign, lift
+from dlconform.expressions import Expr, Var, lift
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference import forms
 from dlconform.reference.consumers import device_of, managed_in, name_of
-from dlconform.reference.table import Allocation, table_borrow, table_of
 from dlconform.rules.definition import dunder_dlpack, rule
-from dlconform.rules.ownership_export import check_no_leak
 from dlconform.rules.sources import (
     array_api,
-    array_interface,
-    cuda_interface,
-    header,
-    pep_3118,
     python_spec,
 )
-from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
+from dlconform.scenario.exits import Inapplicable, Unsupported
 from dlconform.scenario.faults import (
-    WRONG_DTYPE,
-    WRONG_SHAPE,
     Fault,
-    leak,
+    Manner,
+    loud,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
-from dlconform.scenario.reference import Reference, inspect
+from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import INSTANCE_OF
 from dlconform.scenario.values import values_of
 
 DUNDER: dict[str, Any] = {"protocols": (DLPACK,), "needs": (dunder_dlpack,)}
 MALFORMED = Fault("malformed", "the capsule is malformed", "must")
-OTHER_ERROR = Fault("other-exception", "the exception is not a BufferError")
 
 #: kDLOpenCL and kDLVPI.
 ABSENT_DEVICES = (4, 9)
+KEYWORDS = ("stream", "max_version", "dl_device", "copy")
 OWN_DEVICE, PLAIN_DEVICE = "dl_device=own", "dl_device=integers"
 
 
@@ -55,7 +47,9 @@ def well_formed_capsule(
     return capsule
 
 
-def check_buffer_error(ctx: CaseContext, export: Expr, fault: Fault = OTHER_ERROR) -> None:
+def check_buffer_error(ctx: CaseContext, export: Expr, refusal: str) -> None:
+    """Check that `export` raises nothing but `BufferError`. `refusal` says what a raise means."""
+    fault = loud("other-exception", f"{refusal}, but not with a BufferError")
     ctx.check("exception", exception_of(export), (BufferError, NoneType), fault, INSTANCE_OF)
 
 
@@ -74,7 +68,9 @@ def only_once(case: Native) -> None:
 def methods(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """`__dlpack__` and `__dlpack_device__` agree on the device, and the capsule has its name."""
     source = producer.make(case)
-    missing = Fault("no-device", "there is `__dlpack__` but no working `__dlpack_device__`")
+    missing = loud(
+        "no-device", "`__dlpack_device__` is missing, raises, or does not give two integers"
+    )
     device = ctx.attempt("device", lift(device_of)(source), missing)
     capsule = ctx.attempt("capsule", producer.export(source, legacy=case.legacy))
     ctx.check("problems", lift(forms.capsule_problems)(capsule), [], MALFORMED)
@@ -100,35 +96,58 @@ def _in_own_enum(array: Any, code: int) -> tuple[Any, int]:
 @rule(
     "protocol.export.keywords",
     "must",
-    array_api("__dlpack__", "Parameters"),
+    array_api("__dlpack__", "Parameters, and the fallback in Notes").only(
+        lambda case, fault: case.options["keyword"] != "stream"
+    ),
+    array_api("__dlpack__", "stream", "2021.12"),
     cases="one-array",
-    vary={"keyword": ("stream", "max_version", "dl_device", "copy", OWN_DEVICE, PLAIN_DEVICE)},
+    vary={"keyword": (*KEYWORDS, OWN_DEVICE, PLAIN_DEVICE)},
     **DUNDER,
 )
 def keywords(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """`stream`, `max_version`, `dl_device` and `copy` are accepted at their defaults.
 
-    `dl_device` is accepted for the array's own device too. A refusal breaks this rule. The standard
-    passes an enum, so refusing plain integers, which NumPy passes, is only a warning.
+    `dl_device` is accepted for the array's own device too. All missing keywords are one finding.
+    A consumer is told to call again without them, so a refusal is a warning, unless the library
+    claims a version of the standard that has the keyword. The standard passes an enum, so refusing
+    plain integers, which NumPy passes, is always a warning.
     """
     only_once(case)
     source, keyword = producer.make(case), case.options["keyword"]
     ctx.attempt(None, producer.export(source))
-    fault = Fault("refused", "`__dlpack__` refuses a standard keyword").through(keyword)
-    if keyword == "max_version":  # It may decline to give a legacy capsule.
-        return check_buffer_error(ctx, source.__dlpack__(max_version=None), fault)
     given: dict[str, Any] = {"max_version": VERSION} if raises(ctx, source.__dlpack__()) else {}
+    fault = refusal_of(keyword, missing_keywords(ctx, source, given))
+    if keyword == "max_version" and given:
+        raise Inapplicable("it declines legacy capsules, which protocol.export.max-version judges")
     device = source.__dlpack_device__()
     if keyword == PLAIN_DEVICE:
         if raises(ctx, source.__dlpack__(dl_device=device, **given)):
             raise Inapplicable("its own `dl_device` is refused too")
-        device, fault = (
-            lift(tuple(ctx.observe(lift(device_of)(source)))),
-            replace(fault, level="should"),
-        )
+        device = lift(tuple(ctx.observe(lift(device_of)(source))))
     given |= {"dl_device": device} if "=" in keyword else {keyword: None}
     capsule = well_formed_capsule(ctx, source, fault, **given)
-    return reference.take_offer(capsule).check_values(values_of(case))
+    reference.take_offer(capsule).check_values(values_of(case))
+
+
+def missing_keywords(ctx: CaseContext, source: Var, given: dict[str, Any]) -> list[str]:
+    """List the keywords that `__dlpack__` lacks. `given` are those without which it refuses."""
+    calls = {name: source.__dlpack__(**{name: None, **given}) for name in KEYWORDS}
+    return [name for name, call in calls.items() if raises(ctx, call, TypeError)]
+
+
+def refusal_of(keyword: str, missing: list[str]) -> Fault:
+    """Give the fault of refusing `keyword`. Only the first missing one reports an old signature."""
+    if keyword.partition("=")[0] in missing:
+        if keyword != missing[0]:
+            raise Inapplicable(f"the keyword is missing, which is reported with `{missing[0]}`")
+        names = ", ".join(f"`{name}`" for name in missing)
+        return loud(f"refused:{keyword}", f"the signature of `__dlpack__` lacks {names}")
+    what = {
+        OWN_DEVICE: "the array's own device as `dl_device`",
+        PLAIN_DEVICE: "a `dl_device` of plain integers",
+    }.get(keyword, f"`{keyword}=None`")
+    fault = loud(f"refused:{keyword}", f"`__dlpack__` refuses {what}")
+    return replace(fault, level="should") if keyword == PLAIN_DEVICE else fault
 
 
 @rule(
@@ -147,11 +166,13 @@ def max_version(ctx: CaseContext, producer: Framework, reference: Reference, cas
     only_once(case)
     source, version = producer.make(case), case.options["max_version"]
     given = {} if version is None else {"max_version": version}
-    if raises(ctx, source.__dlpack__(**given), TypeError):
+    if given and not producer.takes_max_version():
         raise Unsupported("`__dlpack__` has no `max_version` keyword")
-    check_buffer_error(ctx, source.__dlpack__(**given))
+    legacy = version is None or version[0] == 0
+    refusal = f"it takes `max_version` and declines a {'legacy' if legacy else 'versioned'} capsule"
+    check_buffer_error(ctx, source.__dlpack__(**given), refusal)
     capsule = well_formed_capsule(ctx, source, **given)
-    if version is None or version[0] == 0:
+    if legacy:
         fault = Fault("versioned-unasked", "a consumer of legacy capsules gets a versioned one")
         ctx.check("capsule name", lift(name_of)(capsule), "dltensor", fault)
     reference.take_offer(capsule).check_values(values_of(case))
@@ -167,7 +188,7 @@ def max_version(ctx: CaseContext, producer: Framework, reference: Reference, cas
 def versioned(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A versioned capsule is given when it is asked for. A refusal breaks this rule."""
     only_once(case)
-    fault = Fault("legacy-only", "there is no versioned capsule to be had")
+    fault = loud("legacy-only", "there is no versioned capsule to be had")
     capsule = well_formed_capsule(ctx, producer.make(case), fault, max_version=VERSION)
     ctx.check("capsule name", lift(name_of)(capsule), "dltensor_versioned", fault)
 
@@ -181,12 +202,15 @@ def versioned(ctx: CaseContext, producer: Framework, reference: Reference, case:
     **DUNDER,
 )
 def dl_device(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
-    """A device that cannot be served raises `BufferError`. CUDA and ROCm are among those tried."""
+    """A device that cannot be served raises `BufferError`. CUDA and ROCm are among those tried.
+
+    Another exception is a warning, unless the library claims a standard that requires this one.
+    """
     source, code = producer.make(case), case.options["device type"]
     if raises(ctx, producer.export(source, legacy=case.legacy, dl_device=None)):
         raise Unsupported("`__dlpack__` has no `dl_device` keyword")
     export = producer.export(source, legacy=case.legacy, dl_device=device_named(ctx, source, code))
-    check_buffer_error(ctx, export)
+    check_buffer_error(ctx, export, "a `dl_device` that it cannot serve is refused")
     if not raises(ctx, export):
         taken = reference.take_offer(ctx.attempt("capsule", export))
         fault = Fault("ignored", "`dl_device` is ignored")
@@ -214,119 +238,23 @@ def cpu_stream(ctx: CaseContext, producer: Framework, reference: Reference, case
 @rule(
     "protocol.export.buffer-error",
     "should",
-    array_api("__dlpack__", "Raises", "2022.12"),
+    array_api("__dlpack__", "Raises", "2022.12").only(
+        lambda case, fault: fault.manner is Manner.LOUD or not case.options["operation"]
+    ),
     cases="every-dtype",
     vary={"operation": lambda has, route: [None, *has.operations.get("unusual", [])]},
     **DUNDER,
 )
 def buffer_error(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
-    """Data that cannot be exported raises `BufferError`."""
+    """Data that cannot be exported raises `BufferError`.
+
+    No specification has a requirement for arrays that DLPack cannot describe, such as those of
+    strings. That they do not kill the process is dlconform's own recommendation.
+    """
     source = producer.make(case)
     if case.options["operation"]:
         source = producer.derive(case.options["operation"], source)
     export = producer.export(source, legacy=case.legacy)
     if not raises(ctx, export):
         raise Inapplicable("everything that was tried can be exported")
-    check_buffer_error(ctx, export)
-
-
-def aspects(has: Capabilities, route: Route) -> list[str]:
-    listed = {INTERFACE: forms.INTERFACE_ENTRIES, BUFFER: forms.BUFFER_REQUESTS, TABLE: ["entries"]}
-    listed[CUDA_INTERFACE] = (*forms.INTERFACE_ENTRIES, "stream")
-    return [*listed[route.protocol], "agreement"]
-
-
-@rule(
-    "protocol.export.well-formed",
-    "must",
-    header("DLPackExchangeAPI", "1.3"),
-    array_interface("Python side"),
-    pep_3118("Access flags"),
-    cuda_interface("Python Interface Specification"),
-    cases="views",
-    protocols=(TABLE, INTERFACE, BUFFER, CUDA_INTERFACE),
-    vary={"aspect": aspects},
-)
-def well_formed(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
-    """Interface dictionaries, buffers and the C table have every required entry.
-
-    They also agree with `__dlpack__` on the shape and the values.
-    """
-    source, aspect = producer.make(case), case.options["aspect"]
-    if aspect == "agreement":
-        other = producer.using(DLPACK)
-        expected = inspect(other, source, lambda taken: ctx.observe(taken.array.copy()))
-        if expected is None:
-            raise Inapplicable("`__dlpack__` refuses the array")
-        fault = Fault("disagrees", "the export does not agree with `__dlpack__`")
-        return reference.take(producer, source).check_values(lift(expected), fault)
-    if producer.protocol.name == TABLE:
-        problems = lift(forms.table_problems)(lift(type)(source))
-    elif producer.protocol.name == INTERFACE:
-        entries = ctx.attempt("offer", producer.export(source)).__array_interface__
-        problems = lift(forms.interface_problems)(entries, aspect)
-    elif producer.protocol.name == CUDA_INTERFACE:
-        entries = ctx.attempt("offer", producer.export(source)).__cuda_array_interface__
-        problems = lift(forms.interface_problems)(entries, aspect, cuda=True)
-    else:
-        request, whole = forms.BUFFER_REQUESTS[aspect], reference.take(producer, source)
-        asking = producer.protocol.open(producer.export(source), ctx.device, request)
-        answer = reference.hold(ctx.attempt("answer", asking))
-        problems = lift(forms.buffer_problems)(answer.export, request, whole.export)
-    return ctx.check(
-        "problems", problems, [], Fault("malformed", "the export is malformed").through(aspect)
-    )
-
-
-@rule(
-    "protocol.export.c-borrow",
-    "must",
-    header("DLPackDLTensorFromPyObjectNoSync", "1.2"),
-    cases="views",
-    protocols=(TABLE,),
-)
-def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
-    """The table's non-owning export describes the same tensor, and retains nothing."""
-    source = producer.make(case)
-    if not ctx.observe(lift(table_of)(lift(type)(source)).dltensor_from_py_object_no_sync):
-        raise Unsupported("the table has no non-owning export")
-    expected = ctx.observe(producer.read(source))
-    window = reference.borrow(ctx.attempt("tensor", lift(table_borrow)(source)))
-    ctx.check("shape", window.shape, expected.shape, WRONG_SHAPE)
-    fault = Fault("wrong-values", "the borrowed tensor has other values")
-    ctx.check("values", window.tolist(), expected.tolist(), fault)
-    if case == Native(shape=(2,)):  # Once is enough, and it takes a large array to see.
-        large = Native(shape=(2**18,))
-        fault = leak("borrowing keeps the source's memory")
-        check_no_leak(ctx, lift(table_borrow)(producer.new(large)), large, fault)
-
-
-@rule(
-    "protocol.export.c-allocator",
-    "must",
-    header("DLPackManagedTensorAllocator", "1.2"),
-    cases="arrays",
-    protocols=(TABLE,),
-    vary={"prototype": ("plain", "unknown dtype", "absent device")},
-    memory="host",
-)
-def c_allocator(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
-    """The table's allocator gives a usable tensor, or reports exactly one error."""
-    prototype = case.options["prototype"]
-    dtype = (200, 32, 1) if prototype == "unknown dtype" else case.type.triple
-    device = (ABSENT_DEVICES[1] if prototype == "absent device" else 1, 0)
-    result = ctx.let("result", lift(Allocation)(producer.array_type(), dtype, case.shape, device))
-    failed = ctx.observe(result.capsule) is None
-    fault = Fault("error-count", "the allocator does not report one error for each failure")
-    ctx.check("errors reported", lift(len)(result.errors), int(failed), fault)
-    if failed and prototype == "plain":
-        raise Refused(ctx.observe(result.errors)[0].decode(errors="replace"))
-    if not failed:
-        taken = reference.hold(ctx.let("export", reference.importing(result.capsule)))
-        ctx.check("(code, bits, lanes)", taken.export.dtype, dtype, WRONG_DTYPE)
-        fault = Fault("wrong-device", "the tensor is on another device")
-        ctx.check("device", taken.export.tensor.device[0], device[0], fault)
-        if prototype == "plain":
-            ctx.check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
-            ctx.do(assign(taken.array, ..., values_of(case)))
-            taken.check_values(values_of(case))
+    check_buffer_error(ctx, export, "data that it cannot export is refused")

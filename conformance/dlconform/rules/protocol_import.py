@@ -33,6 +33,8 @@ from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Unsupported
 from dlconform.scenario.faults import (
     Fault,
+    Manner,
+    loud,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
@@ -75,7 +77,7 @@ def old_producer(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     A refusal breaks this rule.
     """
     offered = reference.lend(consumer, case, exporter=OldExporter)
-    imported = offered.hand_over(Fault("refused", "a producer from before version 1.0 is refused"))
+    imported = offered.hand_over(loud("refused", "a producer from before version 1.0 is refused"))
     consumer.check_values(imported, offered.expected)
 
 
@@ -110,7 +112,7 @@ def minor_version(
     """A later minor version with known contents is accepted. A refusal breaks this rule."""
     require_versioned(ctx, reference, consumer, case)
     offered = reference.lend(consumer, case, exporter=FutureExporter, version=(1, 99))
-    imported = offered.hand_over(Fault("refused", "a capsule of a later minor version is refused"))
+    imported = offered.hand_over(loud("refused", "a capsule of a later minor version is refused"))
     consumer.check_values(imported, offered.expected)
 
 
@@ -131,10 +133,11 @@ def unknown_device(
     code = case.options["device type"]
     reference.lend(consumer, case).hand_over()
     offered = reference.lend(consumer, case, exporter=ForeignExporter, device=(code, 0))
-    check_buffer_error(ctx, offered.importing())
+    check_buffer_error(ctx, offered.importing(), "a tensor on a device that it lacks is refused")
     if not raises(ctx, offered.importing()):
         device = ctx.attempt("device", lift(device_of)(offered.importing())[0])
-        fault = Fault("taken-for-cpu", "memory on another device is taken for host memory", "must")
+        summary = "memory on another device is taken for host memory"
+        fault = Fault("taken-for-cpu", summary, "must", manner=Manner.WRONG_DATA)
         ctx.check("device type", device, [1], fault, NONE_OF)
 
 
@@ -204,7 +207,7 @@ def c_table(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     ctx.drop(imported, offered.exporter)
     offered.check_released_once()
     asking = lift(table_stream)(consumer.array_type(), ctx.device.dl_device)
-    ctx.attempt(None, asking, Fault("no-stream", "asking for the current stream fails"))
+    ctx.attempt(None, asking, loud("no-stream", "asking for the current stream fails"))
     if consumer.has("use_stream"):
         endpoint = consumer.on_stream("consumer", "side")
         endpoint.enter()
@@ -224,10 +227,15 @@ def c_table(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
 def propagates_errors(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
-    """The producer's exception reaches the caller."""
+    """The producer's exception reaches the caller.
+
+    Raising another one is a warning, unless the library claims a standard that forbids it.
+    """
     error = getattr(builtins, case.options["error"])
     offered = reference.lend(consumer, case, exporter=FailingExporter, error=lift(error))
-    fault = Fault("replaced", "the producer's exception is swallowed or replaced")
     outcome = ctx.let("outcome", exception_of(offered.importing()))
+    fault = loud("replaced", "the producer's exception is replaced by another")
+    if ctx.observe(outcome) is None:
+        fault = Fault(fault.kind, "the producer's exception is swallowed")
     ctx.check("exception", outcome, error, fault, INSTANCE_OF)
     ctx.check("message", lift(str)(outcome), "raised by the producer", fault)

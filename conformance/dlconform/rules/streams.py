@@ -22,6 +22,8 @@ from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import (
     Fault,
     Symptom,
+    ignores_copy,
+    loud,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
@@ -38,6 +40,8 @@ from dlconform.scenario.relations import INSTANCE_OF, NONE_OF
 STREAM = array_api("__dlpack__", "stream", "2021.12")
 SEMANTICS = python_spec("Semantics")
 SYNCHRONISATION = cuda_interface("Synchronization (since 3)")
+#: Maintainers propose there that no `stream`, or None, should mean no synchronisation.
+DEFAULT_STREAM_DISPUTE = "https://github.com/data-apis/array-api/issues/974"
 
 
 def queues_work(has: Capabilities, route: Route) -> SkipReason | None:
@@ -92,6 +96,8 @@ def default_streams(
     if case.reader != ("per-thread" if stream == 2 else "legacy"):
         raise Inapplicable("the value names another stream")
     fault = STALE.through(f"stream={stream}")
+    if stream in (None, "omitted"):
+        fault = replace(fault, dispute=DEFAULT_STREAM_DISPUTE)
     if stream == "omitted":  # No real consumer leaves it out, so this explains no pair's race.
         fault = replace(fault, symptom=None)
     play = partial(write_then_read, stream=OMITTED if stream == "omitted" else stream)
@@ -167,11 +173,11 @@ def check_no_copy(
     Managed memory needs no copy. Releases of the standard differ on the exception's type.
     """
     if raises(ctx, export):
-        fault = Fault("other-exception", "`copy=False` raises an unexpected exception", "should")
+        fault = loud("other-exception", "`copy=False` raises neither BufferError nor ValueError")
         allowed = (BufferError, ValueError, NoneType)
         return ctx.check("exception", exception_of(export), allowed, fault, INSTANCE_OF)
     taken = reference.hold(ctx.let("export", lift(CapsuleExport)(ctx.attempt("capsule", export))))
-    fault = Fault("copied", "`copy=False` gives a copy on the host")
+    fault = ignores_copy("copied", "`copy=False` gives a copy on the host")
     return ctx.check("shared", taken.is_seen_by(producer, source), True, fault)
 
 

@@ -25,6 +25,7 @@ from dlconform.scenario.faults import (
     Fault,
     Level,
     Symptom,
+    loud,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.offered import OfferedTensor
@@ -37,12 +38,26 @@ FLAG = (
     pep_3118("The Py_buffer struct: readonly"),
 )
 FORBIDDEN = Symptom.FORBIDDEN_WRITE
+#: Maintainers hold there that, with DLPack, a write to read-only data is the user's own misuse.
+USERS_MISUSE = "https://github.com/data-apis/array-api/issues/191"
 
 
 def lend_read_only(reference: Reference, consumer: Framework, case: Tensor) -> OfferedTensor:
     if case.legacy:
         raise Inapplicable("a legacy capsule has no read-only flag")
     return reference.lend(consumer, case, read_only=True)
+
+
+def lend_recording(reference: Reference, consumer: Framework, case: Tensor) -> OfferedTensor:
+    """Lend a writable tensor, and record the request where the protocol has a legacy form."""
+    negotiates = consumer.protocol.has_legacy_form
+    options: dict[str, Any] = {"exporter": RecordingExporter} if negotiates else {}
+    return reference.lend(consumer, case, **options)
+
+
+def asked_for_legacy(ctx: CaseContext, offered: OfferedTensor) -> bool:
+    negotiates = offered.consumer.protocol.has_legacy_form
+    return negotiates and not ctx.observe(offered.exporter.keywords.get("max_version"))
 
 
 def assume_not_a_copy(
@@ -88,6 +103,7 @@ def unsignalled(ctx: CaseContext, producer: Framework, reference: Reference, cas
         "unsignalled",
         "a read-only or immutable array leaves in a legacy capsule",
         symptom=FORBIDDEN,
+        dispute=USERS_MISUSE,
     )
     ctx.check("read-only flag", taken.read_only, [None], fault, NONE_OF)
 
@@ -115,9 +131,12 @@ def accepts_read_only(
     """A read-only tensor is accepted."""
     offered = lend_read_only(reference, consumer, case)
     # A route that refuses it writable too is not to blame.
-    reference.lend(consumer, case).hand_over()
-    imported = offered.hand_over(Fault("refused", "a read-only tensor is refused"))
-    consumer.check_values(imported, offered.expected)
+    control = lend_recording(reference, consumer, case)
+    control.hand_over()
+    fault = loud("refused", "a read-only tensor is refused")
+    if asked_for_legacy(ctx, control):
+        fault = fault.because("the consumer asks for a legacy capsule, which has no such flag")
+    consumer.check_values(offered.hand_over(fault), offered.expected)
 
 
 @rule(
@@ -134,7 +153,8 @@ def honours_read_only(
 
     The array API standard tells a consumer that has no read-only arrays to ignore the flag, and
     leaves it to the user not to write. So this breaks no specification. A warning at import
-    does not stop the write, and does not count.
+    does not stop the write, and does not count. Where the memory is write-protected, as that of
+    a file mapped read-only is, the same write kills the process.
     """
     offered = lend_read_only(reference, consumer, case)
     before = ctx.observe(offered.tensor.tolist())
@@ -142,9 +162,12 @@ def honours_read_only(
     ctx.tolerate(consumer.call(case.options["operation"], imported))
     consumer.wait(imported)
     summary = "an in-place operation writes to read-only memory"
-    if consumer.protocol.name == DLPACK:
+    if ctx.device.is_host:
+        summary += ", so the process can die if its pages are write-protected"
+    dispute = USERS_MISUSE if consumer.protocol.name == DLPACK else ""
+    if dispute:
         summary += " (a consumer without read-only arrays is told to ignore the flag)"
-    fault = Fault("written", summary, symptom=FORBIDDEN)
+    fault = Fault("written", summary, symptom=FORBIDDEN, dispute=dispute)
     ctx.check("the producer's values", offered.tensor.tolist(), before, fault)
 
 
@@ -161,11 +184,9 @@ def keeps_writable(
     """A tensor that is marked writable stays writable in a framework with mutable arrays."""
     if case.legacy:
         raise Inapplicable("a legacy capsule does not say that it is writable")
-    negotiates = consumer.protocol.has_legacy_form
-    options: dict[str, Any] = {"exporter": RecordingExporter} if negotiates else {}
-    offered = reference.lend(consumer, case, **options)
+    offered = lend_recording(reference, consumer, case)
     imported = offered.hand_over()
-    if negotiates and not ctx.observe(offered.exporter.keywords.get("max_version")):
+    if asked_for_legacy(ctx, offered):
         raise Unsupported("it asks only for legacy capsules")
     fault = Fault("read-only", "a writable tensor arrives read-only")
     ctx.attempt(None, consumer.call(case.options["operation"], imported), fault)

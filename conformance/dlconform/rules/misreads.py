@@ -1,0 +1,64 @@
+"""Recognises the usual ways in which values go wrong, so that a summary can name the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from dlconform.cases.layouts import packed
+from dlconform.expressions import Expr, evaluate
+from dlconform.scenario.exits import Violation
+from dlconform.scenario.faults import Symptom
+from dlconform.scenario.offered import OfferedTensor
+
+
+@contextmanager
+def naming_the_cause(find_cause: Callable[[], str]) -> Iterator[None]:
+    """Add the cause, if one is found, to the summary of wrong values. Their kind stays."""
+    try:
+        yield
+    except Violation as violation:
+        if violation.fault.symptom is Symptom.WRONG_VALUES:
+            with suppress(Exception):  # The fault stands even if a second look at it fails.
+                violation.fault = violation.fault.because(find_cause())
+        raise
+
+
+def ignored_field(offered: OfferedTensor, imported: Expr) -> str:
+    """Name the part of the description without which the tensor has the import's values."""
+    case, tensor = offered.case, evaluate(offered.tensor)
+    found = evaluate(offered.consumer.read(imported)).ravel()
+    if not tensor.dtype.isnative:
+        return "the byte order is ignored" if found.tobytes() == tensor.tobytes() else ""
+    memory = evaluate(offered.memory).ravel()
+    first = (tensor.ctypes.data - memory.ctypes.data) // tensor.itemsize
+    readings = {
+        "`byte_offset` is ignored": (first - case.byte_offset // tensor.itemsize, case.steps),
+        "the strides are ignored": (first, packed(case.shape)),
+    }
+    for cause, (start, steps) in readings.items():
+        positions = start + np.array(steps, int) @ np.indices(case.shape).reshape(-1, case.size)
+        if _explains(memory, positions, found, tensor.ravel()):
+            return cause
+    return ""
+
+
+def _explains(
+    memory: np.ndarray, positions: np.ndarray, found: np.ndarray, right: np.ndarray
+) -> bool:
+    """Say whether `found` is what lies at these positions, and that differs from `right`."""
+    # Zeros follow the memory up to the next 256-byte boundary. What lies further off is unknown.
+    padding = -(memory.ctypes.data + memory.nbytes) % 256 // memory.itemsize
+    readable = np.concatenate([memory, np.zeros(padding, memory.dtype)])
+    known = (positions >= 0) & (positions < readable.size)
+    there = readable[positions[known]]
+    return np.array_equal(found[known], there) and not np.array_equal(right[known], there)
+
+
+def lost_operation(exported: np.ndarray, logical: np.ndarray) -> str:
+    """Name the pending operation without which a lazy view has the exported values."""
+    if np.array_equal(exported, -logical):
+        return "the pending negation is lost"
+    return "the pending conjugation is lost" if np.array_equal(exported, logical.conj()) else ""

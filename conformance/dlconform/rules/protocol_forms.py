@@ -1,0 +1,168 @@
+"""Whether interface dictionaries, buffers and the C table have the specified form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
+from dlconform.cases.model import Native
+from dlconform.expressions import Expr, Var, assign, lift
+from dlconform.reference import forms
+from dlconform.reference.table import Allocation, table_borrow, table_of
+from dlconform.rules.definition import rule
+from dlconform.rules.ownership_export import check_no_leak
+from dlconform.rules.protocol_export import ABSENT_DEVICES
+from dlconform.rules.sources import (
+    array_interface,
+    cuda_interface,
+    header,
+    pep_3118,
+)
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
+from dlconform.scenario.faults import (
+    WRONG_DTYPE,
+    WRONG_SHAPE,
+    Fault,
+    leak,
+)
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.reference import Reference, inspect
+from dlconform.scenario.values import values_of
+
+
+def aspects(has: Capabilities, route: Route) -> list[str]:
+    listed = {INTERFACE: forms.INTERFACE_ENTRIES, BUFFER: forms.BUFFER_REQUESTS, TABLE: ["entries"]}
+    listed[CUDA_INTERFACE] = (*forms.INTERFACE_ENTRIES, "stream")
+    return [*listed[route.protocol], "agreement"]
+
+
+@rule(
+    "protocol.export.well-formed",
+    "must",
+    header("DLPackExchangeAPI", "1.3"),
+    array_interface("Python side"),
+    pep_3118("Access flags"),
+    cuda_interface("Python Interface Specification"),
+    cases="views",
+    protocols=(TABLE, INTERFACE, BUFFER, CUDA_INTERFACE),
+    vary={"aspect": aspects},
+)
+def well_formed(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
+    """Interface dictionaries, buffers and the C table have every required entry.
+
+    They also agree with `__dlpack__` on the shape and the values. All buffer requests whose flags
+    are ignored are one finding.
+    """
+    source, aspect = producer.make(case), case.options["aspect"]
+    if aspect == "agreement":
+        other = producer.using(DLPACK)
+        expected = inspect(other, source, lambda taken: ctx.observe(taken.array.copy()))
+        if expected is None:
+            raise Inapplicable("`__dlpack__` refuses the array")
+        fault = Fault("disagrees", "the export does not agree with `__dlpack__`")
+        return reference.take(producer, source).check_values(lift(expected), fault)
+    fault = Fault("malformed", "the export is malformed").through(aspect)
+    if producer.protocol.name in (INTERFACE, CUDA_INTERFACE):
+        fault = replace(fault, summary=f"the interface's `{aspect}` is missing or malformed")
+    if producer.protocol.name == TABLE:
+        problems = lift(forms.table_problems)(lift(type)(source))
+    elif producer.protocol.name == INTERFACE:
+        entries = ctx.attempt("offer", producer.export(source)).__array_interface__
+        problems = lift(forms.interface_problems)(entries, aspect)
+    elif producer.protocol.name == CUDA_INTERFACE:
+        entries = ctx.attempt("offer", producer.export(source)).__cuda_array_interface__
+        problems = lift(forms.interface_problems)(entries, aspect, cuda=True)
+    else:
+        request, whole = forms.BUFFER_REQUESTS[aspect], reference.take(producer, source)
+        asking = producer.protocol.open(producer.export(source), ctx.device, request)
+        answer = reference.hold(ctx.attempt("answer", asking))
+        problems = lift(forms.buffer_problems)(answer.export, request, whole.export)
+        if ctx.observe(problems):
+            fault = buffer_fault(ctx, producer, source, aspect)
+    return ctx.check("problems", problems, [], fault)
+
+
+def buffer_fault(ctx: CaseContext, producer: Framework, source: Var, request: str) -> Fault:
+    """Give the one fault that covers every request which the producer answers wrongly."""
+    if request == forms.ANY_BUFFER or wrong_answers(ctx, producer, source, [forms.ANY_BUFFER]):
+        return Fault("malformed", "the export is malformed").through(forms.ANY_BUFFER)
+    # Which flags show the fault depends on the layout, so the same two are always tried as well.
+    matrix = producer.new(Native(shape=(3, 3)))
+    arrays = [source, matrix]
+    if producer.has("index"):
+        arrays.append(producer.call("index", matrix, (slice(None, None, 2),)))
+    wrong = {request}.union(
+        *(wrong_answers(ctx, producer, each, forms.BUFFER_REQUESTS) for each in arrays)
+    )
+    names = [name for name in forms.BUFFER_REQUESTS if name in wrong]
+    summary = f"the flags of a buffer request are ignored ({', '.join(names)})"
+    return Fault(f"malformed:{names[0]}", summary)
+
+
+def wrong_answers(
+    ctx: CaseContext, producer: Framework, array: Expr, requests: Iterable[str]
+) -> list[str]:
+    """List the requests for a buffer of `array` that are granted with a fault."""
+    asking = partial(lift(forms.answers_wrongly), producer.export(array))
+    with suppress(Exception):  # The framework has no such array.
+        return [name for name in requests if ctx.observe(asking(forms.BUFFER_REQUESTS[name]))]
+    return []
+
+
+@rule(
+    "protocol.export.c-borrow",
+    "must",
+    header("DLPackDLTensorFromPyObjectNoSync", "1.2"),
+    cases="views",
+    protocols=(TABLE,),
+)
+def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
+    """The table's non-owning export describes the same tensor, and retains nothing."""
+    source = producer.make(case)
+    if not ctx.observe(lift(table_of)(lift(type)(source)).dltensor_from_py_object_no_sync):
+        raise Unsupported("the table has no non-owning export")
+    expected = ctx.observe(producer.read(source))
+    window = reference.borrow(ctx.attempt("tensor", lift(table_borrow)(source)))
+    ctx.check("shape", window.shape, expected.shape, WRONG_SHAPE)
+    fault = Fault("wrong-values", "the borrowed tensor has other values")
+    ctx.check("values", window.tolist(), expected.tolist(), fault)
+    if case == Native(shape=(2,)):  # Once is enough, and it takes a large array to see.
+        large = Native(shape=(2**18,))
+        fault = leak("borrowing keeps the source's memory")
+        check_no_leak(ctx, lift(table_borrow)(producer.new(large)), large, fault)
+
+
+@rule(
+    "protocol.export.c-allocator",
+    "must",
+    header("DLPackManagedTensorAllocator", "1.2"),
+    cases="arrays",
+    protocols=(TABLE,),
+    vary={"prototype": ("plain", "unknown dtype", "absent device")},
+    memory="host",
+)
+def c_allocator(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
+    """The table's allocator gives a usable tensor, or reports exactly one error."""
+    prototype = case.options["prototype"]
+    dtype = (200, 32, 1) if prototype == "unknown dtype" else case.type.triple
+    device = (ABSENT_DEVICES[1] if prototype == "absent device" else 1, 0)
+    result = ctx.let("result", lift(Allocation)(producer.array_type(), dtype, case.shape, device))
+    failed = ctx.observe(result.capsule) is None
+    fault = Fault("error-count", "the allocator does not report one error for each failure")
+    ctx.check("errors reported", lift(len)(result.errors), int(failed), fault)
+    if failed and prototype == "plain":
+        raise Refused(ctx.observe(result.errors)[0].decode(errors="replace"))
+    if not failed:
+        taken = reference.hold(ctx.let("export", reference.importing(result.capsule)))
+        ctx.check("(code, bits, lanes)", taken.export.dtype, dtype, WRONG_DTYPE)
+        fault = Fault("wrong-device", "the tensor is on another device")
+        ctx.check("device", taken.export.tensor.device[0], device[0], fault)
+        if prototype == "plain":
+            ctx.check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
+            ctx.do(assign(taken.array, ..., values_of(case)))
+            taken.check_values(values_of(case))
