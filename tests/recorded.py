@@ -5,7 +5,6 @@ import tomllib
 from functools import cache
 from typing import NamedTuple
 
-from confirmed.withdrawn import WITHDRAWN
 from dlconform_reports import files
 from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
@@ -21,6 +20,8 @@ class PlainTest(NamedTuple):
     #: Each is (owner, rule, kind).
     shows: set[tuple[str, str, str]]
     releases: set[str]
+    #: Those of `shows` that the suite reports, but that no published report has yet.
+    unpublished: set[tuple[str, str, str]]
 
 
 def path_of(name):
@@ -59,8 +60,9 @@ def plain_tests():
         PlainTest(
             path.name,
             node.name,
-            set(_arguments(node, "shows")),
+            {*_arguments(node, "shows"), *_arguments(node, "unpublished")},
             set().union(*_arguments(node, "seen_in", start=1)),
+            set(_arguments(node, "unpublished")),
         )
         for path in sorted(CONFIRMED.glob("test_*.py"))
         for node in ast.parse(path.read_text()).body
@@ -73,6 +75,11 @@ def confirmed():
     return {cause for test in plain_tests() for cause in test.shows}
 
 
+def unpublished():
+    """Those of the confirmed causes that are marked as not yet published."""
+    return {cause for test in plain_tests() for cause in test.unpublished}
+
+
 def unconfirmed(report):
-    """The causes of a `fail` or `crash` that are neither shown by a plain test nor withdrawn."""
-    return faults(report) - confirmed() - WITHDRAWN.keys()
+    """The causes of a `fail` or `crash` that no plain test shows. Withdrawn ones count."""
+    return faults(report) - confirmed()

@@ -13,7 +13,16 @@ import pytest
 
 from confirmed.withdrawn import WITHDRAWN
 from dlconform_reports.model import Verdict
-from recorded import CONFIRMED, causes_at, confirmed, faults, plain_tests, recorded, unconfirmed
+from recorded import (
+    CONFIRMED,
+    causes_at,
+    confirmed,
+    faults,
+    plain_tests,
+    recorded,
+    unconfirmed,
+    unpublished,
+)
 from support import ROOT
 
 PUBLISHED = sorted(
@@ -26,7 +35,7 @@ reads_reports = pytest.mark.xdist_group("recorded")
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_every_published_fail_and_crash_has_a_plain_test_for_its_release(name):
     report = recorded(name)
-    assert unconfirmed(report) == set()
+    assert unconfirmed(report) - WITHDRAWN.keys() == set()
     releases = {n: t.version for run in report.runs for n, t in run.targets.items()}
     for cause in faults(report) - WITHDRAWN.keys():
         tested = {each for test in plain_tests() if cause in test.shows for each in test.releases}
@@ -37,7 +46,13 @@ def test_every_published_fail_and_crash_has_a_plain_test_for_its_release(name):
 def test_no_mark_is_stale():
     """A mark may name a cause of any level, since a fault can be real and only a warning."""
     published = set().union(*(causes_at(recorded(name), *Verdict) for name in PUBLISHED))
-    assert confirmed() - published == set()
+    assert confirmed() - unpublished() - published == set()
+
+
+@reads_reports
+def test_no_published_accusation_is_marked_as_unpublished():
+    published = set().union(*(faults(recorded(name)) for name in PUBLISHED))
+    assert unpublished() & published == set()
 
 
 @reads_reports

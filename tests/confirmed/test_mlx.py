@@ -59,7 +59,7 @@ def test_the_producers_buffer_error_becomes_a_type_error():
 @shows("mlx", "ownership.import.renames-capsule", "not-renamed")
 @seen_in(mx, "0.32.5")
 def test_a_capsule_is_copied_from_and_not_renamed():
-    """This does no harm. MLX takes no ownership, and the capsule releases the source once."""
+    """This does no harm. MLX copies the values, and the source is released once."""
     values = np.ones(2, "float32")
     references = sys.getrefcount(values)
     producer = Producer(values.__dlpack__())

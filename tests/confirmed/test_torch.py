@@ -53,6 +53,28 @@ def test_a_copy_is_not_flagged_as_one():
     assert not export.flags & IS_COPIED
 
 
+@unpublished("torch", "aliasing.import.copy-true", "shared")
+@seen_in(torch, "2.13.0")
+def test_asarray_shares_a_dlpack_tensor_despite_copy_true():
+    class OnlyDLPack:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    values = np.ones(2, "float32")
+    copies = [torch.asarray(each, copy=True) for each in (values, OnlyDLPack(values))]
+    values[0] = 7
+    assert [copy[0].item() for copy in copies] == [1, 7]
+
+
+@shows("torch", "writability.import.honours-read-only", "written")
+@seen_in(torch, "2.13.0")
+def test_a_write_to_a_file_that_is_mapped_read_only_kills_the_process(tmp_path):
+    np.save(tmp_path / "values.npy", np.ones(3))
+    mapped = np.load(tmp_path / "values.npy", mmap_mode="r")
+    assert fate(lambda: torch.from_dlpack(mapped).add(1)) == "returned"
+    assert fate(lambda: torch.from_dlpack(mapped).add_(1)) == "SIGSEGV"
+
+
 @shows("torch", "protocol.export.dl-device", "other-exception")
 @seen_in(torch, "2.9.1", "2.13.0", "2.14.1", "2.16.0")
 def test_another_device_raises_runtime_error_and_not_buffer_error():
