@@ -18,18 +18,33 @@ An id is `area.side.name`. Under `export` the framework produces and the referen
 Under `import` the reference produces. A `pair` rule runs between real frameworks. A rule runs once
 for each protocol and route to which it applies.
 
+## Levels
+
 | Level | Breaking it is | Basis |
 |---|---|---|
 | `must` | `fail` | The cited source requires it. |
 | `should` | `warn` | The cited source recommends it, or dlconform does and says so. |
 | `hazard` | `hazard` | No specification forbids it, but a user can lose or corrupt data. |
 
+A finding's verdict also depends on what the library does. Under a `hazard` rule it is always
+`hazard`. Under the others, this table comes before the rule's level.
+
+| The library | Verdict | The finding cites |
+|---|---|---|
+| Silently gives wrong data, or defies a keyword that it accepts | `fail` | The binding text |
+| Refuses, lacks a keyword, or raises the wrong class | `warn` | The rule's source |
+| Does so, but claims an array API version that requires more | `fail` | The standard |
+| Dies or hangs on an input that the source defines | `crash`, `timeout` | The rule's source |
+| Dies or errs on an input with no requirement (rank 255) | As it happened | Our recommendation |
+| Misreads a type that has no defined meaning (a 32-bit bool) | `warn` | Our recommendation |
+
 - A clean refusal breaks no rule unless the rule says so.
-- Wrong values are `fail` and a dead process is `crash` at any level. Under a `hazard` rule both
-  are `hazard`.
-- On a protocol or route that none of its sources covers, a `must` rule counts as `should`.
-- The array API standard only recommends its semantics to a library that does not claim the
-  standard. Such a library's findings say so.
+- A library claims the standard by `__array_api_version__`, on its module or on the namespace of its
+  arrays. DLPack's Python specification defines `__dlpack__` and `from_dlpack` by the standard's
+  text, so a library that accepts such a call is held to its meaning without that claim.
+- On a protocol or route that none of its sources covers, a `must` rule counts as `should`. Wrong
+  data, and the opposite of `copy`, are `fail` there too.
+- Where maintainers dispute a rule in public, the finding links to the discussion.
 - Where a route takes a bare capsule, dlconform makes the `__dlpack__` call, so the rules about that
   call are `unsupported`.
 """
@@ -44,6 +59,8 @@ def section(rule: Rule) -> Iterator[str]:
     yield f"- **Cases:** {FAMILIES[rule.cases].description}{varying}"
     for source in rule.citations:
         yield f"- **Source:** [{source}]({source.url})" if source.url else f"- **Source:** {source}"
+        if source.dispute:
+            yield f"- **Disputed:** <{source.dispute}>"
 
 
 def page() -> Iterator[str]:

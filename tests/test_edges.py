@@ -56,6 +56,8 @@ def test_there_is_no_error_and_no_accusation_but_those_confirmed(reports, name):
         # A read-only flag is lost, and a held output is overwritten.
         ("tvm-ffi", "writability.import.re-export", "from_dlpack(capsule)", "hazard"),
         ("dali-pipeline-legacy", "ownership.export.storage-stable", "__dlpack__", "hazard"),
+        # A capsule that is copied from, and released once, keeps its name.
+        ("mlx", "ownership.import.renames-capsule", "from_dlpack", "warn"),
         # None of these is a fault.
         ("dali-pipeline", "ownership.export.storage-stable", "__dlpack__", "pass"),
         ("dali-pipeline", "ownership.export.outlives-source", "__dlpack__", "pass"),
@@ -69,6 +71,7 @@ def test_there_is_no_error_and_no_accusation_but_those_confirmed(reports, name):
         ("tvm", "layout.import.stepped", "from_dlpack", "unsupported"),
         ("tvm", "layout.import.negative-strides", "from_dlpack", "unsupported"),
         ("tvm", "layout.import.misaligned", "from_dlpack", "unsupported"),
+        ("tvm", "dtype.import.unknown", "from_dlpack", "pass"),
         ("tvm-ffi", "layout.import.stepped", "from_dlpack", "pass"),
         ("tvm-ffi", "layout.import.misaligned", "from_dlpack", "pass"),
     ],
@@ -90,6 +93,21 @@ def test_a_known_verdict(reports, name, rule, route, verdict):
 def test_the_three_forms_of_a_kernel(reports, rule, verdicts):
     results = by_route(reports["tvm"], rule)
     assert tuple(results[route].verdict for route in KERNELS) == verdicts
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "summaries"),
+    [
+        ("tvm", "dtype.export.sub-byte", ["packed in the other nibble order"]),
+        ("mlx", "protocol.export.well-formed", ["the flags of a buffer request are ignored"]),
+        ("pyarrow-array", "protocol.export.max-version", ["declines a legacy capsule"]),
+        ("pyarrow-array", "protocol.export.keywords", []),
+    ],
+)
+def test_one_cause_is_one_finding_whose_summary_names_it(reports, name, rule, summaries):
+    found = [each.summary for result in reports[name].select(rule) for each in result.findings]
+    assert len(found) == len(summaries)
+    assert all(part in whole for part, whole in zip(summaries, found, strict=True)), found
 
 
 def test_kernels_take_the_tensors_of_a_real_producer():

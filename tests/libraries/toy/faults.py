@@ -15,6 +15,7 @@ from toy.patching import after, around, instead, nothing, throw, together
 
 KEPT = []
 NO_GIL, NO_SHUTDOWN_CHECK, CLEARS_ERROR, IGNORES_RENAMING, NO_DESTRUCTOR, LEAKS = range(1, 7)
+IGNORES_REQUEST = 7
 
 
 def native(flaw):

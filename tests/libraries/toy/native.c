@@ -2,7 +2,7 @@
 #include <Python.h>
 #include <stdint.h>
 
-enum { SOUND, NO_GIL, NO_SHUTDOWN_CHECK, CLEARS_ERROR, IGNORES_RENAMING, NO_DESTRUCTOR, LEAKS };
+enum { SOUND, NO_GIL, NO_SHUTDOWN_CHECK, CLEARS_ERROR, IGNORES_RENAMING, NO_DESTRUCTOR, LEAKS, IGNORES_REQUEST };
 static int flaw;
 static PyObject *hooks;
 
@@ -78,7 +78,7 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags)
 {
     PyObject *memory = PyObject_CallMethod(self, "buffer", NULL);
     if (!memory) return -1;
-    int status = PyObject_GetBuffer(memory, view, flags);
+    int status = PyObject_GetBuffer(memory, view, flaw == IGNORES_REQUEST ? PyBUF_RECORDS_RO : flags);
     Py_DECREF(memory);
     return status;
 }

@@ -11,9 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
-from toy import exporting, importing
+from toy import abi, exporting, importing
 from toy.arrays import Array
-from toy.faults import FAULTS, abort_at_exit, exported, imported, is_permuted, misread_if
+from toy.faults import (
+    FAULTS,
+    IGNORES_REQUEST,
+    abort_at_exit,
+    exported,
+    imported,
+    is_permuted,
+    misread_if,
+    native,
+)
 from toy.patching import after, around, instead, nothing, throw, together
 
 PENDING = []
@@ -87,8 +96,18 @@ def order(t):
     return sorted(range(t.ndim), key=lambda axis: -abs(t.strides[axis]))
 
 
+def pack_high_nibble_first(t, x, copy):
+    if t.bits != 4:
+        return None
+    pairs = np.append(x.data, [0] * (x.data.size % 2)).astype("uint8").reshape(-1, 2)
+    packed = pairs[:, 0] << 4 | pairs[:, 1]
+    return {"owner": packed, "data": packed.ctypes.data, "flags": t.flags & ~abi.IS_PADDED}
+
+
 #: Faults that show only in a corner.
 RARE = {
+    "high-nibble-first": exported(pack_high_nibble_first),
+    "ignores-buffer-flags": native(IGNORES_REQUEST),
     "permuted-rank-4": misread_if(lambda t: t.ndim == 4 and order(t) == [2, 0, 3, 1]),
     "permuted-rank-5": misread_if(lambda t: t.ndim >= 5 and is_permuted(t)),
     "permuted-int16": misread_if(lambda t: (t.code, t.bits) == (0, 16) and is_permuted(t)),

@@ -1,0 +1,340 @@
+"""A finding has the level, the citation and the summary that its cause deserves."""
+
+import signal
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from dlconform.adapter import Adapter
+from dlconform_reports.model import Verdict
+from support import examine, findings, run_script, shows_its_fault
+
+#: A library over NumPy that claims the version CLAIM of the standard. `export` is its `__dlpack__`.
+LIBRARY = """
+import os
+import sys
+
+import numpy as np
+
+from dlconform.adapter import Adapter, imports, unexportable
+from dlconform.reference.consumers import elements_of, managed_in
+
+__array_api_version__ = CLAIM
+
+
+def export(data, **keywords):
+    return data.__dlpack__(**keywords)
+
+
+def load(x, **keywords):
+    return np.from_dlpack(x, **keywords)
+
+
+class Array:
+    def __init__(self, data):
+        self.data, self.dtype, self.shape = data, data.dtype, data.shape
+
+    def __dlpack__(self, **keywords):
+        return export(self.data, **keywords)
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+class Small(Adapter):
+    library = sys.modules[__name__]
+
+    def make(self, values):
+        return Array(values)
+
+    def read(self, x):
+        return np.array(x.data)
+
+    @imports("dlpack", "from_dlpack", keywords=("copy",))
+    @imports("dlpack", "asarray", takes="any-object", keywords=("copy",))
+    def load(self, x, **keywords):
+        return Array(load(x, **keywords))
+
+    @unexportable
+    def as_strings(self, x):
+        return Array(x.data.astype(str))
+"""
+
+OLD_SIGNATURE = """
+def export(data, stream=None):
+    return data.__dlpack__()
+"""
+
+NO_STREAM = """
+def export(data, max_version=None, dl_device=None, copy=None):
+    return data.__dlpack__(max_version=max_version)
+"""
+
+WRONG_CLASS = """
+def export(data, dl_device=None, **keywords):
+    if dl_device not in (None, (1, 0)):
+        raise RuntimeError("no such device")
+    return data.__dlpack__(**keywords)
+"""
+
+REPLACES_ERRORS = """
+def load(x):
+    try:
+        return np.from_dlpack(x)
+    except Exception:
+        raise TypeError("not an array") from None
+"""
+
+SWALLOWS_ERRORS = REPLACES_ERRORS.replace(
+    'raise TypeError("not an array") from None', "return np.zeros(1)"
+)
+
+IGNORES_KEYWORDS = """
+def export(data, max_version=None, **keywords):
+    return data.__dlpack__(max_version=max_version)
+
+
+def load(x, **keywords):
+    return np.from_dlpack(x)
+"""
+
+DECLINES_LEGACY = """
+def export(data, max_version=None, **keywords):
+    if max_version is None or max_version < (1, 0):
+        raise NotImplementedError("only versioned capsules")
+    return data.__dlpack__(max_version=max_version, **keywords)
+"""
+
+ABORTS_ON_STRINGS = """
+def export(data, **keywords):
+    return os.abort() if data.dtype.kind == "U" else data.__dlpack__(**keywords)
+"""
+
+#: A consumer that runs `CHANGE` on the `DLTensor` named `t`, and leaves the rest to NumPy.
+EDITS = """
+def load(x):
+    capsule = x.__dlpack__(max_version=(1, 0))
+    t = managed_in(capsule).dl_tensor
+    CHANGE
+    return np.from_dlpack(type("Holder", (), {"__dlpack__": lambda *_, **__: capsule})())
+"""
+
+#: A consumer that never renames, and returns `RESULT`.
+BORROWS = """
+KEPT = []
+
+
+def load(x):
+    capsule = x.__dlpack__()
+    managed = managed_in(capsule)
+    view = elements_of(managed.dl_tensor)
+    return RESULT
+"""
+
+OWN = "dlconform's own recommendation"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(changes, rule, claim="", route=None):
+        (path := tmp_path / "small.py").write_text(LIBRARY.replace("CLAIM", repr(claim)) + changes)
+        report = examine("", rule, targets=[str(path)], protocols=["dlpack"], jobs=1)
+        assert report.select(verdict=Verdict.ERROR) == []
+        routes = [route] if route else ["__dlpack__", "from_dlpack"]
+        return [finding for result, finding in report.findings() if result.route in routes]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("claim", "verdict", "reason"),
+    [
+        ("", "warn", "does not claim the standard"),
+        ("2022.12", "warn", "claims the earlier version 2022.12"),
+        ("2023.12", "fail", "claims version 2023.12, which requires it"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("changes", "rule"),
+    [
+        (OLD_SIGNATURE, "protocol.export.keywords"),
+        (WRONG_CLASS, "protocol.export.dl-device"),
+        (REPLACES_ERRORS, "protocol.import.propagates-errors"),
+    ],
+    ids=["missing keyword", "wrong class", "replaced error"],
+)
+def test_an_exception_fails_only_under_a_claim_that_forbids_it(
+    run, changes, rule, claim, verdict, reason
+):
+    [finding] = run(changes, rule, claim)
+    assert (finding.verdict, reason in finding.source) == (verdict, True), finding.source
+
+
+def test_a_keyword_is_due_from_the_version_that_brought_it(run):
+    [finding] = run(NO_STREAM, "protocol.export.keywords", "2022.12")
+    assert (finding.kind, finding.verdict) == ("refused:stream", "fail")
+
+
+def test_a_claim_does_not_turn_a_recommendation_into_a_requirement(run):
+    [finding] = run(DECLINES_LEGACY, "protocol.export.max-version", "2025.12")
+    assert finding.verdict == "warn"
+
+
+@pytest.mark.parametrize(
+    ("changes", "rule", "route", "cited"),
+    [
+        (IGNORES_KEYWORDS, "aliasing.export.copy-true", None, "DLPack Python specification"),
+        (IGNORES_KEYWORDS, "protocol.export.dl-device", None, "DLPack Python specification"),
+        (IGNORES_KEYWORDS, "aliasing.import.copy-true", None, "DLPack Python specification"),
+        (IGNORES_KEYWORDS, "aliasing.import.copy-true", "asarray", "own `copy` keyword"),
+        (SWALLOWS_ERRORS, "protocol.import.propagates-errors", None, "`from_dlpack`: Raises"),
+        (EDITS.replace("CHANGE", "t.data += 4"), "*.accepts-read-only", None, "dlpack.h, DLTensor"),
+    ],
+    ids=["export copy", "dl_device", "import copy", "asarray copy", "swallowed", "wrong values"],
+)
+def test_a_silent_fault_fails_without_a_claim_and_cites_what_binds(
+    run, changes, rule, route, cited
+):
+    [finding] = run(changes, rule, route=route)
+    assert (finding.verdict, cited in finding.source) == ("fail", True), finding.source
+    assert "recommend" not in finding.source
+
+
+@pytest.mark.parametrize(
+    ("change", "rule", "verdict", "cited"),
+    [
+        ("t.ndim > 200 and os.abort()", "layout.import.high-rank", "crash", OWN),
+        ("t.ndim > 8 and os.abort()", "layout.import.high-rank", "crash", "dlpack.h"),
+        ("if t.code == 6: t.bits = 8", "dtype.import.unknown", "warn", OWN),
+        ("t.code == 6 and os.abort()", "dtype.import.unknown", "crash", OWN),
+        ("if t.code in (0, 6): t.bits = 8", "dtype.import.unknown", "fail", "dlpack.h"),
+    ],
+)
+def test_a_requirement_is_cited_only_for_an_input_that_it_covers(run, change, rule, verdict, cited):
+    found = run(EDITS.replace("CHANGE", change), rule)
+    [finding] = (each for each in found if each.kind in ("crash", "misread"))
+    assert (finding.verdict, finding.source.startswith(cited)) == (verdict, True), finding.source
+
+
+def test_a_death_on_strings_cites_no_requirement(run):
+    [finding] = run(ABORTS_ON_STRINGS, "protocol.export.buffer-error", "2025.12")
+    assert (finding.verdict, finding.source.startswith(OWN)) == ("crash", True)
+
+
+@pytest.mark.parametrize(
+    ("rule", "disputed"),
+    [
+        ("layout.import.misaligned", {"https://github.com/dmlc/dlpack/issues/99"}),
+        ("writability.export.unsignalled", {"https://github.com/data-apis/array-api/issues/191"}),
+        ("layout.import.permuted", {""}),
+    ],
+)
+def test_a_disputed_rule_links_to_the_discussion(rule, disputed):
+    found = findings(examine(rule, rule, protocols=["dlpack"], jobs=1))
+    assert {finding.dispute for finding in found} == disputed
+
+
+def test_an_old_signature_is_one_finding(run):
+    [finding] = run(OLD_SIGNATURE, "protocol.export.keywords")
+    assert finding.summary.endswith("lacks `max_version`, `dl_device`, `copy`")
+
+
+def test_declining_a_legacy_capsule_is_not_a_missing_keyword(run):
+    assert run(DECLINES_LEGACY, "protocol.export.keywords") == []
+    [finding] = run(DECLINES_LEGACY, "protocol.export.max-version")
+    assert "takes `max_version` and declines a legacy capsule" in finding.summary
+
+
+def test_ignoring_the_flags_of_buffer_requests_is_one_finding():
+    report = examine("ignores-buffer-flags", "*.well-formed", protocols=["buffer"], jobs=1)
+    [finding] = findings(report)
+    assert finding.verdict == "fail"
+    assert "PyBUF_F_CONTIGUOUS" in finding.summary and "PyBUF_SIMPLE" in finding.summary
+
+
+@pytest.mark.parametrize(
+    ("variant", "rule", "cause"),
+    [
+        ("", "layout.import.permuted", "the values are wrong: the strides are ignored"),
+        ("", "layout.import.stepped", "the values are wrong: the strides are ignored"),
+        ("", "layout.import.byte-offset", "the values are wrong: `byte_offset` is ignored"),
+        ("", "dtype.import.byte-order", "the values are wrong: the byte order is ignored"),
+        ("", "layout.export.lazy-views", "the pending negation is lost"),
+        ("only-uint32", "dtype.import.values", "uint32 arrives as int32"),
+        ("high-nibble-first", "dtype.export.sub-byte", "with the first in the high bits"),
+        # These go wrong in other ways, which must not be given one of those names.
+        ("", "layout.import.negative-strides", "the values are wrong"),
+        ("", "layout.import.misaligned", "the values are wrong"),
+        ("", "dtype.export.sub-byte", "neither packed nor flagged"),
+    ],
+)
+def test_the_summary_names_the_cause(variant, rule, cause):
+    summaries = {each.summary for each in findings(examine(variant or rule, rule, jobs=1))}
+    assert summaries and all(summary.endswith(cause) for summary in summaries), summaries
+
+
+@pytest.mark.parametrize(
+    ("result", "verdict"),
+    [
+        ("view.copy()", "warn"),
+        ("KEPT.append(capsule) or view", "fail"),
+        ("view", "fail"),
+        ("(view.copy(), release(managed))[0]", "fail"),
+    ],
+    ids=["copies", "shares and holds", "shares", "releases twice"],
+)
+def test_not_renaming_is_a_warning_only_for_a_copy_that_is_released_once(run, result, verdict):
+    release = (
+        "\nimport ctypes\n"
+        "def release(managed):\n"
+        "    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(managed.deleter)(ctypes.addressof(managed))\n"
+    )
+    [finding] = run(BORROWS.replace("RESULT", result) + release, "*.renames-capsule")
+    assert (finding.kind, finding.verdict) == ("not-renamed", verdict)
+
+
+def test_a_write_to_read_only_memory_is_said_to_kill_and_does(tmp_path):
+    rule = "writability.import.honours-read-only"
+    found = findings(examine(rule, rule, jobs=1))
+    assert found and all("the process can die" in finding.summary for finding in found)
+    assert {(finding.kind, finding.verdict) for finding in found} == {("written", "hazard")}
+    np.save(tmp_path / "values.npy", np.ones(3))
+    script = "import numpy, toy\ntoy.from_dlpack(numpy.load('values.npy', mmap_mode='r')).fill(2)"
+    assert run_script(script, tmp_path, rule).returncode == -signal.SIGSEGV
+    assert run_script(script, tmp_path).returncode == 1
+
+
+class Printed:
+    def __init__(self, name):
+        self.name = name
+
+    def __str__(self):
+        return self.name
+
+
+def test_a_dtype_is_named_by_what_it_is_and_not_by_how_it_prints():
+    adapter = Adapter()
+    adapter.library = library = SimpleNamespace(
+        bfloat16=Printed("lib.bfloat16"), uint16=Printed("lib.bfloat16"), int8=Printed("<type 3>")
+    )
+    dtypes = [library.bfloat16, library.uint16, library.int8, Printed("lib.text"), np.dtype("f2")]
+    names = [adapter.dtype(SimpleNamespace(dtype=dtype)) for dtype in dtypes]
+    assert names == ["bfloat16", "uint16", "int8", "text", "float16"]
+
+
+def test_the_script_of_a_wrong_dtype_shows_it(tmp_path):
+    report = examine("only-uint32", "dtype.import.values", protocols=["dlpack"], jobs=1)
+    [finding] = findings(report)
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path, "only-uint32"))
+
+
+@pytest.mark.frameworks
+@pytest.mark.skipif(not find_spec("array_api_compat"), reason="needs requirements/test.txt")
+def test_a_compatibility_namespace_has_no_error_and_is_held_to_its_claim():
+    targets = ["array-api:array_api_compat.torch"]
+    report = examine("", "dtype.import", "*.dl-device", targets=targets, protocols=["dlpack"])
+    assert report.select(verdict=Verdict.ERROR) == []
+    [finding] = findings(report)
+    assert (finding.verdict, "claims version" in finding.source) == ("fail", True)
