@@ -14,8 +14,6 @@ NAMES = [*INTEGERS, "bool", "float16", "float32", "float64", "complex64", "compl
 
 
 class ArrayAPI(Adapter):
-    keeps_values = True
-
     def __init__(self, module: str) -> None:
         self.library = importlib.import_module(module)
         for name in ("asarray", "from_dlpack"):

@@ -23,7 +23,6 @@ class ArrowTensor(Adapter):
     """
 
     library = pa
-    keeps_values = True
 
     def make(self, values: np.ndarray) -> Any:
         return pa.Tensor.from_numpy(values)
@@ -54,7 +53,6 @@ class ArrowArray(Adapter):
 
     library = pa
     immutable = True
-    keeps_values = True
 
     def make(self, values: np.ndarray) -> Any:
         if values.ndim == 1:

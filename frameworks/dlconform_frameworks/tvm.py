@@ -51,7 +51,6 @@ class Tvm(TvmFfi):
     """
 
     library = tvm
-    keeps_values = False
 
     def make(self, values: np.ndarray) -> Any:
         return tvm.runtime.tensor(values)

@@ -18,7 +18,6 @@ class TvmFfi(Adapter):
     """
 
     library = tvm_ffi
-    keeps_values = True
 
     def make(self, values: np.ndarray) -> Any:
         return tvm_ffi.from_dlpack(values)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from dlconform.cases.model import Case, Native, Tensor
+from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.engine.findings import UnattributedFinding
 from dlconform.engine.once import Once
 from dlconform.engine.plan import one_sided_test, plan, skip_reason
@@ -59,7 +59,8 @@ class Attribution:
             for cause in sorted(
                 found, key=lambda each: (each.finding.verdict.rank, each.fault.kind)
             ):
-                if _as_declared(candidate, cause.fault).can_cause(effect.fault):
+                fault = _as_declared(candidate, cause.fault)
+                if fault.can_cause(effect.fault) and _shows_on(cause.finding, effect.case.dtype):
                     return _caused_by(effect.finding, candidate, self._explained(candidate, cause))
         return None
 
@@ -67,9 +68,10 @@ class Attribution:
         """Yield the named rules on the test's routes, by each protocol that these may have used."""
         capabilities = self._runner.capabilities
         ends = (test.producer, test.export_route), (test.consumer, test.import_route)
-        for protocol in self._protocols_of(test):
+        for usual in self._protocols_of(test):
             for candidate in effect.candidates:
                 rule, name = RULES[candidate.rule], candidate.framework
+                protocol = candidate.protocol or usual
                 if protocol in rule.protocols:
                     routes = (route for end, route in ends if end == name)
                     yield one_sided_test(rule, protocol, name, capabilities, *routes)
@@ -154,6 +156,11 @@ def _plain_twin(case: Case, baseline: Case | None) -> Case | None:
         return None
     twin = replace(baseline, dtype=case.dtype, shape=case.shape)
     return twin if not twin.traits and case.size <= 2**16 and len(case.shape) <= 8 else baseline
+
+
+def _shows_on(cause: Finding, dtype: str) -> bool:
+    """Say whether a fault may show on this dtype. One that spares the plain dtype is choosy."""
+    return not cause.affects or not {PLAIN_DTYPE, dtype}.isdisjoint(cause.affects)
 
 
 def _as_declared(test: TestSpec, fault: Fault) -> Fault:

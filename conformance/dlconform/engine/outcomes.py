@@ -11,6 +11,7 @@ from dlconform.engine.plan import CapabilitiesByName
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status
+from dlconform.scenario.faults import Manner
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Outcome
 
@@ -42,7 +43,7 @@ def outcomes_of(
 
 
 def _word(result: CaseResult) -> str:
-    if result.fault and result.fault.is_refusal:
+    if result.fault and result.fault.manner is Manner.LOUD:
         return _OUTCOMES[Status.REFUSED]
     return _OUTCOMES.get(result.status) or result.outcome
 

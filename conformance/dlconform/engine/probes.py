@@ -10,7 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dlconform.cases.model import PLAIN_DTYPE, Case, Tensor
+from dlconform.cases.fixed import SHAPES
+from dlconform.cases.layouts import Shape
+from dlconform.cases.model import LARGE, PLAIN_DTYPE, Case, Tensor
 from dlconform.dtypes import ARITHMETIC
 from dlconform.engine.corpus import distinct, fixed_cases
 from dlconform.engine.once import Once
@@ -19,7 +21,7 @@ from dlconform.engine.results import TestResult
 from dlconform.engine.runner import CaseRunner
 from dlconform.rules.catalogue import BASELINES, RULES, rules_reporting
 from dlconform.scenario.exits import Status
-from dlconform.scenario.faults import HUNG
+from dlconform.scenario.faults import HUNG, Manner
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Omission, OmissionKind
@@ -51,7 +53,28 @@ class Probes:
                 Omission(OmissionKind.FAILS_ALONE, len(cases) - len(kept), failing, rule)
             )
             cases = kept
+        if misread := self._misread_when_plain(route, cases):
+            kept = [
+                case for case in cases if not (isinstance(case, Tensor) and case.shape in misread)
+            ]
+            count, rule = len(cases) - len(kept), BASELINES["import"].id
+            omissions.append(Omission(OmissionKind.FAILS_ALONE, count, ["compact"], rule))
+            cases = kept
         return cases, omissions
+
+    def _misread_when_plain(self, route: TestSpec, cases: list[Case]) -> set[Shape]:
+        """Return the shapes in which even a plain tensor arrives wrong, and so misleads any rule."""
+        plain = replace(route, rule=BASELINES["import"].id)
+        tensors = [case for case in cases if isinstance(case, Tensor)]
+        if route == plain or not tensors:
+            return set()
+        if Status.FAULT not in self._try(plain, "compact", [Tensor(shape=s) for s in SHAPES]):
+            return set()
+        steady = self._evaluate(plain).steady
+        kinds = {each.fault.kind for each in steady if each.fault.manner is Manner.WRONG_DATA}
+        shapes = dict.fromkeys(each.shape for each in tensors if each.size <= 16 * LARGE)
+        twins = [Tensor(shape=shape) for shape in shapes if len(shape) <= 8]
+        return {ran.case.shape for ran in self._runner.run_batch(plain, twins) if ran.kind in kinds}
 
     def hanging(self, test: TestSpec) -> Omission | None:
         """Say that the test is left out, if one of its routes hangs on the plainest array.

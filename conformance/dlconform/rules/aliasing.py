@@ -12,7 +12,6 @@ from dlconform.reference.consumers import is_flagged_as_copy
 from dlconform.reference.scheduling import sees_next_write
 from dlconform.rules.definition import (
     CAPSULES,
-    DTYPES_AND_LAYOUTS,
     dunder_dlpack,
     keyword,
     operations,
@@ -196,7 +195,6 @@ def import_copy_true(
     *IMPORT_COPY,
     cases="mixed",
     needs=(keyword("copy"),),
-    probes=DTYPES_AND_LAYOUTS,
 )
 def import_copy_false(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -217,7 +215,6 @@ def import_copy_false(
     "hazard",
     cases="strided",
     vary=operations("in-place"),
-    probes=DTYPES_AND_LAYOUTS,
 )
 def import_in_place(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -246,7 +243,6 @@ def every_operation(has: Capabilities, route: Route) -> list[str]:
     SEMANTICS,
     cases="strided",
     vary={"operation": every_operation},
-    probes=DTYPES_AND_LAYOUTS,
 )
 def no_stray_write(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor

@@ -17,7 +17,7 @@ IMPORT_LIFETIME = ("ownership.import.no-early-release",)
 
 #: A framework that fails on a plain array does so under every rule, with any partner.
 PLAIN_EXPORT, PLAIN_IMPORT = "layout.export.values", "layout.import.compact"
-MISALIGNED = "layout.import.misaligned"
+MISALIGNED, DTYPES = "layout.import.misaligned", "dtype.import.values"
 
 
 def consider(

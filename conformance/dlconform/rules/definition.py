@@ -21,7 +21,6 @@ AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol", 
 SIDES = ("export", "import", "pair")
 CAPSULES = (DLPACK, TABLE)
 
-DTYPES_AND_LAYOUTS = ("dtypes", "layouts")
 #: As one of the values of an option, this leaves the option out of the case.
 ABSENT = object()
 
@@ -83,8 +82,7 @@ class Rule:
 
     #: Whether to leave out the dtypes and layouts that another rule finds the consumer to get
     #: wrong. That keeps one fault from being reported under every rule.
-    probes: Any = True
-    is_probe: bool = False
+    probes: bool = True
     #: Whether this is the rule that reports a dtype which goes wrong by itself.
     reports_dtypes: bool = False
     #: The plainest case of its side. Other rules skip a route that hangs on it.

@@ -121,7 +121,14 @@ def _codes_from_the_top(managed: Managed) -> list[int]:
     return [int(digits[index * bits :][:bits], 2) for index in range(count)]
 
 
-@rule("dtype.import.values", "must", *DATA_TYPE, cases="tensor-bits", probes=False, reports_dtypes=True)
+@rule(
+    "dtype.import.values",
+    "must",
+    *DATA_TYPE,
+    cases="tensor-bits",
+    probes=False,
+    reports_dtypes=True,
+)
 def values(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Bits arrive unchanged under the same dtype.
 
@@ -130,7 +137,7 @@ def values(ctx: CaseContext, reference: Reference, consumer: Framework, case: Te
     check_arrival(ctx, consumer, reference.lend(consumer, case).hand_over(), case)
 
 
-@rule("dtype.import.no-narrowing", "hazard", cases="wide-values", probes=())
+@rule("dtype.import.no-narrowing", "hazard", cases="wide-values")
 def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A dtype is not narrowed silently. A warning or an exception is fine."""
     offered = reference.lend(consumer, case)
@@ -153,7 +160,6 @@ def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     protocols=CAPSULES,
     # A finding shows the first case with its fault, so the more serious ones go first.
     vary={"sent as": (*UNUSUAL, *UNDEFINED)},
-    probes=(),
 )
 def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Unknown codes, odd widths and several lanes are understood or refused, never misread.
@@ -186,7 +192,6 @@ def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     *DATA_TYPE,
     cases="tensors",
     protocols=(INTERFACE, BUFFER, CUDA_INTERFACE),
-    probes=(),
 )
 def byte_order(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data in the other byte order is read right or refused."""

@@ -33,7 +33,7 @@ def values(ctx: CaseContext, producer: Framework, reference: Reference, case: Na
     """The export of every native view describes the same shape and values."""
     expected = case.viewed(evaluate(values_of(case)))
     taken = reference.take(producer, producer.make(case), case)
-    if producer.protocol.uses_capsules:
+    if producer.protocol.uses_capsules and ctx.setup.structs:
         ctx.check("such strides", lift(overflowing_strides)(taken.export.tensor), [], OVERFLOW)
     taken.check_values(lift(expected))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from dlconform.cases.layouts import packed
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Var, assign
-from dlconform.rules.definition import CAPSULES, DTYPES_AND_LAYOUTS, rule
+from dlconform.rules.definition import CAPSULES, rule
 from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import header, interfaces, pep_3118
 from dlconform.scenario.context import CaseContext
@@ -132,9 +132,7 @@ def empty(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule(
-    "layout.import.mixed", "must", *STRIDES, cases="mixed", probes=DTYPES_AND_LAYOUTS, is_probe=True
-)
+@rule("layout.import.mixed", "must", *STRIDES, cases="mixed")
 def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Combinations of layout features are read right, at ranks 0 to 6.
 
@@ -180,9 +178,7 @@ def import_large(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     return offered.hand_over()
 
 
-@rule(
-    "layout.import.large", "must", *STRIDES, cases="large", probes=DTYPES_AND_LAYOUTS, memory="host"
-)
+@rule("layout.import.large", "must", *STRIDES, cases="large", memory="host")
 def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Extents, strides and offsets beyond 2^31 and 2^32 survive an import."""
     imported = import_large(ctx, reference, consumer, case)
@@ -200,7 +196,6 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     "must",
     *SHAPE,
     cases="at-guard-page",
-    probes=DTYPES_AND_LAYOUTS,
     memory="host",
 )
 def in_bounds(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:

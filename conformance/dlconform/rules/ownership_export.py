@@ -51,6 +51,11 @@ def allocate(ctx: CaseContext, producer: Framework, case: Native) -> tuple[Var, 
     return producer.make(case), expected
 
 
+def builds_on_lifetime(producer: Framework) -> None:
+    """Say that an export which does not outlive its source would explain a failure here."""
+    producer.ctx.set_owner(None, [(producer.name, "ownership.export.outlives-source")])
+
+
 def arrives_whole(ctx: CaseContext, taken: ConsumedExport, values: Var) -> None:
     ctx.assume(lift(condition)(taken.array, values), "intact", "the export is wrong from the start")
 
@@ -177,6 +182,7 @@ def independent_exports(
 ) -> None:
     """Several exports of one array can be released in any order."""
     source, values = allocate(ctx, producer, case)
+    builds_on_lifetime(producer)
     exports = [reference.take(producer, source, case) for _ in range(3)]
     arrives_whole(ctx, exports[0], values)
     ctx.drop(source)
@@ -195,6 +201,7 @@ def borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: Na
     """
     source, values = allocate(ctx, producer, case)
     capsule = ctx.attempt("capsule", producer.export(source, legacy=case.legacy))
+    builds_on_lifetime(producer)
     ctx.drop(source)
     for _ in range(2):
         producer.churn(case)
@@ -317,6 +324,7 @@ def storage_stable(
     source, values = allocate(ctx, producer, case)
     taken = reference.take(producer, source, case)
     arrives_whole(ctx, taken, values)
+    builds_on_lifetime(producer)
     window = ctx.let("window", taken.array)
     ctx.tolerate(LastUse(lift(getattr(producer.adapter, operation)), source))
     ctx.drop(source)

@@ -19,7 +19,6 @@ from dlconform.reference.producers import (
 )
 from dlconform.rules.definition import (
     CAPSULES,
-    DTYPES_AND_LAYOUTS,
     consumes,
     operations,
     rule,
@@ -89,7 +88,6 @@ def is_copy_released_once(ctx: CaseContext, offered: OfferedTensor, imported: Va
     "must",
     *SOURCES,
     cases="mixed",
-    probes=DTYPES_AND_LAYOUTS,
     crash_explains=CORRUPTION,
 )
 def releases_once(
@@ -164,7 +162,6 @@ def oddities(has: Capabilities, route: Route) -> list[str]:
     # The C table takes ownership, but does not say who has it after a failure.
     protocols=(DLPACK, INTERFACE, BUFFER, CUDA_INTERFACE),
     vary={"oddity": oddities},
-    probes=DTYPES_AND_LAYOUTS,
 )
 def releases_on_refusal(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor

@@ -22,7 +22,7 @@ from dlconform.rules.aliasing import (
     check_copied_at_once,
     parted,
 )
-from dlconform.rules.candidates import MISALIGNED, PLAIN_EXPORT, consider, consider_all
+from dlconform.rules.candidates import DTYPES, MISALIGNED, PLAIN_EXPORT, consider, consider_all
 from dlconform.rules.definition import read_only_arrays, rule
 from dlconform.rules.dtype import DATA_TYPE, check_arrival
 from dlconform.rules.layout_export import DESCRIPTION
@@ -31,7 +31,7 @@ from dlconform.rules.sources import array_api
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Unsupported
-from dlconform.scenario.faults import Fault, Symptom
+from dlconform.scenario.faults import Fault, Symptom, loud
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
 from dlconform.scenario.placement import make_placed, new_placed
@@ -39,7 +39,7 @@ from dlconform.scenario.programs import ProgramInterpreter
 from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import values_of
 
-REFUSES_OWN = Fault("refuses-own", "the library refuses its own export", "should", is_refusal=True)
+REFUSES_OWN = loud("refuses-own", "the library refuses its own export", "should")
 
 
 def receive(producer: Framework, consumer: Framework, source: Var, case: Native) -> Var:
@@ -201,7 +201,8 @@ def laundering(
     middle = via.receive(producer, source, case.dtype)
     imported = consumer.receive(onward, middle, case.dtype)
     if not read_only_flag(onward, middle):
-        ctx.set_owner(via.name, [(via.name, "writability.import.re-export")])
+        unsignalled = via.name, "writability.export.unsignalled", onward.protocol.name
+        ctx.set_owner(via.name, [(via.name, "writability.import.re-export"), unsignalled])
         fault = forbidden_write("laundered", "a read-only array becomes writable on the way")
         fault = fault.through(onward.protocol.name)
         check_unchangeable(producer, source, consumer, imported, fault)
@@ -243,7 +244,7 @@ def layout_values(ctx: CaseContext, producer: Framework, consumer: Framework, ca
     consider(producer, consumer, [PLAIN_EXPORT], owner=producer)
     source, values = make_placed(producer, case), expected_values(case)
     if rules := inspect(producer, source, lambda taken: layout_rules(taken, evaluate(values))):
-        consider(producer, consumer, importing=rules, owner=consumer)
+        consider(producer, consumer, importing=[*rules, DTYPES], owner=consumer)
     imported = receive(producer, consumer, source, case)
     consumer.check_values(imported, consumer.shaped(values))
     consumer.check_computed(imported, consumer.shaped(values))
@@ -264,7 +265,7 @@ def dtype_values(ctx: CaseContext, producer: Framework, consumer: Framework, cas
 
     A library that refuses its own export gets a warning.
     """
-    importing = ["dtype.import.values", *[MISALIGNED] * bool(case.misalignment)]
+    importing = [DTYPES, *[MISALIGNED] * bool(case.misalignment)]
     consider(producer, consumer, ["dtype.export.code"], importing)
     source = make_placed(producer, case)
     imported = receive(producer, consumer, source, case)

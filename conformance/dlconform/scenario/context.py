@@ -76,10 +76,10 @@ class CaseContext:
         """How many seconds to wait for a late release."""
         return 2.0 if self.confirming else 0.05
 
-    def set_owner(self, owner: str | None, candidates: Iterable[tuple[str, str]] = ()) -> None:
+    def set_owner(self, owner: str | None, candidates: Iterable[tuple[str, ...]] = ()) -> None:
         """Say who is at fault if a pair fails from here on, or None if the case cannot tell.
 
-        Each candidate is a framework and a one-sided rule whose findings would explain it.
+        Each candidate has the fields of a `CandidateCause`. A one-sided rule may name some too.
         """
         causes = tuple(CandidateCause(*each) for each in candidates)
         self.responsibility = Responsibility(owner, causes)

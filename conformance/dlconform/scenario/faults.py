@@ -84,13 +84,19 @@ CRASHED = Fault("crash", "the process dies", symptom=Symptom.CRASH)
 HUNG = Fault("timeout", "the process hangs", symptom=Symptom.HANG)
 
 
-def _wrong_data(kind: str, summary: str, symptom: Symptom) -> Fault:
-    return Fault(kind, summary, "must", symptom, manner=Manner.WRONG_DATA)
+def _wrong_data(kind: str, summary: str, symptom: Symptom, *explains: Symptom) -> Fault:
+    return Fault(kind, summary, "must", symptom, explains, Manner.WRONG_DATA)
 
 
 WRONG_VALUES = _wrong_data("wrong-values", "the values are wrong", Symptom.WRONG_VALUES)
 WRONG_SHAPE = _wrong_data("wrong-shape", "the shape is wrong", Symptom.WRONG_SHAPE)
-WRONG_DTYPE = _wrong_data("wrong-dtype", "the dtype is wrong", Symptom.WRONG_DTYPE)
+WRONG_DTYPE = _wrong_data(
+    "wrong-dtype",
+    "the dtype is wrong",
+    Symptom.WRONG_DTYPE,
+    Symptom.WRONG_VALUES,
+    Symptom.WRONG_SHAPE,
+)
 
 
 def loud(kind: str, summary: str, level: Level | None = None) -> Fault:
@@ -98,9 +104,9 @@ def loud(kind: str, summary: str, level: Level | None = None) -> Fault:
     return Fault(kind, summary, level, manner=Manner.LOUD)
 
 
-def ignores_copy(kind: str, summary: str) -> Fault:
+def ignores_copy(kind: str, summary: str, symptom: Symptom | None = None) -> Fault:
     """Declare a fault by which `copy` is accepted and the opposite is done."""
-    return Fault(kind, summary, "must", manner=Manner.IGNORES_COPY)
+    return Fault(kind, summary, "must", symptom, manner=Manner.IGNORES_COPY)
 
 
 def leak(summary: str) -> Fault:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -240,8 +241,13 @@ class Framework(Producer, Consumer):
         return expected.ravel() if self.takes_bytes else expected
 
     def check_values(self, array: Var, expected: Expr, fault: Fault = WRONG_VALUES) -> None:
-        self.ctx.check("shape", self.shape(array), evaluate(expected).shape, WRONG_SHAPE)
-        check_elements(self.ctx, "values", self.read(array), expected, fault)
+        """Check the shape and the values of an import."""
+        values = evaluate(expected)
+        if self.takes_bytes:  # Given a real array, such a route is free to keep its shape.
+            self.ctx.check("size", lift(math).prod(self.shape(array)), values.size, WRONG_SHAPE)
+        else:
+            self.ctx.check("shape", self.shape(array), values.shape, WRONG_SHAPE)
+        check_elements(self.ctx, "values", self.shaped(self.read(array)), expected, fault)
 
     def check_computed(self, array: Var, expected: Expr) -> None:
         """Check the result of a computation, since some faults show only at the first one."""
@@ -253,4 +259,6 @@ class Framework(Producer, Consumer):
             return  # It has no such kernel for arrays of its own either.
         if accepted := self.ctx.imports.get(array._name):
             self.ctx.imports[result._name] = replace(accepted, computed=True)
-        check_elements(self.ctx, "values + 1", self.read(result), expected + 1, WRONG_VALUES)
+        check_elements(
+            self.ctx, "values + 1", self.shaped(self.read(result)), expected + 1, WRONG_VALUES
+        )

@@ -51,10 +51,12 @@ class Step:
 
 @dataclass(frozen=True)
 class CandidateCause:
-    """A one-sided rule whose findings on a framework may explain the failure of a pair."""
+    """A one-sided rule whose findings on a framework may explain a failure."""
 
     framework: str
     rule: str
+    #: The protocol, if it is not that of the test.
+    protocol: str = ""
 
 
 @dataclass(frozen=True)
