@@ -2,10 +2,11 @@ import os
 import subprocess
 import sys
 import sysconfig
+from functools import partial
 
 import pytest
 
-from support import LIBRARIES
+from support import LIBRARIES, derived_library
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,3 +23,11 @@ def toy_library(tmp_path_factory):
         patch.syspath_prepend(folder)
         patch.syspath_prepend(LIBRARIES)
         yield
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """Writes a library that is derived from NumPy where workers find it, and gives its target."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(tmp_path)
+    return partial(derived_library, tmp_path)

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from importlib import resources
 from pathlib import Path
 from unittest import mock
@@ -32,6 +33,14 @@ def examine(variant, *globs, targets=(TOY,), partners=(), profile="quick", devic
     rules = selection.select_rules(globs)
     with mock.patch.dict(os.environ, TOY_VARIANT=variant):
         return Session(Options(*chosen, rules, profile=profile, environment=where, **options)).run()
+
+
+def derived_library(folder, source, name="mine"):
+    """The target for an array API library that is NumPy, but for what `source` defines."""
+    head = "import numpy as np\nfrom numpy import *\nfrom numpy import __version__, bool\n"
+    head += "from builtins import abs, all, any, max, min, sum\n"
+    (folder / f"{name}.py").write_text(head + textwrap.dedent(source))
+    return f"array-api:{name}"
 
 
 def findings(report):

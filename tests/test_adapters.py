@@ -92,7 +92,7 @@ def test_a_library_may_play_one_role_only(tmp_path, methods, role, rule):
         ),
         ("def make(self, values): return toy.Aray(values)", "make: raised AttributeError"),
         ("def compute(self, x): return x", "compute: gave the wrong result"),
-        ("@in_place\ndef add(self, x): x.plus(1)", "add: gave the wrong result"),
+        ("@in_place\ndef add(self, x): x.plus(1)", "add: it is marked as in-place, but leaves"),
         ("@imports('dlpak', 'f')\ndef f(self, x): pass", "f: 'dlpak' is not one of"),
         ("@imports('dlpack', 'f')\ndef f(self, x): return toy.frm_dlpack(x)", "frm_dlpack"),
     ],
@@ -103,7 +103,7 @@ def test_doctor_names_what_is_wrong(adapter, methods, complaint):
     assert complaint in " ".join(ran.stdout.split())
 
 
-@pytest.mark.parametrize("slip", ["toy.frm_dlpack(x)", "frm_dlpack(x)", "self.nothing(x)"])
+@pytest.mark.parametrize("slip", ["frm_dlpack(x)", "self.nothing(x)"])
 def test_a_slip_in_a_route_is_an_error_and_not_a_refusal(adapter, slip):
     path = adapter(f"@imports('dlpack', 'from_dlpack')\ndef from_dlpack(self, x): return {slip}")
     [result] = examine("", "layout.import.permuted", targets=[path], protocols=["dlpack"]).results

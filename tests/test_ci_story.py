@@ -83,7 +83,8 @@ def test_the_whole_story(tmp_path):
 
     # Write expectations: green.
     assert project.dlconform("expect", "report.json", "-o", known).returncode == 0
-    known.write_text(f'# Ours.\n{known.read_text()}reason = "strides are ignored"\n')
+    explained = '[[expect]]\nreason = "strides are ignored"\n'
+    known.write_text("# Ours.\n" + known.read_text().replace("[[expect]]\n", explained))
     with (tmp_path / "pyproject.toml").open("a") as file:
         file.write('expect = "known.toml"\n')
     assert project.dlconform("run").returncode == 0

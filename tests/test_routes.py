@@ -121,9 +121,9 @@ def test_what_cannot_be_expressed_is_neither_run_nor_refused(run):
 
 
 @pytest.mark.parametrize(
-    ("unreadable", "verdict"), [("min(x.strides) < 0", "unsupported"), ("x.ndim == 1", "error")]
+    ("unreadable", "verdict"), [("min(x.strides) < 0", "fail"), ("x.ndim == 1", "error")]
 )
-def test_an_import_that_cannot_be_read_is_refused_unless_no_such_array_can(
+def test_an_import_that_cannot_be_read_is_a_finding_unless_no_such_array_can(
     run, unreadable, verdict
 ):
     read = f"""

@@ -193,12 +193,6 @@ def test_collection_is_on_again_after_the_import(tmp_path):
     assert report.runs[0].targets["collecting"].version == "True"
 
 
-def test_a_crash_that_no_single_case_shows_is_neither_a_finding_nor_a_pass():
-    [result] = examine("wears-out", PERMUTED, **DLPACK).results
-    assert (result.verdict, result.findings) == (Verdict.ERROR, [])
-    assert "no case does so on its own" in result.reason
-
-
 def test_tests_share_an_exit_that_goes_well(monkeypatch):
     exits, exit = [], Worker.exit
     monkeypatch.setattr(Worker, "exit", lambda *args: exits.append(exit(*args)))

@@ -87,6 +87,7 @@ FAMILIES = {
         lambda s: s.plain_cases(Tensor),
     ),
     "one-tensor": _fixed("one small tensor in each kind of capsule", fixed.single, Tensor),
+    "plain-tensor": _fixed("one small tensor", lambda: [Tensor()]),
     "one-vector": _fixed("a short vector in each kind of capsule", fixed.single, Tensor, (4,)),
     "bytes": _fixed("one page of bytes", fixed.single, Tensor, (4096,), "uint8"),
     "mixed": Family(
@@ -107,6 +108,7 @@ FAMILIES = {
     # Arrays that the framework makes.
     "arrays": _plain("plain arrays", Native),
     "one-array": _fixed("one small array in each kind of capsule", fixed.single, Native),
+    "plain-array": _fixed("one small array", lambda: [Native()]),
     "matrices": Family("a matrix and a row", lambda: [*fixed.single(Native), Native(shape=(1, 3))]),
     "complex-arrays": _plain("plain complex arrays", Native, ("complex64", "complex128")),
     "empty-arrays": Family(

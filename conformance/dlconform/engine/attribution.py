@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.engine.findings import UnattributedFinding
-from dlconform.engine.once import Once
-from dlconform.engine.plan import one_sided_test, plan, skip_reason
+from dlconform.engine.plan import one_sided_test, plan
 from dlconform.engine.proof import Recurrence
-from dlconform.engine.recurrence import repeat
 from dlconform.engine.results import TestResult, worst_first
 from dlconform.engine.runner import CaseRunner
-from dlconform.rules.catalogue import BASELINES, RULES
+from dlconform.rules.catalogue import BASELINES, REPEATING, RULES
+from dlconform.rules.definition import Rule
 from dlconform.scenario.faults import CRASHED, Fault
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.specs import TestSpec
@@ -33,7 +31,6 @@ class Attribution:
 
     def __init__(self, runner: CaseRunner, evaluate: Callable[[TestSpec], TestResult]) -> None:
         self._runner, self._evaluate = runner, evaluate
-        self._stressed = Once[TestSpec, Fault | None]()
 
     def result_of(self, test: TestSpec) -> Result:
         """Return a test's result, where each explained finding has its cause's owner and level."""
@@ -47,7 +44,7 @@ class Attribution:
     def _explained(self, test: TestSpec, effect: UnattributedFinding) -> Finding:
         last = self._by_self_pairs if RULES[test.rule].side == "pair" else self._by_plain_case
         with suppress(ImportFailed):
-            for search in (self._by_candidates, self._by_stress, last):
+            for search in (self._by_candidates, self._by_repeating, last):
                 if finding := search(test, effect):
                     return finding
         return effect.finding
@@ -89,38 +86,28 @@ class Attribution:
         )
         return list(dict.fromkeys((test.protocol, *others)))
 
-    def _by_stress(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
-        """Repeat each side's plainest exchange, which shows a fault that strikes now and then.
+    def _by_repeating(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
+        """Look for a fault that strikes a side's plain exchanges now and then.
 
-        A rule that makes thousands of exchanges meets such a fault every time.
+        Any rule may meet such a fault, and one that makes thousands of exchanges always does.
         """
-        rare = effect.recurrence in (Recurrence.INTERMITTENT, Recurrence.AFTER_REPEATS)
-        is_pair = RULES[test.rule].side == "pair"
-        if not rare and not (is_pair and effect.finding.owner == BOTH):
+        steady = effect.recurrence is Recurrence.ALWAYS
+        if RULES[test.rule].repeats > 1 or (steady and effect.fault.symptom is None):
             return None
-        for name, plain in self._baselines(test):
-            fault = self._stressed.get(plain, partial(self._stress, plain))
-            if plain != test and fault and (rare or fault.can_cause(effect.fault)):
-                return replace(effect.finding, owner=name, cause=plain.rule, cause_kind=fault.kind)
+        for repeating in self._alone(test, REPEATING):
+            for cause in self._evaluate(repeating).findings:
+                is_steady = cause.recurrence is Recurrence.ALWAYS
+                if not is_steady and (not steady or cause.fault.can_cause(effect.fault)):
+                    return _caused_by(effect.finding, repeating, cause.finding)
         return None
 
-    def _baselines(self, test: TestSpec) -> Iterator[tuple[str, TestSpec]]:
-        """Yield each framework's plainest tests. In a pair, each may both import and export."""
+    def _alone(self, test: TestSpec, rules: Mapping[str, Rule]) -> Iterator[TestSpec]:
+        """Yield each framework's tests under these rules. In a pair, each may play both roles."""
         side, capabilities = RULES[test.rule].side, self._runner.capabilities
         routes = {"import": test.import_route, "export": test.export_route}
         for each in routes if side == "pair" else [side]:
             for name in dict.fromkeys(reversed(test.frameworks)):
-                plain = one_sided_test(
-                    BASELINES[each], test.protocol, name, capabilities, routes[each]
-                )
-                if skip_reason(plain, capabilities) is None:
-                    yield name, plain
-
-    def _stress(self, plain: TestSpec) -> Fault | None:
-        case = RULES[plain.rule].baseline
-        assert case is not None
-        failure = repeat(self._runner, plain, case, lambda result: bool(result.fault)).failure
-        return failure.fault if failure else None
+                yield one_sided_test(rules[each], test.protocol, name, capabilities, routes[each])
 
     def _by_self_pairs(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
         """Look for a side that breaks the same rule with itself. The consumer is asked first."""
@@ -139,7 +126,7 @@ class Attribution:
         rule = RULES[test.rule]
         if effect.fault.symptom is None or not rule.probes or rule.baseline is not None:
             return None
-        for _, plain in self._baselines(test):
+        for plain in self._alone(test, BASELINES):
             if (case := _plain_twin(effect.case, RULES[plain.rule].baseline)) is None:
                 break
             if self._runner.run_batch(plain, [case])[0].kind == effect.fault.kind:

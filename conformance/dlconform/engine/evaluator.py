@@ -15,6 +15,7 @@ from dlconform.engine.once import Once
 from dlconform.engine.plan import skip_reason, subject
 from dlconform.engine.probes import Probes
 from dlconform.engine.proof import Proof, Recurrence
+from dlconform.engine.recurrence import repeat
 from dlconform.engine.results import TestResult, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.rules.catalogue import RULES
@@ -28,6 +29,8 @@ from dlconform_reports.model import Omission, OmissionKind, Result, Verdict
 
 #: How often the cases that a passing failure has cost are run again.
 _ROUNDS = 4
+#: How long a rule that repeats its case may take over it.
+_REPEATING_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class TestEvaluator:
         results: dict[int, CaseResult] = {}
         pending = cases
         for again in range(_ROUNDS):
-            batch = ran or self._runner.run_batch(test, pending, spawn=spawn, confirming=again > 0)
+            batch = ran or self._batch(test, pending, spawn, first=not again)
             results |= {id(result.case): result for result in batch}
             self._prove(test, batch, proofs, spawn)
             passing = {kind for kind in proofs if proofs[kind].recurrence is not Recurrence.ALWAYS}
@@ -133,6 +136,19 @@ class TestEvaluator:
             pending, ran = [case for case in cases if id(case) not in settled], None
         ordered = [results[id(case)] for case in cases if id(case) in results]
         return ordered, [proof for proof in proofs.values() if not _is_superseded(proof)]
+
+    def _batch(
+        self, test: TestSpec, cases: list[Case], spawn: bool, first: bool
+    ) -> list[CaseResult]:
+        limit = RULES[test.rule].repeats
+        if limit == 1 or spawn or not first:
+            return self._runner.run_batch(test, cases, spawn=spawn, confirming=not first)
+
+        def stops(result: CaseResult) -> bool:
+            return result.status is not Status.OK
+
+        runner, seconds = self._runner, _REPEATING_SECONDS
+        return [repeat(runner, test, c, stops, limit=limit, seconds=seconds).last for c in cases]
 
     def _prove(
         self, test: TestSpec, batch: list[CaseResult], proofs: dict[str, Proof], spawn: bool

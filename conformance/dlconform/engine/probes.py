@@ -63,7 +63,7 @@ class Probes:
         return cases, omissions
 
     def _misread_when_plain(self, route: TestSpec, cases: list[Case]) -> set[Shape]:
-        """Return the shapes in which even a plain tensor arrives wrong, and so misleads any rule."""
+        """Return the shapes in which even a plain tensor arrives wrong."""
         plain = replace(route, rule=BASELINES["import"].id)
         tensors = [case for case in cases if isinstance(case, Tensor)]
         if route == plain or not tensors:

@@ -21,7 +21,7 @@ from dlconform.workers.specs import TestSpec
 #: How often a case is repeated at the least, if time allows.
 REPEATS = 1000
 #: How many seconds one series of repeats may take, and how many the shrinking of a history.
-_REPEATING_SECONDS, _SHRINKING_SECONDS = 10, 30
+_REPEATING_SECONDS, _SHRINKING_SECONDS = 10, 15
 #: How many fresh workers must agree before a failure counts as certain.
 _ROUNDS = 3
 #: How often a case is repeated if each try needs a process.
@@ -33,6 +33,8 @@ class Series:
     """Repeats of one case in one worker, up to the first that failed."""
 
     tries: int
+    #: The last result, and the same again if it was the wanted one.
+    last: CaseResult
     failure: CaseResult | None = None
 
 
@@ -43,10 +45,11 @@ def repeat(
     wanted: Callable[[CaseResult], bool],
     *,
     limit: int = REPEATS,
+    seconds: float = _REPEATING_SECONDS,
     record: bool = False,
 ) -> Series:
     """Repeat a case in a fresh worker until a result is `wanted`, or the tries or time run out."""
-    rule, tries, deadline = RULES[test.rule], 0, time.monotonic() + _REPEATING_SECONDS
+    rule, tries, deadline = RULES[test.rule], 0, time.monotonic() + seconds
     alone = rule.exits or rule.own_process
     for _ in range(_PROCESSES if alone else RETRIES):  # A worker may also end for another reason.
         with runner.fresh_worker(test) as worker:
@@ -54,10 +57,10 @@ def repeat(
             for result in runner.run_on(worker, test, cases, record=record, confirming=True):
                 tries += 1
                 if wanted(result) and not result.killed:
-                    return Series(tries, result)
+                    return Series(tries, result, result)
                 if tries >= limit or time.monotonic() > deadline:
-                    return Series(tries)
-    return Series(tries)
+                    return Series(tries, result)
+    return Series(tries, result)
 
 
 def run_after(

@@ -21,7 +21,7 @@ from dlconform.rules import (
 )
 from dlconform.rules.definition import AREAS, DECLARED, SIDES, Rule
 
-__all__ = ["AREAS", "BASELINES", "RULES", "SIDES", "rules_reporting"]
+__all__ = ["AREAS", "BASELINES", "REPEATING", "RULES", "SIDES", "rules_reporting"]
 
 #: Within an area and a side, rules stand in the order of their modules here.
 _MODULES = (
@@ -51,6 +51,8 @@ RULES = {rule.id: rule for rule in sorted(DECLARED.values(), key=_place)}
 
 #: For each side, the rule that has the plainest case.
 BASELINES = {rule.side: rule for rule in RULES.values() if rule.baseline is not None}
+#: For each side, the rule that repeats a plain exchange many times.
+REPEATING = {rule.side: rule for rule in RULES.values() if rule.repeats > 1}
 
 
 def rules_reporting(feature: str) -> list[Rule]:

@@ -68,6 +68,8 @@ class Rule:
 
     # What it needs of its worker.
 
+    #: How many times each case is run in a row, in a process that has run nothing else.
+    repeats: int = 1
     #: Whether each case needs a process that has run nothing else.
     own_process: bool = False
     #: Whether each case ends with the interpreter's own exit.

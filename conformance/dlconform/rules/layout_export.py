@@ -7,7 +7,7 @@ from dlconform.cases.model import Native, Tensor
 from dlconform.expressions import evaluate, lift
 from dlconform.reference.consumers import overflowing_strides
 from dlconform.rules.definition import CAPSULES, operations, rule
-from dlconform.rules.layout_import import LAST, import_large
+from dlconform.rules.layout_import import LAST, REPEATS, import_large
 from dlconform.rules.misreads import lost_operation, naming_the_cause
 from dlconform.rules.sources import DESCRIPTION as DESCRIPTION
 from dlconform.rules.sources import cuda_interface, header
@@ -129,3 +129,12 @@ def large(ctx: CaseContext, producer: Framework, reference: Reference, case: Ten
     ctx.check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
     if case.size:
         ctx.check("last element", taken.array[-1].item(), LAST, WRONG_VALUES)
+
+
+@rule("layout.export.repeated", "must", *DESCRIPTION, cases="plain-array", repeats=REPEATS)
+def repeated(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
+    """A plain array is exported right however many exports the process has made before.
+
+    It is exported 1,100 times, or for three seconds.
+    """
+    reference.take(producer, producer.make(case), case).check_values(values_of(case))

@@ -27,6 +27,8 @@ ALIGNMENT = header("DLTensor.data", "0.7").disputed("https://github.com/dmlc/dlp
 
 #: The value of the last element of a large tensor. All the others are 0.
 LAST = 7
+#: This many exchanges in a row pass the usual sizes of a cache, up to 1,024.
+REPEATS = 1100
 #: The highest rank that NumPy and the buffer protocol allow. DLPack requires none in particular.
 USUAL_MAX_RANK = 64
 
@@ -201,3 +203,14 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
 def in_bounds(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Reading a tensor that ends at a guard page does not fault."""
     reads_right(reference, consumer, case)
+
+
+@rule("layout.import.repeated", "must", *STRIDES, cases="plain-tensor", repeats=REPEATS)
+def repeated(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
+    """A plain tensor is read right however many imports the process has made before.
+
+    It is imported 1,100 times, or for three seconds. That shows a fault which strikes only now and
+    then, or once a counter or a cache is full.
+    """
+    offered = reference.lend(consumer, case)
+    consumer.check_values(offered.hand_over(), offered.expected)

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import itertools
 import os
 import weakref
 from functools import partial
@@ -14,6 +15,7 @@ from toy.arrays import Array
 from toy.patching import after, around, instead, nothing, throw, together
 
 KEPT = []
+CALLS = itertools.count()
 NO_GIL, NO_SHUTDOWN_CHECK, CLEARS_ERROR, IGNORES_RENAMING, NO_DESTRUCTOR, LEAKS = range(1, 7)
 IGNORES_REQUEST = 7
 
@@ -286,6 +288,12 @@ FAULTS = {
     "layout.export.empty-null": exported(lambda t, *_: {"data": t.owner.ctypes.data}),
     "layout.export.inexpressible": instead(exporting, "needs_copy", lambda x: x.negated),
     "layout.export.large": exported(lambda t, *_: {"shape": [n % 2**32 for n in t.shape]}),
+    "layout.export.repeated": exported(
+        lambda t, *_: {"strides": [0] * len(t.shape)} if next(CALLS) == 1024 else None
+    ),
+    "layout.import.repeated": imported(
+        lambda t: {"strides": (0,) * t.ndim} if next(CALLS) == 256 else None
+    ),
     "layout.import.compact": imported(lambda t: {"strides": t.strides or (0,) * t.ndim}),
     "layout.import.size-one-strides": imported(
         lambda t: 1 in t.shape and max(t.strides) > 6 and throw(BufferError("not compact"))

@@ -184,12 +184,6 @@ def abort_once(t):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def abort_when_worn(t):
-    PENDING.append(None)
-    if len(PENDING) > 20:
-        os.abort()
-
-
 def hang_if_forked():
     importer = os.getpid()
     around(Array, "__init__", lambda init, *a: init(*a) if os.getpid() == importer else hang())()
@@ -213,7 +207,6 @@ UNRULY = {
     "kills-itself": on_reversed(kill),
     "killed-often": imported(kill_every_third),
     "killed-once": imported(abort_once),
-    "wears-out": imported(abort_when_worn),
     "aborts-at-exit-after-dlpack": imported(abort_at_exit),
     "caches-much": imported(lambda t: PENDING.append(b"x" * 2**20)),
     "hangs-if-forked": hang_if_forked,

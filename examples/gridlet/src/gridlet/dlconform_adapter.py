@@ -4,7 +4,6 @@ from dlconform.adapter import Adapter, imports, in_place
 
 class Gridlet(Adapter):
     library = gridlet
-    keeps_values = True
 
     def make(self, values):
         return gridlet.Grid(values)

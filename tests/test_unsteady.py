@@ -1,0 +1,135 @@
+"""No failure is forgotten, even one that needs a history or comes and goes."""
+
+import pytest
+
+from dlconform_reports import files
+from dlconform_reports.causes import causes
+from dlconform_reports.model import Verdict
+from support import cli, examine, findings, run_script, shows_its_fault
+
+DLPACK = {"protocols": ["dlpack"], "jobs": 1}
+PERMUTED = "layout.import.permuted"
+
+#: An import goes wrong whenever `{condition}` holds.
+SPOILED = """
+import itertools, os, pathlib
+calls, seen = itertools.count(1), set()
+
+def one_in(count):
+    return int.from_bytes(os.urandom(4)) % count == 0
+
+def for_the_first_time():
+    marker = pathlib.Path(__file__).with_name("spent")
+    return not marker.exists() and not marker.touch()
+
+def from_dlpack(x, **keywords):
+    y, call = np.from_dlpack(x, **keywords), next(calls)
+    spoiled = y.size and os.environ.get("TOY_VARIANT") != "mended" and ({condition})
+    seen.add(y.dtype.name)
+    return {harm} if spoiled else y
+"""
+HARMS = {"crash": "os.abort()", "wrong-values": "np.zeros_like(y)"}
+
+
+@pytest.fixture
+def spoiled(library):
+    return lambda condition, kind="crash": library(
+        SPOILED.format(condition=condition, harm=HARMS[kind])
+    )
+
+
+def check_script_and_replay(report, finding, target, folder):
+    assert shows_its_fault(finding, run_script(finding.repro, folder)), finding.repro
+    assert run_script(finding.repro, folder, "mended").returncode == 0
+    files.save(report, path := folder / "report.json")
+    for variant, status in (("", 1), ("mended", 0)):
+        assert (
+            cli("replay", path, finding.id, "--target", target, variant=variant).returncode
+            == status
+        )
+
+
+@pytest.mark.parametrize("kind", HARMS)
+def test_a_fault_at_the_300th_import_is_found_with_its_history(spoiled, kind, tmp_path):
+    target = spoiled("call == 300", kind)
+    report = examine("", "layout.import.repeated", targets=[target], **DLPACK)
+    [finding] = findings(report)
+    assert (finding.kind, finding.intermittent) == (kind, False)
+    assert finding.input == "float32 (2, 3), after 299 runs of the same case in one process"
+    assert [each["times"] for each in finding.history] == [299]
+    check_script_and_replay(report, finding, target, tmp_path)
+
+
+@pytest.mark.parametrize("kind", HARMS)
+def test_a_history_is_shrunk_to_the_case_that_matters(spoiled, kind, tmp_path):
+    target = spoiled("'uint8' in seen and y.ndim == 4 and not y.flags.c_contiguous", kind)
+    report = examine("", PERMUTED, targets=[target], **DLPACK)
+    [finding] = findings(report)
+    assert (finding.kind, finding.intermittent) == (kind, False)
+    assert [each["case"]["dtype"] for each in finding.history] == ["uint8"]
+    assert "after a history in the same process: uint8" in finding.input
+    check_script_and_replay(report, finding, target, tmp_path)
+
+
+@pytest.mark.parametrize(("kind", "rate"), [("crash", 30), ("wrong-values", 30), ("crash", 3)])
+def test_a_fault_that_comes_and_goes_is_intermittent_and_one_cause(spoiled, kind, rate, tmp_path):
+    target = spoiled(f"one_in({rate})", kind)
+    report = examine("", PERMUTED, "layout.import.repeated", targets=[target], **DLPACK)
+    [cause] = causes(report)
+    finding = cause.first[1]
+    assert (cause.owner, cause.rule, cause.kind) == (target, "layout.import.repeated", kind)
+    assert finding.intermittent and 2 <= finding.seen <= finding.tried
+    assert report.select(verdict="error") == []
+    check_script_and_replay(report, finding, target, tmp_path)
+
+
+def test_a_partner_that_crashes_now_and_then_leaves_the_run_green(spoiled, tmp_path):
+    target, path = spoiled("one_in(30)"), tmp_path / "report.json"
+    rules = ("*.pair.values", "*.pair.no-leak", "*.laundering")
+    options = [f"--rule={rule}" for rule in rules] + ["--profile=quick", "--protocol=dlpack"]
+    ran = cli("run", "numpy", "--with", target, *options, "--json", path)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert {finding.owner for finding in findings(files.load(path))} == {target}
+
+
+def test_a_known_flake_keeps_its_expectations_green_whether_or_not_it_shows(spoiled, tmp_path):
+    target, path, known = spoiled("one_in(25)"), tmp_path / "report.json", tmp_path / "known.toml"
+    run = "run", target, "--rule=layout.import.[prsz]*", "--profile=quick", "--protocol=dlpack"
+    assert cli(*run, "--json", path).returncode == 1
+    assert cli("expect", path, "-o", known).returncode == 0
+    for variant in ("", "mended"):
+        ran = cli(*run, "--expect", known, variant=variant)
+        assert ran.returncode == 0, ran.stdout
+
+
+@pytest.mark.parametrize("kind", HARMS)
+def test_a_failure_seen_once_is_shown_and_accuses_nobody(spoiled, kind, tmp_path):
+    target = spoiled("y.ndim == 3 and not y.flags.c_contiguous and for_the_first_time()", kind)
+    options = "--profile=quick", "--protocol=dlpack", "--json", tmp_path / "report.json"
+    ran = cli("run", target, "--rule", PERMUTED, *options)
+    [result] = files.load(tmp_path / "report.json").results
+    [doubt] = result.unconfirmed
+    assert (ran.returncode, result.verdict, result.findings) == (0, Verdict.PASS, [])
+    assert (doubt.kind, doubt.seen, doubt.tried > 100) == (kind, 1, True)
+    assert "UNCONFIRMED" in ran.stdout
+    assert result.cases == examine("mended", PERMUTED, targets=[target], **DLPACK).results[0].cases
+
+
+def test_a_fault_of_a_processs_first_import_is_steady(spoiled):
+    report = examine("", "layout.import.repeated", targets=[spoiled("call == 1")], **DLPACK)
+    [finding] = findings(report)
+    assert (finding.intermittent, finding.history) == (False, [])
+
+
+def test_a_release_that_outlasts_the_short_wait_is_no_failure(library):
+    target = library("""
+        import threading
+
+        def from_dlpack(x, **keywords):
+            y = np.from_dlpack(x, **keywords)
+            if y.shape == (67,):
+                threading.Timer(0.3, id, [y]).start()
+            return y
+    """)
+    [result] = examine("", "ownership.import.releases-once", targets=[target], **DLPACK).results
+    assert (result.verdict, result.unconfirmed) == (Verdict.PASS, [])

@@ -1,0 +1,278 @@
+"""What the report says of a pair holds for the call that a user makes."""
+
+import pytest
+
+from dlconform_reports.causes import causes
+from dlconform_reports.model import Verdict
+from support import TOY, examine, findings, run_script, shows_its_fault
+
+DLPACK = {"protocols": ["dlpack"]}
+
+
+def into(report, rule, target, producer="numpy"):
+    [result] = report.select(rule, producer=producer, consumer=target)
+    return result
+
+
+def conditions(result, kind):
+    return {(each.outcome, each.condition) for each in result.outcomes[kind]}
+
+
+def check_scripts(report, folder):
+    assert findings(report)
+    for finding in findings(report):
+        ran = run_script(finding.repro, folder)
+        assert shows_its_fault(finding, ran), finding.repro + ran.stdout + ran.stderr
+
+
+PREFERS_BUFFERS = """
+import numpy as np
+from dlconform.adapter import Adapter, imports
+
+def asarray(x):
+    try:
+        return np.frombuffer(memoryview(x).tobytes(), "float32").reshape(np.shape(x))
+    except TypeError:
+        return np.from_dlpack(x)
+
+class Greedy(Adapter):
+    library = np
+
+    def read(self, x):
+        return np.array(x)
+
+    @imports("dlpack", "asarray", takes="any-object")
+    @imports("buffer", "asarray", takes="any-object")
+    def take(self, x):
+        return asarray(x)
+"""
+
+
+def test_a_consumer_gets_the_real_array_and_so_may_choose_another_protocol(tmp_path):
+    (path := tmp_path / "greedy.py").write_text(PREFERS_BUFFERS)
+    report = examine("", "dtype.*.values", targets=[str(path)], partners=["numpy"], **DLPACK)
+    assert into(report, "dtype.import.values", "greedy", "reference").verdict is Verdict.PASS
+    pair = into(report, "dtype.pair.values", "greedy")
+    assert {each.outcome for each in pair.outcomes["int32"]} == {"wrong"}
+    assert {(each.owner, each.cause) for each in pair.findings} == {
+        ("greedy", "dtype.import.values")
+    }
+    check_scripts(report, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("condition", "action", "expected"),
+    [
+        ("False", "pass", {("shared", "")}),
+        (
+            "y.ctypes.data % 64",
+            "y = y.copy()",
+            {("shared", "aligned to 64 bytes"), ("copied", "not aligned to 64 bytes")},
+        ),
+        (
+            "y.ctypes.data % 32",
+            "raise BufferError",
+            {("shared", "aligned to 32 bytes"), ("refused", "not aligned to 32 bytes")},
+        ),
+        (
+            "y.ctypes.data % 64",
+            "__import__('os').abort()",
+            {("shared", "aligned to 64 bytes"), ("crashed", "not aligned to 64 bytes")},
+        ),
+        (
+            "y.size > 10**5",
+            "y = y.copy()",
+            {("shared", "a small array"), ("copied", "a large array")},
+        ),
+    ],
+)
+def test_an_outcome_says_on_what_it_depends(library, condition, action, expected):
+    target = library(f"""
+        def from_dlpack(x, **keywords):
+            y = np.from_dlpack(x, **keywords)
+            if {condition}:
+                {action}
+            return y
+    """)
+    report = examine("", "layout.pair.values", targets=[target], partners=["numpy"], **DLPACK)
+    assert conditions(into(report, "layout.pair.values", target), "compact") == expected
+
+
+def test_an_allocator_of_its_own_is_asked_for_each_alignment_that_it_has(library):
+    loose = library("def asarray(x, dtype=None, copy=None): return np.array(x, dtype)", "loose")
+    picky = library("""
+        def from_dlpack(x, **keywords):
+            y = np.from_dlpack(x, **keywords)
+            return y.copy() if y.ctypes.data % 64 else y
+    """)
+    report = examine("", "layout.pair.values", targets=[picky], partners=[loose], **DLPACK)
+    found = conditions(into(report, "layout.pair.values", picky, loose), "compact")
+    assert found == {("shared", "aligned to 64 bytes"), ("copied", "not aligned to 64 bytes")}
+
+
+LATE_COPY = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from dlconform.adapter import Adapter, imports
+
+def start_import(x, copy=None):
+    y = np.from_dlpack(x)
+    slow = copy and y.size > 1000
+    work = lambda: time.sleep(0.02 * bool(slow)) or np.array(y, copy=copy)
+    return ThreadPoolExecutor(1).submit(work)
+
+class Lazy(Adapter):
+    library = np
+
+    def read(self, x):
+        return np.array(x.result())
+
+    def shape(self, x):
+        return x.result().shape
+
+    def wait(self, x):
+        x.result()
+
+    @imports("dlpack", "from_dlpack", keywords=("copy",))
+    def from_dlpack(self, x, **keywords):
+        return start_import(x, **keywords)
+"""
+
+
+def test_nobody_waits_for_a_copy(tmp_path):
+    (path := tmp_path / "lazy.py").write_text(LATE_COPY)
+    report = examine("", "*.copy-true", targets=[str(path)], partners=["numpy"], **DLPACK)
+    [cause] = causes(report)
+    assert (cause.owner, cause.rule, cause.kind) == (
+        "lazy",
+        "aliasing.import.copy-true",
+        "late-copy",
+    )
+    assert into(report, "aliasing.pair.copy-true", "lazy").verdict is Verdict.FAIL
+    check_scripts(report, tmp_path)
+
+
+@pytest.mark.parametrize(("also_native", "verdict"), [(False, "fail"), (True, "pass")])
+def test_an_exception_from_computing_on_an_import_is_a_finding(
+    library, tmp_path, also_native, verdict
+):
+    target = library(f"""
+        class Array(np.ndarray):
+            def __add__(self, other):
+                if self.ndim == 4 and ({also_native} or not self.flags.c_contiguous):
+                    raise AssertionError("unexpected layout")
+                return np.asarray(self) + other
+
+        def asarray(*args, **keywords):
+            return np.asarray(*args, **keywords).view(Array)
+
+        def from_dlpack(x, **keywords):
+            return np.from_dlpack(x, **keywords).view(Array)
+    """)
+    report = examine("", "layout.import.permuted", targets=[target], **DLPACK)
+    assert (report.results[0].verdict, report.results[0].refused) == (verdict, 0)
+    if not also_native:
+        assert findings(report)[0].actual == "AssertionError: unexpected layout"
+        check_scripts(report, tmp_path)
+
+
+def test_a_library_that_refuses_its_own_export_is_warned(library, tmp_path):
+    target = library("""
+        def from_dlpack(x, **keywords):
+            if (y := np.from_dlpack(x, **keywords)).dtype == bool:
+                raise TypeError("no bool")
+            return y
+    """)
+    report = examine("", "dtype.pair.values", targets=[target], partners=["numpy"], **DLPACK)
+    own = into(report, "dtype.pair.values", target, target)
+    assert (own.verdict, conditions(own, "bool")) == (Verdict.WARN, {("refused", "")})
+    assert into(report, "dtype.pair.values", target).verdict is Verdict.PASS
+    check_scripts(report, tmp_path)
+
+
+def test_an_input_states_the_alignment_that_its_fault_needs(library, tmp_path):
+    target = library("""
+        def from_dlpack(x, copy=None, device=None):
+            y = np.from_dlpack(x)
+            return y.copy() if y.ctypes.data % 64 else y
+    """)
+    report = examine("", "aliasing.import.copy-true", targets=[target], **DLPACK)
+    assert [each.input for each in findings(report)] == ["float32 (1,), aligned to 64 bytes"]
+    check_scripts(report, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("rule", "condition"),
+    [
+        ("ownership.pair.round-trip-chain", "a stack of 128 KiB"),
+        ("ownership.export.foreign-thread", "PYTHONMALLOC=debug"),
+    ],
+)
+def test_an_input_states_what_its_rule_has_set_up(rule, condition):
+    assert condition in findings(examine(rule, rule, **DLPACK))[0].input
+
+
+def test_a_pair_is_charged_to_the_side_that_breaks_the_rule_with_itself():
+    rule = "ownership.pair.no-leak"
+    report = examine(rule, rule, targets=["numpy"], partners=[TOY], **DLPACK)
+    assert [(r.consumer, finding.owner) for r, finding in report.findings()] == [
+        ("toylib", "toylib")
+    ]
+
+
+def test_a_fault_is_filed_under_one_layout_rule_and_the_others_say_so(library):
+    target = library("""
+        def from_dlpack(x, **keywords):
+            y = np.from_dlpack(x, **keywords)
+            return y if y.ndim else __import__("os").abort()
+    """)
+    report = examine("", "layout.import", targets=[target], **DLPACK)
+    assert {result.rule for result, _ in report.findings()} == {"layout.import.zero-dim"}
+    [omission] = report.select("layout.import.byte-offset")[0].left_out
+    assert (omission.features, omission.rule) == (["zero-dim"], "layout.import.zero-dim")
+
+
+def test_a_dtype_that_fails_only_in_a_computation_is_reported_before_it_is_left_out(library):
+    target = library("""
+        class Array(np.ndarray):
+            def __add__(self, other):
+                return np.asarray(self) + other * (self.dtype != np.int16)
+
+        def from_dlpack(x, **keywords):
+            return np.from_dlpack(x, **keywords).view(Array)
+    """)
+    report = examine("", "layout.import.[cp]*", "dtype.import.values", targets=[target], **DLPACK)
+    assert [(r.rule, each.affects) for r, each in report.findings()] == [
+        ("layout.import.compact", ["compact", "int16"])
+    ]
+    assert report.select("*.permuted")[0].left_out[0].rule == "layout.import.compact"
+
+
+def test_a_route_that_flattens_every_matrix_is_accused_of_nothing_else(library):
+    target = library("def from_dlpack(x, **keywords): return np.from_dlpack(x, **keywords).ravel()")
+    rules = "layout.import.compact", "aliasing.import.in-place", "*.no-early-release"
+    report = examine("", *rules, targets=[target], **DLPACK)
+    assert [(r.rule, each.kind) for r, each in report.findings()] == [(rules[0], "wrong-shape")]
+
+
+@pytest.mark.parametrize(
+    ("variant", "rule", "most_lines", "absent"),
+    [
+        ("aborts", "layout.import.negative-strides", 9, "ctypes"),
+        ("layout.import.permuted", "layout.import.permuted", 20, "ctypes"),
+        ("layout.export.values", "layout.export.values", 20, "ctypes"),
+        ("layout.import.permuted", "layout.pair.values", 20, "aligned"),
+        ("layout.import.byte-offset", "layout.import.byte-offset", 90, "mprotect"),
+    ],
+)
+def test_a_script_has_only_the_machinery_that_its_fault_needs(variant, rule, most_lines, absent):
+    [finding] = findings(examine(variant, rule, **DLPACK))
+    assert len(finding.repro.splitlines()) <= most_lines, finding.repro
+    assert absent not in finding.repro
+
+
+def test_a_script_keeps_the_guard_page_that_its_fault_needs():
+    [finding] = findings(examine(*["layout.import.in-bounds"] * 2, **DLPACK))
+    assert "mprotect" in finding.repro
