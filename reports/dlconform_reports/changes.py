@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from dlconform_reports.coverage import Coverage, differences, lacks_coverage
 from dlconform_reports.model import Finding, Key, Result, Run, Verdict
-from dlconform_reports.states import ResultState, own_findings
+from dlconform_reports.states import ResultState, own_findings, telling_findings
 
 #: The rule of an entry or a change that is about no single rule.
 EVERY_RULE = "*"
@@ -127,7 +127,7 @@ def _verdict_change(prior: Prior, now: ResultState, result: Result, run: Run) ->
     before = prior.state
     if (now.verdict, now.findings) == (before.verdict, before.findings):
         return
-    new = tuple(f for f in own_findings(result, run) if f.id not in before.findings)
+    new = tuple(f for f in telling_findings(result, run) if f.id not in before.findings)
     gone = before.findings - now.findings - {finding.id for finding in result.findings}
     text = f"{prior.verb} {before.verdict}, now {now.verdict}"
     if result.findings and not now.findings:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dlconform_reports.migration import is_old
 from dlconform_reports.model import OmissionKind, Result, Run, Verdict
 from dlconform_reports.outcomes import HARMFUL, rank
+from dlconform_reports.states import comes_and_goes
 
 
 class KindOutcome(NamedTuple):
@@ -61,7 +62,7 @@ def cases_of(run: Run) -> str:
 
 def is_unsteady(result: Result) -> bool:
     """Tell whether a result has a failure that another run might not have."""
-    return bool(result.unconfirmed) or any(each.intermittent for each in result.findings)
+    return bool(result.unconfirmed) or any(map(comes_and_goes, result.findings))
 
 
 def lacks_coverage(result: Result, run: Run) -> bool:

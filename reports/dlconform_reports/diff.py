@@ -22,7 +22,7 @@ from dlconform_reports.coverage import Coverage, cases_of, is_unsteady, lacks_co
 from dlconform_reports.judgement import FINDINGS, TROUBLE, troubles
 from dlconform_reports.migration import is_old, old_rules
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
-from dlconform_reports.states import ResultState, own_findings
+from dlconform_reports.states import ResultState, comes_and_goes, own_findings
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _change(before: Result, old_run: Run, result: Result, run: Run) -> Change | 
 def _minor_change(before: Result, old_run: Run, result: Result, run: Run) -> str:
     """Describe a difference that is neither for the better nor for the worse."""
     shown = {finding.id for finding in result.findings}
-    if away := sorted(f.id for f in before.findings if f.intermittent and f.id not in shown):
+    if away := sorted(f.id for f in before.findings if comes_and_goes(f) and f.id not in shown):
         return f"the intermittent {', '.join(away)} did not show this time"
     if _signature(before) != _signature(result):
         return f"was {before.verdict}, now {result.verdict}, with other findings or owners"

@@ -28,13 +28,13 @@ class ResultState:
         intermittent finding that stayed away, and a finding that was seen but not confirmed.
         """
         earlier = earlier or cls()
-        own = own_findings(result, run)
+        own = telling_findings(result, run)
         glimpsed = earlier.findings & {each.id for each in result.unconfirmed}
         verdicts = dict.fromkeys(glimpsed, earlier.verdict) | dict(earlier.intermittent)
         verdicts |= {each.id: each.verdict for each in own}
         if not verdicts:
             return cls(Verdict.PASS if result.findings else result.verdict)
-        unsteady = {*dict(earlier.intermittent), *(each.id for each in own if each.intermittent)}
+        unsteady = {*dict(earlier.intermittent), *(each.id for each in own if comes_and_goes(each))}
         # An empty `affects` means "none" only in a report that is new enough to have `covered`.
         affects = dict(earlier.affects) | {
             each.id: frozenset(each.affects) for each in own if each.affects or result.covered
@@ -54,3 +54,14 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 def own_findings(result: Result, run: Run) -> list[Finding]:
     """Return the findings that are not a partner's."""
     return [finding for finding in result.findings if finding.owner not in run.partners]
+
+
+def comes_and_goes(finding: Finding) -> bool:
+    """Tell whether another run may miss a finding. A history depends on how tests are scheduled."""
+    return finding.intermittent or bool(finding.history)
+
+
+def telling_findings(result: Result, run: Run) -> list[Finding]:
+    """Return the own findings, less those that only met by chance what another rule reports."""
+    own = own_findings(result, run)
+    return [each for each in own if not (comes_and_goes(each) and each.cause in run.rules)]

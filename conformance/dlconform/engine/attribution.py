@@ -98,7 +98,11 @@ class Attribution:
             for cause in self._evaluate(repeating).findings:
                 is_steady = cause.recurrence is Recurrence.ALWAYS
                 if not is_steady and (not steady or cause.fault.can_cause(effect.fault)):
-                    return _caused_by(effect.finding, repeating, cause.finding)
+                    finding = _caused_by(effect.finding, repeating, cause.finding)
+                    if steady and cause.finding.intermittent:  # It was steady only by the odds.
+                        seen, tried = cause.finding.seen, cause.finding.tried
+                        return replace(finding, intermittent=True, seen=seen, tried=tried)
+                    return finding
         return None
 
     def _alone(self, test: TestSpec, rules: Mapping[str, Rule]) -> Iterator[TestSpec]:
