@@ -168,6 +168,38 @@ def test_what_users_get_is_recorded(matrix, rule, producer, consumer, facet, out
     assert matrix.outcomes(rule, producer, consumer, facet) == {outcome}
 
 
+@pytest.mark.parametrize(("consumer", "otherwise"), [("jax", "copied"), ("tensorflow", "crashed")])
+def test_an_ordinary_numpy_array_is_not_said_to_be_shared(matrix, consumer, otherwise):
+    outcomes = matrix.usual("layout.pair.values", "numpy", consumer).outcomes["compact"]
+    assert {(each.outcome, each.condition) for each in outcomes} == {
+        ("shared", "aligned to 64 bytes"),
+        (otherwise, "not aligned to 64 bytes"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("rule", "pair", "protocol", "kind", "owner"),
+    [
+        ("dtype.pair.values", ("jax", "torch"), "dlpack", "wrong-dtype", "torch"),
+        ("dtype.import.values", ("reference", "torch"), "buffer", "wrong-dtype", "torch"),
+        ("aliasing.pair.copy-true", ("numpy", "jax"), "buffer", "late-copy", "jax"),
+    ],
+)
+def test_asarray_is_judged_as_users_call_it(matrix, rule, pair, protocol, kind, owner):
+    [result] = (r for r in matrix.results(rule, *pair, protocol) if r.import_route == "asarray")
+    assert (result.verdict, kind, owner) in {(f.verdict, f.kind, f.owner) for f in result.findings}
+    assert result.verdict is Verdict.FAIL
+
+
+def test_every_finding_has_one_owner(matrix):
+    assert {finding.owner for _, finding in matrix.report.findings()} == set(FIVE)
+
+
+def test_the_script_of_a_plain_crash_has_under_ten_lines(matrix):
+    [finding] = matrix.usual("layout.import.negative-strides", "torch").findings
+    assert len(finding.repro.splitlines()) < 10, finding.repro
+
+
 def test_a_pairs_crash_is_charged_to_the_side_at_fault(matrix):
     for consumer, cause in (("torch", "negative-strides"), ("tensorflow", "misaligned")):
         [finding] = matrix.usual("layout.pair.values", "numpy", consumer).findings

@@ -85,22 +85,23 @@ def test_an_ordinary_large_array_is_copied():
     assert not shares(jnp.from_dlpack(ordinary), ordinary)
 
 
-@unpublished
+@unpublished("jax", "aliasing.import.copy-true", "late-copy")
 @seen_in(jax, "0.10.2")
-def test_asarray_returns_before_it_has_made_the_copy():
+def test_copy_true_returns_before_the_copy_is_made():
     """This is a race, for memory not aligned to 64 bytes. The caller is helped to win it."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
-    def sees_a_later_write(wait):
+    def sees_a_later_write(take, wait):
         source = placed(np.zeros(2**20, "float32"), past=16)
-        copy = jnp.asarray(source, copy=True)
+        copy = take(source, copy=True)
         if wait:
             copy.block_until_ready()
         source[-1] = 7
         return np.asarray(copy)[-1] == 7
 
-    assert not any(sees_a_later_write(wait=True) for _ in range(5))
+    assert not any(sees_a_later_write(jnp.asarray, wait=True) for _ in range(5))
     # JAX's threads have started by now. From here on they give way to this one.
     for thread in {int(task.name) for task in Path("/proc/self/task").iterdir()} - {os.getpid()}:
         os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
-    assert any(sees_a_later_write(wait=False) for _ in range(100))
+    for take in (jnp.asarray, jnp.from_dlpack):
+        assert any(sees_a_later_write(take, wait=False) for _ in range(100))

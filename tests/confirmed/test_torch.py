@@ -82,7 +82,8 @@ def test_another_device_raises_runtime_error_and_not_buffer_error():
         torch.ones(2).__dlpack__(dl_device=OPENCL)
 
 
-@unpublished
+@unpublished("torch", "layout.import.compact", "wrong-shape")
+@unpublished("torch", "dtype.import.values", "wrong-dtype")
 @seen_in(torch, "2.9.1", "2.13.0", "2.14.1")
 def test_asarray_reads_any_buffer_as_float32():
     """PyTorch documents this. The array API standard asks for the buffer's own dtype."""
@@ -91,6 +92,13 @@ def test_asarray_reads_any_buffer_as_float32():
     tensor = torch.asarray(values.data)
     assert (tensor.dtype, tensor.shape) == (torch.float32, (3,))
     assert tensor.numpy().tobytes() == values.tobytes()
+
+
+@shows("torch", "dtype.import.byte-order", "wrong-values")
+@seen_in(torch, "2.13.0")
+def test_asarray_ignores_the_byte_order_of_a_buffer():
+    big_endian = np.array([1], ">f4")
+    assert torch.asarray(big_endian.data).item() == big_endian.view("<f4").item() != 1
 
 
 @unpublished

@@ -157,8 +157,10 @@ class Native(Case):
         return math.gcd(self.misalignment + self._layout_of_view[2] * self.type.itemsize, ALIGNMENT)
 
     def includes(self, other: Case) -> bool:
-        same_place = isinstance(other, Native) and other.misalignment in (0, self.misalignment)
-        return same_place and super().includes(other)
+        if not isinstance(other, Native) or other.misalignment not in (0, self.misalignment):
+            return False
+        as_misaligned = other.alignment == ALIGNMENT or self.alignment < ALIGNMENT
+        return as_misaligned and super().includes(other)
 
     @cached_property
     def _layout_of_view(self) -> tuple[Shape, Shape, int]:

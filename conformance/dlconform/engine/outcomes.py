@@ -55,12 +55,16 @@ def _message(result: CaseResult) -> str:
 def _outcomes(
     test: TestSpec, results: Sequence[CaseResult], capabilities: CapabilitiesByName
 ) -> list[Outcome]:
-    conditions = _conditions(results)
+    usual = _usual_words(results)
+    conditions = _conditions(usual)
     groups: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
     for result in results:
         settings = capabilities[test.consumer].settings_for(word := _word(result))
-        words = [conditions.get(_circumstances(result), ""), *settings]
-        groups[word, ", ".join(filter(None, words))].append(result)
+        condition = conditions.get(key := _circumstances(result), "")
+        # A dtype that fares otherwise has a row of its own. Here it would belie the condition.
+        by_dtype = result.case.dtype != results[0].case.dtype and result.fault is None
+        if not (condition and by_dtype and word != usual[key]):
+            groups[word, ", ".join(filter(None, (condition, *settings)))].append(result)
     return [
         Outcome(word, len(same), _message(same[0]), condition)
         for (word, condition), same in groups.items()
@@ -72,8 +76,8 @@ def _circumstances(result: CaseResult) -> _Circumstances:
     return _Circumstances("large" in result.case.traits, result.case.alignment)
 
 
-def _conditions(results: Sequence[CaseResult]) -> dict[_Circumstances, str]:
-    """Word each set of circumstances, as far as they make a difference.
+def _usual_words(results: Sequence[CaseResult]) -> dict[_Circumstances, str]:
+    """Return the usual outcome under each set of circumstances.
 
     Only the fixed cases of one dtype are compared, so that nothing else explains a difference.
     """
@@ -81,7 +85,11 @@ def _conditions(results: Sequence[CaseResult]) -> dict[_Circumstances, str]:
     for result in results:
         if result.case.dtype == results[0].case.dtype and not result.case.generated:
             counts[_circumstances(result)][_word(result)] += 1
-    usual = {key: words.most_common(1)[0][0] for key, words in counts.items()}
+    return {key: words.most_common(1)[0][0] for key, words in counts.items()}
+
+
+def _conditions(usual: Mapping[_Circumstances, str]) -> dict[_Circumstances, str]:
+    """Word each set of circumstances, as far as they make a difference."""
     by_alignment = {(key.alignment, word) for key, word in usual.items()}
     size_matters = len(by_alignment) > len({key.alignment for key in usual})
     conditions = {}

@@ -165,6 +165,13 @@ class CapsuleHolder:
         return self.capsule
 
 
+class HostCapsule:
+    """Carries a bare capsule to NumPy, with no need to look into it."""
+
+    def __init__(self, capsule: object) -> None:
+        self.__dlpack__, self.__dlpack_device__ = (lambda **_: capsule), (lambda: (1, 0))
+
+
 class OnlyDLPack:
     """Hides every other protocol of `array`."""
 

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from dlconform.repro.definitions import Unquotable
 from dlconform.repro.wrapping import wrap
 
-_DOCSTRING = re.compile(r':\n +"""(.*?)(?:\n.*?)?"""', re.DOTALL)
+_DOCSTRING = re.compile(r':\n( +)"""(.*?)(?:\n.*?)?"""', re.DOTALL)
 
 
 def preamble(needs: Iterable[str], body: str) -> str:
@@ -29,14 +29,27 @@ def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozens
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             node.body[1:] = node.body[1:] or [ast.Pass()]  # The docstring becomes a comment.
     imports = [ast.unparse(n) for n in nodes if _is_import(n)]
+    mentioned = wanted.union(*map(_mentions, nodes))
+    imports = [line for line in imports if not _is_idle_submodule(line, imports, mentioned)]
     constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
     others = [n for n in nodes if n not in constants and not _is_import(n)]
     blocks = [
         "\n".join(sorted(imports, key=_import_order)),
         wrap("\n".join(map(ast.unparse, constants))),
-        *(_DOCSTRING.sub(r":  # \1", wrap(ast.unparse(n).replace("\n\n", "\n"))) for n in others),
+        *(_DOCSTRING.sub(_as_comment, wrap(ast.unparse(n).replace("\n\n", "\n"))) for n in others),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def _as_comment(docstring: re.Match[str]) -> str:
+    return f":\n{docstring[1]}# {docstring[2]}"
+
+
+def _is_idle_submodule(line: str, imports: list[str], mentioned: frozenset[str]) -> bool:
+    """Say whether this imports `a.b`, where `a` is imported too and `.b` is never used."""
+    package, dot, _ = line.partition(".")
+    is_submodule = bool(dot) and package in imports and " as " not in line
+    return is_submodule and f".{line.rpartition('.')[2]}" not in mentioned
 
 
 def _require_distinct_names(nodes: list[ast.stmt], variables: frozenset[str]) -> None:

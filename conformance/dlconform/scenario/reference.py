@@ -14,6 +14,7 @@ from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference.consumers import elements_of, host_elements_of
 from dlconform.reference.cuda import DeviceArray
+from dlconform.reference.producers import HostCapsule
 from dlconform.reference.releases import ReleaseCounter
 from dlconform.scenario.consumed import ConsumedExport, TakenByNumPy
 from dlconform.scenario.context import CaseContext
@@ -156,9 +157,11 @@ class Reference(Producer, Consumer):
     def _take_with_numpy(
         self, producer: Framework, source: Expr, case: Case | None, **keywords: Any
     ) -> ConsumedExport:
-        bare = producer.export_route is None or producer.export_route.bare
-        taking = self.protocol.taken_by_numpy(source, producer.export(source), **keywords)
-        if bare or taking is None or (case is not None and case.legacy):
+        exported = producer.export(source)
+        if producer.export_route is not None and producer.export_route.bare:
+            source = lift(HostCapsule)(exported)
+        taking = self.protocol.taken_by_numpy(source, exported, **keywords)
+        if taking is None or (case is not None and case.legacy):
             raise Inapplicable("NumPy cannot take such an export")
         return TakenByNumPy(self.ctx, self.ctx.attempt("export", taking))
 
