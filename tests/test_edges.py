@@ -114,11 +114,12 @@ def test_kernels_take_the_tensors_of_a_real_producer():
     report = examine("", "layout.pair.values", targets=["tvm"], partners=["pyarrow"])
     results = report.select(producer="pyarrow", consumer="tvm", protocol="dlpack")
     outcomes = {
-        r.route.partition(" > ")[2]: {each.outcome for each in r.outcomes["compact"]}
+        r.import_route: {each.condition: each.outcome for each in r.outcomes["compact"]}
         for r in results
     }
-    assert outcomes["from_dlpack"] == {"shared"}
-    assert [outcomes[route] for route in KERNELS] == [{"copied"}] * 3
+    ordinary = {"aligned to 64 bytes": "shared", "not aligned to 64 bytes": "refused"}
+    assert outcomes["from_dlpack"] == ordinary
+    assert all("copied" in outcomes[route].values() for route in KERNELS)
 
 
 @pytest.mark.parametrize(

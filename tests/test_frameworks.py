@@ -129,8 +129,6 @@ def test_every_fail_and_crash_has_a_plain_test(matrix):
 
 def test_the_hazards_are_exactly_those_expected(matrix):
     assert hazards(matrix.report) == {
-        "dali and numpy ownership.pair.round-trip-chain crash",
-        "dali and tensorflow ownership.pair.round-trip-chain crash",
         "dali ownership.export.after-shutdown crash",
         "dali ownership.import.holds-buffer buffer-released",
         "dali ownership.pair.round-trip-chain crash",

@@ -46,16 +46,21 @@ def _plain_tests(runner: CaseRunner, name: str) -> Iterator[TestSpec]:
 def _run(
     runner: CaseRunner, tests: list[TestSpec], *, spawn: bool = False, then_exit: bool = False
 ) -> _Results:
-    """Run each test's plainest case in one fresh worker, for as long as that lives."""
-    results = {}
-    with runner.fresh_worker(tests[0], spawn=spawn) as worker, suppress(Died):
-        for test in tests:
-            case = RULES[test.rule].baseline
-            assert case is not None
-            [results[test]] = runner.run_on(worker, test, [case])
-        if then_exit:
-            worker.exit(runner.timeout)
+    """Run each test's plainest case in a fresh worker. Only a hang ends the series."""
+    results: dict[TestSpec, CaseResult] = {}
+    while len(results) < len(tests) and not any(_hung(result) for result in results.values()):
+        with runner.fresh_worker(tests[0], spawn=spawn) as worker, suppress(Died):
+            for test in tests[len(results) :]:
+                case = RULES[test.rule].baseline
+                assert case is not None
+                [results[test]] = runner.run_on(worker, test, [case])
+            if then_exit:
+                worker.exit(runner.timeout)
     return results
+
+
+def _hung(result: CaseResult) -> bool:
+    return result.status is Status.TIMEOUT
 
 
 def _fork_does_harm(runner: CaseRunner, forked: _Results, exits: bool) -> bool:

@@ -100,6 +100,8 @@ class TestEvaluator:
             try:
                 results, proofs = self._run(test, selection.cases, ran, spawn=False)
             except ForkingMatters:
+                if not RULES[test.rule].exits:  # A hang could meet any test, or any confirmation.
+                    self._runner.stop_forking(test)
                 results, proofs = self._run(test, selection.cases, None, spawn=True)
         except ImportFailed as failure:
             return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from dlconform.cases.fixed import SHAPES
 from dlconform.cases.layouts import Shape
@@ -21,7 +22,7 @@ from dlconform.engine.results import TestResult
 from dlconform.engine.runner import CaseRunner
 from dlconform.rules.catalogue import BASELINES, RULES, rules_reporting
 from dlconform.scenario.exits import Status
-from dlconform.scenario.faults import HUNG, Manner
+from dlconform.scenario.faults import Manner
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Omission, OmissionKind
@@ -32,6 +33,7 @@ class Probes:
 
     def __init__(self, runner: CaseRunner, evaluate: Callable[[TestSpec], TestResult]) -> None:
         self._runner, self._evaluate = runner, evaluate
+        self._hangs = Once[TestSpec, bool]()
         self._failures = Once[tuple[TestSpec, str], set[Status]]()
 
     def sift(self, test: TestSpec, cases: list[Case]) -> tuple[list[Case], list[Omission]]:
@@ -88,13 +90,17 @@ class Probes:
         for side, name, route in (end for end in ends if end[1] in test.frameworks):
             rule, capabilities = BASELINES[side], self._runner.capabilities
             probe = one_sided_test(rule, test.protocol, name, capabilities, route)
-            assert rule.baseline is not None
-            if skip_reason(probe, capabilities):
-                continue
-            hangs = Status.TIMEOUT in self._try(probe, "", [rule.baseline])
-            if hangs and any(each.fault == HUNG for each in self._evaluate(probe).steady):
+            runs = skip_reason(probe, capabilities) is None
+            if runs and self._hangs.get(probe, partial(self._hang, probe)):
                 return Omission(OmissionKind.ROUTE_HANGS, rule=probe.rule, detail=name)
         return None
+
+    def _hang(self, probe: TestSpec) -> bool:
+        """Say whether the plainest case hangs, even in a worker that was not forked."""
+        case = RULES[probe.rule].baseline
+        assert case is not None
+        hangs = self._runner.run_batch(probe, [case])[0].status is Status.TIMEOUT
+        return hangs and self._runner.run_alone(probe, case, spawn=True).status is Status.TIMEOUT
 
     def _reporter(self, route: TestSpec, feature: str) -> str | None:
         """Name the rule whose finding shows that a feature fails by itself on this route."""

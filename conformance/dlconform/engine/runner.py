@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from dlconform.cases.model import Case
-from dlconform.engine.plan import CapabilitiesByName
 from dlconform.rules.catalogue import RULES
+from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import FULL_SETUP, Setup
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import CRASHED, HUNG
@@ -68,7 +68,7 @@ class CaseRunner:
 
     pool: Pool
     targets: Mapping[str, Target]
-    capabilities: CapabilitiesByName
+    capabilities: dict[str, Capabilities]
     timeout: float
     _pasts: WeakKeyDictionary[Worker, list[PastCase]] = field(default_factory=WeakKeyDictionary)
 
@@ -79,6 +79,11 @@ class CaseRunner:
         targets = tuple(self.targets[name] for name in names)
         forks = all(has[name].fork_safe for name in names)
         return WorkerSpec(targets, RULES[test.rule].debug_allocator, forks)
+
+    def stop_forking(self, test: TestSpec) -> None:
+        """Spawn every later worker that loads one of this test's frameworks."""
+        for name in test.frameworks:
+            self.capabilities[name] = replace(self.capabilities[name], fork_safe=False)
 
     def fresh_worker(
         self, test: TestSpec, *, spawn: bool = False
