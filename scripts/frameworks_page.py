@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dlconform_reports import files
+from dlconform_reports.migration import is_old
 from dlconform_reports.model import BOTH, REFERENCE, Finding, Verdict
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
 from dlconform_reports.wording import one_line
@@ -28,6 +29,13 @@ reports/published -o site` gives every finding with its script.
 A row is one cause, on however many routes and in however many pairs it shows. It is "not in" a
 release where the same rule ran without it. Warnings are only counted. A section marked
 **simulated** comes from the simulated CUDA library, and not from a GPU.
+"""
+
+OLD_RUNS = """\
+**Runs on this page were recorded with dlconform 0.1.0, and predate the corrections of 0.2.0.**
+Their pairs used aligned memory and showed the consumer only one protocol, so a plain call can fare
+worse than they say. Nine of their causes are [withdrawn](../tests/confirmed/withdrawn.py) as false
+or unfair, and are still counted and listed below.
 """
 
 
@@ -149,8 +157,11 @@ def partners(name: str, records: Iterable[Record]) -> set[str]:
 
 
 def page(folder: Path) -> Iterator[str]:
-    found = sections(Archive([files.load(path) for path in sorted(folder.glob("*.json*"))]))
+    reports = [files.load(path) for path in sorted(folder.glob("*.json*"))]
+    found = sections(Archive(reports))
     yield INTRODUCTION
+    if any(is_old(run) for report in reports for run in report.runs):
+        yield OLD_RUNS
     yield from overview(found)
     for section in found:
         yield from details(section)
