@@ -156,3 +156,35 @@ class Elsewhere(Adapter):
     assert findings(report) == []
     assert "a device of type 2" in report.select("layout.export.values")[0].reason
     assert report.runs[0].targets["elsewhere"].version == "''"
+
+
+def test_a_fork_that_damages_only_some_layouts_accuses_nobody(library):
+    target = library("""
+        import os
+        importer = os.getpid()
+
+        def from_dlpack(x, **keywords):
+            y = np.from_dlpack(x, **keywords)
+            return y if y.flags.c_contiguous or os.getpid() == importer else np.zeros_like(y)
+    """)
+    report = examine("", "*.permuted", "*.stepped", "*.broadcast", targets=[target], **DLPACK)
+    assert [(r.verdict, r.unconfirmed) for r in report.results] == [(Verdict.PASS, [])] * 3
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """
+        class Array(np.ndarray):
+            def __setitem__(self, index, value):
+                raise ValueError("arrays are immutable")
+
+        def asarray(*args, **keywords):
+            return np.asarray(*args, **keywords).view(Array)
+        """,
+        "def asarray(x, dtype=None): return np.asarray(x, dtype)",
+    ],
+)
+def test_a_namespace_may_forbid_writes_in_its_own_way_or_lack_a_keyword(library, source):
+    report = examine("", "layout.pair.values", targets=[library(source)], **DLPACK)
+    assert [result.verdict for result in report.results] == [Verdict.PASS]

@@ -276,3 +276,85 @@ def test_a_script_has_only_the_machinery_that_its_fault_needs(variant, rule, mos
 def test_a_script_keeps_the_guard_page_that_its_fault_needs():
     [finding] = findings(examine(*["layout.import.in-bounds"] * 2, **DLPACK))
     assert "mprotect" in finding.repro
+
+
+def importing(library, change, name="mine"):
+    """A library whose `from_dlpack` does `change` to `y`, which NumPy has imported."""
+    source = f"""
+        class Unusable(np.ndarray):
+            def __add__(self, other):
+                raise RuntimeError("the kernel cannot take this")
+
+        def from_dlpack(x, **keywords):
+            y = np.from_dlpack(x, **keywords)
+            {change}
+            return y
+    """
+    return library(source, name)
+
+
+def test_each_dtype_is_computed_on_at_each_alignment(library):
+    target = importing(library, "if y.dtype == 'i2' and y.ctypes.data % 64: y = y.view(Unusable)")
+    report = examine("", "dtype.pair.values", targets=[target], partners=["numpy"], **DLPACK)
+    pair = into(report, "dtype.pair.values", target)
+    assert [each.kind for each in pair.findings] == ["unusable"]
+    assert conditions(pair, "int32") == {("shared", "")}
+    assert conditions(pair, "int16") == {
+        ("shared", "aligned to 64 bytes"),
+        ("wrong", "not aligned to 64 bytes"),
+    }
+
+
+@pytest.mark.parametrize("when", ["y.ndim == 0", "y.dtype == 'i8'", "not y.flags.c_contiguous"])
+def test_copy_false_is_tried_on_each_dtype_and_layout(library, when):
+    target = importing(library, f"if {when}: y = y.copy()")
+    report = examine("", "*.pair.copy-false", targets=[target], partners=["numpy"], **DLPACK)
+    [finding] = into(report, "aliasing.pair.copy-false", target).findings
+    assert (finding.kind, finding.owner) == ("copied", target)
+
+
+@pytest.mark.parametrize(
+    ("when", "condition"), [("y.dtype == 'c8'", "complex64"), ("y.ndim == 2", "")]
+)
+def test_neither_size_nor_alignment_is_blamed_for_what_has_another_cause(library, when, condition):
+    target = importing(library, f"if {when}: y = y.copy()")
+    report = examine("", "layout.pair.values", targets=[target], partners=["numpy"], **DLPACK)
+    pair = into(report, "layout.pair.values", target)
+    assert {each.condition for kind in pair.outcomes.values() for each in kind} == {"", condition}
+
+
+OWN_ARRAYS = """
+        import itertools
+        count = itertools.count(1)
+
+        def asarray(*args, **keywords):
+            return np.asarray(*args, **keywords).view(Array)
+
+        def from_dlpack(x, **keywords):
+            return np.from_dlpack(x, **keywords).view(Array)
+
+        class Array(np.ndarray):
+"""
+
+
+def test_an_import_is_excused_what_a_native_view_of_its_layout_cannot_do(library):
+    target = library(f"""{OWN_ARRAYS}
+            def __add__(self, other):
+                if not self.flags.c_contiguous:
+                    raise NotImplementedError("needs compact data")
+                return super().__add__(other)
+    """)
+    report = examine("", "*.permuted", "*.stepped", targets=[target], **DLPACK)
+    assert [result.verdict for result in report.results] == [Verdict.PASS] * 2
+
+
+def test_an_export_that_sometimes_raises_costs_no_alignment(library):
+    target = library(f"""{OWN_ARRAYS}
+            def __dlpack__(self, **keywords):
+                if next(count) % 10 == 0:
+                    raise BufferError
+                return super().__dlpack__(**keywords)
+    """)
+    report = examine("", "dtype.pair.values", targets=["numpy"], partners=[target], **DLPACK)
+    pairs = (into(report, "dtype.pair.values", "numpy", each) for each in (target, "numpy"))
+    assert len({pair.cases for pair in pairs}) == 1

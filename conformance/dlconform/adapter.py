@@ -98,7 +98,7 @@ def imports(
 
     - "object": the exporting object.
     - "any-object": the same, for a function like `asarray` that knows several protocols. The
-      suite hides all but the one under test.
+      one-sided rules hide all but the one under test. A pair passes the real array.
     - "capsule", "legacy-capsule": what `__dlpack__` returned, with `max_version` or without.
     - "ndarray": NumPy's view of an array interface.
     - "bytes": a buffer to be read as flat bytes. The dtype's name follows as a second argument.

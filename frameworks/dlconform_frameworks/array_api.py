@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class ArrayAPI(Adapter):
         x = self.make(np.zeros(1, "float32"))
         try:
             x[...] = 1
-        except (TypeError, NotImplementedError):
+        except Exception:
             return True
         return False
 
@@ -41,7 +42,9 @@ class ArrayAPI(Adapter):
         # The standard's only bulk way out is DLPack, which is under test. Most libraries have
         # another. It is asked of a copy, since an array may cache its host value.
         if hasattr(x, "__array__"):
-            return np.array(self.library.asarray(x, copy=True))
+            with suppress(TypeError):  # Not every library has the keyword yet.
+                x = self.library.asarray(x, copy=True)
+            return np.array(x)
         values = np.empty(x.shape, self.dtype(x))
         scalar = type(np.zeros((), values.dtype).item())
         for index in np.ndindex(values.shape):

@@ -93,6 +93,8 @@ def _is_telling(result: Result, run: Run, known: Expectations) -> bool:
     if entry is None or own_findings(result, run) == result.findings:
         return True
     now = ResultState.of(result, run, entry.state)
+    if entry.state.findings and entry.state.findings <= {each.id for each in result.findings}:
+        return True  # Each is still there, though it may have become the partner's.
     if now.findings >= entry.state.findings:  # Nothing is masked.
         return bool(now.findings)
     return bool(now.findings - entry.state.findings) or _has_spread(entry.state, now)

@@ -244,7 +244,8 @@ def _totals(report: Report) -> Text:
         if counts[verdict]
     )
     cases = sum(result.cases for result in report.results)
-    totals = Text(f"{len(report.results):,} results from {cases:,} cases" + ": " * bool(counts))
+    results = f"{len(report.results):,} result" + "s" * (len(report.results) != 1)
+    totals = Text(f"{results} from {cases:,} case" + "s" * (cases != 1) + ": " * bool(counts))
     totals += Text(", ").join(parts)
     if count := len(caveats.unconfirmed(report)):
         totals += Text(f"; {count} unconfirmed", "yellow")

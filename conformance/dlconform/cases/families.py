@@ -127,7 +127,10 @@ FAMILIES = {
     "array-bits": _bits("corner and arbitrary bit patterns of each dtype", Native, WHOLE_BYTE),
     "sub-byte": _bits("bit patterns of the 4- and 6-bit dtypes", Native, SUB_BYTE),
     # The same in a pair, where they also lie wherever the producer's allocator may put them.
-    "placed-arrays": Family("a small and a large array, at each alignment", fixed.as_allocated),
+    "placed-arrays": Family(
+        "arrays of each dtype and layout, and small and large ones at each alignment",
+        fixed.arrays_as_allocated,
+    ),
     "placed-allocations": _fixed(
         "arrays of 4 KiB and 1 MiB, at each alignment", fixed.as_allocated, [(1024,), (LARGE,)]
     ),

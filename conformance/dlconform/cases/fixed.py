@@ -21,6 +21,8 @@ C = TypeVar("C", bound=Case)
 SHAPES: tuple[Shape, ...] = ((2,), (2, 3), (2, 3, 4), (2, 3, 4, 5))
 
 ALL = (None, None, None)
+#: It has the rank of the usual small array, so that only its size sets it apart.
+_LARGE_MATRIX = (256, LARGE // 256)
 
 
 def varied(cases: Iterable[C], dtypes: Sequence[str] = ARITHMETIC) -> list[C]:
@@ -181,7 +183,7 @@ def views() -> list[Native]:
     ]
 
 
-def as_allocated(sizes: Sequence[Shape] = ((2, 3), (LARGE,))) -> Iterator[Native]:
+def as_allocated(sizes: Sequence[Shape] = ((2, 3), _LARGE_MATRIX)) -> Iterator[Native]:
     """Yield plain arrays at each place where malloc can put one. A large block has a header."""
     for shape in sizes:
         step = MALLOC_ALIGNMENT
@@ -195,11 +197,21 @@ def also_as_allocated(cases: Iterable[Native]) -> list[Native]:
     return [*aligned, *(replace(case, misalignment=MALLOC_ALIGNMENT) for case in aligned)]
 
 
+def _one_of_each_layout() -> list[Native]:
+    layouts = {case.layout: case for case in reversed(views())}
+    return [case for layout, case in layouts.items() if layout != "compact"]
+
+
 def views_as_allocated() -> list[Native]:
     """List the views, a plain array at each place, and a view of each layout at malloc's least."""
-    layouts = {case.layout: case for case in reversed(views())}
-    placed = (replace(case, misalignment=MALLOC_ALIGNMENT) for case in layouts.values())
-    return [*views(), *as_allocated(), *(case for case in placed if case.layout != "compact")]
+    placed = (replace(case, misalignment=MALLOC_ALIGNMENT) for case in _one_of_each_layout())
+    return [*views(), *as_allocated(), *placed]
+
+
+def arrays_as_allocated() -> list[Native]:
+    """List a plain array at each place, one of each dtype and layout, and a large wide one."""
+    layouts = (case for case in _one_of_each_layout() if case.layout != "empty")
+    return [*as_allocated(), *plain(Native), *layouts, Native("float64", _LARGE_MATRIX)]
 
 
 def copies() -> list[Tensor]:

@@ -50,6 +50,8 @@ class Confirmation:
         found = self._in_spawned_worker(case) if hangs or self._rule.exits else self._steady(case)
         if found is None and case != self._first.case:  # Shrinking may have leant on a history.
             found = self._steady(self._first.case)
+        if found is not None and self._may_come_from_forking(found.result):
+            found = self._in_spawned_worker(found.result.case) or found
         return found or Pursuit(self._runner, self._test, self._first).proof()
 
     @property
@@ -63,6 +65,16 @@ class Confirmation:
     def _fails_alone(self, case: Case, setup: Setup = FULL_SETUP) -> CaseResult | None:
         result = self._runner.run_alone(self._test, case, setup=setup)
         return result if result.kind == self._kind else None
+
+    def _may_come_from_forking(self, result: CaseResult) -> bool:
+        """Say whether a framework's own fault stays away in a worker that was not forked.
+
+        One such worker serves all of a framework's findings. A crash would cost it an import each.
+        """
+        alone = len(self._test.frameworks) == 1 and not self._rule.debug_allocator
+        if not (self._forked and alone) or result.death or self._rule.exits:
+            return False
+        return self._runner.run_unforked(self._test, result.case).kind != self._kind
 
     def _in_spawned_worker(self, case: Case) -> Proof | None:
         result = self._runner.run_alone(self._test, case, spawn=True)

@@ -97,12 +97,7 @@ class TestEvaluator:
         if isinstance(selection, Result):
             return TestResult(selection)
         try:
-            try:
-                results, proofs = self._run(test, selection.cases, ran, spawn=False)
-            except ForkingMatters:
-                if not RULES[test.rule].exits:  # A hang could meet any test, or any confirmation.
-                    self._runner.stop_forking(test)
-                results, proofs = self._run(test, selection.cases, None, spawn=True)
+            results, proofs = self._run_unharmed(test, selection.cases, ran)
         except ImportFailed as failure:
             return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))
         errors = [result.detail for result in results if result.status is Status.ERROR]
@@ -115,6 +110,20 @@ class TestEvaluator:
         unrun = len(selection.cases) - len(results)
         left_out = [Omission(OmissionKind.REPEATS_CRASH, unrun)] * bool(unrun) + selection.left_out
         return summarise(test, results, found, errors, left_out, self._runner.capabilities)
+
+    def _run_unharmed(
+        self, test: TestSpec, cases: list[Case], ran: list[CaseResult] | None
+    ) -> tuple[list[CaseResult], list[Proof]]:
+        """Run the cases, and again in spawned workers if any test sees a fork do harm."""
+        spec = self._runner.worker_spec(test)
+        try:
+            outcome = self._run(test, cases, ran, spawn=False)
+            if self._runner.worker_spec(test) == spec:
+                return outcome
+        except ForkingMatters:
+            if not RULES[test.rule].exits:  # The harm could meet any test, or any confirmation.
+                self._runner.stop_forking(test)
+        return self._run(test, cases, None, spawn=True)
 
     def _run(
         self, test: TestSpec, cases: list[Case], ran: list[CaseResult] | None, spawn: bool

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from dlconform.cases.model import Native
+from dlconform.cases.layouts import ALIGNMENT
+from dlconform.cases.model import PLAIN_DTYPE, Native
 from dlconform.engine.plan import CapabilitiesByName
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
+from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Manner
 from dlconform.workers.specs import TestSpec
@@ -39,7 +42,17 @@ def outcomes_of(
     by_kind: dict[str, list[CaseResult]] = defaultdict(list)
     for result in filter(_word, results):
         by_kind[kind_of(result.case)].append(result)
-    return {kind: _outcomes(test, same, capabilities) for kind, same in by_kind.items()}
+    has, by_alignment = capabilities[test.consumer], _alignment_matters(results)
+    return {kind: _outcomes(same, has, by_alignment) for kind, same in by_kind.items()}
+
+
+def _alignment_matters(results: Sequence[CaseResult]) -> bool:
+    """Say whether any array fares otherwise when nothing but its address is changed."""
+    words: dict[str, set[str]] = defaultdict(set)
+    for result in filter(_word, results):
+        assert isinstance(result.case, Native)
+        words[str(replace(result.case, misalignment=0))].add(_word(result))
+    return any(len(each) > 1 for each in words.values())
 
 
 def _word(result: CaseResult) -> str:
@@ -53,39 +66,43 @@ def _message(result: CaseResult) -> str:
 
 
 def _outcomes(
-    test: TestSpec, results: Sequence[CaseResult], capabilities: CapabilitiesByName
+    results: Sequence[CaseResult], consumer: Capabilities, by_alignment: bool
 ) -> list[Outcome]:
-    usual = _usual_words(results)
-    conditions = _conditions(usual)
-    groups: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
+    alike: dict[_Circumstances, list[CaseResult]] = defaultdict(list)
     for result in results:
-        settings = capabilities[test.consumer].settings_for(word := _word(result))
-        condition = conditions.get(key := _circumstances(result), "")
-        # A dtype that fares otherwise has a row of its own. Here it would belie the condition.
-        by_dtype = result.case.dtype != results[0].case.dtype and result.fault is None
-        if not (condition and by_dtype and word != usual[key]):
-            groups[word, ", ".join(filter(None, (condition, *settings)))].append(result)
+        case = result.case
+        assert isinstance(case, Native)
+        alignment = case.alignment if by_alignment else ALIGNMENT
+        alike[_Circumstances("large" in case.traits, alignment)].append(result)
+    # The plainest array speaks for the rest, so that nothing else explains a difference.
+    plainest = {key: min(same, key=_unusualness) for key, same in alike.items()}
+    conditions = _conditions({k: _word(r) for k, r in plainest.items() if not r.case.generated})
+    groups: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
+    for key, same in alike.items():
+        for word in dict.fromkeys(map(_word, same)):
+            these = [result for result in same if _word(result) == word]
+            others = [result for result in same if _word(result) != word]
+            apart = "" if word == _word(plainest[key]) else _what_sets_apart(these, others)
+            parts = conditions.get(key, ""), apart, *consumer.settings_for(word)
+            groups[word, ", ".join(filter(None, parts))] += these
     return [
         Outcome(word, len(same), _message(same[0]), condition)
         for (word, condition), same in groups.items()
     ]
 
 
-def _circumstances(result: CaseResult) -> _Circumstances:
-    assert isinstance(result.case, Native)
-    return _Circumstances("large" in result.case.traits, result.case.alignment)
+def _unusualness(result: CaseResult) -> tuple[bool, ...]:
+    case = result.case
+    assert isinstance(case, Native)
+    return case.generated, case.dtype != PLAIN_DTYPE, bool(case.views), len(case.shape) != 2
 
 
-def _usual_words(results: Sequence[CaseResult]) -> dict[_Circumstances, str]:
-    """Return the usual outcome under each set of circumstances.
-
-    Only the fixed cases of one dtype are compared, so that nothing else explains a difference.
-    """
-    counts: dict[_Circumstances, Counter[str]] = defaultdict(Counter)
-    for result in results:
-        if result.case.dtype == results[0].case.dtype and not result.case.generated:
-            counts[_circumstances(result)][_word(result)] += 1
-    return {key: words.most_common(1)[0][0] for key, words in counts.items()}
+def _what_sets_apart(these: Sequence[CaseResult], others: Sequence[CaseResult]) -> str:
+    """Name the dtypes of these results, if none of the others has one of them."""
+    dtypes = {result.case.dtype for result in these}
+    if dtypes.isdisjoint(result.case.dtype for result in others):
+        return " or ".join(sorted(dtypes))
+    return ""
 
 
 def _conditions(usual: Mapping[_Circumstances, str]) -> dict[_Circumstances, str]:

@@ -36,7 +36,8 @@ _MOST_ROUNDS = 20
 
 def find(report: Report, id: str) -> tuple[Result, Finding]:
     """Return the finding with this id, or the only one whose id starts so."""
-    found = {finding.id: (result, finding) for result, finding in report.findings()}
+    found = {each.id: (result, each) for result in report.results for each in result.unconfirmed}
+    found |= {finding.id: (result, finding) for result, finding in report.findings()}
     matches = [known for known in found if id and known.lower().startswith(id.lower())]
     if len(matches) > 1:
         raise BadInput(f"{id!r} could be {' or '.join(matches[:5])}")

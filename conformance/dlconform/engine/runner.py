@@ -21,7 +21,8 @@ from dlconform.workers.pool import Pool
 from dlconform.workers.process import RETRIES, Died, Worker
 from dlconform.workers.specs import TestSpec, WorkerSpec
 
-#: After this many deaths a test stops, so that a library that always crashes ends in time.
+#: After this many deaths a test stops, so that a library that always crashes ends in time. One more
+#: is allowed for each kind of array whose outcome is recorded.
 MAX_DEATHS = 12
 
 
@@ -106,7 +107,8 @@ class CaseRunner:
         """
         rule, spec = RULES[test.rule], self.worker_spec(test)
         results, deaths, pending, kills = list[CaseResult](), list[CaseResult](), list(cases), 0
-        while pending and len(deaths) < MAX_DEATHS:
+        rows = {rule.records(case) for case in cases} if rule.records else ()
+        while pending and len(deaths) < MAX_DEATHS + len(rows):
             fresh = spawn or rule.own_process
             with self.pool.fresh(spec, spawn=spawn) if fresh else self.pool.used(spec) as worker:
                 share = pending[:1] if rule.exits or rule.own_process else pending
@@ -118,6 +120,12 @@ class CaseRunner:
             deaths += (result for result in ran if result.death)
             pending = [case for case in pending[len(ran) :] if not _repeats_crash(case, deaths)]
         return results
+
+    def run_unforked(self, test: TestSpec, case: Case) -> CaseResult:
+        """Run one case in a worker that was spawned, and that is kept for the next such call."""
+        with self.pool.used(replace(self.worker_spec(test), forks=False)) as worker:
+            [result] = self.run_on(worker, test, [case], confirming=True)
+        return result
 
     def run_with_one_exit(
         self, work: Mapping[TestSpec, Sequence[Case]]

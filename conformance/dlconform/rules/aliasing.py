@@ -51,6 +51,13 @@ def parted(summary: str) -> Fault:
     return Fault("parted", summary, symptom=Symptom.MISSED_WRITE)
 
 
+def copied_anyway(consumer: Framework, imported: Var, case: Case) -> Fault:
+    """Return the fault of an import that is a copy in spite of `copy=False`."""
+    if consumer.ctx.observe(consumer.call("dtype", imported)) == case.dtype:
+        return COPIED_ANYWAY
+    return ignores_copy("converted", "copy=False gives a copy in another dtype")
+
+
 def check_copied_at_once(consumer: Framework, source: Expr, copying: Expr, case: Case) -> None:
     """Check that a large copy is complete when the call returns."""
     ctx, result = consumer.ctx, Var("x")
@@ -204,10 +211,7 @@ def import_copy_false(
         raise Inapplicable("an empty tensor has nothing to share")
     offered = reference.lend(consumer, case)
     imported = offered.hand_over(copy=False)
-    fault = COPIED_ANYWAY
-    if ctx.observe(consumer.call("dtype", imported)) != case.dtype:
-        fault = ignores_copy("converted", "copy=False gives a copy in another dtype")
-    ctx.check("shared", offered.is_seen_by(imported), True, fault)
+    ctx.check("shared", offered.is_seen_by(imported), True, copied_anyway(consumer, imported, case))
 
 
 @rule(

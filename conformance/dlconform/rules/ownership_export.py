@@ -61,7 +61,8 @@ def arrives_whole(ctx: CaseContext, taken: ConsumedExport, values: Var) -> None:
 
 
 def check_no_leak(ctx: CaseContext, action: Expr, case: Native, fault: Fault) -> None:
-    allowed = case.size * case.type.itemsize // 4
+    # A source that is kept costs all of its size. Heap fragmentation alone can cost a quarter.
+    allowed = case.size * case.type.itemsize // 2
     kept = leak_of(ctx, action, calls=8, allowed=allowed, unit=100_000)
     ctx.check("bytes kept per array", kept, allowed, fault, AT_MOST)
 

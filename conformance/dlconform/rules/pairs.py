@@ -16,10 +16,10 @@ from dlconform.protocols.registry import protocols_on
 from dlconform.reference.consumers import overflowing_strides
 from dlconform.reference.memory import same_values
 from dlconform.rules.aliasing import (
-    COPIED_ANYWAY,
     IMPORT_COPY,
     SHARED_ANYWAY,
     check_copied_at_once,
+    copied_anyway,
     parted,
 )
 from dlconform.rules.candidates import DTYPES, MISALIGNED, PLAIN_EXPORT, consider, consider_all
@@ -30,8 +30,8 @@ from dlconform.rules.ownership_pairs import ALSO_ISOLATED, as_shown
 from dlconform.rules.sources import array_api
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Inapplicable, Unsupported
-from dlconform.scenario.faults import Fault, Symptom, loud
+from dlconform.scenario.exits import Inapplicable, Unsupported, Violation
+from dlconform.scenario.faults import WRONG_VALUES, Fault, Symptom, loud
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
 from dlconform.scenario.placement import make_placed, new_placed
@@ -69,7 +69,14 @@ def record_sharing(
     def probe(taken: ConsumedExport) -> str:
         if not ctx.observe(taken.array.size) or taken.is_write_protected():
             return "accepted"
-        return "shared" if ctx.observe(taken.is_seen_by(consumer, imported, dtype)) else "copied"
+        if ctx.observe(taken.is_seen_by(consumer, imported, dtype)):
+            return "shared"
+        contents = ctx.observe(taken.array.tobytes())
+        again = inspect(producer, source, lambda other: ctx.observe(other.array.tobytes()))
+        if again not in (None, contents):
+            consider(producer, consumer, [PLAIN_EXPORT], owner=producer)
+            raise Violation(WRONG_VALUES, "the same values", "two exports of one array differ", "")
+        return "copied"
 
     ctx.outcome = inspect(producer, source, probe) or "accepted"
 
@@ -99,14 +106,24 @@ def write_through(ctx: CaseContext, *frameworks: Framework, case: Program) -> No
         raise Inapplicable("neither side can write to the shared memory")
 
 
+def receive_with_copy(
+    producer: Framework, consumer: Framework, case: Native, copy: bool
+) -> tuple[Var, Var]:
+    """Make the array of the case and import it with `copy=`. Return the source and the import."""
+    require_keyword(consumer, "copy")
+    exporting, importing = (f"aliasing.{s}.copy-{copy}".lower() for s in ("export", "import"))
+    source, values = make_placed(producer, case), expected_values(case)
+    layouts = inspect(producer, source, lambda taken: layout_rules(taken, evaluate(values))) or []
+    consider(producer, consumer, [exporting, PLAIN_EXPORT], [importing, *layouts, DTYPES])
+    imported = consumer.receive(producer, source, case.dtype, copy=copy)
+    consumer.check_values(imported, consumer.shaped(values))
+    return source, imported
+
+
 @rule("aliasing.pair.copy-true", "must", *IMPORT_COPY, cases="placed-arrays", every_route=True)
 def copy_true(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """With `copy=True` the import has memory of its own by the time that the call returns."""
-    require_keyword(consumer, "copy")
-    consider(producer, consumer, ["aliasing.export.copy-true"], ["aliasing.import.copy-true"])
-    source = make_placed(producer, case)
-    imported = consumer.receive(producer, source, case.dtype, copy=True)
-    consumer.check_values(imported, consumer.shaped(values_of(case)))
+    source, imported = receive_with_copy(producer, consumer, case, copy=True)
     taken = shared_export(producer, source)
     ctx.check("shared", taken.is_seen_by(consumer, imported), False, SHARED_ANYWAY)
     if not producer.capabilities.immutable:
@@ -117,13 +134,9 @@ def copy_true(ctx: CaseContext, producer: Framework, consumer: Framework, case: 
 @rule("aliasing.pair.copy-false", "must", *IMPORT_COPY, cases="placed-arrays", every_route=True)
 def copy_false(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """With `copy=False` the import shares the source's memory, or the call raises."""
-    require_keyword(consumer, "copy")
-    consider(producer, consumer, ["aliasing.export.copy-false"], ["aliasing.import.copy-false"])
-    source = make_placed(producer, case)
-    imported = consumer.receive(producer, source, case.dtype, copy=False)
-    consumer.check_values(imported, consumer.shaped(values_of(case)))
-    taken = shared_export(producer, source)
-    ctx.check("shared", taken.is_seen_by(consumer, imported), True, COPIED_ANYWAY)
+    source, imported = receive_with_copy(producer, consumer, case, copy=False)
+    shared = shared_export(producer, source).is_seen_by(consumer, imported)
+    ctx.check("shared", shared, True, copied_anyway(consumer, imported, case))
 
 
 def read_only_flag(producer: Framework, source: Var) -> bool | None:
@@ -270,6 +283,8 @@ def dtype_values(ctx: CaseContext, producer: Framework, consumer: Framework, cas
     source = make_placed(producer, case)
     imported = receive(producer, consumer, source, case)
     check_arrival(ctx, consumer, imported, case)
+    if not case.generated and (result := consumer.computed(imported)) is not None:
+        ctx.tolerate(consumer.read(result, case.dtype))  # The layout rules check such results.
     record_sharing(producer, consumer, source, imported, case.dtype)
 
 

@@ -53,6 +53,8 @@ class CaseContext:
     #: Whether this is the run that confirms a failure, which can afford to wait far longer.
     confirming: bool = False
     setup: Setup = FULL_SETUP
+    #: What sets the layout of the case apart from aligned row-major data.
+    traits: frozenset[str] = frozenset()
     responsibility: Responsibility = field(default_factory=Responsibility)
 
     #: What became of the array, for a rule that records it: "shared", "copied" and so on.

@@ -231,7 +231,7 @@ class Framework(Producer, Consumer):
         """Run an import. With no `dtype`, no array of the framework's own is like it."""
         imported = self.ctx.attempt("imported", importing, refusal)
         if dtype is not None:
-            self.ctx.imports[imported._name] = AcceptedImport(dtype)
+            self.ctx.imports[imported._name] = AcceptedImport(dtype, self.ctx.traits)
         return imported
 
     # Checking an import
@@ -249,16 +249,20 @@ class Framework(Producer, Consumer):
             self.ctx.check("shape", self.shape(array), values.shape, WRONG_SHAPE)
         check_elements(self.ctx, "values", self.shaped(self.read(array)), expected, fault)
 
-    def check_computed(self, array: Var, expected: Expr) -> None:
-        """Check the result of a computation, since some faults show only at the first one."""
+    def computed(self, array: Var) -> Var | None:
+        """Compute on an import, since some faults show only then. None says that it cannot."""
         if not self.has("compute"):
-            return
+            return None
         try:
             result = self.ctx.attempt("result", self.call("compute", array))
         except Refused:
-            return  # It has no such kernel for arrays of its own either.
+            return None  # It has no such kernel for arrays of its own either.
         if accepted := self.ctx.imports.get(array._name):
             self.ctx.imports[result._name] = replace(accepted, computed=True)
-        check_elements(
-            self.ctx, "values + 1", self.shaped(self.read(result)), expected + 1, WRONG_VALUES
-        )
+        return result
+
+    def check_computed(self, array: Var, expected: Expr) -> None:
+        """Check the result of a computation on an import."""
+        if (result := self.computed(array)) is not None:
+            found = self.shaped(self.read(result))
+            check_elements(self.ctx, "values + 1", found, expected + 1, WRONG_VALUES)

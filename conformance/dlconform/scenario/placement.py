@@ -53,7 +53,7 @@ def _offsets_of(producer: Framework) -> set[int]:
         if producer.ctx.device.is_host:
             values = Var("values")
             make = Lambda(producer.call("make", values), values)
-            # An exception is for the rule to meet, when it exports.
+            # An exception is for the rule to meet, when it makes its array.
             with suppress(Exception):
                 survey = lift(offsets_given)(make, _address_in(producer), MALLOC_ALIGNMENT)
                 _offsets[producer.name] = producer.ctx.observe(survey)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from dlconform.adapter import Route
 from dlconform.cases.layouts import packed
-from dlconform.cases.model import Case, Tensor, as_tensor
+from dlconform.cases.model import LARGE, Case, Tensor, as_tensor
 from dlconform.expressions import Expr, Var, evaluate, lift
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
@@ -90,6 +90,8 @@ class Reference(Producer, Consumer):
             raise Inapplicable("a request for bytes is told no strides")
         if not consumer.protocol.can_describe(case):
             raise Inapplicable(f"{consumer.protocol.name} cannot describe such a tensor")
+        if not ctx.device.is_host and case.size >= LARGE:
+            raise Inapplicable("the reference lends only small amounts of managed memory")
         memory, tensor = lay_out(ctx, case, sparse=sparse)
         if swapped:
             other_order = tensor.astype(tensor.dtype.newbyteorder())

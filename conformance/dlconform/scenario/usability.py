@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,13 @@ USES = {
     "compute": "computed on",
 }
 _LARGEST_TWIN = 2**22
+#: For each trait of a layout, the adapter's method and the argument that give it to a matrix.
+_VIEWS = {
+    "permuted": ("permute", (1, 0)),
+    "stepped": ("index", (slice(None), slice(None, 4, 2))),
+    "negative-strides": ("index", (slice(None), slice(None, None, -1))),
+    "broadcast": ("broadcast", (2, 4, 6)),
+}
 
 
 def unusable(use: str) -> Fault:
@@ -34,24 +42,33 @@ class AcceptedImport:
     """What is needed to build an array of the framework's own that is like an import."""
 
     dtype: str
+    traits: frozenset[str]
     #: Whether the variable holds the result of a computation on the import, which may be lazy.
     computed: bool = False
 
     def twin_works(self, adapter: Adapter, method: str, imported: Any) -> bool:
-        """Say whether `method` works on such an array, so that only the import is at fault."""
+        """Say whether `method` works on such arrays, so that only the import is at fault."""
         if not implements(adapter, "make"):
             return True
         try:
-            getattr(adapter, method)(self._twin(adapter, _shape_of(adapter, imported)))
+            for twin in self._twins(adapter, _shape_of(adapter, imported)):
+                getattr(adapter, method)(adapter.compute(twin) if self.computed else twin)
         except Exception:
             return False
         return True
 
-    def _twin(self, adapter: Adapter, shape: tuple[int, ...]) -> Any:
+    def _twins(self, adapter: Adapter, shape: tuple[int, ...]) -> list[Any]:
+        """Make a compact array, and a view with each of the traits that the library can give."""
+        twins = [self._ones(adapter, shape)]
+        for view, argument in (_VIEWS[trait] for trait in self.traits & _VIEWS.keys()):
+            with suppress(Exception):
+                twins.append(getattr(adapter, view)(self._ones(adapter, (4, 6)), argument))
+        return twins
+
+    def _ones(self, adapter: Adapter, shape: tuple[int, ...]) -> Any:
         dtype = DTYPES[self.dtype]
         values = np.ones(shape, dtype.storage)
-        twin = adapter.make_bits(values, dtype.name) if dtype.exotic else adapter.make(values)
-        return adapter.compute(twin) if self.computed else twin
+        return adapter.make_bits(values, dtype.name) if dtype.exotic else adapter.make(values)
 
 
 def _shape_of(adapter: Adapter, imported: Any) -> tuple[int, ...]:
