@@ -175,6 +175,13 @@ def test_after_any_history_one_update_is_enough(tmp_path_factory, history):
         assert not record(merged, path, vocabulary())
 
 
+def test_an_entry_goes_once_its_finding_is_known_to_be_the_partners(path):
+    record(report(pair(finding("aaa"))), path, vocabulary())
+    assert "[[expect]]" in entries_in(path)
+    record(report(pair(finding("aaa", owner="guest"))), path, vocabulary())
+    assert "[[expect]]" not in entries_in(path)
+
+
 ANNOTATED = f'''\
 # Ours.
 format = 1

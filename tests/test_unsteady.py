@@ -112,6 +112,7 @@ def test_a_failure_seen_once_is_shown_and_accuses_nobody(spoiled, kind, tmp_path
     assert (ran.returncode, result.verdict, result.findings) == (0, Verdict.PASS, [])
     assert (doubt.kind, doubt.seen, doubt.tried > 100) == (kind, 1, True)
     assert "UNCONFIRMED" in ran.stdout
+    assert cli("replay", tmp_path / "report.json", doubt.id, "--script").stdout == doubt.repro
     assert result.cases == examine("mended", PERMUTED, targets=[target], **DLPACK).results[0].cases
 
 

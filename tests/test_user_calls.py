@@ -358,3 +358,11 @@ def test_an_export_that_sometimes_raises_costs_no_alignment(library):
     report = examine("", "dtype.pair.values", targets=["numpy"], partners=[target], **DLPACK)
     pairs = (into(report, "dtype.pair.values", "numpy", each) for each in (target, "numpy"))
     assert len({pair.cases for pair in pairs}) == 1
+
+
+def test_a_consumer_may_copy_the_whole_span_of_a_vast_tensor(library, monkeypatch):
+    monkeypatch.setenv("DLCONFORM_MEMORY_GIB", "0.25")
+    copy = "np.ones(2**29, 'u1'), __import__('time').sleep(5)"
+    target = importing(library, f"if y.shape == (2,) and y.strides[0] > 2**30: {copy}")
+    [result] = examine("", "layout.import.large", targets=[target], **DLPACK).results
+    assert (result.verdict, result.unconfirmed) == (Verdict.PASS, [])

@@ -4,7 +4,7 @@ import weakref
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows
+from .marks import seen_in, shows, unpublished
 from .raw import CPU
 
 ort = pytest.importorskip("onnxruntime")
@@ -19,6 +19,7 @@ def test_byte_order_is_ignored():
 
 
 @shows("onnxruntime", "ownership.import.no-early-release", "early-release")
+@unpublished("onnxruntime", "ownership.export.outlives-source", "freed")
 @seen_in(ort, "1.32.0")
 def test_an_export_points_into_an_array_that_has_been_freed():
     source = np.ones(2)

@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows
+from .marks import seen_in, shows, unpublished
 from .raw import CPU, OPENCL, Producer, name_of, tail_by_offset
 
 paddle = pytest.importorskip("paddle")
@@ -26,6 +26,16 @@ def test_a_reversed_array_is_read_wrong():
     imported = paddle.from_dlpack(values[::-1])
     assert imported.shape == [2]
     assert imported.numpy().tolist() != [22, 11]
+
+
+@unpublished("paddle", "layout.import.negative-strides", "unusable")
+@seen_in(paddle, "3.3.1")
+def test_a_longer_reversed_array_is_accepted_and_cannot_be_read():
+    values = np.arange(3, dtype="float32")
+    assert paddle.to_tensor(values)[::-1].numpy().tolist() == [2, 1, 0]
+    imported = paddle.from_dlpack(values[::-1])
+    with pytest.raises(MemoryError, match="Fail to alloc memory"):
+        imported.numpy()
 
 
 @shows("paddle", "ownership.pair.no-leak", "leak")

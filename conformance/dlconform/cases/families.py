@@ -23,6 +23,8 @@ class Family:
     trait: str | None = None
     #: False where the size is the point of the case.
     shrinks: bool = True
+    #: Whether a case spans so much memory that a lawful copy of it exceeds a worker's limit.
+    vast: bool = False
 
 
 def _layout(trait: str, description: str, corners: Callable[[], Iterable[Case]]) -> Family:
@@ -102,7 +104,9 @@ FAMILIES = {
     ),
     "at-guard-page": Family("tensors whose last byte is a page's last", fixed.at_guard_page),
     "high-rank": Family("ranks from 7 to 300", fixed.high_rank, shrinks=False),
-    "large": _fixed("extents, strides and offsets past 2^31 and 2^32", fixed.large),
+    "large": Family(
+        "extents, strides and offsets past 2^31 and 2^32", fixed.large, shrinks=False, vast=True
+    ),
     "tensor-bits": _bits("corner and arbitrary bit patterns of each dtype", Tensor, WHOLE_BYTE),
     "wide-values": _fixed("values that need the full width of their dtype", fixed.wide_values),
     # Arrays that the framework makes.

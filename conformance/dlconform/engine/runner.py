@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.capabilities import Capabilities
@@ -169,8 +170,12 @@ class CaseRunner:
         request = RunCases(test, capabilities, list(cases), record, confirming, setup)
         worker.send(request, self.timeout)
         exits, past = RULES[test.rule].exits and not stay, self._pasts.setdefault(worker, [])
+        family = FAMILIES[RULES[test.rule].cases]
         for done, case in enumerate(cases):
             result = self._result(worker, case, exits, len(cases) - done, past)
+            if result.death and result.death.out_of_memory and family.vast:
+                why = "a copy of so large a span exceeds the limit on memory"
+                result = CaseResult(Status.INAPPLICABLE, why, case=case)
             if result.fault is None:
                 past.append(PastCase(test, case))
             yield result
