@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import jax
@@ -26,13 +27,23 @@ class Jax(Adapter):
         narrows = not jax.config.jax_enable_x64
         return dict.fromkeys(("narrowed", "converted") * narrows, "with jax_enable_x64 off")
 
-    def make(self, values: np.ndarray) -> Any:
-        # `jnp.array` would compile for every shape.
-        return jax.device_put(jax.device_put(values), may_alias=False)
+    # Both work on a copy: `make` so as to own its memory, and `read` since an array caches its host
+    # value. `jnp.array` compiles for every shape, so it serves only the releases with no other way.
+    if "may_alias" in inspect.signature(jax.device_put).parameters:
 
-    def read(self, x: Any) -> np.ndarray:
-        # From a copy, since an array caches its host value.
-        return np.array(jax.device_put(x, may_alias=False))
+        def make(self, values: np.ndarray) -> Any:
+            return jax.device_put(jax.device_put(values), may_alias=False)
+
+        def read(self, x: Any) -> np.ndarray:
+            return np.array(jax.device_put(x, may_alias=False))
+
+    else:
+
+        def make(self, values: np.ndarray) -> Any:
+            return jnp.array(jax.device_put(values))
+
+        def read(self, x: Any) -> np.ndarray:
+            return np.array(jnp.array(x))
 
     def make_bits(self, bits: np.ndarray, dtype: str) -> Any:
         return self.make(bits.view(getattr(jnp, dtype)))
