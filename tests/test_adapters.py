@@ -141,7 +141,7 @@ def test_a_script_quotes_helpers_constants_and_inherited_methods(adapter, tmp_pa
     """)
     rule = "layout.import.permuted"
     [finding] = findings(examine(rule, rule, targets=[path], protocols=["dlpack"]))
-    assert "toy.from_dlpack(producer, copy=None)" in finding.repro
+    assert "toy.from_dlpack(tensor, copy=None)" in finding.repro
     assert shows_its_fault(finding, run_script(finding.repro, tmp_path, rule))
     assert run_script(finding.repro, tmp_path).returncode == 0
 

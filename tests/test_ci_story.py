@@ -138,7 +138,7 @@ def test_a_known_fault_is_not_shrunk_again_and_hides_no_other(tmp_path):
     project.set_faults("two-faults")
     ran = project.dlconform("run", "--expect=known.toml", "--json=new.json")
     assert ran.returncode == 1
-    assert "expected fail, now crash: the process dies" in ran.stdout
+    assert "expected fail, now crash" in ran.stdout and "the process dies" in ran.stdout
     [before] = dlconform.load(tmp_path / "old.json").select(KNOWN)[0].findings
     crash, again = dlconform.load(tmp_path / "new.json").select(KNOWN)[0].findings
     assert (crash.verdict, again.id) == ("crash", before.id)

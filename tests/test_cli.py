@@ -140,7 +140,7 @@ def test_a_terminal_shows_live_progress():
                 shown += data
     os.close(ours)
     assert b"importing numpy" in shown
-    assert b"14/14" in shown
+    assert b"15/15" in shown
 
 
 def marked_processes(mark):

@@ -136,6 +136,9 @@ def load(x):
 OWN = "dlconform's own recommendation"
 
 
+MISREADS_READ_ONLY = EDITS.replace("CHANGE", "t.data += 4 * (managed_in(capsule).flags & 1)")
+
+
 @pytest.fixture
 def run(tmp_path):
     def run(changes, rule, claim="", route=None):
@@ -190,7 +193,7 @@ def test_a_claim_does_not_turn_a_recommendation_into_a_requirement(run):
         (IGNORES_KEYWORDS, "aliasing.import.copy-true", None, "DLPack Python specification"),
         (IGNORES_KEYWORDS, "aliasing.import.copy-true", "asarray", "own `copy` keyword"),
         (SWALLOWS_ERRORS, "protocol.import.propagates-errors", None, "`from_dlpack`: Raises"),
-        (EDITS.replace("CHANGE", "t.data += 4"), "*.accepts-read-only", None, "dlpack.h, DLTensor"),
+        (MISREADS_READ_ONLY, "*.accepts-read-only", None, "dlpack.h, DLTensor"),
     ],
     ids=["export copy", "dl_device", "import copy", "asarray copy", "swallowed", "wrong values"],
 )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dlconform_reports.model import BOTH, Verdict
+from dlconform_reports.model import Verdict
 from support import TOY, examine, run_script, shows_its_fault
 
 DLPACK = {"protocols": ["dlpack"]}
@@ -40,9 +40,9 @@ def test_a_pair_finding_takes_the_level_of_its_cause():
     assert {finding.verdict for _, finding in report.findings()} == {Verdict.FAIL}
 
 
-def test_nobody_is_singled_out_without_evidence():
+def test_the_side_that_breaks_the_rule_with_itself_is_the_owner():
     report = with_numpy("ownership.pair.clean-exit", "ownership.pair.clean-exit")
-    assert blamed(report)["numpy", "", "toylib"] == (BOTH, "")
+    assert blamed(report)["numpy", "", "toylib"] == ("toylib", "ownership.pair.clean-exit")
 
 
 def test_laundering_names_the_framework_in_the_middle(tmp_path):

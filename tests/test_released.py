@@ -30,7 +30,8 @@ def holds(loaded, saved):
 def rerun(tmp_path_factory):
     path = tmp_path_factory.mktemp("released") / "report.json"
     options = "--with", "numpy", "--profile", "quick", "--expect", RELEASED / "expected.toml"
-    return cli("run", ADAPTER, *options, "--json", path), path
+    rules = [f"--rule={id}" for id in files.load(REPORT).runs[0].rules]  # Newer ones find more.
+    return cli("run", ADAPTER, *options, *rules, "--json", path), path
 
 
 def test_the_report_opens_whole():

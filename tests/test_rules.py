@@ -47,7 +47,7 @@ def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(rul
     ("variant", "warnings"),
     [
         ("releases-late", set()),
-        ("only-compact", set()),
+        ("only-compact", {"layout.pair.values"}),
         ("byte-offset", set()),
         ("protects-pages", set()),
         ("wide-bools", set()),

@@ -43,7 +43,7 @@ def test_a_death_is_a_verdict_and_the_run_goes_on(variant, how):
     assert report.complete
     assert verdicts(report) == {PERMUTED: Verdict.PASS, REVERSED: Verdict.CRASH}
     [finding] = findings(report)
-    assert finding.actual == f"it {how} in `toy.from_dlpack(producer)`"
+    assert finding.actual == f"it {how} in `toy.from_dlpack(tensor)`"
     assert finding.input == "float32 (2,), strides (-1,)"
 
 
@@ -198,7 +198,7 @@ def test_tests_share_an_exit_that_goes_well(monkeypatch):
     monkeypatch.setattr(Worker, "exit", lambda *args: exits.append(exit(*args)))
     results = examine("", "ownership.pair.clean-exit").results
     assert [(r.verdict, r.cases) for r in results] == [(Verdict.PASS, 1)] * 4
-    assert len(exits) == 1
+    assert len(exits) == 2  # The other is that of the check-up.
 
 
 def test_a_shared_exit_that_goes_wrong_accuses_only_the_test_that_spoils_it():

@@ -219,3 +219,11 @@ def test_the_stream_of_a_cuda_array_interface_is_ignored():
 
     assert read_after_write(wait_and_offer, torch.cuda.Stream(), as_cuda_tensor) == 1
     assert read_after_write(offer, torch.cuda.Stream(), as_cuda_tensor) == 0
+
+
+@unpublished("torch", "aliasing.pair.copy-false", "copied")
+@seen_in(torch, "2.13.0")
+def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():
+    vector, scalar = np.ones(1), np.ones(())
+    assert torch.asarray(vector, copy=False).data_ptr() == vector.ctypes.data
+    assert torch.asarray(scalar, copy=False).data_ptr() != scalar.ctypes.data

@@ -13,7 +13,7 @@ from functools import partial
 
 from dlconform.cases.fixed import SHAPES
 from dlconform.cases.layouts import Shape
-from dlconform.cases.model import LARGE, PLAIN_DTYPE, Case, Tensor
+from dlconform.cases.model import LARGE, PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.dtypes import ARITHMETIC
 from dlconform.engine.corpus import distinct, fixed_cases
 from dlconform.engine.once import Once
@@ -40,9 +40,11 @@ class Probes:
         """Leave out the cases with a dtype or a layout feature that another rule reports."""
         if not test.import_route or not RULES[test.rule].probes:
             return cases, []
-        # A pair's layouts stay in, since the report records what becomes of each.
         features = {case.dtype for case in cases if case.dtype in ARITHMETIC} - {PLAIN_DTYPE}
         features |= {trait for case in cases if isinstance(case, Tensor) for trait in case.traits}
+        if not RULES[test.rule].records:  # Else the report is to say what becomes of each layout.
+            views = (case for case in cases if isinstance(case, Native))
+            features |= {case.layout for case in views} - {"compact", "mixed"}
         route = replace(test, producer=REFERENCE, export_route="", via="")
         by_rule: dict[str, list[str]] = defaultdict(list)
         for feature in sorted(features):

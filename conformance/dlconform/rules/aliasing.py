@@ -55,7 +55,7 @@ def copied_anyway(consumer: Framework, imported: Var, case: Case) -> Fault:
     """Return the fault of an import that is a copy in spite of `copy=False`."""
     if consumer.ctx.observe(consumer.call("dtype", imported)) == case.dtype:
         return COPIED_ANYWAY
-    return ignores_copy("converted", "copy=False gives a copy in another dtype")
+    return ignores_copy("converted", "copy=False gives a copy in another dtype", Symptom.NOT_SHARED)
 
 
 def check_copied_at_once(consumer: Framework, source: Expr, copying: Expr, case: Case) -> None:

@@ -113,8 +113,9 @@ def receive_with_copy(
     require_keyword(consumer, "copy")
     exporting, importing = (f"aliasing.{s}.copy-{copy}".lower() for s in ("export", "import"))
     source, values = make_placed(producer, case), expected_values(case)
-    layouts = inspect(producer, source, lambda taken: layout_rules(taken, evaluate(values))) or []
-    consider(producer, consumer, [exporting, PLAIN_EXPORT], [importing, *layouts, DTYPES])
+    layouts = inspect(producer, source, lambda taken: layout_rules(taken, evaluate(values)))
+    suspects = [importing, *(layouts or ()), DTYPES]
+    consider(producer, consumer, [exporting, PLAIN_EXPORT], suspects, consumer if layouts else None)
     imported = consumer.receive(producer, source, case.dtype, copy=copy)
     consumer.check_values(imported, consumer.shaped(values))
     return source, imported
