@@ -133,6 +133,7 @@ def test_the_hazards_are_exactly_those_expected(matrix):
         "dali ownership.import.holds-buffer buffer-released",
         "dali ownership.pair.round-trip-chain crash",
         "dali writability.import.re-export flag-lost",
+        "jax aliasing.pair.copied-at-once late-copy",
         "jax dtype.import.no-narrowing narrowed",
         "jax writability.export.unsignalled unsignalled",
         "numpy ownership.pair.round-trip-chain crash",

@@ -115,6 +115,7 @@ FAMILIES = {
     "plain-array": _fixed("one small array", lambda: [Native()]),
     "matrices": Family("a matrix and a row", lambda: [*fixed.single(Native), Native(shape=(1, 3))]),
     "complex-arrays": _plain("plain complex arrays", Native, ("complex64", "complex128")),
+    "complex-array": _fixed("one small complex array", lambda: [Native("complex64")]),
     "empty-arrays": Family(
         "empty arrays and views",
         lambda: [c for c in fixed.views() if "empty" in c.traits],
@@ -137,6 +138,9 @@ FAMILIES = {
     ),
     "placed-allocations": _fixed(
         "arrays of 4 KiB and 1 MiB, at each alignment", fixed.as_allocated, [(1024,), (LARGE,)]
+    ),
+    "placed-large": _fixed(
+        "large arrays, at each alignment and in a wide dtype", fixed.large_as_allocated
     ),
     "placed-array": _fixed("a small array at each alignment", fixed.as_allocated, [(2, 3)]),
     "placed-views": Family(

@@ -208,10 +208,14 @@ def views_as_allocated() -> list[Native]:
     return [*views(), *as_allocated(), *placed]
 
 
+def large_as_allocated() -> list[Native]:
+    return [*as_allocated([_LARGE_MATRIX]), Native("float64", _LARGE_MATRIX)]
+
+
 def arrays_as_allocated() -> list[Native]:
-    """List a plain array at each place, one of each dtype and layout, and a large wide one."""
+    """List a small array at each place and with each dtype and layout, and the large ones."""
     layouts = (case for case in _one_of_each_layout() if case.layout != "empty")
-    return [*as_allocated(), *plain(Native), *layouts, Native("float64", _LARGE_MATRIX)]
+    return [*as_allocated([(2, 3)]), *plain(Native), *layouts, *large_as_allocated()]
 
 
 def copies() -> list[Tensor]:

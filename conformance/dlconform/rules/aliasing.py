@@ -58,12 +58,14 @@ def copied_anyway(consumer: Framework, imported: Var, case: Case) -> Fault:
     return ignores_copy("converted", "copy=False gives a copy in another dtype", Symptom.NOT_SHARED)
 
 
-def check_copied_at_once(consumer: Framework, source: Expr, copying: Expr, case: Case) -> None:
+def check_copied_at_once(
+    consumer: Framework, source: Expr, copying: Expr, case: Case, fault: Fault = COPIED_LATE
+) -> None:
     """Check that a large copy is complete when the call returns."""
     ctx, result = consumer.ctx, Var("x")
     if case.size >= LARGE and ctx.device.is_host and sys.platform == "linux":
         race = lift(sees_next_write)(source, Lambda(copying), Lambda(consumer.read(result), result))
-        ctx.check("a later write shows in the copy", race, False, COPIED_LATE)
+        ctx.check("a later write shows in the copy", race, False, fault)
 
 
 def check_effect(framework: Framework, array: Var, case: Case) -> None:

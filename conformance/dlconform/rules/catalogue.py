@@ -5,6 +5,7 @@ from __future__ import annotations
 from dlconform.dtypes import DTYPES
 from dlconform.rules import (
     aliasing,
+    aliasing_pairs,
     dtype,
     layout_export,
     layout_import,
@@ -36,6 +37,7 @@ _MODULES = (
     protocol_forms,
     protocol_import,
     ownership_pairs,
+    aliasing_pairs,
     pairs,
     streams,
     stream_pairs,

@@ -10,20 +10,13 @@ import numpy as np
 
 from dlconform.adapter import DLPACK
 from dlconform.cases.layouts import ALIGNMENT, traits_of
-from dlconform.cases.model import Native, Program
+from dlconform.cases.model import Native
 from dlconform.expressions import Expr, Var, evaluate, lift
 from dlconform.protocols.registry import protocols_on
 from dlconform.reference.consumers import overflowing_strides
 from dlconform.reference.memory import same_values
-from dlconform.rules.aliasing import (
-    IMPORT_COPY,
-    SHARED_ANYWAY,
-    check_copied_at_once,
-    copied_anyway,
-    parted,
-)
 from dlconform.rules.candidates import DTYPES, MISALIGNED, PLAIN_EXPORT, consider, consider_all
-from dlconform.rules.definition import read_only_arrays, rule
+from dlconform.rules.definition import operations, read_only_arrays, rule
 from dlconform.rules.dtype import DATA_TYPE, check_arrival
 from dlconform.rules.layout_export import DESCRIPTION
 from dlconform.rules.ownership_pairs import ALSO_ISOLATED, as_shown
@@ -35,8 +28,7 @@ from dlconform.scenario.faults import WRONG_VALUES, Fault, Symptom, loud
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
 from dlconform.scenario.placement import make_placed, new_placed
-from dlconform.scenario.programs import ProgramInterpreter
-from dlconform.scenario.reference import Reference, inspect
+from dlconform.scenario.reference import inspect
 from dlconform.scenario.values import values_of
 
 REFUSES_OWN = loud("refuses-own", "the library refuses its own export", "should")
@@ -84,60 +76,6 @@ def record_sharing(
 def require_keyword(consumer: Framework, name: str) -> None:
     if name not in consumer.way_in.keywords:
         raise Unsupported(f"this route has no `{name}` keyword")
-
-
-def shared_export(producer: Framework, source: Var) -> ConsumedExport:
-    """Take an export through which the source's own memory can be written."""
-    taken = Reference.facing(producer).take(producer, source)
-    producer.ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
-    return taken
-
-
-@rule("aliasing.pair.write-through", "hazard", cases="writes", frameworks=(2, 3))
-def write_through(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
-    """Once shared, writes stay visible both ways, through any in-place operations and views."""
-    consider_all(frameworks, "aliasing.export.in-place", "aliasing.import.in-place")
-    fault = parted("a write does not reach an array that shared it")
-    program = ProgramInterpreter(frameworks, case, fault)
-    if not np.may_share_memory(program.arrays[0].model, program.arrays[-1].model):
-        raise Inapplicable("the exchange makes a copy")
-    program.run()
-    if not program.writes:
-        raise Inapplicable("neither side can write to the shared memory")
-
-
-def receive_with_copy(
-    producer: Framework, consumer: Framework, case: Native, copy: bool
-) -> tuple[Var, Var]:
-    """Make the array of the case and import it with `copy=`. Return the source and the import."""
-    require_keyword(consumer, "copy")
-    exporting, importing = (f"aliasing.{s}.copy-{copy}".lower() for s in ("export", "import"))
-    source, values = make_placed(producer, case), expected_values(case)
-    layouts = inspect(producer, source, lambda taken: layout_rules(taken, evaluate(values)))
-    suspects = [importing, *(layouts or ()), DTYPES]
-    consider(producer, consumer, [exporting, PLAIN_EXPORT], suspects, consumer if layouts else None)
-    imported = consumer.receive(producer, source, case.dtype, copy=copy)
-    consumer.check_values(imported, consumer.shaped(values))
-    return source, imported
-
-
-@rule("aliasing.pair.copy-true", "must", *IMPORT_COPY, cases="placed-arrays", every_route=True)
-def copy_true(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
-    """With `copy=True` the import has memory of its own by the time that the call returns."""
-    source, imported = receive_with_copy(producer, consumer, case, copy=True)
-    taken = shared_export(producer, source)
-    ctx.check("shared", taken.is_seen_by(consumer, imported), False, SHARED_ANYWAY)
-    if not producer.capabilities.immutable:
-        copying = consumer.receiving(producer, source, case.dtype, copy=True)
-        check_copied_at_once(consumer, taken.array, copying, case)
-
-
-@rule("aliasing.pair.copy-false", "must", *IMPORT_COPY, cases="placed-arrays", every_route=True)
-def copy_false(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
-    """With `copy=False` the import shares the source's memory, or the call raises."""
-    source, imported = receive_with_copy(producer, consumer, case, copy=False)
-    shared = shared_export(producer, source).is_seen_by(consumer, imported)
-    ctx.check("shared", shared, True, copied_anyway(consumer, imported, case))
 
 
 def read_only_flag(producer: Framework, source: Var) -> bool | None:
@@ -263,6 +201,18 @@ def layout_values(ctx: CaseContext, producer: Framework, consumer: Framework, ca
     consumer.check_values(imported, consumer.shaped(values))
     consumer.check_computed(imported, consumer.shaped(values))
     record_sharing(producer, consumer, source, imported, case.dtype)
+
+
+@rule(
+    "layout.pair.lazy-views", "must", *DESCRIPTION, cases="complex-array", vary=operations("lazy")
+)
+def lazy_views(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
+    """A view with a pending conjugation or negation arrives with its logical values."""
+    consider(producer, consumer, ["layout.export.lazy-views"], ["layout.import.stepped", DTYPES])
+    source = producer.derive(case.options["operation"], make_placed(producer, case))
+    expected = ctx.observe(producer.read(source))
+    imported = consumer.receive(producer, source, expected.dtype.name)
+    consumer.check_values(imported, consumer.shaped(lift(expected)))
 
 
 @rule(

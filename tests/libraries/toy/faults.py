@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import functools
 import itertools
 import os
 import weakref
@@ -189,6 +190,16 @@ def swallow_errors(original, x):
         raise ValueError("could not import") from None
 
 
+class CopiedOnUse(Array):
+    def __init__(self, array):
+        vars(self).update(vars(array))
+        self.source = vars(self).pop("data")
+
+    @functools.cached_property
+    def data(self):
+        return np.array(self.source)
+
+
 def copy_strided(original, array, copy):
     return original(array, copy or not array.data.flags.c_contiguous)
 
@@ -264,6 +275,7 @@ FAULTS = {
     "aliasing.import.in-place": instead(Array, "increment", rebinding_increment),
     "aliasing.import.no-stray-write": instead(Array, "fill", fill_the_gaps),
     "aliasing.pair.write-through": around(Array, "increment", rebinding_in_views),
+    "aliasing.pair.copied-at-once": instead(importing, "finish", lambda x, _: CopiedOnUse(x)),
     "aliasing.pair.copy-true": instead(importing, "finish", lambda x, _: x),
     "aliasing.pair.copy-false": around(
         importing, "finish", lambda finish, x, copy: finish(x, copy or x.data.ctypes.data % 64)
@@ -281,6 +293,7 @@ FAULTS = {
     "writability.pair.read-only-source": imported(drop_flag),
     "writability.pair.laundering": exported(drop_flag_of_imports),
     "layout.export.values": exported(lambda t, *_: {"strides": [max(s, 0) for s in t.strides]}),
+    "layout.pair.lazy-views": instead(exporting, "needs_copy", lambda x: False),
     "layout.export.lazy-views": instead(exporting, "needs_copy", lambda x: False),
     "layout.export.strides-present": exported(
         lambda t, x, _: {"strides": None} if x.data.flags.c_contiguous else None

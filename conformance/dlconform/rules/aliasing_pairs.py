@@ -1,0 +1,111 @@
+"""Whether two frameworks share memory, or copy it, as the call that a user writes asks."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dlconform.cases.model import Native, Program
+from dlconform.expressions import Var, evaluate
+from dlconform.rules.aliasing import (
+    IMPORT_COPY,
+    SHARED_ANYWAY,
+    check_copied_at_once,
+    copied_anyway,
+    parted,
+)
+from dlconform.rules.candidates import DTYPES, MISALIGNED, PLAIN_EXPORT, consider, consider_all
+from dlconform.rules.definition import mutable_arrays, rule
+from dlconform.rules.pairs import expected_values, layout_rules, require_keyword
+from dlconform.scenario.consumed import ConsumedExport
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable
+from dlconform.scenario.faults import Fault
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.placement import make_placed
+from dlconform.scenario.programs import ProgramInterpreter
+from dlconform.scenario.reference import Reference, inspect
+
+
+def shared_export(producer: Framework, source: Var) -> ConsumedExport:
+    """Take an export through which the source's own memory can be written."""
+    taken = Reference.facing(producer).take(producer, source)
+    producer.ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
+    return taken
+
+
+@rule("aliasing.pair.write-through", "hazard", cases="writes", frameworks=(2, 3))
+def write_through(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
+    """Once shared, writes stay visible both ways, through any in-place operations and views."""
+    consider_all(frameworks, "aliasing.export.in-place", "aliasing.import.in-place")
+    fault = parted("a write does not reach an array that shared it")
+    program = ProgramInterpreter(frameworks, case, fault)
+    if not np.may_share_memory(program.arrays[0].model, program.arrays[-1].model):
+        raise Inapplicable("the exchange makes a copy")
+    program.run()
+    if not program.writes:
+        raise Inapplicable("neither side can write to the shared memory")
+
+
+def receive_with_copy(
+    producer: Framework, consumer: Framework, case: Native, copy: bool
+) -> tuple[Var, Var]:
+    """Make the array of the case and import it with `copy=`. Return the source and the import."""
+    require_keyword(consumer, "copy")
+    exporting, importing = (f"aliasing.{s}.copy-{copy}".lower() for s in ("export", "import"))
+    source, values = make_placed(producer, case), expected_values(case)
+    layouts = inspect(producer, source, lambda taken: layout_rules(taken, evaluate(values)))
+    suspects = [importing, *(layouts or ()), DTYPES]
+    consider(producer, consumer, [exporting, PLAIN_EXPORT], suspects, consumer if layouts else None)
+    imported = consumer.receive(producer, source, case.dtype, copy=copy)
+    consumer.check_values(imported, consumer.shaped(values))
+    return source, imported
+
+
+@rule("aliasing.pair.copy-true", "must", *IMPORT_COPY, cases="placed-arrays", every_route=True)
+def copy_true(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
+    """With `copy=True` the import has memory of its own by the time that the call returns."""
+    source, imported = receive_with_copy(producer, consumer, case, copy=True)
+    taken = shared_export(producer, source)
+    ctx.check("shared", taken.is_seen_by(consumer, imported), False, SHARED_ANYWAY)
+    if not producer.capabilities.immutable:
+        copying = consumer.receiving(producer, source, case.dtype, copy=True)
+        check_copied_at_once(consumer, taken.array, copying, case)
+
+
+@rule("aliasing.pair.copy-false", "must", *IMPORT_COPY, cases="placed-arrays", every_route=True)
+def copy_false(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
+    """With `copy=False` the import shares the source's memory, or the call raises."""
+    source, imported = receive_with_copy(producer, consumer, case, copy=False)
+    shared = shared_export(producer, source).is_seen_by(consumer, imported)
+    ctx.check("shared", shared, True, copied_anyway(consumer, imported, case))
+
+
+@rule(
+    "aliasing.pair.copied-at-once",
+    "hazard",
+    cases="placed-large",
+    needs=(mutable_arrays,),
+    every_route=True,
+    memory="host",
+)
+def copied_at_once(
+    ctx: CaseContext, producer: Framework, consumer: Framework, case: Native
+) -> None:
+    """An import that copies by default has the values that the source had at the call.
+
+    If the copy is made in the background, the source's next values end up in it now and then.
+    """
+    consider(producer, consumer, [PLAIN_EXPORT], [MISALIGNED, DTYPES], consumer)
+    source = make_placed(producer, case)
+    imported, taken = (
+        consumer.receive(producer, source, case.dtype),
+        shared_export(producer, source),
+    )
+    if ctx.observe(shared := taken.is_seen_by(consumer, imported)):
+        return
+    ctx.assume(shared, False, "the memory is shared")  # This is for the script.
+    summary = (
+        "the call returns before its copy is made, so a later write to the source ends up in it"
+    )
+    copying = consumer.receiving(producer, source, case.dtype)
+    check_copied_at_once(consumer, taken.array, copying, case, Fault("late-copy", summary))
