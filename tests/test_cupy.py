@@ -109,7 +109,8 @@ def test_the_recorded_hazards_are_exactly_those_expected(recorded):
 
 def test_a_live_run_agrees_with_the_recorded_one(live, recorded):
     def verdicts(report):
-        return {r.key: (r.verdict, [f.id for f in r.findings]) for r in report.results}
+        results = (each for each in report.results if each.rule in recorded.rules)
+        return {r.key: (r.verdict, [f.id for f in r.findings]) for r in results}
 
     now, then = verdicts(live), verdicts(recorded)
     assert len(now) > 300
