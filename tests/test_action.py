@@ -93,8 +93,11 @@ def test_the_example_is_green_with_no_input(runner):
     assert ran.summary.startswith("## dlconform: passed")
     results = Path(ran.outputs["results"])
     assert {path.name for path in results.iterdir()} == {"report.json", "junit.xml", "summary.md"}
-    [planted] = dlconform.load(results / "report.json").select(verdict="fail")
-    assert (planted.rule, planted.consumer) == ("aliasing.import.copy-false", "gridlet")
+    failed = dlconform.load(results / "report.json").select(verdict="fail")
+    assert {(each.rule, each.consumer) for each in failed} == {
+        ("aliasing.import.copy-false", "gridlet"),
+        ("aliasing.pair.copy-false", "gridlet"),
+    }
     assert runner.call("python", "-c", "import dlconform").returncode == 1
 
 

@@ -10,8 +10,8 @@ from support import examine, run_script, shows_its_fault
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("edges")]
 
-# MLX copies the gigabytes that the `large` tensors span, which is slow.
-ONE_SIDED = [id for id in RULES if ".pair." not in id and not id.endswith(".large")]
+# Two kinds of rule take too long. MLX, for one, copies the gigabytes that `large` tensors span.
+ONE_SIDED = [id for id in RULES if ".pair." not in id and not id.endswith((".large", ".repeated"))]
 WHOLE = ("tvm", "dali-pipeline", "mlx", "pyarrow", "pyarrow-array")
 #: These share most of their code with one of the above, so CI's time goes to what differs.
 PARTS = {

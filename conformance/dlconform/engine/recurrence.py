@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, takewhile
 
 from dlconform.cases.model import Case
@@ -44,11 +45,15 @@ def repeat(
     case: Case,
     wanted: Callable[[CaseResult], bool],
     *,
+    least: int = 0,
     limit: int = REPEATS,
     seconds: float = _REPEATING_SECONDS,
     record: bool = False,
 ) -> Series:
-    """Repeat a case in a fresh worker until a result is `wanted`, or the tries or time run out."""
+    """Repeat a case in a fresh worker until a result is `wanted`, or the tries or time run out.
+
+    Time does not run out before the `least` number of tries.
+    """
     rule, tries, deadline = RULES[test.rule], 0, time.monotonic() + seconds
     alone = rule.exits or rule.own_process
     for _ in range(_PROCESSES if alone else RETRIES):  # A worker may also end for another reason.
@@ -58,7 +63,7 @@ def repeat(
                 tries += 1
                 if wanted(result) and not result.killed:
                     return Series(tries, result, result)
-                if tries >= limit or time.monotonic() > deadline:
+                if tries >= limit or (tries >= least and time.monotonic() > deadline):
                     return Series(tries, result)
     return Series(tries, result)
 
@@ -99,17 +104,15 @@ class Pursuit:
         rule = RULES[self._test.rule]
         history = () if rule.exits or rule.own_process else self._failure.history
         limit = max(REPEATS, 3 * len(history))
-        first = self._repeat(limit, record=False)
+        series = partial(repeat, self._runner, self._test, self._case, self._is_same, limit=limit)
+        first = series()
         if first.failure is not None:
-            return self._by_repeating([first, *(self._repeat(limit) for _ in range(_ROUNDS - 1))])
+            # Recording is slow, so only the last series is recorded.
+            more = (series(least=first.tries, record=n == _ROUNDS) for n in range(2, _ROUNDS + 1))
+            return self._by_repeating([first, *more])
         if needed := self._shortest_suffix(history):
             return self._by_history(self._shrink(needed))
         return Proof(self._with_steps(self._failure), Recurrence.UNCONFIRMED, 1, 1 + first.tries)
-
-    def _repeat(self, limit: int, record: bool = True) -> Series:
-        return repeat(
-            self._runner, self._test, self._case, self._is_same, limit=limit, record=record
-        )
 
     def _is_same(self, result: CaseResult) -> bool:
         return result.kind == self._failure.kind
