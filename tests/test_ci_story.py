@@ -183,7 +183,9 @@ def test_in_pytest_a_partners_fault_is_no_failure_and_an_unmatched_entry_is(tmp_
     """
     (tmp_path / "known.toml").write_text(textwrap.dedent(entry))
     options = "--dlconform=numpy", "--dlconform-with=adapter.py", "--dlconform-expect=known.toml"
-    tested = Project(tmp_path, "layout.pair", faults=["aborts"]).pytest(*options, "-m", "dlconform")
+    tested = Project(tmp_path, "layout.pair.values", faults=["aborts"]).pytest(
+        *options, "-m", "dlconform"
+    )
     assert tested.tests == {
         "layout.pair.values[numpy-to-numpy]": "pass",
         "layout.pair.values[numpy-to-adapter]": "xfail",

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from dlconform.rules.catalogue import RULES
 from dlconform_reports import files
 from support import ROOT, cli
 
@@ -58,4 +59,7 @@ def test_a_finding_of_the_report_is_replayed():
 
 def test_the_program_prints_what_it_did(tmp_path):
     command = [sys.executable, RELEASED / "program.py", tmp_path / "report.json"]
-    assert subprocess.check_output(command, text=True) == (RELEASED / "program.txt").read_text()
+    newer = tuple(RULES.keys() - files.load(REPORT).runs[0].rules)
+    lines = subprocess.check_output(command, text=True).splitlines()
+    kept = [line for line in lines if not line.startswith(newer)]
+    assert kept == (RELEASED / "program.txt").read_text().splitlines()
