@@ -9,18 +9,35 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["BadInput", "Report", "Verdict", "load", "run", "save"]
+__all__ = [
+    "BadInput",
+    "Nonconforming",
+    "Report",
+    "Verdict",
+    "check",
+    "check_result",
+    "diagnose",
+    "load",
+    "run",
+    "save",
+]
 
 if TYPE_CHECKING:
     from dlconform.api import run
+    from dlconform.diagnosis.api import diagnose
+    from dlconform.functions.api import Nonconforming, check, check_result
     from dlconform_reports.errors import BadInput
     from dlconform_reports.files import load, save
     from dlconform_reports.model import Report, Verdict
 else:
     _HOMES = {
         "BadInput": "dlconform_reports.errors",
+        "Nonconforming": "dlconform.functions.api",
         "Report": "dlconform_reports.model",
         "Verdict": "dlconform_reports.model",
+        "check": "dlconform.functions.api",
+        "check_result": "dlconform.functions.api",
+        "diagnose": "dlconform.diagnosis.api",
         "load": "dlconform_reports.files",
         "run": "dlconform.api",
         "save": "dlconform_reports.files",

@@ -12,6 +12,8 @@ from dlconform_reports.errors import BadInput
 #: Where each command is in this package, and its line in the help.
 COMMANDS = {
     "run": ("run:run", "Test frameworks, alone and in pairs."),
+    "explore": ("explore:explore", "Search for faults for a given time."),
+    "check": ("check:check", "Test a function that takes arrays."),
     "list": ("lookup:list_", "List the frameworks or the rules."),
     "explain": ("lookup:explain", "Show what a rule requires."),
     "doctor": ("doctor:doctor", "Check that an adapter works."),
