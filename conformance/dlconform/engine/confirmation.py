@@ -22,6 +22,8 @@ from dlconform.workers.specs import TestSpec
 #: A failure is steady if it comes this many times in a row. The least number will do once that
 #: has taken so many seconds, as it does where each crash costs a heavy framework a new worker.
 _LEAST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 0.25
+#: A rule that repeats its case tells other rules which faults come and go, so it looks for longer.
+_DECIDING_REPEATS = 16
 
 
 class ForkingMatters(Exception):
@@ -87,9 +89,8 @@ class Confirmation:
     def _steady(self, case: Case) -> Proof | None:
         """Prove a fault that the case shows every time, with the plainest setup that shows it."""
         # Some faults show only at a process's first exchange.
-        if not self._recurs(case) and not all(
-            self._fails_alone(case) for _ in range(_MOST_REPEATS)
-        ):
+        alone = (self._fails_alone(case) for _ in range(_MOST_REPEATS))
+        if not self._recurs(case) and not all(alone):
             return None
         conditions = conditions_of(self._runner, self._test, replace(self._first, case=case))
         for setup in self._setups(conditions.alignment):
@@ -100,6 +101,8 @@ class Confirmation:
         return None
 
     def _recurs(self, case: Case) -> bool:
+        if self._rule.repeats > 1:
+            return all(self._fails(case) for _ in range(_DECIDING_REPEATS))
         deadline = time.monotonic() + _REPEATING_SECONDS
         for count in range(1, _MOST_REPEATS + 1):
             if not self._fails(case):

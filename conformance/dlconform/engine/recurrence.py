@@ -25,6 +25,8 @@ REPEATS = 1000
 _REPEATING_SECONDS, _SHRINKING_SECONDS = 10, 15
 #: How many fresh workers must agree before a failure counts as certain.
 _ROUNDS = 3
+#: The odds against which fresh workers must fail at the very same try, for that not to be chance.
+_ODDS = 10_000
 #: How often a case is repeated if each try needs a process.
 _PROCESSES = 10
 
@@ -93,6 +95,11 @@ def _replay(
             yield from runner.run_on(worker, test, cases, record=record, stay=True)
 
 
+def _agree(series: Sequence[Series]) -> bool:
+    """Say whether every series failed at the same try, and that was not the first."""
+    return all(each.failure and each.tries == series[0].tries > 1 for each in series)
+
+
 class Pursuit:
     """Finds out what it takes to see one failure again."""
 
@@ -107,9 +114,12 @@ class Pursuit:
         series = partial(repeat, self._runner, self._test, self._case, self._is_same, limit=limit)
         first = series()
         if first.failure is not None:
-            # Recording is slow, so only the last series is recorded.
+            # Recording is slow, so only one series is recorded.
             more = (series(least=first.tries, record=n == _ROUNDS) for n in range(2, _ROUNDS + 1))
-            return self._by_repeating([first, *more])
+            found = [first, *more]
+            while _agree(found) and first.tries ** (len(found) - 1) < _ODDS:
+                found.append(series(least=first.tries))
+            return self._by_repeating(found)
         if needed := self._shortest_suffix(history):
             return self._by_history(self._shrink(needed))
         return Proof(self._with_steps(self._failure), Recurrence.UNCONFIRMED, 1, 1 + first.tries)
@@ -119,9 +129,9 @@ class Pursuit:
 
     def _by_repeating(self, series: list[Series]) -> Proof:
         failures = [each.failure for each in series if each.failure is not None]
-        result, tries = self._with_steps(failures[-1]), {each.tries for each in series}
-        if len(failures) == len(series) and len(tries) == 1 and (before := tries.pop() - 1):
-            earlier = EarlierCase(self._test, self._case, before)
+        result = self._with_steps(max(failures, key=lambda each: bool(each.steps)))
+        if _agree(series):
+            earlier = EarlierCase(self._test, self._case, series[0].tries - 1)
             return Proof(result, Recurrence.AFTER_REPEATS, history=(earlier,))
         tried = 1 + sum(each.tries for each in series)
         return Proof(result, Recurrence.INTERMITTENT, 1 + len(failures), tried)
