@@ -29,12 +29,14 @@ __all__ = [
     "moves_storage",
     "out_of_place",
     "reshapes",
+    "source",
     "unexportable",
 ]
 
 #: The protocols for which an adapter has a standard export route.
 DLPACK, TABLE, BUFFER = "dlpack", "dlpack-c", "buffer"
 INTERFACE, CUDA_INTERFACE = "array-interface", "cuda-array-interface"
+ARRAY_METHOD = "array-method"
 
 #: The methods of `Adapter` and `CudaAdapter` that have no default, and may be left out.
 OPTIONAL_METHODS = (
@@ -122,6 +124,14 @@ def exports(
     return lambda f: _mark(f, Route("export", protocol, name, f.__name__, gives))
 
 
+def source(method: Method) -> Method:
+    """Mark `method(self, values)` as a further way to make an array with these values.
+
+    It may wrap the memory that it is given, and may raise for a dtype or a shape that it lacks.
+    """
+    return _mark(method, "source")
+
+
 def in_place(method: Method) -> Method:
     """Mark `method(self, x)` as changing the elements of `x`."""
     return _mark(method, "in-place")
@@ -148,7 +158,10 @@ def grows(method: Method) -> Method:
 
 
 def lazy_view(method: Method) -> Method:
-    """Mark `method(self, x)` as giving a view of a complex array with an operation pending."""
+    """Mark `method(self, x)` as giving, for a complex array, one whose values are not yet stored.
+
+    That may be a view with an operation pending, or an array with no memory at all.
+    """
     return _mark(method, "lazy", "unusual")
 
 
@@ -263,6 +276,10 @@ class Adapter:
     @exports(BUFFER, "buffer")
     def export_buffer(self, x: Any) -> Any:
         return x
+
+    @exports(ARRAY_METHOD, "__array__")
+    def export_array(self, x: Any, **keywords: Any) -> Any:
+        return x.__array__(**keywords)
 
 
 def implements(adapter: Adapter, method: str) -> bool:

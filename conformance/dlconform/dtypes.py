@@ -35,6 +35,11 @@ class DType:
         return (self.bits * self.lanes + 7) // 8
 
     @property
+    def alignment(self) -> int:
+        """The type's own alignment. A complex number needs only that of its parts."""
+        return self.itemsize // 2 if self.code == 5 else self.itemsize
+
+    @property
     def storage(self) -> str:
         """The NumPy dtype that holds one element."""
         return f"uint{8 * self.itemsize}" if self.exotic else self.name
@@ -83,5 +88,7 @@ DTYPES = {
 
 #: Types of every width on which libraries can be expected to compute.
 ARITHMETIC = tuple(DTYPES)[:10]
+#: Every type that NumPy has.
+NUMERIC = tuple(name for name, dtype in DTYPES.items() if not dtype.exotic)
 WHOLE_BYTE = tuple(name for name, dtype in DTYPES.items() if not dtype.sub_byte)
 SUB_BYTE = tuple(name for name, dtype in DTYPES.items() if dtype.sub_byte)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from nvidia import dali
-from nvidia.dali.tensors import TensorCPU
+from nvidia.dali.tensors import TensorCPU, TensorListCPU
 from nvidia.dali.types import to_numpy_type
 
-from dlconform.adapter import Adapter, imports, reshapes
+from dlconform.adapter import Adapter, imports, reshapes, source
 
 
 class Dali(Adapter):
@@ -39,6 +39,18 @@ class Dali(Adapter):
     @imports("buffer", "TensorCPU")
     def tensor(self, x: Any) -> Any:
         return TensorCPU(x)
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return TensorCPU(values.__dlpack__())
+
+    @source
+    def sample_of_batch(self, values: np.ndarray) -> Any:
+        return TensorListCPU(values[None])[0]
+
+    @source
+    def whole_batch(self, values: np.ndarray) -> Any:
+        return TensorListCPU(values).as_tensor()
 
     @reshapes
     def squeeze(self, x: Any) -> None:

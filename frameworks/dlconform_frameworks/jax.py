@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dlconform.adapter import Adapter, imports, moves_storage
+from dlconform.adapter import Adapter, imports, moves_storage, source, unexportable
+
+COMPILED_COPY = jax.jit(jnp.copy)
 
 
 class Jax(Adapter):
@@ -60,8 +62,34 @@ class Jax(Adapter):
 
     @imports("array-interface", "asarray", takes="any-object", keywords=("copy",))
     @imports("buffer", "asarray", takes="any-object", keywords=("copy",))
+    @imports("array-method", "asarray", takes="any-object", keywords=("copy",))
     def asarray(self, x: Any, **keywords: Any) -> Any:
         return jnp.asarray(x, **keywords)
+
+    @imports("array-interface", "device_put", takes="ndarray")
+    def device_put(self, x: Any) -> Any:
+        return jax.device_put(x)
+
+    @imports("array-interface", "jit", takes="ndarray", use="copies")
+    def through_jit(self, x: Any) -> Any:
+        return COMPILED_COPY(x)
+
+    @source
+    def over_numpy(self, values: np.ndarray) -> Any:
+        return jax.device_put(values)
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return jnp.from_dlpack(values)
+
+    @source
+    def pending(self, values: np.ndarray) -> Any:
+        """Give the result of a computation that nobody has waited for."""
+        return COMPILED_COPY(values)
+
+    @unexportable
+    def random_key(self, x: Any) -> Any:
+        return jax.random.key(0)
 
     @moves_storage
     def donate(self, x: Any) -> None:

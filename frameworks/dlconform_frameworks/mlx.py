@@ -7,7 +7,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from dlconform.adapter import Adapter, imports, in_place, moves_storage
+from dlconform.adapter import Adapter, imports, in_place, moves_storage, source
 
 
 class Mlx(Adapter):
@@ -49,6 +49,15 @@ class Mlx(Adapter):
     @imports("buffer", "asarray", takes="any-object", keywords=("copy",))
     def asarray(self, x: Any, **keywords: Any) -> Any:
         return mx.asarray(x, **keywords)
+
+    @source
+    def pending(self, values: np.ndarray) -> Any:
+        """Give the result of an operation that has not been evaluated."""
+        return mx.stack([self.make(values)] * 2)[1]
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return mx.from_dlpack(values)
 
     @in_place
     def add(self, x: Any) -> None:

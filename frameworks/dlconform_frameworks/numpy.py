@@ -13,6 +13,7 @@ from dlconform.adapter import (
     in_place,
     inexpressible,
     reshapes,
+    source,
     unexportable,
 )
 
@@ -50,12 +51,29 @@ class NumPy(Adapter):
 
     @imports("array-interface", "asarray", takes="any-object", keywords=("copy",))
     @imports("buffer", "asarray", takes="any-object", keywords=("copy",))
+    @imports("array-method", "asarray", takes="any-object", keywords=("copy",))
     def asarray(self, x: Any, **keywords: Any) -> Any:
         return np.asarray(x, **keywords)
 
     @imports("buffer", "frombuffer", takes="bytes")
     def frombuffer(self, x: Any, dtype: str) -> Any:
         return np.frombuffer(x, dtype)
+
+    @source
+    def over_bytes(self, values: np.ndarray) -> Any:
+        return np.frombuffer(values.tobytes(), values.dtype).reshape(values.shape)
+
+    @source
+    def column_major(self, values: np.ndarray) -> Any:
+        return np.array(values, order="F")
+
+    @source
+    def masked(self, values: np.ndarray) -> Any:
+        return np.ma.masked_array(values)
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return np.from_dlpack(values)
 
     @in_place
     def add(self, x: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from dlconform.adapter import Adapter, imports, in_place
+from dlconform.adapter import Adapter, imports, in_place, source
 
 #: ONNX's names for the types that NumPy and ml_dtypes call otherwise.
 NAMES = {"float": "float32", "double": "float64", "float8e8m0": "float8_e8m0fnu"}
@@ -43,6 +43,20 @@ class OnnxRuntime(Adapter):
     @imports("array-interface", "ortvalue_from_numpy", takes="ndarray")
     def from_numpy(self, x: Any) -> Any:
         return ort.OrtValue.ortvalue_from_numpy(x)
+
+    @imports("array-interface", "update_inplace", takes="ndarray", use="copies")
+    def update_from(self, x: Any) -> Any:
+        value = ort.OrtValue.ortvalue_from_shape_and_type(x.shape, x.dtype.type)
+        value.update_inplace(x)
+        return value
+
+    @source
+    def allocated(self, values: np.ndarray) -> Any:
+        return self.update_from(values)
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return ort.OrtValue.from_dlpack(values)
 
     @in_place
     def update(self, x: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from dlconform.adapter import Adapter, exports, imports, in_place, reshapes, unexportable
+from dlconform.adapter import Adapter, exports, imports, in_place, reshapes, source, unexportable
 
 
 class Paddle(Adapter):
@@ -38,6 +38,14 @@ class Paddle(Adapter):
     @imports("dlpack", "from_dlpack(capsule)", takes="capsule")
     def from_dlpack(self, x: Any, **keywords: Any) -> Any:
         return paddle.from_dlpack(x, **keywords)
+
+    @imports("array-interface", "to_tensor", takes="ndarray", use="copies")
+    def to_tensor(self, x: Any) -> Any:
+        return paddle.to_tensor(x)
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return paddle.from_dlpack(values)
 
     @exports("dlpack", "to_dlpack", gives="legacy-capsule")
     def to_dlpack(self, x: Any) -> Any:

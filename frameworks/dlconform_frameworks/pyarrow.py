@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dlconform.adapter import Adapter, CannotExpress, imports, unexportable
+from dlconform.adapter import Adapter, CannotExpress, exports, imports, source, unexportable
 
 
 def axes_of(tensors: Any) -> list[int]:
@@ -86,6 +86,24 @@ class ArrowArray(Adapter):
     @imports("dlpack", "FixedShapeTensorArray.from_dlpack", keywords=("copy", "device"))
     def tensors_from_dlpack(self, x: Any, **keywords: Any) -> Any:
         return pa.FixedShapeTensorArray.from_dlpack(x, **keywords)
+
+    @exports("array-method", "__array__")
+    def export_array(self, x: Any, **keywords: Any) -> Any:
+        if isinstance(x, pa.FixedShapeTensorArray):
+            raise CannotExpress("to NumPy, an array of tensors is a vector of objects")
+        return x.__array__(**keywords)
+
+    @source
+    def sliced(self, values: np.ndarray) -> Any:
+        return self.make(np.concatenate([values[-1:], values]))[1:]
+
+    @source
+    def one_chunk(self, values: np.ndarray) -> Any:
+        return pa.chunked_array([pa.array(values)])
+
+    @source
+    def two_chunks(self, values: np.ndarray) -> Any:
+        return pa.chunked_array([pa.array(values[:1]), pa.array(values[1:])])
 
     @unexportable
     def with_null(self, x: Any) -> Any:

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dlconform.adapter import Adapter, exports, imports, moves_storage, out_of_place, unexportable
+from dlconform.adapter import (
+    Adapter,
+    exports,
+    imports,
+    moves_storage,
+    out_of_place,
+    source,
+    unexportable,
+)
 
 
 def dtype_named(name: str) -> Any:
@@ -39,6 +47,19 @@ class TensorFlow(Adapter):
     @imports("dlpack", "from_dlpack", takes="legacy-capsule")
     def from_dlpack(self, capsule: Any) -> Any:
         return tf.experimental.dlpack.from_dlpack(capsule)
+
+    @imports("array-interface", "convert_to_tensor", takes="ndarray", use="copies")
+    @imports("array-method", "convert_to_tensor", takes="any-object", use="copies")
+    def convert_to_tensor(self, x: Any) -> Any:
+        return tf.convert_to_tensor(x)
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
+
+    @source
+    def of_variable(self, values: np.ndarray) -> Any:
+        return tf.Variable(values).value()
 
     @exports("dlpack", "to_dlpack", gives="legacy-capsule")
     def to_dlpack(self, x: Any) -> Any:

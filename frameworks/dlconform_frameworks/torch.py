@@ -17,6 +17,7 @@ from dlconform.adapter import (
     lazy_view,
     moves_storage,
     reshapes,
+    source,
     unexportable,
 )
 
@@ -75,6 +76,10 @@ class Torch(Adapter):
     def asarray_of_buffer(self, x: Any, dtype: str, **keywords: Any) -> Any:
         return torch.asarray(x, dtype=getattr(torch, dtype), **keywords)
 
+    @imports("array-interface", "tensor", takes="ndarray", use="copies")
+    def tensor(self, x: Any) -> Any:
+        return torch.tensor(x)
+
     @exports("dlpack", "to_dlpack", gives="legacy-capsule")
     def to_dlpack(self, x: Any) -> Any:
         return torch.utils.dlpack.to_dlpack(x)
@@ -82,6 +87,27 @@ class Torch(Adapter):
     @exports("array-interface", "numpy")
     def to_numpy(self, x: Any) -> Any:
         return x.numpy()
+
+    @source
+    def over_numpy(self, values: np.ndarray) -> Any:
+        return torch.from_numpy(values)
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return torch.from_dlpack(values)
+
+    @source
+    def parameter(self, values: np.ndarray) -> Any:
+        return torch.nn.Parameter(torch.tensor(values), requires_grad=False)
+
+    @source
+    def in_shared_memory(self, values: np.ndarray) -> Any:
+        return torch.tensor(values).share_memory_()
+
+    @source
+    def from_inference(self, values: np.ndarray) -> Any:
+        with torch.inference_mode():
+            return torch.tensor(values)
 
     @in_place
     def add(self, x: Any) -> None:
@@ -130,6 +156,16 @@ class Torch(Adapter):
     @lazy_view
     def negation(self, x: Any) -> Any:
         return x.conj().imag
+
+    @lazy_view
+    def zero_gradient(self, x: Any) -> Any:
+        """Give the gradient of a step function, which is zeros that have no memory."""
+        leaf = x.real.clone().requires_grad_()
+        return torch.autograd.grad(leaf.sgn().sum(), leaf)[0]
+
+    @unexportable
+    def on_meta_device(self, x: Any) -> Any:
+        return x.to("meta")
 
     @unexportable
     def sparse(self, x: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from dlconform.adapter import Adapter, CannotExpress, exports, imports, in_place
+from dlconform.adapter import Adapter, CannotExpress, exports, imports, in_place, source
 
 
 class Warp(Adapter):
@@ -40,6 +40,18 @@ class Warp(Adapter):
     def from_dlpack(self, x: Any) -> Any:
         wp.init()  # Its error message asks for this. A first array would do it too.
         return wp.from_dlpack(x)
+
+    @imports("array-interface", "array", takes="ndarray", keywords=("copy",), use="copies")
+    def from_numpy(self, x: Any, **keywords: Any) -> Any:
+        return wp.array(x, wp.dtype_from_numpy(x.dtype), device="cpu", **keywords)
+
+    @source
+    def over_numpy(self, values: np.ndarray) -> Any:
+        return self.from_numpy(values, copy=False)
+
+    @source
+    def imported(self, values: np.ndarray) -> Any:
+        return self.from_dlpack(values)
 
     @exports("dlpack", "to_dlpack", gives="legacy-capsule")
     def to_dlpack(self, x: Any) -> Any:

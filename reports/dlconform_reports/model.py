@@ -310,7 +310,7 @@ class Result:
     consumer: str
     #: An index into the report's `runs`.
     run: Count
-    #: dlpack, dlpack-c, array-interface, buffer or cuda-array-interface.
+    #: dlpack, dlpack-c, array-interface, buffer, array-method or cuda-array-interface.
     protocol: str
     #: The name made of `export_route`, `via` and `import_route`. Empty if there is no route.
     route: str
@@ -341,6 +341,8 @@ class Result:
     #: The sorted dtypes and layout features of the fixed cases that the framework accepted,
     #: whether or not they then behaved. Empty in a report written by 0.1.0.
     covered: list[str] = field(default_factory=list)
+    #: For each dimension in which the accepted cases differ, such as size or thread, their values.
+    dimensions: dict[str, list[str]] = field(default_factory=dict)
     #: Failures that were seen once and never again. They change no verdict and fail no run.
     unconfirmed: list[Finding] = field(default_factory=list)
 

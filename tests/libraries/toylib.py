@@ -11,6 +11,7 @@ from dlconform.adapter import (
     inexpressible,
     lazy_view,
     reshapes,
+    source,
     unexportable,
 )
 
@@ -50,8 +51,13 @@ class Toy(Adapter):
 
     @imports("array-interface", "asarray", takes="any-object", keywords=("copy",))
     @imports("buffer", "asarray", takes="any-object", keywords=("copy",))
+    @imports("array-method", "asarray", takes="any-object", keywords=("copy",))
     def asarray(self, x, **keywords):
         return toy.asarray(x, **keywords)
+
+    @source
+    def imported(self, values):
+        return toy.from_dlpack(values)
 
     @in_place
     def increment(self, x):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from dlconform.cases import fixed
 from dlconform.cases.model import LARGE, STREAM_KINDS, Case, Native, Tensor
+from dlconform.cases.spaces import ARRAYS, COMPACT, DISJOINT, TENSORS, VIEWS, Space, brief
 from dlconform.dtypes import ARITHMETIC, DTYPES, SUB_BYTE, WHOLE_BYTE
 
 
@@ -25,16 +26,19 @@ class Family:
     shrinks: bool = True
     #: Whether a case spans so much memory that a lawful copy of it exceeds a worker's limit.
     vast: bool = False
+    #: The dimensions that every profile runs in all pairs, after the corner cases.
+    space: Space | None = None
 
 
 def _layout(trait: str, description: str, corners: Callable[[], Iterable[Case]]) -> Family:
     return Family(description, corners, lambda s: s.tensors_with(trait), trait)
 
 
-def _plain(description: str, kind: type[Case], dtypes: tuple[str, ...] = ARITHMETIC) -> Family:
-    return Family(
-        description, partial(fixed.plain, kind, dtypes), lambda s: s.plain_cases(kind, dtypes)
-    )
+def _plain(
+    description: str, kind: type[Case], space: Space | None, dtypes: tuple[str, ...] = ARITHMETIC
+) -> Family:
+    corners = partial(fixed.plain, kind, dtypes)
+    return Family(description, corners, lambda s: s.plain_cases(kind, dtypes), space=space)
 
 
 def _bits(description: str, kind: type[Case], dtypes: tuple[str, ...]) -> Family:
@@ -57,6 +61,7 @@ LAYOUTS = {
         "row-major tensors, with explicit and with NULL strides",
         fixed.compact,
         lambda s: s.tensors(frozenset({"null-strides"})),
+        space=COMPACT,
     ),
     **{
         trait: _layout(trait, description, corners)
@@ -74,33 +79,75 @@ LAYOUTS = {
     },
 }
 
+#: The features that DLPack cannot express, and the other protocols can.
+BYTEWISE = {
+    "unaligned": Family(
+        "pointers that lack the alignment of their type",
+        fixed.unaligned,
+        lambda s: s.unaligned_tensors(),
+        "unaligned",
+    ),
+    "padded": Family(
+        "fields of packed records", fixed.padded, lambda s: s.padded_tensors(), "padded"
+    ),
+}
+
+_KEYWORDS = ({}, fixed.OWN_DEVICE)
+#: What a pair adds to the one-sided rules is the producer's real objects, so it needs few sizes.
+_IN_PAIRS = brief(VIEWS).fixing("legacy", "stepped_axis").only(axes=("wide", "vector", "zero-dim"))
+_BLOCKS = brief(VIEWS, ("medium",)).fixing("dtype", "stepped_axis").only(axes=("wide",))
+
 _ANY_FEATURE = (*list(LAYOUTS)[1:], "null-strides")
 _DISJOINT = ("permuted", "stepped", "negative-strides", "byte-offset", "size-one-strides")
-_LIFETIME_VERBS = ("pass", "view", "export", "offer", "drop", "drop", "collect")
-_WRITE_VERBS = ("pass", "view", "export", "write", "write", "write", "drop")
+LIFETIME_VERBS = ("pass", "view", "export", "offer", "drop", "drop", "collect", "make")
+WRITE_VERBS = ("pass", "view", "export", "write", "write", "write", "drop", "make")
 
 FAMILIES = {
     # Tensors that the reference lends.
     **LAYOUTS,
-    "tensors": _plain("aligned row-major tensors", Tensor),
+    **BYTEWISE,
+    "tensors": _plain("aligned row-major tensors", Tensor, COMPACT),
     "copies": Family(
-        "aligned row-major tensors, and large ones at two alignments",
+        "tensors of every kind, with and without the `device` keyword",
         fixed.copies,
-        lambda s: s.plain_cases(Tensor),
+        lambda s: s.mixed_tensors(_ANY_FEATURE),
+        space=TENSORS.only(options=_KEYWORDS),
+    ),
+    "uncopied": Family(
+        "combinations of layout features, with and without the `device` keyword",
+        lambda: [*fixed.plain(Tensor), *fixed.mixed(), Tensor(options=fixed.OWN_DEVICE)],
+        lambda s: s.in_any_circumstances(s.mixed_tensors(_ANY_FEATURE)),
+        space=TENSORS.only(options=_KEYWORDS),
+    ),
+    "any-tensor": Family(
+        "small and medium tensors in every layout",
+        partial(fixed.single, Tensor),
+        lambda s: s.mixed_tensors(_DISJOINT),
+        space=brief(DISJOINT).fixing("elsewhere"),
+    ),
+    "read-only": Family(
+        "read-only tensors in every layout",
+        lambda: [Tensor(read_only=True)],
+        lambda s: s.read_only(s.mixed_tensors(_ANY_FEATURE)),
+        space=TENSORS.only(form=("read-only",)),
     ),
     "one-tensor": _fixed("one small tensor in each kind of capsule", fixed.single, Tensor),
     "plain-tensor": _fixed("one small tensor", lambda: [Tensor()]),
+    "plain-vector": _fixed("one short vector", lambda: [Tensor(shape=(4,))]),
+    "square": _fixed("a square matrix in each kind of capsule", fixed.single, Tensor, (4, 4)),
     "one-vector": _fixed("a short vector in each kind of capsule", fixed.single, Tensor, (4,)),
     "bytes": _fixed("one page of bytes", fixed.single, Tensor, (4096,), "uint8"),
     "mixed": Family(
         "combinations of layout features, ranks 0 to 6",
         lambda: [*fixed.plain(Tensor), *fixed.mixed(), *fixed.empty()[:3]],
-        lambda s: s.mixed_tensors(_ANY_FEATURE),
+        lambda s: s.in_any_circumstances(s.mixed_tensors(_ANY_FEATURE)),
+        space=TENSORS,
     ),
     "strided": Family(
         "layouts that address no element twice",
         fixed.strided,
         lambda s: s.mixed_tensors(_DISJOINT),
+        space=DISJOINT,
     ),
     "at-guard-page": Family("tensors whose last byte is a page's last", fixed.at_guard_page),
     "high-rank": Family("ranks from 7 to 300", fixed.high_rank, shrinks=False),
@@ -110,12 +157,33 @@ FAMILIES = {
     "tensor-bits": _bits("corner and arbitrary bit patterns of each dtype", Tensor, WHOLE_BYTE),
     "wide-values": _fixed("values that need the full width of their dtype", fixed.wide_values),
     # Arrays that the framework makes.
-    "arrays": _plain("plain arrays", Native),
+    "arrays": _plain("plain arrays", Native, ARRAYS),
+    "any-array": Family(
+        "small and medium arrays and views from every source",
+        partial(fixed.single, Native),
+        lambda s: s.views(),
+        space=brief(VIEWS).fixing("read_only", "elsewhere"),
+    ),
+    "frozen": Family(
+        "arrays and views of every dtype and size, to be made read-only",
+        partial(fixed.plain, Native),
+        lambda s: s.views(),
+        space=replace(VIEWS.fixing("read_only"), sources=False),
+    ),
+    "writable": Family(
+        "arrays and views that address no element twice",
+        partial(fixed.plain, Native),
+        lambda s: s.views(broadcast=False),
+        space=VIEWS.fixing("read_only").only(step=(1, 2, -1, "inner")),
+    ),
     "one-array": _fixed("one small array in each kind of capsule", fixed.single, Native),
     "plain-array": _fixed("one small array", lambda: [Native()]),
     "matrices": Family("a matrix and a row", lambda: [*fixed.single(Native), Native(shape=(1, 3))]),
-    "complex-arrays": _plain("plain complex arrays", Native, ("complex64", "complex128")),
-    "complex-array": _fixed("one small complex array", lambda: [Native("complex64")]),
+    "complex-arrays": _plain("plain complex arrays", Native, None, ("complex64", "complex128")),
+    "complex-array": _fixed(
+        "a small and a medium complex array",
+        lambda: [Native("complex64", shape) for shape in ((2, 3), (17, 259))],
+    ),
     "empty-arrays": Family(
         "empty arrays and views",
         lambda: [c for c in fixed.views() if "empty" in c.traits],
@@ -124,10 +192,33 @@ FAMILIES = {
     "views": Family(
         "sliced, stepped, reversed, permuted, broadcast, offset, 0-d and empty views",
         fixed.views,
-        lambda s: s.views(),
+        lambda s: s.in_any_circumstances(s.views()),
+        space=VIEWS,
     ),
-    "allocations": _fixed("arrays from 4 KiB to 4 MiB", fixed.allocations),
-    "megabyte": _fixed("an array of 1 MiB", fixed.single, Native, (2**18,)),
+    "described-views": Family(
+        "small and medium views of every kind, from every source",
+        fixed.views,
+        lambda s: s.views(),
+        space=VIEWS.only(size=("small", "medium")).fixing("elsewhere", "legacy"),
+    ),
+    "copied-views": Family(
+        "views of every kind, with and without the `dl_device` keyword",
+        lambda: [*fixed.views(), Native(options=fixed.OWN_DEVICE)],
+        lambda s: s.in_any_circumstances(s.views()),
+        space=VIEWS.only(options=_KEYWORDS),
+    ),
+    "allocations": Family(
+        "arrays from 4 KiB to 4 MiB, and views of arrays from every source",
+        fixed.allocations,
+        shrinks=False,
+        space=_BLOCKS,
+    ),
+    "megabyte": Family(
+        "arrays and views of a megabyte or two, from every source",
+        partial(fixed.single, Native, (LARGE,)),
+        shrinks=False,
+        space=_BLOCKS.only(size=("large",)).fixing("step", "elsewhere", "order"),
+    ),
     "every-dtype": Family("a plain array of each dtype", partial(fixed.plain, Native, [*DTYPES])),
     "array-bits": _bits("corner and arbitrary bit patterns of each dtype", Native, WHOLE_BYTE),
     "sub-byte": _bits("bit patterns of the 4- and 6-bit dtypes", Native, SUB_BYTE),
@@ -135,9 +226,13 @@ FAMILIES = {
     "placed-arrays": Family(
         "arrays of each dtype and layout, and small and large ones at each alignment",
         fixed.arrays_as_allocated,
+        space=_IN_PAIRS.fixing("size", "dtype", "elsewhere"),
     ),
-    "placed-allocations": _fixed(
-        "arrays of 4 KiB and 1 MiB, at each alignment", fixed.as_allocated, [(1024,), (LARGE,)]
+    "placed-allocations": Family(
+        "arrays of 4 KiB and 1 MiB at each alignment, and arrays from every source",
+        partial(fixed.as_allocated, [(1024,), (LARGE,)]),
+        shrinks=False,
+        space=_BLOCKS.fixing("order", "step", "read_only", "legacy", "elsewhere"),
     ),
     "placed-large": _fixed(
         "large arrays, at each alignment and in a wide dtype", fixed.large_as_allocated
@@ -147,6 +242,7 @@ FAMILIES = {
         "views of every kind, and small and large arrays at each alignment",
         fixed.views_as_allocated,
         lambda s: s.views(),
+        space=_IN_PAIRS,
     ),
     "placed-bits": Family(
         "corner and arbitrary bit patterns of each dtype, at two alignments",
@@ -157,12 +253,12 @@ FAMILIES = {
     "lifetimes": Family(
         "programs that pass, view, export, drop and collect",
         fixed.lifetimes,
-        lambda s: s.programs(_LIFETIME_VERBS, lambda: list(fixed.lifetimes())),
+        lambda s: s.programs(LIFETIME_VERBS, lambda: list(fixed.lifetimes())),
     ),
     "writes": Family(
         "programs that pass, view, export, write and drop",
         fixed.writes,
-        lambda s: s.programs(_WRITE_VERBS, lambda: list(fixed.writes())),
+        lambda s: s.programs(WRITE_VERBS, lambda: list(fixed.writes())),
     ),
     # Work on two streams.
     "races": _races("between any two streams, at any size", STREAM_KINDS, STREAM_KINDS),

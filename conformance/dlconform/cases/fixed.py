@@ -23,6 +23,8 @@ SHAPES: tuple[Shape, ...] = ((2,), (2, 3), (2, 3, 4), (2, 3, 4, 5))
 ALL = (None, None, None)
 #: It has the rank of the usual small array, so that only its size sets it apart.
 _LARGE_MATRIX = (256, LARGE // 256)
+#: The option by which a call also names the device that the array is on already.
+OWN_DEVICE = {"device": "own"}
 
 
 def varied(cases: Iterable[C], dtypes: Sequence[str] = ARITHMETIC) -> list[C]:
@@ -105,7 +107,24 @@ def misaligned() -> Iterator[Tensor]:
         yield Tensor(shape=shape, misalignment=distance)
     yield Tensor(shape=(2,), misalignment=4, legacy=True)
     for dtype in ARITHMETIC:
-        yield Tensor(dtype, (67,), misalignment=DTYPES[dtype].itemsize)
+        for distance in dict.fromkeys((DTYPES[dtype].itemsize, DTYPES[dtype].alignment)):
+            yield Tensor(dtype, (67,), misalignment=distance)
+
+
+def unaligned() -> Iterator[Tensor]:
+    """Yield tensors that start at one byte, and at half their type's alignment."""
+    for dtype, shape in product(ARITHMETIC, ((2,), (67,))):
+        alignment = DTYPES[dtype].alignment
+        for distance in sorted({1, alignment // 2} if alignment > 1 else ()):
+            yield Tensor(dtype, shape, misalignment=distance)
+
+
+def padded() -> Iterator[Tensor]:
+    """Yield the fields of records whose size is no multiple of the field's."""
+    for dtype, shape in product(ARITHMETIC, ((2,), (2, 3), (67,))):
+        itemsize = DTYPES[dtype].itemsize
+        for padding in sorted({1, itemsize // 2, itemsize + 1} if itemsize > 1 else ()):
+            yield Tensor(dtype, shape, padding=padding)
 
 
 def zero_dim() -> list[Tensor]:
@@ -174,6 +193,7 @@ def views() -> list[Native]:
         *(index((3, 4), ALL, item) for item in (tail, every_other, reverse, 0, (None, 1, None))),
         *(index((3, 4), item) for item in (tail, every_other, reverse, 1)),
         index((2, 16), tail),
+        *(index((5,), item) for item in ((None, 3, None), (1, 4, 2), (3, 0, -2))),
         Native(views=(transpose,)),
         Native(views=(transpose,), legacy=True),
         *(Native(shape=(2, 3, 4), views=(("permute", p),)) for p in permutations(range(3))),
@@ -221,7 +241,7 @@ def arrays_as_allocated() -> list[Native]:
 def copies() -> list[Tensor]:
     """List plain tensors, and large ones, which a library may copy in the background."""
     large = (Tensor(shape=(4 * LARGE,), misalignment=at) for at in (0, MALLOC_ALIGNMENT))
-    return [*plain(Tensor), *large]
+    return [*plain(Tensor), *large, Tensor(options=OWN_DEVICE)]
 
 
 def allocations() -> Iterator[Native]:

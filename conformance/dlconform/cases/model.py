@@ -24,6 +24,10 @@ Instruction = tuple[str, int, int]
 PLAIN_DTYPE = "float32"
 #: An array of this many elements is large: allocators map it, and libraries split work on it.
 LARGE = 2**18
+#: An array of more elements than this is of medium size.
+SMALL = 2**8
+#: The traits that never come without another.
+IMPLIED = {"unaligned": "misaligned", "padded": "stepped"}
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,13 @@ class Case:
     legacy: bool = False
     #: What the rule varies besides the array: an operation, a keyword, an order.
     options: dict[str, Any] = field(default_factory=dict)
+    read_only: bool = field(default=False, kw_only=True)
+    #: What happens to the array on another thread: it is "made", "exchanged" or "released" there.
+    elsewhere: str = field(default="", kw_only=True)
     #: Whether it was drawn from a seed, and not one of the fixed cases.
     generated: bool = field(default=False, compare=False, kw_only=True)
+    #: Whether it is a point of a covering set.
+    combined: bool = field(default=False, compare=False, kw_only=True)
 
     @property
     def type(self) -> DType:
@@ -64,11 +73,34 @@ class Case:
         """The kind of layout, in one word."""
         return "mixed" if len(self.traits) > 1 else next(iter(self.traits), "compact")
 
+    @property
+    def size_class(self) -> str:
+        return "large" if self.size >= LARGE else "medium" if self.size > SMALL else "small"
+
+    @property
+    def circumstances(self) -> frozenset[str]:
+        """What is unusual about the case, besides its dtype, its layout and its options."""
+        found = {"read-only" * self.read_only, self.elsewhere, self.size_class}
+        return frozenset(found - {"", "small"})
+
+    def coordinates(self) -> dict[str, list[str]]:
+        """Say where the case lies in each dimension, in the words of the report."""
+        return {
+            "dtype": [self.dtype],
+            "layout": [*(self.traits - {"large"})] or ["compact"],
+            "rank": [str(len(self.shape))],
+            "size": [self.size_class],
+            "writability": ["read-only" if self.read_only else "writable"],
+            "capsule": ["legacy" if self.legacy else "versioned"],
+            "thread": [f"{self.elsewhere} on another" if self.elsewhere else "one"],
+            **{name: [str(value)] for name, value in self.options.items()},
+        }
+
     def includes(self, other: Case) -> bool:
         """Say whether this case has all that could make `other` special."""
         any_dtype = other.dtype == PLAIN_DTYPE and not self.elements
         alike = other.options == self.options and (any_dtype or other.dtype == self.dtype)
-        return alike and other.traits <= self.traits
+        return alike and other.traits <= self.traits and other.circumstances <= self.circumstances
 
     def _traits(self) -> set[str]:
         return traits_of(self.shape, packed(self.shape))
@@ -79,6 +111,10 @@ class Case:
             yield f"{'bits' if self.type.exotic else 'values'} {values}"
         if self.legacy:
             yield "legacy capsule"
+        if self.read_only:
+            yield "read-only"
+        if self.elsewhere:
+            yield f"{self.elsewhere} on another thread"
         for name, value in self.options.items():
             yield f"{name} {value}"
 
@@ -101,6 +137,8 @@ class Tensor(Case):
     misalignment: int = 0
     #: The pointers of the DLTensor that are NULL: "data", "shape", "strides".
     null: tuple[str, ...] = ()
+    #: How many bytes follow each element, as they follow a field of a record.
+    padding: int = 0
 
     @property
     def steps(self) -> Shape:
@@ -110,9 +148,11 @@ class Tensor(Case):
     @property
     def legal(self) -> bool:
         """Whether a producer may offer it. A consumer has every right to choke on any other."""
-        itemsize = self.type.itemsize
         return (
-            self.misalignment % itemsize == self.byte_offset % itemsize == 0
+            self.byte_offset % self.type.itemsize == 0
+            and 0 <= self.padding < ALIGNMENT
+            and not (self.padding and (self.byte_offset or self.null))
+            and not (self.read_only and self.legacy)
             and ("data" not in self.null or not self.size)
             and ("shape" not in self.null or not self.shape)
             and ("strides" not in self.null or self.steps == packed(self.shape))
@@ -122,6 +162,9 @@ class Tensor(Case):
         extras = {
             "byte-offset": self.byte_offset,
             "misaligned": (self.misalignment + self.byte_offset) % ALIGNMENT,
+            "unaligned": self.misalignment % self.type.alignment,
+            "padded": self.padding,
+            "stepped": self.padding,
             "null-strides": "strides" in self.null and self.shape and self.size,
         }
         return traits_of(self.shape, self.steps) | {name for name, on in extras.items() if on}
@@ -133,6 +176,8 @@ class Tensor(Case):
             yield f"byte_offset {self.byte_offset}"
         if self.misalignment:
             yield f"{self.misalignment} bytes past a 256-byte boundary"
+        if self.padding:
+            yield f"elements {self.type.itemsize + self.padding} bytes apart"
         if self.null:
             yield f"NULL {' and '.join(self.null)}"
         yield from super()._details()
@@ -145,11 +190,25 @@ class Native(Case):
     views: tuple[View, ...] = ()
     #: In a pair, how far past a 64-byte boundary the array starts, before any views are taken.
     misalignment: int = 0
+    #: The adapter's method that makes the array, if that is not `make`.
+    source: str = ""
+
+    @property
+    def circumstances(self) -> frozenset[str]:
+        return super().circumstances | {self.source} - {""}
+
+    def coordinates(self) -> dict[str, list[str]]:
+        return {**super().coordinates(), "source": [self.source or "make"]}
 
     @property
     def layout(self) -> str:
         traits = self.traits - {"misaligned", "large"}
         return "mixed" if len(traits) > 1 else next(iter(traits), "compact")
+
+    @property
+    def final_shape(self) -> Shape:
+        """The shape that it has once the views are taken."""
+        return self._layout_of_view[0]
 
     @property
     def alignment(self) -> int:
@@ -191,6 +250,8 @@ class Native(Case):
         return traits | {name for name, present in extras.items() if present}
 
     def _details(self) -> Iterator[str]:
+        if self.source:
+            yield f"made by {self.source}"
         if self.misalignment:
             yield f"{self.misalignment} bytes past a 64-byte boundary"
         for kind, argument in self.views:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from dlconform.cases.codec import identity
@@ -25,12 +26,13 @@ def complexity(case: Case) -> tuple[int, ...]:
         parts = case.steps if isinstance(case, Program) else case.views
     elif isinstance(case, Streams):
         parts = (*case.before, *(kind for kind in (case.writer, case.reader) if kind != "side"))
-    rank: tuple[int, ...] = (len(case.traits), len(parts), _DTYPE_RANK[case.dtype], len(case.shape))
-    rank += (sum(case.shape), case.legacy)
+    rank: tuple[int, ...] = (len(case.traits), len(case.circumstances), len(parts))
+    rank += (_DTYPE_RANK[case.dtype], len(case.shape), sum(case.shape), case.legacy)
     if isinstance(case, Tensor):
         rank += (len(case.null), sum(map(abs, case.steps)), case.byte_offset, case.misalignment)
+        rank += (case.padding,)
     if isinstance(case, Native):
-        rank += (case.misalignment,)
+        rank += (case.misalignment, len(str(case.views)), sum(_extents(case)))
     if isinstance(case, Program):
         rank += (sum(array + argument for _, array, argument in case.steps),)
     return rank
@@ -63,6 +65,7 @@ def _admissible(candidate: Case, case: Case, keep: str | None) -> bool:
 
 
 def _simpler(case: Case) -> Iterator[Case]:
+    yield from (replace(case, elsewhere=""), replace(case, read_only=False))
     if case.elements:
         for kept in (*((item,) for item in case.elements), *_shorter(case.elements)):
             if kept:
@@ -74,15 +77,42 @@ def _simpler(case: Case) -> Iterator[Case]:
         if isinstance(case, Tensor):
             yield from _simpler_tensors(case)
         elif isinstance(case, Native):
-            yield from (replace(case, views=views) for views in _shorter(case.views))
-            for shape in (*_shorter(case.shape), *_smaller(case.shape)):
-                yield replace(case, shape=shape)
+            yield from _simpler_arrays(case)
         elif isinstance(case, Streams):
             yield from (replace(case, before=before) for before in _shorter(case.before))
             yield from (replace(case, shape=shape) for shape in _smaller(case.shape))
     if isinstance(case, Native):
         yield from (replace(case, misalignment=at) for at in (0, MALLOC_ALIGNMENT))
     yield replace(case, legacy=False)
+
+
+def _simpler_arrays(case: Native) -> Iterator[Native]:
+    yield replace(case, source="")
+    yield from (replace(case, views=views) for views in _shorter(case.views))
+    for at, (kind, items) in enumerate(case.views):
+        for axis in range(len(items) if kind == "index" else 0):
+            whole = kind, _with(items, axis, (None, None, None))
+            yield replace(case, views=_with(case.views, at, whole))
+    yield from (replace(case, shape=shape) for shape in _shorter(case.shape))
+    for extent in sorted(set(_extents(case)), reverse=True):
+        yield from (_resized(case, extent, smaller) for smaller in _below(extent))
+    yield from (replace(case, shape=shape) for shape in _smaller(case.shape))
+
+
+def _extents(case: Native) -> list[int]:
+    """List the extents of the array, and those of each shape to which it is broadcast."""
+    shapes = (shape for kind, shape in case.views if kind == "broadcast")
+    return list(chain(case.shape, *shapes))
+
+
+def _resized(case: Native, old: int, new: int) -> Native:
+    """Change an extent in the array and in its broadcasts, so that they still fit."""
+
+    def changed(shape: Shape) -> Shape:
+        return tuple(new if extent == old else extent for extent in shape)
+
+    views = ((kind, changed(given) if kind == "broadcast" else given) for kind, given in case.views)
+    return replace(case, shape=changed(case.shape), views=tuple(views))
 
 
 def _simpler_programs(case: Program) -> Iterator[Program]:
@@ -94,7 +124,8 @@ def _simpler_programs(case: Program) -> Iterator[Program]:
 
 def _simpler_tensors(case: Tensor) -> Iterator[Tensor]:
     yield replace(case, strides=None)
-    for offset in (0, case.type.itemsize, ALIGNMENT):
+    yield from (replace(case, padding=padding) for padding in (0, 1))
+    for offset in (0, 1, case.type.alignment, case.type.itemsize, ALIGNMENT):
         yield replace(case, byte_offset=offset)
         yield replace(case, misalignment=offset)
     yield from (replace(case, null=null) for null in _shorter(case.null))
@@ -126,9 +157,13 @@ def _shorter(items: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
 
 def _smaller(shape: Shape) -> Iterator[Shape]:
     for axis, extent in enumerate(shape):
-        for smaller in (1, 2, extent // 2, extent - 1):
-            if 0 < smaller < extent:
-                yield _with(shape, axis, smaller)
+        yield from (_with(shape, axis, smaller) for smaller in _below(extent))
+
+
+def _below(extent: int) -> list[int]:
+    """List smaller extents that come ever closer, so that a threshold is found by bisection."""
+    closer = (extent - (extent >> shift) for shift in range(1, extent.bit_length()))
+    return [each for each in dict.fromkeys((1, 2, extent // 2, *closer)) if 0 < each < extent]
 
 
 def _with(items: tuple[Any, ...], at: int, item: Any) -> tuple[Any, ...]:

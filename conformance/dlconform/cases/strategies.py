@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
 
 from dlconform.cases.layouts import ALIGNMENT, Shape, packed
 from dlconform.cases.model import PRELUDES, Case, Native, Program, Streams, Tensor, View
 from dlconform.cases.values import corner_elements, element, pattern_count
-from dlconform.dtypes import ARITHMETIC, DTYPES
+from dlconform.dtypes import ARITHMETIC, DTYPES, NUMERIC
 
+#: Most shapes have at most this many elements. The rest have one long axis besides.
 MAX_ELEMENTS = 240
+_LONGEST, _MOST_ELEMENTS = 2**17, 2**19
 
 #: The steps along an axis that each feature allows, besides 1.
 _STEPS = {"stepped": (2, 3), "negative-strides": (-1,), "broadcast": (0,)}
+_STRIDED = ("permuted", "stepped", "negative-strides")
 
 
 # Building and validating a strategy costs more than drawing from it, so all are cached.
@@ -39,7 +44,18 @@ def shapes(draw: st.DrawFn, *, min_rank: int = 1, max_rank: int = 6, min_extent:
         longest = min(room // min_extent**left, 17 if left < 2 else 4)
         shape.append(draw(st.integers(min_extent, max(min_extent, longest))))
         room //= shape[-1]
+    if draw(_among((False,) * 7 + (True,))):
+        axis = draw(st.integers(0, len(shape) - 1))
+        others = math.prod(shape) // shape[axis]
+        shape[axis] = draw(_long_extents(min(_LONGEST, _MOST_ELEMENTS // others)))
     return tuple(shape)
+
+
+@cache
+def _long_extents(limit: int) -> st.SearchStrategy[int]:
+    """Draw an extent beside a power of two, where thresholds and narrow integers lie."""
+    powers = range(5, limit.bit_length())
+    return st.sampled_from([2**power + beside for power in powers for beside in (-1, 0, 1, 3)])
 
 
 def plain_cases(kind: type[Case], dtypes: Sequence[str] = ARITHMETIC) -> st.SearchStrategy[Case]:
@@ -50,8 +66,8 @@ def plain_cases(kind: type[Case], dtypes: Sequence[str] = ARITHMETIC) -> st.Sear
 @st.composite
 def tensors(draw: st.DrawFn, features: frozenset[str]) -> Tensor:
     """Draw tensors that may have these features and have no other."""
-    dtype = draw(_among(ARITHMETIC))
-    itemsize = DTYPES[dtype].itemsize
+    dtype = draw(_among(NUMERIC))
+    itemsize, unit = DTYPES[dtype].itemsize, DTYPES[dtype].alignment
     min_rank = 2 if "permuted" in features else 1
     shape = () if "zero-dim" in features else draw(shapes(min_rank=min_rank))
     axes = range(len(shape))
@@ -66,10 +82,10 @@ def tensors(draw: st.DrawFn, features: frozenset[str]) -> Tensor:
         strides = (*strides[:axis], draw(st.integers(-9, 99)), *strides[axis + 1 :])
         case = replace(case, shape=shape, strides=strides)
     if "byte-offset" in features:
-        unit = itemsize if "misaligned" in features else ALIGNMENT
-        case = replace(case, byte_offset=unit * draw(st.integers(1, 20)))
+        step = itemsize if "misaligned" in features else ALIGNMENT
+        case = replace(case, byte_offset=step * draw(st.integers(1, 20)))
     elif "misaligned" in features:
-        case = replace(case, misalignment=itemsize * draw(st.integers(1, 255 // itemsize)))
+        case = replace(case, misalignment=unit * draw(st.integers(1, 255 // unit)))
     if not case.size and not case.byte_offset and draw(st.booleans()):
         case = replace(case, misalignment=0, null=("data",))
     if "null-strides" in features and case.steps == packed(case.shape) and draw(st.booleans()):
@@ -83,6 +99,25 @@ def tensors_with(trait: str) -> st.SearchStrategy[Tensor]:
 
 def mixed_tensors(features: Sequence[str]) -> st.SearchStrategy[Tensor]:
     return st.frozensets(st.sampled_from(features), min_size=1, max_size=4).flatmap(tensors)
+
+
+def unaligned_tensors() -> st.SearchStrategy[Tensor]:
+    moved = st.builds(replace, mixed_tensors(_STRIDED), misalignment=st.integers(1, 255))
+    return moved.filter(lambda case: "unaligned" in case.traits)
+
+
+def padded_tensors() -> st.SearchStrategy[Tensor]:
+    return st.builds(replace, mixed_tensors(_STRIDED), padding=st.integers(1, 17))
+
+
+def read_only(cases: st.SearchStrategy[Case]) -> st.SearchStrategy[Case]:
+    return cases.map(lambda case: replace(case, read_only=True, legacy=False))
+
+
+def in_any_circumstances(cases: st.SearchStrategy[Case]) -> st.SearchStrategy[Case]:
+    """Draw the cases read-only too, and with a step on another thread."""
+    stages = st.sampled_from(("", "", "exchanged", "released"))
+    return st.builds(replace, cases | read_only(cases), elsewhere=stages)
 
 
 @st.composite
@@ -100,32 +135,29 @@ def _elements_of(name: str) -> st.SearchStrategy[list[str]]:
 
 
 @st.composite
-def views(draw: st.DrawFn) -> Native:
-    dtype, shape = draw(_among(ARITHMETIC)), draw(shapes(max_rank=4, min_extent=2))
+def views(draw: st.DrawFn, *, broadcast: bool = True) -> Native:
+    dtype, shape = draw(_among(NUMERIC)), draw(shapes(max_rank=4, min_extent=2))
     case = Native(dtype, shape, legacy=draw(st.booleans()))
     for _ in range(draw(st.integers(1, 3))):
-        shape = case.viewed(np.empty(case.shape)).shape
-        case = replace(case, views=(*case.views, draw(_views_of(shape))))
+        shape = case.viewed(np.empty(case.shape, "uint8")).shape
+        if shape or broadcast:
+            case = replace(case, views=(*case.views, draw(_views_of(shape, broadcast))))
     return case
 
 
-@cache
-def _subscripts(extent: int) -> st.SearchStrategy[Any]:
-    bounds = st.none() | st.integers(0, extent)
-    slices = st.tuples(bounds, st.none(), st.sampled_from((None, 2, 3, -1, -2)))
-    return slices | st.integers(0, extent - 1) if extent else slices
+def _index(drawn: Any) -> View:
+    items = drawn if isinstance(drawn, tuple) else (drawn,)
+    return "index", tuple(i if isinstance(i, int) else (i.start, i.stop, i.step) for i in items)
 
 
-@cache
-def _orders(rank: int) -> st.SearchStrategy[View]:
-    return st.tuples(st.just("permute"), _permutations(rank).map(tuple))
-
-
-@cache
-def _views_of(shape: Shape) -> st.SearchStrategy[View]:
-    indexes = st.tuples(st.just("index"), st.tuples(*map(_subscripts, shape)))
+@lru_cache(1024)
+def _views_of(shape: Shape, broadcast: bool) -> st.SearchStrategy[View]:
     wider = st.just(("broadcast", (2, *(extent if extent != 1 else 3 for extent in shape))))
-    return indexes | _orders(len(shape)) | wider if shape else wider
+    if not shape:
+        return wider
+    indexes = npst.basic_indices(shape, allow_ellipsis=False).map(_index)
+    orders = st.tuples(st.just("permute"), _permutations(len(shape)).map(tuple))
+    return indexes | orders | wider if broadcast else indexes | orders
 
 
 def programs(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import cycle, product
@@ -12,7 +12,7 @@ from typing import Any
 
 from dlconform.cases.codec import decode, identity
 from dlconform.cases.families import FAMILIES
-from dlconform.cases.model import Case, Tensor
+from dlconform.cases.model import Case, Native, Tensor
 from dlconform.engine.generator import CaseGenerator
 from dlconform.engine.plan import CapabilitiesByName, subject
 from dlconform.protocols.registry import PROTOCOLS
@@ -61,10 +61,30 @@ class Corpus:
         family, choices = RULES[test.rule].cases, option_choices(test, capabilities)
         pairs = [
             *product(fixed_cases(family), choices),
-            *zip(self.generated(family), cycle(choices)),
+            *zip(drawn_for(test, capabilities, self.generated(family)), cycle(choices)),
         ]
         cases = (replace(c, options={**c.options, **extra}) if extra else c for c, extra in pairs)
         return distinct(cases, test, capabilities)
+
+
+def drawn_for(
+    test: TestSpec, capabilities: CapabilitiesByName, cases: Iterable[Case]
+) -> Iterator[Case]:
+    """Fit drawn cases to a test. Every other one comes from a further source, if there are any."""
+    sources = cycle(
+        [each for name in sources_for(test, capabilities) for each in ("", name)] or [""]
+    )
+    for case, source in zip(cases, sources, strict=False):
+        case = replace(case, source=source) if isinstance(case, Native) and source else case
+        yield case if test.device.is_host else replace(case, elsewhere="")
+
+
+def sources_for(test: TestSpec, capabilities: CapabilitiesByName) -> list[str]:
+    """Name the producer's further sources of arrays, if the test's family takes them."""
+    space = FAMILIES[RULES[test.rule].cases].space
+    if space is None or not space.sources:
+        return []
+    return capabilities[test.producer].operations.get("source", [])
 
 
 def option_choices(test: TestSpec, capabilities: CapabilitiesByName) -> list[dict[str, Any]]:

@@ -7,16 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
+from dlconform.engine.combinations import Combinations
 from dlconform.engine.confirmation import Confirmation, ForkingMatters
-from dlconform.engine.corpus import Corpus
+from dlconform.engine.corpus import Corpus, distinct
 from dlconform.engine.findings import finding_of
 from dlconform.engine.once import Once
 from dlconform.engine.plan import skip_reason, subject
 from dlconform.engine.probes import Probes
 from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.recurrence import repeat
-from dlconform.engine.results import TestResult, summarise, unrun_result
+from dlconform.engine.results import TestResult, merged, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
@@ -34,7 +36,7 @@ _REPEATING_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class _Selection:
+class Selection:
     """The cases of a test that are to be run, and what was left out."""
 
     cases: list[Case]
@@ -59,7 +61,7 @@ class TestEvaluator:
     def evaluate_with_one_exit(self, tests: Sequence[TestSpec]) -> None:
         """Evaluate several tests of a rule about exit, in one worker if all goes well."""
         selected = {test: self._select(test) for test in tests}
-        work = {test: each.cases for test, each in selected.items() if isinstance(each, _Selection)}
+        work = {test: each.cases for test, each in selected.items() if isinstance(each, Selection)}
         ran: dict[TestSpec, list[CaseResult]] = {}
         if sum(map(len, work.values())) > 1:
             with suppress(ImportFailed):  # Each test will meet that again, and report it.
@@ -67,17 +69,18 @@ class TestEvaluator:
         for test, selection in selected.items():
             self.results.get(test, partial(self._conclude, test, selection, ran.get(test)))
 
-    def _select(self, test: TestSpec) -> _Selection | Result:
+    def _select(self, test: TestSpec) -> Selection | Result:
         """Choose the cases to run, or return the result if there are none."""
         capabilities = self._runner.capabilities
         if reason := skip_reason(test, capabilities):
             return unrun_result(test, Verdict(reason.verdict), reason.text)
         if not (cases := self._corpus.cases(test, capabilities)):
             return unrun_result(test, Verdict.SKIP, self._no_operation(test))
+        cases = distinct([*cases, *Combinations(test, capabilities).singles()], test, capabilities)
         try:
             if hang := self._probes.hanging(test):
                 return unrun_result(test, Verdict.SKIP, left_out=[hang])
-            return _Selection(*self._probes.sift(test, cases))
+            return Selection(*self._probes.sift(test, cases))
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
 
@@ -91,12 +94,14 @@ class TestEvaluator:
         return f"the adapter lists no {kind}" + " that works" * bool(has.left_out)
 
     def _conclude(
-        self, test: TestSpec, selection: _Selection | Result, ran: list[CaseResult] | None = None
+        self, test: TestSpec, selection: Selection | Result, ran: list[CaseResult] | None = None
     ) -> TestResult:
         """Reach the verdict. `ran` holds the results of the first batch, if it has been run."""
         if isinstance(selection, Result):
             return TestResult(selection)
         try:
+            if ran is None and FAMILIES[RULES[test.rule].cases].space:
+                selection, ran = self._with_combinations(test, selection)
             results, proofs = self._run_unharmed(test, selection.cases, ran)
         except ImportFailed as failure:
             return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))
@@ -110,6 +115,18 @@ class TestEvaluator:
         unrun = len(selection.cases) - len(results)
         left_out = [Omission(OmissionKind.REPEATS_CRASH, unrun)] * bool(unrun) + selection.left_out
         return summarise(test, results, found, errors, left_out, self._runner.capabilities)
+
+    def _with_combinations(
+        self, test: TestSpec, selection: Selection
+    ) -> tuple[Selection, list[CaseResult]]:
+        """Run the selected cases, and then the combinations that their results call for."""
+        capabilities, first = self._runner.capabilities, selection.cases
+        ran = self._runner.run_batch(test, first)
+        pairs = Combinations(test, capabilities).pairs(ran)
+        more = distinct([*first, *pairs], test, capabilities)[len(first) :]
+        more, left_out = self._probes.sift(test, more)
+        ran += self._runner.run_batch(test, more, after=ran)
+        return Selection([*first, *more], merged([*selection.left_out, *left_out])), ran
 
     def _run_unharmed(
         self, test: TestSpec, cases: list[Case], ran: list[CaseResult] | None

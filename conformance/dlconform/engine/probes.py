@@ -6,19 +6,18 @@ is run for the purpose, so what is left out never depends on which rules were se
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 from dlconform.cases.fixed import SHAPES
 from dlconform.cases.layouts import Shape
-from dlconform.cases.model import LARGE, PLAIN_DTYPE, Case, Native, Tensor
-from dlconform.dtypes import ARITHMETIC
+from dlconform.cases.model import IMPLIED, LARGE, PLAIN_DTYPE, Case, Native, Tensor
+from dlconform.dtypes import NUMERIC
 from dlconform.engine.corpus import distinct, fixed_cases
 from dlconform.engine.once import Once
 from dlconform.engine.plan import one_sided_test, skip_reason
-from dlconform.engine.results import TestResult
+from dlconform.engine.results import TestResult, merged
 from dlconform.engine.runner import CaseRunner
 from dlconform.rules.catalogue import BASELINES, RULES, rules_reporting
 from dlconform.scenario.exits import Status
@@ -40,22 +39,22 @@ class Probes:
         """Leave out the cases with a dtype or a layout feature that another rule reports."""
         if not test.import_route or not RULES[test.rule].probes:
             return cases, []
-        features = {case.dtype for case in cases if case.dtype in ARITHMETIC} - {PLAIN_DTYPE}
+        features = {case.dtype for case in cases if case.dtype in NUMERIC} - {PLAIN_DTYPE}
         features |= {trait for case in cases if isinstance(case, Tensor) for trait in case.traits}
         if not RULES[test.rule].records:  # Else the report is to say what becomes of each layout.
             views = (case for case in cases if isinstance(case, Native))
             features |= {case.layout for case in views} - {"compact", "mixed"}
-        route = replace(test, producer=REFERENCE, export_route="", via="")
-        by_rule: dict[str, list[str]] = defaultdict(list)
+        route, omissions = replace(test, producer=REFERENCE, export_route="", via=""), []
         for feature in sorted(features):
-            if rule := self._reporter(route, feature):
-                by_rule[rule].append(feature)
-        omissions = []
-        for rule, failing in by_rule.items():
-            kept = [case for case in cases if case.features.isdisjoint(failing)]
-            omissions.append(
-                Omission(OmissionKind.FAILS_ALONE, len(cases) - len(kept), failing, rule)
-            )
+            rule, dtypes = self._reporter(route, feature)
+            kept = [
+                case
+                for case in cases
+                if feature not in case.features or dtypes.isdisjoint((PLAIN_DTYPE, case.dtype))
+            ]
+            if PLAIN_DTYPE in dtypes or len(kept) < len(cases):
+                count = len(cases) - len(kept)
+                omissions.append(Omission(OmissionKind.FAILS_ALONE, count, [feature], rule))
             cases = kept
         if misread := self._misread_when_plain(route, cases):
             kept = [
@@ -64,7 +63,7 @@ class Probes:
             count, rule = len(cases) - len(kept), BASELINES["import"].id
             omissions.append(Omission(OmissionKind.FAILS_ALONE, count, ["compact"], rule))
             cases = kept
-        return cases, omissions
+        return cases, merged(omissions)
 
     def _misread_when_plain(self, route: TestSpec, cases: list[Case]) -> set[Shape]:
         """Return the shapes in which even a plain tensor arrives wrong."""
@@ -104,37 +103,44 @@ class Probes:
         hangs = self._runner.run_batch(probe, [case])[0].status is Status.TIMEOUT
         return hangs and self._runner.run_alone(probe, case, spawn=True).status is Status.TIMEOUT
 
-    def _reporter(self, route: TestSpec, feature: str) -> str | None:
-        """Name the rule whose finding shows that a feature fails by itself on this route."""
+    def _reporter(self, route: TestSpec, feature: str) -> tuple[str, set[str]]:
+        """Name the rule which finds that a feature fails by itself, and the dtypes that it does in.
+
+        A feature that fails in the plain dtype is taken to fail in all.
+        """
         for rule in rules_reporting(feature):
             if rule.id == route.rule:
                 break  # The test is the one to report it.
-            if route.protocol not in rule.protocols:
-                continue
             test = replace(route, rule=rule.id)
-            suspect = self._seems_to_fail(test, feature)
-            if suspect and any(_has_only(case, feature) for case in self._evaluate(test).failing):
-                return rule.id
-        return None
+            if route.protocol in rule.protocols and self._seems_to_fail(test, feature):
+                failing = self._evaluate(test).failing
+                if dtypes := {case.dtype for case in failing if _has_only(case, feature)}:
+                    return rule.id, dtypes
+        return "", set()
 
     def _seems_to_fail(self, test: TestSpec, feature: str) -> bool:
         """Take a quick look at a feature, which mostly saves running the rule that reports it."""
-        if feature not in ARITHMETIC:
-            cases = distinct(fixed_cases(RULES[test.rule].cases), test, self._runner.capabilities)
-            return bool(self._try(test, feature, [c for c in cases if _has_only(c, feature)]))
+        if feature not in NUMERIC:
+            cases = (
+                case for case in fixed_cases(RULES[test.rule].cases) if _has_only(case, feature)
+            )
+            return bool(self._try(test, feature, cases))
         plain = replace(test, rule=BASELINES["import"].id)
         if not self._try(plain, feature, [Tensor(feature, (2,))]):
             return False
         return not self._try(plain, PLAIN_DTYPE, [Tensor(shape=(2,))])  # Else it is not the dtype.
 
-    def _try(self, test: TestSpec, feature: str, cases: Sequence[Case]) -> set[Status]:
+    def _try(self, test: TestSpec, feature: str, cases: Iterable[Case]) -> set[Status]:
         """Return the ways in which any of these cases fails."""
 
         def run() -> set[Status]:
-            return {each.status for each in self._runner.run_batch(test, cases) if each.fault}
+            batch = distinct(cases, test, self._runner.capabilities)
+            return {each.status for each in self._runner.run_batch(test, batch) if each.fault}
 
         return self._failures.get((test, feature), run)
 
 
 def _has_only(case: Case, feature: str) -> bool:
-    return case.features - {PLAIN_DTYPE} == {feature}
+    """Say whether nothing but its dtype and this feature sets a case apart."""
+    others = case.traits - {feature, IMPLIED.get(feature)}
+    return feature in case.features and not others and not case.circumstances - {"medium"}

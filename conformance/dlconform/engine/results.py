@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -59,6 +59,16 @@ def unrun_result(
     )
 
 
+def merged(omissions: Iterable[Omission]) -> list[Omission]:
+    """Join the omissions for which one rule accounts."""
+    by_rule: dict[str, Omission] = {}
+    for each in omissions:
+        known = by_rule.get(each.rule, replace(each, cases=0))
+        features = sorted({*known.features, *each.features})
+        by_rule[each.rule] = replace(known, cases=known.cases + each.cases, features=features)
+    return list(by_rule.values())
+
+
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (finding.verdict.rank, finding.kind))
 
@@ -82,15 +92,17 @@ def summarise(
     verdict, reason = (Verdict.ERROR, errors[0]) if errors else _verdict(results, findings)
     if verdict is not Verdict.SKIP:  # The reason for a skip names the missing calls already.
         left_out = [*_not_simulated(results), *left_out]
-    accepted = (each for each in fixed if each.status not in (*_NOT_RUN, Status.REFUSED))
-    typical = [result for result in results if result.kind is None or result.kind in steady]
+    accepted = [each for each in results if each.status not in (*_NOT_RUN, Status.REFUSED)]
+    # A combination may be refused or copied for a reason that no heading of the report names.
+    typical = [r for r in results if r.kind in steady or not (r.kind or r.case.combined)]
     result = replace(
         unrun_result(test, verdict, reason, left_out),
         cases=sum(result.status not in _NOT_RUN for result in results),
         refused=sum(result.status is Status.REFUSED for result in results),
         findings=findings,
         unconfirmed=unconfirmed,
-        covered=_features_of(accepted),
+        covered=_features_of(each for each in accepted if not each.case.generated),
+        dimensions=_dimensions_of(accepted),
         outcomes=outcomes_of(test, typical, capabilities),
         measures={name: value for result in results for name, value in result.measures.items()},
     )
@@ -103,8 +115,19 @@ def _features_of(results: Iterable[CaseResult]) -> list[str]:
     return sorted(compact.union(*(case.features for case in cases)))
 
 
+def _dimensions_of(results: Iterable[CaseResult]) -> dict[str, list[str]]:
+    """List the values of each dimension in which the cases differ."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for result in results:
+        for name, values in result.case.coordinates().items():
+            found[name].update(values)
+    return {name: sorted(values) for name, values in found.items() if len(values) > 1}
+
+
 def _affecting(found: UnattributedFinding, failing: Sequence[CaseResult]) -> UnattributedFinding:
-    affects = _features_of(result for result in failing if result.kind == found.fault.kind)
+    same = [result for result in failing if result.kind == found.fault.kind]
+    # Which values meet in a combination depends on what else the framework accepts.
+    affects = _features_of([each for each in same if not each.case.combined] or same)
     return replace(found, finding=replace(found.finding, affects=affects))
 
 

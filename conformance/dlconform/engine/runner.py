@@ -101,13 +101,15 @@ class CaseRunner:
         spawn: bool = False,
         confirming: bool = False,
         setup: Setup = FULL_SETUP,
+        after: Sequence[CaseResult] = (),
     ) -> list[CaseResult]:
         """Run the cases in order. After a crash, a new worker continues with the next one.
 
-        Cases that would only repeat a crash are left out.
+        Cases that would only repeat a crash, of this batch or of the results `after`, are left out.
         """
         rule, spec = RULES[test.rule], self.worker_spec(test)
-        results, deaths, pending, kills = list[CaseResult](), list[CaseResult](), list(cases), 0
+        results, deaths, kills = list[CaseResult](), [each for each in after if each.death], 0
+        pending = [case for case in cases if not _repeats_crash(case, deaths)]
         rows = {rule.records(case) for case in cases} if rule.records else ()
         while pending and len(deaths) < MAX_DEATHS + len(rows):
             fresh = spawn or rule.own_process

@@ -31,13 +31,15 @@ class ArrayInterface(ExchangeProtocol):
         return hasattr(type(array), self.attribute) or hasattr(array, self.attribute)
 
     def can_describe(self, case: Tensor) -> bool:
-        return not (case.byte_offset or case.type.exotic or set(case.null) - {"strides"})
+        return not (case.byte_offset or case.type.exotic or "shape" in case.null)
 
     def exporter(
         self, tensor: Expr, case: Tensor, device: Device, counter: Expr | None, /, **options: Any
     ) -> Expr:
         if "strides" in case.null:
             options["strides"] = None
+        if "data" in case.null:
+            options["data"] = 0, options.get("read_only", False)
         if case.options.get(_VERSION, 3) != 3:
             options["version"] = case.options[_VERSION]
         exporter = lift(self.exporter_class)(tensor, **options)
@@ -63,6 +65,10 @@ class CudaArrayInterface(ArrayInterface):
     attribute = "__cuda_array_interface__"
     exporter_class = CudaInterface
     export_class = CudaInterfaceExport
+
+    def can_describe(self, case: Tensor) -> bool:
+        """Leave out what a device cannot address, since it faults on an unaligned element."""
+        return super().can_describe(case) and case.traits.isdisjoint(("unaligned", "padded"))
 
     def exporter_on_stream(self, tensor: Expr, case: Tensor, stream: Expr | None) -> Expr:
         return lift(CudaInterface)(tensor, stream=stream)

@@ -28,7 +28,7 @@ class CapsuleProtocol(ExchangeProtocol):
     uses_capsules = True
 
     def can_describe(self, case: Tensor) -> bool:
-        return True
+        return case.traits.isdisjoint(("unaligned", "padded"))
 
     def exporter(
         self, tensor: Expr, case: Tensor, device: Device, counter: Expr | None, /, **options: Any

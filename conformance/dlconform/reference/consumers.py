@@ -66,6 +66,10 @@ def overflowing_strides(tensor: DLTensor) -> list[int]:
     return [step for step in steps if abs(step) >= 2**58 and 0 not in shape]
 
 
+def lacks_data(tensor: DLTensor) -> bool:
+    return not tensor.data and not tensor.byte_offset and 0 not in tensor.shape[: tensor.ndim]
+
+
 def device_of(array: Any) -> list[int]:
     """Return what `__dlpack_device__` says, as plain integers."""
     return [int(part) for part in array.__dlpack_device__()]
@@ -126,6 +130,21 @@ class InterfaceExport:
 
     def release(self) -> None:
         del self.exporter, self.entries
+
+
+class ArrayExport:
+    """Holds what `__array__` gave. A type that NumPy lacks appears as opaque bytes."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.held = held = np.asarray(array)
+        self.elements = np.dtype(f"V{held.itemsize}") if held.dtype.isbuiltin == 2 else held.dtype
+        self.dtype, self.read_only = self.elements.name, not held.flags.writeable
+
+    def array(self) -> np.ndarray:
+        return view_of(self.held.ctypes.data, self.elements, self.held.shape, self.held.strides)
+
+    def release(self) -> None:
+        del self.held
 
 
 def format_dtype(format: str, itemsize: int) -> np.dtype[Any]:

@@ -152,6 +152,16 @@ class OnlyInterface:
         self.array, self.__array_interface__ = array, array.__array_interface__
 
 
+class OnlyArrayMethod:
+    """Hides every protocol of `array` but `__array__`."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __array__(self, dtype: Any = None, **keywords: Any) -> Any:
+        return self.array.__array__(dtype, **keywords)
+
+
 class CapsuleHolder:
     """Carries a bare legacy capsule to a consumer that takes only objects."""
 

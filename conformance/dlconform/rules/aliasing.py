@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from itertools import chain
+from typing import Any
 
-from dlconform.adapter import DLPACK, Route
-from dlconform.cases.model import LARGE, PLAIN_DTYPE, Case, Native, Tensor
+from dlconform.adapter import ARRAY_METHOD, DLPACK, Route
+from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.expressions import Expr, Lambda, Var, assign, evaluate, lift, together
 from dlconform.reference.consumers import is_flagged_as_copy
 from dlconform.reference.scheduling import sees_next_write
@@ -18,7 +19,7 @@ from dlconform.rules.definition import (
     rule,
     wraps,
 )
-from dlconform.rules.sources import ASARRAY_COPY, array_api, header, python_spec
+from dlconform.rules.sources import ASARRAY_COPY, array_api, array_method, header, python_spec
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Unsupported
@@ -30,9 +31,10 @@ from dlconform.scenario.faults import (
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import NONE_OF, ONE_OF
-from dlconform.scenario.values import values_of
+from dlconform.scenario.values import check_elements, snapshot, values_of, viewed_values
 
-EXPORT_COPY = array_api("__dlpack__", "copy")
+EXPORT_COPY = (array_api("__dlpack__", "copy"), array_method("copy"))
+WITH_COPY = (DLPACK, ARRAY_METHOD)
 IMPORT_COPY = (array_api("from_dlpack", "copy"), ASARRAY_COPY)
 SEMANTICS = python_spec("Semantics")
 
@@ -63,21 +65,40 @@ def check_copied_at_once(
 ) -> None:
     """Check that a large copy is complete when the call returns."""
     ctx, result = consumer.ctx, Var("x")
-    if case.size >= LARGE and ctx.device.is_host and sys.platform == "linux":
+    plain = case.traits <= {"large", "misaligned"} and case.circumstances == {"large"}
+    if plain and ctx.device.is_host and sys.platform == "linux":
         race = lift(sees_next_write)(source, Lambda(copying), Lambda(consumer.read(result), result))
         ctx.check("a later write shows in the copy", race, False, fault)
 
 
+def export_keywords(producer: Framework, source: Var, case: Case) -> dict[str, Any]:
+    """Give the keyword that names the source's own device, if the case has that option."""
+    if "device" not in case.options:
+        return {}
+    if producer.protocol.name != DLPACK:
+        raise Inapplicable("the protocol has no keyword for the device")
+    return {"dl_device": source.__dlpack_device__()}
+
+
+def import_keywords(consumer: Framework, case: Case) -> dict[str, Any]:
+    """Give the keyword that names the consumer's own device, if the case has that option."""
+    if "device" not in case.options:
+        return {}
+    if "device" not in consumer.way_in.keywords:
+        raise Inapplicable("the route has no `device` keyword")
+    return {"device": consumer.call("device", consumer.sample())}
+
+
 def check_effect(framework: Framework, array: Var, case: Case) -> None:
     """Check that an operation has changed the one input on which an adapter says that it will."""
-    if (case.dtype, case.shape, case.traits) == (PLAIN_DTYPE, (2, 3), frozenset()):
+    if (case.dtype, case.shape) == (PLAIN_DTYPE, (2, 3)) and not case.traits | case.circumstances:
         before = evaluate(values_of(case)).ravel().tolist()
         fault = NO_EFFECT.through(case.options["operation"])
         values = framework.read(array).ravel().tolist()
         framework.ctx.check("values", values, [before], fault, NONE_OF)
 
 
-@rule("aliasing.export.zero-copy", "should", EXPORT_COPY, cases="arrays")
+@rule("aliasing.export.zero-copy", "should", *EXPORT_COPY, cases="arrays")
 def export_zero_copy(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
 ) -> None:
@@ -93,9 +114,9 @@ def export_zero_copy(
 @rule(
     "aliasing.export.copy-true",
     "must",
-    EXPORT_COPY,
-    cases="arrays",
-    protocols=(DLPACK,),
+    *EXPORT_COPY,
+    cases="copied-views",
+    protocols=WITH_COPY,
     needs=(dunder_dlpack,),
 )
 def export_copy_true(
@@ -103,17 +124,19 @@ def export_copy_true(
 ) -> None:
     """`copy=True` gives independent memory, in legacy and in versioned capsules."""
     source = producer.make(case)
-    taken = reference.take(producer, source, case, copy=True)
-    taken.check_values(values_of(case))
+    keywords = export_keywords(producer, source, case)
+    taken = reference.take(producer, source, case, copy=True, **keywords)
+    taken.check_values(viewed_values(case))
     ctx.check("shared", taken.is_seen_by(producer, source), False, SHARED_ANYWAY)
+    producer.check_unchanged(source, case)
 
 
 @rule(
     "aliasing.export.copy-false",
     "must",
-    EXPORT_COPY,
-    cases="views",
-    protocols=(DLPACK,),
+    *EXPORT_COPY,
+    cases="copied-views",
+    protocols=WITH_COPY,
     needs=(dunder_dlpack,),
 )
 def export_copy_false(
@@ -123,14 +146,16 @@ def export_copy_false(
     if "empty" in case.traits:
         raise Inapplicable("an empty array has nothing to share")
     source = producer.make(case)
-    taken = reference.take(producer, source, case, copy=False)
+    keywords = export_keywords(producer, source, case)
+    taken = reference.take(producer, source, case, copy=False, **keywords)
     ctx.check("shared", taken.is_seen_by(producer, source), True, COPIED_ANYWAY)
+    taken.check_values(viewed_values(case))
 
 
 @rule(
     "aliasing.export.copied-flag",
     "must",
-    EXPORT_COPY,
+    *EXPORT_COPY,
     header("DLPACK_FLAG_BITMASK_IS_COPIED", "1.0"),
     cases="views",
     protocols=CAPSULES,
@@ -154,7 +179,10 @@ def copied_flag(ctx: CaseContext, producer: Framework, reference: Reference, cas
 
 
 @rule(
-    "aliasing.export.in-place", "hazard", cases="arrays", vary=operations("in-place", "ineffective")
+    "aliasing.export.in-place",
+    "hazard",
+    cases="writable",
+    vary=operations("in-place", "ineffective"),
 )
 def export_in_place(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -168,8 +196,8 @@ def export_in_place(
     producer.wait(source)
     check_effect(producer, source, case)
     fault = parted("an in-place operation parts the source from its export")
-    values = producer.read(source).tolist()
-    ctx.check("values in the export", taken.array.tolist(), values, fault.through(operation))
+    values = snapshot(ctx, "values", producer.read(source))
+    check_elements(ctx, "values in the export", taken.array, values, fault.through(operation))
 
 
 @rule("aliasing.import.zero-copy", "should", SEMANTICS, cases="tensors", needs=(wraps,))
@@ -192,9 +220,10 @@ def import_copy_true(
     The copy may be left to the producer.
     """
     offered = reference.lend(consumer, case)
-    imported = offered.hand_over(copy=True)
+    imported = offered.hand_over(None, copy=True, **import_keywords(consumer, case))
     consumer.check_values(imported, offered.expected)
     ctx.check("shared", offered.is_seen_by(imported), False, SHARED_ANYWAY)
+    offered.check_unchanged()
     check_copied_at_once(consumer, offered.tensor, offered.importing(copy=True), case)
 
 
@@ -202,7 +231,7 @@ def import_copy_true(
     "aliasing.import.copy-false",
     "must",
     *IMPORT_COPY,
-    cases="mixed",
+    cases="uncopied",
     needs=(keyword("copy"),),
 )
 def import_copy_false(
@@ -212,8 +241,9 @@ def import_copy_false(
     if not case.size:
         raise Inapplicable("an empty tensor has nothing to share")
     offered = reference.lend(consumer, case)
-    imported = offered.hand_over(copy=False)
+    imported = offered.hand_over(None, copy=False, **import_keywords(consumer, case))
     ctx.check("shared", offered.is_seen_by(imported), True, copied_anyway(consumer, imported, case))
+    consumer.check_values(imported, offered.expected)
 
 
 @rule(
@@ -234,8 +264,8 @@ def import_in_place(
     consumer.wait(imported)
     check_effect(consumer, imported, case)
     fault = parted("an in-place operation parts the import from the producer")
-    values = consumer.read(imported).tolist()
-    ctx.check("the producer's values", offered.expected.tolist(), values, fault.through(operation))
+    values = snapshot(ctx, "values", consumer.read(imported))
+    check_elements(ctx, "the producer's values", offered.expected, values, fault.through(operation))
 
 
 def every_operation(has: Capabilities, route: Route) -> list[str]:
@@ -258,10 +288,8 @@ def no_stray_write(
     if operation == "compute" and not consumer.has("compute"):
         raise Inapplicable("the framework has no operations on arrays")
     offered = reference.lend(consumer, case)
-    before, elements = (
-        ctx.observe(offered.memory.tolist()),
-        ctx.let("elements", offered.tensor.copy()),
-    )
+    before = snapshot(ctx, "before", offered.memory)
+    elements = ctx.let("elements", offered.tensor.copy())
     imported = offered.hand_over()
     if operation not in consumer.operations("in-place"):
         consumer.wait(ctx.attempt("result", consumer.call(operation, imported)))
@@ -269,4 +297,4 @@ def no_stray_write(
         consumer.wait(imported)
         ctx.do(assign(offered.tensor, ..., elements))  # What differs now lies outside the view.
     fault = Fault("stray-write", "an operation writes to memory that is not its own")
-    ctx.check("the producer's memory", offered.memory.tolist(), before, fault.through(operation))
+    check_elements(ctx, "the producer's memory", offered.memory, before, fault.through(operation))

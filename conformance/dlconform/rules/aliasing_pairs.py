@@ -13,9 +13,15 @@ from dlconform.rules.aliasing import (
     copied_anyway,
     parted,
 )
-from dlconform.rules.candidates import DTYPES, MISALIGNED, PLAIN_EXPORT, consider, consider_all
+from dlconform.rules.candidates import (
+    DTYPES,
+    MISALIGNED,
+    PLAIN_EXPORT,
+    consider,
+    consider_all,
+    layout_rules,
+)
 from dlconform.rules.definition import mutable_arrays, rule
-from dlconform.rules.pairs import expected_values, layout_rules, require_keyword
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
@@ -24,6 +30,7 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.placement import make_placed
 from dlconform.scenario.programs import ProgramInterpreter
 from dlconform.scenario.reference import Reference, inspect
+from dlconform.scenario.values import viewed_values
 
 
 def shared_export(producer: Framework, source: Var) -> ConsumedExport:
@@ -50,14 +57,15 @@ def receive_with_copy(
     producer: Framework, consumer: Framework, case: Native, copy: bool
 ) -> tuple[Var, Var]:
     """Make the array of the case and import it with `copy=`. Return the source and the import."""
-    require_keyword(consumer, "copy")
+    consumer.require_keyword("copy")
     exporting, importing = (f"aliasing.{s}.copy-{copy}".lower() for s in ("export", "import"))
-    source, values = make_placed(producer, case), expected_values(case)
+    source, values = make_placed(producer, case), viewed_values(case)
     layouts = inspect(producer, source, lambda taken: layout_rules(taken, evaluate(values)))
     suspects = [importing, *(layouts or ()), DTYPES]
     consider(producer, consumer, [exporting, PLAIN_EXPORT], suspects, consumer if layouts else None)
     imported = consumer.receive(producer, source, case.dtype, copy=copy)
     consumer.check_values(imported, consumer.shaped(values))
+    producer.check_unchanged(source, case)
     return source, imported
 
 

@@ -4,6 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from dlconform.cases.layouts import ALIGNMENT, traits_of
+from dlconform.expressions import evaluate
+from dlconform.reference.consumers import lacks_data, overflowing_strides
+from dlconform.reference.memory import same_values
+from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.framework import Framework
 
 EXPORT_LEAKS = ("ownership.export.releases", "ownership.export.unconsumed-capsule")
@@ -37,3 +44,23 @@ def consider_all(frameworks: Sequence[Framework], *rules: str) -> None:
     """Name the rules that may explain a failure among frameworks that all import and export."""
     candidates = ((each.name, rule) for rule in (*rules, PLAIN_IMPORT) for each in frameworks)
     frameworks[0].ctx.set_owner(None, candidates)
+
+
+def layout_rules(taken: ConsumedExport, expected: np.ndarray) -> list[str] | None:
+    """Name the import rules that cover this export, or give None if the export itself is wrong."""
+    tensor = getattr(evaluate(taken.export), "tensor", None)
+    if tensor is not None and (overflowing_strides(tensor) or lacks_data(tensor)):
+        return None
+    view = taken.ctx.observe(taken.array)
+    if view.shape != expected.shape or not same_values(np.asarray(view), expected):
+        return None
+    traits = traits_of(view.shape, tuple(step // view.itemsize for step in view.strides))
+    if view.size and view.ctypes.data % ALIGNMENT:
+        traits.add("misaligned")
+    if view.size and view.ctypes.data % view.dtype.alignment:
+        traits.add("unaligned")
+    if any(step % view.itemsize for step in view.strides):
+        traits.add("padded")
+    if tensor is not None and tensor.byte_offset:
+        traits.add("byte-offset")
+    return [f"layout.import.{trait}" for trait in (*sorted(traits), "compact", "mixed")]

@@ -6,15 +6,15 @@ import ctypes as ct
 import warnings
 from dataclasses import replace
 
-from dlconform.adapter import BUFFER, CUDA_INTERFACE, INTERFACE
+from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, INTERFACE
 from dlconform.cases.model import Case, Native, Tensor
 from dlconform.dtypes import DTYPES
-from dlconform.expressions import Expr, Var, lift, together
+from dlconform.expressions import Expr, Var, assign, lift, together
 from dlconform.reference.consumers import sub_byte_codes
 from dlconform.reference.structs import Managed
 from dlconform.rules.definition import CAPSULES, rule
 from dlconform.rules.misreads import ignored_field, naming_the_cause
-from dlconform.rules.sources import header, interfaces, pep_3118
+from dlconform.rules.sources import array_interface, array_method, header, interfaces, pep_3118
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import (
@@ -25,7 +25,7 @@ from dlconform.scenario.faults import (
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import NONE_OF, ONE_OF
-from dlconform.scenario.values import values_of
+from dlconform.scenario.values import NP, check_elements, values_of
 
 DATA_TYPE = (
     header("DLDataType"),
@@ -191,15 +191,58 @@ def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     "must",
     *DATA_TYPE,
     cases="tensors",
-    protocols=(INTERFACE, BUFFER, CUDA_INTERFACE),
+    protocols=(INTERFACE, BUFFER, CUDA_INTERFACE, ARRAY_METHOD),
 )
 def byte_order(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data in the other byte order is read right or refused."""
     if consumer.takes_bytes or case.type.itemsize == 1:
         raise Inapplicable("no byte order is stated")
-    control = consumer.read(reference.lend(consumer, case).hand_over()).tolist()
-    ctx.assume(control, ctx.observe(values_of(case).tolist()), "it is misread in native order too")
+    control = consumer.read(reference.lend(consumer, case).hand_over())
+    ctx.assume(NP.array_equal(control, values_of(case)), True, "it is misread in native order too")
     offered = reference.lend(consumer, case, swapped=True)
     imported = offered.hand_over()
     with naming_the_cause(lambda: ignored_field(offered, imported)):
         consumer.check_values(imported, offered.expected)
+
+
+#: The offsets of a record's two fields, and its size.
+RECORDS = {
+    "packed": ((0, 1), 5),
+    "padded between the fields": ((0, 4), 8),
+    "padded at the end": ((0, 1), 8),
+    "padded at the start": ((2, 4), 8),
+}
+
+
+@rule(
+    "dtype.import.records",
+    "must",
+    array_interface("descr"),
+    pep_3118("Additions to the struct string-syntax"),
+    array_method("the array that it returns"),
+    cases="plain-vector",
+    protocols=(INTERFACE, BUFFER, ARRAY_METHOD),
+    vary={"record": tuple(RECORDS)},
+    memory="host",
+)
+def records(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
+    """An array of records keeps its fields, with or without padding, or is refused.
+
+    Opaque elements of the right size will do. NumPy describes the records.
+    """
+    if consumer.takes_bytes:
+        raise Inapplicable("no format is stated")
+    ctx.set_owner(None, [(consumer.name, values.id)])
+    offsets, itemsize = RECORDS[case.options["record"]]
+    fields = {"names": ["flag", "value"], "formats": ["uint8", case.dtype], "offsets": offsets}
+    dtype = lift(dict)(**fields, itemsize=itemsize)
+    source = ctx.let("records", NP.zeros(case.shape, dtype), setup=True)
+    ctx.do(assign(source, "value", values_of(case)))
+    offer = consumer.protocol.offered_by_numpy(source, consumer.way_in)
+    assert offer is not None
+    imported = consumer.accept(consumer.importing(offer, case.dtype, case.shape), None)
+    found = ctx.attempt("found", consumer.read(imported))
+    fault = WRONG_DTYPE.because("records arrive as plain numbers")
+    ctx.check("kind of dtype", found.dtype.kind, ["V", "O"], fault, ONE_OF)
+    if "value" in (ctx.observe(found.dtype.names) or ()):
+        check_elements(ctx, "values", found["value"], values_of(case), WRONG_VALUES)

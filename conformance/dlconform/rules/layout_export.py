@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dlconform.adapter import CUDA_INTERFACE, DLPACK
+from itertools import chain
+
+from dlconform.adapter import CUDA_INTERFACE, DLPACK, Route
 from dlconform.cases.model import Native, Tensor
 from dlconform.expressions import evaluate, lift
-from dlconform.reference.consumers import overflowing_strides
+from dlconform.reference.consumers import lacks_data, overflowing_strides
+from dlconform.rules.candidates import PLAIN_EXPORT
 from dlconform.rules.definition import CAPSULES, operations, rule
 from dlconform.rules.layout_import import LAST, REPEATS, import_large
 from dlconform.rules.misreads import lost_operation, naming_the_cause
 from dlconform.rules.sources import DESCRIPTION as DESCRIPTION
 from dlconform.rules.sources import cuda_interface, header
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import (
@@ -21,21 +26,31 @@ from dlconform.scenario.faults import (
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
-from dlconform.scenario.values import values_of
+from dlconform.scenario.values import snapshot, values_of, viewed_values
 
 OVERFLOW = Fault(
     "stride-overflow", "a stride reaches beyond any address space", explains=CORRUPTION
 )
+NULL_DATA = Fault("null-data", "a tensor has elements, but no memory", explains=CORRUPTION)
+
+
+def check_addressable(
+    ctx: CaseContext, producer: Framework, taken: ConsumedExport, fault: Fault = NULL_DATA
+) -> None:
+    """Check that the elements of a capsule's tensor can be read at all."""
+    if producer.protocol.uses_capsules and ctx.setup.structs:
+        ctx.check("such strides", lift(overflowing_strides)(taken.export.tensor), [], OVERFLOW)
+        ctx.check("elements, but NULL data", lift(lacks_data)(taken.export.tensor), False, fault)
 
 
 @rule("layout.export.values", "must", *DESCRIPTION, cases="views", baseline=Native())
 def values(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
-    """The export of every native view describes the same shape and values."""
-    expected = case.viewed(evaluate(values_of(case)))
-    taken = reference.take(producer, producer.make(case), case)
-    if producer.protocol.uses_capsules and ctx.setup.structs:
-        ctx.check("such strides", lift(overflowing_strides)(taken.export.tensor), [], OVERFLOW)
-    taken.check_values(lift(expected))
+    """The export of every native view describes its shape and values, and leaves it as it was."""
+    source = producer.make(case)
+    taken = reference.take(producer, source, case)
+    check_addressable(ctx, producer, taken)
+    taken.check_values(viewed_values(case))
+    producer.check_unchanged(source, case)
 
 
 def unusual_values(
@@ -43,10 +58,11 @@ def unusual_values(
 ) -> None:
     operation = case.options["operation"]
     source = producer.derive(operation, producer.make(case))
-    expected = ctx.observe(producer.read(source))
+    expected = snapshot(ctx, "values", producer.read(source))
     taken = reference.take(producer, source, case)
-    with naming_the_cause(lambda: lost_operation(evaluate(taken.array), expected)):
-        taken.check_values(lift(expected), WRONG_VALUES.through(operation))
+    check_addressable(ctx, producer, taken, NULL_DATA.through(operation))
+    with naming_the_cause(lambda: lost_operation(evaluate(taken.array), evaluate(expected))):
+        taken.check_values(expected, WRONG_VALUES.through(operation))
 
 
 @rule(
@@ -57,7 +73,10 @@ def unusual_values(
     vary=operations("lazy"),
 )
 def lazy_views(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
-    """A view with a pending conjugation or negation exports its logical values, or is refused."""
+    """An array whose values are not yet stored exports those values, or is refused.
+
+    Examples are a view with a pending conjugation, and an array of zeros that has no memory.
+    """
     unusual_values(ctx, reference, producer, case)
 
 
@@ -101,14 +120,17 @@ def empty_null(ctx: CaseContext, producer: Framework, reference: Reference, case
     "layout.export.inexpressible",
     "must",
     header("DLDataType and DLTensor.strides"),
+    *DESCRIPTION[1:],
     cases="arrays",
-    protocols=CAPSULES,
     vary=operations("inexpressible"),
 )
 def inexpressible(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
 ) -> None:
-    """Foreign byte order, and strides that are not whole elements, are refused or copied."""
+    """Foreign byte order, and strides that are not whole elements, are never misdescribed.
+
+    DLPack cannot state them, so there they are refused or copied.
+    """
     unusual_values(ctx, reference, producer, case)
 
 
@@ -138,3 +160,49 @@ def repeated(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     It is exported 1,100 times, or for three seconds.
     """
     reference.take(producer, producer.make(case), case).check_values(values_of(case))
+
+
+#: What can come between two exports, besides the adapter's operations.
+_NOTHING, _FREEZE = "nothing", "freeze"
+
+
+def changes(has: Capabilities, route: Route) -> list[str]:
+    marked = (has.operations.get(mark, []) for mark in ("in-place", "reshapes", "grows"))
+    return [_NOTHING, *chain(*marked), *[_FREEZE] * (_FREEZE in has.methods)]
+
+
+def first_exports(has: Capabilities, route: Route) -> list[str]:
+    keywords = ["a copy", "a legacy capsule"] * (route.protocol == DLPACK and not route.bare)
+    return ["held", "released", *keywords]
+
+
+@rule(
+    "layout.export.again",
+    "must",
+    *DESCRIPTION,
+    cases="plain-array",
+    vary={"first export": first_exports, "change": changes},
+)
+def again(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
+    """A second export describes the array as it is now, whatever became of the first.
+
+    Between the two the array is written to, reshaped, grown or made read-only.
+    """
+    how, change, source = case.options["first export"], case.options["change"], producer.make(case)
+    ctx.set_owner(None, [(producer.name, PLAIN_EXPORT)])
+    keywords = {"a copy": {"copy": True}, "a legacy capsule": {"legacy": True}}.get(how, {})
+    first = reference.take(producer, source, None, **keywords)
+    if how != "held":
+        first.release()
+    if change != _NOTHING and not ctx.tolerate(producer.call(change, source)):
+        raise Inapplicable("the array cannot be changed so once it has been exported")
+    producer.wait(source)
+    second = reference.take(producer, source)
+    ctx.check("shape", second.array.shape, ctx.observe(producer.shape(source)), WRONG_SHAPE)
+    if change not in producer.operations("grows"):  # That may leave elements unset.
+        second.check_values(snapshot(ctx, "values", producer.read(source)))
+    if change == _FREEZE and ctx.observe(second.read_only) is False:
+        ctx.assume(second.is_seen_by(producer, source), True, "the export is a copy")
+        fresh = reference.take(producer, producer.make_read_only(case))
+        fault = Fault("stale-flag", "an array that was exported while writable still leaves so")
+        ctx.check("read-only flag", second.read_only, ctx.observe(fresh.read_only), fault)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
+from dlconform.adapter import ARRAY_METHOD, BUFFER, INTERFACE
 from dlconform.cases.layouts import packed
 from dlconform.cases.model import Tensor
-from dlconform.expressions import Var, assign
+from dlconform.expressions import Expr, Var, assign, evaluate
+from dlconform.rules.candidates import PLAIN_IMPORT
 from dlconform.rules.definition import CAPSULES, rule
 from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import header, interfaces, pep_3118
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Refused
+from dlconform.scenario.exits import Inapplicable, Refused
 from dlconform.scenario.faults import (
     WRONG_SHAPE,
     WRONG_VALUES,
@@ -19,11 +22,14 @@ from dlconform.scenario.faults import (
     loud,
 )
 from dlconform.scenario.framework import Framework
+from dlconform.scenario.layout import Layout
 from dlconform.scenario.reference import Reference
 
 STRIDES = (header("DLTensor.strides"), *interfaces("strides"), pep_3118("The Py_buffer struct"))
 SHAPE = (header("DLTensor.shape"), *interfaces("shape"), pep_3118("The Py_buffer struct"))
 ALIGNMENT = header("DLTensor.data", "0.7").disputed("https://github.com/dmlc/dlpack/issues/99")
+#: The protocols that count addresses and strides in bytes.
+BYTEWISE = (INTERFACE, BUFFER, ARRAY_METHOD)
 
 #: The value of the last element of a large tensor. All the others are 0.
 LAST = 7
@@ -41,6 +47,7 @@ def reads_right(
     with naming_the_cause(lambda: ignored_field(offered, imported)):
         consumer.check_values(imported, offered.expected)
     consumer.check_computed(imported, offered.expected)
+    offered.check_unchanged()
 
 
 def accepts_and_reads_right(
@@ -122,6 +129,21 @@ def misaligned(ctx: CaseContext, reference: Reference, consumer: Framework, case
     reads_right(reference, consumer, case)
 
 
+@rule("layout.import.unaligned", "should", cases="unaligned", protocols=BYTEWISE, memory="host")
+def unaligned(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
+    """Data that lacks the alignment of its type is read and computed on right, or refused.
+
+    NumPy makes such arrays of a buffer at an odd offset, such as a file after its header.
+    """
+    reads_right(reference, consumer, case)
+
+
+@rule("layout.import.padded", "must", *STRIDES, cases="padded", protocols=BYTEWISE, memory="host")
+def padded(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
+    """Strides that are not whole elements, as in a field of packed records, are read right."""
+    reads_right(reference, consumer, case)
+
+
 @rule("layout.import.zero-dim", "must", *SHAPE, cases="zero-dim")
 def zero_dim(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """0-d tensors are read right, with NULL shape and strides too. A refusal is a warning."""
@@ -136,7 +158,7 @@ def empty(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
 
 @rule("layout.import.mixed", "must", *STRIDES, cases="mixed")
 def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
-    """Combinations of layout features are read right, at ranks 0 to 6.
+    """Combinations of layout features, dtypes and sizes are read right, at ranks 0 to 6.
 
     Each feature is first probed alone, and those that fail are left out.
     """
@@ -148,13 +170,16 @@ def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     "must",
     header("DLTensor.ndim").only(lambda case, fault: len(case.shape) <= USUAL_MAX_RANK),
     cases="high-rank",
-    protocols=CAPSULES,
 )
 def high_rank(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Ranks up to 64 and beyond are read right or refused.
 
     The header requires no particular rank, so beyond 64 this is dlconform's own recommendation.
     """
+    if not consumer.protocol.uses_capsules:
+        if len(case.shape) > 32:
+            raise Inapplicable("the reference describes higher ranks only in capsules")
+        return reads_right(reference, consumer, case)
     matrix = replace(case, shape=case.shape[-2:])  # NumPy itself stops at rank 32 or 64.
     offered = reference.lend(consumer, matrix, shape=case.shape, strides=packed(case.shape))
     imported = offered.hand_over()
@@ -163,10 +188,10 @@ def high_rank(ctx: CaseContext, reference: Reference, consumer: Framework, case:
         values = ctx.attempt("values", consumer.read(imported))
     except Refused:
         if len(case.shape) > 32:
-            return
+            return None
         raise
     expected = ctx.observe(offered.tensor.ravel().tolist())
-    ctx.check("values", values.ravel().tolist(), expected, WRONG_VALUES)
+    return ctx.check("values", values.ravel().tolist(), expected, WRONG_VALUES)
 
 
 def import_large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> Var:
@@ -214,3 +239,40 @@ def repeated(ctx: CaseContext, reference: Reference, consumer: Framework, case: 
     """
     offered = reference.lend(consumer, case)
     consumer.check_values(offered.hand_over(), offered.expected)
+
+
+#: Other ways to describe a square float32 matrix, all of which start at its first element.
+REDESCRIPTIONS: dict[str, Callable[[Expr], Expr]] = {
+    "values": lambda matrix: matrix,
+    "shape": lambda matrix: matrix.reshape(2, -1),
+    "length": lambda matrix: matrix[:2],
+    "strides": lambda matrix: matrix.T,
+    "dtype": lambda matrix: matrix.view("int32"),
+}
+
+
+@rule(
+    "layout.import.same-memory",
+    "must",
+    *STRIDES,
+    cases="square",
+    vary={"other": tuple(REDESCRIPTIONS), "first import": ("held", "dropped")},
+)
+def same_memory(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
+    """Memory that was imported before is read anew, by the description that it has now.
+
+    The second tensor has the address of the first, but other values, shape, strides or dtype.
+    """
+    ctx.set_owner(None, [(consumer.name, each) for each in (PLAIN_IMPORT, permuted.id)])
+    first = reference.lend(consumer, case)
+    earlier = first.hand_over()
+    ctx.do(consumer.read(earlier))
+    if case.options["first import"] == "dropped":
+        ctx.drop(earlier, first.exporter)
+    ctx.do(assign(first.tensor, ..., first.tensor + 100))
+    tensor = ctx.let("other", REDESCRIPTIONS[case.options["other"]](first.tensor))
+    array = evaluate(tensor)
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    other = replace(case, dtype=array.dtype.name, shape=array.shape, strides=strides)
+    second = reference.lend(consumer, other, over=Layout(first.memory, tensor))
+    consumer.check_values(second.hand_over(), second.expected)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import permutations
 
 from dlconform.adapter import BUFFER, DLPACK
-from dlconform.cases.model import Native, subscript
+from dlconform.cases.model import Native
 from dlconform.expressions import Expr, Lambda, LastUse, Var, lift, together
 from dlconform.reference.consumers import consume, managed_in
 from dlconform.reference.memory import condition
@@ -29,7 +29,7 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of, leak_of, poison_the_heap
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import AT_MOST, INSTANCE_OF
-from dlconform.scenario.values import values_of
+from dlconform.scenario.values import viewed_values
 
 IMPLEMENTATION = python_spec("Implementation")
 RELEASING = pep_3118("Releasing the buffer")
@@ -44,10 +44,7 @@ def allocate(ctx: CaseContext, producer: Framework, case: Native) -> tuple[Var, 
     The values are made first. Made later, they could land in the freed block and pass for it.
     """
     poison_the_heap(ctx)
-    values = values_of(case)
-    for _, index in case.views:
-        values = values[subscript(index)]
-    expected = ctx.let("values", values, setup=True)
+    expected = ctx.let("values", viewed_values(case), setup=True)
     return producer.make(case), expected
 
 

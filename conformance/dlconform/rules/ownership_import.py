@@ -8,7 +8,7 @@ from typing import Any
 
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, Route
 from dlconform.cases.model import Tensor
-from dlconform.expressions import Lambda, Var, evaluate, lift
+from dlconform.expressions import Lambda, Var, lift
 from dlconform.reference.consumers import name_of
 from dlconform.reference.memory import aligned_bytearray, overrun, sees_writes
 from dlconform.reference.process import settled
@@ -38,7 +38,7 @@ from dlconform.scenario.measures import exception_of, leak_of
 from dlconform.scenario.offered import OfferedTensor
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import AT_MOST, INSTANCE_OF, ONE_OF
-from dlconform.scenario.values import NP
+from dlconform.scenario.values import NP, check_elements, snapshot
 
 IMPLEMENTATION = python_spec("Implementation")
 SOURCES = (IMPLEMENTATION, array_interface("data"), pep_3118("Releasing the buffer"))
@@ -49,7 +49,7 @@ USERS_DUTY = cuda_interface("Lifetime management, which leaves this to the user"
     "ownership.import.renames-capsule",
     "must",
     IMPLEMENTATION,
-    cases="tensors",
+    cases="any-tensor",
     protocols=(DLPACK,),
     needs=(consumes,),
 )
@@ -119,7 +119,7 @@ def no_leak(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     "must",
     *SOURCES,
     USERS_DUTY,
-    cases="tensors",
+    cases="strided",
     vary={"holder": ("import", "view", "re-export")},
     crash_explains=CORRUPTION,
 )
@@ -133,11 +133,11 @@ def no_early_release(
     this is a hazard.
     """
     offered = reference.lend(consumer, case, poisoned=True)
-    expected = evaluate(offered.expected).tolist()
+    expected = snapshot(ctx, "values", offered.expected)
     imported = offered.hand_over()
     values = consumer.read(imported)
     if case.options["holder"] == "view":
-        if not consumer.has("index"):
+        if not consumer.has("index") or not case.shape:
             raise Inapplicable("the framework has no views")
         values = consumer.read(ctx.let("view", consumer.call("index", imported, (slice(None),))))
     elif case.options["holder"] == "re-export":
@@ -146,7 +146,7 @@ def no_early_release(
     ctx.collect()
     ctx.do(consumer.sample())
     fault = lost_memory("early-release", "the tensor is released while its memory is still in use")
-    ctx.check("values", values.tolist(), expected, fault)
+    check_elements(ctx, "values", values, expected, fault)
 
 
 def oddities(has: Capabilities, route: Route) -> list[str]:
@@ -182,7 +182,7 @@ def releases_on_refusal(
     "ownership.import.null-deleter",
     "must",
     header("DLManagedTensor.deleter"),
-    cases="one-tensor",
+    cases="any-tensor",
     protocols=CAPSULES,
 )
 def null_deleter(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:

@@ -6,16 +6,18 @@ wherever the producer's allocator may put the data, and with no waiting.
 
 from __future__ import annotations
 
-import numpy as np
-
 from dlconform.adapter import DLPACK
-from dlconform.cases.layouts import ALIGNMENT, traits_of
 from dlconform.cases.model import Native
-from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.expressions import Var, evaluate
 from dlconform.protocols.registry import protocols_on
-from dlconform.reference.consumers import overflowing_strides
-from dlconform.reference.memory import same_values
-from dlconform.rules.candidates import DTYPES, MISALIGNED, PLAIN_EXPORT, consider, consider_all
+from dlconform.rules.candidates import (
+    DTYPES,
+    MISALIGNED,
+    PLAIN_EXPORT,
+    consider,
+    consider_all,
+    layout_rules,
+)
 from dlconform.rules.definition import operations, read_only_arrays, rule
 from dlconform.rules.dtype import DATA_TYPE, check_arrival
 from dlconform.rules.layout_export import DESCRIPTION
@@ -23,15 +25,18 @@ from dlconform.rules.ownership_pairs import ALSO_ISOLATED, as_shown
 from dlconform.rules.sources import array_api
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Inapplicable, Unsupported, Violation
+from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import WRONG_VALUES, Fault, Symptom, loud
 from dlconform.scenario.framework import Framework
-from dlconform.scenario.measures import exception_of
+from dlconform.scenario.measures import exception_of, poison_the_heap
 from dlconform.scenario.placement import make_placed, new_placed
-from dlconform.scenario.reference import inspect
-from dlconform.scenario.values import values_of
+from dlconform.scenario.reference import Reference, inspect
+from dlconform.scenario.values import snapshot, values_of, viewed_values
 
 REFUSES_OWN = loud("refuses-own", "the library refuses its own export", "should")
+FLAG_CHANGED = Fault(
+    "flag-changed", "the exchange changes whether its source is writable", "hazard"
+)
 
 
 def receive(producer: Framework, consumer: Framework, source: Var, case: Native) -> Var:
@@ -43,10 +48,11 @@ def receive(producer: Framework, consumer: Framework, source: Var, case: Native)
 def _is_own_export(producer: Framework, consumer: Framework, source: Var, case: Native) -> bool:
     """Say whether the library exports this array, and takes a plain one of its shape back."""
     route = consumer.way_in
+    unusual = case.misalignment or case.circumstances - {"medium", "large"}
     round_trip = producer.name == consumer.name and route.protocol == DLPACK
-    if not round_trip or route.form == "any-object" or route.use != "wraps" or case.misalignment:
+    if not round_trip or route.form == "any-object" or route.use != "wraps" or unusual:
         return False
-    plain = Native(shape=case.viewed(np.empty(case.shape, "uint8")).shape)
+    plain = Native(shape=case.final_shape)
     controls = [producer.export(source, legacy=legacy) for legacy in (False, True)]
     controls.append(consumer.receiving(producer, new_placed(producer, plain), plain.dtype))
     return not any(producer.ctx.observe(exception_of(control)) for control in controls)
@@ -67,15 +73,11 @@ def record_sharing(
         again = inspect(producer, source, lambda other: ctx.observe(other.array.tobytes()))
         if again not in (None, contents):
             consider(producer, consumer, [PLAIN_EXPORT], owner=producer)
-            raise Violation(WRONG_VALUES, "the same values", "two exports of one array differ", "")
+            first, second = (Reference.facing(producer).take(producer, source) for _ in range(2))
+            ctx.check("bytes", second.array.tobytes(), first.array.tobytes(), WRONG_VALUES)
         return "copied"
 
     ctx.outcome = inspect(producer, source, probe) or "accepted"
-
-
-def require_keyword(consumer: Framework, name: str) -> None:
-    if name not in consumer.way_in.keywords:
-        raise Unsupported(f"this route has no `{name}` keyword")
 
 
 def read_only_flag(producer: Framework, source: Var) -> bool | None:
@@ -160,25 +162,6 @@ def laundering(
         check_unchangeable(producer, source, consumer, imported, fault)
 
 
-def layout_rules(taken: ConsumedExport, expected: np.ndarray) -> list[str] | None:
-    """Name the import rules that cover this export, or give None if the export itself is wrong."""
-    view, tensor = taken.ctx.observe(taken.array), getattr(evaluate(taken.export), "tensor", None)
-    if tensor is not None and overflowing_strides(tensor):
-        return None
-    if view.shape != expected.shape or not same_values(np.asarray(view), expected):
-        return None
-    traits = traits_of(view.shape, tuple(step // view.itemsize for step in view.strides))
-    if view.size and view.ctypes.data % ALIGNMENT:
-        traits.add("misaligned")
-    if tensor is not None and tensor.byte_offset:
-        traits.add("byte-offset")
-    return [f"layout.import.{trait}" for trait in (*sorted(traits), "compact", "mixed")]
-
-
-def expected_values(case: Native) -> Expr:
-    return lift(case.viewed(evaluate(values_of(case)))) if case.views else values_of(case)
-
-
 @rule(
     "layout.pair.values",
     "must",
@@ -188,18 +171,23 @@ def expected_values(case: Native) -> Expr:
     records=lambda case: case.layout,
 )
 def layout_values(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
-    """Every native view arrives with the same shape and values.
+    """Every native view arrives with the same shape and values, and keeps its values and flags.
 
     Whether it is shared, copied or refused is recorded for each kind of layout, together with the
     alignment or size on which that depends. A library that refuses its own export gets a warning.
     """
     consider(producer, consumer, [PLAIN_EXPORT], owner=producer)
-    source, values = make_placed(producer, case), expected_values(case)
+    source, values = make_placed(producer, case), viewed_values(case)
     if rules := inspect(producer, source, lambda taken: layout_rules(taken, evaluate(values))):
         consider(producer, consumer, importing=[*rules, DTYPES], owner=consumer)
+    flag = read_only_flag(producer, source)
     imported = receive(producer, consumer, source, case)
     consumer.check_values(imported, consumer.shaped(values))
     consumer.check_computed(imported, consumer.shaped(values))
+    producer.check_unchanged(source, case)
+    if read_only_flag(producer, source) not in (flag, None):
+        after = Reference.facing(producer).take(producer, source).read_only
+        ctx.check("the source's read-only flag", after, flag, FLAG_CHANGED)
     record_sharing(producer, consumer, source, imported, case.dtype)
 
 
@@ -207,12 +195,13 @@ def layout_values(ctx: CaseContext, producer: Framework, consumer: Framework, ca
     "layout.pair.lazy-views", "must", *DESCRIPTION, cases="complex-array", vary=operations("lazy")
 )
 def lazy_views(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
-    """A view with a pending conjugation or negation arrives with its logical values."""
+    """An array whose values are not yet stored, such as a lazy conjugate, arrives with them."""
     consider(producer, consumer, ["layout.export.lazy-views"], ["layout.import.stepped", DTYPES])
     source = producer.derive(case.options["operation"], make_placed(producer, case))
-    expected = ctx.observe(producer.read(source))
-    imported = consumer.receive(producer, source, expected.dtype.name)
-    consumer.check_values(imported, consumer.shaped(lift(expected)))
+    expected = snapshot(ctx, "values", producer.read(source))
+    poison_the_heap(ctx)  # Memory that was never written would else often pass for zeros.
+    imported = consumer.receive(producer, source, evaluate(expected).dtype.name)
+    consumer.check_values(imported, consumer.shaped(expected))
 
 
 @rule(
@@ -248,7 +237,7 @@ def dtype_values(ctx: CaseContext, producer: Framework, consumer: Framework, cas
 )
 def device(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """With `device=` naming the consumer's own device, the array arrives right or is refused."""
-    require_keyword(consumer, "device")
+    consumer.require_keyword("device")
     consider(producer, consumer, ["protocol.export.keywords"], ["protocol.import.device"])
     source, own = make_placed(producer, case), consumer.call("device", consumer.sample())
     imported = consumer.receive(producer, source, case.dtype, device=own)

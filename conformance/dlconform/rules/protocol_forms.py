@@ -7,16 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
+from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.model import Native
 from dlconform.expressions import Expr, Var, assign, lift
 from dlconform.reference import forms
 from dlconform.reference.table import Allocation, table_borrow, table_of
-from dlconform.rules.definition import rule
+from dlconform.rules.aliasing import COPIED_ANYWAY, SHARED_ANYWAY
+from dlconform.rules.definition import ABSENT, rule
 from dlconform.rules.ownership_export import check_no_leak
 from dlconform.rules.protocol_export import ABSENT_DEVICES
 from dlconform.rules.sources import (
     array_interface,
+    array_method,
     cuda_interface,
     header,
     pep_3118,
@@ -32,7 +34,8 @@ from dlconform.scenario.faults import (
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference, inspect
-from dlconform.scenario.values import values_of
+from dlconform.scenario.relations import ONE_OF
+from dlconform.scenario.values import NP, check_elements, values_of, viewed_values
 
 
 def aspects(has: Capabilities, route: Route) -> list[str]:
@@ -48,7 +51,7 @@ def aspects(has: Capabilities, route: Route) -> list[str]:
     array_interface("Python side"),
     pep_3118("Access flags"),
     cuda_interface("Python Interface Specification"),
-    cases="views",
+    cases="described-views",
     protocols=(TABLE, INTERFACE, BUFFER, CUDA_INTERFACE),
     vary={"aspect": aspects},
 )
@@ -61,11 +64,11 @@ def well_formed(ctx: CaseContext, producer: Framework, reference: Reference, cas
     source, aspect = producer.make(case), case.options["aspect"]
     if aspect == "agreement":
         other = producer.using(DLPACK)
-        expected = inspect(other, source, lambda taken: ctx.observe(taken.array.copy()))
-        if expected is None:
-            raise Inapplicable("`__dlpack__` refuses the array")
+        expected = viewed_values(case)
+        if not inspect(other, source, lambda taken: _holds(ctx, taken.array, expected)):
+            raise Inapplicable("`__dlpack__` refuses the array, or gets it wrong")
         fault = Fault("disagrees", "the export does not agree with `__dlpack__`")
-        return reference.take(producer, source).check_values(lift(expected), fault)
+        return reference.take(producer, source).check_values(expected, fault)
     fault = Fault("malformed", "the export is malformed").through(aspect)
     if producer.protocol.name in (INTERFACE, CUDA_INTERFACE):
         fault = replace(fault, summary=f"the interface's `{aspect}` is missing or malformed")
@@ -85,6 +88,10 @@ def well_formed(ctx: CaseContext, producer: Framework, reference: Reference, cas
         if ctx.observe(problems):
             fault = buffer_fault(ctx, producer, source, aspect)
     return ctx.check("problems", problems, [], fault)
+
+
+def _holds(ctx: CaseContext, array: Expr, values: Expr) -> bool:
+    return bool(ctx.observe(NP.array_equal(array, values)))
 
 
 def buffer_fault(ctx: CaseContext, producer: Framework, source: Var, request: str) -> Fault:
@@ -126,11 +133,10 @@ def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     source = producer.make(case)
     if not ctx.observe(lift(table_of)(lift(type)(source)).dltensor_from_py_object_no_sync):
         raise Unsupported("the table has no non-owning export")
-    expected = ctx.observe(producer.read(source))
     window = reference.borrow(ctx.attempt("tensor", lift(table_borrow)(source)))
-    ctx.check("shape", window.shape, expected.shape, WRONG_SHAPE)
+    ctx.check("shape", window.shape, case.final_shape, WRONG_SHAPE)
     fault = Fault("wrong-values", "the borrowed tensor has other values")
-    ctx.check("values", window.tolist(), expected.tolist(), fault)
+    check_elements(ctx, "values", window, viewed_values(case), fault)
     if case == Native(shape=(2,)):  # Once is enough, and it takes a large array to see.
         large = Native(shape=(2**18,))
         fault = leak("borrowing keeps the source's memory")
@@ -166,3 +172,33 @@ def c_allocator(ctx: CaseContext, producer: Framework, reference: Reference, cas
             ctx.check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
             ctx.do(assign(taken.array, ..., values_of(case)))
             taken.check_values(values_of(case))
+
+
+@rule(
+    "protocol.export.array-dtype",
+    "must",
+    array_method("dtype and copy"),
+    cases="any-array",
+    protocols=(ARRAY_METHOD,),
+    vary={"dtype": ("the same", "another"), "copy": (ABSENT, True, False)},
+)
+def array_dtype(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
+    """`__array__(dtype)` gives the values in that dtype or their own, and `copy` keeps its word.
+
+    NumPy converts what is left unconverted. With `copy=False` the method must raise rather than
+    convert, since that takes a copy.
+    """
+    source, copy = producer.make(case), case.options.get("copy")
+    other = "complex64" if case.dtype == "complex128" else "complex128"
+    dtype = NP.dtype(case.dtype if case.options["dtype"] == "the same" else other)
+    ctx.set_owner(
+        None, [(producer.name, f"aliasing.export.copy-{copy}".lower())] * (copy is not None)
+    )
+    taken = reference.take(producer, source, dtype=dtype, **{} if copy is None else {"copy": copy})
+    ctx.check(
+        "dtype", taken.export.dtype, [case.dtype, ctx.observe(dtype.name)], WRONG_DTYPE, ONE_OF
+    )
+    taken.check_values(viewed_values(case))
+    if copy is not None and ctx.observe(taken.array.size):
+        fault = SHARED_ANYWAY if copy else COPIED_ANYWAY
+        ctx.check("shared", taken.is_seen_by(producer, source), not copy, fault)

@@ -191,7 +191,7 @@ def mask(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tens
     "protocol.import.c-table",
     "must",
     header("DLPackManagedTensorToPyObjectNoSync and DLPackCurrentWorkStream", "1.2"),
-    cases="tensors",
+    cases="any-tensor",
     protocols=(TABLE,),
 )
 def c_table(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:

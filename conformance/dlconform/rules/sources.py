@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE
+from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE
 from dlconform.cases.model import Case
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.scenario.faults import Fault, Level
@@ -80,6 +80,11 @@ def array_interface(entry: str) -> Source:
     return Source("NumPy array interface version 3", entry, url, (INTERFACE,))
 
 
+def array_method(parameter: str) -> Source:
+    url = "https://numpy.org/doc/stable/reference/arrays.classes.html#numpy.class.__array__"
+    return Source("NumPy reference", f"`__array__`: {parameter}", url, (ARRAY_METHOD,))
+
+
 def cuda_interface(section: str, level: Level | None = None) -> Source:
     url = "https://nvidia.github.io/numba-cuda/user/cuda_array_interface.html"
     return Source("CUDA array interface", section, url, (CUDA_INTERFACE,), level)
@@ -99,6 +104,7 @@ DESCRIPTION = (
     header("DLTensor"),
     *interfaces("shape, strides and data"),
     pep_3118("The Py_buffer struct"),
+    array_method("the array that it returns"),
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from dlconform.adapter import DLPACK, Route
@@ -31,6 +32,7 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.offered import OfferedTensor
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import NONE_OF
+from dlconform.scenario.values import check_elements, snapshot
 
 FLAG = (
     header("DLPACK_FLAG_BITMASK_READ_ONLY", "1.0"),
@@ -45,7 +47,7 @@ USERS_MISUSE = "https://github.com/data-apis/array-api/issues/191"
 def lend_read_only(reference: Reference, consumer: Framework, case: Tensor) -> OfferedTensor:
     if case.legacy:
         raise Inapplicable("a legacy capsule has no read-only flag")
-    return reference.lend(consumer, case, read_only=True)
+    return reference.lend(consumer, replace(case, read_only=True))
 
 
 def lend_recording(reference: Reference, consumer: Framework, case: Tensor) -> OfferedTensor:
@@ -68,7 +70,7 @@ def assume_not_a_copy(
         ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
 
 
-@rule("writability.export.flag", "must", *FLAG, cases="arrays", needs=(read_only_arrays,))
+@rule("writability.export.flag", "must", *FLAG, cases="frozen", needs=(read_only_arrays,))
 def flag(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A read-only array is exported as read-only wherever the format can say so.
 
@@ -87,7 +89,7 @@ def flag(ctx: CaseContext, producer: Framework, reference: Reference, case: Nati
 @rule(
     "writability.export.unsignalled",
     "hazard",
-    cases="arrays",
+    cases="frozen",
     protocols=(DLPACK,),
     needs=(read_only_arrays,),
 )
@@ -122,7 +124,7 @@ def needless_read_only(
     "writability.import.accepts-read-only",
     "should",
     array_api("__dlpack__", "Notes"),
-    cases="one-tensor",
+    cases="any-tensor",
     needs=(read_only_flag,),
 )
 def accepts_read_only(
@@ -142,7 +144,7 @@ def accepts_read_only(
 @rule(
     "writability.import.honours-read-only",
     "hazard",
-    cases="tensors",
+    cases="strided",
     vary=operations("in-place"),
     needs=(read_only_flag,),
 )
@@ -157,7 +159,7 @@ def honours_read_only(
     a file mapped read-only is, the same write kills the process.
     """
     offered = lend_read_only(reference, consumer, case)
-    before = ctx.observe(offered.tensor.tolist())
+    before = snapshot(ctx, "before", offered.tensor)
     imported = offered.hand_over()
     ctx.tolerate(consumer.call(case.options["operation"], imported))
     consumer.wait(imported)
@@ -168,7 +170,7 @@ def honours_read_only(
     if dispute:
         summary += " (a consumer without read-only arrays is told to ignore the flag)"
     fault = Fault("written", summary, symptom=FORBIDDEN, dispute=dispute)
-    ctx.check("the producer's values", offered.tensor.tolist(), before, fault)
+    check_elements(ctx, "the producer's values", offered.tensor, before, fault)
 
 
 @rule(
@@ -196,7 +198,7 @@ def keeps_writable(
     "writability.import.protected-pages",
     "must",
     *FLAG,
-    cases="tensors",
+    cases="read-only",
     needs=(read_only_flag,),
     memory="host",
     guard_pages=True,
@@ -206,7 +208,8 @@ def protected_pages(
 ) -> None:
     """Importing, reading and computing on write-protected pages does not fault."""
     offered = lend_read_only(reference, consumer, case)
-    ctx.do(lift(write_protect)(offered.memory))
+    if ctx.observe(offered.memory.size):
+        ctx.do(lift(write_protect)(offered.memory))
     imported = offered.hand_over()
     consumer.check_values(imported, offered.expected)
     consumer.check_computed(imported, offered.expected)
@@ -221,7 +224,7 @@ def ways_out(has: Capabilities, route: Route) -> list[tuple[str, bool]]:
 @rule(
     "writability.import.re-export",
     "hazard",
-    cases="one-tensor",
+    cases="any-tensor",
     vary={"route, legacy": ways_out},
     needs=(read_only_flag,),
 )

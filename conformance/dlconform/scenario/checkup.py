@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -119,6 +120,12 @@ def _checks(
         getattr(adapter, name)(adapter.make(values.astype(dtype)))
         return True
 
+    def makes(name: str) -> bool:
+        """Try a source on the matrix, and else on a vector, since it may have only those."""
+        with suppress(Exception):
+            return reads(getattr(adapter, name)(matrix()), values)
+        return reads(getattr(adapter, name)(matrix().flatten()), values.flatten())
+
     def copies() -> bool:
         assert isinstance(adapter, CudaAdapter)
         adapter.stream(1)
@@ -146,6 +153,8 @@ def _checks(
         for name in names:
             if mark == "in-place":
                 checks[name] = partial(changes, name)
+            elif mark == "source":
+                checks[name] = partial(makes, name)
             else:
                 dtype = "complex64" if name in operations.get("lazy", ()) else "float32"
                 checks[name] = partial(runs, name, dtype)

@@ -10,6 +10,7 @@ from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.participants import Consumer
+from dlconform.scenario.values import check_elements
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +40,8 @@ class ConsumedExport:
         return lift(sees_writes)(self.array, Lambda(holder.read(array, dtype)))
 
     def check_values(self, expected: Expr, fault: Fault = WRONG_VALUES) -> None:
-        values = evaluate(expected)
-        self.ctx.check("shape", self.array.shape, values.shape, WRONG_SHAPE)
-        self.ctx.check("values", self.array.tolist(), values.tolist(), fault)
+        self.ctx.check("shape", self.array.shape, evaluate(expected).shape, WRONG_SHAPE)
+        check_elements(self.ctx, "values", self.array, expected, fault)
 
     def check_intact(self, expected: Expr, fault: Fault) -> None:
         """Check that the memory is still mapped and holds these values."""
@@ -50,7 +50,7 @@ class ConsumedExport:
     def release(self, how: Expr | None = None) -> None:
         """Release the export, in the usual way or by the given expression."""
         usual = self.ctx.unreleased.pop(self.export._name)
-        self.ctx.do(usual if how is None else how)
+        self.ctx.do(usual if how is None else how, thread=self.ctx.thread_for("released"))
 
 
 class TakenByNumPy(ConsumedExport):

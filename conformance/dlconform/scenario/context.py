@@ -56,6 +56,9 @@ class CaseContext:
     #: What sets the layout of the case apart from aligned row-major data.
     traits: frozenset[str] = frozenset()
     responsibility: Responsibility = field(default_factory=Responsibility)
+    #: Which steps run on a second thread: those in which arrays are "made", "exchanged" or
+    #: "released".
+    elsewhere: str = ""
 
     #: What became of the array, for a rule that records it: "shared", "copied" and so on.
     outcome: str = ""
@@ -78,6 +81,10 @@ class CaseContext:
         """How many seconds to wait for a late release."""
         return 2.0 if self.confirming else 0.05
 
+    def thread_for(self, stage: str) -> str:
+        """Name the thread on which the case has arrays "made", "exchanged" or "released"."""
+        return "other_thread" if stage == self.elsewhere else ""
+
     def set_owner(self, owner: str | None, candidates: Iterable[tuple[str, ...]] = ()) -> None:
         """Say who is at fault if a pair fails from here on, or None if the case cannot tell.
 
@@ -91,6 +98,7 @@ class CaseContext:
         """Bind a variable. With `setup` nothing is under test yet, so a crash accuses nobody."""
         variable = self._declare(name)
         kind = StepKind.SETUP if setup else StepKind.DO
+        thread = thread or self.thread_for("made") * setup
         self.recorder.step(kind, expr, targets=(variable._name,), thread=thread)
         self._run(thread, lambda: variable._bind(evaluate(expr)))
         return variable
@@ -108,6 +116,7 @@ class CaseContext:
     def drop(self, *variables: Var, thread: str = "") -> None:
         """Delete variables."""
         names = tuple(variable._name for variable in variables)
+        thread = thread or self.thread_for("released")
         self.recorder.step(StepKind.DROP, targets=names, thread=thread)
         for variable in variables:
             self._run(thread, variable._unbind)
@@ -120,7 +129,7 @@ class CaseContext:
         self, name: str | None, expr: Expr, refusal: Fault | None = None, *, thread: str = ""
     ) -> Var:
         """Make a call under test. An exception is a refusal, or the fault `refusal` if given."""
-        variable = self._declare(name or "_")
+        variable, thread = self._declare(name or "_"), thread or self.thread_for("exchanged")
         targets = (variable._name,) if name else ()
         self.recorder.step(StepKind.ATTEMPT, expr, targets=targets, thread=thread)
         message = self._run(thread, lambda: refusal_of(lambda: variable._bind(evaluate(expr))))
@@ -167,7 +176,7 @@ class CaseContext:
     def clean_up(self) -> None:
         """Release and drop all that is left, in steps, so that a crash here is part of the case."""
         while self.unreleased:
-            self.do(self.unreleased.popitem()[1])
+            self.do(self.unreleased.popitem()[1], thread=self.thread_for("released"))
         if live := self.live_variables():
             self.drop(*reversed(live))
 

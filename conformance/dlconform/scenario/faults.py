@@ -97,6 +97,9 @@ WRONG_DTYPE = _wrong_data(
     Symptom.WRONG_VALUES,
     Symptom.WRONG_SHAPE,
 )
+SOURCE_CHANGED = _wrong_data(
+    "source-changed", "the exchange changes its source", Symptom.FORBIDDEN_WRITE
+)
 
 
 def loud(kind: str, summary: str, level: Level | None = None) -> Fault:

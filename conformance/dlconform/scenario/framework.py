@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from dlconform.adapter import DLPACK, Adapter, Route
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.dtypes import DTYPES
-from dlconform.expressions import Expr, Guarded, Var, evaluate, lift
+from dlconform.expressions import Expr, Guarded, Var, evaluate, lift, together
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
 from dlconform.protocols.registry import PROTOCOLS
@@ -19,16 +19,21 @@ from dlconform.reference.producers import CapsuleHolder
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.endpoints import FrameworkEndpoint
-from dlconform.scenario.exits import Inapplicable, Refused
-from dlconform.scenario.faults import WRONG_SHAPE, WRONG_VALUES, Fault
+from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
+from dlconform.scenario.faults import SOURCE_CHANGED, WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.participants import Consumer, Producer
 from dlconform.scenario.refusals import is_the_frameworks
 from dlconform.scenario.text import show
 from dlconform.scenario.usability import USES, AcceptedImport, unusable
-from dlconform.scenario.values import NP, check_elements, values_of
+from dlconform.scenario.values import NP, check_elements, values_of, viewed_values
 
 #: Whether each framework's `__dlpack__` has the keyword `max_version`, once that has been tried.
 _takes_max_version: dict[str, bool] = {}
+
+
+def _not_made(error: Exception) -> NoReturn:
+    """End a case whose array the framework cannot make. Nothing is under test yet."""
+    raise Inapplicable(f"the framework has no such array: {show(error)}") from None
 
 
 @dataclass(eq=False)
@@ -107,9 +112,13 @@ class Framework(Producer, Consumer):
         """
         if case.dtype not in self.capabilities.dtypes:
             raise Inapplicable(f"{self.name} has none of these dtypes")
-        values = values_of(case)
-        if at is not None:
+        values, source = values_of(case), case.source if isinstance(case, Native) else ""
+        if at is not None or (source and self.ctx.setup.aligned):  # A source may wrap the values.
             values = lift(aligned)(values, *[at] * bool(at))
+        if source:
+            if source not in self.operations("source"):
+                raise Inapplicable(f"{self.name} has no such source of arrays")
+            return Guarded(lift(getattr(self.adapter, source)), (values,), _not_made)
         if case.type.exotic:
             return self.call("make_bits", values, case.dtype)
         return self.call("make", values)
@@ -118,22 +127,31 @@ class Framework(Producer, Consumer):
         """Make the array of the case and take its views. No other variable holds their base."""
         array = self.new(case) if base is None else base
         views = case.views if isinstance(case, Native) else ()
-        for kind, argument in views:
-            array = self.call(kind, array, subscript(argument) if kind == "index" else argument)
-        if not views:
-            return self.ctx.let("source", array, setup=True)
         if not all(self.has(kind) for kind, _ in views):
             raise Inapplicable(f"{self.name} has no such view")
+        if case.read_only and not self.has("freeze"):
+            raise Inapplicable(f"{self.name} cannot make an array read-only")
+        for kind, argument in views:
+            argument = subscript(argument) if kind == "index" else argument
+            array = Guarded(lift(getattr(self.adapter, kind)), (array, argument), _not_made)
+        source = self.ctx.let("source", array, setup=True)
+        if isinstance(case, Native) and (views or case.source):
+            self._assume_as_modelled(source, case)
+        if case.read_only:
+            self.ctx.do(Guarded(lift(self.adapter.freeze), (source,), _not_made))
+        return source
+
+    def _assume_as_modelled(self, source: Var, case: Native) -> None:
+        """End the case if the framework takes a view otherwise than NumPy, or converts the dtype."""
         try:
-            return self.ctx.let("source", array, setup=True)
-        except Exception:
-            raise Inapplicable(f"{self.name} has no such view") from None
+            found = self.ctx.observe(together(self.shape(source), self.call("dtype", source)))
+        except Exception as error:
+            _not_made(error)
+        if found != (case.final_shape, case.dtype):
+            raise Inapplicable(f"{self.name} has no such array")
 
     def make_read_only(self, case: Case, base: Expr | None = None) -> Var:
-        source = self.make(case, base)
-        if self.has("freeze"):
-            self.ctx.do(self.call("freeze", source))
-        return source
+        return self.make(replace(case, read_only=self.has("freeze")), base)
 
     def derive(self, operation: str, source: Var) -> Var:
         """Make the unusual array that the adapter's `operation` gives for `source`."""
@@ -215,6 +233,10 @@ class Framework(Producer, Consumer):
     def takes_bytes(self) -> bool:
         return self.import_route is not None and self.import_route.form == "bytes"
 
+    def require_keyword(self, name: str) -> None:
+        if name not in self.way_in.keywords:
+            raise Unsupported(f"this route has no `{name}` keyword")
+
     def importing(self, offer: Expr, dtype: str, shape: Any, **keywords: Any) -> Expr:
         route = self.way_in
         if not route.method:
@@ -248,6 +270,14 @@ class Framework(Producer, Consumer):
         else:
             self.ctx.check("shape", self.shape(array), values.shape, WRONG_SHAPE)
         check_elements(self.ctx, "values", self.shaped(self.read(array)), expected, fault)
+
+    def check_unchanged(self, source: Var, case: Native) -> None:
+        """Check that an exchange has left its source as it was."""
+        if self.has("read"):
+            fault = SOURCE_CHANGED
+            self.ctx.check("the source's shape", self.shape(source), case.final_shape, fault)
+            found = self.read(source)
+            check_elements(self.ctx, "values in the source", found, viewed_values(case), fault)
 
     def computed(self, array: Var) -> Var | None:
         """Compute on an import, since some faults show only then. None says that it cannot."""

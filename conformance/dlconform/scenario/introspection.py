@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import OPTIONAL_METHODS, Adapter, Route, implements, marks_of
+from dlconform.cuda_adapter import CudaAdapter
 from dlconform.devices import Device
 from dlconform.dtypes import DTYPES, DType
 from dlconform.protocols.registry import PROTOCOLS, protocols_on
@@ -32,6 +33,8 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
     for name, mark in marks:
         if isinstance(mark, str) and name not in needs_kernels:
             operations.setdefault(mark, []).append(name)
+    if not device.is_host:  # An adapter for CUDA inherits those that make arrays on the host.
+        operations["source"] = [n for n in operations.get("source", ()) if _is_for_cuda(adapter, n)]
     if adapter.immutable:
         operations.pop("in-place", None)
     methods = [m for m in OPTIONAL_METHODS if implements(adapter, m) and m not in needs_kernels]
@@ -61,6 +64,11 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
     )
 
 
+def _is_for_cuda(adapter: Adapter, method: str) -> bool:
+    owner = next(cls for cls in type(adapter).__mro__ if method in vars(cls))
+    return issubclass(owner, CudaAdapter)
+
+
 def _array_api_version(adapter: Adapter, sample: Any) -> str:
     """Return the version that the library states, or that its arrays' namespace does."""
     if version := getattr(adapter.library, "__array_api_version__", ""):
@@ -73,7 +81,7 @@ def _array_api_version(adapter: Adapter, sample: Any) -> str:
 
 
 def _needing_kernels(adapter: Adapter) -> list[str]:
-    names = [name for name, mark in marks_of(adapter) if isinstance(mark, str)]
+    names = [name for name, mark in marks_of(adapter) if isinstance(mark, str) and mark != "source"]
     names = ["compute"] * implements(adapter, "compute") + names
     return [
         name for name in dict.fromkeys(names) if name not in getattr(adapter, "kernel_free", ())

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from dlconform.cases.layouts import packed, reach
 from dlconform.cases.model import Tensor
-from dlconform.expressions import Expr, Var, lift
+from dlconform.expressions import Expr, Var, assign, lift
 from dlconform.reference.cuda import place_managed
 from dlconform.reference.memory import aligned, guarded, place
 from dlconform.scenario.context import CaseContext
@@ -22,24 +24,50 @@ def placed(ctx: CaseContext, values: Expr, start: int = 0) -> Expr:
     return lift(on_host if ctx.device.is_host else place_managed)(values, *[start] * bool(start))
 
 
-def lay_out(ctx: CaseContext, case: Tensor, *, sparse: bool = False) -> tuple[Expr, Var]:
-    """Allocate and fill the memory of a case, and return it with the view that is the tensor."""
+class Layout(NamedTuple):
+    """A tensor in the reference's memory."""
+
+    #: All of the memory, and the NumPy view of it that is the tensor.
+    memory: Expr
+    tensor: Var
+    #: The values with which the memory was filled, unless it was left untouched.
+    contents: Expr | None = None
+
+
+def lay_out(ctx: CaseContext, case: Tensor, *, sparse: bool = False) -> Layout:
+    """Allocate and fill the memory of a case."""
+    if case.padding:
+        return _in_records(ctx, case)
     itemsize, dtype = case.type.itemsize, case.type.storage
     before, after = reach(case.shape, case.steps)
     lead = max(before, case.byte_offset // itemsize)
     start = (case.misalignment + case.byte_offset - lead * itemsize) % 256
-    if sparse:
-        storage = lift(guarded)(lead + after + -(lead + after) % 256)
-    elif not lead and case.steps == packed(case.shape):
+    if not sparse and not lead and case.steps == packed(case.shape):
         tensor = ctx.let("tensor", placed(ctx, values_of(case), start), setup=True)
-        return tensor, tensor
+        return Layout(tensor, tensor, values_of(case))
+    contents = None if sparse else counting(lead + after, dtype)
+    if contents is None:
+        storage = lift(guarded)(lead + after + -(lead + after) % 256)
     else:
-        storage = placed(ctx, counting(lead + after, dtype), start)
+        storage = placed(ctx, contents, start)
     is_slice = len(case.shape) == 1 and case.size > 1 and case.steps[0] and lead == before
     if is_slice and not ctx.setup.aligned and not sparse:  # A script can say it as a user would.
         tensor = ctx.let("tensor", storage[:: case.steps[0]], setup=True)
-        return tensor.base, tensor
+        return Layout(tensor.base, tensor, contents)
     memory = ctx.let("memory", storage, setup=True)
     strides = tuple(stride * itemsize for stride in case.steps)
     view = NP.ndarray(case.shape, dtype, memory, offset=lead * itemsize, strides=strides)
-    return memory, ctx.let("tensor", view, setup=True)
+    return Layout(memory, ctx.let("tensor", view, setup=True), contents)
+
+
+def _in_records(ctx: CaseContext, case: Tensor) -> Layout:
+    """Lay the tensor out as the first field of packed records."""
+    dtype, size = case.type.storage, case.type.itemsize + case.padding
+    before, after = reach(case.shape, case.steps)
+    raw = placed(ctx, NP.zeros((before + after) * size, "uint8"), -before * size % 256)
+    memory = ctx.let("records", raw, setup=True)
+    field = NP.ndarray(before + after, dtype, memory, strides=(size,))
+    ctx.do(assign(field, ..., counting(before + after, dtype)))
+    strides = tuple(stride * size for stride in case.steps)
+    view = NP.ndarray(case.shape, dtype, memory, offset=before * size, strides=strides)
+    return Layout(memory, ctx.let("tensor", view, setup=True))

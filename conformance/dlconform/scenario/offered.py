@@ -9,10 +9,11 @@ from dlconform.cases.model import Tensor
 from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.memory import sees_writes
 from dlconform.reference.process import settled
-from dlconform.scenario.faults import Fault, leak, lost_memory
+from dlconform.scenario.faults import SOURCE_CHANGED, Fault, leak, lost_memory
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.participants import Producer
 from dlconform.scenario.relations import AT_LEAST
+from dlconform.scenario.values import check_elements
 
 LEAKED = leak("the tensor is never released")
 RELEASED_TWICE = lost_memory("double-release", "the tensor is released more than once")
@@ -35,6 +36,8 @@ class OfferedTensor:
     shape: tuple[int, ...]
     #: Whether the exporter states a type or a rank that no array of the consumer's own may have.
     outlandish: bool = False
+    #: The values with which the memory was filled, if they are known.
+    contents: Expr | None = None
 
     @property
     def expected(self) -> Expr:
@@ -60,6 +63,12 @@ class OfferedTensor:
         """Give whether a write to the producer's memory shows in `imported`."""
         read = self.consumer.read(imported, self.case.dtype)
         return lift(sees_writes)(self.tensor, Lambda(read))
+
+    def check_unchanged(self) -> None:
+        """Check that nothing has written to the producer's memory."""
+        if self.contents is not None:
+            label, ctx = "values in the producer's memory", self.consumer.ctx
+            check_elements(ctx, label, self.memory.ravel(), self.contents.ravel(), SOURCE_CHANGED)
 
     def check_released_once(self, *others: Framework) -> None:
         """Check the count of releases, once every variable that held the tensor is dropped."""

@@ -13,9 +13,9 @@ from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 
-#: For each framework, how far past a 64-byte boundary its new arrays were seen to start, when the
-#: values that it was given were aligned as malloc aligns them.
-_offsets: dict[str, set[int]] = {}
+#: For each framework and source of arrays, how far past a 64-byte boundary new arrays were seen to
+#: start, when the values that it was given were aligned as malloc aligns them.
+_offsets: dict[tuple[str, str], set[int]] = {}
 
 
 def new_placed(producer: Framework, case: Case) -> Expr:
@@ -24,16 +24,18 @@ def new_placed(producer: Framework, case: Case) -> Expr:
     A library that keeps the memory which it is given has NumPy's alignments. One that allocates is
     asked again and again until it gives the wanted one, so that no verdict is a matter of luck.
     """
-    at, offsets = case.misalignment if isinstance(case, Native) else 0, _offsets_of(producer)
+    at, source = (case.misalignment, case.source) if isinstance(case, Native) else (0, "")
+    array = producer.new(case)  # This ends the case if there is no such source.
+    offsets = _offsets_of(producer, source)
     if at and offsets == {0}:
         raise Inapplicable(f"{producer.name} aligns all its arrays")
-    if not producer.ctx.setup.aligned or offsets == {0}:
-        return producer.new(case)
-    if offsets == {MALLOC_ALIGNMENT}:
+    if not producer.ctx.setup.aligned or (offsets == {0} and not source):
+        return array
+    if len(offsets) == 1:
         return producer.new(case, at=at)
     if "large" in case.traits and not at:
         raise Inapplicable("malloc may never give a large block that alignment")
-    return lift(first_at)(at, Lambda(producer.new(case)), _address_in(producer))
+    return lift(first_at)(at, Lambda(array), _address_in(producer))
 
 
 def make_placed(producer: Framework, case: Case) -> Var:
@@ -47,14 +49,15 @@ def _address_in(producer: Framework) -> Expr:
     return Lambda(lift(address_of)(export), array)
 
 
-def _offsets_of(producer: Framework) -> set[int]:
-    if producer.name not in _offsets:
-        _offsets[producer.name] = {0}
+def _offsets_of(producer: Framework, source: str) -> set[int]:
+    key = producer.name, source
+    if key not in _offsets:
+        _offsets[key] = {0}
         if producer.ctx.device.is_host:
             values = Var("values")
-            make = Lambda(producer.call("make", values), values)
+            make = Lambda(producer.call(source or "make", values), values)
             # An exception is for the rule to meet, when it makes its array.
             with suppress(Exception):
                 survey = lift(offsets_given)(make, _address_in(producer), MALLOC_ALIGNMENT)
-                _offsets[producer.name] = producer.ctx.observe(survey)
-    return _offsets[producer.name]
+                _offsets[key] = producer.ctx.observe(survey)
+    return _offsets[key]

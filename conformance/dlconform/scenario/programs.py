@@ -20,7 +20,7 @@ from dlconform.scenario.placement import make_placed
 from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import values_of
 
-VERBS = ("pass", "view", "export", "offer", "write", "drop", "collect")
+VERBS = ("pass", "view", "export", "offer", "write", "drop", "collect", "make")
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +104,13 @@ class ProgramInterpreter:
         imported = consumer.receive(array.framework, array.variable, self.case.dtype)
         model = array.model.reshape(-1) if consumer.takes_bytes else array.model
         self._adopt(array, LiveArray(consumer, imported, model))
+
+    def _make(self, array: LiveArray, argument: int) -> None:
+        """Make a further array of another shape, which may land where a dropped one was."""
+        framework = self.frameworks[argument % len(self.frameworks)]
+        other = replace(self.case, shape=self.case.shape[::-1])
+        model = evaluate(values_of(other))
+        self.arrays.append(LiveArray(framework, make_placed(framework, other), model))
 
     def _pass(self, array: LiveArray, argument: int) -> None:
         if array.taken is None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from dlconform.adapter import Route
 from dlconform.cases.layouts import packed
-from dlconform.cases.model import LARGE, Case, Tensor, as_tensor
+from dlconform.cases.model import Case, Tensor, as_tensor
 from dlconform.expressions import Expr, Var, evaluate, lift
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
@@ -21,13 +21,15 @@ from dlconform.scenario.context import CaseContext
 from dlconform.scenario.endpoints import ReferenceEndpoint
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.framework import Framework
-from dlconform.scenario.layout import lay_out, placed
+from dlconform.scenario.layout import Layout, lay_out, placed
 from dlconform.scenario.offered import OfferedTensor
 from dlconform.scenario.participants import Consumer, Producer
 from dlconform.scenario.values import NP
 
 #: The name under which reports list the reference.
 REFERENCE = "reference"
+#: The most that the reference lends on a device, where its memory is managed memory.
+MANAGED_BYTES = 4096
 
 Answer = TypeVar("Answer")
 
@@ -57,7 +59,7 @@ class Reference(Producer, Consumer):
     def make(self, case: Case) -> Var:
         """Make an object that offers the tensor of the case."""
         case = as_tensor(case)
-        return self._exporter(lay_out(self.ctx, case)[1], case, None)
+        return self._exporter(lay_out(self.ctx, case).tensor, case, None)
 
     def shape(self, source: Expr) -> Expr:
         return source.array.shape
@@ -78,21 +80,27 @@ class Reference(Producer, Consumer):
         poisoned: bool = False,
         sparse: bool = False,
         swapped: bool = False,
+        over: Layout | None = None,
         **options: Any,
     ) -> OfferedTensor:
         """Set up a tensor for `consumer` to import. `options` go to the protocol's exporter.
 
         `counted` counts releases, `poisoned` also overwrites the memory at the last one, `sparse`
-        leaves the memory zeroed and untouched, and `swapped` reverses the byte order.
+        leaves the memory zeroed and untouched, `swapped` reverses the byte order, and `over` is a
+        tensor that has been laid out already.
         """
         ctx, producer = self.ctx, replace(self, protocol=consumer.protocol)
         if consumer.takes_bytes and not case.size and case.steps != packed(case.shape):
             raise Inapplicable("a request for bytes is told no strides")
         if not consumer.protocol.can_describe(case):
             raise Inapplicable(f"{consumer.protocol.name} cannot describe such a tensor")
-        if not ctx.device.is_host and case.size >= LARGE:
+        if not ctx.device.is_host and case.size * case.type.itemsize > MANAGED_BYTES:
             raise Inapplicable("the reference lends only small amounts of managed memory")
-        memory, tensor = lay_out(ctx, case, sparse=sparse)
+        if case.read_only:
+            if consumer.way_in.form == "legacy-capsule":
+                raise Inapplicable("a legacy capsule cannot say that a tensor is read-only")
+            options["read_only"] = True
+        memory, tensor, contents = over or lay_out(ctx, case, sparse=sparse)
         if swapped:
             other_order = tensor.astype(tensor.dtype.newbyteorder())
             tensor = ctx.let("swapped", placed(ctx, other_order), setup=True)
@@ -106,7 +114,9 @@ class Reference(Producer, Consumer):
         else:
             exporter = producer._numpy_exporter(tensor, case, consumer.way_in, **options)
         stated = options.get("shape") or case.shape, bool({"dtype", "shape"} & options.keys())
-        return OfferedTensor(producer, consumer, case, memory, tensor, exporter, counter, *stated)
+        return OfferedTensor(
+            producer, consumer, case, memory, tensor, exporter, counter, *stated, contents
+        )
 
     def _numpy_exporter(
         self, tensor: Var, case: Tensor, route: Route, read_only: bool = False, **options: Any

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dlconform.cases.model import Case
+from dlconform.cases.model import Case, Native, subscript
 from dlconform.expressions import Expr, evaluate, lift
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.faults import Fault
@@ -21,6 +21,8 @@ def counting(count: int, dtype: str, shape: tuple[int, ...] | None = None) -> Ex
     values = NP.arange(1, count + 1)
     if count > 126:
         values = NP.arange(1, 128) % 127
+    if dtype == "bool":
+        values = values * values % 5 % 2
     if dtype.startswith("complex"):
         values = values * (1 + 2j)
     if count > 126:
@@ -40,6 +42,25 @@ def values_of(case: Case) -> Expr:
     if exact and np.isfinite(values).all():
         return NP.array(values.tolist(), case.type.storage)
     return NP.frombuffer(lift(bytearray).fromhex(" ".join(case.elements)), case.type.storage)
+
+
+def viewed_values(case: Case) -> Expr:
+    """Give the elements that the array of a case has once its views are taken."""
+    values = values_of(case)
+    for kind, argument in case.views if isinstance(case, Native) else ():
+        if kind == "index":
+            values = values[(*subscript(argument), ...)]
+        elif kind == "permute":
+            values = values.transpose(argument)
+        else:
+            values = NP.broadcast_to(values, argument)
+    return values
+
+
+def snapshot(ctx: CaseContext, name: str, array: Expr) -> Expr:
+    """Keep the values that an array has now, for a later `check_elements`."""
+    values = ctx.observe(array.copy())
+    return lift(values) if values.size <= _MOST_SPELLED_OUT else ctx.let(name, array.copy())
 
 
 def check_elements(ctx: CaseContext, label: str, found: Expr, expected: Expr, fault: Fault) -> None:

@@ -11,6 +11,7 @@ PROTOCOLS = {
     "dlpack-c": "DLPack C table",
     "array-interface": "Array interface",
     "buffer": "Buffer protocol",
+    "array-method": "__array__ method",
     "cuda-array-interface": "CUDA array interface",
 }
 

@@ -49,5 +49,8 @@ class Array(toy_native.Exporter):
     def __array_interface__(self):
         return exporting.interface(self)
 
+    def __array__(self, dtype=None, copy=None):
+        return exporting.array(self, dtype, copy)
+
     def buffer(self):
         return exporting.plain(self).data

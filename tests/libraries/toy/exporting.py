@@ -81,3 +81,12 @@ def interface(x):
     # A consumer holds only `x`, so `x` must hold all the memory that it ever showed.
     vars(x).setdefault("shown", {})[id(x.data)] = x.data
     return dict(plain(x).__array_interface__)
+
+
+def array(x, dtype, copy):
+    data = plain(x)
+    if copy or (dtype is not None and dtype != data.dtype):
+        if copy is False:
+            raise ValueError("it takes a copy")
+        return data.astype(dtype or data.dtype)
+    return data.view()

@@ -227,6 +227,26 @@ def reversed_and_permuted(t):
     return None
 
 
+def cached(key):
+    """Give the result of the first call that had the same key."""
+    results = {}
+    return lambda original, *args: results.setdefault(key(*args), original(*args))
+
+
+def in_whole_elements(finish, array, copy):
+    data = array.data
+    strides = [stride - stride % data.itemsize for stride in data.strides]
+    return finish(array.view(lambda _: np.lib.stride_tricks.as_strided(data, None, strides)), copy)
+
+
+def zeros_if_unaligned(finish, array, copy):
+    return finish(array if array.data.flags.aligned else array.view(np.zeros_like), copy)
+
+
+def records_as_bytes(finish, array, copy):
+    return finish(Array(array.data.view("uint8")) if array.data.dtype.names else array, copy)
+
+
 FAULTS = {
     "ownership.export.outlives-source": exported(wipe_with_source),
     "ownership.export.source-usable": exported(lambda t, x, _: {"wiper": Wiper(x.data)}),
@@ -317,6 +337,18 @@ FAULTS = {
     "layout.import.broadcast": restrided(lambda stride: stride or 1),
     "layout.import.byte-offset": imported(lambda t: {"byte_offset": 0}),
     "layout.import.misaligned": imported(misaligned_rounds_down),
+    "layout.import.unaligned": around(importing, "finish", zeros_if_unaligned),
+    "layout.import.padded": around(importing, "finish", in_whole_elements),
+    "layout.import.same-memory": around(
+        importing, "build", cached(lambda t: (t.data, t.shape, t.code, t.bits))
+    ),
+    "layout.export.again": exported(
+        lambda t, x, _: {"strides": vars(x).setdefault("first_strides", t.strides)}
+    ),
+    "dtype.import.records": around(importing, "finish", records_as_bytes),
+    "protocol.export.array-dtype": around(
+        exporting, "array", lambda array, x, dtype, copy: array(x, dtype, copy or None)
+    ),
     "layout.import.zero-dim": imported(lambda t: {"shape": t.shape or (1,)}),
     "layout.import.empty": imported(lambda t: {"shape": (0,)} if 0 in t.shape else None),
     "layout.import.mixed": imported(reversed_and_permuted),

@@ -105,6 +105,8 @@ def finish(array, copy):
 
 def asarray(x, copy):
     if not hasattr(x, "__array_interface__"):
+        if hasattr(x, "__array__"):
+            return finish(Array(from_method(x)), copy)
         return finish(Array(from_buffer(x)), copy)
     array = finish(Array(np.asarray(Holder(x, x.__array_interface__))), copy)
     set_mask(array, x.__array_interface__.get("mask"))
@@ -114,6 +116,11 @@ def asarray(x, copy):
 def set_mask(array, mask):
     if mask is not None:
         array.mask = np.array(mask)
+
+
+def from_method(x):
+    given = x.__array__()
+    return np.asarray(Holder(given, given.__array_interface__))
 
 
 def from_buffer(x):
