@@ -28,6 +28,8 @@ class Family:
     vast: bool = False
     #: The dimensions that every profile runs in all pairs, after the corner cases.
     space: Space | None = None
+    #: What the steps of its cases can do, if they are programs.
+    verbs: tuple[str, ...] = ()
 
 
 def _layout(trait: str, description: str, corners: Callable[[], Iterable[Case]]) -> Family:
@@ -99,8 +101,8 @@ _BLOCKS = brief(VIEWS, ("medium",)).fixing("dtype", "stepped_axis").only(axes=("
 
 _ANY_FEATURE = (*list(LAYOUTS)[1:], "null-strides")
 _DISJOINT = ("permuted", "stepped", "negative-strides", "byte-offset", "size-one-strides")
-LIFETIME_VERBS = ("pass", "view", "export", "offer", "drop", "drop", "collect", "make")
-WRITE_VERBS = ("pass", "view", "export", "write", "write", "write", "drop", "make")
+_LIFETIME_VERBS = ("pass", "view", "export", "offer", "drop", "drop", "collect", "make")
+_WRITE_VERBS = ("pass", "view", "export", "write", "write", "write", "drop", "make")
 
 FAMILIES = {
     # Tensors that the reference lends.
@@ -253,12 +255,14 @@ FAMILIES = {
     "lifetimes": Family(
         "programs that pass, view, export, drop and collect",
         fixed.lifetimes,
-        lambda s: s.programs(LIFETIME_VERBS, lambda: list(fixed.lifetimes())),
+        lambda s: s.programs(_LIFETIME_VERBS, lambda: list(fixed.lifetimes())),
+        verbs=_LIFETIME_VERBS,
     ),
     "writes": Family(
         "programs that pass, view, export, write and drop",
         fixed.writes,
-        lambda s: s.programs(WRITE_VERBS, lambda: list(fixed.writes())),
+        lambda s: s.programs(_WRITE_VERBS, lambda: list(fixed.writes())),
+        verbs=_WRITE_VERBS,
     ),
     # Work on two streams.
     "races": _races("between any two streams, at any size", STREAM_KINDS, STREAM_KINDS),

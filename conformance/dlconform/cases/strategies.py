@@ -73,7 +73,10 @@ def tensors(draw: st.DrawFn, features: frozenset[str]) -> Tensor:
     axes = range(len(shape))
     order = draw(_permutations(len(shape))) if "permuted" in features else axes
     choices = (1, *(step for feature in sorted(features) for step in _STEPS.get(feature, ())))
-    strides = packed(shape, order, [draw(_among(choices)) for _ in axes])
+    steps = [draw(_among(choices)) for _ in axes]
+    while math.prod(shape) * math.prod(max(1, step) for step in steps) > 4 * _MOST_ELEMENTS:
+        steps[steps.index(max(steps))] = 1
+    strides = packed(shape, order, steps)
     case = Tensor(dtype, shape, legacy=draw(st.booleans()), strides=strides)
     if shape and features & {"size-one-strides", "empty"}:
         axis = draw(_among(axes))
@@ -140,8 +143,9 @@ def views(draw: st.DrawFn, *, broadcast: bool = True) -> Native:
     case = Native(dtype, shape, legacy=draw(st.booleans()))
     for _ in range(draw(st.integers(1, 3))):
         shape = case.viewed(np.empty(case.shape, "uint8")).shape
-        if shape or broadcast:
-            case = replace(case, views=(*case.views, draw(_views_of(shape, broadcast))))
+        widens = broadcast and math.prod(shape) * 3 ** shape.count(1) <= _MOST_ELEMENTS
+        if shape or widens:
+            case = replace(case, views=(*case.views, draw(_views_of(shape, widens))))
     return case
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from dlconform.cli.outputs import PATH, check_outputs, echo
+from dlconform.engine.corpus import EXPLORED
 from dlconform.settings import configured, vocabulary_of
 from dlconform_reports import files
 from dlconform_reports.errors import BadInput
@@ -35,6 +36,8 @@ def expect(report_path: Path, output: Path | None) -> None:
     report, path = files.load(report_path), Path(name)
     if not report.complete:
         raise BadInput(f"{report_path} is of a run that was stopped before its end. Run it again.")
+    if any(run.profile == EXPLORED for run in report.runs):
+        raise BadInput(f"{report_path} is of an exploration, which no run repeats. Use `run`.")
     check_outputs([path], [report_path])
     edits = record(report, path, vocabulary_of(report))
     for entry in edits.removed:

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from dlconform.cli.options import together
 from dlconform_reports import disk, files, junit, markdown, terminal, wording
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import Judgement
@@ -25,6 +26,15 @@ def file_option(flag: str, help: str) -> Callable[[Any], Any]:
 
 junit_option = file_option("--junit", "Write JUnit XML.")
 markdown_option = file_option("--markdown", "Write a summary for a job or a pull request.")
+#: Every output, in the order of the fields of `Outputs`.
+output_options = together(
+    file_option("--json", "Write the report."),
+    junit_option,
+    markdown_option,
+    click.option(
+        "--html", "html_path", type=PATH, metavar="DIR", help="Write the matrix as a site."
+    ),
+)
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path] = ()) -> None:

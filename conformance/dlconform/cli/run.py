@@ -8,39 +8,23 @@ from typing import Any
 
 import click
 
-from dlconform.cli.outputs import PATH, Outputs, file_option, junit_option, markdown_option
+from dlconform.cli.outputs import Outputs, output_options
 from dlconform.cli.progress import progress
 from dlconform.cli.shared import (
     OneOf,
-    device_option,
     expect_option,
     fail_on_option,
-    python_option,
+    selection_options,
     settings_from,
-    timeout_option,
 )
 from dlconform.cli.signals import stopping_on_signals
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Session
-from dlconform.protocols.registry import PROTOCOLS
 from dlconform_reports.judgement import judge
 
 
 @click.command()
-@click.argument("targets", nargs=-1, metavar="[TARGET]...")
-@click.option(
-    "--with",
-    "partners",
-    multiple=True,
-    metavar="TARGET",
-    help="Pair the targets with this partner, whose own faults never fail the run.",
-)
-@click.option("--rule", "rules", multiple=True, metavar="GLOB", help="Run only these rules.")
-@click.option(
-    "--protocol", "protocols", multiple=True, type=OneOf(PROTOCOLS), help="Test only this protocol."
-)
-@device_option
-@python_option
+@selection_options
 @click.option(
     "--profile",
     type=OneOf(PROFILES),
@@ -54,20 +38,10 @@ from dlconform_reports.judgement import judge
     show_default=True,
     help="The seed of the generated cases.",
 )
-@click.option(
-    "--jobs",
-    type=click.IntRange(1, 256),
-    metavar="N",
-    help="How many cases run at once.",
-)
-@timeout_option
 @click.option("--shard", metavar="I/N", help="Run part I of N. `dlconform merge` joins the parts.")
 @expect_option
 @fail_on_option
-@file_option("--json", "Write the report.")
-@junit_option
-@markdown_option
-@click.option("--html", "html_path", type=PATH, metavar="DIR", help="Write the matrix as a site.")
+@output_options
 def run(
     json_path: Path | None,
     junit_path: Path | None,

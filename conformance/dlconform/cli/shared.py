@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from click.core import ParameterSource
 from dlconform.cli.options import OneOf as OneOf
 from dlconform.cli.options import device_option as device_option
 from dlconform.cli.options import python_option as python_option
+from dlconform.cli.options import together
+from dlconform.protocols.registry import PROTOCOLS
 from dlconform.settings import Settings, configured
 from dlconform_reports.judgement import FINDINGS as FINDINGS
 from dlconform_reports.judgement import LEVELS
@@ -25,14 +28,44 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float) ->
     return value
 
 
-timeout_option = click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86400, min_open=True),
-    default=Settings.timeout,
-    show_default=True,
-    metavar="SECONDS",
-    callback=_finite,
-    help="How long one case may take.",
+def seconds_option(flag: str, default: float, help: str) -> Callable[[Any], Any]:
+    return click.option(
+        flag,
+        type=click.FloatRange(0, 86400, min_open=True),
+        default=default,
+        show_default=True,
+        metavar="SECONDS",
+        callback=_finite,
+        help=help,
+    )
+
+
+timeout_option = seconds_option("--timeout", Settings.timeout, "How long one case may take.")
+
+#: What to test and where, for the commands that take targets.
+selection_options = together(
+    click.argument("targets", nargs=-1, metavar="[TARGET]..."),
+    click.option(
+        "--with",
+        "partners",
+        multiple=True,
+        metavar="TARGET",
+        help="Pair the targets with this partner, whose own faults never fail the run.",
+    ),
+    click.option("--rule", "rules", multiple=True, metavar="GLOB", help="Run only these rules."),
+    click.option(
+        "--protocol",
+        "protocols",
+        multiple=True,
+        type=OneOf(PROTOCOLS),
+        help="Test only this protocol.",
+    ),
+    device_option,
+    python_option,
+    click.option(
+        "--jobs", type=click.IntRange(1, 256), metavar="N", help="How many cases run at once."
+    ),
+    timeout_option,
 )
 
 expect_option = click.option(

@@ -14,7 +14,7 @@ def stopping_on_signals(session: Session) -> Iterator[None]:
     """Have Ctrl-C and SIGTERM end the session's workers, and let the command finish."""
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, lambda *_: session.stop()) for number in heeded}
+    previous = {number: signal.signal(number, lambda *_: session.interrupt()) for number in heeded}
     try:
         yield
     finally:

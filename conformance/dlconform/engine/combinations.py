@@ -13,9 +13,9 @@ from typing import Any
 from dlconform.cases.codec import identity
 from dlconform.cases.covering import Point, alone, pairwise
 from dlconform.cases.families import FAMILIES
-from dlconform.cases.model import Case, Native
+from dlconform.cases.model import Case
 from dlconform.cases.spaces import DEGENERATE
-from dlconform.engine.corpus import distinct, option_choices, sources_for
+from dlconform.engine.corpus import completed, distinct, option_choices, sources_for
 from dlconform.engine.plan import CapabilitiesByName
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
@@ -38,39 +38,36 @@ class Combinations:
                 "choice": option_choices(test, capabilities),
                 "source": ["", *sources_for(test, capabilities)],
             }
-            if not test.device.is_host:  # Each thread has a context and a stream of its own there.
-                self._dimensions["elsewhere"] = [""]
-        self._sizes = tuple(map(len, self._dimensions.values()))
+        self.sizes = tuple(map(len, self._dimensions.values()))
 
     def singles(self) -> list[Case]:
         """List the plainest case, and one for each value alone."""
-        points = [(0,) * len(self._sizes), *alone(self._sizes).values()]
-        return [self._at(point) for point in points] if self._space else []
+        points = [(0,) * len(self.sizes), *alone(self.sizes).values()]
+        return [self.at(point) for point in points] if self._space else []
 
     def pairs(self, results: Sequence[CaseResult]) -> list[Case]:
         """List cases in which every two values meet, given how the singles ended."""
         statuses = {identity(result.case): result.status for result in results}
         if self._space is None or Status.OK not in statuses.values():
             return []
-        plain = statuses.get(identity(self._at((0,) * len(self._sizes))))
+        plain = statuses.get(identity(self.at((0,) * len(self.sizes))))
         if plain not in _HARMLESS:
             return []  # Most combinations would only repeat that fault.
-        ended = {c: statuses.get(identity(self._at(p))) for c, p in alone(self._sizes).items()}
+        ended = {c: statuses.get(identity(self.at(p))) for c, p in alone(self.sizes).items()}
         # What does not happen to the plainest case is the doing of the one value that differs.
         odd = {choice for choice, status in ended.items() if status not in (plain, Status.OK)}
         refused = {choice for choice in odd if ended[choice] is Status.REFUSED}
         axis, shapes = list(self._dimensions).index("axes"), self._dimensions["axes"]
         degenerate = {(axis, at) for at, name in enumerate(shapes) if name in DEGENERATE}
-        points = pairwise(self._sizes, frozenset(refused | degenerate), frozenset(odd - refused))
-        return [self._at(point) for point in points]
+        points = pairwise(self.sizes, frozenset(refused | degenerate), frozenset(odd - refused))
+        return [self.at(point) for point in points]
 
-    def _at(self, point: Point) -> Case:
+    def at(self, point: Point) -> Case:
+        """Build the case at a point, which gives a position in each dimension."""
         assert self._space is not None
         chosen = zip(self._dimensions.items(), point, strict=True)
         values = {name: values[at] for (name, values), at in chosen}
         choice, source = values.pop("choice"), values.pop("source")
-        case = self._space.build(**values)
-        case = replace(case, options={**case.options, **choice}, combined=True)
-        if isinstance(case, Native) and source:
-            case = replace(case, source=source)
+        case = replace(self._space.build(**values), combined=True)
+        case = completed(self._test, case, choice, source)
         return distinct([case], self._test, self._capabilities)[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import cycle, product
@@ -22,6 +22,8 @@ from dlconform.workers.specs import TestSpec
 
 #: How many cases are generated for each family, on top of its fixed ones.
 PROFILES = {"quick": 0, "default": 40, "thorough": 1000}
+#: What a report of `dlconform explore` has in place of a profile.
+EXPLORED = "explore"
 
 #: The order in which families are generated and run. Those with nothing to wait for come first.
 ORDER = sorted(FAMILIES, key=lambda name: FAMILIES[name].strategy is not None)
@@ -59,24 +61,22 @@ class Corpus:
     def cases(self, test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
         """List the fixed cases with every choice of options, then the generated ones with one."""
         family, choices = RULES[test.rule].cases, option_choices(test, capabilities)
-        pairs = [
-            *product(fixed_cases(family), choices),
-            *zip(drawn_for(test, capabilities, self.generated(family)), cycle(choices)),
+        # Every other generated case comes from a further source, if there are any.
+        sources = [each for name in sources_for(test, capabilities) for each in ("", name)] or [""]
+        parts = [
+            *product(fixed_cases(family), choices, [""]),
+            *zip(self.generated(family), cycle(choices), cycle(sources)),
         ]
-        cases = (replace(c, options={**c.options, **extra}) if extra else c for c, extra in pairs)
-        return distinct(cases, test, capabilities)
+        return distinct((completed(test, *each) for each in parts), test, capabilities)
 
 
-def drawn_for(
-    test: TestSpec, capabilities: CapabilitiesByName, cases: Iterable[Case]
-) -> Iterator[Case]:
-    """Fit drawn cases to a test. Every other one comes from a further source, if there are any."""
-    sources = cycle(
-        [each for name in sources_for(test, capabilities) for each in ("", name)] or [""]
-    )
-    for case, source in zip(cases, sources, strict=False):
-        case = replace(case, source=source) if isinstance(case, Native) and source else case
-        yield case if test.device.is_host else replace(case, elsewhere="")
+def completed(test: TestSpec, case: Case, options: dict[str, Any], source: str) -> Case:
+    """Give a case a choice of the rule's options, and one of the adapter's sources."""
+    if options:
+        case = replace(case, options={**case.options, **options})
+    if case.elsewhere and not test.device.is_host:  # Each thread has streams of its own there.
+        case = replace(case, elsewhere="")
+    return replace(case, source=source) if source and isinstance(case, Native) else case
 
 
 def sources_for(test: TestSpec, capabilities: CapabilitiesByName) -> list[str]:

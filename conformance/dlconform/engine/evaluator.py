@@ -51,12 +51,12 @@ class TestEvaluator:
     def __init__(self, runner: CaseRunner, corpus: Corpus, known: Collection[str] = ()) -> None:
         """Set it up. The findings whose ids are `known` will be confirmed, but not shrunk."""
         self._runner, self._corpus, self._known = runner, corpus, known
-        self._probes = Probes(runner, self.evaluate)
+        self.probes = Probes(runner, self.evaluate)
         self.results = Once[TestSpec, TestResult]()
 
     def evaluate(self, test: TestSpec) -> TestResult:
         """Return the result of a test, running it if need be."""
-        return self.results.get(test, lambda: self._conclude(test, self._select(test)))
+        return self.results.get(test, lambda: self.conclude(test, self._select(test)))
 
     def evaluate_with_one_exit(self, tests: Sequence[TestSpec]) -> None:
         """Evaluate several tests of a rule about exit, in one worker if all goes well."""
@@ -67,7 +67,7 @@ class TestEvaluator:
             with suppress(ImportFailed):  # Each test will meet that again, and report it.
                 ran = self._runner.run_with_one_exit(work)
         for test, selection in selected.items():
-            self.results.get(test, partial(self._conclude, test, selection, ran.get(test)))
+            self.results.get(test, partial(self.conclude, test, selection, ran.get(test)))
 
     def _select(self, test: TestSpec) -> Selection | Result:
         """Choose the cases to run, or return the result if there are none."""
@@ -78,9 +78,9 @@ class TestEvaluator:
             return unrun_result(test, Verdict.SKIP, self._no_operation(test))
         cases = distinct([*cases, *Combinations(test, capabilities).singles()], test, capabilities)
         try:
-            if hang := self._probes.hanging(test):
+            if hang := self.probes.hanging(test):
                 return unrun_result(test, Verdict.SKIP, left_out=[hang])
-            return Selection(*self._probes.sift(test, cases))
+            return Selection(*self.probes.sift(test, cases))
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
 
@@ -93,7 +93,7 @@ class TestEvaluator:
             return f"the adapter lists no {kind} but those that the simulation cannot launch"
         return f"the adapter lists no {kind}" + " that works" * bool(has.left_out)
 
-    def _conclude(
+    def conclude(
         self, test: TestSpec, selection: Selection | Result, ran: list[CaseResult] | None = None
     ) -> TestResult:
         """Reach the verdict. `ran` holds the results of the first batch, if it has been run."""
@@ -124,7 +124,7 @@ class TestEvaluator:
         ran = self._runner.run_batch(test, first)
         pairs = Combinations(test, capabilities).pairs(ran)
         more = distinct([*first, *pairs], test, capabilities)[len(first) :]
-        more, left_out = self._probes.sift(test, more)
+        more, left_out = self.probes.sift(test, more)
         ran += self._runner.run_batch(test, more, after=ran)
         return Selection([*first, *more], merged([*selection.left_out, *left_out])), ran
 

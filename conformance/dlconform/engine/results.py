@@ -16,7 +16,7 @@ from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Finding, Key, Omission, OmissionKind, Result, Verdict
 
-_NOT_RUN = (Status.INAPPLICABLE, Status.UNSUPPORTED, Status.ERROR)
+NOT_RUN = (Status.INAPPLICABLE, Status.UNSUPPORTED, Status.ERROR)
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,12 @@ def summarise(
     verdict, reason = (Verdict.ERROR, errors[0]) if errors else _verdict(results, findings)
     if verdict is not Verdict.SKIP:  # The reason for a skip names the missing calls already.
         left_out = [*_not_simulated(results), *left_out]
-    accepted = [each for each in results if each.status not in (*_NOT_RUN, Status.REFUSED)]
+    accepted = [each for each in results if each.status not in (*NOT_RUN, Status.REFUSED)]
     # A combination may be refused or copied for a reason that no heading of the report names.
     typical = [r for r in results if r.kind in steady or not (r.kind or r.case.combined)]
     result = replace(
         unrun_result(test, verdict, reason, left_out),
-        cases=sum(result.status not in _NOT_RUN for result in results),
+        cases=sum(result.status not in NOT_RUN for result in results),
         refused=sum(result.status is Status.REFUSED for result in results),
         findings=findings,
         unconfirmed=unconfirmed,

@@ -84,6 +84,10 @@ class Session:
     def stop(self) -> None:
         self._pool.stop.set()
 
+    def interrupt(self) -> None:
+        """Respond to Ctrl-C."""
+        self.stop()
+
     def run(self) -> Report:
         complete = False
         with suppress(Stopped), self.planned() as tests:

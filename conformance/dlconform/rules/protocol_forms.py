@@ -13,6 +13,7 @@ from dlconform.expressions import Expr, Var, assign, lift
 from dlconform.reference import forms
 from dlconform.reference.table import Allocation, table_borrow, table_of
 from dlconform.rules.aliasing import COPIED_ANYWAY, SHARED_ANYWAY
+from dlconform.rules.candidates import PLAIN_EXPORT
 from dlconform.rules.definition import ABSENT, rule
 from dlconform.rules.ownership_export import check_no_leak
 from dlconform.rules.protocol_export import ABSENT_DEVICES
@@ -191,9 +192,8 @@ def array_dtype(ctx: CaseContext, producer: Framework, reference: Reference, cas
     source, copy = producer.make(case), case.options.get("copy")
     other = "complex64" if case.dtype == "complex128" else "complex128"
     dtype = NP.dtype(case.dtype if case.options["dtype"] == "the same" else other)
-    ctx.set_owner(
-        None, [(producer.name, f"aliasing.export.copy-{copy}".lower())] * (copy is not None)
-    )
+    explains = PLAIN_EXPORT if copy is None else f"aliasing.export.copy-{copy}".lower()
+    ctx.set_owner(None, [(producer.name, explains)])
     taken = reference.take(producer, source, dtype=dtype, **{} if copy is None else {"copy": copy})
     ctx.check(
         "dtype", taken.export.dtype, [case.dtype, ctx.observe(dtype.name)], WRONG_DTYPE, ONE_OF

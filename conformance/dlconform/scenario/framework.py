@@ -142,7 +142,7 @@ class Framework(Producer, Consumer):
         return source
 
     def _assume_as_modelled(self, source: Var, case: Native) -> None:
-        """End the case if the framework takes a view otherwise than NumPy, or converts the dtype."""
+        """End the case if the framework takes a view unlike NumPy, or converts the dtype."""
         try:
             found = self.ctx.observe(together(self.shape(source), self.call("dtype", source)))
         except Exception as error:
