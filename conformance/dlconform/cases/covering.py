@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations, product
 
@@ -56,5 +56,5 @@ def _cover(values: Sequence[Sequence[Choice]], only: Choice | None = None) -> It
         yield tuple(value for _, value in sorted(chosen))
 
 
-def _gain(choice: Choice, chosen: Sequence[Choice], missing: dict[tuple[Choice, ...], None]) -> int:
+def _gain(choice: Choice, chosen: Sequence[Choice], missing: Container[tuple[Choice, Choice]]) -> int:
     return sum((min(choice, other), max(choice, other)) in missing for other in chosen)

@@ -94,7 +94,7 @@ BYTEWISE = {
     ),
 }
 
-_KEYWORDS = ({}, fixed.OWN_DEVICE)
+_KEYWORDS: tuple[dict[str, str], ...] = ({}, fixed.OWN_DEVICE)
 #: What a pair adds to the one-sided rules is the producer's real objects, so it needs few sizes.
 _IN_PAIRS = brief(VIEWS).fixing("legacy", "stepped_axis").only(axes=("wide", "vector", "zero-dim"))
 _BLOCKS = brief(VIEWS, ("medium",)).fixing("dtype", "stepped_axis").only(axes=("wide",))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import hypothesis
 from hypothesis import Phase
@@ -109,7 +110,8 @@ class Search:
         self.rounds += 1
         try:
             if self.family.verbs:
-                run_state_machine_as_test(seeded(lambda: self._machine()), settings=settings)
+                factory: Any = seeded(lambda: self._machine())
+                run_state_machine_as_test(factory, settings=settings)
             else:
                 settings(seeded(hypothesis.given(self._cases())(lambda case: self._try(case))))()
         except* (_Broken, _Over, Flaky):
@@ -177,6 +179,7 @@ class Search:
         if not self._kept and not self.confirmed:
             return None
         found = self.confirmed or self._conclude()
-        counts = {"cases": self.cases, "refused": self.statuses[Status.REFUSED]}
+        refused = self.statuses[Status.REFUSED]
         # Only some of the results were kept, so the counts of outcomes would mislead.
-        return replace(found, result=replace(found.result, outcomes={}, **counts))
+        result = replace(found.result, outcomes={}, cases=self.cases, refused=refused)
+        return replace(found, result=result)

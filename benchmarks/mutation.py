@@ -1,0 +1,125 @@
+"""Measures how many mutants of the sound toy library the default profile catches.
+
+    python benchmarks/mutation.py [--jobs N] [--every N] [--only TEXT]...
+
+A mutant is caught if a run, judged against the sound library's expectations file, is not green. A
+run stops at the first such result, and tests only the protocols by which the mutant differs.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from mutants import TOY as SOURCES
+from mutants import mutants
+from toy_build import ROOT, TOY, compile_extension
+
+from dlconform.engine.session import Session
+from dlconform.rules.catalogue import RULES
+from dlconform.settings import Settings, vocabulary_of
+from dlconform_reports.recording import record
+
+#: The rules that have caught a mutant in this process. They go first, which only saves time.
+catchers = Counter({rule: 1 for rule in RULES if RULES[rule].baseline is not None})
+
+
+def install(folder, sound, mutant=None):
+    """Put the library in a folder of its own, where workers and scripts find it."""
+    shutil.copytree(SOURCES, folder / "toy", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(TOY, folder)
+    if mutant is not None:
+        (folder / "toy" / mutant.file).write_text(mutant.source)
+    if mutant is None or mutant.file.endswith(".c"):
+        compile_extension(folder / "toy" / "native.c", folder / "toy_native.so", ("cc", "-w"))
+    else:
+        shutil.copy(sound / "toy_native.so", folder)
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(folder), *INHERITED])
+
+
+def behaviour():
+    command = [sys.executable, "-P", ROOT / "benchmarks" / "behaviour.py"]
+    ran = subprocess.run(command, capture_output=True, check=False)
+    return json.loads(ran.stdout) if ran.returncode == 0 else {}
+
+
+def settings_for(folder, **values):
+    return Settings().updated(targets=[folder / TOY.name], jobs=1, timeout=5, **values)
+
+
+def first_catch(folder, sound, protocols, profile):
+    """Return how the first result that is not green differs, or None if all are green."""
+    expect = sound / f"{profile}.toml"
+    options, policy = settings_for(
+        folder, protocols=protocols, profile=profile, expect=expect
+    ).prepared()
+    session = Session(options)
+    with session.planned() as tests:
+        if session.broken:
+            return "it fails its check-up"
+        report = session.report()
+        for test in sorted(tests, key=lambda test: -catchers[test.rule]):
+            [result] = session.evaluate([test])
+            change = policy.change(result, report.runs[0])
+            if result.findings or result.verdict == "error" or (change and policy.fails(change)):
+                catchers[test.rule] += 1
+                return "a finding" if result.findings else "an error" if not change else "a change"
+        lost = policy.expectations.leftovers(report.runs[0], session.report().keys_of(0))
+    return "a change" if any(map(policy.fails, lost)) else None
+
+
+def fate(sound, expected, mutant):
+    with tempfile.TemporaryDirectory() as folder:
+        install(Path(folder), sound, mutant)
+        found = behaviour()
+        protocols = [name for name in expected if found.get(name) != expected[name]]
+        if not protocols:
+            return "equivalent"
+        # The quick profile is a part of the default one, and needs no cases to be generated.
+        catches = (first_catch(Path(folder), sound, protocols, p) for p in ("quick", "default"))
+        return next(filter(None, catches), "survived")
+
+
+def prepare(sound):
+    """Record the sound library's expectations, and return its behaviour."""
+    install(sound, sound)
+    for profile in ("quick", "default"):
+        report = Session(settings_for(sound, profile=profile).options()).run()
+        assert not report.findings(), "the sound library is accused"
+        record(report, sound / f"{profile}.toml", vocabulary_of(report))
+    expected = behaviour()
+    assert expected == behaviour() and all(expected.values()), "its behaviour is not repeatable"
+    return expected
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--every", type=int, default=1, help="take every Nth mutant")
+    parser.add_argument("--only", action="append", help="take the mutants whose line has this text")
+    given = parser.parse_args()
+    chosen = mutants()[:: given.every]
+    chosen = [m for m in chosen if not given.only or any(text in str(m) for text in given.only)]
+    fates = Counter()
+    with tempfile.TemporaryDirectory() as sound, ProcessPoolExecutor(given.jobs) as pool:
+        judge = partial(fate, Path(sound), prepare(Path(sound)))
+        for mutant, result in zip(chosen, pool.map(judge, chosen), strict=True):
+            fates[result] += 1
+            print(f"{result:22}{mutant}", flush=True)
+    changed = len(chosen) - fates["equivalent"]
+    caught = changed - fates["survived"]
+    print(f"{len(chosen)} mutants: {dict(fates)}")
+    print(f"caught {caught} of the {changed} that change behaviour ({caught / changed:.1%})")
+
+
+INHERITED = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+
+if __name__ == "__main__":
+    main()
