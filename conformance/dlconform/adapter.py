@@ -7,7 +7,7 @@ Repro scripts quote its methods, so keep each to a line or two that stand on the
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Literal, TypeVar
@@ -37,6 +37,9 @@ __all__ = [
 DLPACK, TABLE, BUFFER = "dlpack", "dlpack-c", "buffer"
 INTERFACE, CUDA_INTERFACE = "array-interface", "cuda-array-interface"
 ARRAY_METHOD = "array-method"
+
+#: The environment variable that names a folder which all workers share for the length of a run.
+SCRATCH = "DLCONFORM_SCRATCH"
 
 #: The methods of `Adapter` and `CudaAdapter` that have no default, and may be left out.
 OPTIONAL_METHODS = (
@@ -199,6 +202,10 @@ class Adapter:
     keeps_values = False
     #: Whether the process can be forked once the library has been imported.
     fork_safe = True
+    #: The only ranks and dtypes that its arrays can have, if it has few. Every rule then has cases
+    #: within them.
+    ranks: Collection[int] | None = None
+    dtypes: Collection[str] | None = None
 
     def version(self) -> str:
         return str(getattr(self.library, "__version__", "unknown"))

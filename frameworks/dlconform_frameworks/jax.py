@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import os
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dlconform.adapter import Adapter, imports, moves_storage, source, unexportable
+from dlconform.adapter import SCRATCH, Adapter, imports, moves_storage, source, unexportable
 
 COMPILED_COPY = jax.jit(jnp.copy)
 
@@ -24,6 +25,10 @@ class Jax(Adapter):
     def __init__(self) -> None:
         # With a plugin for an accelerator installed, new arrays would otherwise go there.
         jax.config.update("jax_platforms", self.platforms)
+        if SCRATCH in os.environ and getattr(jax.config, "jax_compilation_cache_dir", "") is None:
+            # Otherwise every worker would compile for every shape again.
+            jax.config.update("jax_compilation_cache_dir", f"{os.environ[SCRATCH]}/jax")
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
     def settings(self) -> dict[str, str]:
         narrows = not jax.config.jax_enable_x64

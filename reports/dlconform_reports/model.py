@@ -265,6 +265,8 @@ class OmissionKind(StrEnum):
     REPEATS_CRASH = "repeats-crash"
     #: A route hangs on a plain array, so no case was run.
     ROUTE_HANGS = "route-hangs"
+    #: The process dies on the framework's own array, with no exchange.
+    DIES_UNEXCHANGED = "dies-unexchanged"
     #: The cases need a CUDA call that the simulation lacks.
     NOT_SIMULATED = "not-simulated"
 
@@ -281,7 +283,8 @@ class Omission:
     features: list[str] = field(default_factory=list)
     #: Under fails-alone and route-hangs, the rule whose finding accounts for it.
     rule: str = ""
-    #: Under route-hangs, the framework. Under not-simulated, the CUDA call.
+    #: Under route-hangs, the framework. Under not-simulated, the CUDA call. Under
+    #: dies-unexchanged, the array.
     detail: str = ""
 
     def __str__(self) -> str:
@@ -293,6 +296,8 @@ class Omission:
                 return f"{self.cases} cases like those that killed a worker were not run"
             case OmissionKind.ROUTE_HANGS:
                 return f"{self.detail} hangs on a plain array, which {self.rule} reports"
+            case OmissionKind.DIES_UNEXCHANGED:
+                return f"left out what kills the process with no exchange: {self.detail}"
             case OmissionKind.NOT_SIMULATED:
                 lacks = f"the simulation lacks {self.detail}"
                 return f"left out {self.cases} of the cases, since {lacks}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations, product
 
@@ -43,18 +43,19 @@ def pairwise(
 
 def _cover(values: Sequence[Sequence[Choice]], only: Choice | None = None) -> Iterator[Point]:
     """Yield points until every pair of these values has met, or every pair that has `only`."""
-    pairs = (pair for two in combinations(values, 2) for pair in product(*two))
-    missing = dict.fromkeys(pair for pair in pairs if only is None or only in pair)
-    while missing:
-        # The costly values go first, so that few points have them and those cover the most.
-        chosen = list(max(missing, key=lambda pair: (-pair[0][0], pair[0][1])))
-        for axis, choices in enumerate(values):
-            if all(axis != taken for taken, _ in chosen):
-                chosen.append(max(choices, key=lambda each: _gain(each, chosen, missing)))
-        for pair in combinations(sorted(chosen), 2):
-            missing.pop(pair, None)
-        yield tuple(value for _, value in sorted(chosen))
-
-
-def _gain(choice: Choice, chosen: Sequence[Choice], missing: Container[tuple[Choice, Choice]]) -> int:
-    return sum((min(choice, other), max(choice, other)) in missing for other in chosen)
+    # The costly values go first, so that few points have them and those cover the most.
+    missing: dict[Choice, set[Choice]] = {c: set() for each in values for c in reversed(each)}
+    for first, second in (pair for two in combinations(values, 2) for pair in product(*two)):
+        if only in (None, first, second):
+            missing[first].add(second)
+            missing[second].add(first)
+    for choice, partners in missing.items():
+        while partners:
+            chosen = {choice, min(partners)}
+            taken = {axis for axis, _ in chosen}
+            for choices in (each for axis, each in enumerate(values) if axis not in taken):
+                gains = [len(missing[each] & chosen) for each in choices]
+                chosen.add(choices[gains.index(max(gains))])
+            for each in chosen:
+                missing[each] -= chosen
+            yield tuple(value for _, value in sorted(chosen))

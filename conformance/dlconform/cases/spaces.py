@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dlconform.cases.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
-from dlconform.cases.model import Case, Native, Tensor, View
+from dlconform.cases.limits import Limits
+from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor, View
 from dlconform.dtypes import DTYPES, NUMERIC
 
 #: The long axis of a medium array passes 2^8, and that of a large one 2^16. Both leave a tail after
@@ -34,12 +35,19 @@ class Space:
         """Give the same space with other values in these dimensions. One value holds it fixed."""
         return replace(self, dimensions={**self.dimensions, **dimensions})
 
+    def within(self, limits: Limits) -> Space:
+        """Give the same space with a plainest point that a limited library can hold."""
+        fitting = (a for a in ("wide", "vector", "cube") if limits.has_rank(shape_of("small", a)))
+        axes = dict.fromkeys((next(fitting, "wide"), *self.dimensions["axes"]))
+        dtypes = dict.fromkeys((limits.dtype, *self.dimensions["dtype"]))
+        return self.only(axes=[*axes], dtype=[*dtypes])
+
     def fixing(self, *names: str) -> Space:
         """Give the same space with these dimensions held at their plainest."""
         return self.only(**{name: self.dimensions[name][:1] for name in names})
 
 
-def shape_of(size: str, axes: str, dtype: str) -> Shape:
+def shape_of(size: str, axes: str, dtype: str = PLAIN_DTYPE) -> Shape:
     """Choose from a small pool of shapes, since some libraries compile anew for each."""
     rows = max(5, _LARGE_BYTES // (_LONG * DTYPES[dtype].itemsize) + 1)
     short, long = {"small": (2, 3), "medium": (17, _MEDIUM), "large": (rows, _LONG)}[size]

@@ -59,5 +59,7 @@ def explore(
         outputs.deliver(judgement)
     click.echo(f"Explored from seed {options.seed}.", err=True)
     if session.unreached:
-        click.echo(f"{session.unreached} tests had no turn. A longer --time reaches them.", err=True)
+        click.echo(
+            f"{session.unreached} tests had no turn. A longer --time reaches them.", err=True
+        )
     sys.exit(judgement.status)

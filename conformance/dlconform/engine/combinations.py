@@ -15,7 +15,7 @@ from dlconform.cases.covering import Point, alone, pairwise
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.cases.spaces import DEGENERATE
-from dlconform.engine.corpus import completed, distinct, option_choices, sources_for
+from dlconform.engine.corpus import completed, distinct, limits_for, option_choices, sources_for
 from dlconform.engine.plan import CapabilitiesByName
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
@@ -34,7 +34,7 @@ class Combinations:
         self._dimensions: dict[str, Sequence[Any]] = {}
         if self._space is not None:
             self._dimensions = {
-                **self._space.dimensions,
+                **self._space.within(limits_for(test, capabilities)).dimensions,
                 "choice": option_choices(test, capabilities),
                 "source": ["", *sources_for(test, capabilities)],
             }
@@ -58,7 +58,7 @@ class Combinations:
         odd = {choice for choice, status in ended.items() if status not in (plain, Status.OK)}
         refused = {choice for choice in odd if ended[choice] is Status.REFUSED}
         axis, shapes = list(self._dimensions).index("axes"), self._dimensions["axes"]
-        degenerate = {(axis, at) for at, name in enumerate(shapes) if name in DEGENERATE}
+        degenerate = {(axis, at) for at, name in enumerate(shapes) if at and name in DEGENERATE}
         points = pairwise(self.sizes, frozenset(refused | degenerate), frozenset(odd - refused))
         return [self.at(point) for point in points]
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from dlconform.cases.codec import decode, identity
 from dlconform.cases.families import FAMILIES
-from dlconform.cases.model import Case, Native, Tensor
+from dlconform.cases.limits import Limits
+from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.engine.generator import CaseGenerator
 from dlconform.engine.plan import CapabilitiesByName, subject
 from dlconform.protocols.registry import PROTOCOLS
@@ -67,7 +68,22 @@ class Corpus:
             *product(fixed_cases(family), choices, [""]),
             *zip(self.generated(family), cycle(choices), cycle(sources)),
         ]
-        return distinct((completed(test, *each) for each in parts), test, capabilities)
+        cases = [completed(test, *each) for each in parts]
+        return distinct(with_fitted(cases, test, capabilities), test, capabilities)
+
+
+def limits_for(test: TestSpec, capabilities: CapabilitiesByName) -> Limits:
+    """Return the limits within which all the test's frameworks can work, if there are such."""
+    every = [capabilities[name].limits for name in test.frameworks]
+    ranks = [set(each.ranks) for each in every if each.ranks] or [set()]
+    dtype = next((each.dtype for each in every if each.dtype != PLAIN_DTYPE), PLAIN_DTYPE)
+    return Limits(tuple(sorted(set.intersection(*ranks) - {0})), dtype)
+
+
+def with_fitted(cases: list[Case], test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
+    """Add a twin within the frameworks' limits for each case. Beyond them they must refuse."""
+    limits = limits_for(test, capabilities)
+    return cases if limits == Limits() else [*map(limits.fitted, cases), *cases]
 
 
 def completed(test: TestSpec, case: Case, options: dict[str, Any], source: str) -> Case:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from dlconform.cases.families import FAMILIES
-from dlconform.cases.model import Case
+from dlconform.cases.model import Case, Native
 from dlconform.engine.combinations import Combinations
 from dlconform.engine.confirmation import Confirmation, ForkingMatters
 from dlconform.engine.corpus import Corpus, distinct
@@ -106,14 +106,15 @@ class TestEvaluator:
         except ImportFailed as failure:
             return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))
         errors = [result.detail for result in results if result.status is Status.ERROR]
-        errors += (
-            f"the process {proof.result.detail} before any exchange, on {proof.result.case}"
-            for proof in proofs
-            if _died_in_setup(proof.result)
-        )
+        left_out = [*selection.left_out]
+        for result in (proof.result for proof in proofs if _died_in_setup(proof.result)):
+            if isinstance(result.case, Native) and result.case.source:
+                left_out.append(Omission(OmissionKind.DIES_UNEXCHANGED, detail=str(result.case)))
+            else:
+                errors.append(f"the process {result.detail} before any exchange, on {result.case}")
         found = [finding_of(self._runner, test, p) for p in proofs if not _died_in_setup(p.result)]
         unrun = len(selection.cases) - len(results)
-        left_out = [Omission(OmissionKind.REPEATS_CRASH, unrun)] * bool(unrun) + selection.left_out
+        left_out = [Omission(OmissionKind.REPEATS_CRASH, unrun)] * bool(unrun) + left_out
         return summarise(test, results, found, errors, left_out, self._runner.capabilities)
 
     def _with_combinations(

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from dlconform.cases.layouts import ALIGNMENT
-from dlconform.cases.model import PLAIN_DTYPE, Native
+from dlconform.cases.layouts import ALIGNMENT, Shape
+from dlconform.cases.limits import Limits
+from dlconform.cases.model import Native
+from dlconform.engine.corpus import limits_for
 from dlconform.engine.plan import CapabilitiesByName
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
@@ -43,7 +46,8 @@ def outcomes_of(
     for result in filter(_word, results):
         by_kind[kind_of(result.case)].append(result)
     has, by_alignment = capabilities[test.consumer], _alignment_matters(results)
-    return {kind: _outcomes(same, has, by_alignment) for kind, same in by_kind.items()}
+    limits = limits_for(test, capabilities)
+    return {kind: _outcomes(same, has, limits, by_alignment) for kind, same in by_kind.items()}
 
 
 def _alignment_matters(results: Sequence[CaseResult]) -> bool:
@@ -66,7 +70,7 @@ def _message(result: CaseResult) -> str:
 
 
 def _outcomes(
-    results: Sequence[CaseResult], consumer: Capabilities, by_alignment: bool
+    results: Sequence[CaseResult], consumer: Capabilities, limits: Limits, by_alignment: bool
 ) -> list[Outcome]:
     alike: dict[_Circumstances, list[CaseResult]] = defaultdict(list)
     for result in results:
@@ -75,7 +79,7 @@ def _outcomes(
         alignment = case.alignment if by_alignment else ALIGNMENT
         alike[_Circumstances("large" in case.traits, alignment)].append(result)
     # The plainest array speaks for the rest, so that nothing else explains a difference.
-    plainest = {key: min(same, key=_unusualness) for key, same in alike.items()}
+    plainest = {key: min(same, key=partial(_unusualness, limits)) for key, same in alike.items()}
     conditions = _conditions({k: _word(r) for k, r in plainest.items() if not r.case.generated})
     groups: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
     for key, same in alike.items():
@@ -83,6 +87,8 @@ def _outcomes(
             these = [result for result in same if _word(result) == word]
             others = [result for result in same if _word(result) != word]
             apart = "" if word == _word(plainest[key]) else _what_sets_apart(these, others)
+            if not any(limits.has_rank(_final_shape(each)) for each in these):
+                apart = f"not of rank {' or '.join(map(str, limits.ranks))}"
             parts = conditions.get(key, ""), apart, *consumer.settings_for(word)
             groups[word, ", ".join(filter(None, parts))] += these
     return [
@@ -91,10 +97,22 @@ def _outcomes(
     ]
 
 
-def _unusualness(result: CaseResult) -> tuple[bool, ...]:
+def _unusualness(limits: Limits, result: CaseResult) -> tuple[bool, ...]:
     case = result.case
     assert isinstance(case, Native)
-    return case.generated, case.dtype != PLAIN_DTYPE, bool(case.views), len(case.shape) != 2
+    beyond = not limits.has_rank(case.final_shape)
+    return (
+        case.generated,
+        beyond,
+        case.dtype != limits.dtype,
+        bool(case.views),
+        len(case.shape) != 2,
+    )
+
+
+def _final_shape(result: CaseResult) -> Shape:
+    assert isinstance(result.case, Native)
+    return result.case.final_shape
 
 
 def _what_sets_apart(these: Sequence[CaseResult], others: Sequence[CaseResult]) -> str:

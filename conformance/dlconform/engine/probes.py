@@ -14,7 +14,7 @@ from dlconform.cases.fixed import SHAPES
 from dlconform.cases.layouts import Shape
 from dlconform.cases.model import IMPLIED, LARGE, PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.dtypes import NUMERIC
-from dlconform.engine.corpus import distinct, fixed_cases
+from dlconform.engine.corpus import distinct, fixed_cases, with_fitted
 from dlconform.engine.once import Once
 from dlconform.engine.plan import one_sided_test, skip_reason
 from dlconform.engine.results import TestResult, merged
@@ -134,7 +134,8 @@ class Probes:
         """Return the ways in which any of these cases fails."""
 
         def run() -> set[Status]:
-            batch = distinct(cases, test, self._runner.capabilities)
+            capabilities = self._runner.capabilities
+            batch = distinct(with_fitted([*cases], test, capabilities), test, capabilities)
             return {each.status for each in self._runner.run_batch(test, batch) if each.fault}
 
         return self._failures.get((test, feature), run)

@@ -40,10 +40,10 @@ def aligned(values: np.ndarray, at: int = 0) -> np.ndarray:
 
 
 def offsets_given(
-    make: Callable[[np.ndarray], Any], address: Callable[[Any], int], at: int
+    make: Callable[[np.ndarray], Any], address: Callable[[Any], int], at: int, unit: np.ndarray
 ) -> set[int]:
     """Return how far past a 64-byte boundary arrays start, if made from values `at` bytes past."""
-    arrays = [make(aligned(np.ones(length, "float32"), at)) for length in range(1, 65, 2)]
+    arrays = [make(aligned(unit.repeat(length, -1), at)) for length in range(1, 65, 2)]
     offsets = set()
     for array in arrays:
         with suppress(Exception):  # A refusal to export is for the rules to meet.

@@ -54,7 +54,11 @@ def accepts_and_reads_right(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
     """Check a layout that we recommend accepting. Only a refusal of the layout itself counts."""
-    control = reference.lend(consumer, Tensor(case.dtype, (2,), legacy=case.legacy))
+    limits = consumer.capabilities.limits
+    if not limits.has_rank(case.shape):
+        return reads_right(reference, consumer, case)
+    vector = Tensor(case.dtype, limits.shape_for((2,)), legacy=case.legacy)
+    control = reference.lend(consumer, vector)
     try:
         ctx.observe(control.importing())
     except Exception:

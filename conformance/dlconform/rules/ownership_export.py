@@ -319,6 +319,9 @@ def storage_stable(
     Refusing the operation is fine. Explicit opt-outs, such as `refcheck=False`, are not tried.
     """
     operation = case.options["operation"]
+    if case.source:  # The adapter's operations were tried out only on its usual arrays.
+        alone = producer.call(operation, producer.new(case))
+        ctx.let("unexported", exception_of(alone), setup=True)
     source, values = allocate(ctx, producer, case)
     taken = reference.take(producer, source, case)
     arrives_whole(ctx, taken, values)

@@ -88,7 +88,7 @@ def temporary(ctx: CaseContext, producer: Framework, consumer: Framework, case: 
     ctx.assume(lift(same_values)(consumer.read(control), values), True, "it always arrives wrong")
     imported = consumer.receive(producer, new_placed(producer, case), case.dtype)
     producer.churn(case)
-    consumer.check_values(imported, values, FREED)
+    consumer.check_values(imported, consumer.shaped(values), FREED)
 
 
 @rule("ownership.pair.no-leak", "must", *SOURCES, cases="one-array")

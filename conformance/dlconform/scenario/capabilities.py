@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from dlconform.adapter import Route
+from dlconform.cases.limits import Limits
 from dlconform.devices import HOST, Device
 
 
@@ -37,6 +38,7 @@ class Capabilities:
     left_out: dict[str, str] = field(default_factory=dict)
     #: The adapter's `settings`.
     settings: dict[str, str] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
 
     @property
     def has_read_only(self) -> bool:

@@ -14,7 +14,7 @@ from dlconform.expressions import Expr, Guarded, Var, evaluate, lift, together
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
 from dlconform.protocols.registry import PROTOCOLS
-from dlconform.reference.memory import aligned
+from dlconform.reference.memory import aligned, same_values
 from dlconform.reference.producers import CapsuleHolder
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
@@ -112,6 +112,8 @@ class Framework(Producer, Consumer):
         """
         if case.dtype not in self.capabilities.dtypes:
             raise Inapplicable(f"{self.name} has none of these dtypes")
+        if not self.capabilities.limits.has_rank(case.shape):
+            raise Inapplicable(f"{self.name} has no arrays of this rank")
         values, source = values_of(case), case.source if isinstance(case, Native) else ""
         if at is not None or (source and self.ctx.setup.aligned):  # A source may wrap the values.
             values = lift(aligned)(values, *[at] * bool(at))
@@ -149,6 +151,11 @@ class Framework(Producer, Consumer):
             _not_made(error)
         if found != (case.final_shape, case.dtype):
             raise Inapplicable(f"{self.name} has no such array")
+        if case.source and self.has("read"):
+            # Reading may settle a lazy array, so a twin is read in its place.
+            made = lift(same_values)(self.read(self.new(case)), values_of(case))
+            if not self.ctx.observe(made):
+                raise Inapplicable(f"{case.source} does not give the array these values")
 
     def make_read_only(self, case: Case, base: Expr | None = None) -> Var:
         return self.make(replace(case, read_only=self.has("freeze")), base)
@@ -173,7 +180,8 @@ class Framework(Producer, Consumer):
 
     def sample(self) -> Expr:
         """Give some array. Making one also gives the framework a turn to release things late."""
-        return self.call("make", NP.zeros(1, "float32"))
+        limits = self.capabilities.limits
+        return self.call("make", NP.zeros(limits.shape_for((1,)), limits.dtype))
 
     def array_type(self) -> Expr:
         return lift(type)(self.sample())

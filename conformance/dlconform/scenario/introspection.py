@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import OPTIONAL_METHODS, Adapter, Route, implements, marks_of
+from dlconform.cases.limits import Limits
 from dlconform.cuda_adapter import CudaAdapter
 from dlconform.devices import Device
 from dlconform.dtypes import DTYPES, DType
 from dlconform.protocols.registry import PROTOCOLS, protocols_on
 from dlconform.scenario.capabilities import Capabilities
-from dlconform.scenario.checkup import Checkup, Problem, matrix
+from dlconform.scenario.checkup import Checkup, Problem, sample
 
 
 class UnusableAdapter(Exception):
@@ -33,35 +34,39 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
     for name, mark in marks:
         if isinstance(mark, str) and name not in needs_kernels:
             operations.setdefault(mark, []).append(name)
-    if not device.is_host:  # An adapter for CUDA inherits those that make arrays on the host.
-        operations["source"] = [n for n in operations.get("source", ()) if _is_for_cuda(adapter, n)]
+    # An adapter for CUDA inherits the sources that make arrays on the host.
+    sources = [n for n in operations.pop("source", ()) if device.is_host or _is_for_cuda(adapter, n)]
     if adapter.immutable:
         operations.pop("in-place", None)
     methods = [m for m in OPTIONAL_METHODS if implements(adapter, m) and m not in needs_kernels]
     routes = [mark for _, mark in marks if isinstance(mark, Route)]
     if problems := checkup.problems_of(adapter, methods, routes, operations):
         raise UnusableAdapter(problems)
-    sample = adapter.make(matrix()) if "make" in methods else None
+    array = adapter.make(sample(checkup.limits)) if "make" in methods else None
     left_out = checkup.left_out
     operations = {
         mark: [n for n in names if n not in left_out] for mark, names in operations.items()
     }
     operations["ineffective"] = checkup.ineffective
-    return Capabilities(
+    has = Capabilities(
         version=adapter.version(),
-        routes=_usable_routes(routes, sample, device),
+        routes=_usable_routes(routes, array, device),
         methods=tuple(method for method in methods if method not in left_out),
         operations={mark: names for mark, names in operations.items() if names},
-        dtypes=[name for name, dtype in DTYPES.items() if _knows(adapter, dtype)],
+        dtypes=[name for name, dtype in DTYPES.items() if _knows(adapter, dtype, checkup.limits)],
         immutable=adapter.immutable,
-        array_api_version=_array_api_version(adapter, sample),
+        array_api_version=_array_api_version(adapter, array),
         fork_safe=adapter.fork_safe,
         modules_loaded=modules_loaded,
         device=device,
         needs_kernels=needs_kernels,
         left_out=left_out,
         settings=adapter.settings(),
+        limits=checkup.limits,
     )
+    if array is not None and (working := checkup.sources_of(adapter, sources)):
+        has.operations["source"] = working
+    return has
 
 
 def _is_for_cuda(adapter: Adapter, method: str) -> bool:
@@ -69,14 +74,14 @@ def _is_for_cuda(adapter: Adapter, method: str) -> bool:
     return issubclass(owner, CudaAdapter)
 
 
-def _array_api_version(adapter: Adapter, sample: Any) -> str:
+def _array_api_version(adapter: Adapter, array: Any) -> str:
     """Return the version that the library states, or that its arrays' namespace does."""
     if version := getattr(adapter.library, "__array_api_version__", ""):
         return str(version)
-    if not hasattr(sample, "__array_namespace__"):
+    if not hasattr(array, "__array_namespace__"):
         return ""
     with suppress(Exception):
-        return str(sample.__array_namespace__().__array_api_version__)
+        return str(array.__array_namespace__().__array_api_version__)
     return "2021.12"  # This first version had no such attribute.
 
 
@@ -88,20 +93,23 @@ def _needing_kernels(adapter: Adapter) -> list[str]:
     ]
 
 
-def _usable_routes(marked: list[Route], sample: Any, device: Device) -> tuple[Route, ...]:
+def _usable_routes(marked: list[Route], array: Any, device: Device) -> tuple[Route, ...]:
     """Leave out the standard routes of the protocols that the framework's arrays lack."""
     protocols = [PROTOCOLS[name] for name in protocols_on(device)]
-    offered = [each for each in protocols if sample is not None and each.is_offered_by(sample)]
+    offered = [each for each in protocols if array is not None and each.is_offered_by(array)]
     lacking = {each.export_method for each in protocols if each not in offered}
     routes = [r for r in marked if r.protocol in protocols_on(device) and r.method not in lacking]
     routes += (route for protocol in offered for route in protocol.own_routes)
-    return tuple(route for route in routes if route.side == "import" or sample is not None)
+    return tuple(route for route in routes if route.side == "import" or array is not None)
 
 
-def _knows(adapter: Adapter, dtype: DType) -> bool:
+def _knows(adapter: Adapter, dtype: DType, limits: Limits) -> bool:
+    if adapter.dtypes is not None and dtype.name not in adapter.dtypes:
+        return False
     if not implements(adapter, "make"):  # A pure consumer refuses what it does not know.
         return not dtype.exotic
-    values = np.ones(8, dtype.storage)  # With this many, packing 6-bit elements saves a byte.
+    # With this many, packing 6-bit elements saves a byte.
+    values = np.ones(limits.shape_for((8,)), dtype.storage)
     try:
         x = adapter.make_bits(values, dtype.name) if dtype.exotic else adapter.make(values)
         return adapter.dtype(x) == dtype.name

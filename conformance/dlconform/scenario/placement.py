@@ -12,6 +12,7 @@ from dlconform.reference.memory import first_at, offsets_given
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
+from dlconform.scenario.values import NP
 
 #: For each framework and source of arrays, how far past a 64-byte boundary new arrays were seen to
 #: start, when the values that it was given were aligned as malloc aligns them.
@@ -58,6 +59,8 @@ def _offsets_of(producer: Framework, source: str) -> set[int]:
             make = Lambda(producer.call(source or "make", values), values)
             # An exception is for the rule to meet, when it makes its array.
             with suppress(Exception):
-                survey = lift(offsets_given)(make, _address_in(producer), MALLOC_ALIGNMENT)
+                limits = producer.capabilities.limits
+                unit = NP.ones(limits.shape_for((1,)), limits.dtype)
+                survey = lift(offsets_given)(make, _address_in(producer), MALLOC_ALIGNMENT, unit)
                 _offsets[key] = producer.ctx.observe(survey)
     return _offsets[key]

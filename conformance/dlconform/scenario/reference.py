@@ -108,7 +108,8 @@ class Reference(Producer, Consumer):
         if counted or poisoned:
             if not ctx.setup.structs:
                 raise Inapplicable("NumPy counts no releases")
-            counter = ctx.let("counter", lift(ReleaseCounter)(*[memory] * poisoned), setup=True)
+            poison = [memory if case.shape else memory.reshape(-1)] * poisoned
+            counter = ctx.let("counter", lift(ReleaseCounter)(*poison), setup=True)
         if ctx.setup.structs:
             exporter = producer._exporter(tensor, case, counter, **options)
         else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from dlconform.cases.model import Case, Native, subscript
@@ -36,6 +38,8 @@ def values_of(case: Case) -> Expr:
     """Give the elements of the case, in row-major order."""
     if not case.elements:
         return counting(case.size, case.type.storage, case.shape)
+    if len(case.shape) != 1:
+        return values_of(replace(case, shape=(case.size,))).reshape(case.shape)
     values = case.type.decode(case.elements)
     # A literal would lose a NaN's payload, and the sign of a zero inside a complex number.
     exact = values.dtype.kind != "c" or (values.real.all() and not np.signbit(values.imag).any())

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary
 
+from dlconform.adapter import SCRATCH
 from dlconform.targets import Target
 from dlconform.workers.messages import Failed, Loaded, LoadTarget
 from dlconform.workers.process import RETRIES, Died, Stopped, Worker
@@ -35,7 +37,8 @@ class Pool:
         """Set the pool up. Workers get `variables` in their environment, besides ours."""
         # What earlier cases left in a framework's caches must not bring a later one to the limit.
         self._growth = memory_limit() // 5
-        self._python, self._variables = python, variables
+        self._scratch = tempfile.TemporaryDirectory(prefix="dlconform-", ignore_cleanup_errors=True)
+        self._python, self._variables = python, {SCRATCH: self._scratch.name, **variables}
         self.stop = threading.Event()
         self._import_timeout = max(timeout, IMPORT_SECONDS)
         default = "fork" if sys.platform == "linux" else "spawn"
@@ -101,6 +104,7 @@ class Pool:
         self.stop.set()
         for worker in self._all:
             worker.kill()
+        self._scratch.cleanup()
 
     def _start(self, spec: WorkerSpec, spawn: bool) -> Worker:
         for _ in range(RETRIES):

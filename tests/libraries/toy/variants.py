@@ -23,6 +23,7 @@ from toy.faults import (
     misread_if,
     native,
 )
+from toy.kinds import KINDS
 from toy.patching import after, around, instead, nothing, throw, together
 
 PENDING = []
@@ -215,4 +216,4 @@ UNRULY = {
     "exits-at-import": lambda: sys.exit(0),
 }
 
-ALL = {**FAULTS, **LEGAL, **RARE, **UNRULY}
+ALL = {**FAULTS, **KINDS, **LEGAL, **RARE, **UNRULY}

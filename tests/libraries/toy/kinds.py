@@ -1,0 +1,153 @@
+"""Faults that give each further kind of finding. tests/data/planted.txt says which gives which."""
+
+import numpy as np
+
+from toy import abi, exporting, importing, table
+from toy.arrays import Array
+from toy.faults import CopiedOnUse, exported, imported, release_twice
+from toy.patching import after, around, instead, nothing, throw, together
+
+
+def on_import(change):
+    """Change every import: `change(data)` gives the array that it is to hold."""
+    return together(
+        after(importing, "build", lambda array, t: {"data": change(array.data)}),
+        after(importing, "asarray", lambda array, *_: {"data": change(array.data)}),
+    )
+
+
+def on_export(change):
+    """Change every export: `change(data)` gives the array that it is to describe."""
+    return together(
+        around(exporting, "describe", lambda describe, x, copy: describe(x.view(change), copy)),
+        around(exporting, "plain", lambda plain, x: change(plain(x))),
+    )
+
+
+def scribbled(data):
+    if data.flags.writeable:
+        data[...] = 0
+    return data
+
+
+def rebind_source(t, x, copy):
+    x.data = x.data * 0
+
+
+def rebind_after(original, x, *arguments):
+    array = original(x, *arguments)
+    if isinstance(x, Array):
+        x.data = x.data * 0
+    return array
+
+
+def empty_if_refused(original, *arguments):
+    try:
+        return original(*arguments)
+    except BufferError:
+        return Array(np.empty(0))
+
+
+def release_if_refused(times):
+    def unpack(original, managed, versioned):
+        if versioned and abi.words(managed, 1, "I") != (1,):
+            for _ in range(times):
+                importing.release(managed, *abi.words(managed + 16, 1, "Q"))
+            raise BufferError("unknown major version")
+        return original(managed, versioned)
+
+    return around(importing, "unpack", unpack)
+
+
+def freeze_source(original, x, *arguments):
+    array = original(x, *arguments)
+    getattr(x, "freeze", nothing)()
+    return array
+
+
+def remember_flags(t, x, copy):
+    return {"flags": vars(x).setdefault("first_flags", t.flags & abi.READ_ONLY)}
+
+
+def any_dtype_is_float32(original, t):
+    return original(t) if (t.code, t.bits) in [each[:2] for each in abi.DTYPES.values()] else "float32"
+
+
+def narrow_in_spite_of_copy(finish, array, copy):
+    return Array(array.data.astype("float32")) if array.dtype == "int32" else finish(array, copy)
+
+
+def copy_on_use(finish, array, copy):
+    return CopiedOnUse(array) if copy and array.data.size > 1000 else finish(array, copy)
+
+
+def refuse_own(original, x, *arguments):
+    if isinstance(x, Array) and (x.dtype != "float32" or not x.data.flags.c_contiguous):
+        raise BufferError("not this one")
+    return original(x, *arguments)
+
+
+def cannot_compute(plus, x, number):
+    return throw(RuntimeError("no kernel")) if hasattr(x.data.base, "owner") else plus(x, number)
+
+
+def adopt_as_list(managed, out):
+    array = [importing.build(importing.unpack(managed, True))]
+    abi.incref(array)
+    abi.store(out, id(array))
+
+
+def never_released(t):
+    t.owner.deleter = None
+
+
+KINDS = {
+    "import-adds-an-axis": on_import(lambda data: data[None]),
+    "import-adds-one": on_import(lambda data: np.array(data + 1) if data.size < 99 else data),
+    "import-flips": on_import(lambda data: data[::-1] if data.ndim else data),
+    "import-scribbles": on_import(scribbled),
+    "import-rebinds-source": around(importing, "from_dlpack", rebind_after),
+    "import-takes-any-version": around(importing, "from_dlpack", empty_if_refused),
+    "import-freezes-source": around(importing, "from_dlpack", freeze_source),
+    "import-refuses-all-but-vectors": imported(lambda t: t.ndim > 1 and throw(BufferError("rank"))),
+    "import-refuses-scalars": imported(lambda t: None if t.ndim else throw(BufferError("rank"))),
+    "import-refuses-empty": imported(lambda t: 0 in t.shape and throw(BufferError("empty"))),
+    "import-refuses-own": around(importing, "from_dlpack", refuse_own),
+    "import-never-releases": imported(never_released),
+    "import-releases-twice": around(importing, "release", release_twice),
+    "version-refusal-leaks": release_if_refused(0),
+    "version-refusal-releases-twice": release_if_refused(2),
+    "swapped-adds-an-axis": on_import(lambda data: data if data.dtype.isnative else data[None]),
+    "interface-adds-an-axis": around(exporting, "plain", lambda plain, x: plain(x)[None]),
+    "allocator-broadcasts": exported(lambda t, *_: {"strides": [0] * len(t.shape)}),
+    "import-misreads-unknown": around(importing, "dtype_of", any_dtype_is_float32),
+    "import-converts": around(importing, "finish", narrow_in_spite_of_copy),
+    "import-copies-late": around(importing, "finish", copy_on_use),
+    "import-cannot-compute": around(Array, "plus", cannot_compute),
+    "export-adds-an-axis": on_export(lambda data: data[None]),
+    "export-flips": on_export(lambda data: data[::-1] if data.ndim else data),
+    "export-rebinds-source": exported(rebind_source),
+    "export-has-no-data": exported(lambda *_: {"data": 0}),
+    "export-overflows": exported(lambda t, *_: {"strides": [2**60] * len(t.shape)}),
+    "export-is-unsigned": exported(lambda *_: {"code": 1}),
+    "export-claims-a-copy": exported(lambda t, *_: {"flags": t.flags | abi.IS_COPIED}),
+    "export-remembers-flags": exported(remember_flags),
+    "export-is-no-capsule": instead(exporting, "pack", lambda t: "not a capsule"),
+    "export-refuses-wrongly": instead(exporting, "choose_version", lambda _: throw(KeyError())),
+    "export-has-no-device": instead(Array, "__dlpack_device__", nothing),
+    "device-is-refused-wrongly": instead(
+        exporting, "check_device", lambda device: device and throw(KeyError())
+    ),
+    "foreign-device-is-refused-wrongly": instead(
+        importing, "check_device", lambda kind: kind != 1 and throw(KeyError())
+    ),
+    "interface-flips": around(exporting, "plain", lambda plain, x: plain(x)[::-1]),
+    "method-ignores-copy": around(exporting, "array", lambda f, x, dtype, _: f(x, dtype, None)),
+    "method-always-copies": around(exporting, "array", lambda f, x, dtype, _: f(x, dtype, True)),
+    "method-gives-int8": around(exporting, "array", lambda f, x, *_: f(x, "int8", None)),
+    "increment-does-nothing": around(
+        Array, "increment", lambda increment, x: x.data.base is None and increment(x)
+    ),
+    "increment-rebinds-nothing": instead(Array, "increment", nothing),
+    "table-adopts-as-list": instead(table, "adopt", adopt_as_list),
+}
