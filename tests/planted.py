@@ -1,7 +1,7 @@
-"""Runs rules on variants of the toy library in forks of one process, which is far quicker than a run.
+"""Runs rules on variants of the toy library in forks of one process, without the engine.
 
-    python planted.py kinds            lists each kind of fault that the rules check for
-    python planted.py try < ROWS       gives the verdict for each "rule kind protocol variant"
+python planted.py kinds RULE...    lists each kind of fault that these rules check for
+python planted.py try < ROWS       gives the verdict for each "rule kind protocol variant"
 """
 
 import gc
@@ -9,7 +9,6 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 from dlconform.devices import HOST
 from dlconform.engine.combinations import Combinations
@@ -27,8 +26,6 @@ from dlconform.workers.messages import RunCases
 from toy import variants
 from toylib import Toy
 
-TABLE = Path(__file__).parent / "data" / "planted.txt"
-
 
 def base(kind):
     """A kind may end in the operation or the keyword that shows it."""
@@ -38,7 +35,11 @@ def base(kind):
 def results_of(rule, protocols):
     """Yield the test and the result for each corner case, and for each value of a dimension."""
     adapters = {"toy": Toy()}
-    has = {"toy": capabilities_of(adapters["toy"], HOST, Checkup({"imported": "an exchange may crash"}))}
+    has = {
+        "toy": capabilities_of(
+            adapters["toy"], HOST, Checkup({"imported": "an exchange may crash"})
+        )
+    }
     for test in plan([RULES[rule]], protocols, has, ()):
         if not skip_reason(test, has) and (choices := option_choices(test, has)):
             corners = fixed_cases(RULES[rule].cases)

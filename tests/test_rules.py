@@ -1,13 +1,38 @@
 """Each rule catches its planted fault, and none accuses a library that has no fault."""
 
+import subprocess
+import sys
+from typing import NamedTuple
+
 import pytest
 
 from dlconform.rules import catalogue, definition
 from dlconform_reports.model import Verdict
-from support import ACCUSATIONS, examine, findings, imports_of, run_script, shows_its_fault
+from support import ACCUSATIONS, ROOT, examine, findings, imports_of, run_script, shows_its_fault
 
 #: tests/test_streams.py has the others.
 RULES = [id for id, rule in catalogue.RULES.items() if rule.memory != "device"]
+
+
+class Planted(NamedTuple):
+    rule: str
+    kind: str
+    verdict: str
+    protocol: str
+    variant: str
+
+
+ROWS = (ROOT / "tests" / "data" / "planted.txt").read_text().splitlines()
+PLANTED = [Planted(*row.replace("=", row.split()[0]).split()) for row in ROWS if row[0] != "#"]
+#: Each rule's first fault goes through the whole engine, and the rest through the rule alone.
+FIRST = {row.rule: row for row in reversed(PLANTED)}
+#: An empty tensor has no values to be wrong.
+CANNOT_BE = {("layout.import.empty", "wrong-values"), ("layout.import.empty", "source-changed")}
+
+
+def in_forks(*arguments, rows=()):
+    command = [sys.executable, ROOT / "tests" / "planted.py", *arguments]
+    return subprocess.check_output(command, input="\n".join(rows), text=True).splitlines()
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +43,21 @@ def sound():
 def test_every_rule_has_a_planted_fault():
     from toy.faults import FAULTS
 
-    assert set(FAULTS) == set(RULES)
+    assert set(FAULTS) == set(RULES) == {row.variant for row in FIRST.values()}
+
+
+def test_every_kind_of_fault_that_a_rule_checks_for_is_planted():
+    listed = map(str.split, in_forks("kinds", *RULES))
+    checked = {(rule, kind) for rule, *kinds in listed for kind in kinds}
+    assert len(checked) > 200
+    assert checked - {(row.rule, row.kind) for row in PLANTED} == CANNOT_BE
+
+
+def test_every_further_kind_is_reported_at_its_level():
+    further = [row for row in PLANTED if row != FIRST[row.rule]]
+    rows = [f"{row.rule} {row.kind} {row.protocol} {row.variant}" for row in further]
+    verdicts = in_forks("try", rows=rows)
+    assert [row._replace(verdict=v) for row, v in zip(further, verdicts, strict=True)] == further
 
 
 @pytest.mark.xdist_group("sound")
@@ -31,16 +70,16 @@ def test_the_sound_library_passes(sound, rule):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(rule, tmp_path):
-    report = examine(rule, rule)
+    planted = FIRST[rule]
+    report = examine(rule, rule, protocols=[planted.protocol], jobs=1)
     assert [r for r in report.results if r.verdict is Verdict.ERROR] == []
-    assert findings(report), report.results
-    for finding in findings(report):
-        assert finding.owner == "toylib"
-        assert imports_of(finding.repro) <= {"numpy", "toy"}
-        broken = run_script(finding.repro, tmp_path, rule)
-        assert shows_its_fault(finding, broken), finding.repro + broken.stdout + broken.stderr
-        mended = run_script(finding.repro, tmp_path)
-        assert mended.returncode == 0, finding.repro + mended.stdout + mended.stderr
+    finding = next(each for each in findings(report) if each.kind.split(":")[0] == planted.kind)
+    assert (finding.verdict, finding.owner) == (planted.verdict, "toylib")
+    assert imports_of(finding.repro) <= {"numpy", "toy"}
+    broken = run_script(finding.repro, tmp_path, rule)
+    assert shows_its_fault(finding, broken), finding.repro + broken.stdout + broken.stderr
+    mended = run_script(finding.repro, tmp_path)
+    assert mended.returncode == 0, finding.repro + mended.stdout + mended.stderr
 
 
 @pytest.mark.parametrize(

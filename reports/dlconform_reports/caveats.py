@@ -64,6 +64,8 @@ def _sentence(why: OmissionKind, omissions: list[Omission], under: str) -> str:
         case OmissionKind.ROUTE_HANGS:
             reporters = _listed(each.rule for each in omissions)
             return f"all of {under}: it hangs on a plain array, as {reporters} reports"
+        case OmissionKind.DIES_UNEXCHANGED:
+            return f"{omissions[0].detail} under {under}: it kills the process with no exchange"
         case OmissionKind.NOT_SIMULATED:
             return f"{cases}: the simulation lacks {_listed(each.detail for each in omissions)}"
 

@@ -35,7 +35,9 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
         if isinstance(mark, str) and name not in needs_kernels:
             operations.setdefault(mark, []).append(name)
     # An adapter for CUDA inherits the sources that make arrays on the host.
-    sources = [n for n in operations.pop("source", ()) if device.is_host or _is_for_cuda(adapter, n)]
+    sources = [
+        n for n in operations.pop("source", ()) if device.is_host or _is_for_cuda(adapter, n)
+    ]
     if adapter.immutable:
         operations.pop("in-place", None)
     methods = [m for m in OPTIONAL_METHODS if implements(adapter, m) and m not in needs_kernels]

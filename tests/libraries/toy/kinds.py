@@ -70,7 +70,9 @@ def remember_flags(t, x, copy):
 
 
 def any_dtype_is_float32(original, t):
-    return original(t) if (t.code, t.bits) in [each[:2] for each in abi.DTYPES.values()] else "float32"
+    return (
+        original(t) if (t.code, t.bits) in [each[:2] for each in abi.DTYPES.values()] else "float32"
+    )
 
 
 def narrow_in_spite_of_copy(finish, array, copy):

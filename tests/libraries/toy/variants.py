@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import numpy as np
 
@@ -121,6 +122,62 @@ RARE = {
 }
 
 
+def on_request(condition, harm):
+    """Do harm to the imports for which `condition(data, copy)` holds."""
+
+    def finish(original, array, copy):
+        return (
+            original(*harm(array, copy)) if condition(array.data, copy) else original(array, copy)
+        )
+
+    return around(importing, "finish", finish)
+
+
+def zeroed(array, copy):
+    return array.view(np.zeros_like), copy
+
+
+def releases_on_one_thread(release, *arguments):
+    return release(*arguments) if current_thread() is main_thread() else None
+
+
+def keeps_for_a_device(dlpack, x, stream, version, device, copy):
+    return dlpack(x, stream, version, device, None if device else copy)
+
+
+#: Faults that need a size, or two things at once.
+COMBINED = {
+    "large-float16-is-copied": on_request(
+        lambda data, copy: copy is False and data.dtype == "float16" and data.nbytes > 2**20,
+        lambda array, copy: (array, True),
+    ),
+    "short-strides": imported(
+        lambda t: t.strides and {"strides": tuple(s % 2**16 if s > 0 else s for s in t.strides)}
+    ),
+    "short-extents": exported(lambda t, *_: {"shape": [n % 2**8 for n in t.shape]}),
+    "strided-bools": on_request(lambda data, _: data.dtype == bool and not data.flags.forc, zeroed),
+    "read-only-and-reversed": on_request(
+        lambda data, _: not data.flags.writeable and min(data.strides, default=0) < 0, zeroed
+    ),
+    "half-aligned-complex": on_request(
+        lambda data, _: data.dtype == "complex128" and data.ctypes.data % 16, zeroed
+    ),
+    "picky-and-wrong-on-large-int16": together(
+        LEGAL["only-compact"],
+        on_request(lambda data, _: data.dtype == "int16" and data.size > 2**16, zeroed),
+    ),
+    "shares-strided-views": around(
+        exporting, "describe", lambda describe, x, copy: describe(x, x.data.flags.forc and copy)
+    ),
+    "keeps-for-a-device": around(exporting, "dlpack", keeps_for_a_device),
+    "views-lose-the-flag": exported(lambda t, x, _: None if x.data.flags.forc else {"flags": 0}),
+    "imports-leave-broadcast": exported(
+        lambda t, x, _: {"strides": [0] * len(t.shape)} if hasattr(x.data.base, "owner") else None
+    ),
+    "leaks-on-other-threads": around(importing, "release", releases_on_one_thread),
+}
+
+
 def is_reversed(t, longer_than=1):
     axes = zip(t.shape, t.strides or (), strict=False)
     return 0 not in t.shape and any(n > longer_than and stride < 0 for n, stride in axes)
@@ -216,4 +273,4 @@ UNRULY = {
     "exits-at-import": lambda: sys.exit(0),
 }
 
-ALL = {**FAULTS, **KINDS, **LEGAL, **RARE, **UNRULY}
+ALL = {**FAULTS, **KINDS, **LEGAL, **RARE, **COMBINED, **UNRULY}
