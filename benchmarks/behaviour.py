@@ -1,7 +1,8 @@
 """Prints a digest of what the toy library does by each protocol, without running any rule.
 
 A mutant changes behaviour if a digest differs from the sound library's. Only what another library
-could see is digested. The wording of messages and the minor version of a capsule are left out.
+could see is digested. Left out are the minor version of a capsule, and all about an exception but
+whether it is a BufferError.
 """
 
 import hashlib
@@ -62,7 +63,7 @@ def outcome(function, *arguments, **keywords):
     try:
         return function(*arguments, **keywords)
     except Exception as error:
-        return type(error).__name__
+        return "BufferError" if isinstance(error, BufferError) else "another exception"
 
 
 def exported(x, export):

@@ -1,6 +1,6 @@
 """Measures how many mutants of the sound toy library the default profile catches.
 
-    python benchmarks/mutation.py [--jobs N] [--every N] [--only TEXT]...
+    python benchmarks/mutation.py [--jobs N] [--count N] [--only TEXT]...
 
 A mutant is caught if a run, judged against the sound library's expectations file, is not green. A
 run stops at the first such result, and tests only the protocols by which the mutant differs.
@@ -9,6 +9,7 @@ run stops at the first such result, and tests only the protocols by which the mu
 import argparse
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,8 @@ from dlconform.rules.catalogue import RULES
 from dlconform.settings import Settings, vocabulary_of
 from dlconform_reports.recording import record
 
+KNOWN = "expected.toml"
+INHERITED = os.environ.get("PYTHONPATH", "").split(os.pathsep)
 #: The rules that have caught a mutant in this process. They go first, which only saves time.
 catchers = Counter({rule: 1 for rule in RULES if RULES[rule].baseline is not None})
 
@@ -54,12 +57,9 @@ def settings_for(folder, **values):
     return Settings().updated(targets=[folder / TOY.name], jobs=1, timeout=5, **values)
 
 
-def first_catch(folder, sound, protocols, profile):
+def first_catch(folder, sound, protocols):
     """Return how the first result that is not green differs, or None if all are green."""
-    expect = sound / f"{profile}.toml"
-    options, policy = settings_for(
-        folder, protocols=protocols, profile=profile, expect=expect
-    ).prepared()
+    options, policy = settings_for(folder, protocols=protocols, expect=sound / KNOWN).prepared()
     session = Session(options)
     with session.planned() as tests:
         if session.broken:
@@ -82,18 +82,15 @@ def fate(sound, expected, mutant):
         protocols = [name for name in expected if found.get(name) != expected[name]]
         if not protocols:
             return "equivalent"
-        # The quick profile is a part of the default one, and needs no cases to be generated.
-        catches = (first_catch(Path(folder), sound, protocols, p) for p in ("quick", "default"))
-        return next(filter(None, catches), "survived")
+        return first_catch(Path(folder), sound, protocols) or "survived"
 
 
 def prepare(sound):
     """Record the sound library's expectations, and return its behaviour."""
     install(sound, sound)
-    for profile in ("quick", "default"):
-        report = Session(settings_for(sound, profile=profile).options()).run()
-        assert not report.findings(), "the sound library is accused"
-        record(report, sound / f"{profile}.toml", vocabulary_of(report))
+    report = Session(settings_for(sound).updated(jobs=os.cpu_count()).options()).run()
+    assert not report.findings(), "the sound library is accused"
+    record(report, sound / KNOWN, vocabulary_of(report))
     expected = behaviour()
     assert expected == behaviour() and all(expected.values()), "its behaviour is not repeatable"
     return expected
@@ -102,10 +99,12 @@ def prepare(sound):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--every", type=int, default=1, help="take every Nth mutant")
+    parser.add_argument("--count", type=int, default=320, help="how many mutants to draw")
     parser.add_argument("--only", action="append", help="take the mutants whose line has this text")
     given = parser.parse_args()
-    chosen = mutants()[:: given.every]
+    chosen = mutants()
+    random.Random(0).shuffle(chosen)
+    chosen = chosen[: given.count]
     chosen = [m for m in chosen if not given.only or any(text in str(m) for text in given.only)]
     fates = Counter()
     with tempfile.TemporaryDirectory() as sound, ProcessPoolExecutor(given.jobs) as pool:
@@ -118,8 +117,6 @@ def main():
     print(f"{len(chosen)} mutants: {dict(fates)}")
     print(f"caught {caught} of the {changed} that change behaviour ({caught / changed:.1%})")
 
-
-INHERITED = os.environ.get("PYTHONPATH", "").split(os.pathsep)
 
 if __name__ == "__main__":
     main()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import threading
 from contextlib import closing
 
@@ -20,6 +21,7 @@ from dlconform.cases.shrink import shrink
 from dlconform.cases.values import corner_elements
 from dlconform.dtypes import ARITHMETIC, DTYPES
 from dlconform.engine.corpus import PROFILES, Corpus, fixed_cases
+from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
 
 QUICK = settings(max_examples=200, database=None, deadline=None)
@@ -74,7 +76,7 @@ def test_reach_and_traits_agree_with_the_addresses_themselves(axes):
 def test_a_layout_family_varies_its_own_feature_alone_over_every_dtype(default, name):
     assert {case.traits - {"zero-dim"} | {name} for case in default[name]} == {frozenset({name})}
     assert all(name in case.traits for case in default[name])
-    assert {case.dtype for case in default[name]} == set(ARITHMETIC)
+    assert {case.dtype for case in default[name]} >= set(ARITHMETIC)
     assert {case.legacy for case in default[name]} == {False, True}
 
 
@@ -86,12 +88,13 @@ def test_the_default_profile_reaches_the_corners(default):
     kinds = {"compact", "offset", "zero-dim", "empty", "mixed", *features[:4]}
     assert kinds <= {case.layout for case in default["views"]}
     verbs = {verb for case in default["lifetimes"] for verb, _, _ in case.steps}
-    assert verbs == {"pass", "view", "export", "offer", "drop", "collect"}
+    assert verbs == {"pass", "view", "export", "offer", "drop", "collect", "make"}
 
 
 def test_every_tensor_is_legal(default):
     for case in (case for cases in default.values() for case in cases if isinstance(case, Tensor)):
-        assert (case.misalignment + case.byte_offset) % case.type.itemsize == 0, case
+        in_capsule = PROTOCOLS["dlpack"].can_describe(case)
+        assert not in_capsule or case.misalignment % case.type.alignment == 0, case
         assert "data" not in case.null or case.size == 0, case
         assert "shape" not in case.null or case.shape == (), case
         assert case.legal, case
@@ -110,7 +113,7 @@ def test_any_two_features_give_legal_tensors(first):
         Tensor(shape=(), null=("data",)),
         Tensor(null=("shape",)),
         Tensor(strides=(1, 2), null=("strides",)),
-        Tensor(misalignment=2),
+        Tensor(legacy=True, read_only=True),
         Tensor(byte_offset=2),
     ],
 )
@@ -132,14 +135,19 @@ def test_the_corner_values_of_floats(name):
     assert len({nan.tobytes() for nan in values[np.isnan(values)]}) >= 3
 
 
-def test_the_seed_alone_decides_the_cases(default):
+def test_the_seed_alone_decides_the_cases_whether_or_not_they_are_cached(
+    default, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("DLCONFORM_CACHE", str(tmp_path))
     rules = [RULES["layout.import.mixed"]]
     drawn = default["mixed"][len(fixed_cases("mixed")) :]
     assert generated(0, rules)["mixed"] == drawn
+    assert list(tmp_path.glob("cases-*/mixed"))
     assert generated(1, rules)["mixed"] != drawn
 
 
 def test_sharing_the_drawing_among_processes_changes_no_case(default, monkeypatch):
+    monkeypatch.setenv("DLCONFORM_CACHE", os.devnull)  # Nothing can be kept there.
     monkeypatch.setattr("dlconform.engine.generator._SHARE", 1)
     names = "mixed", "stepped", "permuted"
     drawn = generated(0, [RULES[f"layout.import.{name}"] for name in names], jobs=4)

@@ -27,7 +27,7 @@ builtins.print = cut
 
 
 def drawn():
-    with closing(CaseGenerator(0, 5, threading.Event(), processes=1)) as drawing:
+    with closing(CaseGenerator(1, 5, threading.Event(), processes=1)) as drawing:
         drawing.begin(FAMILIES)
         return [json.loads(drawing.result(name)) for name in FAMILIES]
 
@@ -65,7 +65,7 @@ def test_a_failure_names_its_cause(at_start):
 
 def test_stopping_does_not_wait_for_the_process(at_start):
     at_start("import signal; signal.pause()")
-    with closing(CaseGenerator(0, 5, stop := threading.Event(), processes=1)) as drawing:
+    with closing(CaseGenerator(1, 5, stop := threading.Event(), processes=1)) as drawing:
         drawing.begin(FAMILIES)
         threading.Timer(0.2, stop.set).start()
         with pytest.raises(Stopped):

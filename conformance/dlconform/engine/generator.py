@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from subprocess import PIPE, STDOUT, Popen
 from typing import IO
 
+from dlconform.engine.case_cache import CaseCache
 from dlconform.workers.process import RETRIES, Stopped
 
 #: Fewer cases than this are not worth a further process, which must import Hypothesis.
@@ -27,7 +28,7 @@ class CaseGenerator:
     def __init__(self, seed: int, count: int, stop: threading.Event, processes: int) -> None:
         self._seed, self._count, self._stop, self._processes = seed, count, stop, processes
         self._threads = ThreadPoolExecutor(processes)
-        self._lock = threading.Lock()
+        self._lock, self._cache = threading.Lock(), CaseCache(seed, count)
         self._families: dict[str, Future[bytes]] = {}
 
     def begin(self, families: Iterable[str]) -> None:
@@ -35,6 +36,10 @@ class CaseGenerator:
         with self._lock:
             wanted = [name for name in families if name not in self._families]
             self._families |= {name: Future() for name in wanted}
+        for name in list(wanted):
+            if kept := self._cache.get(name):
+                self._families[name].set_result(kept)
+                wanted.remove(name)
         parts = min(len(wanted), self._processes, len(wanted) * self._count // _SHARE or 1)
         for at in range(parts):
             self._threads.submit(self._draw, wanted[at::parts])
@@ -77,6 +82,7 @@ class CaseGenerator:
                 for line in self._lines(child.stdout):
                     name, _, cases = line.partition(b"\t")
                     if cases and pending and name == pending[0].encode():
+                        self._cache.put(pending[0], cases)
                         self._families[pending.pop(0)].set_result(cases)
                     else:
                         log.append(line.decode(errors="replace"))

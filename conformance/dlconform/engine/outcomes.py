@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from dlconform.cases.layouts import ALIGNMENT, Shape
+from dlconform.cases.layouts import ALIGNMENT
 from dlconform.cases.limits import Limits
 from dlconform.cases.model import Native
 from dlconform.engine.corpus import limits_for
@@ -73,22 +73,24 @@ def _outcomes(
     results: Sequence[CaseResult], consumer: Capabilities, limits: Limits, by_alignment: bool
 ) -> list[Outcome]:
     alike: dict[_Circumstances, list[CaseResult]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
     for result in results:
         case = result.case
         assert isinstance(case, Native)
         alignment = case.alignment if by_alignment else ALIGNMENT
-        alike[_Circumstances("large" in case.traits, alignment)].append(result)
+        if limits.has_rank(case.final_shape):
+            alike[_Circumstances("large" in case.traits, alignment)].append(result)
+        else:
+            ranks = " or ".join(map(str, limits.ranks))
+            groups[_word(result), f"not of rank {ranks}"].append(result)
     # The plainest array speaks for the rest, so that nothing else explains a difference.
     plainest = {key: min(same, key=partial(_unusualness, limits)) for key, same in alike.items()}
     conditions = _conditions({k: _word(r) for k, r in plainest.items() if not r.case.generated})
-    groups: dict[tuple[str, str], list[CaseResult]] = defaultdict(list)
     for key, same in alike.items():
         for word in dict.fromkeys(map(_word, same)):
             these = [result for result in same if _word(result) == word]
             others = [result for result in same if _word(result) != word]
             apart = "" if word == _word(plainest[key]) else _what_sets_apart(these, others)
-            if not any(limits.has_rank(_final_shape(each)) for each in these):
-                apart = f"not of rank {' or '.join(map(str, limits.ranks))}"
             parts = conditions.get(key, ""), apart, *consumer.settings_for(word)
             groups[word, ", ".join(filter(None, parts))] += these
     return [
@@ -100,19 +102,7 @@ def _outcomes(
 def _unusualness(limits: Limits, result: CaseResult) -> tuple[bool, ...]:
     case = result.case
     assert isinstance(case, Native)
-    beyond = not limits.has_rank(case.final_shape)
-    return (
-        case.generated,
-        beyond,
-        case.dtype != limits.dtype,
-        bool(case.views),
-        len(case.shape) != 2,
-    )
-
-
-def _final_shape(result: CaseResult) -> Shape:
-    assert isinstance(result.case, Native)
-    return result.case.final_shape
+    return case.generated, case.dtype != limits.dtype, bool(case.views), len(case.shape) != 2
 
 
 def _what_sets_apart(these: Sequence[CaseResult], others: Sequence[CaseResult]) -> str:
