@@ -1,0 +1,160 @@
+"""`diagnose`, and the choice of the process in which the array is tried.
+
+A fork of the caller holds the array itself, so it comes first. It lacks the caller's threads, and
+a library that has started some may wait for them for ever. The array then goes to a new
+interpreter: as a pickle if that exports just what the original does, and else as a stand-in.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from dlconform.devices import CUDA, Device
+from dlconform.diagnosis import stand_in, transport
+from dlconform.diagnosis.examination import Examination
+from dlconform.diagnosis.isolation import ForkUnfit, Isolation
+from dlconform.diagnosis.pages import mappings
+from dlconform.diagnosis.result import Diagnosis
+from dlconform.diagnosis.specimen import OwnDescription, describe_all, ending
+from dlconform.engine.discovery import Environment, installed, resolve
+from dlconform.targets import Target
+from dlconform.workers.process import Died
+from dlconform_reports.errors import BadInput
+
+T = TypeVar("T")
+
+
+def diagnose(
+    x: object, to: str | os.PathLike[str] | None = None, *, timeout: float = 10
+) -> Diagnosis:
+    """Say what `x` exports by each protocol, and what becomes of it in the library `to`.
+
+    `to` is a target's name, `array-api:MODULE` or an adapter file. Each experiment runs in another
+    process, and counts as hung after `timeout` seconds. A wrong argument raises BadInput.
+    """
+    _check_arguments(x, to, timeout)
+    on_gpu = _gpu_is_in_use() and _claims_a_device(x, timeout)
+    environment = Environment(device=Device(CUDA)) if on_gpu else Environment()
+    target = None if to is None else _resolve(os.fspath(to), environment)
+    try:
+        own = Isolation(timeout).fork(lambda: OwnDescription.of(x))
+        examination = Examination(target, _producers(own, environment), own, Isolation(timeout))
+        return _on_gpu(x, examination) if on_gpu else _on_host(x, examination)
+    except Died as death:
+        doing = f"importing {target.name}" if target else "looking at x"
+        raise BadInput(f"{doing} failed: {ending(death)}") from None
+
+
+def _check_arguments(x: object, to: object, timeout: object) -> None:
+    if sys.platform != "linux":
+        raise BadInput("diagnose needs Linux")
+    if isinstance(x, type):
+        raise BadInput(f"x is the class {x.__name__}. Pass an array.")
+    if type(x).__name__ == "PyCapsule":
+        raise BadInput("x is a bare capsule. Pass the array that it came from.")
+    if not isinstance(to, str | os.PathLike | None):
+        raise BadInput(f'to is a {type(to).__name__}. It must be a target\'s name, such as "numpy".')
+    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+        raise BadInput(f"timeout is {timeout!r}, and must be a number of seconds above 0")
+
+
+def _resolve(word: str, environment: Environment) -> Target:
+    """Find a target, on the array's device if it has an adapter there, and else on the other."""
+    cuda, name = Environment(device=Device(CUDA)), word.lower()
+    host = Environment() if environment == cuda else environment
+    use_cuda = (environment == cuda or name not in host.adapters) and name in cuda.adapters
+    return resolve([word], cuda if use_cuda else host)[0]
+
+
+def _producers(own: OwnDescription, environment: Environment) -> tuple[Target, ...]:
+    """List the adapters that are named after a package in which the array's class is defined."""
+    packages = {part for module in own.modules for part in module.split(".")} - {"numpy"}
+    if not packages - {"builtins"}:
+        return ()
+    return tuple(
+        target
+        for target in installed(environment)
+        if {target.name.replace("-", "_"), target.name.partition("-")[0]} & packages
+    )
+
+
+def _on_host(x: object, examination: Examination) -> Diagnosis:
+    wary = replace(examination, isolation=replace(examination.isolation, on_stall="doubt"))
+    # Even the import may wait for a lock that another of the caller's threads held.
+    with suppress(ForkUnfit):
+        return Isolation(on_stall="doubt").fork(partial(wary.of_original, x))
+    examination = replace(examination, switches=transport.switches())
+    return _as_pickle(x, examination) or _as_stand_in(x, examination)
+
+
+def _as_pickle(x: object, examination: Examination) -> Diagnosis | None:
+    hasty = Isolation(10 * examination.isolation.seconds, "hang")
+    try:
+        packed = hasty.fork(lambda: transport.pack(x))
+    except Died as death:
+        # A lazy array is computed by threads that only this process has.
+        packed = transport.pack(x) if death.hung else b""
+    if not packed:
+        return None
+    described = describe_all(lambda: x, replace(examination.isolation, on_stall="hang"))
+    known = {name: each for name, each in described.items() if not each.message.endswith("hangs")}
+    return _spawn(examination, Examination.of_pickle, packed, known)
+
+
+def _as_stand_in(x: object, examination: Examination) -> Diagnosis:
+    def capture() -> tuple[bytes, Diagnosis, bool]:
+        specimen = examination.survey(lambda: x)
+        packed = b""
+        if examination.target is not None:
+            packed = specimen.isolation.fork(lambda: transport.pack(stand_in.capture(specimen)))
+        return packed, Diagnosis(examination.own.type_name, specimen.exports), specimen.immutable
+
+    packed, survey, immutable = Isolation().fork(capture)
+    if examination.target is None:
+        return survey
+    if not packed:
+        raise BadInput(f"x cannot be sent to a new process, which {examination.target.name} needs")
+    return _spawn(examination, Examination.of_stand_in, packed, survey, immutable)
+
+
+def _on_gpu(x: object, examination: Examination) -> Diagnosis:
+    """Have the array's own library rebuild it in a new process, since no fork can use the GPU."""
+    packed = transport.pack(x)
+    examination = replace(examination, switches=transport.switches())
+    found = _spawn(examination, Examination.of_pickle, packed, {}) if packed else None
+    if found is None:
+        raise BadInput("x is on a GPU, and cannot be pickled for another process to try it")
+    note = "this is about a pickled copy of x, which may differ in its strides and alignment"
+    return replace(found, notes=(*found.notes, note))
+
+
+def _spawn(examination: Examination, method: Callable[..., T], *arguments: object) -> T:
+    with suppress(ForkUnfit):
+        return Isolation().spawn(partial(method, examination, *arguments))
+    return Isolation().spawn(partial(method, replace(examination, preloads=False), *arguments))
+
+
+def _gpu_is_in_use() -> bool:
+    return any(each.path.startswith("/dev/nvidia") for each in mappings())
+
+
+def _claims_a_device(x: Any, timeout: float) -> bool:
+    def ask() -> bool:
+        try:
+            if hasattr(x, "__dlpack_device__"):
+                return bool(x.__dlpack_device__()[0] != 1)
+            return hasattr(x, "__cuda_array_interface__")
+        except Exception:
+            return True  # It may have needed the driver to answer.
+
+    try:
+        return Isolation(timeout, "hang").fork(ask)
+    except Died:
+        return True

@@ -1,0 +1,190 @@
+"""Conducts a diagnosis, in a process that loads the adapters and forks once for each experiment."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import Adapter, Route
+from dlconform.diagnosis import stand_in, transport
+from dlconform.diagnosis.causes import CauseSearch
+from dlconform.diagnosis.fixes import find_fix
+from dlconform.diagnosis.isolation import ForkUnfit, Isolation
+from dlconform.diagnosis.model import ProtocolExport
+from dlconform.diagnosis.readers import ValueReader
+from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
+from dlconform.diagnosis.result import Diagnosis
+from dlconform.diagnosis.specimen import OwnDescription, Specimen, describe_all, ending
+from dlconform.diagnosis.trials import run_trial, write_hazard
+from dlconform.scenario.text import show
+from dlconform.targets import Target
+from dlconform.workers.pool import IMPORT_SECONDS
+from dlconform.workers.process import Died
+from dlconform_reports.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Examination:
+    target: Target | None
+    #: The adapters of the library that the array is from.
+    producers: tuple[Target, ...]
+    own: OwnDescription
+    isolation: Isolation
+    switches: transport.Switches = field(default_factory=dict)
+    #: Whether the consumer is imported once here, or anew in each fork.
+    preloads: bool = True
+
+    def of_original(self, x: object) -> Diagnosis:
+        destination = self._destination()
+        return self._conclude(self.survey(lambda: x), destination)
+
+    def of_pickle(self, packed: bytes, originals: dict[str, ProtocolExport]) -> Diagnosis | None:
+        """Diagnose a rebuilt array. Return None unless it exports what the original does."""
+        like = next((e for e in originals.values() if e.usable and e.on_host and not e.copied), None)
+        get = partial(transport.unpack, packed, like)
+        self._load_producers()
+        if not self._can_be_had(get):
+            return None
+        rebuilt = describe_all(get, self.isolation)
+        if not all(transport.is_faithful(originals[name], rebuilt[name]) for name in originals):
+            return None
+        found = self._conclude(self.survey(get, described=rebuilt), self._destination())
+        shown = {
+            name: replace(each, address=originals.get(name, each).address)
+            for name, each in found.exports.items()
+        }
+        return replace(found, exports=shown)
+
+    def _can_be_had(self, get: Callable[[], Any]) -> bool:
+        def attempt() -> bool:
+            with suppress(Exception):
+                return OwnDescription.of(get()).type_name == self.own.type_name
+            return False
+
+        with suppress(Died):
+            return self.isolation.fork(attempt)
+        return False
+
+    def of_stand_in(self, packed: bytes, survey: Diagnosis, immutable: bool) -> Diagnosis:
+        def get() -> Any:
+            return transport.unpack(packed).offered()
+
+        reader = ValueReader(stand_in.values_of)
+        specimen = Specimen.survey(get, self.isolation, readers=[reader])
+        own = replace(self.own, layout=None, numpy_dtype=None)
+        exports = {
+            name: each if each.exported or each.status == "absent" else survey.exports[name]
+            for name, each in specimen.exports.items()
+        }
+        specimen = replace(specimen, own=own, exports=exports, immutable=immutable, stands_in=True)
+        found = self._conclude(specimen, self._destination())
+        note = "x cannot be sent to a new process, so a stand-in with the same exports was tried"
+        return replace(found, exports=survey.exports, notes=(*found.notes, note))
+
+    def survey(
+        self, get: Callable[[], Any], described: dict[str, ProtocolExport] | None = None
+    ) -> Specimen:
+        adapters = self._load_producers()
+        specimen = Specimen.survey(get, self.isolation, adapters, described=described)
+        if not self.own.has_shape and all(e.status == "absent" for e in specimen.exports.values()):
+            raise BadInput(
+                f"x is no array: its type, {self.own.type_name}, has no __dlpack__, "
+                "__array_interface__, __cuda_array_interface__, __array__ or buffer"
+            )
+        return replace(specimen, immutable=bool(adapters) and all(a.immutable for a in adapters))
+
+    def _load_producers(self) -> list[Adapter]:
+        adapters = []
+        for target in self.producers:
+            with suppress(BadInput):
+                adapters.append(self._load(target))
+        return adapters
+
+    def _load(self, target: Target) -> Adapter:
+        adapter = _import(target)
+        transport.set_switches(self.switches)
+        return adapter
+
+    def _destination(self) -> Destination | None:
+        if self.target is None:
+            return None
+        destination = Destination(self.target.name, partial(self._load, self.target), self.isolation)
+        if self.preloads:
+            self._require_working_forks(destination.adapter())
+        try:
+            routes = destination.facts.routes
+        except Died as death:
+            raise BadInput(f"importing {destination.name} failed: {ending(death)}") from None
+        if not routes:
+            raise BadInput(f"the adapter of {destination.name} has no import route")
+        return destination
+
+    def _require_working_forks(self, adapter: Adapter) -> None:
+        """Have the library compute on an array of its own, so that no fork is blamed on it."""
+        if not adapter.fork_safe or threading.active_count() > 1:
+            raise ForkUnfit
+
+        def compute() -> None:
+            with suppress(Exception):
+                adapter.read(own := adapter.make(np.ones((2, 8), "float32")))
+                adapter.read(adapter.compute(own))
+
+        try:
+            replace(self.isolation, on_stall="doubt").fork(compute)
+        except Died:
+            raise ForkUnfit from None
+
+    def _conclude(self, specimen: Specimen, destination: Destination | None) -> Diagnosis:
+        survey = Diagnosis(self.own.type_name, specimen.exports)
+        if destination is None:
+            return survey
+        route, recipe = _usual_call(specimen, destination)
+        result = run_trial(specimen, destination, recipe)
+        if result.out_of_memory:
+            raise BadInput(f"x is too large: {result.message}. Raise DLCONFORM_MEMORY_GIB.")
+        cause = CauseSearch(specimen, destination, route, result).sentence()
+        if result.outcome == "shared" and (hazard := write_hazard(specimen, destination, recipe)):
+            cause = f"{cause}; {hazard}"
+        needless = result.outcome in ("shared", "accepted")
+        fix = None if needless else find_fix(specimen, destination, {recipe: result})
+        warning = [f"the call gives a warning: {result.warning}"] * bool(result.warning)
+        return replace(
+            survey,
+            to=destination.name,
+            call=destination.source_of(recipe),
+            outcome=result.outcome,
+            message=result.message,
+            cause=cause,
+            fix=fix and fix.source,
+            fix_outcome=fix and fix.outcome,
+            notes=(*warning, *(fix.notes if fix else ())),
+        )
+
+
+@cache
+def _import(target: Target) -> Adapter:
+    signal.alarm(5 * IMPORT_SECONDS)
+    try:
+        adapter: Adapter = target.load()
+    except BaseException as error:  # A library may call sys.exit() while it is imported.
+        raise BadInput(f"importing {target.name} failed: {show(error)}") from None
+    finally:
+        signal.alarm(0)
+    return adapter
+
+
+def _usual_call(specimen: Specimen, destination: Destination) -> tuple[Route, Recipe]:
+    """Choose the consumer's first route by a protocol that the array has."""
+    exports, routes = specimen.exports, destination.facts.routes
+    offered = (r for r in routes if any(exports[p].status != "absent" for p in protocols_of(r)))
+    route = next(offered, routes[0])
+    known = specimen.values or next((each for each in exports.values() if each.exported), None)
+    dtype, shape = (known.dtype, known.shape) if known else ("uint8", (-1,))
+    return route, Recipe(call=route_call(route, dtype, shape, is_numpy=specimen.is_numpy))

@@ -1,0 +1,102 @@
+"""Searches for code that converts an array, and checks each candidate by running it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from dlconform.diagnosis.candidates import Candidates
+from dlconform.diagnosis.model import CheckedFix, TrialResult
+from dlconform.diagnosis.recipes import Destination, Recipe
+from dlconform.diagnosis.specimen import Specimen
+from dlconform.diagnosis.trials import run_trial, write_hazard
+from dlconform_reports.outcomes import rank
+
+#: Each hang costs a whole time limit, so the search ends after this many.
+_MOST_HANGS = 3
+
+
+def find_fix(
+    specimen: Specimen, destination: Destination, known: Mapping[Recipe, TrialResult] | None = None
+) -> CheckedFix | None:
+    """Return the best conversion that works, or None. `known` has trials that were run already.
+
+    One that shares the memory is best, then a copy, and last a copy in a wider dtype.
+    """
+    values = specimen.values
+    if values is None or values.missing:
+        return None
+    candidates = Candidates(specimen, destination, values)
+    search = _FixSearch(specimen, destination, dict(known or {}))
+    search.consider(candidates.direct(), enough="shared")
+    if search.has("copied"):
+        search.consider(candidates.with_copy_forbidden(), enough="shared", only=True)
+    search.consider(candidates.view_tricks(), enough="shared", only=True)
+    search.consider(candidates.copies(), enough="copied")
+    if not search.working:
+        search.consider(candidates.widenings(), enough="copied")
+    return search.best()
+
+
+@dataclass
+class _FixSearch:
+    specimen: Specimen
+    destination: Destination
+    tried: dict[Recipe, TrialResult]
+    working: list[Recipe] = field(default_factory=list)
+    #: The context that was found to keep the consumer from narrowing the dtype.
+    context: str = ""
+
+    def has(self, outcome: str) -> bool:
+        """Say whether a recipe does at least as well as this, and gives no warning."""
+        results = (self.tried[recipe] for recipe in self.working)
+        most = max(rank(outcome), rank("accepted"))
+        return any(rank(each.outcome) <= most and not each.warning for each in results)
+
+    def consider(self, recipes: Iterable[Recipe], *, enough: str, only: bool = False) -> None:
+        """Try recipes until one does well `enough`. With `only`, keep none that does less."""
+        remaining = iter(recipes)
+        while not self.has(enough) and sum(e.hung for e in self.tried.values()) < _MOST_HANGS:
+            if (recipe := next(remaining, None)) is None:
+                return
+            if not self.context and self._run(recipe).outcome == "narrowed":
+                self.context = self._context_for(recipe)
+            result = self._run(recipe := replace(recipe, context=self.context))
+            if result.right and not (only and result.outcome != enough):
+                self.working.append(recipe)
+
+    def _run(self, recipe: Recipe) -> TrialResult:
+        if recipe not in self.tried:
+            self.tried[recipe] = run_trial(self.specimen, self.destination, recipe)
+        return self.tried[recipe]
+
+    def _context_for(self, recipe: Recipe) -> str:
+        """Try the switches that the adapter names as the reason for narrowing."""
+        facts = self.destination.facts
+        for word in re.findall(r"\w+_\w+", facts.settings.get("narrowed", "")):
+            context = f"{facts.module}.{word.removeprefix(facts.module + '_')}(True)"
+            if self._run(replace(recipe, context=context)).right:
+                return context
+        return ""
+
+    def best(self) -> CheckedFix | None:
+        def merit(recipe: Recipe) -> tuple[object, ...]:
+            return rank(self.tried[recipe].outcome), bool(self.tried[recipe].warning)
+
+        for recipe in sorted(self.working, key=merit):
+            if source := self.destination.source_of(recipe):
+                return CheckedFix(source, self.tried[recipe].outcome, self._notes(recipe))
+        return None
+
+    def _notes(self, recipe: Recipe) -> tuple[str, ...]:
+        result, name = self.tried[recipe], self.destination.name
+        shares = result.outcome == "shared"
+        notes = (
+            write_hazard(self.specimen, self.destination, recipe) if shares else "",
+            f"no way keeps the dtype, so the fix gives {result.dtype}" * recipe.widens,
+            f"compute on the result under `{recipe.context}` too, or {name} may narrow it then"
+            * bool(recipe.context),
+            result.warning and f"the fix gives a warning: {result.warning}",
+        )
+        return tuple(filter(None, notes))

@@ -1,0 +1,241 @@
+"""Calls a function in another process, and brings back what it returns.
+
+The suite's workers are sent plain data. Here the child is a fork of the caller, because nothing
+else is sure to hold the very same array.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import fcntl
+import gc
+import os
+import pickle
+import resource
+import select
+import signal
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NoReturn, TypeVar
+
+from dlconform.diagnosis.pages import mappings
+from dlconform.reference.structs import libc
+from dlconform.workers.process import LOG_BYTES, Died
+from dlconform.workers.vitals import Allowance, bytes_held, memory_limit
+from dlconform_reports.errors import BadInput
+
+T = TypeVar("T")
+
+_PR_SET_PDEATHSIG = 1
+#: A fork that sleeps for this long is taken to be waiting for a thread that it does not have.
+_STALL = 0.5
+_TICK = 0.05
+#: The caller's streams stay referenced in a child, where closing them would flush them again.
+_inherited: list[object] = []
+
+
+class ForkUnfit(Exception):
+    """A fork cannot answer the question, since it lacks the threads of its parent."""
+
+
+@dataclass(frozen=True)
+class Isolation:
+    """Says how long a child may take, and what a stalled one means."""
+
+    seconds: float = float("inf")
+    #: A stall raises `ForkUnfit`, counts as a hang at once, or is waited out.
+    on_stall: Literal["doubt", "hang", "wait"] = "wait"
+
+    def fork(self, work: Callable[[], T]) -> T:
+        """Return `work()` from a fork. Raise `Died` if the fork crashes or hangs."""
+
+        def start(answer: int, log: int) -> int:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # They warn of the stalls that we watch for.
+                pid = os.fork()
+            return pid or _run_forked(work, answer, log)
+
+        result: T = self._run(start, bytes_held(os.getpid()))
+        return result
+
+    def spawn(self, work: Callable[[], T]) -> T:
+        """Return `work()` from a new interpreter, which imports from where this one does."""
+        program = f"from {__name__} import serve; serve()"
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+
+        def start(answer: int, log: int) -> int:
+            moves = (request.fileno(), 0), (log, 1), (log, 2), (answer, 3)
+            actions = [(os.POSIX_SPAWN_DUP2, *move) for move in moves]
+            command = [sys.executable, "-P", "-c", program]
+            return os.posix_spawn(sys.executable, command, environment, file_actions=actions)
+
+        with tempfile.TemporaryFile() as request:
+            pickle.dump(work, request, protocol=5)
+            request.seek(0)
+            result: T = self._run(start, os.fstat(request.fileno()).st_size)
+        return result
+
+    def _run(self, start: Callable[[int, int], int], inherited: int) -> Any:
+        (answer, far_answer), (log, far_log) = _pipe(), _pipe()
+        child = _Child(answer, log)
+        try:
+            try:
+                child.pid = start(far_answer, far_log)
+            finally:
+                os.close(far_answer)
+                os.close(far_log)
+            self._watch(child, inherited + memory_limit())
+        finally:
+            child.close()
+        if child.status or not child.answer:
+            raise Died(_ending(child.status or 0), child.log)
+        returned, value = pickle.loads(child.answer)
+        if returned:
+            return value
+        raise value
+
+    def _watch(self, child: _Child, most_bytes: int) -> None:
+        allowance = Allowance(child.pid, self.seconds)
+        while child.pump():
+            if self.on_stall != "wait" and child.idle_for() > _STALL:
+                if self.on_stall == "doubt":
+                    raise ForkUnfit
+                raise Died("hangs", child.log, hung=True)
+            if allowance.left() < 0:
+                raise Died("hangs", child.log, hung=True)
+            if bytes_held(child.pid) > most_bytes:
+                how = f"took more than {memory_limit() / 2**30:.3g} GiB of memory"
+                raise Died(how, child.log, out_of_memory=True)
+
+
+class _Child:
+    """A process, with a pipe for its answer and one for whatever it prints."""
+
+    def __init__(self, answer: int, log: int) -> None:
+        self.pid, self.answer, self._printed = 0, bytearray(), bytearray()
+        self.status: int | None = None
+        self._pipes = {answer: self.answer, log: self._printed}
+        self._open = set(self._pipes)
+        self._activity, self._active_at = "", time.monotonic()
+
+    @property
+    def log(self) -> str:
+        return self._printed.decode(errors="replace")
+
+    def pump(self) -> bool:
+        """Take in what has arrived, and say whether the process is still running."""
+        self._read(_TICK if self._open else 0.001)
+        try:
+            ended, status = os.waitpid(self.pid, os.WNOHANG)
+        except ChildProcessError:  # The caller ignores SIGCHLD, so the status is lost.
+            ended, status = self.pid, 0
+        if ended:
+            self.status = os.waitstatus_to_exitcode(status)
+            self._read(0)
+        return not ended
+
+    def _read(self, seconds: float) -> None:
+        poller = select.poll()
+        for pipe in self._open:
+            poller.register(pipe, select.POLLIN)
+        for pipe, _ in poller.poll(1000 * seconds):
+            if data := os.read(pipe, 1 << 20):
+                self._pipes[pipe] += data
+            else:
+                self._open.remove(pipe)
+        del self._printed[:-LOG_BYTES]
+
+    def idle_for(self) -> float:
+        """Measure how long its main thread has slept, with no thread getting any work done."""
+        try:
+            fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+            wakings = Path(f"/proc/{self.pid}/status").read_text().partition("voluntary")[2]
+        except OSError:
+            return 0
+        activity = f"{fields[11:13]} {wakings}"
+        if fields[0] != "S" or activity != self._activity:
+            self._activity, self._active_at = activity, time.monotonic()
+        return time.monotonic() - self._active_at
+
+    def close(self) -> None:
+        if self.pid and self.status is None:
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(self.pid, signal.SIGKILL)
+                os.waitpid(self.pid, 0)
+        for pipe in self._pipes:
+            os.close(pipe)
+
+
+def _pipe() -> tuple[int, int]:
+    """Open a pipe above the descriptors that a child is given, which may be free here."""
+    ends = os.pipe()
+    near, far = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 4) for end in ends)
+    for end in ends:
+        os.close(end)
+    return near, far
+
+
+def _ending(status: int) -> str:
+    names = {-each.value: each.name for each in signal.Signals}
+    return f"died of {names[status]}" if status in names else f"exited with status {status}"
+
+
+def _run_forked(work: Callable[[], object], answer: int, log: int) -> NoReturn:
+    try:
+        gc.freeze()  # The caller's garbage may delete files as it is finalised.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        _inherited.extend((sys.stdout, sys.stderr))
+        sys.stdout = sys.stderr = os.fdopen(2, "w", 1, errors="replace", closefd=False)
+        _forget_handlers()
+        _stop_using_openmp_threads()
+        _answer(work, answer)
+    finally:
+        os._exit(1)
+
+
+def _forget_handlers() -> None:
+    sys.settrace(None)
+    faulthandler.disable()
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGALRM, signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _stop_using_openmp_threads() -> None:
+    """Keep a fork from waiting for OpenMP's pool, which stayed behind in its parent."""
+    for path in {each.path for each in mappings()}:
+        if Path(path).name.startswith(("libgomp", "libiomp", "libomp")):
+            with suppress(OSError, AttributeError):
+                ctypes.CDLL(path, os.RTLD_NOLOAD).omp_set_num_threads(1)
+
+
+def _answer(work: Callable[[], object], pipe: int) -> NoReturn:
+    os.setsid()  # Ctrl-C is for the caller, which then ends its children.
+    if sys.platform == "linux":
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    warnings.resetwarnings()
+    try:
+        reply = True, work()
+    except (BadInput, ForkUnfit) as error:
+        reply = False, error
+    except Exception:
+        reply = False, RuntimeError(f"dlconform went wrong:\n{traceback.format_exc()}")
+    with os.fdopen(pipe, "wb") as stream:
+        pickle.dump(reply, stream, protocol=5)
+    os._exit(0)
+
+
+def serve() -> NoReturn:
+    """Answer the request on standard input. This is the program that `spawn` starts."""
+    _answer(lambda: pickle.load(sys.stdin.buffer)(), 3)

@@ -1,0 +1,115 @@
+"""What a diagnosis finds, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE
+
+#: The ways out of an array that are tried, with the titles under which they are shown.
+LEGACY, ARRAY_METHOD = "dlpack-legacy", "__array__"
+TITLES = {
+    DLPACK: "DLPack, versioned",
+    LEGACY: "DLPack, legacy",
+    INTERFACE: "array interface",
+    BUFFER: "buffer protocol",
+    CUDA_INTERFACE: "CUDA array interface",
+    ARRAY_METHOD: "__array__",
+}
+_DEVICES = {1: "cpu", 2: "cuda", 3: "cuda_host", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm"}
+_DEVICES |= {11: "rocm_host", 12: "ext_dev", 13: "cuda_managed", 14: "oneapi"}
+
+
+def span_of(address: int, shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> range:
+    """Give the addresses from the lowest byte of an array to its highest."""
+    if 0 in shape:
+        return range(address, address)
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    below, above = sum(min(0, each) for each in reaches), sum(max(0, each) for each in reaches)
+    return range(address + below, address + above + size)
+
+
+@dataclass(frozen=True)
+class ProtocolExport:
+    """What one protocol says about an array."""
+
+    protocol: str
+    status: Literal["exported", "absent", "refused", "crashed"]
+    #: The exception, how the process died, or how the values differ from the array's.
+    message: str = ""
+    dtype: str = ""
+    itemsize: int = 0
+    shape: tuple[int, ...] = ()
+    #: These are in bytes, whatever the protocol counts in.
+    strides: tuple[int, ...] = ()
+    #: Where the first element is.
+    address: int = 0
+    byte_offset: int = 0
+    #: None if the protocol cannot say.
+    read_only: bool | None = None
+    #: Whether each export is a new copy.
+    copied: bool = False
+    #: Whether a second export can be had once the first is consumed.
+    repeatable: bool = True
+    #: A DLDeviceType and an index.
+    dl_device: tuple[int, int] = (1, 0)
+    version: str = ""
+    #: Whether the export has the array's values. None if there is nothing to check them against.
+    has_values: bool | None = None
+
+    @property
+    def exported(self) -> bool:
+        return self.status == "exported"
+
+    @property
+    def usable(self) -> bool:
+        return self.exported and self.has_values is not False
+
+    @property
+    def on_host(self) -> bool:
+        """Whether the memory is ordinary, pinned or managed, so that the host may read it."""
+        return self.dl_device[0] in (1, 3, 11, 13)
+
+    @property
+    def device(self) -> str:
+        kind, index = self.dl_device
+        return _DEVICES.get(kind, f"type {kind}") + f":{index}" * (kind != 1 and index >= 0)
+
+    @property
+    def span(self) -> range:
+        return span_of(self.address, self.shape, self.strides, self.itemsize)
+
+    @property
+    def alignment(self) -> int:
+        """The largest power of two, up to 256, that divides the address."""
+        return (self.address | 256) & -(self.address | 256)
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    """What became of an array in one exchange."""
+
+    #: One of the report's outcomes.
+    outcome: str
+    #: The exception, how the process died, or how the result differs.
+    message: str = ""
+    #: The dtype in which it arrived.
+    dtype: str = ""
+    #: The first warning that the call gave.
+    warning: str = ""
+    hung: bool = False
+    out_of_memory: bool = False
+
+    @property
+    def right(self) -> bool:
+        return self.outcome in ("shared", "accepted", "copied")
+
+
+@dataclass(frozen=True)
+class CheckedFix:
+    """Source that defines `convert(x)`, and what it did when it was run."""
+
+    source: str
+    outcome: str
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,65 @@
+"""Keeps a fork's writes away from the memory that it shares with the user's process.
+
+A fork has its own copy of ordinary memory. A memory map or a shared segment is still the user's.
+"""
+
+from __future__ import annotations
+
+import ctypes as ct
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from dlconform.reference.structs import libc
+
+_MAP_FIXED = 0x10
+_mmap = ct.CFUNCTYPE(ct.c_void_p, ct.c_void_p, ct.c_size_t, *[ct.c_int] * 3, ct.c_long)(
+    ("mmap", libc)
+)
+
+
+class MemoryMapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str
+    path: str
+
+
+def mappings() -> Iterator[MemoryMapping]:
+    for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+        span, permissions, _, _, _, *path = line.split(maxsplit=5)
+        start, end = (int(each, 16) for each in span.split("-"))
+        yield MemoryMapping(start, end, permissions, "".join(path))
+
+
+def _within(span: range) -> Iterator[MemoryMapping]:
+    """Give the parts of the mappings that hold these addresses, in whole pages."""
+    first, last = span.start - span.start % mmap.PAGESIZE, span.stop + -span.stop % mmap.PAGESIZE
+    for each in mappings():
+        if span and each.start < last and first < each.end:
+            yield each._replace(start=max(each.start, first), end=min(each.end, last))
+
+
+def is_readable(span: range) -> bool:
+    pages = [each for each in _within(span) if each.permissions.startswith("r")]
+    covered = sum(min(each.end, span.stop) - max(each.start, span.start) for each in pages)
+    return covered == max(0, span.stop - span.start)
+
+
+def seal(span: range) -> None:
+    """Make a write fault wherever the user's process would see it."""
+    for each in _within(span):
+        if each.permissions == "rw-s":
+            libc.mprotect(ct.c_void_p(each.start), ct.c_size_t(each.end - each.start), 1)
+
+
+def make_private(span: range, *, unprotect: bool = False) -> None:
+    """Put a copy in place of writable shared pages, and with `unprotect` of read-only ones too."""
+    for start, end, permissions, _ in _within(span):
+        if permissions == "rw-s" or (unprotect and permissions.startswith("r-")):
+            saved = ct.string_at(start, end - start)
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+            if _mmap(start, end - start, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != start:
+                raise OSError("mmap failed")
+            ct.memmove(start, saved, len(saved))

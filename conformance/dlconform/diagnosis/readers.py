@@ -1,0 +1,108 @@
+"""The ways to read an array's own values, from the most to the least independent of its exports."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter
+from dlconform.diagnosis.elements import HUGE, Elements, is_exotic
+from dlconform.diagnosis.exports import open_export
+from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
+
+#: The order in which exports are trusted to show the values, where nothing else does.
+_TRUSTED = (ARRAY_METHOD, INTERFACE, BUFFER, DLPACK, LEGACY)
+_MOST_LISTED = 2**20
+
+
+@dataclass(frozen=True)
+class ValueReader:
+    read: Callable[[Any], Elements]
+    #: The protocols that it reads by. It is no check on those.
+    through: tuple[str, ...] = ()
+
+    def __call__(self, x: Any) -> Elements:
+        found = self.read(x)
+        missing = np.ma.count_masked(x) if np.ma.is_masked(x) else getattr(x, "null_count", 0)
+        missing = missing if isinstance(missing, int | np.integer) else 0
+        return Elements(found.dtype, found.array, int(missing) or found.missing)
+
+
+def by_numpy(x: Any) -> Elements:
+    if not isinstance(x, np.ndarray | np.generic):
+        raise TypeError("this is not a NumPy array")
+    return Elements.of(np.asarray(x))
+
+
+def by_adapter(adapter: Adapter, x: Any) -> Elements:
+    dtype = ""
+    with suppress(Exception):
+        dtype = adapter.dtype(x)
+    if not is_exotic(dtype):
+        return Elements.of(np.asarray(adapter.read(x)))
+    bits = Elements.of(np.ascontiguousarray(adapter.read_bits(x)).reshape(-1), dtype)
+    return Elements(dtype, bits.array.reshape(adapter.shape(x)))
+
+
+def by_export(protocol: str, x: Any) -> Elements:
+    return open_export(x, protocol).elements()
+
+
+def by_list(export: ProtocolExport, x: Any) -> Elements:
+    values = np.array(x.tolist(), export.dtype)
+    return Elements.of(values if values.size else values.reshape(export.shape))
+
+
+def readers_of(
+    adapters: Sequence[Adapter], exports: Sequence[ProtocolExport]
+) -> Iterator[ValueReader]:
+    """List the ways to read an array with these exports, which one of these adapters may know."""
+    found = {each.protocol: each for each in exports if each.usable}
+    own = [partial(by_adapter, adapter) for adapter in adapters]
+    if not all(each.on_host for each in found.values()):
+        # Only its own library may touch the memory, to copy it to the host.
+        yield from (ValueReader(partial(_after, "cpu", read)) for read in own)
+        yield ValueReader(lambda x: by_numpy(np.from_dlpack(x, device="cpu")))
+        return
+    exported = [
+        ValueReader(partial(by_export, each), (DLPACK, LEGACY) if "dlpack" in each else (each,))
+        for each in _TRUSTED
+        if each in found
+    ]
+    yield ValueReader(by_numpy)
+    first = next(iter(found.values()), None)
+    if first and math.prod(first.shape) * first.itemsize > HUGE:
+        yield from exported
+    yield from map(ValueReader, own)
+    for method in ("to_dense", "contiguous", "toarray"):
+        yield from (ValueReader(partial(_after, method, read)) for read in (*own, by_numpy))
+    if first and math.prod(first.shape) <= _MOST_LISTED and not is_exotic(first.dtype):
+        yield ValueReader(partial(by_list, first))
+    yield from exported
+
+
+def _after(method: str, read: Callable[[Any], Elements], x: Any) -> Elements:
+    return read(getattr(x, method)())
+
+
+def result_reader(adapter: Adapter, *, huge: bool = False) -> ValueReader:
+    """Read what a consumer returns by its adapter, or else by an export, which makes no copy."""
+    ways = [by_numpy, partial(by_adapter, adapter)]
+    exported = [partial(by_export, each) for each in (DLPACK, LEGACY, INTERFACE, BUFFER)]
+
+    def read(result: Any) -> Elements:
+        errors = []
+        for way in [by_numpy, *exported, ways[1]] if huge else [*ways, *exported]:
+            try:
+                return way(result)
+            except Exception as error:
+                errors.append(error)
+        raise errors[-1 if huge else 1]
+
+    return ValueReader(read)

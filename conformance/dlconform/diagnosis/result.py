@@ -1,0 +1,136 @@
+"""The answer that `diagnose` gives, and how it is shown in a terminal and in a notebook."""
+
+from __future__ import annotations
+
+import html
+import re
+import textwrap
+from dataclasses import dataclass
+
+from dlconform.diagnosis.model import TITLES, ProtocolExport
+from dlconform_reports.terminal import printable
+
+_COLUMNS = "protocol", "dtype", "shape", "byte strides", "aligned", "flags", "device", "values"
+_WIDTH = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """What an array exports, and with `to` what becomes of it there."""
+
+    type_name: str
+    exports: dict[str, ProtocolExport]
+    to: str | None = None
+    #: Source that defines `convert(x)` as the usual call, which `outcome` is about.
+    call: str | None = None
+    outcome: str | None = None
+    #: The exception, how the process died, or how the result differs from the array.
+    message: str = ""
+    cause: str | None = None
+    #: Source that defines `convert(x)`. It has been run on the array, with `fix_outcome`.
+    fix: str | None = None
+    fix_outcome: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        lines = [self._title, ""]
+        for label, text in self._facts():
+            start = f"{label + ':':<8}"
+            lines += textwrap.wrap(
+                text, _WIDTH, initial_indent=start, subsequent_indent=" " * 8, break_long_words=False
+            )
+        if self.fix:
+            lines += "", textwrap.indent(self.fix.rstrip(), "    ")
+        lines += [""] * bool(self.to) + _aligned([_COLUMNS, *map(_row, self.exports.values())])
+        return printable("\n".join(lines))
+
+    def _repr_html_(self) -> str:
+        facts = "".join(f"<p><b>{label}:</b> {_escaped(text)}</p>" for label, text in self._facts())
+        fix = f"<pre><code>{_escaped(self.fix)}</code></pre>" if self.fix else ""
+        head = "".join(f'<th style="text-align:left">{name}</th>' for name in _COLUMNS)
+        rows = "".join(_html_row(_row(each)) for each in self.exports.values())
+        table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
+        # The classes keep MathJax from reading a message with two dollar signs as a formula.
+        start = '<div class="tex2jax_ignore mathjax_ignore">'
+        return f"{start}<p><strong>{_escaped(self._title)}</strong></p>{facts}{fix}{table}</div>"
+
+    @property
+    def _title(self) -> str:
+        return f"{self.type_name} to {self.to}: {self.outcome}" if self.to else self.type_name
+
+    def _facts(self) -> list[tuple[str, str]]:
+        call = re.search(r"^def convert\(x\):\n +return (.*)", self.call or "", re.M | re.S)
+        facts = [
+            ("Call", call[1].strip() if call else ""),
+            ("Result", "" if self.message in (self.cause or "") else self.message),
+            ("Cause", self.cause or ""),
+            *(("Note", note) for note in self.notes),
+            ("Fix", self._about_the_fix()),
+        ]
+        return [(label, text) for label, text in facts if text]
+
+    def _about_the_fix(self) -> str:
+        if self.to is None:
+            return ""
+        if self.fix is None:
+            needless = self.outcome in ("shared", "accepted", "copied")
+            return "none is needed" if needless else "no way that was tried keeps the values"
+        if self.fix_outcome == "copied":
+            return "no way that was tried shares the memory; this copies it, and was run and checked"
+        return "this " + "shares the memory, and " * (self.fix_outcome == "shared") + "was run and checked"
+
+
+def _row(export: ProtocolExport) -> tuple[str, ...]:
+    """Give the cells of one protocol. If there are two, the second spans the other columns."""
+    title = TITLES[export.protocol]
+    if not export.exported:
+        return title, f"{export.status}: {export.message}" if export.message else "not offered"
+    if export.version and export.version not in title:
+        title = f"{title.removesuffix(', versioned')} {export.version}"
+        title = title.replace("DLPack legacy", "DLPack, versioned (gives legacy)")
+    flags = [{True: "read-only", False: "writable", None: "none"}[export.read_only]]
+    flags += ["a copy"] * export.copied + [f"offset {export.byte_offset}"] * bool(export.byte_offset)
+    values = {True: "right", False: f"WRONG: {export.message}", None: "not checked"}
+    return (
+        title,
+        export.dtype,
+        str(export.shape),
+        str(export.strides),
+        _alignment(export),
+        ", ".join(flags),
+        export.device,
+        values[export.has_values],
+    )
+
+
+def _alignment(export: ProtocolExport) -> str:
+    if not export.address:
+        return "NULL"
+    past = export.address % 64
+    return f"{export.alignment} (64n+{past})" if past else str(export.alignment)
+
+
+def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
+    rows = [tuple(" ".join(printable(cell).split()) for cell in row) for row in rows]
+    widths = [max(len(row[i]) for row in rows if i < len(row) - 1) for i in range(len(_COLUMNS) - 1)]
+    lines = []
+    for *cells, last in rows:
+        start = "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=False))
+        indent = " " * (widths[0] + 2)
+        if len(cells) > 1:  # How the values differ goes on a line of its own.
+            last, _, rest = last.partition(": ")
+            lines.append(start + last)
+            start, last = indent, rest
+        lines += textwrap.wrap(last, _WIDTH, initial_indent=start, subsequent_indent=indent)
+    return lines
+
+
+def _html_row(cells: tuple[str, ...]) -> str:
+    spans = [1] * (len(cells) - 1) + [len(_COLUMNS) - len(cells) + 1]
+    pairs = zip(cells, spans, strict=True)
+    tags = (f'<td colspan="{n}" style="text-align:left">{_escaped(cell)}</td>' for cell, n in pairs)
+    return f"<tr>{''.join(tags)}</tr>"
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))

@@ -1,0 +1,235 @@
+"""The array under diagnosis, as the forks that look at it have found it to be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import DLPACK, Adapter
+from dlconform.diagnosis import exports
+from dlconform.diagnosis.elements import Elements
+from dlconform.diagnosis.isolation import Isolation
+from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES, ProtocolExport
+from dlconform.diagnosis.readers import ValueReader, readers_of
+from dlconform.scenario.text import tidy
+from dlconform.workers.process import Died
+
+#: The methods by which array libraries settle what an export cannot state, each with what it says
+#: about an array that needs it. Whether one helps is found out by calling it.
+SETTLING = {
+    "detach": "it requires a gradient",
+    "resolve_conj": "it is a view with a conjugation pending",
+    "resolve_neg": "it is a view with a negation pending",
+    "to_dense": "it is not stored as a dense array",
+    "toarray": "it is not stored as a dense array",
+    "combine_chunks": "it is stored in chunks",
+    "contiguous": "it is not contiguous",
+    "clone": "",
+    "copy": "",
+}
+#: A trial is given a second more for each so many bytes of the array.
+_BYTES_PER_SECOND = 10**7
+
+
+@dataclass(frozen=True)
+class OwnDescription:
+    """What an array says about itself, by no protocol."""
+
+    type_name: str = "object"
+    #: The modules that define its class and the bases of that.
+    modules: tuple[str, ...] = ()
+    has_shape: bool = False
+    #: The layout and the dtype, if it is a NumPy array.
+    layout: ProtocolExport | None = None
+    numpy_dtype: np.dtype[Any] | None = None
+
+    @classmethod
+    def of(cls, x: Any) -> OwnDescription:
+        modules = tuple(str(each.__module__) for each in type(x).__mro__)
+        name = f"{modules[0]}.{type(x).__name__}".removeprefix("builtins.")
+        if isinstance(x, np.ndarray):
+            return cls(name, modules, True, exports.describe_array(np.asarray(x)), x.dtype)
+        return cls(name, modules, hasattr(type(x), "shape") and hasattr(type(x), "dtype"))
+
+
+@dataclass(frozen=True)
+class OwnValues:
+    """What is known of the values that a reader gave."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    missing: int
+
+    @classmethod
+    def of(cls, values: Elements) -> OwnValues:
+        return cls(values.dtype, values.array.shape, values.array.nbytes, values.missing)
+
+
+@dataclass(frozen=True)
+class Specimen:
+    #: Returns the array. Only forks call it, so that the process which forks never touches one.
+    get: Callable[[], Any]
+    isolation: Isolation
+    own: OwnDescription
+    exports: dict[str, ProtocolExport] = field(default_factory=dict)
+    reader: ValueReader | None = None
+    values: OwnValues | None = None
+    #: Whether its library promises that it never changes.
+    immutable: bool = False
+    #: Whether `get` gives only a stand-in, which has the exports of the array but not its class.
+    stands_in: bool = False
+
+    @classmethod
+    def survey(
+        cls,
+        get: Callable[[], Any],
+        isolation: Isolation,
+        adapters: Sequence[Adapter] = (),
+        *,
+        readers: Sequence[ValueReader] | None = None,
+        described: dict[str, ProtocolExport] | None = None,
+    ) -> Specimen:
+        """Find out what an array exports, and whether one of `adapters` can read its values."""
+        own = isolation.fork(lambda: OwnDescription.of(get()))
+        found = described or describe_all(get, isolation)
+        size = max(math.prod(each.shape) * each.itemsize for each in found.values())
+        extra = min(size, 2**31) / _BYTES_PER_SECOND
+        specimen = cls(get, replace(isolation, seconds=isolation.seconds + extra), own, found)
+        candidates = readers_of(adapters, [*found.values()]) if readers is None else readers
+        specimen = specimen._with_reader(list(candidates))
+        checked = {name: specimen._checked(each) for name, each in found.items()}
+        return replace(specimen, exports=checked)
+
+    def _with_reader(self, readers: list[ValueReader]) -> Specimen:
+        def read(reader: ValueReader) -> OwnValues | None:
+            with suppress(Exception):
+                return OwnValues.of(reader(self.get()))
+            return None
+
+        for reader in readers:
+            with suppress(Died):
+                if values := self.isolation.fork(partial(read, reader)):
+                    return replace(self, reader=reader, values=values)
+        return self
+
+    def _checked(self, export: ProtocolExport) -> ProtocolExport:
+        reader = self.reader
+        if reader is None or not export.usable or not export.on_host:
+            return export
+
+        def check() -> ProtocolExport:
+            with suppress(Exception):
+                return exports.check(x := self.get(), export, reader(x))
+            return export
+
+        try:
+            checked = self.isolation.fork(check)
+        except Died as death:
+            if death.out_of_memory:
+                return export
+            return replace(export, has_values=False, message=f"on reading it, {ending(death)}")
+        return export if checked.has_values and export.protocol in reader.through else checked
+
+    @property
+    def is_numpy(self) -> bool:
+        return self.own.layout is not None
+
+    @property
+    def on_host(self) -> bool:
+        return all(each.on_host for each in self.exports.values())
+
+    @property
+    def read_only(self) -> bool:
+        shown = [each for each in self.exports.values() if each.protocol != ARRAY_METHOD]
+        return self.immutable or any(each.read_only and not each.copied for each in shown)
+
+    @property
+    def memory(self) -> ProtocolExport | None:
+        """An export that points at the array's own memory."""
+        stable = (each for each in self.exports.values() if each.exported and not each.copied)
+        return next((each for each in stable if each.address), None)
+
+    @cached_property
+    def settling(self) -> tuple[str, ...]:
+        """The fewest of its own methods after which it exports its values, if it needs any."""
+        if self.is_numpy or not self.values or not self.on_host:
+            return ()
+        expected = TITLES if self.exports[DLPACK].status == "absent" else (DLPACK, LEGACY)
+        if any(self.exports[protocol].usable for protocol in expected):
+            return ()
+        chain = self._settle(tuple(SETTLING))
+        for name in reversed(chain):
+            rest = tuple(each for each in chain if each != name)
+            chain = (rest and self._settle(rest)) or chain
+        return chain
+
+    def _settle(self, methods: tuple[str, ...]) -> tuple[str, ...]:
+        """Return those of the methods that did anything, if the result exports the values."""
+
+        def attempt() -> tuple[str, ...]:
+            assert self.reader is not None
+            own, called = self.reader(x := self.get()), []
+            for name in methods:
+                with suppress(Exception):
+                    if (result := getattr(x, name)()) is not x and result is not None:
+                        x, called = result, [*called, name]
+            for protocol in (DLPACK, LEGACY):
+                with suppress(Exception):
+                    if exports.check(x, ProtocolExport(protocol, "exported"), own).has_values:
+                        return tuple(called)
+            return ()
+
+        with suppress(Died):
+            return self.isolation.fork(attempt)
+        return ()
+
+    def settled(self) -> Any:
+        x = self.get()
+        for name in self.settling:
+            x = getattr(x, name)()
+        return x
+
+    @cached_property
+    def settled_exports(self) -> dict[str, ProtocolExport]:
+        return describe_all(self.settled, self.isolation) if self.settling else self.exports
+
+    @cached_property
+    def spans(self) -> set[range]:
+        """The addresses at which it may have its memory."""
+        every = *self.exports.values(), *self.settled_exports.values(), self.own.layout
+        return {each.span for each in every if each and each.exported and each.on_host}
+
+
+def describe_all(get: Callable[[], Any], isolation: Isolation) -> dict[str, ProtocolExport]:
+    def describe(protocol: str) -> ProtocolExport:
+        try:
+            return isolation.fork(lambda: exports.describe(get(), protocol))
+        except Died as death:
+            return ProtocolExport(protocol, "crashed", ending(death))
+
+    return _hide_device_memory({protocol: describe(protocol) for protocol in TITLES})
+
+
+def _hide_device_memory(found: dict[str, ProtocolExport]) -> dict[str, ProtocolExport]:
+    """Believe an export that puts an address on a device, over any that puts it on the host."""
+    devices = {each.address: each.dl_device for each in found.values() if not each.on_host}
+    return {
+        name: replace(each, dl_device=devices[each.address], has_values=None, message="")
+        if each.exported and each.on_host and each.address in devices
+        else each
+        for name, each in found.items()
+    }
+
+
+def ending(death: Died) -> str:
+    """Word how a process ended, with the last thing that it said."""
+    lines = [line for line in death.log.splitlines() if not line.lstrip().startswith(("@", "***"))]
+    said = tidy(next((line for line in reversed(lines) if line.strip()), ""), 200)
+    return f"the process {death.how}" + (f": {said}" if said and not death.hung else "")

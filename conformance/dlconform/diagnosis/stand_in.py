@@ -1,0 +1,125 @@
+"""Replays the exports of an array that can be neither used in a fork nor pickled faithfully."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE
+from dlconform.diagnosis.elements import Elements
+from dlconform.diagnosis.exports import open_export
+from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
+from dlconform.diagnosis.specimen import Specimen
+from dlconform.dtypes import DTYPES
+from dlconform.reference.producers import Exporter
+
+
+@dataclass
+class StandIn:
+    exports: dict[str, ProtocolExport]
+    #: The elements of each export that the host can read.
+    views: dict[str, np.ndarray]
+    values: Elements | None
+    #: The methods that settle the array, and the stand-in for what the last of them returns.
+    settling: tuple[str, ...] = ()
+    settled: StandIn | None = None
+
+    def offered(self) -> Any:
+        """Give the object for a consumer. A class cannot have a buffer before Python 3.12."""
+        offered = {name for name, each in self.exports.items() if each.status != "absent"}
+        if offered == {BUFFER} == self.views.keys():
+            return memoryview(self.views[BUFFER])  # type: ignore[arg-type]
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        exports = vars(self).get("exports", {})
+        offered = {protocol for protocol, each in exports.items() if each.status != "absent"}
+        if name == "__dlpack__" and DLPACK in offered:
+            return self._dlpack
+        if name == "__dlpack_device__" and DLPACK in offered:
+            return lambda: exports[LEGACY if exports[LEGACY].exported else DLPACK].dl_device
+        if name == "__array_interface__" and INTERFACE in offered:
+            self._lent = view = self._view(INTERFACE)
+            return view.__array_interface__
+        if name == "__cuda_array_interface__" and CUDA_INTERFACE in offered:
+            return self._cuda_interface()
+        if name == "__array__" and ARRAY_METHOD in offered:
+            return lambda *args, **keywords: self._view(ARRAY_METHOD).__array__(*args, **keywords)
+        if vars(self).get("settling", ())[:1] == (name,):
+            rest = self.settling[1:]
+            return lambda: replace(self, settling=rest) if rest else self.settled
+        raise AttributeError(f"x has no attribute {name!r}")
+
+    def _replay_failure(self, protocol: str) -> ProtocolExport:
+        export = self.exports[protocol]
+        if export.status == "crashed":
+            while export.message.endswith("hangs"):
+                time.sleep(1)
+            os.abort()
+        if export.status == "refused":
+            name, _, text = export.message.partition(": ")
+            raise getattr(builtins, name, type(name, (Exception,), {}))(text)
+        return export
+
+    def _view(self, protocol: str) -> np.ndarray:
+        export, view = self._replay_failure(protocol), self.views[protocol]
+        view = view.copy() if export.copied else view.view()
+        view.flags.writeable &= not export.read_only
+        return view
+
+    def _dlpack(self, *, max_version: Any = None, **keywords: Any) -> object:
+        export = self._replay_failure(protocol := DLPACK if max_version else LEGACY)
+        fields: dict[str, Any] = {"byte_offset": export.byte_offset, "device": export.dl_device}
+        if protocol not in self.views:  # Its pointer is NULL, or means nothing to the host.
+            steps = [stride // export.itemsize for stride in export.strides]
+            fields |= {"shape": export.shape, "strides": steps, "data": export.address}
+        array = self._view(protocol) if protocol in self.views else np.empty(0)
+        version = None if export.version == "legacy" else (1, int(export.version[2:]))
+        triple, read_only = DTYPES[export.dtype].triple, bool(export.read_only)
+        exporter = Exporter(array, triple, version, read_only, **fields)
+        return exporter.__dlpack__(max_version=max_version, **keywords)
+
+    def _cuda_interface(self) -> dict[str, Any]:
+        export = self._replay_failure(CUDA_INTERFACE)
+        layout = {"typestr": np.dtype(export.dtype).str, "shape": export.shape}
+        data = {"strides": export.strides, "data": (export.address, export.read_only)}
+        return {**layout, **data, "version": int(export.version or 3)}
+
+
+def capture(specimen: Specimen) -> StandIn:
+    """Take down everything that an array exports. Only a fork calls this."""
+    x = specimen.get()
+    own = specimen.reader(x) if specimen.reader else None
+    whole = _record(x, specimen.exports, own)
+    if specimen.settling:
+        settled = _record(specimen.settled(), specimen.settled_exports, own)
+        whole.settling, whole.settled = specimen.settling, settled
+    return whole
+
+
+def _record(x: Any, exports: dict[str, ProtocolExport], own: Elements | None) -> StandIn:
+    views: dict[str, np.ndarray] = {}
+    # Exports of one memory share one view, so that they still do once they are unpickled.
+    distinct: dict[object, np.ndarray] = {}
+    for protocol, export in exports.items():
+        if export.exported and export.on_host:
+            with suppress(Exception):
+                view = open_export(x, protocol).elements().array
+                key = view.ctypes.data, view.shape, view.strides, view.dtype
+                views[protocol] = distinct.setdefault(key, view)
+    right = [name for name in views if exports[name].usable and not exports[name].copied]
+    values = replace(own, array=views[right[0]]) if own and right else own
+    return StandIn(exports, views, values)
+
+
+def values_of(x: Any) -> Elements:
+    values = Elements.of(np.asarray(x)) if isinstance(x, memoryview) else x.values
+    if values is None:
+        raise ValueError("the array's values could not be read")
+    return values

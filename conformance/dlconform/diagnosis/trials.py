@@ -1,0 +1,229 @@
+"""Runs one recipe on one array in a fork, and judges what comes of it."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import warnings
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements
+from dlconform.diagnosis import pages
+from dlconform.diagnosis.elements import HUGE, Elements, sample
+from dlconform.diagnosis.exports import OpenExport, open_export
+from dlconform.diagnosis.model import LEGACY, TrialResult
+from dlconform.diagnosis.readers import result_reader
+from dlconform.diagnosis.recipes import Destination, Recipe
+from dlconform.diagnosis.specimen import Specimen, ending
+from dlconform.dtypes import ARITHMETIC, DTYPES
+from dlconform.reference.memory import poison_freed_memory
+from dlconform.scenario.text import show
+from dlconform.workers.process import Died
+from dlconform_reports.outcomes import rank
+
+#: Up to this many bytes, freed memory is overwritten, and a copy is made many times.
+_SMALL = 2**22
+#: From this many bytes on, glibc maps each allocation anew, always at the same offset in a page.
+_MAPPED = 2**25
+
+
+def run_trial(specimen: Specimen, destination: Destination, recipe: Recipe) -> TrialResult:
+    spans = specimen.spans
+
+    def work() -> TrialResult:
+        for span in spans:
+            pages.seal(span)
+        return _Exchange(specimen, destination.adapter(), recipe, specimen.get()).run()
+
+    try:
+        return specimen.isolation.fork(work)
+    except Died as death:
+        flags = {"hung": death.hung, "out_of_memory": death.out_of_memory}
+        return TrialResult("crashed", ending(death), **flags)
+
+
+@dataclass
+class _Exchange:
+    specimen: Specimen
+    adapter: Adapter
+    recipe: Recipe
+    x: Any
+
+    def __post_init__(self) -> None:
+        self.own = self.specimen.reader(self.x) if self.specimen.reader else None
+        self.size = self.own.array.nbytes if self.own else 0
+        self.read = result_reader(self.adapter, huge=self.size > HUGE)
+
+    def run(self) -> TrialResult:
+        """Convert the array. A copy is made again and again, so that no address decides."""
+        if self.size <= _MAPPED:
+            poison_freed_memory()
+        kept: list[object] = []
+        worst = self._once(kept)
+        repeatable = all(each.repeatable for each in self.specimen.exports.values())
+        if worst.outcome != "copied" or not repeatable:
+            return worst
+        for count in range(16 if self.size <= _SMALL else 4 if self.size <= _MAPPED else 0):
+            # These take the block that was just freed, and shift the next one.
+            kept += np.empty(self.size, "uint8"), np.empty(self.size + 1024 + 16 * count, "uint8")
+            worst = max(worst, self._once(kept, again=True), key=lambda each: rank(each.outcome))
+        return worst
+
+    def _once(self, kept: list[object], again: bool = False) -> TrialResult:
+        self._spoil_free_memory()
+        try:
+            if not again:
+                self.convert = self.recipe.compiled(self.adapter)
+            with warnings.catch_warnings(record=True) as warned:
+                warnings.simplefilter("always")
+                kept.append(result := self.convert(self.x))
+        except Exception as error:
+            return TrialResult("refused", show(error))
+        gc.collect()
+        self._spoil_free_memory()
+        with self._context():
+            judged = self._judge(result, again)
+        return replace(judged, warning=show(warned[0].message) if warned else "")
+
+    def _context(self) -> Any:
+        context = self.recipe.context
+        return eval(context, self.convert.__globals__) if context else nullcontext()
+
+    def _spoil_free_memory(self) -> None:
+        """Overwrite NumPy's cache of small blocks, so that stale memory never reads right."""
+        if self.size <= _SMALL:
+            _ = [np.full(self.size, 0xA5, "uint8") for _ in range(8)]
+
+    def _judge(self, result: Any, again: bool) -> TrialResult:
+        if not self.specimen.on_host and (on_device := self._judge_by_address(result)):
+            return on_device
+        try:
+            found = self.read(result)
+        except Exception as error:
+            return TrialResult("refused", f"the result cannot be read: {show(error)}")
+        if self.own is None:
+            faults = [e.message for e in self.specimen.exports.values() if e.has_values is False]
+            return TrialResult("wrong", faults[0]) if faults else TrialResult("accepted")
+        outcome, message = self._compare(found, self.own)
+        dtype, first = found.dtype, found.first() if found.array.size else b""
+        del found
+        if not outcome:
+            outcome, message = self._compute(result, self.own, dtype)
+        if not outcome and not first:
+            outcome = "accepted"
+        if not outcome:
+            outcome = "shared" if not again and self._shares(result, first) else "copied"
+        return TrialResult(outcome, message, dtype)
+
+    def _judge_by_address(self, result: Any) -> TrialResult | None:
+        """Judge what became of device memory without reading it, unless it reached the host."""
+        memory = self.specimen.memory
+        source = next(_open_exports(self.x, [memory.protocol] if memory else []), None)
+        arrived = next(_open_exports(result), None)
+        if arrived is None or source is None:
+            return TrialResult("accepted")
+        same = arrived.export.address == source.export.address
+        if not arrived.export.on_host:
+            return TrialResult("shared" if same else "copied", dtype=arrived.export.dtype)
+        if same and not source.export.on_host:
+            return TrialResult("wrong", "the result takes device memory for the host's")
+        return None
+
+    def _compare(self, found: Elements, own: Elements) -> tuple[str, str]:
+        difference = found.difference(own)
+        if found.dtype == own.dtype or self.recipe.widens:
+            return "wrong" * bool(difference), difference
+        change = f"{own.dtype} arrives as {found.dtype}" + (difference and f", and {difference}")
+        narrows = own.dtype in DTYPES and DTYPES[own.dtype].narrows_to(found.dtype)
+        return "narrowed" if narrows and found.array.shape == own.array.shape else "wrong", change
+
+    def _compute(self, result: Any, own: Elements, dtype: str) -> tuple[str, str]:
+        """Compute on the result, since some faults show only then."""
+        if not implements(self.adapter, "compute") or self.size > HUGE:
+            return "", ""
+        try:
+            found = self.read(self.adapter.compute(result))
+        except Exception as error:
+            if dtype in ARITHMETIC and self._computes_on_its_own(own, dtype):
+                return "refused", f"the first computation on the result raises {show(error)}"
+            return "", ""
+        if not (own.dtype == found.dtype and own.dtype in ARITHMETIC):
+            return "", ""
+        with np.errstate(all="ignore"):
+            wanted = Elements.of(np.asarray(sample(own.array) + own.array.dtype.type(1)))
+        difference = Elements.of(sample(found.array)).difference(wanted)
+        return ("wrong", f"after adding 1, {difference}") if difference else ("", "")
+
+    def _computes_on_its_own(self, own: Elements, dtype: str) -> bool:
+        with suppress(Exception):
+            self.read(self.adapter.compute(self.adapter.make(np.ones(own.array.shape, dtype))))
+            return True
+        return False
+
+    def _shares(self, result: Any, before: bytes) -> bool:
+        """Prove sharing by one write, which both the array and the result must show."""
+        assert self.own is not None and self.specimen.reader is not None
+        if result is self.x:
+            return True
+        if self.own.array.dtype.hasobject:  # Its bytes are pointers.
+            return isinstance(result, np.ndarray) and np.may_share_memory(result, self.own.array)
+        memory, own_before = self.specimen.memory, self.own.first()
+        opened = next(_open_exports(self.x, [memory.protocol]), None) if memory else None
+        opened = opened or next(_open_exports(result), None)
+        if opened is None or not opened.export.on_host or opened.fault():
+            return False
+        address = opened.export.address
+        pages.make_private(range(address, address + 1), unprotect=True)
+        byte = ctypes.c_uint8.from_address(address)
+        byte.value ^= 1
+        try:
+            own = self.own
+            if self.read(result).first() == before:
+                return False
+            with suppress(Exception):  # An array that is exported only once was read as a view.
+                own = self.specimen.reader(self.x)
+            return own.first() != own_before
+        finally:
+            byte.value ^= 1
+
+
+def _open_exports(x: Any, protocols: list[str] | None = None) -> Iterator[OpenExport]:
+    for protocol in (DLPACK, LEGACY, INTERFACE, BUFFER) if protocols is None else protocols:
+        try:
+            opened = open_export(x, protocol)
+        except Exception:
+            continue
+        yield opened
+
+
+def write_hazard(specimen: Specimen, destination: Destination, recipe: Recipe) -> str:
+    """Say what a write to the result does to a read-only array whose memory it shares."""
+    facts, reader, spans = destination.facts, specimen.reader, specimen.spans
+    if not specimen.read_only or facts.immutable or not specimen.on_host:
+        return ""
+    if reader is None or specimen.values is None or specimen.values.nbytes > HUGE:
+        return ""
+
+    def changes() -> bool:
+        for span in spans:
+            pages.make_private(span)
+        adapter, own = destination.adapter(), reader(x := specimen.get())
+        before, result = replace(own, array=own.array.copy()), recipe.compiled(adapter)(x)
+        for method in facts.in_place:
+            with suppress(Exception):
+                getattr(adapter, method)(result)
+                if reader(x).difference(before):
+                    return True
+        return False
+
+    kind = "immutable" if specimen.immutable else "read-only"
+    start = f"x is {kind}, but {destination.name} lets you write to the result, and that"
+    try:
+        return f"{start} changes x" * specimen.isolation.fork(changes)
+    except Died as death:
+        return "" if death.hung or death.out_of_memory else f"{start} kills the process"

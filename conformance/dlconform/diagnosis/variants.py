@@ -1,0 +1,138 @@
+"""Arrays that are like the user's in chosen ways, and plain in all others."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dlconform.diagnosis.exports import compact_strides
+from dlconform.diagnosis.model import ProtocolExport, span_of
+from dlconform.dtypes import DTYPES
+
+#: The alignment that DLPack asks for. No consumer needs more.
+FULL_ALIGNMENT = 256
+_SMALL = 4096
+
+
+def lay_out(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any], at: int
+) -> np.ndarray:
+    """Make an array of zeros that starts `at` bytes into a page. Its gaps cost no memory."""
+    span, page = span_of(0, shape, strides, dtype.itemsize), mmap.PAGESIZE
+    pages = mmap.mmap(-1, len(span) + 2 * page, mmap.MAP_PRIVATE)
+    return np.ndarray(shape, dtype, pages, -span.start + (at + span.start) % page, strides)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Describes an array that has some of the unusual properties of `original`."""
+
+    original: ProtocolExport
+    #: The NumPy dtype that holds an element.
+    storage: np.dtype[Any]
+    properties: frozenset[str] = frozenset()
+
+    def with_only(self, *properties: str) -> Variant:
+        return replace(self, properties=frozenset(properties))
+
+    def at(self, address: int) -> Variant:
+        return replace(self, original=replace(self.original, address=address))
+
+    def as_dtype(self, name: str) -> Variant:
+        return Variant(replace(self.original, dtype=name), np.dtype(name))
+
+    def as_shape(self, shape: tuple[int, ...]) -> Variant:
+        strides = compact_strides(shape, self.original.itemsize)
+        return replace(self, original=replace(self.original, shape=shape, strides=strides))
+
+    @property
+    def dtype(self) -> str:
+        """The name of the dtype, whatever its byte order."""
+        return self.original.dtype if self.original.dtype in DTYPES else self.storage.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape = self.original.shape
+        if self.properties & {"size", "strides"} or math.prod(shape) <= _SMALL:
+            return shape
+        most = max(2, int(_SMALL ** (1 / sum(length > 1 for length in shape))))
+        return tuple(min(length, most) for length in shape)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        has, own, size = self.properties, self.original.strides, self.storage.itemsize
+        if "strides" in has:
+            return own
+        axes = [*reversed(range(len(own)))]
+        if "order" in has:
+            axes.sort(key=lambda axis: abs(own[axis]))
+        strides, step = [0] * len(own), size * (1 + ("step" in has)) + ("fraction" in has)
+        for axis in axes:
+            if not ("broadcast" in has and own[axis] == 0):
+                strides[axis] = -step if "reversal" in has and own[axis] < 0 else step
+                step *= 1 if "overlap" in has else max(self.shape[axis], 1)
+                step += size * ("padding" in has)
+        return tuple(strides)
+
+    def build(self) -> np.ndarray:
+        has = self.properties
+        if self.storage.hasobject:
+            return np.zeros(self.shape, self.storage)
+        dtype = self.storage if "byte order" in has else self.storage.newbyteorder("=")
+        at = self.original.address % FULL_ALIGNMENT if "alignment" in has else 0
+        array = lay_out(self.shape, self.strides, dtype, at)
+        with suppress(TypeError, ValueError):
+            counting = np.tile(np.arange(1, 128, dtype="uint8"), array.size // 127 + 1)
+            array[...] = counting[: array.size].reshape(array.shape)
+        array.flags.writeable = "read-only" not in has
+        return array
+
+
+def unusual_properties(array: ProtocolExport, storage: np.dtype[Any]) -> dict[str, str]:
+    """Word each way in which an array differs from a small, compact, aligned and writable one."""
+    if storage.hasobject:
+        return {}
+    count = math.prod(array.shape)
+    found = {
+        "read-only": "the array is read-only" * bool(array.read_only),
+        "byte order": "its bytes are not in the machine's order" * (not storage.isnative),
+        **(_layout_properties(array) if count else {}),
+        "byte offset": f"its export has a byte_offset of {array.byte_offset}" * bool(array.byte_offset),
+        "alignment": "the data is misaligned" * bool(array.address % FULL_ALIGNMENT),
+        "size": f"it is large ({count:,} elements)" * (count > _SMALL),
+    }
+    return {name: words for name, words in found.items() if words}
+
+
+def _layout_properties(array: ProtocolExport) -> dict[str, str]:
+    size, found = array.itemsize or 1, {}
+    strides = {axis: step for axis, step in enumerate(array.strides) if array.shape[axis] > 1}
+    if axes := [axis for axis, step in strides.items() if step < 0]:
+        found["reversal"] = f"{_axes(axes)} reversed (a negative stride)"
+    if axes := [axis for axis, step in strides.items() if step == 0]:
+        found["broadcast"] = f"{_axes(axes)} broadcast (a stride of 0)"
+    moving = [axis for axis in reversed(strides) if strides[axis]]
+    order = sorted(moving, key=lambda axis: abs(strides[axis]))
+    if order != moving:
+        found["order"] = "its axes are transposed (not in row-major order)"
+    if odd := [abs(step) for step in strides.values() if step % size]:
+        words = f"its stride of {odd[-1]} bytes is not a multiple of the item size, {size}"
+        return found | {"fraction": words}
+    if order and (step := abs(strides[order[0]])) > size:
+        found["step"] = f"it is not contiguous (a stride of {step // size} elements on axis {order[0]})"
+    for inner, outer in zip(order, order[1:], strict=False):
+        gap = abs(strides[outer]) - abs(strides[inner]) * array.shape[inner]
+        if gap > 0:
+            found["padding"] = f"it is not contiguous (a gap of {gap} bytes at each step of axis {outer})"
+        elif gap < 0 and "step" not in found:
+            found["overlap"] = "its elements overlap in memory"
+    return found
+
+
+def _axes(axes: list[int]) -> str:
+    return f"axis {axes[0]} is" if len(axes) == 1 else f"axes {' and '.join(map(str, axes))} are"
