@@ -22,7 +22,7 @@ from dlconform.diagnosis.examination import Examination
 from dlconform.diagnosis.isolation import ForkUnfit, Isolation
 from dlconform.diagnosis.pages import mappings
 from dlconform.diagnosis.result import Diagnosis
-from dlconform.diagnosis.specimen import OwnDescription, describe_all, ending
+from dlconform.diagnosis.specimen import OwnDescription, ending
 from dlconform.engine.discovery import Environment, installed, resolve
 from dlconform.targets import Target
 from dlconform.workers.process import Died
@@ -103,8 +103,8 @@ def _as_pickle(x: object, examination: Examination) -> Diagnosis | None:
         packed = transport.pack(x) if death.hung else b""
     if not packed:
         return None
-    described = describe_all(lambda: x, replace(examination.isolation, on_stall="hang"))
-    known = {name: each for name, each in described.items() if not each.message.endswith("hangs")}
+    described = transport.fingerprint(lambda: x, replace(examination.isolation, on_stall="hang"))
+    known = {name: each for name, each in described.items() if not each.hung}
     return _spawn(examination, Examination.of_pickle, packed, known)
 
 

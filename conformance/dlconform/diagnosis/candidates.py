@@ -31,6 +31,7 @@ _WRITABLE_ALIAS = (
     "interface = {**x.__array_interface__, 'data': (x.ctypes.data, False)}",
     "x = np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=x))",
 )
+_MOST_LISTED = 2**23
 _WIDER = "uint8", "int16", "int32", "int64", "float32", "float64", "complex128"
 
 
@@ -205,6 +206,8 @@ class Candidates:
             return
         if not specimen.on_host:
             yield Recipe(("x = np.from_dlpack(x, device='cpu')",))
+            if (host := specimen.exports[ARRAY_METHOD]).usable and host.on_host:
+                yield Recipe(("x = x.__array__()",))
             return
         usable = [each for each in specimen.settled_exports.values() if each.usable]
         calls = (_TO_NUMPY[each.protocol] for each in sorted(usable, key=lambda e: e.copied))
@@ -213,6 +216,8 @@ class Candidates:
             module = specimen.own.modules[0].partition(".")[0]
             bits = f"np.from_dlpack(x.view({module}.{DTYPES[dtype].storage}))"
             yield self._settled.then(f"x = {bits}.view(ml_dtypes.{dtype})", modules=(module,))
+        elif self.values.nbytes <= _MOST_LISTED:
+            yield Recipe((f"x = np.array(x.tolist(), {dtype!r})",))
 
     def _try_numpy(self, recipe: Recipe) -> NumPyForm | None:
         assert self.specimen.reader is not None

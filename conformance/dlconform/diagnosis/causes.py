@@ -45,13 +45,14 @@ class CauseSearch:
         if self.result.outcome == "shared":
             return f"{name} uses the memory of x as it is"
         if self.result.outcome == "accepted":
-            why = "it is empty, so there is nothing to share"
-            return f"{name} accepts it, and {why if values else 'its values cannot be checked'}"
+            if values and 0 in values.shape:
+                return f"it is empty, so {name} accepts it and there is no memory to share"
+            return f"{name} accepts it, but there is no way to check the values that arrive"
         if not self.specimen.on_host:
             device = next(e.device for e in self.specimen.exports.values() if not e.on_host)
-            return f"the data is on the device {device}, and {self._effect}"
+            return f"the data is on a device ({device}), and {self._effect}"
         if values and values.missing:
-            lost = f"{values.missing} of its elements are masked or null"
+            lost = f"it has masked or null elements ({values.missing})"
             return f"{lost}, which no protocol can state, so {self._effect}"
         return self._in_the_export() or self._in_the_array()
 
@@ -82,7 +83,8 @@ class CauseSearch:
             return f"x has no export by the protocol that this call needs ({needed}), so it fails"
         usable = [each for each in offered if each.usable]
         if self.result.outcome == "copied" and usable and all(each.copied for each in usable):
-            return "x makes a new copy of its data for each export, so nothing can share it"
+            name = _NAMES[usable[0].protocol]
+            return f"x itself makes a new copy of its data for each export ({name})"
         if usable or self.specimen.is_numpy:
             return ""
         export = next((each for each in offered if each.exported), offered[-1])
@@ -98,6 +100,8 @@ class CauseSearch:
             return f"x has no storage to export ({export.message}), so {self._effect}"
         if export.exported:
             return f"the export of x ({name}) lacks its values ({export.message}), so {self._effect}"
+        if export.hung:
+            return f"x itself hangs when it is asked for an export ({name})"
         verb = "crashes" if export.status == "crashed" else "refuses"
         return f"x itself {verb} when it is asked for an export ({name}): {export.message}"
 
@@ -114,7 +118,7 @@ class CauseSearch:
         alone = [each for each in tried if each != "size" and self._alike(plain.with_only(each))]
         if alone:
             words = [self._word(each, plain.with_only(each), properties) for each in alone]
-            also = "".join(f"; it would do so too because {each}" for each in words[1:])
+            also = "".join(f"; another cause is that {each}" for each in words[1:])
             return f"{words[0]}, so {self._effect}{also}"
         if tried and self._alike(needed := plain.with_only(*tried)):
             for each in reversed(tried):
@@ -130,8 +134,8 @@ class CauseSearch:
         if broken := [each for each in self._exports if each.status != "absent" and not each.usable]:
             return self._own_failure(broken[0])
         return (
-            f"{self._effect}, but not an array of the same dtype and layout, so the cause lies in "
-            f"its values or its class, {self.specimen.own.type_name}"
+            f"{self._effect} because of its class ({self.specimen.own.type_name}) or its values, "
+            "since another array of the same dtype and layout fares otherwise"
         )
 
     def _in_dtype_or_shape(self, plain: Variant) -> str:

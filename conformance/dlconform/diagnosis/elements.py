@@ -42,7 +42,7 @@ class Elements:
         if self.array.shape != own.array.shape:
             return f"the shape is {self.array.shape}, not {own.array.shape}"
         if own.missing != self.missing:
-            return f"{own.missing} of the elements are masked or null, and that is lost"
+            return f"masked or null elements ({own.missing}) show as ordinary values"
         pair = (each.array if self.dtype == own.dtype else each.numbers() for each in (self, own))
         found, wanted = (sample(each) if own.array.nbytes > HUGE else each for each in pair)
         unequal = _unequal(found, wanted)

@@ -17,11 +17,11 @@ from dlconform.diagnosis import stand_in, transport
 from dlconform.diagnosis.causes import CauseSearch
 from dlconform.diagnosis.fixes import find_fix
 from dlconform.diagnosis.isolation import ForkUnfit, Isolation
-from dlconform.diagnosis.model import ProtocolExport
+from dlconform.diagnosis.model import TITLES, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader
 from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.result import Diagnosis
-from dlconform.diagnosis.specimen import OwnDescription, Specimen, describe_all, ending
+from dlconform.diagnosis.specimen import OwnDescription, Specimen, ending
 from dlconform.diagnosis.trials import run_trial, write_hazard
 from dlconform.scenario.text import show
 from dlconform.targets import Target
@@ -47,15 +47,17 @@ class Examination:
 
     def of_pickle(self, packed: bytes, originals: dict[str, ProtocolExport]) -> Diagnosis | None:
         """Diagnose a rebuilt array. Return None unless it exports what the original does."""
-        like = next((e for e in originals.values() if e.usable and e.on_host and not e.copied), None)
+        own = (each for name, each in originals.items() if name in TITLES and not each.copied)
+        like = next((each for each in own if each.usable and each.on_host), None)
         get = partial(transport.unpack, packed, like)
         self._load_producers()
         if not self._can_be_had(get):
             return None
-        rebuilt = describe_all(get, self.isolation)
-        if not all(transport.is_faithful(originals[name], rebuilt[name]) for name in originals):
+        rebuilt = transport.fingerprint(get, self.isolation)
+        if not all(transport.is_faithful(e, rebuilt.get(name)) for name, e in originals.items()):
             return None
-        found = self._conclude(self.survey(get, described=rebuilt), self._destination())
+        specimen = self.survey(get, described={name: rebuilt[name] for name in TITLES})
+        found = self._conclude(specimen, self._destination())
         shown = {
             name: replace(each, address=originals.get(name, each).address)
             for name, each in found.exports.items()

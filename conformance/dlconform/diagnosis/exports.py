@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from dlconform.protocols.dlpack import VERSION
 from dlconform.reference.consumers import (
     InterfaceExport,
     consume,
+    device_of,
     elements_of,
     managed_in,
     name_of,
@@ -95,6 +97,11 @@ def describe(x: Any, protocol: str) -> ProtocolExport:
         first = open_export(x, protocol)
     except Exception as error:
         return ProtocolExport(protocol, "refused", show(error))
+    if first.export.on_host and protocol != ARRAY_METHOD:
+        with suppress(Exception):  # If the array says that it is on a device, it is believed.
+            kind, index = device_of(x)
+            if not (claimed := replace(first.export, dl_device=(kind, index))).on_host:
+                return claimed
     export = first.export
     if fault := first.fault():
         return replace(export, message=fault, has_values=False)
@@ -128,7 +135,7 @@ def compact_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 
 def _open_capsule(capsule: object, protocol: str) -> OpenExport:
     if type(capsule).__name__ != "PyCapsule":
-        raise TypeError(f"__dlpack__ returned a {type(capsule).__name__}, not a capsule")
+        raise TypeError(f"__dlpack__ gives {type(capsule).__name__}, not a capsule")
     if name_of(capsule) not in ("dltensor", "dltensor_versioned"):
         raise ValueError(f"__dlpack__ returned a capsule named {name_of(capsule)!r}")
     managed = managed_in(capsule)
@@ -173,7 +180,7 @@ def describe_array(array: np.ndarray, protocol: str = "") -> ProtocolExport:
 
 def _open_array(array: object, protocol: str) -> OpenExport:
     if not isinstance(array, np.ndarray):
-        raise TypeError(f"__array__ returned a {type(array).__name__}, not an array")
+        raise TypeError(f"__array__ gives {type(array).__name__}, not an array")
     plain = np.asarray(array)
     return OpenExport(describe_array(plain, protocol), array, lambda: plain)
 

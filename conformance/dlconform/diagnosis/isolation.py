@@ -229,6 +229,8 @@ def _answer(work: Callable[[], object], pipe: int) -> NoReturn:
         reply = True, work()
     except (BadInput, ForkUnfit) as error:
         reply = False, error
+    except SystemExit as error:
+        os._exit(error.code if isinstance(error.code, int) else 1)
     except Exception:
         reply = False, RuntimeError(f"dlconform went wrong:\n{traceback.format_exc()}")
     with os.fdopen(pipe, "wb") as stream:

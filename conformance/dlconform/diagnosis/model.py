@@ -63,6 +63,10 @@ class ProtocolExport:
         return self.status == "exported"
 
     @property
+    def hung(self) -> bool:
+        return self.status == "crashed" and self.message == "the process hangs"
+
+    @property
     def usable(self) -> bool:
         return self.exported and self.has_values is not False
 

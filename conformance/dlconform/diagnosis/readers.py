@@ -69,6 +69,8 @@ def readers_of(
         # Only its own library may touch the memory, to copy it to the host.
         yield from (ValueReader(partial(_after, "cpu", read)) for read in own)
         yield ValueReader(lambda x: by_numpy(np.from_dlpack(x, device="cpu")))
+        if ARRAY_METHOD in found and found[ARRAY_METHOD].on_host:
+            yield ValueReader(partial(by_export, ARRAY_METHOD), (ARRAY_METHOD,))
         return
     exported = [
         ValueReader(partial(by_export, each), (DLPACK, LEGACY) if "dlpack" in each else (each,))

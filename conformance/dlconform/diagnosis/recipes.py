@@ -43,7 +43,7 @@ class Recipe:
         """Write it so that it stands alone, or raise `Unquotable`."""
         definitions = Definitions()
         tree = _Inline(adapter, definitions).visit(ast.parse(self._function()))
-        function = wrap(ast.unparse(ast.fix_missing_locations(tree)))
+        function = wrap(ast.unparse(ast.fix_missing_locations(_Plain().visit(tree))))
         # The adapter's own imports come first, and so decide what a name means.
         needs = [*definitions.texts]
         bound = {line.split()[-1] for line in needs}
@@ -84,6 +84,17 @@ class _Inline(ast.NodeTransformer):
             case ast.Attribute(value=ast.Name(id="adapter"), attr=name):
                 return quote_call(getattr(self.adapter, name), node, self.definitions)
         return node
+
+
+class _Plain(ast.NodeTransformer):
+    """Writes `getattr(library, 'name')` as a user would."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name("getattr"), [ast.Name() as owner, ast.Constant(str(name))]):
+                if name.isidentifier():
+                    return ast.Attribute(owner, name, ast.Load())
+        return self.generic_visit(node)
 
 
 def protocols_of(route: Route) -> tuple[str, ...]:

@@ -75,9 +75,10 @@ class Diagnosis:
         if self.fix is None:
             needless = self.outcome in ("shared", "accepted", "copied")
             return "none is needed" if needless else "no way that was tried keeps the values"
-        if self.fix_outcome == "copied":
-            return "no way that was tried shares the memory; this copies it, and was run and checked"
-        return "this " + "shares the memory, and " * (self.fix_outcome == "shared") + "was run and checked"
+        if self.fix == self.call:
+            return "no way that was tried shares the memory, so keep the call as it is"
+        does = {"shared": "shares the memory", "copied": "copies, as no way that was tried shares"}
+        return f"this {does.get(self.fix_outcome or '', 'works')}. It was run and checked."
 
 
 def _row(export: ProtocolExport) -> tuple[str, ...]:

@@ -59,7 +59,7 @@ class StandIn:
     def _replay_failure(self, protocol: str) -> ProtocolExport:
         export = self.exports[protocol]
         if export.status == "crashed":
-            while export.message.endswith("hangs"):
+            while export.hung:
                 time.sleep(1)
             os.abort()
         if export.status == "refused":
@@ -97,10 +97,19 @@ def capture(specimen: Specimen) -> StandIn:
     x = specimen.get()
     own = specimen.reader(x) if specimen.reader else None
     whole = _record(x, specimen.exports, own)
-    if specimen.settling:
-        settled = _record(specimen.settled(), specimen.settled_exports, own)
-        whole.settling, whole.settled = specimen.settling, settled
-    return whole
+    if not specimen.settling:
+        return whole
+    exports = specimen.settled_exports
+    settled, again = (_record(specimen.settled(), exports, own) for _ in range(2))
+    if _addresses(settled) == _addresses(again):  # It is a view, so it holds the array's values.
+        whole.values = settled.values
+    else:  # It is a new array each time, at whatever address.
+        settled.exports = {name: replace(each, copied=True) for name, each in exports.items()}
+    return replace(whole, settling=specimen.settling, settled=settled)
+
+
+def _addresses(stand_in: StandIn) -> list[int]:
+    return [view.ctypes.data for view in stand_in.views.values()][:1]
 
 
 def _record(x: Any, exports: dict[str, ProtocolExport], own: Elements | None) -> StandIn:

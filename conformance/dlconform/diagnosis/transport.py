@@ -7,6 +7,7 @@ import io
 import mmap
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,8 @@ import cloudpickle
 import numpy as np
 
 from dlconform.diagnosis.exports import describe_array, open_export
+from dlconform.diagnosis.isolation import Isolation
+from dlconform.diagnosis.specimen import describe_all
 from dlconform.diagnosis.model import ProtocolExport
 from dlconform.diagnosis.variants import lay_out
 from dlconform.reference.memory import is_write_protected
@@ -97,10 +100,19 @@ def unpack(packed: bytes, like: ProtocolExport | None = None) -> Any:
     return kept[-1]
 
 
-def is_faithful(original: ProtocolExport, rebuilt: ProtocolExport) -> bool:
+def fingerprint(get: Callable[[], Any], isolation: Isolation) -> dict[str, ProtocolExport]:
+    """Describe the exports, and the memory of an array that refuses them all until detached."""
+    found = describe_all(get, isolation)
+    if any(each.exported for each in found.values()):
+        return found
+    behind = describe_all(lambda: getattr(x := get(), "detach", lambda: x)(), isolation)
+    return found | {f"detached {name}": each for name, each in behind.items()}
+
+
+def is_faithful(original: ProtocolExport, rebuilt: ProtocolExport | None) -> bool:
     """Say whether a rebuilt array exports just what the original does."""
-    if not (original.exported and rebuilt.exported):
-        return original.status == rebuilt.status
+    if rebuilt is None or not (original.exported and rebuilt.exported):
+        return rebuilt is not None and original.status == rebuilt.status
     if original.on_host and original.address and original.address == rebuilt.address:
         return False  # The pickle held a pointer into the other process.
     aligned = original.copied or (original.address - rebuilt.address) % _LINE == 0

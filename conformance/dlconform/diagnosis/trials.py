@@ -108,6 +108,8 @@ class _Exchange:
             return TrialResult("refused", f"the result cannot be read: {show(error)}")
         if self.own is None:
             faults = [e.message for e in self.specimen.exports.values() if e.has_values is False]
+            if found.dtype == "object" and not found.array.ndim and found.array.item() is self.x:
+                faults.append("the result is x itself, boxed in an array of one object")
             return TrialResult("wrong", faults[0]) if faults else TrialResult("accepted")
         outcome, message = self._compare(found, self.own)
         dtype, first = found.dtype, found.first() if found.array.size else b""
