@@ -18,13 +18,15 @@ from typing import Any, TypeVar
 
 from dlconform.devices import CUDA, Device
 from dlconform.diagnosis import stand_in, transport
-from dlconform.diagnosis.examination import Examination
+from dlconform.diagnosis.examination import Examination, too_large
+from dlconform.diagnosis.exports import UNREADABLE
 from dlconform.diagnosis.isolation import ForkUnfit, Isolation
-from dlconform.diagnosis.pages import mappings
+from dlconform.diagnosis.pages import is_readable, mappings
 from dlconform.diagnosis.result import Diagnosis
 from dlconform.diagnosis.specimen import OwnDescription, ending
 from dlconform.engine.discovery import Environment, installed, resolve
 from dlconform.targets import Target
+from dlconform.workers.pool import IMPORT_SECONDS
 from dlconform.workers.process import Died
 from dlconform_reports.errors import BadInput
 
@@ -46,8 +48,10 @@ def diagnose(
     try:
         own = Isolation(timeout).fork(lambda: OwnDescription.of(x))
         examination = Examination(target, _producers(own, environment), own, Isolation(timeout))
-        return _on_gpu(x, examination) if on_gpu else _on_host(x, examination)
+        return _without_fork(x, examination) if on_gpu else _on_host(x, examination)
     except Died as death:
+        if death.out_of_memory:
+            raise too_large(ending(death)) from None
         doing = f"importing {target.name}" if target else "looking at x"
         raise BadInput(f"{doing} failed: {ending(death)}") from None
 
@@ -60,7 +64,9 @@ def _check_arguments(x: object, to: object, timeout: object) -> None:
     if type(x).__name__ == "PyCapsule":
         raise BadInput("x is a bare capsule. Pass the array that it came from.")
     if not isinstance(to, str | os.PathLike | None):
-        raise BadInput(f'to is a {type(to).__name__}. It must be a target\'s name, such as "numpy".')
+        raise BadInput(
+            f'to is a {type(to).__name__}. It must be a target\'s name, such as "numpy".'
+        )
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise BadInput(f"timeout is {timeout!r}, and must be a number of seconds above 0")
 
@@ -89,9 +95,15 @@ def _on_host(x: object, examination: Examination) -> Diagnosis:
     wary = replace(examination, isolation=replace(examination.isolation, on_stall="doubt"))
     # Even the import may wait for a lock that another of the caller's threads held.
     with suppress(ForkUnfit):
-        return Isolation(on_stall="doubt").fork(partial(wary.of_original, x))
+        found = Isolation(on_stall="doubt").fork(partial(wary.of_original, x))
+        return _without_fork(x, examination) if _is_not_inherited(found) else found
     examination = replace(examination, switches=transport.switches())
     return _as_pickle(x, examination) or _as_stand_in(x, examination)
+
+
+def _is_not_inherited(found: Diagnosis) -> bool:
+    """Say whether the memory is here but was missing from the fork, as pinned memory is."""
+    return any(e.message == UNREADABLE and is_readable(e.span) for e in found.exports.values())
 
 
 def _as_pickle(x: object, examination: Examination) -> Diagnosis | None:
@@ -124,13 +136,15 @@ def _as_stand_in(x: object, examination: Examination) -> Diagnosis:
     return _spawn(examination, Examination.of_stand_in, packed, survey, immutable)
 
 
-def _on_gpu(x: object, examination: Examination) -> Diagnosis:
-    """Have the array's own library rebuild it in a new process, since no fork can use the GPU."""
+def _without_fork(x: object, examination: Examination) -> Diagnosis:
+    """Pickle the array here, since no fork can reach the GPU or the memory that it has pinned."""
     packed = transport.pack(x)
     examination = replace(examination, switches=transport.switches())
     found = _spawn(examination, Examination.of_pickle, packed, {}) if packed else None
     if found is None:
-        raise BadInput("x is on a GPU, and cannot be pickled for another process to try it")
+        raise BadInput("x has memory that no other process can reach, and cannot be pickled")
+    if examination.own.layout is not None:
+        return found
     note = "this is about a pickled copy of x, which may differ in its strides and alignment"
     return replace(found, notes=(*found.notes, note))
 
@@ -138,7 +152,9 @@ def _on_gpu(x: object, examination: Examination) -> Diagnosis:
 def _spawn(examination: Examination, method: Callable[..., T], *arguments: object) -> T:
     with suppress(ForkUnfit):
         return Isolation().spawn(partial(method, examination, *arguments))
-    return Isolation().spawn(partial(method, replace(examination, preloads=False), *arguments))
+    slow = Isolation(examination.isolation.seconds + IMPORT_SECONDS / 2)
+    examination = replace(examination, isolation=slow, preloads=False)
+    return Isolation().spawn(partial(method, examination, *arguments))
 
 
 def _gpu_is_in_use() -> bool:

@@ -15,7 +15,7 @@ from dlconform.diagnosis.elements import is_exotic
 from dlconform.diagnosis.exports import describe_array
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
 from dlconform.diagnosis.readers import by_numpy
-from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
+from dlconform.diagnosis.recipes import WITH_DEVICE, Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.specimen import OwnValues, Specimen
 from dlconform.dtypes import DTYPES
 from dlconform.workers.process import Died
@@ -58,6 +58,8 @@ class Candidates:
             yield from self._routes(self._settled, specimen.settled_exports)
         if self._numpy:
             yield from self._routes(self._numpy.recipe)
+        if specimen.on_host and specimen.exports[LEGACY].usable and not specimen.own.says_device:
+            yield from self._first(self._routes(Recipe((WITH_DEVICE,)), specimen.exports))
 
     def with_copy_forbidden(self) -> Iterator[Recipe]:
         """Give the routes that have the keyword, since a library may share only if told to."""
@@ -74,9 +76,14 @@ class Candidates:
         start, layout = self._numpy.recipe, self._numpy.layout
         starts = [start]
         if layout.read_only and self.destination.facts.immutable:
-            comment = f"{self.destination.name} never writes to an array, so x may pass as writable."
+            comment = (
+                f"{self.destination.name} never writes to an array, so x may pass as writable."
+            )
             starts.append(start.then(*_WRITABLE_ALIAS, comment=comment))
             yield from self._routes(starts[-1])
+        if 1 in layout.shape:
+            comment = "This gives each axis of length 1 an ordinary stride."
+            yield from self._routes(start.then("x = x.squeeze().reshape(x.shape)", comment=comment))
         for each in starts:
             yield from self._as_bits(each)
             yield from self._compacted(each, layout)
@@ -171,7 +178,10 @@ class Candidates:
 
     def _compacted(self, start: Recipe, layout: ProtocolExport) -> Iterator[Recipe]:
         """Undo reversals, broadcasts and transposes, and have the consumer take them again."""
-        steps = [0 if n < 2 else step or None for n, step in zip(layout.shape, layout.strides, strict=True)]
+        steps = [
+            0 if n < 2 else step or None
+            for n, step in zip(layout.shape, layout.strides, strict=True)
+        ]
         inward = [":1" if step is None else "::-1" if step < 0 else ":" for step in steps]
         order = tuple(sorted(range(len(steps)), key=lambda axis: -abs(steps[axis] or 0)))
         moving = [axis for axis in order if steps[axis]]

@@ -12,7 +12,7 @@ from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Route
 from dlconform.diagnosis.elements import HUGE, Elements
 from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport, TrialResult
 from dlconform.diagnosis.readers import ValueReader
-from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
+from dlconform.diagnosis.recipes import WITH_DEVICE, Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.specimen import SETTLING, OwnDescription, Specimen
 from dlconform.diagnosis.trials import run_trial
 from dlconform.diagnosis.variants import FULL_ALIGNMENT, Variant, unusual_properties
@@ -64,9 +64,9 @@ class CauseSearch:
     def _effect(self) -> str:
         """Say what happens, without blaming the consumer for the producer's exception."""
         name, result = self.destination.name, self.result
-        if refusing := [each for each in self._exports if each.message == result.message != ""]:
-            if refusing[0].status == "refused":
-                return f"x refuses the export that {name} asks for ({_NAMES[refusing[0].protocol]})"
+        for export in self._exports:
+            if export.status == "refused" and export.message == result.message:
+                return f"x refuses the export that {name} asks for ({_NAMES[export.protocol]})"
         if result.hung:
             return f"passing it to {name} hangs"
         setting = self.destination.facts.settings.get(result.outcome)
@@ -99,7 +99,9 @@ class CauseSearch:
         if export.exported and export.span and not export.address:
             return f"x has no storage to export ({export.message}), so {self._effect}"
         if export.exported:
-            return f"the export of x ({name}) lacks its values ({export.message}), so {self._effect}"
+            return (
+                f"the export of x ({name}) lacks its values ({export.message}), so {self._effect}"
+            )
         if export.hung:
             return f"x itself hangs when it is asked for an export ({name})"
         verb = "crashes" if export.status == "crashed" else "refuses"
@@ -131,8 +133,15 @@ class CauseSearch:
         return self._in_its_type()
 
     def _in_its_type(self) -> str:
-        if broken := [each for each in self._exports if each.status != "absent" and not each.usable]:
+        if broken := [
+            each for each in self._exports if each.status != "absent" and not each.usable
+        ]:
             return self._own_failure(broken[0])
+        if self._exports[0].protocol == DLPACK and not self.specimen.own.says_device:
+            wrapped = Recipe((WITH_DEVICE,), route_call(self.route, "", (), is_numpy=False))
+            trial = run_trial(self.specimen, self.destination, wrapped)
+            if rank(trial.outcome) < rank(self.result.outcome):
+                return f"it has no __dlpack_device__, so {self._effect}"
         return (
             f"{self._effect} because of its class ({self.specimen.own.type_name}) or its values, "
             "since another array of the same dtype and layout fares otherwise"
@@ -160,7 +169,9 @@ class CauseSearch:
         while boundary < FULL_ALIGNMENT and self._alike(variant.at(boundary)):
             boundary *= 2
         past, article = address % boundary, "an" if boundary == 8 else "a"
-        return f"the data starts {past} byte{'s' * (past > 1)} past {article} {boundary}-byte boundary"
+        return (
+            f"the data starts {past} byte{'s' * (past > 1)} past {article} {boundary}-byte boundary"
+        )
 
     def _plain(self) -> Variant | None:
         own = self.specimen.own

@@ -29,7 +29,7 @@ class Elements:
         return cls(dtype, array.view(DTYPES[dtype].storage) if is_exotic(dtype) else array, missing)
 
     def first(self) -> bytes:
-        return self.array[*[0] * self.array.ndim, ...].tobytes()
+        return self.array.flat[:1].tobytes()
 
     def numbers(self) -> np.ndarray:
         """Give the values themselves, where bit patterns can be decoded."""

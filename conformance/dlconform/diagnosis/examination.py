@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,8 @@ class Examination:
         """Diagnose a rebuilt array. Return None unless it exports what the original does."""
         own = (each for name, each in originals.items() if name in TITLES and not each.copied)
         like = next((each for each in own if each.usable and each.on_host), None)
-        get = partial(transport.unpack, packed, like)
         self._load_producers()
-        if not self._can_be_had(get):
+        if (get := self._rebuilder(partial(transport.unpack, packed, like))) is None:
             return None
         rebuilt = transport.fingerprint(get, self.isolation)
         if not all(transport.is_faithful(e, rebuilt.get(name)) for name, e in originals.items()):
@@ -64,22 +64,23 @@ class Examination:
         }
         return replace(found, exports=shown)
 
-    def _can_be_had(self, get: Callable[[], Any]) -> bool:
-        def attempt() -> bool:
+    def _rebuilder(self, unpack: Callable[[], Any]) -> Callable[[], Any] | None:
+        """Unpickle the array once for all forks, unless that starts threads which they lack."""
+
+        def starts_threads() -> bool | None:
             with suppress(Exception):
-                return OwnDescription.of(get()).type_name == self.own.type_name
-            return False
+                if OwnDescription.of(unpack()).type_name == self.own.type_name:
+                    return len([*Path("/proc/self/task").iterdir()]) > 1
+            return None
 
         with suppress(Died):
-            return self.isolation.fork(attempt)
-        return False
+            if (threads := Isolation(IMPORT_SECONDS).fork(starts_threads)) is not None:
+                return unpack if threads else partial(lambda x: x, unpack())
+        return None
 
     def of_stand_in(self, packed: bytes, survey: Diagnosis, immutable: bool) -> Diagnosis:
-        def get() -> Any:
-            return transport.unpack(packed).offered()
-
-        reader = ValueReader(stand_in.values_of)
-        specimen = Specimen.survey(get, self.isolation, readers=[reader])
+        x, reader = transport.unpack(packed).offered(), ValueReader(stand_in.values_of)
+        specimen = Specimen.survey(lambda: x, self.isolation, readers=[reader])
         own = replace(self.own, layout=None, numpy_dtype=None)
         exports = {
             name: each if each.exported or each.status == "absent" else survey.exports[name]
@@ -117,7 +118,9 @@ class Examination:
     def _destination(self) -> Destination | None:
         if self.target is None:
             return None
-        destination = Destination(self.target.name, partial(self._load, self.target), self.isolation)
+        destination = Destination(
+            self.target.name, partial(self._load, self.target), self.isolation
+        )
         if self.preloads:
             self._require_working_forks(destination.adapter())
         try:
@@ -150,7 +153,7 @@ class Examination:
         route, recipe = _usual_call(specimen, destination)
         result = run_trial(specimen, destination, recipe)
         if result.out_of_memory:
-            raise BadInput(f"x is too large: {result.message}. Raise DLCONFORM_MEMORY_GIB.")
+            raise too_large(result.message)
         cause = CauseSearch(specimen, destination, route, result).sentence()
         if result.outcome == "shared" and (hazard := write_hazard(specimen, destination, recipe)):
             cause = f"{cause}; {hazard}"
@@ -164,10 +167,14 @@ class Examination:
             outcome=result.outcome,
             message=result.message,
             cause=cause,
-            fix=fix and fix.source,
-            fix_outcome=fix and fix.outcome,
+            fix=fix.source if fix else None,
+            fix_outcome=fix.outcome if fix else None,
             notes=(*warning, *(fix.notes if fix else ())),
         )
+
+
+def too_large(ending: str) -> BadInput:
+    return BadInput(f"x is too large: {ending}. Raise DLCONFORM_MEMORY_GIB to allow more.")
 
 
 @cache

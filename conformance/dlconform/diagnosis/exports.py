@@ -35,6 +35,7 @@ ATTRIBUTES = {
     CUDA_INTERFACE: "__cuda_array_interface__",
     ARRAY_METHOD: "__array__",
 }
+UNREADABLE = "it describes memory that cannot be read"
 _NAMES = {dtype.triple: name for name, dtype in DTYPES.items()}
 
 
@@ -52,7 +53,7 @@ class OpenExport:
         if export.span and not export.address:
             return f"the data pointer is NULL, for {math.prod(export.shape)} elements"
         if self.viewer and not is_readable(export.span):
-            return "it describes memory that cannot be read"
+            return UNREADABLE
         return ""
 
     def elements(self) -> Elements:

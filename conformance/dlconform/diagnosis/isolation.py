@@ -38,6 +38,7 @@ _PR_SET_PDEATHSIG = 1
 #: A fork that sleeps for this long is taken to be waiting for a thread that it does not have.
 _STALL = 0.5
 _TICK = 0.05
+_CHUNK = 2**20
 #: The caller's streams stay referenced in a child, where closing them would flush them again.
 _inherited: list[object] = []
 
@@ -100,16 +101,17 @@ class Isolation:
         returned, value = pickle.loads(child.answer)
         if returned:
             return value
-        raise value
+        try:
+            raise value
+        finally:
+            del value  # Or a cycle through this frame would keep the caller's array alive.
 
     def _watch(self, child: _Child, most_bytes: int) -> None:
         allowance = Allowance(child.pid, self.seconds)
         while child.pump():
-            if self.on_stall != "wait" and child.idle_for() > _STALL:
+            if allowance.left() < 0 or (self.on_stall != "wait" and child.idle_for() > _STALL):
                 if self.on_stall == "doubt":
                     raise ForkUnfit
-                raise Died("hangs", child.log, hung=True)
-            if allowance.left() < 0:
                 raise Died("hangs", child.log, hung=True)
             if bytes_held(child.pid) > most_bytes:
                 how = f"took more than {memory_limit() / 2**30:.3g} GiB of memory"
@@ -147,7 +149,7 @@ class _Child:
         for pipe in self._open:
             poller.register(pipe, select.POLLIN)
         for pipe, _ in poller.poll(1000 * seconds):
-            if data := os.read(pipe, 1 << 20):
+            if data := os.read(pipe, _CHUNK):
                 self._pipes[pipe] += data
             else:
                 self._open.remove(pipe)
@@ -180,6 +182,8 @@ def _pipe() -> tuple[int, int]:
     near, far = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 4) for end in ends)
     for end in ends:
         os.close(end)
+    with suppress(OSError):
+        fcntl.fcntl(near, fcntl.F_SETPIPE_SZ, _CHUNK)
     return near, far
 
 

@@ -47,11 +47,20 @@ def is_readable(span: range) -> bool:
     return covered == max(0, span.stop - span.start)
 
 
+def is_protected(span: range) -> bool:
+    return any(each.permissions.startswith("r-") for each in _within(span))
+
+
+def protect(span: range) -> None:
+    for each in _within(span):
+        libc.mprotect(ct.c_void_p(each.start), ct.c_size_t(each.end - each.start), mmap.PROT_READ)
+
+
 def seal(span: range) -> None:
     """Make a write fault wherever the user's process would see it."""
     for each in _within(span):
         if each.permissions == "rw-s":
-            libc.mprotect(ct.c_void_p(each.start), ct.c_size_t(each.end - each.start), 1)
+            protect(range(each.start, each.end))
 
 
 def make_private(span: range, *, unprotect: bool = False) -> None:

@@ -16,6 +16,8 @@ from dlconform.diagnosis.elements import HUGE, Elements, is_exotic
 from dlconform.diagnosis.exports import open_export
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
 
+Read = Callable[[Any], Elements]
+
 #: The order in which exports are trusted to show the values, where nothing else does.
 _TRUSTED = (ARRAY_METHOD, INTERFACE, BUFFER, DLPACK, LEGACY)
 _MOST_LISTED = 2**20
@@ -23,13 +25,13 @@ _MOST_LISTED = 2**20
 
 @dataclass(frozen=True)
 class ValueReader:
-    read: Callable[[Any], Elements]
+    read: Read
     #: The protocols that it reads by. It is no check on those.
     through: tuple[str, ...] = ()
 
     def __call__(self, x: Any) -> Elements:
-        found = self.read(x)
-        missing = np.ma.count_masked(x) if np.ma.is_masked(x) else getattr(x, "null_count", 0)
+        found, masked = self.read(x), isinstance(x, np.ma.MaskedArray)
+        missing = np.count_nonzero(x.mask) if masked else getattr(x, "null_count", 0)
         missing = missing if isinstance(missing, int | np.integer) else 0
         return Elements(found.dtype, found.array, int(missing) or found.missing)
 
@@ -64,7 +66,7 @@ def readers_of(
 ) -> Iterator[ValueReader]:
     """List the ways to read an array with these exports, which one of these adapters may know."""
     found = {each.protocol: each for each in exports if each.usable}
-    own = [partial(by_adapter, adapter) for adapter in adapters]
+    own: list[Read] = [partial(by_adapter, adapter) for adapter in adapters]
     if not all(each.on_host for each in found.values()):
         # Only its own library may touch the memory, to copy it to the host.
         yield from (ValueReader(partial(_after, "cpu", read)) for read in own)
@@ -89,14 +91,16 @@ def readers_of(
     yield from exported
 
 
-def _after(method: str, read: Callable[[Any], Elements], x: Any) -> Elements:
+def _after(method: str, read: Read, x: Any) -> Elements:
     return read(getattr(x, method)())
 
 
 def result_reader(adapter: Adapter, *, huge: bool = False) -> ValueReader:
     """Read what a consumer returns by its adapter, or else by an export, which makes no copy."""
-    ways = [by_numpy, partial(by_adapter, adapter)]
-    exported = [partial(by_export, each) for each in (DLPACK, LEGACY, INTERFACE, BUFFER)]
+    ways: list[Read] = [by_numpy, partial(by_adapter, adapter)]
+    exported: list[Read] = [
+        partial(by_export, each) for each in (DLPACK, LEGACY, INTERFACE, BUFFER)
+    ]
 
     def read(result: Any) -> Elements:
         errors = []

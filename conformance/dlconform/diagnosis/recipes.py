@@ -10,13 +10,17 @@ from functools import cache, cached_property
 from typing import Any
 
 from dlconform.adapter import DLPACK, INTERFACE, TABLE, Adapter, Route, implements, marks_of
-from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES
 from dlconform.diagnosis.isolation import Isolation
+from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES
 from dlconform.repro.definitions import Definitions, Unquotable
 from dlconform.repro.methods import quote_call
 from dlconform.repro.tidy import preamble
 from dlconform.repro.wrapping import wrap
+from dlconform.scenario.text import show
+from dlconform_reports.errors import BadInput
 
+#: The step that completes an object in host memory which has `__dlpack__` alone.
+WITH_DEVICE = "x = types.SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=lambda: (1, 0))"
 _IMPORTS = ("import numpy as np", "import types", "import ml_dtypes")
 
 
@@ -158,8 +162,14 @@ class Destination:
 
     @cached_property
     def facts(self) -> AdapterFacts:
-        # In a fork, since an adapter may make an array to find out.
-        return self._isolation.fork(lambda: AdapterFacts.of(self.adapter()))
+        def ask() -> AdapterFacts:
+            adapter = self.adapter()
+            try:
+                return AdapterFacts.of(adapter)
+            except Exception as error:
+                raise BadInput(f"the adapter of {self.name} fails: {show(error)}") from None
+
+        return self._isolation.fork(ask)  # An adapter may make an array to find out.
 
     def source_of(self, recipe: Recipe) -> str | None:
         """Return the source of a recipe, or None if the adapter's code cannot be quoted."""

@@ -37,7 +37,11 @@ class Diagnosis:
         for label, text in self._facts():
             start = f"{label + ':':<8}"
             lines += textwrap.wrap(
-                text, _WIDTH, initial_indent=start, subsequent_indent=" " * 8, break_long_words=False
+                text,
+                _WIDTH,
+                initial_indent=start,
+                subsequent_indent=" " * 8,
+                break_long_words=False,
             )
         if self.fix:
             lines += "", textwrap.indent(self.fix.rstrip(), "    ")
@@ -90,7 +94,9 @@ def _row(export: ProtocolExport) -> tuple[str, ...]:
         title = f"{title.removesuffix(', versioned')} {export.version}"
         title = title.replace("DLPack legacy", "DLPack, versioned (gives legacy)")
     flags = [{True: "read-only", False: "writable", None: "none"}[export.read_only]]
-    flags += ["a copy"] * export.copied + [f"offset {export.byte_offset}"] * bool(export.byte_offset)
+    flags += ["a copy"] * export.copied + [f"offset {export.byte_offset}"] * bool(
+        export.byte_offset
+    )
     values = {True: "right", False: f"WRONG: {export.message}", None: "not checked"}
     return (
         title,
@@ -113,7 +119,9 @@ def _alignment(export: ProtocolExport) -> str:
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
     rows = [tuple(" ".join(printable(cell).split()) for cell in row) for row in rows]
-    widths = [max(len(row[i]) for row in rows if i < len(row) - 1) for i in range(len(_COLUMNS) - 1)]
+    widths = [
+        max(len(row[i]) for row in rows if i < len(row) - 1) for i in range(len(_COLUMNS) - 1)
+    ]
     lines = []
     for *cells, last in rows:
         start = "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=False))

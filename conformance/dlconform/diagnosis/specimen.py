@@ -17,6 +17,7 @@ from dlconform.diagnosis.elements import Elements
 from dlconform.diagnosis.isolation import Isolation
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader, readers_of
+from dlconform.reference.process import raised
 from dlconform.scenario.text import tidy
 from dlconform.workers.process import Died
 
@@ -45,6 +46,7 @@ class OwnDescription:
     #: The modules that define its class and the bases of that.
     modules: tuple[str, ...] = ()
     has_shape: bool = False
+    says_device: bool = True
     #: The layout and the dtype, if it is a NumPy array.
     layout: ProtocolExport | None = None
     numpy_dtype: np.dtype[Any] | None = None
@@ -54,8 +56,14 @@ class OwnDescription:
         modules = tuple(str(each.__module__) for each in type(x).__mro__)
         name = f"{modules[0]}.{type(x).__name__}".removeprefix("builtins.")
         if isinstance(x, np.ndarray):
-            return cls(name, modules, True, exports.describe_array(np.asarray(x)), x.dtype)
-        return cls(name, modules, hasattr(type(x), "shape") and hasattr(type(x), "dtype"))
+            return cls(name, modules, True, True, exports.describe_array(np.asarray(x)), x.dtype)
+        return cls(
+            name, modules, _has(x, "shape") and _has(x, "dtype"), _has(x, "__dlpack_device__")
+        )
+
+
+def _has(x: object, name: str) -> bool:
+    return not isinstance(raised(lambda: getattr(x, name)), AttributeError)
 
 
 @dataclass(frozen=True)
@@ -175,7 +183,7 @@ class Specimen:
 
         def attempt() -> tuple[str, ...]:
             assert self.reader is not None
-            own, called = self.reader(x := self.get()), []
+            own, called = self.reader(x := self.get()), list[str]()
             for name in methods:
                 with suppress(Exception):
                     if (result := getattr(x, name)()) is not x and result is not None:

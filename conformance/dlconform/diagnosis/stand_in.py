@@ -7,6 +7,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,11 @@ from dlconform.diagnosis.exports import open_export
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
 from dlconform.diagnosis.specimen import Specimen
 from dlconform.dtypes import DTYPES
+from dlconform.protocols.dlpack import VERSION
+from dlconform.reference.consumers import device_of
+from dlconform.reference.process import raised
 from dlconform.reference.producers import Exporter
+from dlconform.scenario.text import show
 
 
 @dataclass
@@ -26,6 +31,10 @@ class StandIn:
     #: The elements of each export that the host can read.
     views: dict[str, np.ndarray]
     values: Elements | None
+    #: What `__dlpack_device__` says, if the array has the method.
+    dl_device: tuple[int, ...] | None
+    #: The exception that `__dlpack__` raises for each keyword and value that it does not take.
+    refusals: dict[tuple[str, object], str]
     #: The methods that settle the array, and the stand-in for what the last of them returns.
     settling: tuple[str, ...] = ()
     settled: StandIn | None = None
@@ -42,8 +51,8 @@ class StandIn:
         offered = {protocol for protocol, each in exports.items() if each.status != "absent"}
         if name == "__dlpack__" and DLPACK in offered:
             return self._dlpack
-        if name == "__dlpack_device__" and DLPACK in offered:
-            return lambda: exports[LEGACY if exports[LEGACY].exported else DLPACK].dl_device
+        if name == "__dlpack_device__" and vars(self).get("dl_device"):
+            return lambda: self.dl_device
         if name == "__array_interface__" and INTERFACE in offered:
             self._lent = view = self._view(INTERFACE)
             return view.__array_interface__
@@ -63,8 +72,7 @@ class StandIn:
                 time.sleep(1)
             os.abort()
         if export.status == "refused":
-            name, _, text = export.message.partition(": ")
-            raise getattr(builtins, name, type(name, (Exception,), {}))(text)
+            raise _exception(export.message)
         return export
 
     def _view(self, protocol: str) -> np.ndarray:
@@ -74,6 +82,9 @@ class StandIn:
         return view
 
     def _dlpack(self, *, max_version: Any = None, **keywords: Any) -> object:
+        for keyword in keywords.items():
+            if keyword in self.refusals:
+                raise _exception(self.refusals[keyword])
         export = self._replay_failure(protocol := DLPACK if max_version else LEGACY)
         fields: dict[str, Any] = {"byte_offset": export.byte_offset, "device": export.dl_device}
         if protocol not in self.views:  # Its pointer is NULL, or means nothing to the host.
@@ -90,6 +101,12 @@ class StandIn:
         layout = {"typestr": np.dtype(export.dtype).str, "shape": export.shape}
         data = {"strides": export.strides, "data": (export.address, export.read_only)}
         return {**layout, **data, "version": int(export.version or 3)}
+
+
+def _exception(message: str) -> Exception:
+    name, _, text = message.partition(": ")
+    error: Exception = getattr(builtins, name, type(name, (Exception,), {}))(text)
+    return error
 
 
 def capture(specimen: Specimen) -> StandIn:
@@ -124,7 +141,19 @@ def _record(x: Any, exports: dict[str, ProtocolExport], own: Elements | None) ->
                 views[protocol] = distinct.setdefault(key, view)
     right = [name for name in views if exports[name].usable and not exports[name].copied]
     values = replace(own, array=views[right[0]]) if own and right else own
-    return StandIn(exports, views, values)
+    dl_device = None
+    with suppress(Exception):
+        dl_device = tuple(device_of(x))
+    return StandIn(exports, views, values, dl_device, _refusals(x, exports))
+
+
+def _refusals(x: Any, exports: dict[str, ProtocolExport]) -> dict[tuple[str, object], str]:
+    if not (exports[DLPACK].exported or exports[LEGACY].exported):
+        return {}
+    usual = {"max_version": VERSION} if exports[DLPACK].exported else {}
+    keywords = ("stream", None), ("dl_device", None), ("copy", None), ("copy", False)
+    errors = {each: raised(partial(x.__dlpack__, **usual, **dict([each]))) for each in keywords}
+    return {keyword: show(error) for keyword, error in errors.items() if error}
 
 
 def values_of(x: Any) -> Elements:

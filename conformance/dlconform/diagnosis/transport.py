@@ -15,13 +15,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from dlconform.diagnosis import pages
 from dlconform.diagnosis.exports import describe_array, open_export
 from dlconform.diagnosis.isolation import Isolation
-from dlconform.diagnosis.specimen import describe_all
 from dlconform.diagnosis.model import ProtocolExport
+from dlconform.diagnosis.specimen import describe_all
 from dlconform.diagnosis.variants import lay_out
-from dlconform.reference.memory import is_write_protected
-from dlconform.reference.structs import libc
 
 Switches = dict[str, dict[str, bool]]
 
@@ -44,7 +43,7 @@ class _LayoutPickler(cloudpickle.Pickler):  # type: ignore[misc]
             data = ctypes.string_at(layout.span.start, len(layout.span))
         else:
             data = distinct.tobytes()
-        protected = bool(layout.read_only and array.size) and is_write_protected(array)
+        protected = pages.is_protected(layout.span)
         attributes = getattr(value, "__dict__", {})
         state = {name: None if isinstance(v, mmap.mmap) else v for name, v in attributes.items()}
         return _rebuild, (type(value), layout, array.dtype, data, overlaps, protected, state)
@@ -73,9 +72,7 @@ def _rebuild(
         distinct[...] = np.frombuffer(data, distinct.dtype).reshape(distinct.shape)
     array.flags.writeable = not layout.read_only
     if protected:
-        lead = span.start % mmap.PAGESIZE
-        pages = ctypes.c_void_p(span.start - lead), ctypes.c_size_t(lead + len(span))
-        libc.mprotect(*pages, mmap.PROT_READ)
+        pages.protect(span)
     array = array.view(kind)
     getattr(array, "__dict__", {}).update(state)
     return array

@@ -43,8 +43,8 @@ def run_trial(specimen: Specimen, destination: Destination, recipe: Recipe) -> T
     try:
         return specimen.isolation.fork(work)
     except Died as death:
-        flags = {"hung": death.hung, "out_of_memory": death.out_of_memory}
-        return TrialResult("crashed", ending(death), **flags)
+        died = TrialResult("crashed", ending(death))
+        return replace(died, hung=death.hung, out_of_memory=death.out_of_memory)
 
 
 @dataclass
@@ -57,6 +57,10 @@ class _Exchange:
     def __post_init__(self) -> None:
         self.own = self.specimen.reader(self.x) if self.specimen.reader else None
         self.size = self.own.array.nbytes if self.own else 0
+        #: The values are kept, where that is cheap, in case the consumer writes to its input.
+        self.wanted = self.own
+        if self.own and self.size <= _MAPPED and not self.own.array.dtype.names:
+            self.wanted = replace(self.own, array=self.own.array.copy())
         self.read = result_reader(self.adapter, huge=self.size > HUGE)
 
     def run(self) -> TrialResult:
@@ -106,16 +110,16 @@ class _Exchange:
             found = self.read(result)
         except Exception as error:
             return TrialResult("refused", f"the result cannot be read: {show(error)}")
-        if self.own is None:
+        if self.wanted is None:
             faults = [e.message for e in self.specimen.exports.values() if e.has_values is False]
             if found.dtype == "object" and not found.array.ndim and found.array.item() is self.x:
                 faults.append("the result is x itself, boxed in an array of one object")
             return TrialResult("wrong", faults[0]) if faults else TrialResult("accepted")
-        outcome, message = self._compare(found, self.own)
+        outcome, message = self._compare(found, self.wanted)
         dtype, first = found.dtype, found.first() if found.array.size else b""
         del found
         if not outcome:
-            outcome, message = self._compute(result, self.own, dtype)
+            outcome, message = self._compute(result, self.wanted, dtype)
         if not outcome and not first:
             outcome = "accepted"
         if not outcome:

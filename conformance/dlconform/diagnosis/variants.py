@@ -6,6 +6,7 @@ import math
 import mmap
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,8 @@ def unusual_properties(array: ProtocolExport, storage: np.dtype[Any]) -> dict[st
         "read-only": "the array is read-only" * bool(array.read_only),
         "byte order": "its bytes are not in the machine's order" * (not storage.isnative),
         **(_layout_properties(array) if count else {}),
-        "byte offset": f"its export has a byte_offset of {array.byte_offset}" * bool(array.byte_offset),
+        "byte offset": f"its export has a byte_offset of {array.byte_offset}"
+        * bool(array.byte_offset),
         "alignment": "the data is misaligned" * bool(array.address % FULL_ALIGNMENT),
         "size": f"it is large ({count:,} elements)" * (count > _SMALL),
     }
@@ -124,11 +126,15 @@ def _layout_properties(array: ProtocolExport) -> dict[str, str]:
         words = f"its stride of {odd[-1]} bytes is not a multiple of the item size, {size}"
         return found | {"fraction": words}
     if order and (step := abs(strides[order[0]])) > size:
-        found["step"] = f"it is not contiguous (a stride of {step // size} elements on axis {order[0]})"
-    for inner, outer in zip(order, order[1:], strict=False):
+        found["step"] = (
+            f"it is not contiguous (a stride of {step // size} elements on axis {order[0]})"
+        )
+    for inner, outer in pairwise(order):
         gap = abs(strides[outer]) - abs(strides[inner]) * array.shape[inner]
         if gap > 0:
-            found["padding"] = f"it is not contiguous (a gap of {gap} bytes at each step of axis {outer})"
+            found["padding"] = (
+                f"it is not contiguous (a gap of {gap} bytes at each step of axis {outer})"
+            )
         elif gap < 0 and "step" not in found:
             found["overlap"] = "its elements overlap in memory"
     return found
