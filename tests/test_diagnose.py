@@ -178,6 +178,12 @@ def test_odd_arrays_on_their_way_to_numpy(x, outcome, fixed):
         assert found.fix_outcome == "shared" and list(converted(found.fix, x)) == list(x)
 
 
+def test_another_route_can_be_named():
+    found = diagnose(np.ones(2, np.dtype("u1,f8", align=True)), "numpy", route="asarray")
+    assert found.outcome == "shared" and "np.asarray(x)" in found.call
+    assert found.exports["array-interface"].has_values and found.exports["buffer"].has_values
+
+
 def test_a_narrowed_dtype_is_named(library):
     target = library("""
         def from_dlpack(x, **keywords):
@@ -356,6 +362,7 @@ def test_text_from_a_library_stays_text(capfd):
         ({"to": "absent.py"}, "there is no adapter file"),
         ({"to": "array-api:json"}, "not an array API namespace"),
         ({"to": np}, "to is a module"),
+        ({"to": "numpy", "route": "asaray"}, "Did you mean asarray"),
         ({"timeout": 0}, "timeout is 0"),
     ],
 )
@@ -367,6 +374,20 @@ def test_bad_input(arguments, message):
 def test_a_library_that_dies_on_import(library):
     with pytest.raises(BadInput, match=r"importing array-api:mine failed: .* SIGABRT"):
         diagnose(matrix(), library("import os; os.abort()"))
+
+
+@pytest.mark.skipif(not hasattr(ctypes.pythonapi, "_Fork"), reason="needs glibc 2.34")
+def test_no_fork_handler_of_a_c_library_runs_in_the_users_process():
+    script = """
+        import ctypes, numpy as np
+        from dlconform import diagnose
+
+        libc = ctypes.CDLL(None)
+        libc["__register_atfork"](libc.abort, None, None, None)
+        print(diagnose(np.ones(3), "numpy").outcome)
+    """
+    ran = run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)
+    assert ran.stdout == "shared\n", ran.stderr
 
 
 @pytest.mark.frameworks

@@ -34,20 +34,26 @@ T = TypeVar("T")
 
 
 def diagnose(
-    x: object, to: str | os.PathLike[str] | None = None, *, timeout: float = 10
+    x: object,
+    to: str | os.PathLike[str] | None = None,
+    *,
+    route: str | None = None,
+    timeout: float = 10,
 ) -> Diagnosis:
     """Say what `x` exports by each protocol, and what becomes of it in the library `to`.
 
-    `to` is a target's name, `array-api:MODULE` or an adapter file. Each experiment runs in another
-    process, and counts as hung after `timeout` seconds. A wrong argument raises BadInput.
+    `to` is a target's name, `array-api:MODULE` or an adapter file, and `route` names one of its
+    import routes in place of the usual one. Each experiment runs in another process, and counts as
+    hung after `timeout` seconds. A wrong argument raises BadInput.
     """
-    _check_arguments(x, to, timeout)
+    _check_arguments(x, to, route, timeout)
     on_gpu = _gpu_is_in_use() and _claims_a_device(x, timeout)
     environment = Environment(device=Device(CUDA)) if on_gpu else Environment()
     target = None if to is None else _resolve(os.fspath(to), environment)
     try:
         own = Isolation(timeout).fork(lambda: OwnDescription.of(x))
-        examination = Examination(target, _producers(own, environment), own, Isolation(timeout))
+        producers = _producers(own, environment)
+        examination = Examination(target, producers, own, Isolation(timeout), route)
         return _without_fork(x, examination) if on_gpu else _on_host(x, examination)
     except Died as death:
         if death.out_of_memory:
@@ -56,7 +62,7 @@ def diagnose(
         raise BadInput(f"{doing} failed: {ending(death)}") from None
 
 
-def _check_arguments(x: object, to: object, timeout: object) -> None:
+def _check_arguments(x: object, to: object, route: object, timeout: object) -> None:
     if sys.platform != "linux":
         raise BadInput("diagnose needs Linux")
     if isinstance(x, type):
@@ -67,6 +73,8 @@ def _check_arguments(x: object, to: object, timeout: object) -> None:
         raise BadInput(
             f'to is a {type(to).__name__}. It must be a target\'s name, such as "numpy".'
         )
+    if route is not None and (to is None or not isinstance(route, str)):
+        raise BadInput("route must be the name of an import route of the target that `to` names")
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise BadInput(f"timeout is {timeout!r}, and must be a number of seconds above 0")
 

@@ -80,7 +80,8 @@ class CauseSearch:
         offered = [each for each in self._exports if each.status != "absent"]
         if not offered:
             needed = _NAMES[self.route.protocol if self.route.protocol in _NAMES else DLPACK]
-            return f"x has no export by the protocol that this call needs ({needed}), so it fails"
+            lack = f"x does not offer the protocol that this call needs ({needed})"
+            return f"{self._unsettled}, so {lack}" if self._unsettled else lack
         usable = [each for each in offered if each.usable]
         if self.result.outcome == "copied" and usable and all(each.copied for each in usable):
             name = _NAMES[usable[0].protocol]
@@ -88,11 +89,14 @@ class CauseSearch:
         if usable or self.specimen.is_numpy:
             return ""
         export = next((each for each in offered if each.exported), offered[-1])
-        if reasons := [SETTLING[name] for name in self.specimen.settling if SETTLING[name]]:
-            if export.exported:
-                return f"{' and '.join(reasons)}, which its export leaves out, so {self._effect}"
-            return f"{' and '.join(reasons)}, so {self._effect}"
-        return self._own_failure(export)
+        if not self._unsettled:
+            return self._own_failure(export)
+        silently = ", which its export leaves out" * export.exported
+        return f"{self._unsettled}{silently}, so {self._effect}"
+
+    @property
+    def _unsettled(self) -> str:
+        return " and ".join(filter(None, map(SETTLING.get, self.specimen.settling)))
 
     def _own_failure(self, export: ProtocolExport) -> str:
         name = "DLPack" if export.protocol == LEGACY else _NAMES[export.protocol]

@@ -28,7 +28,7 @@ from dlconform.scenario.text import show
 from dlconform.targets import Target
 from dlconform.workers.pool import IMPORT_SECONDS
 from dlconform.workers.process import Died
-from dlconform_reports.errors import BadInput
+from dlconform_reports.errors import BadInput, one_of
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Examination:
     producers: tuple[Target, ...]
     own: OwnDescription
     isolation: Isolation
+    #: The name of the import route to try, if not the usual one.
+    route: str | None = None
     switches: transport.Switches = field(default_factory=dict)
     #: Whether the consumer is imported once here, or anew in each fork.
     preloads: bool = True
@@ -150,7 +152,7 @@ class Examination:
         survey = Diagnosis(self.own.type_name, specimen.exports)
         if destination is None:
             return survey
-        route, recipe = _usual_call(specimen, destination)
+        route, recipe = _usual_call(specimen, destination, self.route)
         result = run_trial(specimen, destination, recipe)
         if result.out_of_memory:
             raise too_large(result.message)
@@ -189,9 +191,14 @@ def _import(target: Target) -> Adapter:
     return adapter
 
 
-def _usual_call(specimen: Specimen, destination: Destination) -> tuple[Route, Recipe]:
-    """Choose the consumer's first route by a protocol that the array has."""
+def _usual_call(
+    specimen: Specimen, destination: Destination, name: str | None
+) -> tuple[Route, Recipe]:
+    """Choose the consumer's first route, or first of that name, by a protocol that x has."""
     exports, routes = specimen.exports, destination.facts.routes
+    if name is not None:
+        name = one_of(name, (each.name for each in routes), f"route of {destination.name}")
+        routes = tuple(each for each in routes if each.name == name)
     offered = (r for r in routes if any(exports[p].status != "absent" for p in protocols_of(r)))
     route = next(offered, routes[0])
     known = specimen.values or next((each for each in exports.values() if each.exported), None)

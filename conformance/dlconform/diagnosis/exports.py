@@ -17,6 +17,7 @@ from dlconform.diagnosis.pages import is_readable
 from dlconform.dtypes import DTYPES
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference.consumers import (
+    BufferExport,
     InterfaceExport,
     consume,
     device_of,
@@ -84,7 +85,7 @@ def open_export(x: Any, protocol: str) -> OpenExport:
     if protocol == LEGACY:
         return _open_capsule(x.__dlpack__(), protocol)
     if protocol == BUFFER:
-        return _open_array(np.asarray(memoryview(x)), protocol)
+        return _open_buffer(memoryview(x))
     if protocol == ARRAY_METHOD:
         return _open_array(x.__array__(), protocol)
     return _open_interface(x) if protocol == INTERFACE else _open_cuda_interface(x)
@@ -186,11 +187,25 @@ def _open_array(array: object, protocol: str) -> OpenExport:
     return OpenExport(describe_array(plain, protocol), array, lambda: plain)
 
 
+def _open_buffer(view: memoryview) -> OpenExport:
+    try:
+        return _open_array(np.asarray(view), BUFFER)
+    except (ValueError, NotImplementedError):  # A format that NumPy lacks is no refusal.
+        array = BufferExport(view).array()
+        if view.readonly:
+            array.flags.writeable = False
+        return replace(_open_array(array, BUFFER), holder=view)
+
+
 def _open_interface(x: Any) -> OpenExport:
     source = InterfaceExport(x)
     # NumPy parses the description, but would put memory of its own in place of a NULL pointer.
     entries = source.entries | {"data": (source.address or 1, source.read_only), "offset": 0}
-    array = np.asarray(Interface(np.empty(0), **{"strides": None} | entries))
+    try:
+        array = np.asarray(Interface(np.empty(0), **{"strides": None} | entries))
+    except ValueError:  # It cannot parse the fields of a padded record, not even its own.
+        entries.pop("descr", None)
+        array = np.asarray(Interface(np.empty(0), **{"strides": None} | entries))
     export = replace(describe_array(array, INTERFACE), version=str(entries.get("version", "")))
     return OpenExport(replace(export, address=source.address or 0), source, lambda: array)
 

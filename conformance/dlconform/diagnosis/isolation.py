@@ -6,10 +6,7 @@ else is sure to hold the very same array.
 
 from __future__ import annotations
 
-import ctypes
-import faulthandler
 import fcntl
-import gc
 import os
 import pickle
 import resource
@@ -26,9 +23,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar
 
-from dlconform.diagnosis.pages import mappings
+from dlconform.diagnosis import forking
 from dlconform.reference.structs import libc
-from dlconform.workers.process import LOG_BYTES, Died
+from dlconform.workers.process import LOG_BYTES, RETRIES, Died
 from dlconform.workers.vitals import Allowance, bytes_held, memory_limit
 from dlconform_reports.errors import BadInput
 
@@ -39,8 +36,12 @@ _PR_SET_PDEATHSIG = 1
 _STALL = 0.5
 _TICK = 0.05
 _CHUNK = 2**20
-#: The caller's streams stay referenced in a child, where closing them would flush them again.
-_inherited: list[object] = []
+#: What a child sends before it begins its work.
+_STARTED = b"!"
+
+
+class _NeverStarted(Exception):
+    """A fork was made while another thread held a lock that it needs, such as that of malloc."""
 
 
 class ForkUnfit(Exception):
@@ -59,13 +60,14 @@ class Isolation:
         """Return `work()` from a fork. Raise `Died` if the fork crashes or hangs."""
 
         def start(answer: int, log: int) -> int:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # They warn of the stalls that we watch for.
-                pid = os.fork()
-            return pid or _run_forked(work, answer, log)
+            return forking.fork() or _run_forked(work, answer, log)
 
-        result: T = self._run(start, bytes_held(os.getpid()))
-        return result
+        result: T
+        for _ in range(RETRIES):
+            with suppress(_NeverStarted):
+                result = self._run(start, bytes_held(os.getpid()), forked=True)
+                return result
+        raise Died("hangs as soon as it is forked", "")
 
     def spawn(self, work: Callable[[], T]) -> T:
         """Return `work()` from a new interpreter, which imports from where this one does."""
@@ -81,10 +83,10 @@ class Isolation:
         with tempfile.TemporaryFile() as request:
             pickle.dump(work, request, protocol=5)
             request.seek(0)
-            result: T = self._run(start, os.fstat(request.fileno()).st_size)
+            result: T = self._run(start, os.fstat(request.fileno()).st_size, forked=False)
         return result
 
-    def _run(self, start: Callable[[int, int], int], inherited: int) -> Any:
+    def _run(self, start: Callable[[int, int], int], inherited: int, *, forked: bool) -> Any:
         (answer, far_answer), (log, far_log) = _pipe(), _pipe()
         child = _Child(answer, log)
         try:
@@ -93,12 +95,12 @@ class Isolation:
             finally:
                 os.close(far_answer)
                 os.close(far_log)
-            self._watch(child, inherited + memory_limit())
+            self._watch(child, inherited + memory_limit(), forked)
         finally:
             child.close()
-        if child.status or not child.answer:
+        if child.status or len(child.answer) <= len(_STARTED):
             raise Died(_ending(child.status or 0), child.log)
-        returned, value = pickle.loads(child.answer)
+        returned, value = pickle.loads(memoryview(child.answer)[len(_STARTED) :])
         if returned:
             return value
         try:
@@ -106,9 +108,11 @@ class Isolation:
         finally:
             del value  # Or a cycle through this frame would keep the caller's array alive.
 
-    def _watch(self, child: _Child, most_bytes: int) -> None:
+    def _watch(self, child: _Child, most_bytes: int, forked: bool) -> None:
         allowance = Allowance(child.pid, self.seconds)
         while child.pump():
+            if forked and not child.answer and child.idle_for() > _STALL:
+                raise _NeverStarted
             if allowance.left() < 0 or (self.on_stall != "wait" and child.idle_for() > _STALL):
                 if self.on_stall == "doubt":
                     raise ForkUnfit
@@ -194,33 +198,10 @@ def _ending(status: int) -> str:
 
 def _run_forked(work: Callable[[], object], answer: int, log: int) -> NoReturn:
     try:
-        gc.freeze()  # The caller's garbage may delete files as it is finalised.
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        _inherited.extend((sys.stdout, sys.stderr))
-        sys.stdout = sys.stderr = os.fdopen(2, "w", 1, errors="replace", closefd=False)
-        _forget_handlers()
-        _stop_using_openmp_threads()
+        forking.cut_loose(log)
         _answer(work, answer)
     finally:
         os._exit(1)
-
-
-def _forget_handlers() -> None:
-    sys.settrace(None)
-    faulthandler.disable()
-    signal.set_wakeup_fd(-1)
-    for number in (signal.SIGALRM, signal.SIGCHLD, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)
-
-
-def _stop_using_openmp_threads() -> None:
-    """Keep a fork from waiting for OpenMP's pool, which stayed behind in its parent."""
-    for path in {each.path for each in mappings()}:
-        if Path(path).name.startswith(("libgomp", "libiomp", "libomp")):
-            with suppress(OSError, AttributeError):
-                ctypes.CDLL(path, os.RTLD_NOLOAD).omp_set_num_threads(1)
 
 
 def _answer(work: Callable[[], object], pipe: int) -> NoReturn:
@@ -229,6 +210,7 @@ def _answer(work: Callable[[], object], pipe: int) -> NoReturn:
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.resetwarnings()
+    os.write(pipe, _STARTED)
     try:
         reply = True, work()
     except (BadInput, ForkUnfit) as error:
@@ -244,4 +226,5 @@ def _answer(work: Callable[[], object], pipe: int) -> NoReturn:
 
 def serve() -> NoReturn:
     """Answer the request on standard input. This is the program that `spawn` starts."""
+    forking.is_the_users = False
     _answer(lambda: pickle.load(sys.stdin.buffer)(), 3)

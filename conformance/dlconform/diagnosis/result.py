@@ -8,6 +8,7 @@ import textwrap
 from dataclasses import dataclass
 
 from dlconform.diagnosis.model import TITLES, ProtocolExport
+from dlconform.scenario.text import tidy
 from dlconform_reports.terminal import printable
 
 _COLUMNS = "protocol", "dtype", "shape", "byte strides", "aligned", "flags", "device", "values"
@@ -81,8 +82,11 @@ class Diagnosis:
             return "none is needed" if needless else "no way that was tried keeps the values"
         if self.fix == self.call:
             return "no way that was tried shares the memory, so keep the call as it is"
-        does = {"shared": "shares the memory", "copied": "copies, as no way that was tried shares"}
-        return f"this {does.get(self.fix_outcome or '', 'works')}. It was run and checked."
+        if self.fix_outcome == "copied":
+            return "this was run and checked. It copies, since no way that was tried shares."
+        return "this was run and checked." + " It shares the memory." * (
+            self.fix_outcome == "shared"
+        )
 
 
 def _row(export: ProtocolExport) -> tuple[str, ...]:
@@ -100,7 +104,7 @@ def _row(export: ProtocolExport) -> tuple[str, ...]:
     values = {True: "right", False: f"WRONG: {export.message}", None: "not checked"}
     return (
         title,
-        export.dtype,
+        tidy(export.dtype, 30),
         str(export.shape),
         str(export.strides),
         _alignment(export),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from dlconform.adapter import DLPACK, Adapter
 from dlconform.diagnosis import exports
 from dlconform.diagnosis.elements import Elements
 from dlconform.diagnosis.isolation import Isolation
-from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES, ProtocolExport
+from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader, readers_of
 from dlconform.reference.process import raised
 from dlconform.scenario.text import tidy
@@ -36,6 +37,8 @@ SETTLING = {
 }
 #: A trial is given a second more for each so many bytes of the array.
 _BYTES_PER_SECOND = 10**7
+#: A line of a native stack trace.
+_STACK = re.compile(r"\s*(@|\*\*\*|#\d|frame #|<omitting|Exception raised from)")
 
 
 @dataclass(frozen=True)
@@ -155,8 +158,7 @@ class Specimen:
 
     @property
     def read_only(self) -> bool:
-        shown = [each for each in self.exports.values() if each.protocol != ARRAY_METHOD]
-        return self.immutable or any(each.read_only and not each.copied for each in shown)
+        return self.immutable or any(e.read_only and not e.copied for e in self.exports.values())
 
     @property
     def memory(self) -> ProtocolExport | None:
@@ -238,6 +240,6 @@ def _hide_device_memory(found: dict[str, ProtocolExport]) -> dict[str, ProtocolE
 
 def ending(death: Died) -> str:
     """Word how a process ended, with the last thing that it said."""
-    lines = [line for line in death.log.splitlines() if not line.lstrip().startswith(("@", "***"))]
+    lines = [line for line in death.log.splitlines() if not _STACK.match(line)]
     said = tidy(next((line for line in reversed(lines) if line.strip()), ""), 200)
     return f"the process {death.how}" + (f": {said}" if said and not death.hung else "")

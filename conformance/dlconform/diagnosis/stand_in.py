@@ -78,7 +78,8 @@ class StandIn:
     def _view(self, protocol: str) -> np.ndarray:
         export, view = self._replay_failure(protocol), self.views[protocol]
         view = view.copy() if export.copied else view.view()
-        view.flags.writeable &= not export.read_only
+        if export.read_only:
+            view.flags.writeable = False
         return view
 
     def _dlpack(self, *, max_version: Any = None, **keywords: Any) -> object:
