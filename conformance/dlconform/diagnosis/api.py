@@ -171,14 +171,12 @@ def _gpu_is_in_use() -> bool:
 
 def _claims_a_device(x: Any, timeout: float) -> bool:
     def ask() -> bool:
-        try:
+        with suppress(Exception):
             if hasattr(x, "__dlpack_device__"):
                 return bool(x.__dlpack_device__()[0] != 1)
             return hasattr(x, "__cuda_array_interface__")
-        except Exception:
-            return True  # It may have needed the driver to answer.
+        return False
 
-    try:
+    with suppress(Died):
         return Isolation(timeout, "hang").fork(ask)
-    except Died:
-        return True
+    return False
