@@ -72,17 +72,18 @@ def test_the_rule_of_the_guide_passes_and_catches_its_fault(tmp_path):
     assert "a second export is a copy" in broken.stdout
 
 
-def test_a_sixth_protocol_takes_one_new_file(tmp_path):
+def test_a_further_protocol_takes_one_new_file(tmp_path):
     package = shutil.copytree(ROOT / "conformance" / "dlconform", tmp_path / "dlconform")
-    (package / "protocols" / "array_method.py").write_text(blocks("architecture.md", "python")[0])
+    (package / "protocols" / "array_struct.py").write_text(blocks("architecture.md", "python")[0])
     (adapter := tmp_path / "flattening.py").write_text(
         "import numpy as np\nfrom dlconform.adapter import imports\n"
         "from dlconform_frameworks import numpy\n\nclass Flattening(numpy.NumPy):\n"
-        "    @imports('array-method', 'asarray')\n    def by_method(self, x):\n"
+        "    @imports('array-struct', 'asarray')\n    def by_struct(self, x):\n"
         "        return np.atleast_1d(np.asarray(x))\n"
     )
-    options = "--protocol", "array-method", "--profile", "quick", "--json", tmp_path / "report.json"
-    rules = (f"--rule={area}" for area in ("layout", "aliasing", "writability", "dtype"))
+    options = "--protocol", "array-struct", "--profile", "quick", "--json", tmp_path / "report.json"
+    globs = "*.values", "*.zero-dim", "*.mixed", "*.zero-copy", "*.flag", "*.honours-read-only"
+    rules = (f"--rule={glob}" for glob in globs)
     assert cli("run", adapter, *options, *rules, PYTHONPATH=str(tmp_path)).returncode == 1
     report = files.load(tmp_path / "report.json")
     passed = {result.rule.split(".")[1] for result in report.select(verdict="pass")}

@@ -105,3 +105,14 @@ def test_copy_true_returns_before_the_copy_is_made():
         os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
     for take in (jnp.asarray, jnp.from_dlpack):
         assert any(sees_a_later_write(take, wait=False) for _ in range(100))
+
+
+@unpublished("jax", "dtype.import.byte-order", "wrong-values")
+@seen_in(jax, "0.10.2")
+def test_a_compiled_function_ignores_byte_order_once_it_has_seen_the_native_one():
+    native = np.ones(2, "float32")
+    swapped, double = native.astype(native.dtype.newbyteorder()), jax.jit(lambda x: 2 * x)
+    with pytest.raises(TypeError):
+        jax.jit(lambda x: 2 * x)(swapped)
+    assert double(native).tolist() == [2, 2]
+    assert double(swapped).tolist() != [2, 2]

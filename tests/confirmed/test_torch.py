@@ -227,3 +227,30 @@ def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():
     vector, scalar = np.ones(1), np.ones(())
     assert torch.asarray(vector, copy=False).data_ptr() == vector.ctypes.data
     assert torch.asarray(scalar, copy=False).data_ptr() != scalar.ctypes.data
+
+
+@unpublished("torch", "layout.import.misaligned", "crash")
+@seen_in(torch, "2.13.0")
+def test_complex_data_that_numpy_calls_aligned_kills_the_process():
+    at_16, at_8 = (placed(np.ones(67, "complex128"), past) for past in (16, 8))
+    assert at_8.flags.aligned
+    assert fate(lambda: torch.from_dlpack(at_16).clone()) == "returned"
+    assert fate(lambda: torch.from_dlpack(at_8).clone()) == "SIGSEGV"
+
+
+@unpublished("torch", "layout.export.lazy-views", "null-data:zero_gradient")
+@seen_in(torch, "2.13.0")
+def test_a_gradient_with_no_storage_is_exported_with_null_data():
+    leaf = torch.ones(3, requires_grad=True)
+    [gradient] = torch.autograd.grad(leaf.sgn().sum(), leaf)
+    assert gradient.clone().tolist() == [0, 0, 0]
+    tensor = opened(capsule := gradient.__dlpack__(max_version=(1, 0))).tensor
+    assert capsule and (tensor.shape[0], tensor.data) == (3, None)
+
+
+@unpublished("torch", "dtype.import.records", "wrong-dtype")
+@seen_in(torch, "2.13.0")
+def test_asarray_reads_a_buffer_of_records_as_float32():
+    records = np.zeros(4, [("flag", "uint8"), ("value", "float32")])
+    imported = torch.asarray(memoryview(records))
+    assert (imported.dtype, imported.shape) == (torch.float32, (5,))

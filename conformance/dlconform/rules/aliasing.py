@@ -33,7 +33,8 @@ from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import NONE_OF, ONE_OF
 from dlconform.scenario.values import check_elements, snapshot, values_of, viewed_values
 
-EXPORT_COPY = (array_api("__dlpack__", "copy"), array_method("copy"))
+EXPORT_COPY = array_api("__dlpack__", "copy")
+COPY_KEYWORD = (EXPORT_COPY, array_method("copy"))
 WITH_COPY = (DLPACK, ARRAY_METHOD)
 IMPORT_COPY = (array_api("from_dlpack", "copy"), ASARRAY_COPY)
 SEMANTICS = python_spec("Semantics")
@@ -98,7 +99,7 @@ def check_effect(framework: Framework, array: Var, case: Case) -> None:
         framework.ctx.check("values", values, [before], fault, NONE_OF)
 
 
-@rule("aliasing.export.zero-copy", "should", *EXPORT_COPY, cases="arrays")
+@rule("aliasing.export.zero-copy", "should", *COPY_KEYWORD, cases="arrays")
 def export_zero_copy(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
 ) -> None:
@@ -114,7 +115,7 @@ def export_zero_copy(
 @rule(
     "aliasing.export.copy-true",
     "must",
-    *EXPORT_COPY,
+    *COPY_KEYWORD,
     cases="copied-views",
     protocols=WITH_COPY,
     needs=(dunder_dlpack,),
@@ -134,7 +135,7 @@ def export_copy_true(
 @rule(
     "aliasing.export.copy-false",
     "must",
-    *EXPORT_COPY,
+    *COPY_KEYWORD,
     cases="copied-views",
     protocols=WITH_COPY,
     needs=(dunder_dlpack,),
@@ -155,7 +156,7 @@ def export_copy_false(
 @rule(
     "aliasing.export.copied-flag",
     "must",
-    *EXPORT_COPY,
+    *COPY_KEYWORD,
     header("DLPACK_FLAG_BITMASK_IS_COPIED", "1.0"),
     cases="views",
     protocols=CAPSULES,
