@@ -35,6 +35,16 @@ def examine(variant, *globs, targets=(TOY,), partners=(), profile="quick", devic
         return Session(Options(*chosen, rules, profile=profile, environment=where, **options)).run()
 
 
+def is_usual(test, capabilities):
+    """Whether each side of the test takes its first route."""
+    ends = (
+        (test.producer, "export", test.export_route),
+        (test.consumer, "import", test.import_route),
+    )
+    routes = ((capabilities[n].route(side, test.protocol), r) for n, side, r in ends if r)
+    return all(first.name == taken for first, taken in routes)
+
+
 def derived_library(folder, source, name="mine"):
     """The target for an array API library that is NumPy, but for what `source` defines."""
     head = "import numpy as np\nfrom numpy import *\nfrom numpy import __version__, bool\n"

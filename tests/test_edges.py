@@ -1,5 +1,7 @@
 """TVM, DALI's pipelines, MLX and Arrow, at the versions in requirements/frameworks.txt."""
 
+import os
+
 import pytest
 
 from dlconform.rules.catalogue import RULES
@@ -10,15 +12,29 @@ from support import examine, run_script, shows_its_fault
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("edges")]
 
-# Two kinds of rule take too long. MLX, for one, copies the gigabytes that `large` tensors span.
 ONE_SIDED = [id for id in RULES if ".pair." not in id and not id.endswith((".large", ".repeated"))]
-WHOLE = ("tvm", "dali-pipeline", "mlx", "pyarrow", "pyarrow-array")
-#: These share most of their code with one of the above, so CI's time goes to what differs.
+# CI's time goes to the rules whose verdicts are asserted here, and to the broadest of the rest.
 PARTS = {
-    "tvm-ffi": ("writability.import", "layout.import.stepped", "layout.import.misaligned"),
+    "tvm": (
+        *("*.import.compact", "*.stepped", "*.negative-strides", "*.misaligned", "*.byte-offset"),
+        *("*.renames-capsule", "*.releases-o*", "*.used-capsule", "dtype.import.unknown"),
+        *("*.honours-read-only", "*.re-export", "*.sub-byte", "layout.export.values"),
+    ),
+    "dali-pipeline": ("*.storage-stable", "*.outlives-source", "*.releases-once"),
+    "mlx": (
+        *("*.export.in-place", "*.export.copy-true", "*.no-narrowing", "*.renames-capsule"),
+        *("*.well-formed", "*.import.mixed", "*.no-stray-write"),
+    ),
+    "pyarrow": ("*.byte-order", "*.import.mixed", "layout.export.values"),
+    "pyarrow-array": (
+        *("*.export.copy-true", "*.unsignalled", "*.permuted", "*.max-version", "*.keywords"),
+    ),
+    "tvm-ffi": ("*.re-export", "layout.import.stepped", "layout.import.misaligned"),
     "dali-pipeline-legacy": ("*.storage-stable", "*.outlives-source"),
-    "dali-dynamic": ("aliasing.import", "*.no-early-release", "layout.import.byte-offset"),
+    "dali-dynamic": ("aliasing.import.zero-copy", "layout.import.byte-offset"),
 }
+if os.environ.get("DLCONFORM_FULL"):
+    PARTS |= dict.fromkeys(("tvm", "dali-pipeline", "mlx", "pyarrow", "pyarrow-array"), ONE_SIDED)
 KERNELS = ("kernel", "kernel(DLTensor*)", "kernel(strided)")
 HAZARDS = {
     "dali-pipeline-legacy ownership.export.storage-stable freed:run_again",
@@ -34,15 +50,14 @@ HAZARDS = {
 
 @pytest.fixture(scope="module")
 def reports():
-    rules = dict.fromkeys(WHOLE, ONE_SIDED) | PARTS
-    return {name: examine("", *globs, targets=[name]) for name, globs in rules.items()}
+    return {name: examine("", *globs, targets=[name]) for name, globs in PARTS.items()}
 
 
 def by_route(report, rule):
     return {result.route: result for result in report.select(rule, protocol="dlpack")}
 
 
-@pytest.mark.parametrize("name", [*WHOLE, *PARTS])
+@pytest.mark.parametrize("name", PARTS)
 def test_there_is_no_error_and_no_accusation_but_those_confirmed(reports, name):
     report = reports[name]
     assert report.select(verdict=Verdict.ERROR) == []
@@ -131,6 +146,7 @@ def test_kernels_take_the_tensors_of_a_real_producer():
         ("dali-dynamic", "layout.import.byte-offset"),
         ("mlx", "aliasing.export.in-place"),
         ("pyarrow-array", "layout.import.permuted"),
+        ("pyarrow-array", "aliasing.export.copy-true"),
     ],
 )
 def test_a_script_shows_its_fault(reports, name, rule, tmp_path):

@@ -1,31 +1,50 @@
 """The verdicts on the five real frameworks, at the versions in requirements/frameworks.txt."""
 
-import itertools
 import json
 import os
 from dataclasses import replace
+from fnmatch import fnmatch
 
 import jsonschema
 import pytest
 
+from dlconform.engine.session import Session
+from dlconform.settings import Settings
 from dlconform_reports import files
+from dlconform_reports.judgement import troubles
 from dlconform_reports.model import Verdict
 from recorded import hazards, unconfirmed
-from support import SCHEMA, cli, imports_of, scripts_that_do_not_show_their_fault
+from support import SCHEMA, cli, imports_of, is_usual, scripts_that_do_not_show_their_fault
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("frameworks")]
 
 FIVE = ("numpy", "torch", "jax", "tensorflow", "dali")
-#: CI's time allows for the fixed cases, and for repeating a part of them.
+#: CI's time allows for the fixed cases of a part of the matrix, and for repeating a smaller part.
 FULL = bool(os.environ.get("DLCONFORM_FULL"))
+PROFILE = "default" if FULL else "quick"
+ON_EVERY_ROUTE = "*.pair.values", "*.pair.copy-*", "*.copied-at-once", "*.read-only-source"
+
+
+def is_in_ci(test, capabilities):
+    """Every one-sided test, and the pairs that users meet most."""
+    names = set(test.frameworks)
+    usual = test.protocol == "dlpack" and is_usual(test, capabilities)
+    if len(test.frameworks) == 1:
+        return usual or not test.rule.endswith(".repeated")
+    if len(names) == 1 or test.via:
+        return usual and (len(names) == 1 or names == {"numpy", "torch"})
+    if test.producer == "numpy" or (test.producer, test.consumer) == ("jax", "torch"):
+        return any(fnmatch(test.rule, glob) for glob in ON_EVERY_ROUTE)
+    return usual and test.rule.endswith(".values") and test.consumer in ("numpy", "jax")
 
 
 class Matrix:
-    def __init__(self, folder, *options):
-        self.path = folder / "report.json"
-        options += ("--profile", "default" if FULL else "quick", "--fail-on", "never")
-        self.ran = cli("run", *FIVE, "--json", self.path, *options)
-        self.report = files.load(self.path)
+    def __init__(self):
+        session = Session(Settings().updated(targets=FIVE, profile=PROFILE).options())
+        with session.planned() as tests:
+            chosen = [test for test in tests if FULL or is_in_ci(test, session.capabilities)]
+            session.evaluate(chosen, last=True)
+        self.report = session.report()
 
     def results(self, rule, producer, consumer, protocol="dlpack"):
         """By every route, the usual one first."""
@@ -49,17 +68,20 @@ class Matrix:
 
 
 @pytest.fixture(scope="module")
-def matrix(tmp_path_factory):
-    return Matrix(tmp_path_factory.mktemp("matrix"))
+def matrix():
+    return Matrix()
 
 
-def test_the_matrix_is_whole_and_has_no_error(matrix):
-    assert matrix.ran.returncode == 0, matrix.ran.stdout
+def test_the_matrix_has_no_error(matrix, tmp_path):
+    assert list(troubles(matrix.report)) == []
     assert [result for result in matrix.report.results if result.verdict is Verdict.ERROR] == []
-    for producer, consumer in itertools.product(FIVE, repeat=2):
-        assert matrix.usual("layout.pair.values", producer, consumer).cases > 0
-    assert max(map(len, matrix.ran.stdout.splitlines())) <= 100
-    jsonschema.validate(json.loads(matrix.path.read_text()), SCHEMA)
+    for name in FIVE:
+        for pair in ((name, "numpy"), ("numpy", name), (name, name)):
+            assert matrix.usual("layout.pair.values", *pair).cases > 0
+    files.save(matrix.report, path := tmp_path / "report.json")
+    printed = cli("merge", path, "-o", tmp_path / "merged.json").stdout
+    assert "CRASH torch" in printed and max(map(len, printed.splitlines())) <= 100
+    jsonschema.validate(json.loads(path.read_text()), SCHEMA)
 
 
 def test_a_pass_means_that_something_was_accepted(matrix):
@@ -88,6 +110,8 @@ def test_ids_are_distinct(matrix):
         ("jax", "dtype.import.no-narrowing", "hazard", "narrowed", "('int32', [5])"),
         ("jax", "protocol.import.asks-versioned", "warn", "no-max-version", "None"),
         ("tensorflow", "layout.import.misaligned", "crash", "crash", "SIGABRT in `imported + 1`"),
+        ("torch", "layout.import.misaligned", "crash", "crash", "SIGSEGV"),
+        ("torch", "layout.export.lazy-views", "fail", "null-data:zero_gradient", "NULL data"),
         ("dali", "layout.import.byte-offset", "fail", "wrong-values", "[1.0]"),
     ],
 )
@@ -136,9 +160,12 @@ def test_the_hazards_are_exactly_those_expected(matrix):
         "jax aliasing.pair.copied-at-once late-copy",
         "jax dtype.import.no-narrowing narrowed",
         "jax writability.export.unsignalled unsignalled",
+        "jax writability.import.re-export flag-lost",
         "numpy ownership.pair.round-trip-chain crash",
         "tensorflow ownership.pair.round-trip-chain crash",
+        "tensorflow writability.export.flag flag-missing",
         "tensorflow writability.export.unsignalled unsignalled",
+        "tensorflow writability.import.re-export flag-lost",
         "torch ownership.export.metadata-stable metadata-changed:transpose",
         "torch ownership.export.metadata-stable metadata-changed:unsqueeze",
         "torch ownership.export.storage-stable freed:resize",
@@ -207,11 +234,14 @@ def test_a_pairs_crash_is_charged_to_the_side_at_fault(matrix):
 
 
 def test_a_second_run_gives_the_same_results(matrix, tmp_path):
-    part = ("--protocol", "dlpack", "--rule", "writability", "--rule", "*.storage-stable")
-    part += ("--rule", "*.negative-strides", "--rule", "*.byte-offset")
-    again = Matrix(tmp_path, *(() if FULL else part)).report.results
+    part = ("--protocol", "dlpack", "--rule", "*.import.re-export", "--rule", "*.storage-stable")
+    part += ("--rule", "*.negative-strides", "--rule", "*.byte-offset", "--rule", "*.mixed")
+    options = "--profile", PROFILE, "--fail-on", "never", "--json", tmp_path / "report.json"
+    ran = cli("run", *FIVE, *options, *(() if FULL else part))
+    assert ran.returncode == 0, ran.stdout
+    again = files.load(tmp_path / "report.json").results
     first = [replace(result, measures={}) for result in matrix.report.results]
-    assert len(again) > 200
+    assert len(again) > 30
     assert [result for result in again if replace(result, measures={}) not in first] == []
 
 

@@ -47,7 +47,8 @@ def git_url(source):
 
 
 @pytest.mark.parametrize(
-    ("requirement", "options"), [(wheel, []), (git_url, ["--rule", "layout.pair"])]
+    ("requirement", "options"),
+    [(wheel, ["--protocol", "dlpack"]), (git_url, ["--rule", "*.pair.values"])],
 )
 def test_an_installed_copy_tests_numpy(requirement, options, source, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)

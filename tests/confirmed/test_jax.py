@@ -13,6 +13,12 @@ jnp = jax.numpy
 jax.config.update("jax_platforms", "cpu")
 
 
+def give_way_to_this_thread():
+    """Call this once JAX's threads have started."""
+    for thread in {int(task.name) for task in Path("/proc/self/task").iterdir()} - {os.getpid()}:
+        os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+
+
 def shares(imported, source):
     return imported.unsafe_buffer_pointer() == source.ctypes.data
 
@@ -100,9 +106,7 @@ def test_copy_true_returns_before_the_copy_is_made():
         return np.asarray(copy)[-1] == 7
 
     assert not any(sees_a_later_write(jnp.asarray, wait=True) for _ in range(5))
-    # JAX's threads have started by now. From here on they give way to this one.
-    for thread in {int(task.name) for task in Path("/proc/self/task").iterdir()} - {os.getpid()}:
-        os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+    give_way_to_this_thread()
     for take in (jnp.asarray, jnp.from_dlpack):
         assert any(sees_a_later_write(take, wait=False) for _ in range(100))
 
@@ -116,3 +120,21 @@ def test_a_compiled_function_ignores_byte_order_once_it_has_seen_the_native_one(
         jax.jit(lambda x: 2 * x)(swapped)
     assert double(native).tolist() == [2, 2]
     assert double(swapped).tolist() != [2, 2]
+
+
+@unpublished("jax", "aliasing.pair.copied-at-once", "late-copy")
+@seen_in(jax, "0.10.2")
+def test_an_import_that_copies_by_default_returns_before_the_copy_is_made():
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+    def sees_a_later_write(wait):
+        source = placed(np.zeros(2**20, "float32"), past=16)
+        copy = jnp.asarray(source)
+        if wait:
+            copy.block_until_ready()
+        source[-1] = 7
+        return np.asarray(copy)[-1] == 7
+
+    assert not any(sees_a_later_write(wait=True) for _ in range(5))
+    give_way_to_this_thread()
+    assert any(sees_a_later_write(wait=False) for _ in range(100))

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows
+from .marks import seen_in, shows, unpublished
 from .raw import CPU, Producer, buffer_of, name_of
 
 mx = pytest.importorskip("mlx.core")
@@ -71,3 +71,10 @@ def test_a_capsule_is_copied_from_and_not_renamed():
     del imported
     gc.collect()
     assert sys.getrefcount(values) == references
+
+
+@unpublished("mlx", "aliasing.export.copy-true", "shared")
+@seen_in(mx, "0.32.5")
+def test_the_array_method_shares_in_spite_of_copy_true():
+    source = mx.array([1.0, 2.0])
+    assert np.shares_memory(source.__array__(copy=True), np.asarray(memoryview(source)))

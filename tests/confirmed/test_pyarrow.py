@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, shows
+from .marks import seen_in, shows, unpublished
 from .raw import Producer, buffer_of, name_of, tail_by_offset
 
 pa = pytest.importorskip("pyarrow")
@@ -100,3 +100,13 @@ def test_a_legacy_capsule_is_declined_with_not_implemented_error():
     assert name_of(array.__dlpack__(max_version=(1, 0))) == b"dltensor_versioned"
     with pytest.raises(NotImplementedError, match="Legacy DLPack"):
         array.__dlpack__(max_version=None)
+
+
+@unpublished("pyarrow-array", "aliasing.export.copy-true", "shared")
+@seen_in(pa, "27.0.0")
+def test_a_chunked_array_shares_in_spite_of_copy_true():
+    source = np.zeros(4, "float32")
+    whole, chunked = pa.array(source), pa.chunked_array([source])
+    copies = [np.array(each, copy=True) for each in (whole, chunked)]
+    source += 7
+    assert [copy[0] for copy in copies] == [0, 7]

@@ -6,7 +6,7 @@ One that is refused would hide whatever else a case has, so the other pairs are 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,11 @@ from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
 
-_HARMLESS = (Status.OK, Status.REFUSED, Status.INAPPLICABLE, Status.UNSUPPORTED)
+_NOT_TAKEN = (Status.REFUSED, Status.INAPPLICABLE, Status.UNSUPPORTED)
+
+
+def _statuses(results: Sequence[CaseResult]) -> dict[str, Status]:
+    return {identity(result.case): result.status for result in results}
 
 
 class Combinations:
@@ -40,24 +44,48 @@ class Combinations:
             }
         self.sizes = tuple(map(len, self._dimensions.values()))
 
+    def rebase(self, results: Sequence[CaseResult]) -> bool:
+        """If the plainest case was not taken, make a value that was the plainest, and say so."""
+        statuses = _statuses(results)
+        if self._space is None or self._status((0,) * len(self.sizes), statuses) not in _NOT_TAKEN:
+            return False
+        for (axis, at), point in alone(self.sizes).items():
+            if self._status(point, statuses) is Status.OK:
+                name, values = list(self._dimensions.items())[axis]
+                self._dimensions[name] = [values[at], *values[:at], *values[at + 1 :]]
+                return True
+        return False
+
     def singles(self) -> list[Case]:
         """List the plainest case, and one for each value alone."""
+        if self._space is None:
+            return []
         points = [(0,) * len(self.sizes), *alone(self.sizes).values()]
-        return [self.at(point) for point in points] if self._space else []
+        if "vector" in (shapes := self._dimensions["axes"]):  # A source may make nothing else.
+            vector = alone(self.sizes).get((self._axes, shapes.index("vector")), points[0])
+            points += ((*vector[:-1], source) for source in range(1, self.sizes[-1]))
+        return [self.at(point) for point in points]
+
+    @property
+    def _axes(self) -> int:
+        return list(self._dimensions).index("axes")
+
+    def _status(self, point: Point, statuses: Mapping[str, Status]) -> Status | None:
+        return statuses.get(identity(self.at(point)))
 
     def pairs(self, results: Sequence[CaseResult]) -> list[Case]:
         """List cases in which every two values meet, given how the singles ended."""
-        statuses = {identity(result.case): result.status for result in results}
+        statuses = _statuses(results)
         if self._space is None or Status.OK not in statuses.values():
             return []
-        plain = statuses.get(identity(self.at((0,) * len(self.sizes))))
-        if plain not in _HARMLESS:
+        plain = self._status((0,) * len(self.sizes), statuses)
+        if plain not in (Status.OK, *_NOT_TAKEN):
             return []  # Most combinations would only repeat that fault.
-        ended = {c: statuses.get(identity(self.at(p))) for c, p in alone(self.sizes).items()}
+        ended = {c: self._status(p, statuses) for c, p in alone(self.sizes).items()}
         # What does not happen to the plainest case is the doing of the one value that differs.
         odd = {choice for choice, status in ended.items() if status not in (plain, Status.OK)}
         refused = {choice for choice in odd if ended[choice] is Status.REFUSED}
-        axis, shapes = list(self._dimensions).index("axes"), self._dimensions["axes"]
+        axis, shapes = self._axes, self._dimensions["axes"]
         degenerate = {(axis, at) for at, name in enumerate(shapes) if at and name in DEGENERATE}
         points = pairwise(self.sizes, frozenset(refused | degenerate), frozenset(odd - refused))
         return [self.at(point) for point in points]

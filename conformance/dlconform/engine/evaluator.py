@@ -121,13 +121,21 @@ class TestEvaluator:
         self, test: TestSpec, selection: Selection
     ) -> tuple[Selection, list[CaseResult]]:
         """Run the selected cases, and then the combinations that their results call for."""
-        capabilities, first = self._runner.capabilities, selection.cases
-        ran = self._runner.run_batch(test, first)
-        pairs = Combinations(test, capabilities).pairs(ran)
-        more = distinct([*first, *pairs], test, capabilities)[len(first) :]
-        more, left_out = self.probes.sift(test, more)
-        ran += self._runner.run_batch(test, more, after=ran)
-        return Selection([*first, *more], merged([*selection.left_out, *left_out])), ran
+        combinations = Combinations(test, self._runner.capabilities)
+        ran = self._runner.run_batch(test, selection.cases)
+        if combinations.rebase(ran):
+            selection = self._extended(test, selection, combinations.singles(), ran)
+        return self._extended(test, selection, combinations.pairs(ran), ran), ran
+
+    def _extended(
+        self, test: TestSpec, selection: Selection, cases: list[Case], ran: list[CaseResult]
+    ) -> Selection:
+        """Run those of the cases that are new and not left out, and add their results to `ran`."""
+        known = selection.cases
+        new = distinct([*known, *cases], test, self._runner.capabilities)[len(known) :]
+        new, left_out = self.probes.sift(test, new)
+        ran += self._runner.run_batch(test, new, after=ran)
+        return Selection([*known, *new], merged([*selection.left_out, *left_out]))
 
     def _run_unharmed(
         self, test: TestSpec, cases: list[Case], ran: list[CaseResult] | None

@@ -90,6 +90,11 @@ def import_keywords(consumer: Framework, case: Case) -> dict[str, Any]:
     return {"device": consumer.call("device", consumer.sample())}
 
 
+def not_bools(case: Case) -> None:
+    if case.dtype == "bool":
+        raise Inapplicable("a library may keep bools as bits, which takes a copy")
+
+
 def check_effect(framework: Framework, array: Var, case: Case) -> None:
     """Check that an operation has changed the one input on which an adapter says that it will."""
     if (case.dtype, case.shape) == (PLAIN_DTYPE, (2, 3)) and not case.traits | case.circumstances:
@@ -107,6 +112,7 @@ def export_zero_copy(
 
     The source requires it "if possible", which cannot be seen from outside.
     """
+    not_bools(case)
     source = producer.make(case)
     taken = reference.take(producer, source, case)
     ctx.check("shared", taken.is_seen_by(producer, source), True, COPIED)
@@ -206,6 +212,7 @@ def import_zero_copy(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
     """A plain aligned tensor is imported without a copy by default."""
+    not_bools(case)
     offered = reference.lend(consumer, case)
     imported = offered.hand_over()
     ctx.assume(consumer.call("dtype", imported), case.dtype, "the dtype changes")

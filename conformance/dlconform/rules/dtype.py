@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes as ct
+import math
 import warnings
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import (
     WRONG_DTYPE,
+    WRONG_SHAPE,
     WRONG_VALUES,
     Fault,
 )
@@ -184,6 +186,24 @@ def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
         found = together(dtype, consumer.read(imported, name).tobytes().hex())
         fault = Fault("misread", "the bytes of an unknown type are taken for an ordinary one")
         ctx.check("dtype and bytes", found, [(name, raw)], fault, NONE_OF)
+
+
+@rule("dtype.import.lanes", "must", header("DLDataType"), cases="any-tensor", protocols=CAPSULES)
+def lanes(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
+    """A consumer that turns the lanes of a vector type into elements reads them all, in order.
+
+    Each element is sent as a vector of its bytes. Strides count whole vectors.
+    """
+    if (count := case.type.itemsize) == 1:
+        raise Inapplicable("one byte is one lane")
+    offered = reference.lend(consumer, case, dtype=(1, 8, count))
+    imported = offered.hand_over()
+    dtype = ctx.attempt("dtype", consumer.call("dtype", imported))
+    if ctx.observe(dtype) != "uint8" or ctx.observe(consumer.shape(imported)) == case.shape:
+        raise Inapplicable("the lanes do not become elements, which dtype.import.unknown judges")
+    ctx.check("size", lift(math).prod(consumer.shape(imported)), count * case.size, WRONG_SHAPE)
+    expected = NP.frombuffer(offered.tensor.tobytes(), "uint8")
+    check_elements(ctx, "bytes", consumer.read(imported).ravel(), expected, WRONG_VALUES)
 
 
 @rule(

@@ -83,7 +83,7 @@ class CaseContext:
 
     def thread_for(self, stage: str) -> str:
         """Name the thread on which the case has arrays "made", "exchanged" or "released"."""
-        return "other_thread" if stage == self.elsewhere else ""
+        return "other_thread" if stage and stage == self.elsewhere else ""
 
     def set_owner(self, owner: str | None, candidates: Iterable[tuple[str, ...]] = ()) -> None:
         """Say who is at fault if a pair fails from here on, or None if the case cannot tell.
@@ -142,6 +142,7 @@ class CaseContext:
 
     def tolerate(self, expr: Expr, *, thread: str = "") -> bool:
         """Do something that the framework is free to refuse, and say whether it was done."""
+        thread = thread or self.thread_for("exchanged")
         self.recorder.step(StepKind.TOLERATE, expr, thread=thread)
         return self._run(thread, lambda: refusal_of(lambda: _discard(expr))) is None
 

@@ -137,6 +137,7 @@ class Framework(Producer, Consumer):
             argument = subscript(argument) if kind == "index" else argument
             array = Guarded(lift(getattr(self.adapter, kind)), (array, argument), _not_made)
         source = self.ctx.let("source", array, setup=True)
+        self._finish(source, "made")
         if isinstance(case, Native) and (views or case.source):
             self._assume_as_modelled(source, case)
         if case.read_only:
@@ -173,10 +174,15 @@ class Framework(Producer, Consumer):
     def read(self, imported: Expr, dtype: str = "float32") -> Expr:
         return self.call("read_bits" if DTYPES[dtype].exotic else "read", imported)
 
-    def wait(self, array: Expr) -> None:
-        """Wait for the framework's pending work on `array`."""
+    def wait(self, array: Expr, stage: str = "exchanged") -> None:
+        """Wait for the framework's pending work on `array`, on the thread that has begun it."""
         if self.has("wait"):
-            self.ctx.do(self.call("wait", array))
+            self.ctx.do(self.call("wait", array), thread=self.ctx.thread_for(stage))
+
+    def _finish(self, array: Expr, stage: str) -> None:
+        """Wait if the case has two threads. A library may tie pending work to its thread."""
+        if self.ctx.elsewhere:
+            self.wait(array, stage)
 
     def sample(self) -> Expr:
         """Give some array. Making one also gives the framework a turn to release things late."""
@@ -190,7 +196,8 @@ class Framework(Producer, Consumer):
         """Have the framework's allocator reuse whatever it believes to be free."""
         self.ctx.collect()
         for _ in range(2 if self.has("make") else 0):
-            self.wait(self.ctx.let("other", self.call("make", NP.zeros(case.shape, case.dtype))))
+            other = self.ctx.let("other", self.call("make", NP.zeros(case.shape, case.dtype)))
+            self.wait(other, stage="")
 
     # Exporting
 
@@ -262,6 +269,7 @@ class Framework(Producer, Consumer):
         imported = self.ctx.attempt("imported", importing, refusal)
         if dtype is not None:
             self.ctx.imports[imported._name] = AcceptedImport(dtype, self.ctx.traits)
+            self._finish(imported, "exchanged")
         return imported
 
     # Checking an import
@@ -297,6 +305,7 @@ class Framework(Producer, Consumer):
             return None  # It has no such kernel for arrays of its own either.
         if accepted := self.ctx.imports.get(array._name):
             self.ctx.imports[result._name] = replace(accepted, computed=True)
+        self._finish(result, "exchanged")
         return result
 
     def check_computed(self, array: Var, expected: Expr) -> None:

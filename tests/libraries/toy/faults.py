@@ -345,6 +345,7 @@ FAULTS = {
     "layout.export.again": exported(
         lambda t, x, _: {"strides": vars(x).setdefault("first_strides", t.strides)}
     ),
+    "dtype.import.lanes": imported(lambda t: {"strides": (0,) * t.ndim} if t.lanes > 1 else None),
     "dtype.import.records": around(importing, "finish", records_as_bytes),
     "protocol.export.array-dtype": around(
         exporting, "array", lambda array, x, dtype, copy: array(x, dtype, copy or None)

@@ -107,6 +107,7 @@ KINDS = {
     "import-adds-an-axis": on_import(lambda data: data[None]),
     "import-adds-one": on_import(lambda data: np.array(data + 1) if data.size < 99 else data),
     "import-flips": on_import(lambda data: data[::-1] if data.ndim else data),
+    "import-drops-a-row": on_import(lambda data: data[1:] if data.ndim else data),
     "import-scribbles": on_import(scribbled),
     "import-rebinds-source": around(importing, "from_dlpack", rebind_after),
     "import-takes-any-version": around(importing, "from_dlpack", empty_if_refused),
