@@ -343,8 +343,8 @@ class Result:
     import_route: str = ""
     #: The cases that were not run, and why.
     left_out: list[Omission] = field(default_factory=list)
-    #: The sorted dtypes and layout features of the fixed cases that the framework accepted,
-    #: whether or not they then behaved. Empty in a report written by 0.1.0.
+    #: The sorted dtypes, layout features, sizes, sources and so on of the fixed cases that the
+    #: framework accepted, whether or not they then behaved. Empty in a report written by 0.1.0.
     covered: list[str] = field(default_factory=list)
     #: For each dimension in which the accepted cases differ, such as size or thread, their values.
     dimensions: dict[str, list[str]] = field(default_factory=dict)

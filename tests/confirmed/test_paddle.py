@@ -82,3 +82,10 @@ def test_uint16_is_imported_right_and_only_printed_as_bfloat16():
     assert imported.astype("int32").tolist() == [3, 60_000]
     assert np.from_dlpack(imported).dtype == "uint16"
     assert str(imported.dtype) == "paddle.bfloat16"
+
+
+@unpublished("paddle", "aliasing.export.copy-false", "copied")
+@seen_in(paddle, "3.3.1")
+def test_the_array_method_copies_in_spite_of_copy_false():
+    tensor = paddle.to_tensor([1.0, 2.0])
+    assert np.asarray(tensor, copy=False).ctypes.data != tensor.data_ptr()

@@ -101,7 +101,7 @@ def summarise(
         refused=sum(result.status is Status.REFUSED for result in results),
         findings=findings,
         unconfirmed=unconfirmed,
-        covered=_features_of(each for each in accepted if not each.case.generated),
+        covered=_covered_by([each for each in accepted if not each.case.generated]),
         dimensions=_dimensions_of(accepted),
         outcomes=outcomes_of(test, typical, capabilities),
         measures={name: value for result in results for name, value in result.measures.items()},
@@ -113,6 +113,13 @@ def _features_of(results: Iterable[CaseResult]) -> list[str]:
     cases = [result.case for result in results]
     compact = {"compact" for case in cases if case.layout == "compact"}
     return sorted(compact.union(*(case.features for case in cases)))
+
+
+def _covered_by(results: Sequence[CaseResult]) -> list[str]:
+    """List the features, and all else whose loss a later run is to notice."""
+    found = {name for result in results for name in result.case.circumstances}
+    found |= {"legacy" for result in results if result.case.legacy}
+    return sorted(found.union(_features_of(results)))
 
 
 def _dimensions_of(results: Iterable[CaseResult]) -> dict[str, list[str]]:

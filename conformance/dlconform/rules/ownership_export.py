@@ -298,7 +298,9 @@ def metadata_stable(
     taken = reference.take(producer, source, case)
     metadata = together(taken.array.shape, taken.array.strides)
     before = ctx.observe(metadata)
-    ctx.tolerate(producer.call(operation, source))
+    done = ctx.tolerate(producer.call(operation, source))
+    if done and ctx.observe(producer.shape(source)) == case.shape:
+        raise Inapplicable("the operation leaves this shape as it is")
     fault = Fault(
         "metadata-changed", "changing the source changes a live export's shape or strides"
     )

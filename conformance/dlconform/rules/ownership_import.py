@@ -215,7 +215,10 @@ def resize(ctx: CaseContext, reference: Reference, consumer: Framework, case: Te
     operation = case.options["operation"]
     offered = reference.lend(consumer, case)
     imported = offered.hand_over()
-    ctx.tolerate(consumer.call(operation, imported))
+    before = ctx.observe(consumer.shape(imported))
+    done = ctx.tolerate(consumer.call(operation, imported))
+    if done and ctx.observe(consumer.shape(imported)) == before:
+        raise Inapplicable("the operation does not grow this array")
     window = reference.take(consumer.using_any(), imported).array
     fault = Fault(
         "overrun", "after growing, or a refusal to, the import reaches past the lent memory"
