@@ -42,6 +42,8 @@ class Attribution:
         return replace(result, verdict=verdict, findings=findings)
 
     def _explained(self, test: TestSpec, effect: UnattributedFinding) -> Finding:
+        if RULES[test.rule].is_about_function:  # Such a rule names the owner as it runs.
+            return effect.finding
         last = self._by_self_pairs if RULES[test.rule].side == "pair" else self._by_plain_case
         with suppress(ImportFailed):
             for search in (self._by_candidates, self._by_repeating, last):

@@ -148,6 +148,8 @@ def _trio_tests(rule: Rule, test: TestSpec, capabilities: CapabilitiesByName) ->
 
 def subject(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[Capabilities, Route | None]:
     """Return the framework and the route that a rule's requirements and options refer to."""
+    if RULES[test.rule].is_about_function:  # A function declares no routes: each form is tried.
+        return capabilities[test.frameworks[-1]], Route("import", test.protocol, test.route)
     if RULES[test.rule].side == "import":
         has, side, name = capabilities[test.consumer], "import", test.import_route
     else:

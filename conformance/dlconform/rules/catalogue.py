@@ -7,6 +7,9 @@ from dlconform.rules import (
     aliasing,
     aliasing_pairs,
     dtype,
+    function_calls,
+    function_ownership,
+    function_results,
     layout_export,
     layout_import,
     ownership_export,
@@ -20,9 +23,9 @@ from dlconform.rules import (
     streams,
     writability,
 )
-from dlconform.rules.definition import AREAS, DECLARED, SIDES, Rule
+from dlconform.rules.definition import AREAS, DECLARED, DECLARED_FOR_FUNCTIONS, SIDES, Rule
 
-__all__ = ["AREAS", "BASELINES", "REPEATING", "RULES", "SIDES", "rules_reporting"]
+__all__ = ["AREAS", "BASELINES", "FUNCTION_RULES", "REPEATING", "RULES", "SIDES", "rules_reporting"]
 
 #: Within an area and a side, rules stand in the order of their modules here.
 _MODULES = (
@@ -41,6 +44,9 @@ _MODULES = (
     pairs,
     streams,
     stream_pairs,
+    function_calls,
+    function_ownership,
+    function_results,
 )
 
 
@@ -49,7 +55,18 @@ def _place(rule: Rule) -> tuple[int, int, int]:
     return AREAS.index(rule.area), SIDES.index(rule.side), module
 
 
-RULES = {rule.id: rule for rule in sorted(DECLARED.values(), key=_place)}
+#: The rules of `check` and `check_result`.
+FUNCTION_RULES = {rule.id: rule for rule in sorted(DECLARED_FOR_FUNCTIONS.values(), key=_place)}
+
+
+class _Catalogue(dict[str, Rule]):
+    """Lists the rules about frameworks, and looks up those about functions too."""
+
+    def __missing__(self, id: str) -> Rule:
+        return FUNCTION_RULES[id]
+
+
+RULES = _Catalogue((rule.id, rule) for rule in sorted(DECLARED.values(), key=_place))
 
 #: For each side, the rule that has the plainest case.
 BASELINES = {rule.side: rule for rule in RULES.values() if rule.baseline is not None}

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from dlconform.adapter import DLPACK, TABLE, Route
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
+from dlconform.cases.calls import CALL_FAMILIES
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.protocols.registry import PROTOCOLS
@@ -18,8 +19,13 @@ from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.faults import Level, Symptom
 
 AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol", "streams")
-SIDES = ("export", "import", "pair")
+#: The last two are those of a user's function: as it takes arrays, and as it returns one.
+SIDES = ("export", "import", "pair", "function", "result")
 CAPSULES = (DLPACK, TABLE)
+
+#: What the rules about functions have in common.
+CALLED: dict[str, Any] = {"protocols": (DLPACK, INTERFACE, BUFFER), "probes": False}
+FAMILIES.update(CALL_FAMILIES)
 
 #: As one of the values of an option, this leaves the option out of the case.
 ABSENT = object()
@@ -118,6 +124,11 @@ class Rule:
         return self.id.partition(".")[2].partition(".")[0]
 
     @property
+    def is_about_function(self) -> bool:
+        """Whether it is for `check` or `check_result`. Its body then takes one `Function`."""
+        return self.side in SIDES[3:]
+
+    @property
     def summary(self) -> str:
         return self._paragraphs[0]
 
@@ -142,8 +153,9 @@ class Rule:
         return list(dict.fromkeys(map(self.source_for, self.protocols)))
 
 
-#: By id, as the modules of the catalogue are imported.
+#: By id, as the modules of the catalogue are imported: those about frameworks, and the rest.
 DECLARED: dict[str, Rule] = {}
+DECLARED_FOR_FUNCTIONS: dict[str, Rule] = {}
 
 
 def rule(
@@ -152,10 +164,11 @@ def rule(
     """Declare a rule. Its docstring states it, and `options` are the other fields of `Rule`."""
 
     def declare(body: Callable[..., None]) -> Rule:
-        if id in DECLARED:
+        if id in DECLARED or id in DECLARED_FOR_FUNCTIONS:
             raise ValueError(f"{id}: another rule has this id")
-        DECLARED[id] = Rule(id, level, sources, body, **options)
-        return DECLARED[id]
+        declared = Rule(id, level, sources, body, **options)
+        (DECLARED_FOR_FUNCTIONS if declared.is_about_function else DECLARED)[id] = declared
+        return declared
 
     return declare
 

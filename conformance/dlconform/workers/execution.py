@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -19,9 +19,11 @@ from dlconform.reference.cuda import status_of
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.reference.releases import reclaim
 from dlconform.rules.catalogue import RULES
+from dlconform.scenario.arguments import FrameworkSupplier, ReferenceSupplier, Supplier
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import CaseExit, Status, Violation
 from dlconform.scenario.framework import Framework
+from dlconform.scenario.function import Function, FunctionAdapter
 from dlconform.scenario.participants import Participant
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.refusals import names_what_is_missing
@@ -69,10 +71,29 @@ def _participants(
     return [producer, *middle, participant(test.consumer, "", test.import_route)]
 
 
+def _function(ctx: CaseContext, request: RunCases, adapters: Mapping[str, Adapter]) -> Function:
+    """Join a function with what makes its arguments, in the form that the test's route names."""
+    test, name = request.test, request.test.frameworks[-1]
+    adapter = adapters[name]
+    assert isinstance(adapter, FunctionAdapter)
+    supplier: Supplier = ReferenceSupplier(ctx, test.route)
+    if len(test.frameworks) > 1:
+        has, protocol = request.capabilities[test.producer], PROTOCOLS[test.protocol]
+        way_out = has.route("export", protocol.name)
+        producer = Framework(ctx, test.producer, adapters[test.producer], has, protocol, way_out)
+        supplier = FrameworkSupplier(ctx, test.route, producer, adapter.contract.mutates)
+    return Function(ctx, name, adapter, supplier)
+
+
 def _run_rule(
     ctx: CaseContext, request: RunCases, case: Case, adapters: Mapping[str, Adapter]
 ) -> CaseOutcome:
-    rule, participants = RULES[request.test.rule], _participants(ctx, request, adapters)
+    rule = RULES[request.test.rule]
+    participants: Sequence[Participant | Function] = (
+        [_function(ctx, request, adapters)]
+        if rule.is_about_function
+        else _participants(ctx, request, adapters)
+    )
     with warnings.catch_warnings(action="ignore"), closing(ctx):
         outcome = _outcome_of(lambda: rule.body(ctx, *participants, case=case))
         if rule.exits:

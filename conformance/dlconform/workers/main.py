@@ -25,6 +25,7 @@ from dlconform.reference import simulated
 from dlconform.repro.definitions import read_ahead
 from dlconform.repro.recorder import ScriptRecorder
 from dlconform.scenario.checkup import Checkup
+from dlconform.scenario.function import FunctionAdapter
 from dlconform.scenario.introspection import UnusableAdapter, capabilities_of
 from dlconform.scenario.steps import Recorder
 from dlconform.scenario.text import tidy
@@ -99,7 +100,10 @@ class Server:
     def describe(self, target: Target, fatal: dict[str, str]) -> Reply:
         try:
             checkup = Checkup(fatal, lambda method: self.send(messages.Trying(method)))
-            has = capabilities_of(self.adapters[target.name], target.device, checkup)
+            if isinstance(adapter := self.adapters[target.name], FunctionAdapter):
+                has = adapter.capabilities()
+            else:
+                has = capabilities_of(adapter, target.device, checkup)
             return replace(has, fork_safe=has.fork_safe and not self.has_threads)
         except UnusableAdapter as error:
             missing = simulated.missing() if target.device.simulated else ""

@@ -1,0 +1,1 @@
+"""Checks a function of the user's own, with no adapter."""

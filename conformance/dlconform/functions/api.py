@@ -1,0 +1,99 @@
+"""`dlconform.check` and `dlconform.check_result`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dlconform.functions import wording
+from dlconform.functions.request import TIMEOUT, contract_of, require_found, session_for
+from dlconform.functions.session import FunctionSession
+from dlconform.scenario.function import Contract
+from dlconform.scenario.oracle import NOT_DETERMINISTIC
+from dlconform.settings import Settings
+from dlconform_reports.errors import BadInput
+from dlconform_reports.judgement import troubles
+from dlconform_reports.model import Report, Verdict
+from dlconform_reports.terminal import printable
+
+
+class Nonconforming(AssertionError):
+    """Says that a function has a fault of level `hazard` or worse."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message, report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    def __repr__(self) -> str:
+        return f"Nonconforming({str(self).splitlines()[0]!r})"
+
+
+def check(
+    function: Callable[..., Any],
+    *,
+    like: Callable[..., Any] | None = None,
+    dtypes: Sequence[Any] | None = None,
+    ranks: Sequence[int] | None = None,
+    mutates: bool = False,
+    arguments: int = 1,
+    takes: str = "object",
+    producers: Sequence[str | Path] | None = None,
+    shapes: Sequence[Sequence[int]] | None = None,
+    jobs: int = Settings.jobs,
+    timeout: float = TIMEOUT,
+) -> Report:
+    """Call a function in worker processes with arrays of every layout, size, alignment and dtype.
+
+    `like` takes NumPy arrays and gives the right result, or under `mutates` the new values. Without
+    it, the right result is the function's own on a fresh compact copy. `dtypes`, `ranks` and
+    `shapes` limit what is offered. The function takes so many `arguments`, each an array object
+    or, with `takes="DLTensor*"`, a pointer. They come from the reference, and from the frameworks
+    in `producers`, by default every installed one.
+
+    A fault raises Nonconforming. A wrong argument raises BadInput, as does a function that refuses
+    every input.
+    """
+    __tracebackhide__ = True
+    contract = contract_of(dtypes, ranks, shapes, mutates, arguments, takes)
+    settings = Settings().updated(jobs=jobs, timeout=timeout)
+    return _judged(session_for(function, contract, settings, producers, like=like))
+
+
+def check_result(
+    function: Callable[[], Any], *, equals: Any, jobs: int = Settings.jobs, timeout: float = TIMEOUT
+) -> Report:
+    """Put the array that `function()` returns under the export rules. It must have the values `equals`.
+
+    This raises what `check` does.
+    """
+    __tracebackhide__ = True
+    try:
+        values = np.array(equals)
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"equals must be an array of numbers: {error}") from None
+    if values.dtype.kind not in "biufc":
+        raise BadInput(f"equals must be an array of numbers, and is a {type(equals).__name__}")
+    settings = Settings().updated(jobs=jobs, timeout=timeout)
+    return _judged(session_for(function, Contract(arguments=0), settings, [], equals=values))
+
+
+def _judged(session: FunctionSession) -> Report:
+    __tracebackhide__ = True
+    require_found(report := session.run())
+    if found := wording.serious_causes(report):
+        raise Nonconforming(wording.failure(found), report)
+    for trouble in troubles(report):
+        raise (RuntimeError if report.select(verdict=Verdict.ERROR) else BadInput)(
+            printable(trouble)
+        )
+    for name, info in report.runs[0].targets.items():
+        if NOT_DETERMINISTIC in info.note:
+            warnings.warn(f"{name}: {NOT_DETERMINISTIC}", stacklevel=3)
+    return report

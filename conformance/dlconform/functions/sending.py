@@ -1,0 +1,146 @@
+"""Pickles a function for the workers: by name where they can import it, and else by value."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import gc
+import inspect
+import io
+import pkgutil
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import reduce
+from importlib.machinery import ExtensionFileLoader, PathFinder
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from dlconform.functions import foreign
+from dlconform.scenario.text import show
+from dlconform_reports.errors import BadInput
+
+#: cloudpickle keeps one list of the modules to pickle by value, for all threads.
+_REGISTRY = threading.Lock()
+
+
+def is_installed(module: ModuleType) -> bool:
+    """Say whether a module is built in, or lies among the interpreter's libraries."""
+    file = getattr(module, "__file__", None)
+    if not file:
+        return module.__name__ in sys.builtin_module_names
+    packaged = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return packaged or Path(file).is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def calling_modules() -> list[ModuleType]:
+    """List the user's modules that led to this call.
+
+    A worker must not import one: that would run it again, and lose what a fixture has set in it.
+    """
+    names, frame = set(), inspect.currentframe()
+    while frame is not None:
+        names.add(str(frame.f_globals.get("__name__")))
+        frame = frame.f_back
+    theirs = (sys.modules.get(name) for name in names if name.partition(".")[0] != "dlconform")
+    return [module for module in theirs if module and not is_installed(module)]
+
+
+def is_importable(module: ModuleType) -> bool:
+    """Say whether another process can load the module, by its name or from its file."""
+    spec = getattr(module, "__spec__", None)
+    if spec is not None and isinstance(spec.loader, ExtensionFileLoader):
+        return True
+    known = sys.modules.get(module.__name__) is module and module.__name__ != "__main__"
+    parent = sys.modules.get(module.__name__.rpartition(".")[0])
+    return known and (spec is not None or (parent is not None and is_importable(parent)))
+
+
+def home_of(value: Any) -> tuple[ModuleType, str] | None:
+    """Return the module from which a function or a class can be imported, and its name there."""
+    name = getattr(value, "__module__", None)
+    modules = [sys.modules[name]] if isinstance(name, str) and name in sys.modules else []
+    if isinstance(name, str) and not modules and not isinstance(value, FunctionType | type):
+        # An extension that was loaded from its file is listed nowhere.
+        modules = [m for m in gc.get_objects() if type(m) is ModuleType and m.__name__ == name]
+    for module in filter(is_importable, modules):
+        for qualified in (getattr(value, each, None) for each in ("__qualname__", "__name__")):
+            with suppress(AttributeError):
+                if reduce(getattr, str(qualified).split("."), module) is value:
+                    return module, str(qualified)
+    return None
+
+
+def file_if_off_path(module: ModuleType) -> Iterator[tuple[str, str]]:
+    """Yield the name and file of the module's package, unless `sys.path` leads to that file."""
+    package = sys.modules.get(module.__name__.partition(".")[0], module)
+    for each in dict.fromkeys([package, module]):
+        parent = sys.modules.get(each.__name__.rpartition(".")[0])
+        file = getattr(each, "__file__", None)
+        found = PathFinder.find_spec(each.__name__, getattr(parent, "__path__", None))
+        if file and not is_installed(each) and (found is None or found.origin != file):
+            yield each.__name__, file
+
+
+class FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Adds compiled functions and ctypes objects to what cloudpickle knows."""
+
+    def __init__(self, file: io.BytesIO, by_value: list[ModuleType]) -> None:
+        super().__init__(file)
+        self._by_value = by_value
+        #: The files of the modules that a worker would not find by their names.
+        self.files: dict[str, str] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType) and is_importable(value) and value not in self._by_value:
+            self.files.update(file_if_off_path(value))
+            return pkgutil.resolve_name, (f"{value.__name__}:",)
+        home = home_of(value) if callable(value) else None
+        home = home if home and home[0] not in self._by_value else None
+        if home:
+            self.files.update(file_if_off_path(home[0]))
+        if (answer := foreign.reduced(value, home is not None)) is not NotImplemented:
+            return answer
+        compiled = not isinstance(value, FunctionType | type | MethodType)
+        if home and compiled and home[0].__name__ not in sys.stdlib_module_names:
+            return pkgutil.resolve_name, (f"{home[0].__name__}:{home[1]}",)
+        if callable(value) and not isinstance(value, type | MethodType):
+            with suppress(AttributeError):  # A binding library's own kind of bound method.
+                return getattr, (value.__self__, value.__func__.__name__)
+        return super().reducer_override(value)
+
+
+class _Declarations:
+    """Carries what the user has declared of Python's own C functions, which all modules share."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __reduce__(self) -> Any:
+        return foreign.with_python_api, (self._value, foreign.signatures_in(ct.pythonapi))
+
+
+def pickled(value: object, what: str) -> tuple[bytes, dict[str, str]]:
+    """Pickle a value, and list the files that loading it needs. `what` names it in an error."""
+    callers = calling_modules()
+    # If the callers' globals cannot travel, a worker can still import those that have finished.
+    for by_value in (callers, []):
+        pickler = FunctionPickler(stream := io.BytesIO(), by_value)
+        with _REGISTRY, ExitStack() as registered:
+            for module in by_value:
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+            try:
+                pickler.dump(_Declarations(value))
+            except Exception as error:
+                reason = show(error)
+            else:
+                return stream.getvalue(), pickler.files
+    raise BadInput(
+        f"{what} cannot be sent to a worker: {reason}. Create that object inside the function, "
+        "or at the top level of a module that the worker can import."
+    )

@@ -1,0 +1,269 @@
+"""Carries out the check of one function, on the engine that runs the frameworks' rules."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE
+from dlconform.cases import calls
+from dlconform.cases.model import PLAIN_DTYPE, Case, Native
+from dlconform.engine.attribution import Attribution
+from dlconform.engine.corpus import Corpus, distinct
+from dlconform.engine.evaluator import TestEvaluator
+from dlconform.engine.plan import CapabilitiesByName
+from dlconform.engine.session import Options, Session, rule_info
+from dlconform.functions import wording
+from dlconform.functions.survey import Acceptance, Survey
+from dlconform.rules import function_calls, function_ownership
+from dlconform.rules.catalogue import FUNCTION_RULES, RULES
+from dlconform.rules.definition import Rule
+from dlconform.scenario import arguments as forms
+from dlconform.scenario.exits import Status
+from dlconform.scenario.faults import CRASHED, HUNG
+from dlconform.scenario.oracle import NO_ANSWER, NOT_DETERMINISTIC, UNSTEADY
+from dlconform.scenario.reference import REFERENCE
+from dlconform.workers.function_target import FunctionTarget
+from dlconform.workers.process import Stopped
+from dlconform.workers.specs import TestSpec
+from dlconform_reports.model import Omission, OmissionKind, Report, Result, Verdict
+
+ACCEPTS, VALUES, IN_PLACE = function_calls.accepts, function_calls.values, function_calls.in_place
+
+#: For each value of `takes`, the forms to offer. A later group is for a function that refuses all
+#: before it.
+FORMS = {
+    "object": (
+        (forms.NDARRAY, forms.EXPORTER, forms.BUFFER_OBJECT),
+        (forms.INTERFACE_OBJECT, forms.CAPSULE, forms.LEGACY_CAPSULE),
+    ),
+    forms.POINTER: ((forms.POINTER,), (forms.ADDRESS,)),
+}
+#: The rules that a framework's own arrays can be put to.
+_FOR_FRAMEWORKS = (
+    *(ACCEPTS, VALUES, function_calls.writes, IN_PLACE),
+    *(function_ownership.releases, function_ownership.result_outlives),
+)
+
+
+def rules_for(target: FunctionTarget) -> list[Rule]:
+    """List the rules that apply, beginning with the two whose crashes the others avoid."""
+    side = "function" if target.contract.arguments else "result"
+    rules = [rule for rule in FUNCTION_RULES.values() if rule.side == side]
+    rules = [rule for rule in rules if target.contract.mutates or rule is not IN_PLACE]
+    return sorted(rules, key=lambda rule: (rule is not ACCEPTS, rule is not VALUES))
+
+
+class CallCorpus(Corpus):
+    """Gives each test the cases that suit what the function accepts by its route."""
+
+    def __init__(self, stop: threading.Event) -> None:
+        super().__init__(0, 0, stop)
+        #: For each route, as its test of the rule `accepts`.
+        self.surveys: dict[TestSpec, Acceptance] = {}
+        #: The smallest cases that are known to kill a worker, and how many like them each test has.
+        self.deadly: list[Case] = []
+        self.avoided: dict[TestSpec, int] = {}
+
+    def cases(self, test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
+        cases = distinct(self._listed(test), test, capabilities)
+        kept = [case for case in cases if not any(_is_like(case, each) for each in self.deadly)]
+        self.avoided[test] = len(cases) - len(kept)
+        return sorted(kept, key=lambda case: case.size >= calls.LONG[0] and case.size)
+
+    def _listed(self, test: TestSpec) -> list[Case]:
+        family = RULES[test.rule].cases
+        if family not in calls.GENERATORS:
+            return [Native(), Native(legacy=True)]
+        survey = self.surveys[replace(test, rule=ACCEPTS.id)]
+        if survey.domain is None:
+            return [each.case for each in survey.results]
+        generate = calls.GENERATORS[family][1]
+        if test.producer == REFERENCE or test.rule in (ACCEPTS.id, IN_PLACE.id):
+            return list(generate(survey.domain))
+        views = list(calls.views(survey.domain))
+        return (
+            views if generate is calls.layouts else [c for c in views if c.size < calls.LONG[0]][:8]
+        )
+
+
+def _is_like(case: Case, deadly: Case) -> bool:
+    """Say whether a case has all that may have made another kill its worker."""
+    shape, other = calls.shape_of(case), calls.shape_of(deadly)
+    dtypes = case.dtype, case.options.get(calls.OTHER_DTYPE)
+    as_large = max(shape, default=0) >= max(other, default=0) and len(shape) >= len(other)
+    odd = deadly.traits & case.traits or (deadly.traits and calls.OTHERS in case.options)
+    alike = bool(odd) if deadly.traits - {"large"} else as_large
+    return alike and deadly.dtype in (PLAIN_DTYPE, *dtypes)
+
+
+class FunctionSession(Session):
+    """One check. Its only target is the function, and its partners produce the arguments."""
+
+    def __init__(
+        self, options: Options, define: Callable[[str], str], *, named: bool = True
+    ) -> None:
+        """Set it up. `define` completes a script, and `named` says that the user chose the partners."""
+        super().__init__(options)
+        [target] = options.targets
+        assert isinstance(target, FunctionTarget)
+        self._target, self._define, self._named = target, define, named
+        self._calls = CallCorpus(self._pool.stop)
+        self._evaluator = TestEvaluator(self.runner, self._calls, options.known)
+        self._attribution = Attribution(self.runner, self._evaluator.evaluate)
+        #: For each producer or route that was not used, the reason.
+        self._unused: dict[str, str] = {}
+
+    def run(self) -> Report:
+        complete = False
+        self.listen(f"importing {', '.join(self._targets)}", 0, 0)
+        with suppress(Stopped), self.loaded():
+            if self._target.name in self.capabilities:
+                stages = (
+                    self._call_stages()
+                    if self._target.contract.arguments
+                    else self._result_stages()
+                )
+                for tests in stages:
+                    self._run_stage(tests)
+            complete = True
+        return self.report(complete)
+
+    def _run_stage(self, tests: Sequence[TestSpec]) -> None:
+        self._positions |= {test: at for at, test in enumerate(tests, len(self._positions))}
+        self.evaluate(tests)
+        for test in (test for test in tests if test.rule in (ACCEPTS.id, VALUES.id)):
+            self._calls.deadly += (
+                each.case
+                for each in self._evaluator.evaluate(test).steady
+                if each.fault in (CRASHED, HUNG) and each.finding.owner == self._target.name
+            )
+
+    def _result_stages(self) -> Iterator[list[TestSpec]]:
+        """Yield the first rule on each protocol, and then the others on those that are offered."""
+        name, rules = self._target.name, self.options.rules
+        first = next(rule for rule in rules if rule.area == "layout")
+        routes = [
+            TestSpec(first.id, each, name, REFERENCE, each) for each in (DLPACK, BUFFER, INTERFACE)
+        ]
+        yield routes
+        ran = [
+            test for test in routes if self._results[test].verdict in (Verdict.PASS, Verdict.FAIL)
+        ]
+        others = (rule for rule in rules if rule is not first)
+        yield [
+            replace(t, rule=rule.id) for rule in others for t in ran if t.protocol in rule.protocols
+        ]
+
+    def _call_stages(self) -> Iterator[list[TestSpec]]:
+        """Yield the tests in an order in which a crash is met once, and by the plainest route."""
+        routes = self._survey_all()
+        accepted = [test for test in routes if self._calls.surveys[test].domain]
+        ours = [test for test in accepted if test.producer == REFERENCE]
+        first, *others = sorted(routes, key=lambda test: test not in accepted)
+        yield from ([first], others)
+        yield from ([replace(test, rule=VALUES.id)] for test in ours or accepted[:1])
+        yield [
+            test
+            for rule in self.options.rules
+            for test in (replace(each, rule=rule.id) for each in accepted)
+            if test not in self._positions
+            and (test.producer == REFERENCE or rule in _FOR_FRAMEWORKS)
+        ]
+
+    def _survey_all(self) -> list[TestSpec]:
+        """Survey the reference's routes and then the frameworks', and list those to report."""
+        self.listen("finding out what the function accepts", 0, 0)
+        surveys, routes = self._calls.surveys, list[TestSpec]()
+        usual, unusual = FORMS[self._target.contract.takes]
+        for form in (*usual, *unusual):
+            taken = [test for test in routes if surveys[test].domain]
+            if (form in unusual and taken) or any(surveys[t].hangs and not taken for t in routes):
+                break
+            test = self._route(REFERENCE, form)
+            surveys[test] = self._executor.submit(self._survey, test).result()
+            routes += [test] * (form in usual or surveys[test].domain is not None)
+        taken = [test for test in routes if surveys[test].domain]
+        if not taken and any(surveys[test].hangs for test in routes):
+            return routes
+        bare = [t.route for t in taken if t.route in (*forms.POINTERS, *forms.CAPSULES)]
+        form = next(iter(bare), usual[0] if usual[0] in forms.POINTERS else forms.NATIVE)
+        theirs = [self._route(name, form) for name in self._producers(form)]
+        surveys |= zip(theirs, self._executor.map(self._survey, theirs), strict=True)
+        understood = self._executor.map(partial(self._is_understood, taken), theirs)
+        return routes + [test for test, keep in zip(theirs, understood, strict=True) if keep]
+
+    def _route(self, producer: str, form: str) -> TestSpec:
+        return TestSpec(ACCEPTS.id, forms.protocol_of(form), producer, self._target.name, "", form)
+
+    def _survey(self, test: TestSpec) -> Acceptance:
+        return Survey(self.runner, test, self._target.contract).run()
+
+    def _producers(self, form: str) -> Iterator[str]:
+        for name in (each.name for each in self.options.partners if each.name in self.capabilities):
+            has = self.capabilities[name]
+            if not {"make", "read"} <= set(has.methods):
+                self._unused[name] = "its adapter cannot both make and read an array"
+            elif has.immutable and self._target.contract.mutates:
+                self._unused[name] = "its arrays are immutable"
+            elif form != forms.NATIVE and not has.route("export", DLPACK):
+                self._unused[name] = "it does not export by DLPack"
+            else:
+                yield name
+
+    def _is_understood(self, references: Sequence[TestSpec], test: TestSpec) -> bool:
+        """Say whether a framework's plain array means to the function what the reference's does.
+
+        If not, the two differ in something else than layout, such as what `x.std()` computes.
+        """
+
+        def plain(route: TestSpec) -> Status | None:
+            ok = (r.case for r in self._calls.surveys[route].results if r.status is Status.OK)
+            results = self.runner.run_batch(replace(route, rule=VALUES.id), [*ok][:1])
+            return results[0].status if results else None
+
+        if references and plain(test) is Status.FAULT and plain(references[0]) is Status.OK:
+            self._unused[test.producer] = "even its plain array gives another result than `like`"
+        return test.producer not in self._unused
+
+    def report(self, complete: bool = True) -> Report:
+        """Add what only a check has: refusals, the function's definition, and a lack of answers."""
+        report, name = super().report(complete), self._target.name
+        done = [test for test in self._positions if test in self._evaluator.results.known]
+        results = [
+            self._finished(t, result) for t, result in zip(done, report.results, strict=True)
+        ]
+        [run], surveys = report.runs, self._calls.surveys
+        targets = {
+            n: info for n, info in run.targets.items() if self._named or n == name or not info.error
+        }
+        unused = self._unused | {
+            n: info.error for n, info in run.targets.items() if n not in targets
+        }
+        notes = [NOT_DETERMINISTIC] * any(UNSTEADY in result.measures for result in results)
+        targets[name] = replace(
+            targets[name],
+            error=targets[name].error or (wording.untested(results, NO_ANSWER) if complete else ""),
+            note="; ".join([*notes, *wording.size_limit(surveys)]),
+            left_out=wording.refusals({t: surveys[t] for t in done if t in surveys})
+            | {f"arrays of {each}": why for each, why in unused.items()},
+        )
+        rules = {rule.id: rule_info(rule) for rule in self.options.rules}
+        return replace(report, runs=[replace(run, targets=targets)], rules=rules, results=results)
+
+    def _finished(self, test: TestSpec, result: Result) -> Result:
+        findings, unconfirmed = (
+            [replace(each, repro=self._define(each.repro)) for each in found]
+            for found in (result.findings, result.unconfirmed)
+        )
+        result = replace(result, findings=findings, unconfirmed=unconfirmed)
+        if count := self._calls.avoided.get(test):
+            omission = Omission(OmissionKind.REPEATS_CRASH, count)
+            result = replace(result, left_out=[*result.left_out, omission])
+            result = result if result.cases else replace(result, reason=str(omission))
+        if UNSTEADY in result.measures and result.verdict is Verdict.PASS:
+            return replace(result, verdict=Verdict.SKIP, reason=NOT_DETERMINISTIC)
+        return result

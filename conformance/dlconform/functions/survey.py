@@ -1,0 +1,181 @@
+"""Finds out what a function accepts in one form, so that the rules spend their cases there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+from dlconform.cases import calls
+from dlconform.cases.calls import Domain
+from dlconform.cases.layouts import Shape
+from dlconform.cases.model import Case, Native, Tensor
+from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.rules.function_calls import MILLISECONDS, RESULT_BYTES, TIMED
+from dlconform.scenario.exits import Status
+from dlconform.scenario.function import Contract
+from dlconform.scenario.reference import REFERENCE
+from dlconform.workers.specs import TestSpec
+
+#: The next size has four times the elements, and may take sixteen times the time and the memory.
+_GROWTH = 16
+_MOST_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """What a survey saw."""
+
+    #: None if nothing was accepted.
+    domain: Domain | None
+    #: The results of the small arrays that tell what is accepted, the plainest first.
+    results: Sequence[CaseResult]
+    #: The smallest extent that was not tried because the function is too slow, or 0.
+    too_large: int = 0
+
+    @property
+    def hangs(self) -> bool:
+        return any(result.status is Status.TIMEOUT for result in self.results)
+
+
+class Survey:
+    """Offers a function plain arrays of each dtype, shape and size."""
+
+    def __init__(self, runner: CaseRunner, test: TestSpec, contract: Contract) -> None:
+        self._runner, self._test, self._contract = runner, test, contract
+        self._kind = Tensor if test.producer == REFERENCE else Native
+        self._dtypes = contract.dtypes or sorted(calls.NUMERIC, key=_commonness)
+        ranks = contract.ranks
+        higher = [(2,) * rank for rank in ranks if rank not in map(len, calls.SHAPES)]
+        usual = [shape for shape in calls.SHAPES if len(shape) in ranks or not ranks]
+        self._shapes = contract.shapes or (*usual, *higher)
+
+    def run(self) -> Acceptance:
+        failures: list[CaseResult] = []
+        for options, shapes in self._signatures():
+            for dtype in self._dtypes:
+                results = self._offer([self._case(dtype, shape, options) for shape in shapes])
+                if any(each.status is Status.OK for each in results):
+                    return self._widen(dtype, results, options)
+                deaths = [each for each in results if each.death]
+                failures += deaths[:1] or results[:1] * (not options)
+                if (seen := Acceptance(None, failures)).hangs:
+                    return seen
+        return Acceptance(None, failures)
+
+    def _signatures(self) -> Iterator[tuple[dict[str, Any], Sequence[Shape]]]:
+        """Yield arguments of one shape, and then a matrix with vectors in each place."""
+        yield {}, self._shapes
+        places = range(1, self._contract.arguments + 1)
+        matrices = [shape for shape in self._shapes if len(shape) == 2]
+        for count in places[: min(2, len(places) - 1)]:
+            yield from (({calls.VECTORS: at}, matrices) for at in combinations(places, count))
+
+    def _case(self, dtype: str, shape: Shape, options: dict[str, Any], layout: str = "") -> Case:
+        if not layout or self._kind is Native:
+            return self._kind(dtype, shape, options=options)
+        return Tensor(dtype, shape, options=options, strides=calls.named_layouts(shape)[layout])
+
+    def _offer(self, cases: Sequence[Case]) -> list[CaseResult]:
+        """Run the cases. A matrix that is refused is offered again in column-major order."""
+        results = self._run(cases)
+        if self._kind is Tensor and all(each.status is Status.REFUSED for each in results):
+            alike = {calls.OTHERS: "alike"} if self._contract.arguments > 1 else {}
+            matrices = (case for case in cases if len(case.shape) > 1)
+            columns = [
+                self._case(c.dtype, c.shape, c.options | alike, "transposed") for c in matrices
+            ]
+            results += (each for each in self._run(columns) if each.status is not Status.REFUSED)
+        return results
+
+    def _run(self, cases: Sequence[Case]) -> list[CaseResult]:
+        """Run the cases until one hangs, even in a worker that was not forked."""
+        results: list[CaseResult] = []
+        for case in cases:
+            [result] = self._runner.run_batch(self._test, [case])
+            if result.status is Status.TIMEOUT and self._runner.worker_spec(self._test).forks:
+                result = self._runner.run_alone(self._test, case, spawn=True)
+                if result.status is not Status.TIMEOUT:
+                    self._runner.stop_forking(self._test)
+            results.append(result)
+            if result.status is Status.TIMEOUT:
+                break
+        return results
+
+    def _widen(self, dtype: str, results: list[CaseResult], options: dict[str, Any]) -> Acceptance:
+        """Go on from the first dtype that is not refused, to the other dtypes and to large sizes."""
+        accepted = [each.case for each in results if each.status is Status.OK]
+        others = [replace(accepted[0], dtype=each) for each in self._dtypes if each != dtype]
+        results += self._run(others)
+        dtypes = [each.case.dtype for each in results if each.status is Status.OK]
+        shapes = [case.shape for case in accepted]
+        domain = Domain(list(dict.fromkeys(dtypes)), shapes, self._contract.arguments, options)
+        unusual = [
+            self._case(dtype, shape, options, layout)
+            for shape in domain.typical[:2]
+            for layout in ("stepped", "transposed", "reversed")
+        ]
+        unusual += (
+            self._case(dtype, empty, options) for empty in calls.stretched(shapes[0], 0)[:1]
+        )
+        refused = [each for each in self._run(unusual) if each.status is Status.REFUSED]
+        ranks = {len(shape) for shape in shapes}
+        # A shape that is refused beside another of its rank says nothing that can be listed.
+        telling = [
+            r
+            for r in results
+            if r.status is not Status.REFUSED
+            or r.case.dtype != dtype
+            or len(r.case.shape) not in ranks
+        ]
+        results = [*telling, *refused]
+        large, too_large = self._sizes(domain, accepted[0].layout == "permuted")
+        domain = replace(
+            domain,
+            offered=[each.case for each in results],
+            refused=[each.case for each in results if each.status is Status.REFUSED],
+            large=large,
+        )
+        return Acceptance(domain, results, too_large)
+
+    def _sizes(self, domain: Domain, transposed: bool) -> tuple[list[Shape], int]:
+        """List the large shapes to try. A function whose cost grows fast is not driven to a timeout."""
+        large, too_large = list[Shape](), 0
+        typical = [] if self._contract.shapes else [s for s in domain.typical if s]
+        squares = [shape for shape in typical[2:] if len(shape) == 2]
+        for base in (*typical[:2], *squares):
+            rungs = [calls.stretched(base, extent) for extent in calls.LONG]
+            for series in [*zip(*rungs, strict=True)][-1 if base in squares else 0 :]:
+                climbed, slow = self._climb(domain, series, "transposed" * transposed)
+                kept = (
+                    {0, 4, 5, len(climbed) - 1}
+                    if base == typical[0]
+                    else {0, min(4, len(climbed) - 1)}
+                )
+                large += (shape for at, shape in enumerate(climbed) if at in kept)
+                too_large = min(filter(None, (too_large, slow)), default=0)
+        return sorted(dict.fromkeys(large), key=math.prod), too_large
+
+    def _climb(
+        self, domain: Domain, series: Sequence[Shape], layout: str
+    ) -> tuple[list[Shape], int]:
+        """Return the shapes that were accepted, and the extent that was too large to try, or 0."""
+        climbed: list[Shape] = []
+        budget = 1000 * self._runner.timeout / 4
+        for shape, following in zip(series, [*series[1:], ()], strict=True):
+            options = {**domain.options, TIMED: True}
+            case = self._case(domain.main_dtypes[0], shape, options, layout)
+            [result] = self._runner.run_batch(self._test, [case])
+            if result.status is not Status.OK:
+                return [*climbed, *[shape] * bool(result.death)], 0
+            climbed.append(shape)
+            slow = result.measures[MILLISECONDS] * _GROWTH > budget
+            if following and (slow or result.measures[RESULT_BYTES] * _GROWTH > _MOST_BYTES):
+                return climbed, max(following)
+        return climbed, 0
+
+
+def _commonness(dtype: str) -> int:
+    return (*calls.MAIN_DTYPES, dtype).index(dtype)

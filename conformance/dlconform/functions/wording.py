@@ -1,0 +1,100 @@
+"""Words what a check leaves open, and what it found."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from dlconform.cases.model import Case
+from dlconform.functions.survey import Acceptance
+from dlconform.scenario.exits import Status
+from dlconform.scenario.reference import REFERENCE
+from dlconform.scenario.text import tidy
+from dlconform.workers.specs import TestSpec
+from dlconform_reports import wording
+from dlconform_reports.causes import Cause, causes
+from dlconform_reports.model import Report, Result, Verdict
+
+_LAYOUTS = {"permuted": "transposed", "negative-strides": "reversed"}
+
+
+def refusals(surveys: Mapping[TestSpec, Acceptance]) -> dict[str, str]:
+    """List each form, dtype, rank and layout that the function refuses, with one of its messages."""
+    listed: dict[str, str] = {}
+    refusing: dict[str, list[str]] = defaultdict(list)
+    messages: dict[tuple[str, ...], str] = {}
+    first: dict[str, str] = {}
+    accepted = [_source(test) for test, survey in surveys.items() if survey.domain]
+    for test, survey in surveys.items():
+        for result in (each for each in survey.results if each.status is Status.REFUSED):
+            if survey.domain is None:
+                listed.setdefault(f"every {_source(test)}", _refused(result.detail))
+            else:
+                feature = _feature(result.case, survey.domain.dtypes[0])
+                refusing[feature].append(_source(test))
+                first.setdefault(feature, result.detail)
+    for feature, sources in refusing.items():
+        where = tuple(dict.fromkeys(sources))
+        why = _refused(messages.setdefault(where, first[feature]))
+        listed[feature] = why if len(where) == len(accepted) else f"as {' or '.join(where)}, {why}"
+    return listed
+
+
+def _refused(message: str) -> str:
+    return f"refused, with for example {tidy(message, 160)}"
+
+
+def _source(test: TestSpec) -> str:
+    form = test.route if test.route[:2] != "__" else f"object with {test.route} alone"
+    return form if test.producer == REFERENCE else f"{form} of {test.producer}"
+
+
+def _feature(case: Case, accepted_dtype: str) -> str:
+    if case.dtype != accepted_dtype:
+        return case.dtype
+    plain = case.layout in ("compact", "zero-dim")
+    return f"rank {len(case.shape)}" if plain else _LAYOUTS.get(case.layout, case.layout)
+
+
+def size_limit(surveys: Mapping[TestSpec, Acceptance]) -> Iterator[str]:
+    if extents := [survey.too_large for survey in surveys.values() if survey.too_large]:
+        yield f"extents from {min(extents):,} on would take too much time or memory, and were not all tried"
+
+
+def untested(results: Sequence[Result], no_answer: str) -> str:
+    """Say why these results show nothing about the function, if they do not."""
+    if any(result.findings or result.verdict is Verdict.ERROR for result in results):
+        return ""
+    if not any(result.verdict is Verdict.PASS for result in results):
+        reasons = dict.fromkeys(f"{r.route}: {r.reason}" for r in results if r.reason)
+        returns = any(result.consumer == REFERENCE for result in results)
+        what = "it gave no array that can be exported" if returns else "it refused every input"
+        return "\n".join([f"{what}, so nothing was checked.", *[*reasons][:3]])
+    judged = [result for result in results if result.rule.endswith(".values")]
+    unanswered = [result.reason for result in judged if no_answer in result.reason]
+    if unanswered and not any(result.verdict is Verdict.PASS for result in judged):
+        return tidy(unanswered[0][unanswered[0].index(no_answer) :], 300)
+    return ""
+
+
+def serious_causes(report: Report) -> list[Cause]:
+    """List the function's own faults of level `hazard` or worse, the worst first."""
+    partners = report.runs[0].partners
+    serious = (c for c in causes(report) if c.first[1].verdict.rank <= Verdict.HAZARD.rank)
+    return [cause for cause in serious if cause.owner not in partners]
+
+
+def failure(found: Sequence[Cause]) -> str:
+    """Describe each fault by its smallest input, and give the shortest script."""
+    faults = f"{len(found)} fault{'s' * (len(found) != 1)}"
+    parts = [
+        f"{found[0].owner} has {faults}: "
+        + "; ".join(dict.fromkeys(c.first[1].summary for c in found))
+    ]
+    for result, finding in (cause.first for cause in found):
+        parts.append(f"{finding.verdict.upper()} {result.rule}\n{wording.facts(result, finding)}")
+    return "\n\n".join([*parts, shortest_script(found)])
+
+
+def shortest_script(found: Sequence[Cause]) -> str:
+    return wording.script(min((cause.first[1] for cause in found), key=lambda f: len(f.repro)))

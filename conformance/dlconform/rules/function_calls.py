@@ -1,0 +1,271 @@
+"""Whether a function reads and writes just the array that it is given, and gets it right."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dlconform.cases import calls
+from dlconform.cases.model import Case
+from dlconform.expressions import Var, assign, evaluate, lift, together
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.reference.producers import RecordingExporter
+from dlconform.rules.definition import CALLED, rule
+from dlconform.rules.sources import DESCRIPTION, Source
+from dlconform.rules.writability import FLAG
+from dlconform.scenario.answers import Rounding, arrays_of, check_answer
+from dlconform.scenario.arguments import EXPORTER, POINTERS, Argument, ReferenceSupplier
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Refused
+from dlconform.scenario.faults import WRONG_DTYPE, Fault, Symptom
+from dlconform.scenario.function import Function
+from dlconform.scenario.oracle import LOST_WRITE, check_call, unsteady
+from dlconform.scenario.relations import NONE_OF
+from dlconform.scenario.values import NP, check_elements
+
+CONTRACT = Source("What `mutates` says of the function", "", "", tuple(PROTOCOLS))
+
+#: What `accepts` measures, by which the larger sizes are chosen.
+MILLISECONDS, RESULT_BYTES = "milliseconds", "bytes of the result"
+#: The option under which it does so.
+TIMED = "timed"
+
+CHANGED = Fault(
+    "input-changed",
+    "the input is changed, and the function is not said to mutate it",
+    symptom=Symptom.FORBIDDEN_WRITE,
+)
+WRITES_OUTSIDE = Fault(
+    "writes-outside", "memory outside the view is written", symptom=Symptom.FORBIDDEN_WRITE
+)
+
+
+@rule("protocol.function.accepts", "must", *DESCRIPTION, cases="call-offers", **CALLED)
+def accepts(ctx: CaseContext, function: Function, case: Case) -> None:
+    """A plain array of any dtype and rank is either accepted, or refused with an exception.
+
+    The other rules keep to what is accepted. A function that never asks an object for its
+    `__dlpack__` has not accepted it.
+    """
+    recording = function.supplier.form == EXPORTER and ctx.setup.structs
+    options: dict[str, Any] = {"exporter": RecordingExporter} if recording else {}
+    arguments, start = function.arguments(case, **options), time.process_time()
+    result = function.call(arguments)
+    if recording and not all(hasattr(evaluate(each.passed), "capsule") for each in arguments):
+        raise Refused("it does not call `__dlpack__`")
+    if TIMED in case.options:
+        ctx.measures[RESULT_BYTES] = sum(a.nbytes for a in arrays_of(function.returned(result)))
+        ctx.measures[MILLISECONDS] = round(1000 * (time.process_time() - start))
+
+
+@rule("layout.function.values", "must", *DESCRIPTION, cases="call-layouts", **CALLED)
+def values(ctx: CaseContext, function: Function, case: Case) -> None:
+    """The result is right for every layout, offset, alignment and size that is accepted.
+
+    The right result is that of `like`, or else the function's own on a fresh compact copy. Under
+    `mutates`, the new values of the arguments count as the result. Rounding is no fault.
+    """
+    check_call(function, case)
+
+
+@rule("aliasing.function.writes", "must", CONTRACT, cases="call-layouts", **CALLED)
+def writes(ctx: CaseContext, function: Function, case: Case) -> None:
+    """Nothing is written between, before or after the elements, nor to them without `mutates`."""
+    arguments = function.arguments(case)
+    before = [ctx.let("before", each.memory.copy()) for each in arguments]
+    values = function.saved(arguments)
+    refusal = _refusal(function, arguments)
+    for argument, memory, old in zip(arguments, before, values, strict=True):
+        ctx.check("shape of the input", argument.elements.shape, evaluate(old).shape, CHANGED)
+        if evaluate(argument.memory).tobytes() == evaluate(memory).tobytes():
+            continue
+        changed = ctx.let("changed", NP.asarray(NP.not_equal(argument.memory, memory)))
+        ctx.do(assign(argument.within(changed), ..., False))
+        ctx.check("elements written outside", changed.sum().item(), 0, WRITES_OUTSIDE)
+        if not function.contract.mutates:
+            check_elements(ctx, "values of the input", argument.elements, old, CHANGED)
+    if refusal:
+        raise refusal
+
+
+def _refusal(function: Function, arguments: Sequence[Argument]) -> Refused | None:
+    """Call the function, and return its refusal. One that has done harm is not clean."""
+    try:
+        function.returned(function.call(arguments))  # Reading it waits for pending work.
+    except Refused as refusal:
+        return refusal.with_traceback(None)
+    return None
+
+
+@rule(
+    "layout.function.bounds", "must", *DESCRIPTION, cases="call-guarded", guard_pages=True, **CALLED
+)
+def bounds(ctx: CaseContext, function: Function, case: Case) -> None:
+    """No byte before the first element or after the last is touched.
+
+    The page next to the elements cannot be read, so that such an access kills the process.
+    """
+    function.returned(function.call(function.arguments(case)))
+
+
+@rule("dtype.function.values", "must", *DESCRIPTION, cases="call-dtypes", **CALLED)
+def dtypes(ctx: CaseContext, function: Function, case: Case) -> None:
+    """No dtype is taken for another.
+
+    Without `like`, a dtype is taken for another if the function answers as it does for the same
+    bytes in that dtype, and not as it does for the same values. A checksum does so by design, so
+    where the result is an integer and the widths are equal, this is a warning.
+    """
+    kind = case.options.get(calls.VALUES)
+    if kind == calls.WIDE and case.type.bits > 16 and not function.contract.dtypes:
+        raise Inapplicable("a binding may convert a dtype that the user has not named")
+    if function.like is not None:
+        return check_call(function, case)
+    if kind:
+        raise Inapplicable("only `like` can tell what these values should give")
+    for other in _witnesses(function, case):
+        if fault := _taken_for(function, case, other):
+            arguments = function.arguments(case)
+            inputs = function.saved(arguments)
+            found = function.answer(arguments)
+            expected = function.own_answer([each.astype(other) for each in inputs])
+            check_answer(ctx, found, expected, Rounding([*map(evaluate, inputs)]), fault)
+    with function.aside() as twin:
+        if not twin.answer(twin.arguments(case)):
+            raise Inapplicable("it returns nothing that can be compared")
+    return None
+
+
+def _witnesses(function: Function, case: Case) -> Iterator[str]:
+    """Yield the other dtypes in which the function may be given the same values."""
+    beside = case.options.get(calls.OTHER_DTYPE)
+    for dtype in [beside] if beside else (*calls.MAIN_DTYPES, "float16", "int16", "complex64"):
+        if dtype != case.dtype and function.contract.allows(dtype, case.shape):
+            yield dtype
+
+
+def _taken_for(function: Function, case: Case, other: str) -> Fault | None:
+    """Return the fault, if the function reads the bytes of the case as another dtype."""
+    with function.aside() as twin, suppress(Refused, Inapplicable):
+        supplier, arguments = twin.supplier, twin.arguments(case)
+        assert isinstance(supplier, ReferenceSupplier)
+        inputs = [evaluate(each).copy() for each in twin.saved(arguments)]
+        relabelled = [supplier.relabelled("x", each, other) for each in arguments]
+        converted = [Var("values", each.astype(other)) for each in inputs]
+        found, rounding = arrays_of(twin.answer(arguments)), Rounding(inputs)
+        by_value = arrays_of(twin.own_answer(converted))
+        if rounding.agree(found, by_value):
+            return None
+        by_bytes = arrays_of(twin.answer(relabelled))
+        written = len(arguments) * twin.contract.mutates
+        if not _same_bytes(found, by_bytes, written) or _same_bytes(by_bytes, by_value, written):
+            return None
+        if written and all(map(np.array_equal, found, inputs)):
+            return None  # It has written nothing, which is for `in-place` to judge.
+        if not _same_bytes(arrays_of(twin.own_answer(converted)), by_value, written):
+            unsteady(function)
+        fault = WRONG_DTYPE.because(f"{case.dtype} is read as {other}")
+        if np.dtype(other).itemsize != case.type.itemsize:
+            return fault
+        if not _is_garbage(found) or _is_garbage(by_value):
+            return None
+        checksum = all(each.dtype.kind != "f" for each in found) and not written
+        return replace(fault, kind="same-bytes", level="should", manner=None) if checksum else fault
+    return None
+
+
+def _same_bytes(first: Sequence[np.ndarray], second: Sequence[np.ndarray], written: int) -> bool:
+    """Compare two answers, of which the first parts are arguments that may differ in width."""
+    pairs = [(a.tobytes(), b.tobytes()) for a, b in zip(first, second, strict=False)]
+    alike = all(a.startswith(b) or b.startswith(a) for a, b in pairs[:written])
+    return len(first) == len(second) and alike and all(a == b for a, b in pairs[written:])
+
+
+def _is_garbage(answer: Sequence[np.ndarray]) -> bool:
+    """Say whether an answer has the vast or minute numbers that misread bits give."""
+    sizes = [np.abs(each.astype("complex128")) for each in answer if each.dtype.kind in "iufc"]
+    return any(((each > 1e4) | ((each > 0) & (each < 1e-5))).any() for each in sizes)
+
+
+@rule("aliasing.function.in-place", "must", CONTRACT, cases="call-plain", **CALLED)
+def in_place(ctx: CaseContext, function: Function, case: Case) -> None:
+    """Under `mutates`, the new values reach the caller's array in every dtype that is accepted.
+
+    A binding that converts its argument hands the function a temporary copy. This rule finds that
+    without `like`, where a compact array fares no better than any other.
+    """
+    plain = [case, calls.with_options(case, {calls.VALUES: calls.SIGNED})]
+    every = [*plain, calls.with_options(case, {calls.VALUES: calls.SPECIAL})]
+    if any(_changes(function, each, case.dtype) for each in every):
+        return None
+    others = list(_witnesses(function, case))
+    for each in plain:
+        if any(_changes(function, replace(each, dtype=other), case.dtype) for other in others):
+            return _check_changed(ctx, function, each)
+    if not any(_changes(function, replace(c, dtype=d), d) for c in every for d in others):
+        _check_changed(ctx, function, case)
+    return None
+
+
+def _changes(function: Function, case: Case, seen_as: str) -> bool:
+    """Say whether a call changes an argument in a way that shows in the dtype `seen_as`."""
+    with function.aside() as twin, suppress(Refused):
+        arguments = twin.arguments(case)
+        before = [evaluate(each).astype(seen_as).tobytes() for each in twin.saved(arguments)]
+        twin.call(arguments)
+        return before != [evaluate(each.elements).astype(seen_as).tobytes() for each in arguments]
+    return False
+
+
+def _check_changed(ctx: CaseContext, function: Function, case: Case) -> None:
+    arguments = function.arguments(case)
+    before = [evaluate(each.elements).tolist() for each in arguments]
+    function.call(arguments)
+    after = together(*(each.elements.tolist() for each in arguments))
+    ctx.check("arguments after the call", after, [tuple(before)], LOST_WRITE, NONE_OF)
+
+
+@rule(
+    "writability.function.read-only",
+    "must",
+    *FLAG,
+    cases="call-read-only",
+    guard_pages=True,
+    **CALLED,
+)
+def read_only(ctx: CaseContext, function: Function, case: Case) -> None:
+    """Read-only memory is not written, even for a moment. A function that must write refuses it.
+
+    A bare `DLTensor` has no such flag, so there the rule applies only without `mutates`.
+    """
+    mutates = function.contract.mutates
+    if mutates and function.supplier.form in POINTERS:
+        raise Inapplicable("a DLTensor has no read-only flag")
+    at = case.options.get(calls.ARGUMENT, 1) - 1
+    options = {name: value for name, value in case.options.items() if name != calls.READ_ONLY}
+    writes = _writes_to(function, replace(case, options=options), at)
+    if writes and (not mutates or case.options[calls.READ_ONLY] != "flag"):
+        raise Inapplicable("the write shows without protected pages")
+    arguments = function.arguments(case)
+    before = function.saved(arguments)[at]
+    refusal = _refusal(function, arguments)
+    fault = Fault("written", "read-only memory is written", symptom=Symptom.FORBIDDEN_WRITE)
+    check_elements(ctx, "values of the input", arguments[at].elements, before, fault)
+    if refusal:
+        raise refusal
+    if writes:
+        fault = replace(LOST_WRITE, summary="a read-only input is accepted, and the write is lost")
+        ctx.check("the call", lift("returns"), "raises an exception", fault)
+
+
+def _writes_to(function: Function, case: Case, at: int) -> bool:
+    with function.aside() as twin:
+        arguments = twin.arguments(case)
+        before = evaluate(arguments[at].elements).tobytes()
+        twin.call(arguments)
+        return bool(evaluate(arguments[at].elements).tobytes() != before)

@@ -1,0 +1,159 @@
+"""How long a function holds on to its arguments."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from dlconform.cases.model import Case
+from dlconform.expressions import Expr, Lambda, Var, evaluate, lift, together
+from dlconform.reference.process import raised, settled
+from dlconform.reference.releases import ReleaseCounter
+from dlconform.rules.definition import CALLED, rule
+from dlconform.rules.ownership_export import IMPLEMENTATION, RELEASING
+from dlconform.rules.sources import array_interface
+from dlconform.scenario.answers import Rounding, arrays_of, check_answer
+from dlconform.scenario.arguments import CAPSULES, EXPORTER, POINTERS, Argument, FrameworkSupplier
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Refused
+from dlconform.scenario.faults import leak, lost_memory
+from dlconform.scenario.function import Function
+from dlconform.scenario.measures import poison_the_heap
+from dlconform.scenario.oracle import unsteady
+from dlconform.scenario.relations import AT_LEAST
+from dlconform.scenario.values import NP
+
+SOURCES = IMPLEMENTATION, array_interface("data"), RELEASING
+
+LEAKED = leak("the input is never released")
+RELEASED_TWICE = lost_memory("double-release", "the input is released more than once")
+RELEASED_EARLY = lost_memory("early-release", "the input is used after it has been released")
+DANGLES = lost_memory("dangling-result", "the result does not keep alive the memory that it views")
+
+
+def counting(memory: Expr) -> Expr:
+    return lift(ReleaseCounter)()
+
+
+def poisoning(memory: Expr) -> Expr:
+    return lift(ReleaseCounter)(memory)
+
+
+def require_owned(function: Function) -> None:
+    if function.supplier.form in POINTERS:
+        raise Inapplicable("a pointer is only borrowed")
+
+
+@rule("ownership.function.releases", "must", *SOURCES, cases="call-refusals", **CALLED)
+def releases(ctx: CaseContext, function: Function, case: Case) -> None:
+    """Once the result is dropped, each argument has been released exactly once.
+
+    That holds after a refusal too. A release may wait for a collection, or for the next call.
+    """
+    require_owned(function)
+    arguments = function.arguments(case, counter=counting)
+    counters = [
+        _watch(function, each) if each.counter is None else each.counter for each in arguments
+    ]
+    passed = [each.passed for each in arguments]
+    # With references to spare, one that is given up without being owned frees nothing.
+    spare = ctx.let("spare", lift(list)(together(*passed)) * 8)
+    before = [ctx.let("references", lift(sys).getrefcount(each)) for each in passed]
+    refusal = ""
+    try:
+        ctx.drop(function.call(arguments))
+    except Refused as refused:
+        refusal = str(refused)
+    ctx.collect()
+    for each, count in zip(passed, before, strict=True):
+        ctx.check("references", lift(sys).getrefcount(each), count, RELEASED_TWICE, AT_LEAST)
+    ctx.drop(spare, *(holder for each in arguments for holder in each.holders))
+    for counter in counters:
+        _check_released(function, case, counter.outstanding)
+    if refusal:
+        raise Refused(refusal)
+
+
+def _watch(function: Function, argument: Argument) -> Var:
+    """Count a framework's array as an export until it dies, if an export alone lets it die."""
+    with function.aside() as twin:
+        assert isinstance(twin.supplier, FrameworkSupplier)
+        control, counter = twin.supplier.make("x", argument.case, 0), ReleaseCounter()
+        if raised(lambda: counter.watch(evaluate(control.passed))):
+            raise Inapplicable("the life of such an array cannot be watched")
+    if settled(lambda: counter.outstanding, 0):
+        raise Inapplicable("the framework itself keeps an array that it has exported")
+    watching = function.ctx.let("exports", lift(ReleaseCounter)())
+    function.ctx.do(watching.watch(argument.passed))
+    return watching
+
+
+def _check_released(function: Function, case: Case, outstanding: Expr) -> None:
+    ctx, label = function.ctx, "exports not released"
+    if evaluate(outstanding) > 0:  # A library may let go of one input as it takes the next.
+        ctx.tolerate(function.calling(function.arguments(case)))
+    seconds = ctx.release_timeout / 4
+    ctx.check(label, lift(settled)(Lambda(outstanding), seconds), 0, LEAKED)
+    ctx.check(label, outstanding, 0, RELEASED_TWICE, AT_LEAST)
+
+
+@rule("ownership.function.holds-input", "must", *SOURCES, cases="call-paths", **CALLED)
+def holds_input(ctx: CaseContext, function: Function, case: Case) -> None:
+    """A DLPack tensor is neither read nor written after its deleter has been called.
+
+    The deleter overwrites the memory, as an allocator would sooner or later.
+    """
+    if function.supplier.form not in (EXPORTER, *CAPSULES):
+        raise Inapplicable("the caller keeps such an argument alive during the call")
+    with function.aside() as twin:
+        control = twin.arguments(case)
+        rounding = Rounding([evaluate(each) for each in twin.saved(control)])
+        parts = twin.returned(twin.call(control))
+        views, first = _views(list(parts.values()), control), arrays_of(parts)
+    arguments = function.arguments(case, counter=poisoning, watch=False)
+    found = function.returned(function.call(arguments))
+    for each in arguments if function.contract.mutates else ():
+        assert each.counter is not None
+        if (
+            evaluate(each.counter.outstanding) == 0
+            and evaluate(each.memory).view("uint8")[0] == 0xA5
+        ):
+            written = NP.count_nonzero(NP.not_equal(each.memory.view("uint8"), 0xA5))
+            ctx.check("bytes written after the release", lift(int)(written), 0, RELEASED_EARLY)
+    if views or rounding.agree(arrays_of(found), first):
+        return
+    with function.aside() as twin:
+        again = (twin.returned(twin.call(twin.arguments(case))) for _ in range(12))
+        if not all(rounding.agree(arrays_of(each), first) for each in again):
+            unsteady(function)
+    expected = function.returned(function.call(function.arguments(case), "unreleased"))
+    check_answer(ctx, found, expected, rounding, RELEASED_EARLY)
+
+
+def _views(parts: Sequence[Expr], arguments: Sequence[Argument]) -> bool:
+    memories = [evaluate(each.memory) for each in arguments]
+    return any(np.may_share_memory(evaluate(p), memory) for p in parts for memory in memories)
+
+
+@rule("ownership.function.result-outlives", "must", *SOURCES, cases="call-paths", **CALLED)
+def result_outlives(ctx: CaseContext, function: Function, case: Case) -> None:
+    """The result keeps its values after the arguments are dropped.
+
+    So a result that views an argument must keep that argument, or its export, alive.
+    """
+    require_owned(function)
+    poison_the_heap(ctx)
+    arguments = function.arguments(case, counter=poisoning)
+    result = function.call(arguments)
+    parts = function.returned(result)
+    found = {label: p for label, p in parts.items() if isinstance(evaluate(p), np.ndarray)}
+    if not found:
+        raise Inapplicable("it returns no array")
+    expected = {label: ctx.let("at_first", part.copy()) for label, part in found.items()}
+    ctx.drop(*(holder for each in arguments for holder in each.holders))
+    ctx.collect()
+    if isinstance(function.supplier, FrameworkSupplier):
+        function.supplier.framework.churn(case)
+    check_answer(ctx, found, expected, Rounding(()), DANGLES)

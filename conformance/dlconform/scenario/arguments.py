@@ -1,0 +1,294 @@
+"""Makes the arguments of a function: in the reference's memory, or as a framework's own arrays."""
+
+from __future__ import annotations
+
+import ctypes as ct
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE
+from dlconform.cases import calls
+from dlconform.cases.layouts import Shape, reach
+from dlconform.cases.model import Case, Native, Tensor, as_tensor, subscript
+from dlconform.dtypes import DTYPES
+from dlconform.expressions import Expr, Var, assign, evaluate, lift
+from dlconform.protocols.dlpack import VERSION
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.reference.consumers import managed_in
+from dlconform.reference.memory import guarded, write_protect
+from dlconform.reference.producers import Interface, describe
+from dlconform.scenario.consumed import ConsumedExport
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.layout import placed
+from dlconform.scenario.reference import inspect
+from dlconform.scenario.values import NP
+
+#: The forms in which an array is passed. They are the routes of a function.
+NDARRAY, EXPORTER, BUFFER_OBJECT, NATIVE = "ndarray", "__dlpack__", "buffer", "array"
+INTERFACE_OBJECT, CAPSULE, LEGACY_CAPSULE = "__array_interface__", "capsule", "legacy capsule"
+POINTER, ADDRESS = "DLTensor*", "address of a DLTensor"
+POINTERS, CAPSULES = (POINTER, ADDRESS), (CAPSULE, LEGACY_CAPSULE)
+
+#: What lies around and between the elements. No element has this value.
+FILL = 99
+_MARGIN = 64
+
+
+def protocol_of(form: str) -> str:
+    return {NDARRAY: INTERFACE, INTERFACE_OBJECT: INTERFACE, BUFFER_OBJECT: BUFFER}.get(
+        form, DLPACK
+    )
+
+
+def sample(dtype: str, shape: Shape, position: int, kind: str = "") -> Expr:
+    """Give small whole numbers in no order, so that sums are exact and a misread shows."""
+    size, code = int(np.prod(shape)), np.dtype(dtype).kind
+    values = NP.random.default_rng(position).permutation(size)
+    values = (values % 23 if size > 23 else values) + (1 + position)
+    if code == "b":
+        values = values % 2
+    elif code == "c":
+        values = values * (1 + 2j)
+    if kind == calls.SIGNED and code in "ifc":
+        values = values * (values.real % 2 * -2 + 1)
+    elif kind == calls.WIDE and code in "iu":
+        bits = DTYPES[dtype].bits
+        values = values + 2 ** min(bits - 1 - (code == "i"), 40)
+    elif kind == calls.SPECIAL and code in "fc":
+        values = NP.resize([np.nan, 0.3, -np.inf, 6e4, 0, -1e-4], size)
+    return (values if len(shape) == 1 else values.reshape(shape)).astype(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """One array that a function is given."""
+
+    case: Case
+    #: What is passed, and the variables that keep it alive.
+    passed: Expr
+    holders: tuple[Var, ...]
+    #: Its elements as they are now, and all the memory that they lie in, as NumPy arrays.
+    elements: Expr
+    memory: Expr
+    #: A function that takes the same view of a boolean array shaped like `memory`.
+    within: Callable[[Expr], Expr]
+    counter: Var | None = None
+
+
+@dataclass(eq=False)
+class Supplier(ABC):
+    """Makes arguments in one form."""
+
+    ctx: CaseContext
+    form: str
+
+    @abstractmethod
+    def make(self, name: str, case: Case, position: int, **options: Any) -> Argument:
+        """Make the argument that a case describes."""
+
+    @abstractmethod
+    def holding(self, name: str, values: Expr, transposed: bool = False) -> Argument:
+        """Make a fresh compact argument with these values."""
+
+    def in_context(self, ctx: CaseContext) -> Supplier:
+        return replace(self, ctx=ctx)
+
+    def _pointer(self, tensor: Expr) -> Expr:
+        address = lift(ct).addressof(tensor)
+        return address if self.form == ADDRESS else lift(ct).c_void_p(address)
+
+
+class ReferenceSupplier(Supplier):
+    """Lays arguments out in the reference's memory, with known values all around them."""
+
+    def make(self, name: str, case: Case, position: int, **options: Any) -> Argument:
+        kind = case.options.get(calls.VALUES, "")
+        values = sample(case.dtype, case.shape, position, kind)
+        fill = -FILL if kind == calls.SIGNED and case.type.code != 1 else FILL
+        return self.offer(name, self._lay_out(name, as_tensor(case), values, fill), **options)
+
+    def holding(self, name: str, values: Expr, transposed: bool = False) -> Argument:
+        array = evaluate(values)
+        strides = calls.named_layouts(array.shape)["transposed"] if transposed else None
+        case = Tensor(array.dtype.name, array.shape, strides=strides)
+        if self.ctx.setup.guard_pages:  # With another fill, so that a read outside it shows.
+            return self.offer(name, self._lay_out(name, case, values, 0))
+        copy = self.ctx.let(name, values.copy(*"F" * transposed), setup=True)
+        return self.offer(name, Argument(case, copy, (), copy, copy, lambda mask: mask))
+
+    def relabelled(self, name: str, argument: Argument, dtype: str) -> Argument:
+        """Offer a copy of the bytes of a compact argument, as if they had another dtype."""
+        start = evaluate(argument.elements).ctypes.data - evaluate(argument.memory).ctypes.data
+        padded = NP.frombuffer(
+            argument.memory.tobytes()[start:] + lift(bytes)(4096), dtype, argument.case.size
+        )
+        return self.holding(name, padded.reshape(argument.case.shape))
+
+    def _lay_out(self, name: str, case: Tensor, values: Expr, fill: int) -> Argument:
+        ctx, itemsize, guard = self.ctx, case.type.itemsize, case.options.get(calls.GUARD)
+        before, after = reach(case.shape, case.steps)
+        # A function that ignores strides then still stays inside, and gives a wrong result.
+        margin = 0 if guard else max(_MARGIN, case.size)
+        lead = max(before + margin, case.byte_offset // itemsize)
+        count = lead + after + margin
+        if guard:
+            size = (count or 1) * itemsize
+            storage = lift(guarded)(size + -size % 2**16 * (guard == "before")).view(case.dtype)
+            lead += guard == "after" and not count
+        else:
+            start = (case.misalignment + case.byte_offset - lead * itemsize) % 256
+            storage = placed(ctx, NP.full(count, fill, case.dtype), start)
+        memory = ctx.let(f"{name}_memory", storage, setup=True)
+
+        def view(dtype: str, of: Expr) -> Expr:
+            size = DTYPES[dtype].itemsize
+            strides = tuple(step * size for step in case.steps)
+            return NP.ndarray(case.shape, dtype, of, offset=lead * size, strides=strides)
+
+        tensor = ctx.let(name, view(case.dtype, memory), setup=True)
+        ctx.do(assign(tensor, ..., values))
+        return Argument(case, tensor, (), tensor, memory, partial(view, "bool"))
+
+    def offer(
+        self,
+        name: str,
+        laid: Argument,
+        counter: Callable[[Expr], Expr] | None = None,
+        **options: Any,
+    ) -> Argument:
+        """Wrap a tensor in this form. `counter` builds a release counter from its memory."""
+        ctx, case, form = self.ctx, as_tensor(laid.case), self.form
+        protocol, watch = PROTOCOLS[protocol_of(form)], options.pop("watch", True)
+        if (case.byte_offset or case.null or case.legacy) and protocol.name != DLPACK:
+            raise Inapplicable("only DLPack can describe such a tensor")
+        if read_only := case.options.get(calls.READ_ONLY):
+            if read_only != "flag":
+                ctx.do(lift(write_protect)(laid.memory))
+            ctx.do(laid.elements.setflags(write=False))
+            options["read_only"] = True
+        if form in POINTERS:
+            return self._described(name, laid)
+        count = ctx.let(f"{name}_exports", counter(laid.memory), setup=True) if counter else None
+        # For a short script, NumPy's array stands in for any object that has no more to say.
+        plain = not (ctx.setup.structs or case.byte_offset or case.null or case.legacy)
+        if count is None and (form == NDARRAY or (plain and form not in CAPSULES)):
+            return laid
+        if form == NDARRAY:
+            assert count is not None
+            offered = NP.asarray(count.watch(lift(Interface)(laid.elements)))
+        else:
+            offered = protocol.exporter(laid.elements, case, ctx.device, count, **options)
+        if form in CAPSULES:
+            if form == LEGACY_CAPSULE and read_only:
+                raise Inapplicable("a legacy capsule has no read-only flag")
+            if form == CAPSULE and case.legacy:
+                raise Inapplicable("this route takes versioned capsules")
+            offered = offered.__dlpack__(**{"max_version": VERSION} if form == CAPSULE else {})
+        elif form == EXPORTER and count is not None and watch:
+            offered = count.watch(offered)
+        holder = ctx.let(f"{name}_offer", offered, setup=True)
+        return replace(laid, passed=holder, holders=(holder,), counter=count)
+
+    def _described(self, name: str, laid: Argument) -> Argument:
+        case = as_tensor(laid.case)
+        if case.legacy:
+            raise Inapplicable("a DLTensor has no version")
+        fields: dict[str, Any] = dict.fromkeys(case.null)
+        fields |= {"byte_offset": case.byte_offset} if case.byte_offset else {}
+        struct = lift(describe)(laid.elements, case.type.triple, **fields)
+        holder = self.ctx.let(f"{name}_struct", struct, setup=True)
+        return replace(laid, passed=self._pointer(holder), holders=(holder,))
+
+
+@dataclass(eq=False)
+class FrameworkSupplier(Supplier):
+    """Makes a framework's own arrays and views, and passes on only those that it exports right."""
+
+    framework: Framework
+    #: Whether the function is to write to them.
+    written: bool = False
+
+    def in_context(self, ctx: CaseContext) -> Supplier:
+        return replace(self, ctx=ctx, framework=replace(self.framework, ctx=ctx))
+
+    def make(self, name: str, case: Case, position: int, **options: Any) -> Argument:
+        values = sample(case.dtype, case.shape, position, case.options.get(calls.VALUES, ""))
+        native = case if isinstance(case, Native) else Native(case.dtype, case.shape)
+        return self._argument(name, native, values, vet=True)
+
+    def holding(self, name: str, values: Expr, transposed: bool = False) -> Argument:
+        values = values.T if transposed else values
+        array = evaluate(values)
+        views = (("permute", tuple(range(array.ndim))[::-1]),) * transposed
+        return self._argument(
+            name, Native(array.dtype.name, array.shape, views=views), values.copy()
+        )
+
+    def _argument(self, name: str, case: Native, values: Expr, vet: bool = False) -> Argument:
+        ctx, framework = self.ctx, self.framework
+        if case.dtype not in framework.capabilities.dtypes:
+            raise Inapplicable(f"{framework.name} has none of these dtypes")
+        previous = ctx.responsibility.owner
+        ctx.set_owner(framework.name)
+        try:
+            base = array = ctx.let(
+                f"{name}_base" if case.views else name, framework.call("make", values)
+            )
+            view: Expr = base
+            for kind, argument in case.views:
+                view = framework.call(
+                    kind, view, subscript(argument) if kind == "index" else argument
+                )
+            array = ctx.let(name, view) if case.views else base
+            framework.wait(array)
+            holders, passed = self._in_form(name, array)
+        except Exception:
+            raise Inapplicable(f"{framework.name} cannot make or export such an array") from None
+        if vet:
+            self._vet(array, case.viewed(evaluate(values)))
+        ctx.set_owner(previous)
+        holders = (*holders, array, *[base] * (base is not array))
+        elements, memory = framework.read(array), framework.read(base)
+        return Argument(case, passed, holders, elements, memory, partial(_viewed, case))
+
+    def _in_form(self, name: str, array: Var) -> tuple[tuple[Var, ...], Expr]:
+        if self.form == NATIVE:
+            return (), array
+        export = self.framework.using(DLPACK).export(array, legacy=self.form == LEGACY_CAPSULE)
+        capsule = self.ctx.let(f"{name}_capsule", export)
+        if self.form in CAPSULES:
+            return (capsule,), capsule
+        return (capsule,), self._pointer(lift(managed_in)(capsule).dl_tensor)
+
+    def _vet(self, array: Var, model: np.ndarray) -> None:
+        """End the case if the framework gets the array wrong, which is no fault of the function."""
+        ctx, framework = self.ctx, self.framework
+
+        def is_right(taken: ConsumedExport) -> bool:
+            if not np.array_equal(ctx.observe(taken.array), model):
+                return False
+            if not (self.written and model.size) or ctx.observe(taken.read_only):
+                return True
+            return bool(ctx.observe(taken.is_seen_by(framework, array)))
+
+        ways = (framework.using(name) for name in (DLPACK, BUFFER, INTERFACE))
+        answers = [inspect(way, array, is_right) for way in ways if way.export_route]
+        if False in answers or not np.array_equal(ctx.observe(framework.read(array)), model):
+            raise Inapplicable(f"{framework.name} itself exports this array wrongly, or as a copy")
+
+
+def _viewed(case: Native, array: Expr) -> Expr:
+    """Take the views of a case with NumPy. Broadcasting reaches no further elements."""
+    for kind, argument in case.views:
+        if kind != "broadcast":
+            array = (
+                array[(*subscript(argument), ...)] if kind == "index" else array.transpose(argument)
+            )
+    return array

@@ -1,0 +1,171 @@
+"""A user's function as a participant."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dlconform.adapter import Adapter
+from dlconform.cases.calls import NUMERIC, cases_of_arguments, shape_of
+from dlconform.cases.layouts import Shape
+from dlconform.cases.model import Case
+from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.scenario.answers import parts_of
+from dlconform.scenario.arguments import POINTER, POINTERS, Argument, Supplier
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.context import CaseContext
+from dlconform.scenario.exits import Inapplicable, Refused
+
+_NAMES = "xyzuvw"
+MOST_ARGUMENTS = len(_NAMES)
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What the user says about a function. An empty tuple sets no limit."""
+
+    dtypes: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+    mutates: bool = False
+    arguments: int = 1
+    takes: str = "object"
+
+    def allows(self, dtype: str, shape: Shape) -> bool:
+        limits = (dtype, self.dtypes or NUMERIC), (len(shape), self.ranks), (shape, self.shapes)
+        return all(given in allowed or not allowed for given, allowed in limits)
+
+
+@dataclass
+class FunctionAdapter(Adapter):
+    """Stands where a framework's adapter does, and holds a function and what it is checked by."""
+
+    function: Callable[..., Any]
+    contract: Contract = field(default_factory=Contract)
+    like: Callable[..., Any] | None = None
+    equals: Any = None
+
+    @property
+    def package(self) -> str:
+        return str(getattr(self.function, "__module__", "")).partition(".")[0]
+
+    def capabilities(self) -> Capabilities:
+        """Describe it without calling it. It has no routes, so no other rule applies to it."""
+        version = str(getattr(sys.modules.get(self.package), "__version__", "(function)"))
+        return Capabilities(version, (), (), {}, list(NUMERIC), False, "", True, len(sys.modules))
+
+
+@dataclass(eq=False)
+class Function:
+    """A function under test. A script knows it as `function`, and its model as `like`."""
+
+    ctx: CaseContext
+    name: str
+    adapter: FunctionAdapter
+    supplier: Supplier
+
+    @property
+    def contract(self) -> Contract:
+        return self.adapter.contract
+
+    @property
+    def callee(self) -> Var:
+        return Var("function", self.adapter.function)
+
+    @property
+    def like(self) -> Var | None:
+        return None if self.adapter.like is None else Var("like", self.adapter.like)
+
+    @contextmanager
+    def aside(self) -> Iterator[Function]:
+        """Provide the same function for calls that inform the rule, and that no script shows."""
+        with closing(CaseContext(self.ctx.device, confirming=self.ctx.confirming)) as ctx:
+            yield replace(self, ctx=ctx, supplier=self.supplier.in_context(ctx))
+
+    def arguments(self, case: Case, **options: Any) -> list[Argument]:
+        """Make the arguments of a case. `options` go to the supplier."""
+        if not self.contract.allows(case.dtype, shape_of(case)):
+            raise Inapplicable("the function is not said to take such an array")
+        self.ctx.set_owner(self.name)
+        cases = cases_of_arguments(case, self.contract.arguments)
+        if self.contract.mutates and any("broadcast" in each.traits for each in cases):
+            self._require_unwritten(case)
+        return [self.supplier.make(_NAMES[n], each, n, **options) for n, each in enumerate(cases)]
+
+    def _require_unwritten(self, case: Case) -> None:
+        """End the case if elements that share an address are written, which has no right result."""
+        cases = cases_of_arguments(case, self.contract.arguments)
+        with self.aside() as twin:
+            plain = [type(each)(each.dtype, shape_of(each)) for each in cases]
+            arguments = [twin.supplier.make("x", each, n) for n, each in enumerate(plain)]
+            before = [evaluate(each.elements).copy() for each in arguments]
+            twin.call(arguments)
+            kept = [
+                np.array_equal(evaluate(a.elements), b)
+                for a, b in zip(arguments, before, strict=True)
+            ]
+        if all(kept) or any(
+            "broadcast" in c.traits and not k for c, k in zip(cases, kept, strict=True)
+        ):
+            raise Inapplicable("elements that overlap cannot be changed in place")
+
+    def saved(self, arguments: Sequence[Argument]) -> list[Var]:
+        """Keep the values that the arguments have now."""
+        return [
+            self.ctx.let(f"{name}_values", each.elements.copy())
+            for name, each in zip(_NAMES, arguments, strict=False)
+        ]
+
+    def calling(self, arguments: Sequence[Argument]) -> Expr:
+        """Give the call. A ctypes function gets each pointer as the type that it declares."""
+        passed = [each.passed for each in arguments]
+        declared = getattr(self.adapter.function, "argtypes", None) or ()
+        for at, kind in enumerate(declared[: len(passed)] if self.supplier.form == POINTER else ()):
+            if hasattr(kind, "contents"):
+                passed[at] = lift(ct).cast(passed[at], self.callee.argtypes[at])
+        return self.callee(*passed)
+
+    @property
+    def returns_status(self) -> bool:
+        """Whether an integer that it returns is a C routine's status, and not a result."""
+        return self.contract.mutates and self.supplier.form in POINTERS
+
+    def call(self, arguments: Sequence[Argument], name: str = "result") -> Var:
+        """Call the function. An exception is a refusal, and so is a status with nothing done."""
+        before = [evaluate(each.elements).tobytes() for each in arguments if self.returns_status]
+        result = self.ctx.attempt(name, self.calling(arguments))
+        status = evaluate(result)
+        failed = self.returns_status and isinstance(status, int) and status
+        if failed and before == [evaluate(each.elements).tobytes() for each in arguments]:
+            raise Refused(f"it returned the status {status}")
+        return result
+
+    def returned(self, result: Var) -> dict[str, Expr]:
+        """Give the parts of a result that can be compared, by the words for each."""
+        if self.returns_status and isinstance(evaluate(result), int):
+            return {}
+        return parts_of(self.ctx, result)
+
+    def answer(self, arguments: Sequence[Argument], name: str = "result") -> dict[str, Expr]:
+        """Call the function, and give all that it answers: new values first, then its result."""
+        parts = self.returned(self.call(arguments, name))
+        return self.new_values([each.elements for each in arguments]) | parts
+
+    def new_values(self, elements: Sequence[Expr]) -> dict[str, Expr]:
+        names = (f"{name} after the call" for name in _NAMES)
+        return dict(zip(names, elements, strict=False)) if self.contract.mutates else {}
+
+    def own_answer(self, values: Sequence[Expr]) -> dict[str, Expr]:
+        """Give its answer on fresh compact copies, which are column-major if it wants no others."""
+        named = [(f"{name}_copy", each) for name, each in zip(_NAMES, values, strict=False)]
+        for transposed in (False, True):
+            copies = [self.supplier.holding(name, each, transposed) for name, each in named]
+            with suppress(Refused):
+                return self.answer(copies, "on_copy")
+        raise Inapplicable("it refuses a compact copy of an array that it accepts")

@@ -1,0 +1,190 @@
+"""Decides whether a function's answer is right: by `like`, or else by its own on a compact copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import numpy as np
+
+from dlconform.cases.model import Case
+from dlconform.expressions import Expr, Var, evaluate, lift, together
+from dlconform.scenario.answers import Answer, Rounding, arrays_of, check_answer, is_whole, parts_of
+from dlconform.scenario.arguments import Argument
+from dlconform.scenario.exits import Inapplicable, Refused
+from dlconform.scenario.faults import Fault, Manner, Symptom
+from dlconform.scenario.function import Function
+from dlconform.scenario.text import show
+from dlconform.scenario.values import NP
+
+#: The measure by which a case says that the function's answers vary.
+UNSTEADY = "answers that vary"
+NOT_DETERMINISTIC = "it is not deterministic, so its results are not judged"
+NO_ANSWER = "`like` gives no answer"
+
+WRONG_RESULT = Fault(
+    "wrong-result", "the result is wrong", "must", Symptom.WRONG_VALUES, manner=Manner.WRONG_DATA
+)
+LOST_WRITE = Fault(
+    "lost-write",
+    "the input is left as it was, as if the new values had gone to a temporary copy",
+    symptom=Symptom.MISSED_WRITE,
+)
+_REPEATS = 12
+
+
+def check_call(function: Function, case: Case) -> None:
+    """Call the function on the arguments of a case, and check all that it answers."""
+    arguments = function.arguments(case)
+    values = function.saved(arguments)
+    found = function.answer(arguments)
+    if not found:
+        raise Inapplicable("it returns nothing that can be compared")
+    inputs = [evaluate(each) for each in values]
+    if function.like is None:
+        expected = function.own_answer(values)
+    else:
+        found = dict([*found.items()][: len(arguments)]) if function.contract.mutates else found
+        expected = _modelled(function, values, arguments)
+        found, expected = _alike(found, expected)
+    ours, theirs = arrays_of(found), arrays_of(expected)
+    if Rounding(inputs, whole=True).agree(ours, theirs):
+        return
+    rounding = Rounding(inputs, _spread(function, inputs, theirs), _keeps_whole(function, inputs))
+    if rounding.agree(ours, theirs):
+        return
+    if function.like is None:
+        require_steady(function, case, rounding, theirs)
+    elif any(rounding.agree(ours, each) for each in _other_models(function, inputs, arguments)):
+        return
+    unchanged = function.contract.mutates and Rounding(()).agree(ours[: len(inputs)], inputs)
+    lost = unchanged and not rounding.agree(inputs, theirs[: len(inputs)])
+    check_answer(function.ctx, found, expected, rounding, LOST_WRITE if lost else WRONG_RESULT)
+
+
+def _modelled(function: Function, values: Sequence[Expr], arguments: Sequence[Argument]) -> Answer:
+    """Give the answer of `like`. Under `mutates`, that is the new values of every argument."""
+    ctx, like = function.ctx, function.like
+    assert like is not None
+    copies = [ctx.let("given", each.copy()) for each in values] if function.contract.mutates else []
+    try:
+        model = ctx.let("model", like(*(copies or (each.copy() for each in values))))
+    except Exception as error:
+        raise Inapplicable(f"{NO_ANSWER}: {show(error)}") from None
+    parts = parts_of(ctx, model)
+    if not function.contract.mutates:
+        if not parts:
+            raise Inapplicable(f"{NO_ANSWER}: it returns a {type(evaluate(model)).__name__}")
+        return parts
+    new = list(parts.values()) or list(copies)  # A model that returns nothing works in place.
+    if len(new) == 1 < len(values):
+        pairs = zip(arguments, values, strict=True)
+        changed = [not np.array_equal(evaluate(a.elements), evaluate(v)) for a, v in pairs]
+        kept = [np.array_equal(evaluate(new[0]), evaluate(each)) for each in values]
+        at = (changed if any(changed) else kept if any(kept) else [True]).index(True)
+        new = [*values[:at], *new, *values[at + 1 :]]
+    if len(new) != len(values):
+        raise Inapplicable(f"{NO_ANSWER}: it returns {len(new)} arrays for {len(values)}")
+    stored = (_stored(n, evaluate(a.elements)) for n, a in zip(new, arguments, strict=True))
+    return function.new_values(list(stored))
+
+
+def _stored(new: Expr, array: np.ndarray) -> Expr:
+    """Give new values as they would be once assigned to the array."""
+    model = np.asarray(evaluate(new))
+    new = NP.full(array.shape, new) if not model.ndim and array.ndim else new
+    return new if model.dtype == array.dtype else NP.asarray(new).astype(array.dtype.name)
+
+
+def _alike(found: Answer, expected: Answer) -> tuple[Answer, Answer]:
+    """Join the parts of both answers, if one is a tuple and the other an array."""
+    if len(found) == len(expected) or 1 not in (len(found), len(expected)):
+        return found, expected
+    return {"result": _joined(found)}, {"result": _joined(expected)}
+
+
+def _joined(answer: Answer) -> Expr:
+    return NP.hstack(together(*(NP.ravel(part) for part in answer.values())))
+
+
+def _reference(
+    function: Function, inputs: Sequence[np.ndarray], arguments: Sequence[Argument] = ()
+) -> list[np.ndarray]:
+    """Return the right answer for other inputs, or nothing if there is none. No script shows it."""
+    values = [Var("values", each) for each in inputs]
+    with function.aside() as twin, suppress(Inapplicable, Refused):
+        if twin.like is None:
+            return arrays_of(twin.own_answer(values))
+        stand_ins = [Argument(Case(), v, (), v, v, lift) for v in values]
+        return arrays_of(_modelled(twin, values, arguments or stand_ins))
+    return []
+
+
+def _other_models(
+    function: Function, inputs: Sequence[np.ndarray], arguments: Sequence[Argument]
+) -> Iterator[list[np.ndarray]]:
+    """Yield what `like` gives once the inputs are converted, as a binding's often are.
+
+    A narrow type may overflow in `like` and not in the function. A complex input that the user has
+    not asked for may lose its imaginary part, as it does in NumPy's own conversions.
+    """
+    for dtype in ("float64", "float32", "int64", "complex128"):
+        keeps = all(np.can_cast(each.dtype, dtype, "same_kind") for each in inputs)
+        if keeps or (dtype == "float64" and not function.contract.dtypes):
+            yield _reference(function, [each.astype(dtype) for each in inputs], arguments)
+
+
+def _keeps_whole(function: Function, inputs: Sequence[np.ndarray]) -> bool:
+    """Say whether smaller inputs give whole numbers, so that a whole answer is no accident."""
+    corners = [[each[(slice(n),) * each.ndim + (...,)] for each in inputs] for n in (2, 3, 5)]
+    answers = [
+        _reference(function, each)
+        for each in corners
+        if function.contract.allows(each[0].dtype.name, each[0].shape)
+    ]
+    return any(answers) and all(is_whole(part) for answer in answers for part in answer)
+
+
+def _spread(
+    function: Function, inputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]
+) -> list[float]:
+    """Measure how far the answer moves when the last bits of the inputs do.
+
+    Rounding inside an ill-conditioned computation moves it as far.
+    """
+    spread, random = [0.0] * len(expected), np.random.default_rng(0)
+
+    def nudged(array: np.ndarray) -> np.ndarray:
+        if array.dtype.kind not in "fc":
+            return array
+        noise = np.finfo(array.dtype).eps * random.integers(-1, 2, array.shape)
+        return np.asarray(array * (1 + noise), array.dtype)
+
+    for _ in range(3 if any(each.dtype.kind in "fc" for each in inputs) else 0):
+        moved = _reference(function, [nudged(each) for each in inputs])
+        for part, (a, b) in enumerate(zip(moved, expected, strict=False)):
+            if a.shape == b.shape and b.dtype.kind in "fc":
+                distance = np.abs(a.astype("complex128") - b)
+                farthest = distance.max(initial=0, where=np.isfinite(distance))
+                spread[part] = max(spread[part], float(farthest))
+    return spread
+
+
+def require_steady(
+    function: Function, case: Case, rounding: Rounding, expected: Sequence[np.ndarray]
+) -> None:
+    """End the case unless a compact copy always gets this answer, and the case never does."""
+    repeats = _REPEATS if case.size < 1000 else 2
+    with function.aside() as twin:  # It keeps every copy, so that each has another address.
+        values = [Var("values", each) for each in rounding.inputs]
+        for count in range(repeats):
+            if not rounding.agree(arrays_of(twin.own_answer(values)), expected):
+                unsteady(function)
+            if count < 3 and rounding.agree(arrays_of(twin.answer(twin.arguments(case))), expected):
+                unsteady(function)
+
+
+def unsteady(function: Function) -> NoReturn:
+    function.ctx.measures[UNSTEADY] = 1
+    raise Inapplicable(NOT_DETERMINISTIC)
