@@ -44,6 +44,9 @@ GUARD = "with a guard page"
 #: The option that makes the argument read-only, by a "flag" or also by "page protection".
 READ_ONLY = "read-only by"
 
+#: The layouts that meet each of the other basic ones, in a function of several arrays.
+_MIXED = ("compact", "stepped", "permuted")
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -52,6 +55,7 @@ class Domain:
     dtypes: Sequence[str] = (PLAIN_DTYPE,)
     shapes: Sequence[Shape] = ((6,), (2, 3))
     arguments: int = 1
+    mutates: bool = False
     #: The options without which it refuses every call.
     options: dict[str, Any] = field(default_factory=dict)
     #: The cases that it refused, and those that were offered to it.
@@ -167,58 +171,83 @@ def _placed(dtype: str, shape: Shape) -> Iterator[Tensor]:
         yield Tensor(dtype, shape, legacy=legacy, byte_offset=offset, null=("strides",))
 
 
-def _sized(domain: Domain) -> Iterator[Tensor]:
+def _tails(domain: Domain) -> Iterator[Tensor]:
+    """Yield extents on both sides of the widths of vectors."""
     first, *rest = domain.main_dtypes
     shapes = [shape for shape in domain.typical if shape]
     for shape, extent in product(shapes[:1], TAILS):
-        for dtype, each in product([first, *rest[:1]], stretched(shape, extent)):
-            basic = _basic(dtype, each)
-            yield from (*basic[:2], basic[-1])
+        for each in stretched(shape, extent):
+            basic = _basic(first, each)
+            yield from (*basic[:2], basic[-1], *(Tensor(dtype, each) for dtype in rest[:1]))
     for shape, extent in product(shapes[1:3], (17, 67)):
-        yield from (case for each in stretched(shape, extent) for case in _basic(first, each))
+        yield from (case for each in stretched(shape, extent) for case in _basic(first, each)[:3])
+
+
+def _long(domain: Domain) -> Iterator[Tensor]:
+    """Yield extents and strides that a narrow integer would cut short."""
+    first, *rest = domain.main_dtypes
     for shape in domain.large:
-        if len(shape) == len(shapes[0]) or shape[0] == shape[-1] or max(shape) < LONG[1]:
-            yield from _basic(first, shape)
-            yield from (case for dtype in rest[:1] for case in _basic(dtype, shape)[:2])
-        else:
-            yield from (
-                Tensor(first, shape, strides=s) for s in [*named_layouts(shape).values()][::2]
-            )
-    for shape, stride in product(shapes[:1], (LONG[0], LONG[4])):  # A stride may be cut short too.
-        yield Tensor(first, shape, strides=(stride * packed(shape)[0], *packed(shape)[1:]))
+        yield from _basic(first, shape)[: 3 if max(shape) < LONG[5] else 2]
+        yield from (Tensor(dtype, shape) for dtype in rest[:1] if shape[1:] == domain.shapes[0][1:])
+    for shape, stride in product(filter(None, domain.shapes[:1]), (LONG[0], LONG[4])):
+        strides = (stride * packed(shape)[0], *packed(shape)[1:])
+        yield from [Tensor(first, shape, strides=strides)] * (strides[0] * shape[0] < 2**22)
 
 
 def _in_each_place(domain: Domain, cases: Iterable[Case], mixing: bool = True) -> Iterator[Case]:
     """Give each case to each argument in turn, beside compact ones, and then beside others."""
     places = [n for n in range(1, domain.arguments + 1) if n not in domain.options.get(VECTORS, ())]
-    mixes = ("alike", "stepped", "transposed", "reversed")
-    for count, case in enumerate(with_options(each, domain.options) for each in cases):
+    for case in (with_options(each, domain.options) for each in cases):
         if domain.arguments == 1:
             yield case
             continue
-        turns = places if case.size < LONG[1] else [places[count % len(places)]]
-        yield from (with_options(case, {ARGUMENT: place}) for place in turns)
-        if mixing and case.size < LONG[1]:
-            mix = mixes if case.dtype == domain.dtypes[0] and case.size < 10 else mixes[:1]
-            yield from (with_options(case, {ARGUMENT: places[0], OTHERS: each}) for each in mix)
+        usual = case.dtype == domain.dtypes[0] and VALUES not in case.options
+        alone = case.traits and (usual or not mixing) and case.size < LONG[0]
+        yield from (with_options(case, {ARGUMENT: n}) for n in (places if alone else ()))
+        # A tensor at a guard page, or a read-only one, is special even if it is compact.
+        if not mixing and not alone:
+            yield from (with_options(case, {ARGUMENT: n}) for n in places)
+        elif mixing:
+            every = usual and case.shape in domain.typical[:2] and case.layout in _MIXED
+            for mix in ("alike", "stepped", "transposed", "reversed")[: 4 if every else 1]:
+                yield with_options(case, {ARGUMENT: places[0], OTHERS: mix})
+
+
+def _common(domain: Domain) -> Iterator[Case]:
+    """Yield the basic layouts in every rank and dtype, and with values of both signs."""
+    first, *rest = domain.main_dtypes
+    small = _small_shapes(domain)
+    yield from (case for shape in domain.typical for case in _basic(first, shape))
+    for dtype in domain.dtypes:
+        yield from _basic(dtype, max(small, key=len))[: None if dtype in MAIN_DTYPES else 2]
+        yield from (Tensor(dtype, each) for each in stretched(small[0], 67)[-1:])
+    for dtype, shape in product([first, *rest[:1]], small[:2]):
+        yield from (with_options(case, {VALUES: SIGNED}) for case in _basic(dtype, shape)[:3])
+
+
+def _small_shapes(domain: Domain) -> list[Shape]:
+    return [shape for shape in domain.typical if len(shape) <= 2] or domain.typical[:1]
 
 
 def layouts(domain: Domain) -> Iterator[Case]:
     """Yield every layout in the main dtypes, the basic ones in the rest, and then every size."""
-    first, *rest = domain.main_dtypes
-    small = [shape for shape in domain.typical if len(shape) <= 2] or domain.typical[:1]
-    cases: list[Case] = []
-    for dtype, shape in [*product([first], domain.typical), *product(rest[:1], small)]:
+    dtypes, small = domain.main_dtypes[:2], _small_shapes(domain)
+    ranked = [shape for shape in domain.typical if len(shape) <= 3] or domain.typical[:1]
+    cases = list(_common(domain))
+    for dtype, shape in [*product(dtypes[:1], ranked), *product(dtypes[1:], small[:2])]:
         cases += *_basic(dtype, shape), *_strided(dtype, shape)
-    for dtype, shape in product([first, *rest[:1]], small[:2]):
+    for dtype, shape in [*product(dtypes[:1], small[:2]), *product(dtypes[1:], small[:1])]:
         cases += _placed(dtype, shape)
-    for dtype in domain.dtypes:
-        shape = max(small, key=len)
-        cases += _basic(dtype, shape)
-        cases += (Tensor(dtype, each) for each in stretched(small[0], 67)[-1:])
-    for dtype, shape in product([first, *rest[:1]], small):
-        cases += (with_options(case, {VALUES: SIGNED}) for case in _basic(dtype, shape))
-    return _in_each_place(domain, [*cases, *_sized(domain)])
+    return _in_each_place(domain, [*cases, *_tails(domain), *_long(domain)])
+
+
+def written(domain: Domain) -> Iterator[Case]:
+    """Yield every layout for a function that is meant to write, and fewer for one that is not."""
+    if domain.mutates:
+        return layouts(domain)
+    compact = (case for case in (*_tails(domain), *_long(domain)) if not case.traits)
+    sized = (case for case in compact if case.dtype == domain.main_dtypes[0])
+    return _in_each_place(domain, [*_common(domain), *sized])
 
 
 def _native_views(shape: Shape) -> Iterator[tuple[Shape, tuple[View, ...]]]:
@@ -272,7 +301,7 @@ def plain_dtypes(domain: Domain) -> Iterator[Case]:
 
 
 def at_guard_pages(domain: Domain) -> Iterator[Case]:
-    """Yield tensors that end at a guard page, with the alignment that this gives, or start at one."""
+    """Yield tensors that start at a guard page, or end at one and are aligned to suit."""
     first, typical = domain.main_dtypes[0], domain.typical
     cases = [case for shape in typical[:3] for case in _basic(first, shape)[:-1]]
     cases += (Tensor(first, each) for n in (0, *TAILS) for each in stretched(typical[0], n))
@@ -316,6 +345,7 @@ def read_only(domain: Domain) -> Iterator[Case]:
 GENERATORS: dict[str, tuple[str, Callable[[Domain], Iterable[Case]]]] = {
     "call-offers": ("a plain array of each dtype and rank", lambda d: d.offered or plain_dtypes(d)),
     "call-layouts": ("every layout, offset and alignment, and extents past 2^16", layouts),
+    "call-writes": ("the basic layouts and sizes, and under `mutates` all of them", written),
     "call-dtypes": ("each dtype, with small, signed and wide values", each_dtype),
     "call-plain": ("a plain array of each dtype that is accepted", plain_dtypes),
     "call-guarded": ("tensors that end or start at a guard page", at_guard_pages),

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from dlconform.cases.calls import NUMERIC
 from dlconform.functions import wording
 from dlconform.functions.request import TIMEOUT, contract_of, require_found, session_for
 from dlconform.functions.session import FunctionSession
 from dlconform.scenario.function import Contract
 from dlconform.scenario.oracle import NOT_DETERMINISTIC
 from dlconform.settings import Settings
+from dlconform_reports.causes import causes
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import troubles
 from dlconform_reports.model import Report, Verdict
@@ -69,9 +71,9 @@ def check(
 def check_result(
     function: Callable[[], Any], *, equals: Any, jobs: int = Settings.jobs, timeout: float = TIMEOUT
 ) -> Report:
-    """Put the array that `function()` returns under the export rules. It must have the values `equals`.
+    """Put the array that `function()` returns under the export rules.
 
-    This raises what `check` does.
+    It must have the shape and the values of `equals`. This raises what `check` does.
     """
     __tracebackhide__ = True
     try:
@@ -81,7 +83,9 @@ def check_result(
     if values.dtype.kind not in "biufc":
         raise BadInput(f"equals must be an array of numbers, and is a {type(equals).__name__}")
     settings = Settings().updated(jobs=jobs, timeout=timeout)
-    return _judged(session_for(function, Contract(arguments=0), settings, [], equals=values))
+    dtypes = (values.dtype.name,) * (values.dtype.name in NUMERIC)
+    contract = Contract(dtypes, shapes=(values.shape,), arguments=0)
+    return _judged(session_for(function, contract, settings, [], equals=values))
 
 
 def _judged(session: FunctionSession) -> Report:
@@ -96,4 +100,8 @@ def _judged(session: FunctionSession) -> Report:
     for name, info in report.runs[0].targets.items():
         if NOT_DETERMINISTIC in info.note:
             warnings.warn(f"{name}: {NOT_DETERMINISTIC}", stacklevel=3)
+    for cause in causes(report):
+        if cause.owner not in report.runs[0].partners:
+            finding = cause.first[1]
+            warnings.warn(f"{cause.owner}: {finding.summary}. Input: {finding.input}", stacklevel=3)
     return report

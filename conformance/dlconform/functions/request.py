@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -95,9 +96,9 @@ def name_of(function: Any) -> str:
         function = function.func
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     name = str(name or type(function).__name__).rpartition("<locals>.")[2].strip("<>")
-    return (
-        f"{getattr(function, '__module__', None) or 'function'}:{name.removeprefix('PyCapsule.')}"
-    )
+    if not isinstance(function, FunctionType):  # Its binding may put a class of its own first.
+        name = name.rpartition(".")[2]
+    return f"{getattr(function, '__module__', None) or 'function'}:{name}"
 
 
 def session_for(

@@ -75,6 +75,10 @@ def home_of(value: Any) -> tuple[ModuleType, str] | None:
     return None
 
 
+def is_bound(value: object) -> bool:
+    return callable(value) and hasattr(type(value), "__func__") and hasattr(value, "__self__")
+
+
 def file_if_off_path(module: ModuleType) -> Iterator[tuple[str, str]]:
     """Yield the name and file of the module's package, unless `sys.path` leads to that file."""
     package = sys.modules.get(module.__name__.partition(".")[0], module)
@@ -108,8 +112,8 @@ class FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
         compiled = not isinstance(value, FunctionType | type | MethodType)
         if home and compiled and home[0].__name__ not in sys.stdlib_module_names:
             return pkgutil.resolve_name, (f"{home[0].__name__}:{home[1]}",)
-        if callable(value) and not isinstance(value, type | MethodType):
-            with suppress(AttributeError):  # A binding library's own kind of bound method.
+        if is_bound(value) and not isinstance(value.__func__, FunctionType):
+            with suppress(AttributeError):  # A compiled method is found again by its name.
                 return getattr, (value.__self__, value.__func__.__name__)
         return super().reducer_override(value)
 
@@ -141,6 +145,6 @@ def pickled(value: object, what: str) -> tuple[bytes, dict[str, str]]:
             else:
                 return stream.getvalue(), pickler.files
     raise BadInput(
-        f"{what} cannot be sent to a worker: {reason}. Create that object inside the function, "
+        f"{what} cannot be sent to a worker: {reason.rstrip('.')}. Create that object inside the function, "
         "or at the top level of a module that the worker can import."
     )

@@ -24,6 +24,7 @@ from dlconform.rules.definition import Rule
 from dlconform.scenario import arguments as forms
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import CRASHED, HUNG
+from dlconform.scenario.function import Contract
 from dlconform.scenario.oracle import NO_ANSWER, NOT_DETERMINISTIC, UNSTEADY
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.function_target import FunctionTarget
@@ -60,8 +61,9 @@ def rules_for(target: FunctionTarget) -> list[Rule]:
 class CallCorpus(Corpus):
     """Gives each test the cases that suit what the function accepts by its route."""
 
-    def __init__(self, stop: threading.Event) -> None:
+    def __init__(self, stop: threading.Event, contract: Contract) -> None:
         super().__init__(0, 0, stop)
+        self._returned = Native(*contract.dtypes[:1] or [PLAIN_DTYPE], *contract.shapes[:1])
         #: For each route, as its test of the rule `accepts`.
         self.surveys: dict[TestSpec, Acceptance] = {}
         #: The smallest cases that are known to kill a worker, and how many like them each test has.
@@ -77,7 +79,7 @@ class CallCorpus(Corpus):
     def _listed(self, test: TestSpec) -> list[Case]:
         family = RULES[test.rule].cases
         if family not in calls.GENERATORS:
-            return [Native(), Native(legacy=True)]
+            return [self._returned, replace(self._returned, legacy=True)]
         survey = self.surveys[replace(test, rule=ACCEPTS.id)]
         if survey.domain is None:
             return [each.case for each in survey.results]
@@ -86,7 +88,9 @@ class CallCorpus(Corpus):
             return list(generate(survey.domain))
         views = list(calls.views(survey.domain))
         return (
-            views if generate is calls.layouts else [c for c in views if c.size < calls.LONG[0]][:8]
+            views
+            if generate in (calls.layouts, calls.written)
+            else [c for c in views if c.size < calls.LONG[0]][:8]
         )
 
 
@@ -106,12 +110,12 @@ class FunctionSession(Session):
     def __init__(
         self, options: Options, define: Callable[[str], str], *, named: bool = True
     ) -> None:
-        """Set it up. `define` completes a script, and `named` says that the user chose the partners."""
+        """Set it up. `define` completes a script. With `named`, the user chose the partners."""
         super().__init__(options)
         [target] = options.targets
         assert isinstance(target, FunctionTarget)
         self._target, self._define, self._named = target, define, named
-        self._calls = CallCorpus(self._pool.stop)
+        self._calls = CallCorpus(self._pool.stop, target.contract)
         self._evaluator = TestEvaluator(self.runner, self._calls, options.known)
         self._attribution = Attribution(self.runner, self._evaluator.evaluate)
         #: For each producer or route that was not used, the reason.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 from dlconform.cases import calls
@@ -32,7 +32,7 @@ class Acceptance:
     domain: Domain | None
     #: The results of the small arrays that tell what is accepted, the plainest first.
     results: Sequence[CaseResult]
-    #: The smallest extent that was not tried because the function is too slow, or 0.
+    #: The fewest elements that were not tried because the function is too slow, or 0.
     too_large: int = 0
 
     @property
@@ -105,63 +105,40 @@ class Survey:
         return results
 
     def _widen(self, dtype: str, results: list[CaseResult], options: dict[str, Any]) -> Acceptance:
-        """Go on from the first dtype that is not refused, to the other dtypes and to large sizes."""
+        """Go on from the first dtype that is accepted, to other dtypes, layouts and sizes."""
         accepted = [each.case for each in results if each.status is Status.OK]
-        others = [replace(accepted[0], dtype=each) for each in self._dtypes if each != dtype]
-        results += self._run(others)
-        dtypes = [each.case.dtype for each in results if each.status is Status.OK]
         shapes = [case.shape for case in accepted]
-        domain = Domain(list(dict.fromkeys(dtypes)), shapes, self._contract.arguments, options)
-        unusual = [
-            self._case(dtype, shape, options, layout)
-            for shape in domain.typical[:2]
-            for layout in ("stepped", "transposed", "reversed")
-        ]
-        unusual += (
-            self._case(dtype, empty, options) for empty in calls.stretched(shapes[0], 0)[:1]
-        )
-        refused = [each for each in self._run(unusual) if each.status is Status.REFUSED]
-        ranks = {len(shape) for shape in shapes}
         # A shape that is refused beside another of its rank says nothing that can be listed.
-        telling = [
-            r
-            for r in results
-            if r.status is not Status.REFUSED
-            or r.case.dtype != dtype
-            or len(r.case.shape) not in ranks
-        ]
-        results = [*telling, *refused]
+        told = [r for r in results if not _refused(r) or len(r.case.shape) not in map(len, shapes)]
+        told += self._run([replace(accepted[0], dtype=d) for d in self._dtypes if d != dtype])
+        dtypes = list(dict.fromkeys(each.case.dtype for each in told if each.status is Status.OK))
+        domain = Domain(dtypes, shapes, self._contract.arguments, self._contract.mutates, options)
+        layouts = product(domain.typical[:2], ("compact", "stepped", "transposed", "reversed"))
+        unusual = [self._case(dtype, shape, options, layout) for shape, layout in layouts]
+        unusual += (self._case(dtype, each, options) for each in calls.stretched(shapes[0], 0)[:1])
+        told += filter(_refused, self._run(unusual))
         large, too_large = self._sizes(domain, accepted[0].layout == "permuted")
-        domain = replace(
-            domain,
-            offered=[each.case for each in results],
-            refused=[each.case for each in results if each.status is Status.REFUSED],
-            large=large,
-        )
-        return Acceptance(domain, results, too_large)
+        offered, refused = [r.case for r in told], [r.case for r in told if _refused(r)]
+        domain = replace(domain, offered=offered, refused=refused, large=large)
+        return Acceptance(domain, told, too_large)
 
     def _sizes(self, domain: Domain, transposed: bool) -> tuple[list[Shape], int]:
-        """List the large shapes to try. A function whose cost grows fast is not driven to a timeout."""
-        large, too_large = list[Shape](), 0
-        typical = [] if self._contract.shapes else [s for s in domain.typical if s]
+        """List the large shapes to try. A cost that grows fast is not driven to a timeout."""
+        large, too_large = list[Shape](), list[int]()
+        typical = [] if self._contract.shapes else [shape for shape in domain.typical if shape]
         squares = [shape for shape in typical[2:] if len(shape) == 2]
         for base in (*typical[:2], *squares):
-            rungs = [calls.stretched(base, extent) for extent in calls.LONG]
+            rungs = [calls.stretched(base, n) for n in calls.LONG[: 6 if base == typical[0] else 5]]
             for series in [*zip(*rungs, strict=True)][-1 if base in squares else 0 :]:
                 climbed, slow = self._climb(domain, series, "transposed" * transposed)
-                kept = (
-                    {0, 4, 5, len(climbed) - 1}
-                    if base == typical[0]
-                    else {0, min(4, len(climbed) - 1)}
-                )
-                large += (shape for at, shape in enumerate(climbed) if at in kept)
-                too_large = min(filter(None, (too_large, slow)), default=0)
-        return sorted(dict.fromkeys(large), key=math.prod), too_large
+                large += *climbed[:1], *climbed[4:], *climbed[-1:]
+                too_large += [slow] * bool(slow)
+        return sorted(dict.fromkeys(large), key=math.prod), min(too_large, default=0)
 
     def _climb(
         self, domain: Domain, series: Sequence[Shape], layout: str
     ) -> tuple[list[Shape], int]:
-        """Return the shapes that were accepted, and the extent that was too large to try, or 0."""
+        """Return the shapes that were accepted, and the size that was too large to try, or 0."""
         climbed: list[Shape] = []
         budget = 1000 * self._runner.timeout / 4
         for shape, following in zip(series, [*series[1:], ()], strict=True):
@@ -173,8 +150,12 @@ class Survey:
             climbed.append(shape)
             slow = result.measures[MILLISECONDS] * _GROWTH > budget
             if following and (slow or result.measures[RESULT_BYTES] * _GROWTH > _MOST_BYTES):
-                return climbed, max(following)
+                return climbed, math.prod(following)
         return climbed, 0
+
+
+def _refused(result: CaseResult) -> bool:
+    return result.status is Status.REFUSED
 
 
 def _commonness(dtype: str) -> int:

@@ -19,7 +19,7 @@ _LAYOUTS = {"permuted": "transposed", "negative-strides": "reversed"}
 
 
 def refusals(surveys: Mapping[TestSpec, Acceptance]) -> dict[str, str]:
-    """List each form, dtype, rank and layout that the function refuses, with one of its messages."""
+    """List each form, dtype, rank and layout that is refused, with one of the messages."""
     listed: dict[str, str] = {}
     refusing: dict[str, list[str]] = defaultdict(list)
     messages: dict[tuple[str, ...], str] = {}
@@ -57,8 +57,8 @@ def _feature(case: Case, accepted_dtype: str) -> str:
 
 
 def size_limit(surveys: Mapping[TestSpec, Acceptance]) -> Iterator[str]:
-    if extents := [survey.too_large for survey in surveys.values() if survey.too_large]:
-        yield f"extents from {min(extents):,} on would take too much time or memory, and were not all tried"
+    if sizes := [survey.too_large for survey in surveys.values() if survey.too_large]:
+        yield f"some arrays of {min(sizes):,} elements or more would cost it too much to be tried"
 
 
 def untested(results: Sequence[Result], no_answer: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -28,6 +28,8 @@ from dlconform.scenario.oracle import LOST_WRITE, check_call, unsteady
 from dlconform.scenario.relations import NONE_OF
 from dlconform.scenario.values import NP, check_elements
 
+Arrays = Sequence[np.ndarray]
+
 CONTRACT = Source("What `mutates` says of the function", "", "", tuple(PROTOCOLS))
 
 #: What `accepts` measures, by which the larger sizes are chosen.
@@ -39,6 +41,11 @@ CHANGED = Fault(
     "input-changed",
     "the input is changed, and the function is not said to mutate it",
     symptom=Symptom.FORBIDDEN_WRITE,
+)
+CONVERTED = Fault(
+    "converted",
+    "an array of another dtype is accepted and left as it was: the new values go to a copy",
+    "should",
 )
 WRITES_OUTSIDE = Fault(
     "writes-outside", "memory outside the view is written", symptom=Symptom.FORBIDDEN_WRITE
@@ -73,7 +80,7 @@ def values(ctx: CaseContext, function: Function, case: Case) -> None:
     check_call(function, case)
 
 
-@rule("aliasing.function.writes", "must", CONTRACT, cases="call-layouts", **CALLED)
+@rule("aliasing.function.writes", "must", CONTRACT, cases="call-writes", **CALLED)
 def writes(ctx: CaseContext, function: Function, case: Case) -> None:
     """Nothing is written between, before or after the elements, nor to them without `mutates`."""
     arguments = function.arguments(case)
@@ -128,7 +135,7 @@ def dtypes(ctx: CaseContext, function: Function, case: Case) -> None:
         return check_call(function, case)
     if kind:
         raise Inapplicable("only `like` can tell what these values should give")
-    for other in _witnesses(function, case):
+    for other in function.other_dtypes(case):
         if fault := _taken_for(function, case, other):
             arguments = function.arguments(case)
             inputs = function.saved(arguments)
@@ -141,93 +148,102 @@ def dtypes(ctx: CaseContext, function: Function, case: Case) -> None:
     return None
 
 
-def _witnesses(function: Function, case: Case) -> Iterator[str]:
-    """Yield the other dtypes in which the function may be given the same values."""
-    beside = case.options.get(calls.OTHER_DTYPE)
-    for dtype in [beside] if beside else (*calls.MAIN_DTYPES, "float16", "int16", "complex64"):
-        if dtype != case.dtype and function.contract.allows(dtype, case.shape):
-            yield dtype
-
-
 def _taken_for(function: Function, case: Case, other: str) -> Fault | None:
     """Return the fault, if the function reads the bytes of the case as another dtype."""
     with function.aside() as twin, suppress(Refused, Inapplicable):
         supplier, arguments = twin.supplier, twin.arguments(case)
         assert isinstance(supplier, ReferenceSupplier)
-        inputs = [evaluate(each).copy() for each in twin.saved(arguments)]
+        inputs = [evaluate(each) for each in twin.saved(arguments)]
         relabelled = [supplier.relabelled("x", each, other) for each in arguments]
         converted = [Var("values", each.astype(other)) for each in inputs]
-        found, rounding = arrays_of(twin.answer(arguments)), Rounding(inputs)
-        by_value = arrays_of(twin.own_answer(converted))
-        if rounding.agree(found, by_value):
+        found, by_value = arrays_of(twin.answer(arguments)), arrays_of(twin.own_answer(converted))
+        if Rounding(inputs).agree(found, by_value):
             return None
-        by_bytes = arrays_of(twin.answer(relabelled))
-        written = len(arguments) * twin.contract.mutates
-        if not _same_bytes(found, by_bytes, written) or _same_bytes(by_bytes, by_value, written):
+        by_bytes, written = arrays_of(twin.answer(relabelled)), inputs * twin.contract.mutates
+        if not _same_bytes(found, by_bytes, written) or _same_bytes(by_bytes, by_value):
             return None
-        if written and all(map(np.array_equal, found, inputs)):
+        if written and any(all(map(np.array_equal, each, inputs)) for each in (found, by_value)):
             return None  # It has written nothing, which is for `in-place` to judge.
-        if not _same_bytes(arrays_of(twin.own_answer(converted)), by_value, written):
+        if not _same_bytes(arrays_of(twin.own_answer(converted)), by_value):
             unsteady(function)
-        fault = WRONG_DTYPE.because(f"{case.dtype} is read as {other}")
-        if np.dtype(other).itemsize != case.type.itemsize:
-            return fault
-        if not _is_garbage(found) or _is_garbage(by_value):
-            return None
-        checksum = all(each.dtype.kind != "f" for each in found) and not written
-        return replace(fault, kind="same-bytes", level="should", manner=None) if checksum else fault
+        return _misreading(twin, case, other, found, by_value)
     return None
 
 
-def _same_bytes(first: Sequence[np.ndarray], second: Sequence[np.ndarray], written: int) -> bool:
-    """Compare two answers, of which the first parts are arguments that may differ in width."""
-    pairs = [(a.tobytes(), b.tobytes()) for a, b in zip(first, second, strict=False)]
-    alike = all(a.startswith(b) or b.startswith(a) for a, b in pairs[:written])
-    return len(first) == len(second) and alike and all(a == b for a, b in pairs[written:])
+def _misreading(
+    function: Function, case: Case, other: str, found: Arrays, by_value: Arrays
+) -> Fault | None:
+    """Of two dtypes that are read alike, the one that is misread is overrun or gives garbage."""
+    fault = WRONG_DTYPE.because(f"{case.dtype} is read as {other}")
+    wider, mutates = np.dtype(other).itemsize - case.type.itemsize, function.contract.mutates
+    # Swapping or masking bytes in place is no misreading, and soon leaves the range of the values.
+    if _is_garbage(by_value, 200 if mutates else 1e4):
+        return None
+    if wider:
+        narrow = case if wider > 0 else replace(case, dtype=other)
+        return fault if _overruns(function, narrow) == (wider > 0) else None
+    if not _is_garbage(found, 1e4):
+        return None
+    checksum = not mutates and all(each.dtype.kind != "f" for each in found)
+    return replace(fault, kind="same-bytes", level="should", manner=None) if checksum else fault
 
 
-def _is_garbage(answer: Sequence[np.ndarray]) -> bool:
+def _overruns(function: Function, case: Case) -> bool:
+    """Say whether a call depends on what follows its compact arguments, or writes there."""
+    arguments = function.arguments(case)
+    values = function.saved(arguments)
+    after = [each.memory[-_following(each) :] for each in arguments]
+    before = [evaluate(each).tobytes() for each in after]
+    found = arrays_of(function.answer(arguments))
+    written = before != [evaluate(each).tobytes() for each in after]
+    return written or not _same_bytes(found, arrays_of(function.own_answer(values)))
+
+
+def _following(argument: Argument) -> int:
+    memory, elements = evaluate(argument.memory), evaluate(argument.elements)
+    end = elements.ctypes.data + elements.nbytes
+    return int(memory.ctypes.data + memory.nbytes - end) // int(memory.itemsize)
+
+
+def _same_bytes(first: Arrays, second: Arrays, inputs: Arrays = ()) -> bool:
+    """Compare two answers. They begin with the new values of `inputs`, in any two widths."""
+    ours, theirs = ([each.tobytes() for each in answer] for answer in (first, second))
+    for at, old in enumerate(each.tobytes() for each in inputs):
+        theirs[at] = (theirs[at] + old[len(theirs[at]) :])[: len(old)]
+    return ours == theirs
+
+
+def _is_garbage(answer: Arrays, largest: float) -> bool:
     """Say whether an answer has the vast or minute numbers that misread bits give."""
     sizes = [np.abs(each.astype("complex128")) for each in answer if each.dtype.kind in "iufc"]
-    return any(((each > 1e4) | ((each > 0) & (each < 1e-5))).any() for each in sizes)
+    return any(((each > largest) | ((each > 0) & (each < 1e-5))).any() for each in sizes)
 
 
 @rule("aliasing.function.in-place", "must", CONTRACT, cases="call-plain", **CALLED)
 def in_place(ctx: CaseContext, function: Function, case: Case) -> None:
     """Under `mutates`, the new values reach the caller's array in every dtype that is accepted.
 
-    A binding that converts its argument hands the function a temporary copy. This rule finds that
-    without `like`, where a compact array fares no better than any other.
+    A binding that converts its argument hands the function a temporary copy. Most do so by default,
+    so for a dtype that the user has not named, this is a warning. A function that changes nothing
+    in any dtype fails.
     """
     plain = [case, calls.with_options(case, {calls.VALUES: calls.SIGNED})]
     every = [*plain, calls.with_options(case, {calls.VALUES: calls.SPECIAL})]
-    if any(_changes(function, each, case.dtype) for each in every):
-        return None
-    others = list(_witnesses(function, case))
-    for each in plain:
-        if any(_changes(function, replace(each, dtype=other), case.dtype) for other in others):
-            return _check_changed(ctx, function, each)
-    if not any(_changes(function, replace(c, dtype=d), d) for c in every for d in others):
-        _check_changed(ctx, function, case)
-    return None
+    if any(function.changes(each, case.dtype) for each in every):
+        return
+    for each in filter(function.converts, plain):
+        _check_changed(ctx, function, each, LOST_WRITE if function.contract.dtypes else CONVERTED)
+    others = function.other_dtypes(case)
+    if not any(function.changes(replace(each, dtype=d), d) for each in every for d in others):
+        _check_changed(ctx, function, case, LOST_WRITE)
 
 
-def _changes(function: Function, case: Case, seen_as: str) -> bool:
-    """Say whether a call changes an argument in a way that shows in the dtype `seen_as`."""
-    with function.aside() as twin, suppress(Refused):
-        arguments = twin.arguments(case)
-        before = [evaluate(each).astype(seen_as).tobytes() for each in twin.saved(arguments)]
-        twin.call(arguments)
-        return before != [evaluate(each.elements).astype(seen_as).tobytes() for each in arguments]
-    return False
-
-
-def _check_changed(ctx: CaseContext, function: Function, case: Case) -> None:
+def _check_changed(ctx: CaseContext, function: Function, case: Case, fault: Fault) -> None:
     arguments = function.arguments(case)
     before = [evaluate(each.elements).tolist() for each in arguments]
     function.call(arguments)
     after = together(*(each.elements.tolist() for each in arguments))
-    ctx.check("arguments after the call", after, [tuple(before)], LOST_WRITE, NONE_OF)
+    ctx.check("arguments after the call", after, [tuple(before)], fault, NONE_OF)
 
 
 @rule(

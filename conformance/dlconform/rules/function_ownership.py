@@ -33,6 +33,10 @@ RELEASED_EARLY = lost_memory("early-release", "the input is used after it has be
 DANGLES = lost_memory("dangling-result", "the result does not keep alive the memory that it views")
 
 
+#: The objects that have lost a reference, so that dropping them would damage the worker.
+_never_freed: list[object] = []
+
+
 def counting(memory: Expr) -> Expr:
     return lift(ReleaseCounter)()
 
@@ -63,11 +67,13 @@ def releases(ctx: CaseContext, function: Function, case: Case) -> None:
     before = [ctx.let("references", lift(sys).getrefcount(each)) for each in passed]
     refusal = ""
     try:
-        ctx.drop(function.call(arguments))
+        ctx.drop(ctx.attempt("result", function.calling(arguments)))
     except Refused as refused:
         refusal = str(refused)
     ctx.collect()
     for each, count in zip(passed, before, strict=True):
+        if evaluate(lift(sys).getrefcount(each)) < evaluate(count):
+            _never_freed.append(evaluate(spare))
         ctx.check("references", lift(sys).getrefcount(each), count, RELEASED_TWICE, AT_LEAST)
     ctx.drop(spare, *(holder for each in arguments for holder in each.holders))
     for counter in counters:
@@ -145,15 +151,17 @@ def result_outlives(ctx: CaseContext, function: Function, case: Case) -> None:
     """
     require_owned(function)
     poison_the_heap(ctx)
-    arguments = function.arguments(case, counter=poisoning)
-    result = function.call(arguments)
-    parts = function.returned(result)
+    arguments = function.arguments(case, counter=counting)
+    parts = function.returned(function.call(arguments))
     found = {label: p for label, p in parts.items() if isinstance(evaluate(p), np.ndarray)}
     if not found:
         raise Inapplicable("it returns no array")
     expected = {label: ctx.let("at_first", part.copy()) for label, part in found.items()}
+    viewed = [a for a in arguments if a.counter is not None and _views([*found.values()], [a])]
     ctx.drop(*(holder for each in arguments for holder in each.holders))
     ctx.collect()
+    for counter in (each.counter for each in viewed if each.counter is not None):
+        ctx.check("exports that the result keeps", counter.outstanding, 1, DANGLES, AT_LEAST)
     if isinstance(function.supplier, FrameworkSupplier):
         function.supplier.framework.churn(case)
     check_answer(ctx, found, expected, Rounding(()), DANGLES)

@@ -126,8 +126,8 @@ def is_whole(array: np.ndarray) -> bool:
 
 
 def same_shape(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Compare shapes. One number is the same answer in any rank."""
-    return found.shape == expected.shape or found.size == expected.size == 1
+    """Compare shapes. One number, or none, is the same answer in any rank."""
+    return found.shape == expected.shape or found.size == expected.size <= 1
 
 
 def check_answer(

@@ -134,8 +134,8 @@ class ReferenceSupplier(Supplier):
     def _lay_out(self, name: str, case: Tensor, values: Expr, fill: int) -> Argument:
         ctx, itemsize, guard = self.ctx, case.type.itemsize, case.options.get(calls.GUARD)
         before, after = reach(case.shape, case.steps)
-        # A function that ignores strides then still stays inside, and gives a wrong result.
-        margin = 0 if guard else max(_MARGIN, case.size)
+        # A function that ignores the strides or the dtype then gives a wrong result, and no crash.
+        margin = 0 if guard else max(_MARGIN, case.size * max(1, 8 // itemsize))
         lead = max(before + margin, case.byte_offset // itemsize)
         count = lead + after + margin
         if guard:

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import Adapter
-from dlconform.cases.calls import NUMERIC, cases_of_arguments, shape_of
+from dlconform.cases.calls import (
+    MAIN_DTYPES,
+    NUMERIC,
+    OTHER_DTYPE,
+    OTHERS,
+    VALUES,
+    cases_of_arguments,
+    shape_of,
+)
 from dlconform.cases.layouts import Shape
 from dlconform.cases.model import Case
 from dlconform.expressions import Expr, Var, evaluate, lift
@@ -61,6 +69,22 @@ class FunctionAdapter(Adapter):
         return Capabilities(version, (), (), {}, list(NUMERIC), False, "", True, len(sys.modules))
 
 
+@contextmanager
+def mending_references(arguments: Sequence[Argument]) -> Iterator[None]:
+    """Put back references that a function gives up without owning them.
+
+    One rule reports that. Under the others it would only damage the worker, at some later time.
+    """
+    spare = [[evaluate(each.passed)] * 8 for each in arguments]
+    before = [sys.getrefcount(each[0]) for each in spare]
+    try:
+        yield
+    finally:
+        for each, count in zip(spare, before, strict=True):
+            for _ in range(count - sys.getrefcount(each[0])):
+                ct.pythonapi["Py_IncRef"](ct.py_object(each[0]))
+
+
 @dataclass(eq=False)
 class Function:
     """A function under test. A script knows it as `function`, and its model as `like`."""
@@ -85,6 +109,7 @@ class Function:
     @contextmanager
     def aside(self) -> Iterator[Function]:
         """Provide the same function for calls that inform the rule, and that no script shows."""
+        self.ctx.observe(self.callee)  # From here on, a crash is not one of the setup.
         with closing(CaseContext(self.ctx.device, confirming=self.ctx.confirming)) as ctx:
             yield replace(self, ctx=ctx, supplier=self.supplier.in_context(ctx))
 
@@ -115,6 +140,30 @@ class Function:
         ):
             raise Inapplicable("elements that overlap cannot be changed in place")
 
+    def changes(self, case: Case, seen_as: str) -> bool:
+        """Say whether a call changes an argument in a way that shows in the dtype `seen_as`."""
+        with self.aside() as twin, suppress(Refused, Inapplicable):
+            arguments = twin.arguments(case)
+            before = [evaluate(each.elements).astype(seen_as).tobytes() for each in arguments]
+            twin.call(arguments)
+            return before != [evaluate(a.elements).astype(seen_as).tobytes() for a in arguments]
+        return False
+
+    def other_dtypes(self, case: Case) -> list[str]:
+        """List the other dtypes in which the function may be given the values of a case."""
+        beside = case.options.get(OTHER_DTYPE)
+        dtypes = [beside] if beside else (*MAIN_DTYPES, "float16", "int16", "complex64")
+        return [d for d in dtypes if d != case.dtype and self.contract.allows(d, shape_of(case))]
+
+    def converts(self, case: Case) -> bool:
+        """Say whether it leaves a plain array of this dtype alone, and changes one of another."""
+        dropped = (OTHERS, *[VALUES] * (np.dtype(case.dtype).kind in "ub"))  # These have no sign.
+        options = {name: value for name, value in case.options.items() if name not in dropped}
+        plain = type(case)(case.dtype, shape_of(case), options=options)
+        others = (replace(plain, dtype=other) for other in self.other_dtypes(plain))
+        unchanged = not self.changes(plain, case.dtype)
+        return unchanged and any(self.changes(other, case.dtype) for other in others)
+
     def saved(self, arguments: Sequence[Argument]) -> list[Var]:
         """Keep the values that the arguments have now."""
         return [
@@ -139,7 +188,8 @@ class Function:
     def call(self, arguments: Sequence[Argument], name: str = "result") -> Var:
         """Call the function. An exception is a refusal, and so is a status with nothing done."""
         before = [evaluate(each.elements).tobytes() for each in arguments if self.returns_status]
-        result = self.ctx.attempt(name, self.calling(arguments))
+        with mending_references(arguments):
+            result = self.ctx.attempt(name, self.calling(arguments))
         status = evaluate(result)
         failed = self.returns_status and isinstance(status, int) and status
         if failed and before == [evaluate(each.elements).tobytes() for each in arguments]:

@@ -56,10 +56,14 @@ def check_call(function: Function, case: Case) -> None:
         return
     if function.like is None:
         require_steady(function, case, rounding, theirs)
-    elif any(rounding.agree(ours, each) for each in _other_models(function, inputs, arguments)):
+    elif _wraps(ours, theirs, inputs) or any(
+        rounding.agree(ours, each) for each in _other_models(function, inputs, arguments)
+    ):
         return
     unchanged = function.contract.mutates and Rounding(()).agree(ours[: len(inputs)], inputs)
     lost = unchanged and not rounding.agree(inputs, theirs[: len(inputs)])
+    if lost and function.converts(case):
+        raise Inapplicable("it works on a temporary copy of every array of this dtype")
     check_answer(function.ctx, found, expected, rounding, LOST_WRITE if lost else WRONG_RESULT)
 
 
@@ -133,6 +137,17 @@ def _other_models(
         keeps = all(np.can_cast(each.dtype, dtype, "same_kind") for each in inputs)
         if keeps or (dtype == "float64" and not function.contract.dtypes):
             yield _reference(function, [each.astype(dtype) for each in inputs], arguments)
+
+
+def _wraps(
+    found: Sequence[np.ndarray], expected: Sequence[np.ndarray], inputs: Sequence[np.ndarray]
+) -> bool:
+    """Say whether the answer is right but for overflow in the input's own integer type."""
+    dtype = inputs[0].dtype
+    if dtype.kind not in "iub" or any(each.dtype.kind not in "iub" for each in expected):
+        return False
+    narrowed = [each.astype(dtype) for each in expected]
+    return all(each.dtype == dtype for each in found) and Rounding(()).agree(found, narrowed)
 
 
 def _keeps_whole(function: Function, inputs: Sequence[np.ndarray]) -> bool:
