@@ -44,6 +44,8 @@ GUARD = "with a guard page"
 #: The option that makes the argument read-only, by a "flag" or also by "page protection".
 READ_ONLY = "read-only by"
 
+#: The trait that each basic layout has.
+LAYOUT_TRAITS = {"stepped": "stepped", "transposed": "permuted", "reversed": "negative-strides"}
 #: The layouts that meet each of the other basic ones, in a function of several arrays.
 _MIXED = ("compact", "stepped", "permuted")
 

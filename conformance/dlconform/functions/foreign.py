@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-_FUNCTION: Any = ct._CFuncPtr
+_FUNCTION: Any = ct.CFUNCTYPE(None).__base__
 _SIGNATURE = ("argtypes", "restype", "errcheck")
 _HOLDS_GIL: int = ct.PyDLL._func_flags_
 

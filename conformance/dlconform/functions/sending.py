@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from dlconform.functions import foreign
 from dlconform.scenario.text import show
@@ -145,6 +145,6 @@ def pickled(value: object, what: str) -> tuple[bytes, dict[str, str]]:
             else:
                 return stream.getvalue(), pickler.files
     raise BadInput(
-        f"{what} cannot be sent to a worker: {reason.rstrip('.')}. Create that object inside the function, "
-        "or at the top level of a module that the worker can import."
+        f"{what} cannot be sent to a worker: {reason.rstrip('.')}. Create that object inside the "
+        "function, or at the top level of a module that the worker can import."
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,24 +9,27 @@ from functools import partial
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE
 from dlconform.cases import calls
-from dlconform.cases.model import PLAIN_DTYPE, Case, Native
+from dlconform.engine import discovery
 from dlconform.engine.attribution import Attribution
-from dlconform.engine.corpus import Corpus, distinct
 from dlconform.engine.evaluator import TestEvaluator
-from dlconform.engine.plan import CapabilitiesByName
+from dlconform.engine.loading import Untestable
+from dlconform.engine.plan import one_sided_test
+from dlconform.engine.probes import Probes
 from dlconform.engine.session import Options, Session, rule_info
 from dlconform.functions import wording
+from dlconform.functions.corpus import CallCorpus
 from dlconform.functions.survey import Acceptance, Survey
 from dlconform.rules import function_calls, function_ownership
-from dlconform.rules.catalogue import FUNCTION_RULES, RULES
+from dlconform.rules.catalogue import FUNCTION_RULES, REPEATING
 from dlconform.rules.definition import Rule
+from dlconform.rules.function_calls import CALLS
 from dlconform.scenario import arguments as forms
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import CRASHED, HUNG
-from dlconform.scenario.function import Contract
 from dlconform.scenario.oracle import NO_ANSWER, NOT_DETERMINISTIC, UNSTEADY
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.function_target import FunctionTarget
+from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Omission, OmissionKind, Report, Result, Verdict
@@ -58,52 +60,6 @@ def rules_for(target: FunctionTarget) -> list[Rule]:
     return sorted(rules, key=lambda rule: (rule is not ACCEPTS, rule is not VALUES))
 
 
-class CallCorpus(Corpus):
-    """Gives each test the cases that suit what the function accepts by its route."""
-
-    def __init__(self, stop: threading.Event, contract: Contract) -> None:
-        super().__init__(0, 0, stop)
-        self._returned = Native(*contract.dtypes[:1] or [PLAIN_DTYPE], *contract.shapes[:1])
-        #: For each route, as its test of the rule `accepts`.
-        self.surveys: dict[TestSpec, Acceptance] = {}
-        #: The smallest cases that are known to kill a worker, and how many like them each test has.
-        self.deadly: list[Case] = []
-        self.avoided: dict[TestSpec, int] = {}
-
-    def cases(self, test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
-        cases = distinct(self._listed(test), test, capabilities)
-        kept = [case for case in cases if not any(_is_like(case, each) for each in self.deadly)]
-        self.avoided[test] = len(cases) - len(kept)
-        return sorted(kept, key=lambda case: case.size >= calls.LONG[0] and case.size)
-
-    def _listed(self, test: TestSpec) -> list[Case]:
-        family = RULES[test.rule].cases
-        if family not in calls.GENERATORS:
-            return [self._returned, replace(self._returned, legacy=True)]
-        survey = self.surveys[replace(test, rule=ACCEPTS.id)]
-        if survey.domain is None:
-            return [each.case for each in survey.results]
-        generate = calls.GENERATORS[family][1]
-        if test.producer == REFERENCE or test.rule in (ACCEPTS.id, IN_PLACE.id):
-            return list(generate(survey.domain))
-        views = list(calls.views(survey.domain))
-        return (
-            views
-            if generate in (calls.layouts, calls.written)
-            else [c for c in views if c.size < calls.LONG[0]][:8]
-        )
-
-
-def _is_like(case: Case, deadly: Case) -> bool:
-    """Say whether a case has all that may have made another kill its worker."""
-    shape, other = calls.shape_of(case), calls.shape_of(deadly)
-    dtypes = case.dtype, case.options.get(calls.OTHER_DTYPE)
-    as_large = max(shape, default=0) >= max(other, default=0) and len(shape) >= len(other)
-    odd = deadly.traits & case.traits or (deadly.traits and calls.OTHERS in case.options)
-    alike = bool(odd) if deadly.traits - {"large"} else as_large
-    return alike and deadly.dtype in (PLAIN_DTYPE, *dtypes)
-
-
 class FunctionSession(Session):
     """One check. Its only target is the function, and its partners produce the arguments."""
 
@@ -116,6 +72,7 @@ class FunctionSession(Session):
         assert isinstance(target, FunctionTarget)
         self._target, self._define, self._named = target, define, named
         self._calls = CallCorpus(self._pool.stop, target.contract)
+        self._probes = Probes(self.runner, self._evaluator.evaluate)
         self._evaluator = TestEvaluator(self.runner, self._calls, options.known)
         self._attribution = Attribution(self.runner, self._evaluator.evaluate)
         #: For each producer or route that was not used, the reason.
@@ -140,11 +97,9 @@ class FunctionSession(Session):
         self._positions |= {test: at for at, test in enumerate(tests, len(self._positions))}
         self.evaluate(tests)
         for test in (test for test in tests if test.rule in (ACCEPTS.id, VALUES.id)):
-            self._calls.deadly += (
-                each.case
-                for each in self._evaluator.evaluate(test).steady
-                if each.fault in (CRASHED, HUNG) and each.finding.owner == self._target.name
-            )
+            for each in self._evaluator.evaluate(test).steady:
+                if each.fault in (CRASHED, HUNG) and each.finding.owner == self._target.name:
+                    self._calls.avoid(test, each.case, hangs=each.fault == HUNG)
 
     def _result_stages(self) -> Iterator[list[TestSpec]]:
         """Yield the first rule on each protocol, and then the others on those that are offered."""
@@ -167,6 +122,7 @@ class FunctionSession(Session):
         routes = self._survey_all()
         accepted = [test for test in routes if self._calls.surveys[test].domain]
         ours = [test for test in accepted if test.producer == REFERENCE]
+        self._executor.submit(self._excuse_frameworks, accepted).result()
         first, *others = sorted(routes, key=lambda test: test not in accepted)
         yield from ([first], others)
         yield from ([replace(test, rule=VALUES.id)] for test in ours or accepted[:1])
@@ -199,6 +155,23 @@ class FunctionSession(Session):
         surveys |= zip(theirs, self._executor.map(self._survey, theirs), strict=True)
         understood = self._executor.map(partial(self._is_understood, taken), theirs)
         return routes + [test for test, keep in zip(theirs, understood, strict=True) if keep]
+
+    def _excuse_frameworks(self, routes: Sequence[TestSpec]) -> None:
+        """Leave out what a framework gets wrong on its own, if the function hands its input to it."""
+        results = [each for test in routes for each in self._calls.surveys[test].results]
+        called = {name.removeprefix(CALLS) for each in results for name in each.measures}
+        known = [*self.options.partners, *discovery.installed(self.options.environment)]
+        for target in (each for each in known if each.name in called):
+            self._targets.setdefault(target.name, target)
+            self._partners.add(target.name)
+            with suppress(Untestable, ImportFailed):
+                if target.name not in self.capabilities:
+                    self.capabilities[target.name] = self._load(target.name, False)
+                test = one_sided_test(REPEATING["import"], DLPACK, target.name, self.capabilities)
+                for omission in self._probes.sift(test, list(calls.layouts(calls.Domain())))[1]:
+                    why = f"{target.name}, which it calls, fails {omission.rule} by itself"
+                    features = set(omission.features) - {"compact"}
+                    self._calls.foreign_faults |= dict.fromkeys(sorted(features), why)
 
     def _route(self, producer: str, form: str) -> TestSpec:
         return TestSpec(ACCEPTS.id, forms.protocol_of(form), producer, self._target.name, "", form)
@@ -253,6 +226,7 @@ class FunctionSession(Session):
             error=targets[name].error or (wording.untested(results, NO_ANSWER) if complete else ""),
             note="; ".join([*notes, *wording.size_limit(surveys)]),
             left_out=wording.refusals({t: surveys[t] for t in done if t in surveys})
+            | self._calls.foreign_faults
             | {f"arrays of {each}": why for each, why in unused.items()},
         )
         rules = {rule.id: rule_info(rule) for rule in self.options.rules}
@@ -263,7 +237,8 @@ class FunctionSession(Session):
             [replace(each, repro=self._define(each.repro)) for each in found]
             for found in (result.findings, result.unconfirmed)
         )
-        result = replace(result, findings=findings, unconfirmed=unconfirmed)
+        measures = {k: v for k, v in result.measures.items() if not k.startswith(CALLS)}
+        result = replace(result, findings=findings, unconfirmed=unconfirmed, measures=measures)
         if count := self._calls.avoided.get(test):
             omission = Omission(OmissionKind.REPEATS_CRASH, count)
             result = replace(result, left_out=[*result.left_out, omission])

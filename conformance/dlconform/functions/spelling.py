@@ -128,7 +128,7 @@ class Speller:
         for part in ast.walk(node):
             if isinstance(part, ast.arg):
                 part.annotation = None
-            elif isinstance(part, ast.Nonlocal | ast.ImportFrom) and getattr(part, "level", 1):
+            elif isinstance(part, ast.Nonlocal | ast.ImportFrom) and getattr(part, "level", True):
                 raise Unquotable(f"{name} cannot stand outside its scope")
         if isinstance(node, ast.Lambda):
             self.lines.append(f"{name} = {ast.unparse(node)}")
@@ -155,7 +155,7 @@ def _node_of(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
     found: list[ast.Lambda | ast.FunctionDef] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            lines = [each.lineno for each in (node, *node.decorator_list)]
+            lines = [node.lineno, *(each.lineno for each in node.decorator_list)]
             found += [node] * (code.co_firstlineno in lines)
         elif isinstance(node, ast.Lambda) and (node.lineno, "<lambda>") == (
             code.co_firstlineno,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from dlconform.cases.calls import LAYOUT_TRAITS
 from dlconform.cases.model import Case
 from dlconform.functions.survey import Acceptance
 from dlconform.scenario.exits import Status
@@ -15,7 +16,7 @@ from dlconform_reports import wording
 from dlconform_reports.causes import Cause, causes
 from dlconform_reports.model import Report, Result, Verdict
 
-_LAYOUTS = {"permuted": "transposed", "negative-strides": "reversed"}
+_LAYOUTS = {trait: name for name, trait in LAYOUT_TRAITS.items()}
 
 
 def refusals(surveys: Mapping[TestSpec, Acceptance]) -> dict[str, str]:
@@ -73,7 +74,7 @@ def untested(results: Sequence[Result], no_answer: str) -> str:
     judged = [result for result in results if result.rule.endswith(".values")]
     unanswered = [result.reason for result in judged if no_answer in result.reason]
     if unanswered and not any(result.verdict is Verdict.PASS for result in judged):
-        return tidy(unanswered[0][unanswered[0].index(no_answer) :], 300)
+        return next(part for part in unanswered[0].split("; ") if no_answer in part)
     return ""
 
 
@@ -97,4 +98,6 @@ def failure(found: Sequence[Cause]) -> str:
 
 
 def shortest_script(found: Sequence[Cause]) -> str:
-    return wording.script(min((cause.first[1] for cause in found), key=lambda f: len(f.repro)))
+    """Give one script. One that prints a wrong value tells more than one that crashes."""
+    findings = (cause.first[1] for cause in found)
+    return wording.script(min(findings, key=lambda f: (f.verdict is Verdict.CRASH, len(f.repro))))

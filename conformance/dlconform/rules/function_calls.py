@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,8 @@ CONTRACT = Source("What `mutates` says of the function", "", "", tuple(PROTOCOLS
 MILLISECONDS, RESULT_BYTES = "milliseconds", "bytes of the result"
 #: The option under which it does so.
 TIMED = "timed"
+#: How the measures begin that name each package which the function has called.
+CALLS = "calls "
 
 CHANGED = Fault(
     "input-changed",
@@ -62,12 +66,32 @@ def accepts(ctx: CaseContext, function: Function, case: Case) -> None:
     recording = function.supplier.form == EXPORTER and ctx.setup.structs
     options: dict[str, Any] = {"exporter": RecordingExporter} if recording else {}
     arguments, start = function.arguments(case, **options), time.process_time()
-    result = function.call(arguments)
+    with _noting_packages(ctx) if case.size < calls.LONG[0] else nullcontext():
+        result = function.call(arguments)
     if recording and not all(hasattr(evaluate(each.passed), "capsule") for each in arguments):
         raise Refused("it does not call `__dlpack__`")
     if TIMED in case.options:
         ctx.measures[RESULT_BYTES] = sum(a.nbytes for a in arrays_of(function.returned(result)))
         ctx.measures[MILLISECONDS] = round(1000 * (time.process_time() - start))
+
+
+@contextmanager
+def _noting_packages(ctx: CaseContext) -> Iterator[None]:
+    """Note each package whose code runs, but for NumPy, on which the suite itself stands."""
+    modules: set[object] = set()
+
+    def note(frame: FrameType, event: str, callee: object) -> None:
+        in_c = event == "c_call"
+        modules.add(getattr(callee, "__module__", "") if in_c else frame.f_globals.get("__name__"))
+
+    sys.setprofile(note)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+    # A package may lie in its maker's namespace.
+    packages = {part for module in modules for part in str(module).split(".")[:2]}
+    ctx.measures |= {CALLS + name: 1 for name in packages - {np.__name__}}
 
 
 @rule("layout.function.values", "must", *DESCRIPTION, cases="call-layouts", **CALLED)

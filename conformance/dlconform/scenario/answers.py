@@ -117,8 +117,8 @@ class Rounding:
             return np.zeros_like(differs)
         if slack == 0:
             return np.asarray(differs & ~(np.isnan(found) & np.isnan(expected)))
-        wide = (each.astype("complex128") for each in (found, expected))
-        return differs & ~np.isclose(*wide, 0, slack, equal_nan=True)  # type: ignore[call-overload]
+        ours, theirs = (each.astype("complex128") for each in (found, expected))
+        return np.asarray(differs & ~np.isclose(ours, theirs, 0, slack, equal_nan=True))
 
 
 def is_whole(array: np.ndarray) -> bool:

@@ -24,7 +24,7 @@ from dlconform.cases.calls import (
 from dlconform.cases.layouts import Shape
 from dlconform.cases.model import Case
 from dlconform.expressions import Expr, Var, evaluate, lift
-from dlconform.scenario.answers import parts_of
+from dlconform.scenario.answers import Answer, parts_of
 from dlconform.scenario.arguments import POINTER, POINTERS, Argument, Supplier
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
@@ -202,7 +202,7 @@ class Function:
             return {}
         return parts_of(self.ctx, result)
 
-    def answer(self, arguments: Sequence[Argument], name: str = "result") -> dict[str, Expr]:
+    def answer(self, arguments: Sequence[Argument], name: str = "result") -> Answer:
         """Call the function, and give all that it answers: new values first, then its result."""
         parts = self.returned(self.call(arguments, name))
         return self.new_values([each.elements for each in arguments]) | parts
@@ -211,7 +211,7 @@ class Function:
         names = (f"{name} after the call" for name in _NAMES)
         return dict(zip(names, elements, strict=False)) if self.contract.mutates else {}
 
-    def own_answer(self, values: Sequence[Expr]) -> dict[str, Expr]:
+    def own_answer(self, values: Sequence[Expr]) -> Answer:
         """Give its answer on fresh compact copies, which are column-major if it wants no others."""
         named = [(f"{name}_copy", each) for name, each in zip(_NAMES, values, strict=False)]
         for transposed in (False, True):

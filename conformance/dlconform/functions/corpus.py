@@ -1,0 +1,94 @@
+"""The cases of a check, less those whose fault is known already or is not the function's."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+
+from dlconform.cases import calls
+from dlconform.cases.model import PLAIN_DTYPE, Case, Native
+from dlconform.engine.corpus import Corpus, distinct
+from dlconform.engine.plan import CapabilitiesByName
+from dlconform.functions.survey import Acceptance
+from dlconform.rules.catalogue import RULES
+from dlconform.rules.function_calls import accepts, in_place
+from dlconform.scenario.function import Contract
+from dlconform.scenario.reference import REFERENCE
+from dlconform.workers.specs import TestSpec
+
+#: How many of a framework's views a rule about ownership gets.
+_FEW = 8
+
+
+class CallCorpus(Corpus):
+    """Gives each test the cases that suit what the function accepts by its route."""
+
+    def __init__(self, stop: threading.Event, contract: Contract) -> None:
+        super().__init__(0, 0, stop)
+        self._contract = contract
+        #: For each route, as its test of the rule `accepts`.
+        self.surveys: dict[TestSpec, Acceptance] = {}
+        #: The dtypes and layout features that a framework which the function calls gets wrong.
+        self.foreign_faults: dict[str, str] = {}
+        #: How many cases of each test were like one that had killed a worker.
+        self.avoided: dict[TestSpec, int] = {}
+        self._deadly: list[tuple[Case, TestSpec | None]] = []
+
+    def avoid(self, test: TestSpec, case: Case, hangs: bool) -> None:
+        """Leave cases like this one out of later tests.
+
+        A crash on a plain array rules out only its own route, since another may show its cause.
+        """
+        everywhere = hangs or case.traits or case.size >= calls.LONG[0]
+        self._deadly.append((case, None if everywhere else _route_of(test)))
+
+    def cases(self, test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
+        cases = [*filter(self._is_fair, distinct(self._listed(test), test, capabilities))]
+        deadly = [case for case, route in self._deadly if route in (None, _route_of(test))]
+        kept = [case for case in cases if not any(_is_like(case, each) for each in deadly)]
+        self.avoided[test] = len(cases) - len(kept)
+        # Large ones go last, since a crash on one ends the cases that have no other feature.
+        return sorted(kept, key=lambda case: case.size >= calls.LONG[0] and case.size)
+
+    def _listed(self, test: TestSpec) -> list[Case]:
+        family = RULES[test.rule].cases
+        if family not in calls.GENERATORS:
+            dtype, *_ = *self._contract.dtypes, PLAIN_DTYPE
+            returned = Native(dtype, self._contract.shapes[0])
+            return [returned, replace(returned, legacy=True)]
+        survey = self.surveys[_route_of(test)]
+        if survey.domain is None:
+            return [each.case for each in survey.results]
+        generate = calls.GENERATORS[family][1]
+        if test.producer == REFERENCE or test.rule in (accepts.id, in_place.id):
+            return list(generate(survey.domain))
+        views = list(calls.views(survey.domain))
+        return views if generate in (calls.layouts, calls.written) else views[:_FEW]
+
+    def _is_fair(self, case: Case) -> bool:
+        if not self.foreign_faults:
+            return True
+        each = calls.cases_of_arguments(case, self._contract.arguments)
+        features = {feature for argument in each for feature in argument.features}
+        if isinstance(case, Native) and case.views:  # A view starts wherever it has to.
+            features.add("misaligned")
+        return features.isdisjoint(self.foreign_faults)
+
+
+def _route_of(test: TestSpec) -> TestSpec:
+    return replace(test, rule=accepts.id)
+
+
+def _is_like(case: Case, deadly: Case) -> bool:
+    """Say whether a case has what may have made another kill its worker."""
+    if deadly.dtype not in (PLAIN_DTYPE, case.dtype, case.options.get(calls.OTHER_DTYPE)):
+        return False
+    if traits := _oddities(deadly):
+        return not traits.isdisjoint(_oddities(case))
+    shape, other = calls.shape_of(case), calls.shape_of(deadly)
+    return max(shape, default=0) >= max(other, default=0) and len(shape) >= len(other)
+
+
+def _oddities(case: Case) -> frozenset[str]:
+    other = calls.LAYOUT_TRAITS.get(case.options.get(calls.OTHERS, ""))
+    return case.traits - {"large"} | {*filter(None, [other])}
