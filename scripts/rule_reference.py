@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dlconform.cases.families import FAMILIES
-from dlconform.rules.catalogue import AREAS, RULES
+from dlconform.rules.catalogue import AREAS, FUNCTION_RULES, RULES
 from dlconform.rules.definition import Rule
 
 INTRODUCTION = """\
@@ -49,6 +49,12 @@ A finding's verdict also depends on what the library does. Under a `hazard` rule
   call are `unsupported`.
 """
 
+FUNCTIONS = """
+## functions
+
+These rules are for [your own function](functions.md), and `dlconform run` has none of them. Those
+on the side `function` belong to `check`, and those on the side `result` to `check_result`."""
+
 
 def section(rule: Rule) -> Iterator[str]:
     yield f"\n### `{rule.id}`\n"
@@ -65,12 +71,15 @@ def section(rule: Rule) -> Iterator[str]:
 
 def page() -> Iterator[str]:
     yield INTRODUCTION
-    yield " · ".join(f"[{area}](#{area})" for area in AREAS)
+    yield " · ".join(f"[{area}](#{area})" for area in (*AREAS, "functions"))
     for area in AREAS:
         yield f"\n## {area}"
         for rule in RULES.values():
             if rule.area == area:
                 yield from section(rule)
+    yield FUNCTIONS
+    for rule in FUNCTION_RULES.values():
+        yield from section(rule)
 
 
 if __name__ == "__main__":

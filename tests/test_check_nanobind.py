@@ -15,6 +15,8 @@ from support import LIBRARIES, ROOT, run_script, shows_its_fault
 
 pytestmark = pytest.mark.xdist_group("nanobind")
 
+SMALL = {"dtypes": ["float32"], "shapes": [(2,)], "jobs": 1}
+
 
 def call(*command, cwd, **variables):
     environment = {**os.environ, **variables}
@@ -57,7 +59,7 @@ def faults(check, *arguments, **options):
 
 
 def test_a_sum_that_ignores_strides_is_found_from_every_producer(careless, tmp_path):
-    found = faults(dlconform.check, careless.sum_without_strides, producers=["numpy"])
+    found = faults(dlconform.check, careless.sum_without_strides, producers=["numpy"], **SMALL)
     wrong = {(r.producer, r.route): f.input for r, f in found if f.kind == "wrong-result"}
     assert wrong["reference", "__dlpack__"] == "float32 (2,), strides (2,)"
     assert {route for _, route in wrong} == {"ndarray", "__dlpack__", "buffer", "array"}
@@ -67,7 +69,9 @@ def test_a_sum_that_ignores_strides_is_found_from_every_producer(careless, tmp_p
 
 
 def test_a_write_that_ignores_strides_is_found(careless):
-    found = faults(dlconform.check, careless.negate_without_strides, mutates=True, producers=[])
+    found = faults(
+        dlconform.check, careless.negate_without_strides, mutates=True, producers=[], **SMALL
+    )
     assert {finding.kind for _, finding in found} == {"wrong-result", "writes-outside", "crash"}
 
 

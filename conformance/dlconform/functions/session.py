@@ -157,7 +157,7 @@ class FunctionSession(Session):
         return routes + [test for test, keep in zip(theirs, understood, strict=True) if keep]
 
     def _excuse_frameworks(self, routes: Sequence[TestSpec]) -> None:
-        """Leave out what a framework gets wrong on its own, if the function hands its input to it."""
+        """Leave out what a framework that the function calls gets wrong on its own."""
         results = [each for test in routes for each in self._calls.surveys[test].results]
         called = {name.removeprefix(CALLS) for each in results for name in each.measures}
         known = [*self.options.partners, *discovery.installed(self.options.environment)]

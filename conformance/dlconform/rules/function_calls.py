@@ -20,7 +20,7 @@ from dlconform.reference.producers import RecordingExporter
 from dlconform.rules.definition import CALLED, rule
 from dlconform.rules.sources import DESCRIPTION, Source
 from dlconform.rules.writability import FLAG
-from dlconform.scenario.answers import Rounding, arrays_of, check_answer
+from dlconform.scenario.answers import Arrays, Rounding, arrays_of, check_answer
 from dlconform.scenario.arguments import EXPORTER, POINTERS, Argument, ReferenceSupplier
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Refused
@@ -29,8 +29,6 @@ from dlconform.scenario.function import Function
 from dlconform.scenario.oracle import LOST_WRITE, check_call, unsteady
 from dlconform.scenario.relations import NONE_OF
 from dlconform.scenario.values import NP, check_elements
-
-Arrays = Sequence[np.ndarray]
 
 CONTRACT = Source("What `mutates` says of the function", "", "", tuple(PROTOCOLS))
 

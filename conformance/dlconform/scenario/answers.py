@@ -21,6 +21,7 @@ from dlconform.scenario.values import NP
 
 #: The parts of an answer, each of which NumPy can read, by the words for each.
 Answer = Mapping[str, Expr]
+Arrays = Sequence[np.ndarray]
 
 _MOST_PARTS, _MOST_SHOWN = 16, 24
 

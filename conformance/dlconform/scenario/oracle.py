@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
 
 from dlconform.cases.model import Case
-from dlconform.expressions import Expr, Var, evaluate, lift, together
-from dlconform.scenario.answers import Answer, Rounding, arrays_of, check_answer, is_whole, parts_of
+from dlconform.expressions import Expr, Var, evaluate, together
+from dlconform.scenario.answers import (
+    Answer,
+    Arrays,
+    Rounding,
+    arrays_of,
+    check_answer,
+    is_whole,
+    parts_of,
+)
 from dlconform.scenario.arguments import Argument
 from dlconform.scenario.exits import Inapplicable, Refused
 from dlconform.scenario.faults import Fault, Manner, Symptom
@@ -38,26 +47,27 @@ def check_call(function: Function, case: Case) -> None:
     """Call the function on the arguments of a case, and check all that it answers."""
     arguments = function.arguments(case)
     values = function.saved(arguments)
-    found = function.answer(arguments)
-    if not found:
+    if not (found := function.answer(arguments)):
         raise Inapplicable("it returns nothing that can be compared")
-    inputs = [evaluate(each) for each in values]
-    if function.like is None:
-        expected = function.own_answer(values)
-    else:
-        found = dict([*found.items()][: len(arguments)]) if function.contract.mutates else found
-        expected = _modelled(function, values, arguments)
-        found, expected = _alike(found, expected)
-    ours, theirs = arrays_of(found), arrays_of(expected)
+    if function.like is not None and function.contract.mutates:
+        found = dict([*found.items()][: len(arguments)])
+    oracle = Oracle(function, arguments, len(found))
+    expected = oracle.answer(function, values)
+    found = (
+        _joined(found) if len(expected) == 1 < len(found) and function.like is not None else found
+    )
+    inputs, ours, theirs = [*map(evaluate, values)], arrays_of(found), arrays_of(expected)
     if Rounding(inputs, whole=True).agree(ours, theirs):
         return
-    rounding = Rounding(inputs, _spread(function, inputs, theirs), _keeps_whole(function, inputs))
+    if not Rounding(inputs).agree(oracle.on(inputs), theirs):
+        unsteady(function)  # Or its noise would pass for rounding.
+    rounding = Rounding(inputs, oracle.spread(inputs, theirs), oracle.keeps_whole(inputs))
     if rounding.agree(ours, theirs):
         return
     if function.like is None:
         require_steady(function, case, rounding, theirs)
     elif _wraps(ours, theirs, inputs) or any(
-        rounding.agree(ours, each) for each in _other_models(function, inputs, arguments)
+        rounding.agree(ours, a) for a in oracle.widened(inputs)
     ):
         return
     unchanged = function.contract.mutates and Rounding(()).agree(ours[: len(inputs)], inputs)
@@ -65,6 +75,71 @@ def check_call(function: Function, case: Case) -> None:
     if lost and function.converts(case):
         raise Inapplicable("it works on a temporary copy of every array of this dtype")
     check_answer(function.ctx, found, expected, rounding, LOST_WRITE if lost else WRONG_RESULT)
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """Gives the right answer for the values of one call, and for others that are like them."""
+
+    function: Function
+    arguments: Sequence[Argument]
+    #: How many parts the function's answer has.
+    parts: int
+
+    def answer(self, function: Function, values: Sequence[Expr]) -> Answer:
+        """Give the right answer. A tuple of numbers from `like` may stand for an array."""
+        if function.like is None:
+            return function.own_answer(values)
+        model = _modelled(function, values, self.arguments)
+        return (
+            _joined(model) if len(model) != self.parts and 1 in (len(model), self.parts) else model
+        )
+
+    def on(self, inputs: Arrays) -> list[np.ndarray]:
+        """Return the right answer for these inputs, or nothing. No script shows the call."""
+        with self.function.aside() as twin, suppress(Inapplicable, Refused):
+            return arrays_of(self.answer(twin, [Var("values", each) for each in inputs]))
+        return []
+
+    def widened(self, inputs: Arrays) -> Iterator[list[np.ndarray]]:
+        """Yield what `like` gives once the inputs are converted, as a binding's often are.
+
+        A narrow type may overflow in `like` and not in the function. A complex input that the user
+        has not asked for may lose its imaginary part, as it does in NumPy's own conversions.
+        """
+        for dtype in ("float64", "float32", "int64", "complex128"):
+            keeps = all(np.can_cast(each.dtype, dtype, "same_kind") for each in inputs)
+            if keeps or (dtype == "float64" and not self.function.contract.dtypes):
+                yield self.on([each.astype(dtype) for each in inputs])
+
+    def keeps_whole(self, inputs: Arrays) -> bool:
+        """Say whether smaller inputs give whole numbers, so that a whole answer is no accident."""
+        corners = ([each[(slice(n),) * each.ndim + (...,)] for each in inputs] for n in (2, 3, 5))
+        allows = self.function.contract.allows
+        answers = [self.on(each) for each in corners if allows(each[0].dtype.name, each[0].shape)]
+        return any(answers) and all(is_whole(part) for answer in answers for part in answer)
+
+    def spread(self, inputs: Arrays, expected: Arrays) -> list[float]:
+        """Measure how far the answer moves when the last bits of the inputs do.
+
+        Rounding inside an ill-conditioned computation moves it as far.
+        """
+        spread, random = [0.0] * len(expected), np.random.default_rng(0)
+        for _ in range(3 if any(each.dtype.kind in "fc" for each in inputs) else 0):
+            moved = self.on([_nudged(each, random) for each in inputs])
+            for part, (a, b) in enumerate(zip(moved, expected, strict=False)):
+                if a.shape == b.shape and b.dtype.kind in "fc":
+                    distance = np.abs(a.astype("complex128") - b)
+                    farthest = distance.max(initial=0, where=np.isfinite(distance))
+                    spread[part] = max(spread[part], float(farthest))
+        return spread
+
+
+def _nudged(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    if array.dtype.kind not in "fc":
+        return array
+    noise = np.finfo(array.dtype).eps * random.integers(-1, 2, array.shape)
+    return np.asarray(array * (1 + noise), array.dtype)
 
 
 def _modelled(function: Function, values: Sequence[Expr], arguments: Sequence[Argument]) -> Answer:
@@ -101,47 +176,11 @@ def _stored(new: Expr, array: np.ndarray) -> Expr:
     return new if model.dtype == array.dtype else NP.asarray(new).astype(array.dtype.name)
 
 
-def _alike(found: Answer, expected: Answer) -> tuple[Answer, Answer]:
-    """Join the parts of both answers, if one is a tuple and the other an array."""
-    if len(found) == len(expected) or 1 not in (len(found), len(expected)):
-        return found, expected
-    return {"result": _joined(found)}, {"result": _joined(expected)}
+def _joined(answer: Answer) -> Answer:
+    return {"result": NP.hstack(together(*(NP.ravel(part) for part in answer.values())))}
 
 
-def _joined(answer: Answer) -> Expr:
-    return NP.hstack(together(*(NP.ravel(part) for part in answer.values())))
-
-
-def _reference(
-    function: Function, inputs: Sequence[np.ndarray], arguments: Sequence[Argument] = ()
-) -> list[np.ndarray]:
-    """Return the right answer for other inputs, or nothing if there is none. No script shows it."""
-    values = [Var("values", each) for each in inputs]
-    with function.aside() as twin, suppress(Inapplicable, Refused):
-        if twin.like is None:
-            return arrays_of(twin.own_answer(values))
-        stand_ins = [Argument(Case(), v, (), v, v, lift) for v in values]
-        return arrays_of(_modelled(twin, values, arguments or stand_ins))
-    return []
-
-
-def _other_models(
-    function: Function, inputs: Sequence[np.ndarray], arguments: Sequence[Argument]
-) -> Iterator[list[np.ndarray]]:
-    """Yield what `like` gives once the inputs are converted, as a binding's often are.
-
-    A narrow type may overflow in `like` and not in the function. A complex input that the user has
-    not asked for may lose its imaginary part, as it does in NumPy's own conversions.
-    """
-    for dtype in ("float64", "float32", "int64", "complex128"):
-        keeps = all(np.can_cast(each.dtype, dtype, "same_kind") for each in inputs)
-        if keeps or (dtype == "float64" and not function.contract.dtypes):
-            yield _reference(function, [each.astype(dtype) for each in inputs], arguments)
-
-
-def _wraps(
-    found: Sequence[np.ndarray], expected: Sequence[np.ndarray], inputs: Sequence[np.ndarray]
-) -> bool:
+def _wraps(found: Arrays, expected: Arrays, inputs: Arrays) -> bool:
     """Say whether the answer is right but for overflow in the input's own integer type."""
     dtype = inputs[0].dtype
     if dtype.kind not in "iub" or any(each.dtype.kind not in "iub" for each in expected):
@@ -150,45 +189,7 @@ def _wraps(
     return all(each.dtype == dtype for each in found) and Rounding(()).agree(found, narrowed)
 
 
-def _keeps_whole(function: Function, inputs: Sequence[np.ndarray]) -> bool:
-    """Say whether smaller inputs give whole numbers, so that a whole answer is no accident."""
-    corners = [[each[(slice(n),) * each.ndim + (...,)] for each in inputs] for n in (2, 3, 5)]
-    answers = [
-        _reference(function, each)
-        for each in corners
-        if function.contract.allows(each[0].dtype.name, each[0].shape)
-    ]
-    return any(answers) and all(is_whole(part) for answer in answers for part in answer)
-
-
-def _spread(
-    function: Function, inputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]
-) -> list[float]:
-    """Measure how far the answer moves when the last bits of the inputs do.
-
-    Rounding inside an ill-conditioned computation moves it as far.
-    """
-    spread, random = [0.0] * len(expected), np.random.default_rng(0)
-
-    def nudged(array: np.ndarray) -> np.ndarray:
-        if array.dtype.kind not in "fc":
-            return array
-        noise = np.finfo(array.dtype).eps * random.integers(-1, 2, array.shape)
-        return np.asarray(array * (1 + noise), array.dtype)
-
-    for _ in range(3 if any(each.dtype.kind in "fc" for each in inputs) else 0):
-        moved = _reference(function, [nudged(each) for each in inputs])
-        for part, (a, b) in enumerate(zip(moved, expected, strict=False)):
-            if a.shape == b.shape and b.dtype.kind in "fc":
-                distance = np.abs(a.astype("complex128") - b)
-                farthest = distance.max(initial=0, where=np.isfinite(distance))
-                spread[part] = max(spread[part], float(farthest))
-    return spread
-
-
-def require_steady(
-    function: Function, case: Case, rounding: Rounding, expected: Sequence[np.ndarray]
-) -> None:
+def require_steady(function: Function, case: Case, rounding: Rounding, expected: Arrays) -> None:
     """End the case unless a compact copy always gets this answer, and the case never does."""
     repeats = _REPEATS if case.size < 1000 else 2
     with function.aside() as twin:  # It keeps every copy, so that each has another address.

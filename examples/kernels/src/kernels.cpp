@@ -36,7 +36,8 @@ void negate(WritableVector x) {
 
 // Returns a view. Its owner holds the imported tensor, which keeps the memory alive.
 nb::ndarray<nb::numpy, const float> diagonal(Matrix m) {
-    nb::capsule owner(new Matrix(m), [](void *held) noexcept { delete static_cast<Matrix *>(held); });
+    auto *input = new Matrix(m);
+    nb::capsule owner(input, [](void *held) noexcept { delete static_cast<Matrix *>(held); });
     return {m.data(), {std::min(m.shape(0), m.shape(1))}, owner, {m.stride(0) + m.stride(1)}};
 }
 
@@ -51,7 +52,7 @@ nb::ndarray<nb::array_api, float> identity(size_t n) {
 
 NB_MODULE(kernels, module) {
     module.attr("__version__") = "1.0";
-    module.def("trace", &trace, "m"_a);
+    module.def("trace", &trace, "m"_a.noconvert());
     module.def("dot", &dot, "a"_a.noconvert(), "b"_a.noconvert());
     // Without noconvert, nanobind would copy an array of another dtype, and negate the copy.
     module.def("negate", &negate, "x"_a.noconvert());
