@@ -20,7 +20,7 @@ from dlconform.cases.calls import NUMERIC
 from dlconform.engine import discovery
 from dlconform.engine.session import Options
 from dlconform.functions import spelling
-from dlconform.functions.sending import pickled
+from dlconform.functions.sending import home_of, pickled
 from dlconform.functions.session import FORMS, FunctionSession, rules_for
 from dlconform.scenario.function import MOST_ARGUMENTS, Contract
 from dlconform.settings import Settings
@@ -94,6 +94,8 @@ def name_of(function: Any) -> str:
     """Name a function as MODULE:FUNCTION, the same in every run."""
     while isinstance(function, partial):
         function = function.func
+    if not hasattr(function, "__module__") and (home := home_of(function)):
+        return f"{home[0].__name__}:{home[1]}"
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     name = str(name or type(function).__name__).rpartition("<locals>.")[2].strip("<>")
     if not isinstance(function, FunctionType):  # Its binding may put a class of its own first.

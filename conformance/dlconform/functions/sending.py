@@ -62,7 +62,8 @@ def is_importable(module: ModuleType) -> bool:
 
 def home_of(value: Any) -> tuple[ModuleType, str] | None:
     """Return the module from which a function or a class can be imported, and its name there."""
-    name = getattr(value, "__module__", None)
+    if (name := getattr(value, "__module__", None)) is None:
+        return _holder_of(value)
     modules = [sys.modules[name]] if isinstance(name, str) and name in sys.modules else []
     if isinstance(name, str) and not modules and not isinstance(value, FunctionType | type):
         # An extension that was loaded from its file is listed nowhere.
@@ -72,6 +73,16 @@ def home_of(value: Any) -> tuple[ModuleType, str] | None:
             with suppress(AttributeError):
                 if reduce(getattr, str(qualified).split("."), module) is value:
                     return module, str(qualified)
+    return None
+
+
+def _holder_of(value: object) -> tuple[ModuleType, str] | None:
+    """Search the extension modules for a function that does not name its own, as f2py's do not."""
+    for module in [*sys.modules.values()]:
+        members = vars(module) if type(module) is ModuleType else {}
+        if isinstance(members.get("__loader__"), ExtensionFileLoader):
+            for name in (name for name, member in members.items() if member is value):
+                return module, name
     return None
 
 
