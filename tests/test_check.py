@@ -67,34 +67,18 @@ def ignores_the_flag(x):
     raw(compact(x))[...] *= 2
 
 
-def doubles_a_copy(x):
-    np.ascontiguousarray(ndarray(x))[...] *= 2
-
-
 def converts(x):
-    np.asarray(ndarray(x), "float32")[...] *= 2
+    np.ascontiguousarray(ndarray(x), "float32")[...] *= 2
 
 
 def second_is_compact(a, b):
     return ndarray(a) + raw(b).reshape(b.shape) if b.strides[0] > 0 else None
 
 
-def leaks_on_refusal(x):
+def releases_carelessly(x):
     export = opened(x)
-    total = compact(export.array()).sum()
+    array = compact(export.array())  # A refusal releases nothing.
     export.release()
-    return total
-
-
-def releases_twice(x):
-    export = opened(x)
-    export.release()
-    export.release()
-
-
-def releases_first(x):
-    export = opened(x)
-    array = export.array()
     export.release()
     return array.sum()
 
@@ -103,43 +87,63 @@ def view_without_owner(x):
     return raw(compact(x))
 
 
-def crashes_on_int32(x):
-    return ct.string_at(1) if ndarray(x).dtype == "int32" else 0
+def three_faults(x):
+    return view_without_owner(x), reads_whole_vectors(x), sorts_its_input(x)
 
 
 TWO_DTYPES = SMALL | {"dtypes": ["float32", "int32"]}
 MUTATES = {"mutates": True}
+#: Each function, its options, and the rule and the kind of each finding that it must have.
 FAULTS = [
-    (short_counter, VECTORS | {"like": np.sum}, "layout.function.values", "wrong-result"),
-    (second_is_compact, SMALL | {"arguments": 2}, "layout.function.values", "wrong-result"),
-    (doubles_a_copy, SMALL | MUTATES, "layout.function.values", "lost-write"),
-    (int_as_float, TWO_DTYPES, "dtype.function.values", "wrong-dtype"),
-    (reads_whole_vectors, SMALL, "layout.function.bounds", "crash"),
-    (sorts_its_input, SMALL, "aliasing.function.writes", "input-changed"),
-    (converts, TWO_DTYPES | MUTATES, "aliasing.function.in-place", "lost-write"),
-    (ignores_the_flag, SMALL | MUTATES, "writability.function.read-only", "written"),
-    (leaks_on_refusal, SMALL, "ownership.function.releases", "leak"),
-    (releases_twice, SMALL, "ownership.function.releases", "double-release"),
-    (releases_first, SMALL, "ownership.function.holds-input", "early-release"),
-    (view_without_owner, SMALL, "ownership.function.result-outlives", "dangling-result"),
-    (crashes_on_int32, TWO_DTYPES, "protocol.function.accepts", "crash"),
+    (short_counter, VECTORS | {"like": np.sum}, {"layout.function.values wrong-result"}),
+    (second_is_compact, SMALL | {"arguments": 2}, {"layout.function.values wrong-result"}),
+    (
+        lambda x: ct.string_at(1) if x.dtype == "int8" else int_as_float(x),
+        SMALL | {"dtypes": ["float32", "int32", "int8"]},
+        {"dtype.function.values wrong-dtype", "protocol.function.accepts crash"},
+    ),
+    (
+        three_faults,
+        SMALL,
+        {
+            "layout.function.bounds crash",
+            "aliasing.function.writes input-changed",
+            "ownership.function.result-outlives dangling-result",
+        },
+    ),
+    (
+        converts,
+        TWO_DTYPES | MUTATES,
+        {"aliasing.function.in-place lost-write", "layout.function.values lost-write"},
+    ),
+    (ignores_the_flag, SMALL | MUTATES, {"writability.function.read-only written"}),
+    (
+        releases_carelessly,
+        SMALL,
+        {
+            "ownership.function.releases leak",
+            "ownership.function.releases double-release",
+            "ownership.function.holds-input early-release",
+        },
+    ),
 ]
 
 
 def test_every_rule_has_a_planted_fault_and_none_is_in_an_ordinary_run():
     ours = {id for id, rule in FUNCTION_RULES.items() if rule.side == "function"}
-    assert {rule for _, _, rule, _ in FAULTS} == ours
+    assert {fault.split()[0] for _, _, faults in FAULTS for fault in faults} == ours
     assert FUNCTION_RULES.keys().isdisjoint(RULES)
 
 
-@pytest.mark.parametrize(("function", "options", "rule", "kind"), FAULTS)
-def test_a_fault_is_found_and_its_script_shows_it(function, options, rule, kind, tmp_path):
+@pytest.mark.parametrize(("function", "options", "faults"), FAULTS)
+def test_each_fault_is_found_and_its_script_shows_it(function, options, faults, tmp_path):
     with pytest.raises(dlconform.Nonconforming) as raised:
         dlconform.check(function, **options)
-    found = {(r.rule, f.kind): f for r, f in raised.value.report.findings()}
-    finding = found[rule, kind]
-    assert finding.input in str(raised.value)
-    assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
+    found = {f"{r.rule} {f.kind}": f for r, f in raised.value.report.findings()}
+    assert faults <= found.keys()
+    for finding in map(found.get, faults):
+        assert finding.input in str(raised.value)
+        assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
 
 
 class Model:
@@ -164,7 +168,6 @@ def add_to(a, b):
         (running_sum, VECTORS | {"like": np.sum, "dtypes": ["float16"]}),
         (functools.partial(Model().summary, axis=0), SMALL | {"shapes": [(9, 7)]}),
         (add_to, SMALL | MUTATES | {"arguments": 2, "like": np.add}),
-        (lambda x: np.from_dlpack(x)[1:], SMALL),
     ],
 )
 def test_a_sound_function_passes(function, options):
@@ -186,8 +189,11 @@ def test_refusals_are_listed():
 
 
 def test_a_conversion_of_a_dtype_that_was_not_named_is_a_warning():
+    def double(x):
+        np.asarray(ndarray(x), "float32")[...] *= 2
+
     with pytest.warns(UserWarning, match="the new values go to a copy"):
-        report = dlconform.check(converts, **SMALL | MUTATES | {"dtypes": None})
+        report = dlconform.check(double, **SMALL | MUTATES | {"dtypes": None})
     assert [finding.verdict for _, finding in report.findings()] == ["warn"]
 
 
@@ -210,7 +216,7 @@ def test_a_fault_of_the_producer_is_not_charged_to_the_function(library):
     """
 
     def first(x):
-        return np.from_dlpack(x if type(x).__name__ == "Backwards" else None)[:1].copy()
+        return np.from_dlpack(x if type(x).__name__ == "Backwards" else None)[:1]
 
     report = dlconform.check(first, **SMALL | {"producers": [library(source)]})
     assert report.findings() == []

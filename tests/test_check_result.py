@@ -32,23 +32,24 @@ class Wrapper:
         pass
 
 
-class WrongType(Wrapper):
+class Misdescribed(Wrapper):
+    """Has the wrong dtype, and a deleter that uses Python's allocator without taking the GIL."""
+
     def spoil(self, managed):
         managed.dl_tensor.code = 0
+        managed.deleter = ct.cast(ct.pythonapi.PyDict_New, ct.c_void_p).value
 
 
-class WrongDevice(Wrapper):
-    def __dlpack_device__(self):
-        return 1, 1
+class Careless(Wrapper):
+    """Names the wrong device, hides that its memory is read-only, and never frees it."""
 
-
-class Unflagged(Wrapper):
     def __init__(self):
         self.array = place(VALUES)
         write_protect(self.array)
 
+    def __dlpack_device__(self):
+        return 1, 1
 
-class NoDeleter(Wrapper):
     def spoil(self, managed):
         managed.deleter = None
 
@@ -59,37 +60,35 @@ class Unowned(Wrapper):
         self.array = view_of(self.owner.ctypes.data, "float32", VALUES.shape, None)
 
 
-class NeedsTheGil(Wrapper):
-    def spoil(self, managed):
-        # This function allocates with Python's allocator, as a careless deleter would free with it.
-        managed.deleter = ct.cast(ct.pythonapi.PyDict_New, ct.c_void_p).value
-
-
 FAULTS = {
-    WrongType: "layout.result.values",
-    WrongDevice: "protocol.result.well-formed",
-    Unflagged: "writability.result.flag",
-    NoDeleter: "ownership.result.releases",
-    Unowned: "ownership.result.outlives",
-    NeedsTheGil: "ownership.result.foreign-thread",
+    Misdescribed: {"layout.result.values", "ownership.result.foreign-thread"},
+    Careless: {
+        "protocol.result.well-formed",
+        "writability.result.flag",
+        "ownership.result.releases",
+    },
+    Unowned: {"ownership.result.outlives"},
 }
+EVERY_RULE = {id for id, rule in FUNCTION_RULES.items() if rule.side == "result"}
 
 
 def test_every_rule_has_a_planted_fault():
-    assert {*FAULTS.values()} == {id for id, r in FUNCTION_RULES.items() if r.side == "result"}
+    assert set().union(*FAULTS.values()) == EVERY_RULE
 
 
-@pytest.mark.parametrize(("function", "rule"), FAULTS.items())
-def test_a_fault_is_found_and_its_script_shows_it(function, rule, tmp_path):
+@pytest.mark.parametrize(("function", "rules"), FAULTS.items())
+def test_each_fault_is_found_and_its_script_shows_it(function, rules, tmp_path):
     with pytest.raises(dlconform.Nonconforming) as raised:
         dlconform.check_result(function, equals=VALUES, jobs=1)
-    finding = {result.rule: each for result, each in raised.value.report.findings()}[rule]
-    assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
+    found = {result.rule: each for result, each in raised.value.report.findings()}
+    assert rules <= found.keys()
+    for finding in map(found.get, rules):
+        assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
 
 
 def test_a_sound_array_passes_every_rule():
     report = dlconform.check_result(Wrapper, equals=range(1, 301), jobs=1)
-    assert {result.rule for result in report.select(verdict="pass")} == {*FAULTS.values()}
+    assert {result.rule for result in report.select(verdict="pass")} == EVERY_RULE
 
 
 def test_a_result_that_is_no_array_is_an_error():

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -158,7 +158,7 @@ def _session(
     producers: Any,
     definitions: Callable[[Collection[str], Collection[str]], str],
 ) -> FunctionSession:
-    environment = discovery.Environment.of(settings.python or None)
+    environment = _environment(settings.python)
     if producers is None:
         partners = discovery.installed(environment)
     else:
@@ -169,6 +169,12 @@ def _session(
     options = Options([target], partners, rules, protocols, "quick", environment=environment)
     options = replace(options, jobs=settings.jobs, timeout=settings.timeout)
     return FunctionSession(options, partial(_completed, definitions), named=producers is not None)
+
+
+@cache
+def _environment(python: str) -> discovery.Environment:
+    """Look at what is installed once, however many checks a test suite has."""
+    return discovery.Environment.of(python or None)
 
 
 def _completed(definitions: Callable[[Collection[str], Collection[str]], str], script: str) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE
+from dlconform.adapter import DLPACK
 from dlconform.cases import calls
 from dlconform.engine import discovery
 from dlconform.engine.attribution import Attribution
@@ -26,7 +27,7 @@ from dlconform.rules.function_calls import CALLS
 from dlconform.scenario import arguments as forms
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import CRASHED, HUNG
-from dlconform.scenario.oracle import NO_ANSWER, NOT_DETERMINISTIC, UNSTEADY
+from dlconform.scenario.oracle import NOT_DETERMINISTIC, UNSTEADY
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.function_target import FunctionTarget
 from dlconform.workers.pool import ImportFailed
@@ -70,12 +71,13 @@ class FunctionSession(Session):
         super().__init__(options)
         [target] = options.targets
         assert isinstance(target, FunctionTarget)
-        self._target, self._define, self._named = target, define, named
+        self._target, self._define = target, define
+        self._named = [each.name for each in options.partners if named]
         self._calls = CallCorpus(self._pool.stop, target.contract)
         self._probes = Probes(self.runner, self._evaluator.evaluate)
         self._evaluator = TestEvaluator(self.runner, self._calls, options.known)
         self._attribution = Attribution(self.runner, self._evaluator.evaluate)
-        #: For each producer or route that was not used, the reason.
+        #: For each framework that was not used, the reason.
         self._unused: dict[str, str] = {}
 
     def run(self) -> Report:
@@ -83,12 +85,8 @@ class FunctionSession(Session):
         self.listen(f"importing {', '.join(self._targets)}", 0, 0)
         with suppress(Stopped), self.loaded():
             if self._target.name in self.capabilities:
-                stages = (
-                    self._call_stages()
-                    if self._target.contract.arguments
-                    else self._result_stages()
-                )
-                for tests in stages:
+                takes_arrays = self._target.contract.arguments > 0
+                for tests in self._call_stages() if takes_arrays else self._result_stages():
                     self._run_stage(tests)
             complete = True
         return self.report(complete)
@@ -105,17 +103,11 @@ class FunctionSession(Session):
         """Yield the first rule on each protocol, and then the others on those that are offered."""
         name, rules = self._target.name, self.options.rules
         first = next(rule for rule in rules if rule.area == "layout")
-        routes = [
-            TestSpec(first.id, each, name, REFERENCE, each) for each in (DLPACK, BUFFER, INTERFACE)
-        ]
+        routes = [TestSpec(first.id, each, name, REFERENCE, each) for each in first.protocols]
         yield routes
-        ran = [
-            test for test in routes if self._results[test].verdict in (Verdict.PASS, Verdict.FAIL)
-        ]
-        others = (rule for rule in rules if rule is not first)
-        yield [
-            replace(t, rule=rule.id) for rule in others for t in ran if t.protocol in rule.protocols
-        ]
+        ran = [t for t in routes if self._results[t].verdict in (Verdict.PASS, Verdict.FAIL)]
+        pairs = product([rule for rule in rules if rule is not first], ran)
+        yield [replace(t, rule=rule.id) for rule, t in pairs if t.protocol in rule.protocols]
 
     def _call_stages(self) -> Iterator[list[TestSpec]]:
         """Yield the tests in an order in which a crash is met once, and by the plainest route."""
@@ -137,24 +129,34 @@ class FunctionSession(Session):
     def _survey_all(self) -> list[TestSpec]:
         """Survey the reference's routes and then the frameworks', and list those to report."""
         self.listen("finding out what the function accepts", 0, 0)
-        surveys, routes = self._calls.surveys, list[TestSpec]()
-        usual, unusual = FORMS[self._target.contract.takes]
-        for form in (*usual, *unusual):
-            taken = [test for test in routes if surveys[test].domain]
-            if (form in unusual and taken) or any(surveys[t].hangs and not taken for t in routes):
-                break
-            test = self._route(REFERENCE, form)
-            surveys[test] = self._executor.submit(self._survey, test).result()
-            routes += [test] * (form in usual or surveys[test].domain is not None)
+        surveys, routes = self._calls.surveys, self._survey_reference()
         taken = [test for test in routes if surveys[test].domain]
         if not taken and any(surveys[test].hangs for test in routes):
             return routes
         bare = [t.route for t in taken if t.route in (*forms.POINTERS, *forms.CAPSULES)]
-        form = next(iter(bare), usual[0] if usual[0] in forms.POINTERS else forms.NATIVE)
+        takes = self._target.contract.takes
+        form = next(iter(bare), takes if takes in forms.POINTERS else forms.NATIVE)
         theirs = [self._route(name, form) for name in self._producers(form)]
         surveys |= zip(theirs, self._executor.map(self._survey, theirs), strict=True)
         understood = self._executor.map(partial(self._is_understood, taken), theirs)
         return routes + [test for test, keep in zip(theirs, understood, strict=True) if keep]
+
+    def _survey_reference(self) -> list[TestSpec]:
+        """Survey the usual forms, and the unusual ones if those are all cleanly refused."""
+        surveys, routes = self._calls.surveys, list[TestSpec]()
+        usual, unusual = FORMS[self._target.contract.takes]
+        for form in (*usual, *unusual):
+            seen = [surveys[test] for test in routes]
+            taken = any(each.domain for each in seen)
+            if form in unusual and (taken or any(each.deaths for each in seen)):
+                break
+            if not taken and any(each.hangs for each in seen):
+                break  # Each further form would cost its own timeouts.
+            test = self._route(REFERENCE, form)
+            surveys[test] = self._executor.submit(self._survey, test).result()
+            if form in usual or surveys[test].domain:
+                routes.append(test)
+        return routes
 
     def _excuse_frameworks(self, routes: Sequence[TestSpec]) -> None:
         """Leave out what a framework that the function calls gets wrong on its own."""
@@ -194,40 +196,42 @@ class FunctionSession(Session):
     def _is_understood(self, references: Sequence[TestSpec], test: TestSpec) -> bool:
         """Say whether a framework's plain array means to the function what the reference's does.
 
-        If not, the two differ in something else than layout, such as what `x.std()` computes.
+        If not, the two differ in something other than layout: in what `x.std()` computes, say, or
+        in whether `np.asarray(x)` is a copy.
         """
 
-        def plain(route: TestSpec) -> Status | None:
+        def plain(rule: Rule, route: TestSpec) -> Status | None:
             ok = (r.case for r in self._calls.surveys[route].results if r.status is Status.OK)
-            results = self.runner.run_batch(replace(route, rule=VALUES.id), [*ok][:1])
+            results = self.runner.run_batch(replace(route, rule=rule.id), [*ok][:1])
             return results[0].status if results else None
 
-        if references and plain(test) is Status.FAULT and plain(references[0]) is Status.OK:
-            self._unused[test.producer] = "even its plain array gives another result than `like`"
+        reasons = {
+            VALUES.id: "even its plain array gives another result than `like`",
+            IN_PLACE.id: "even its plain array reaches the function as a copy",
+        }
+        for rule, reference in product(self.options.rules, references[:1]):
+            faulty = rule.id in reasons and plain(rule, test) is Status.FAULT
+            if faulty and plain(rule, reference) is Status.OK:
+                self._unused[test.producer] = reasons[rule.id]
         return test.producer not in self._unused
 
     def report(self, complete: bool = True) -> Report:
         """Add what only a check has: refusals, the function's definition, and a lack of answers."""
         report, name = super().report(complete), self._target.name
         done = [test for test in self._positions if test in self._evaluator.results.known]
-        results = [
-            self._finished(t, result) for t, result in zip(done, report.results, strict=True)
-        ]
+        results = list(map(self._finished, done, report.results))
         [run], surveys = report.runs, self._calls.surveys
-        targets = {
-            n: info for n, info in run.targets.items() if self._named or n == name or not info.error
-        }
-        unused = self._unused | {
-            n: info.error for n, info in run.targets.items() if n not in targets
-        }
+        # A framework that nobody named, and that does not load, is only left out.
+        broken = {n: why for n, why in self.broken.items() if n != name and n not in self._named}
+        targets = {n: info for n, info in run.targets.items() if n not in broken}
         notes = [NOT_DETERMINISTIC] * any(UNSTEADY in result.measures for result in results)
         targets[name] = replace(
             targets[name],
-            error=targets[name].error or (wording.untested(results, NO_ANSWER) if complete else ""),
+            error=targets[name].error or (wording.untested(results) if complete else ""),
             note="; ".join([*notes, *wording.size_limit(surveys)]),
             left_out=wording.refusals({t: surveys[t] for t in done if t in surveys})
             | self._calls.foreign_faults
-            | {f"arrays of {each}": why for each, why in unused.items()},
+            | {f"arrays of {each}": why for each, why in (self._unused | broken).items()},
         )
         rules = {rule.id: rule_info(rule) for rule in self.options.rules}
         return replace(report, runs=[replace(run, targets=targets)], rules=rules, results=results)

@@ -22,6 +22,8 @@ from dlconform.workers.specs import TestSpec
 #: The next size has four times the elements, and may take sixteen times the time and the memory.
 _GROWTH = 16
 _MOST_BYTES = 2**28
+#: A function that dies on so many dtypes, and has accepted none, is offered no more.
+_MOST_DEADLY_DTYPES = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Acceptance:
     results: Sequence[CaseResult]
     #: The fewest elements that were not tried because the function is too slow, or 0.
     too_large: int = 0
+
+    @property
+    def deaths(self) -> int:
+        return sum(result.death is not None for result in self.results)
 
     @property
     def hangs(self) -> bool:
@@ -61,7 +67,7 @@ class Survey:
                     return self._widen(dtype, results, options)
                 deaths = [each for each in results if each.death]
                 failures += deaths[:1] or results[:1] * (not options)
-                if (seen := Acceptance(None, failures)).hangs:
+                if (seen := Acceptance(None, failures)).hangs or seen.deaths >= _MOST_DEADLY_DTYPES:
                     return seen
         return Acceptance(None, failures)
 

@@ -9,6 +9,7 @@ from dlconform.cases.calls import LAYOUT_TRAITS
 from dlconform.cases.model import Case
 from dlconform.functions.survey import Acceptance
 from dlconform.scenario.exits import Status
+from dlconform.scenario.oracle import NO_ANSWER
 from dlconform.scenario.reference import REFERENCE
 from dlconform.scenario.text import tidy
 from dlconform.workers.specs import TestSpec
@@ -42,7 +43,7 @@ def refusals(surveys: Mapping[TestSpec, Acceptance]) -> dict[str, str]:
 
 
 def _refused(message: str) -> str:
-    return f"refused, with for example {tidy(message, 160)}"
+    return f"refused (for example: {tidy(message, 160)})"
 
 
 def _source(test: TestSpec) -> str:
@@ -62,7 +63,7 @@ def size_limit(surveys: Mapping[TestSpec, Acceptance]) -> Iterator[str]:
         yield f"some arrays of {min(sizes):,} elements or more would cost it too much to be tried"
 
 
-def untested(results: Sequence[Result], no_answer: str) -> str:
+def untested(results: Sequence[Result]) -> str:
     """Say why these results show nothing about the function, if they do not."""
     if any(result.findings or result.verdict is Verdict.ERROR for result in results):
         return ""
@@ -72,9 +73,9 @@ def untested(results: Sequence[Result], no_answer: str) -> str:
         what = "it gave no array that can be exported" if returns else "it refused every input"
         return "\n".join([f"{what}, so nothing was checked.", *[*reasons][:3]])
     judged = [result for result in results if result.rule.endswith(".values")]
-    unanswered = [result.reason for result in judged if no_answer in result.reason]
+    unanswered = [result.reason for result in judged if NO_ANSWER in result.reason]
     if unanswered and not any(result.verdict is Verdict.PASS for result in judged):
-        return next(part for part in unanswered[0].split("; ") if no_answer in part)
+        return next(part for part in unanswered[0].split("; ") if NO_ANSWER in part)
     return ""
 
 

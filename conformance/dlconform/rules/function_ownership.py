@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from dlconform.cases.model import Case
 from dlconform.expressions import Expr, Lambda, Var, evaluate, lift, together
+from dlconform.reference.memory import condition
 from dlconform.reference.process import raised, settled
 from dlconform.reference.releases import ReleaseCounter
 from dlconform.rules.definition import CALLED, rule
@@ -22,6 +24,7 @@ from dlconform.scenario.faults import leak, lost_memory
 from dlconform.scenario.function import Function
 from dlconform.scenario.measures import poison_the_heap
 from dlconform.scenario.oracle import unsteady
+from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import AT_LEAST
 from dlconform.scenario.values import NP
 
@@ -163,5 +166,22 @@ def result_outlives(ctx: CaseContext, function: Function, case: Case) -> None:
     for counter in (each.counter for each in viewed if each.counter is not None):
         ctx.check("exports that the result keeps", counter.outstanding, 1, DANGLES, AT_LEAST)
     if isinstance(function.supplier, FrameworkSupplier):
+        _require_lasting_exports(function, case)
         function.supplier.framework.churn(case)
     check_answer(ctx, found, expected, Rounding(()), DANGLES)
+
+
+def _require_lasting_exports(function: Function, case: Case) -> None:
+    """End the case if the framework's own export does not outlive its array."""
+    with function.aside() as twin, suppress(Refused):
+        assert isinstance(twin.supplier, FrameworkSupplier)
+        ctx, framework = twin.ctx, twin.supplier.framework.using_any()
+        argument = twin.supplier.make("x", case, 0)
+        values = ctx.let("values", argument.elements)
+        taken = Reference.facing(framework).take(framework, argument.passed)
+        ctx.drop(*argument.holders)
+        framework.churn(case)
+        state = ctx.observe(lift(condition)(taken.array, values))
+        taken.release()
+        if state != "intact":
+            raise Inapplicable("the framework's own export does not outlive its array")

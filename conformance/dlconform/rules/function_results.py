@@ -13,7 +13,6 @@ import numpy as np
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE
 from dlconform.cases.model import Case
 from dlconform.expressions import Expr, Var, evaluate, lift
-from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference import forms
@@ -47,7 +46,7 @@ class ReturnedArray:
 
     def __init__(self, function: Function, case: Case) -> None:
         self.ctx, self.function = function.ctx, function
-        self.protocol: ExchangeProtocol = PROTOCOLS[function.supplier.form]
+        self.protocol = PROTOCOLS[function.supplier.form]  # The route is so named.
         self.array = self.ctx.attempt("result", function.callee())
         value = evaluate(self.array)
         self.bare, self._type = is_capsule(value), type(value)
@@ -78,11 +77,6 @@ class ReturnedArray:
     def take(self, offer: Expr | None = None) -> ConsumedExport:
         opening = self.opening(self.offer(self.array) if offer is None else offer)
         return Reference(self.ctx, self.protocol).hold(self.ctx.attempt("export", opening))
-
-    def churn(self, values: Var) -> None:
-        """Have whatever is free used again, so that freed memory no longer reads right."""
-        self.ctx.collect()
-        self.ctx.let("other", NP.zeros_like(values).copy())
 
 
 def check_values(function: Function, taken: ConsumedExport) -> None:
@@ -191,7 +185,8 @@ def outlives(ctx: CaseContext, function: Function, case: Case) -> None:
     ctx.drop(offer, *[returned.array] * (not returned.bare))
     for other in others[1:]:
         other.release()
-    returned.churn(values)
+    ctx.collect()
+    ctx.let("other", NP.full_like(values, 99))  # It may take the place of what was freed.
     ctx.check("exported memory", lift(condition)(window, values), "intact", FREED)
 
 

@@ -42,9 +42,8 @@ _MARGIN = 64
 
 
 def protocol_of(form: str) -> str:
-    return {NDARRAY: INTERFACE, INTERFACE_OBJECT: INTERFACE, BUFFER_OBJECT: BUFFER}.get(
-        form, DLPACK
-    )
+    protocols = {NDARRAY: INTERFACE, INTERFACE_OBJECT: INTERFACE, BUFFER_OBJECT: BUFFER}
+    return protocols.get(form, DLPACK)
 
 
 def sample(dtype: str, shape: Shape, position: int, kind: str = "") -> Expr:
@@ -126,10 +125,9 @@ class ReferenceSupplier(Supplier):
     def relabelled(self, name: str, argument: Argument, dtype: str) -> Argument:
         """Offer a copy of the bytes of a compact argument, as if they had another dtype."""
         start = evaluate(argument.elements).ctypes.data - evaluate(argument.memory).ctypes.data
-        padded = NP.frombuffer(
-            argument.memory.tobytes()[start:] + lift(bytes)(4096), dtype, argument.case.size
-        )
-        return self.holding(name, padded.reshape(argument.case.shape))
+        raw, case = evaluate(argument.memory).tobytes()[start:], argument.case
+        values = np.frombuffer(raw + bytes(16 * case.size), dtype, case.size)
+        return self.holding(name, Var("values", values.reshape(case.shape)))
 
     def _lay_out(self, name: str, case: Tensor, values: Expr, fill: int) -> Argument:
         ctx, itemsize, guard = self.ctx, case.type.itemsize, case.options.get(calls.GUARD)
@@ -238,14 +236,10 @@ class FrameworkSupplier(Supplier):
         previous = ctx.responsibility.owner
         ctx.set_owner(framework.name)
         try:
-            base = array = ctx.let(
-                f"{name}_base" if case.views else name, framework.call("make", values)
-            )
+            base = ctx.let(name + "_base" * bool(case.views), framework.call("make", values))
             view: Expr = base
-            for kind, argument in case.views:
-                view = framework.call(
-                    kind, view, subscript(argument) if kind == "index" else argument
-                )
+            for kind, how in case.views:
+                view = framework.call(kind, view, subscript(how) if kind == "index" else how)
             array = ctx.let(name, view) if case.views else base
             framework.wait(array)
             holders, passed = self._in_form(name, array)
@@ -287,8 +281,8 @@ class FrameworkSupplier(Supplier):
 def _viewed(case: Native, array: Expr) -> Expr:
     """Take the views of a case with NumPy. Broadcasting reaches no further elements."""
     for kind, argument in case.views:
-        if kind != "broadcast":
-            array = (
-                array[(*subscript(argument), ...)] if kind == "index" else array.transpose(argument)
-            )
+        if kind == "index":
+            array = array[(*subscript(argument), ...)]
+        elif kind == "permute":
+            array = array.transpose(argument)
     return array

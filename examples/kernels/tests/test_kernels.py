@@ -3,8 +3,8 @@ import numpy as np
 
 import dlconform
 
-#: Leave this out to take arrays from every framework that is installed.
-PRODUCERS = ["numpy"]
+#: The reference alone is quick. Name frameworks here, or leave it out for all that are installed.
+PRODUCERS = []
 
 
 def test_trace():
