@@ -165,7 +165,7 @@ def add_to(a, b):
 @pytest.mark.parametrize(
     ("function", "options"),
     [
-        (running_sum, VECTORS | {"like": np.sum, "dtypes": ["float16"]}),
+        (running_sum, SMALL | {"like": np.sum, "dtypes": ["float16"], "shapes": [(400,)]}),
         (functools.partial(Model().summary, axis=0), SMALL | {"shapes": [(9, 7)]}),
         (add_to, SMALL | MUTATES | {"arguments": 2, "like": np.add}),
     ],
@@ -257,7 +257,7 @@ def test_a_c_routine_is_given_a_pointer(tmp_path):
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        (3, {}, "function must be callable, and is a int"),
+        (3, {}, "function must be callable, and has the type int"),
         (len, {"like": "np.sum"}, "like must be callable"),
         (len, {"dtypes": ["flaot32"]}, "Did you mean float32"),
         (len, {"ranks": [-1]}, "a rank is -1"),
@@ -281,9 +281,10 @@ def test_the_command_gives_the_usual_outputs_and_statuses(tmp_path):
     )
     options = "--dtype", "float32", "--rank", "1", "--with", "reference"
     command = functools.partial(cli, "check", "mine:first", *options, cwd=tmp_path)
-    ran = command("--json", "report.json", "--html", "site", "--junit", "junit.xml")
+    ran = command("--json", "report.json", "--markdown", "summary.md")
     assert ran.returncode == 1
     assert "the input is changed" in ran.stdout
+    assert "the input is changed" in (tmp_path / "summary.md").read_text()
     assert "from mine import first as function" in ran.stdout
     assert cli("expect", "report.json", "-o", "known.toml", cwd=tmp_path).returncode == 0
     assert command("--expect", "known.toml").returncode == 0

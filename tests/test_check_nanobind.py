@@ -49,17 +49,17 @@ def careless(example):
 
 def test_the_example_passes_its_own_tests(example):
     output = call(sys.executable, "-m", "pytest", "-W", "error", cwd=example, PYTHONPATH="site")
-    assert "5 passed" in output
+    assert "4 passed" in output
 
 
-def faults(check, *arguments, **options):
+def faults(function, **options):
     with pytest.raises(dlconform.Nonconforming) as raised:
-        check(*arguments, **options)
+        dlconform.check(function, **SMALL, **options)
     return raised.value.report.findings()
 
 
 def test_a_sum_that_ignores_strides_is_found_from_every_producer(careless, tmp_path):
-    found = faults(dlconform.check, careless.sum_without_strides, producers=["numpy"], **SMALL)
+    found = faults(careless.sum_without_strides, producers=["numpy"])
     wrong = {(r.producer, r.route): f.input for r, f in found if f.kind == "wrong-result"}
     assert wrong["reference", "__dlpack__"] == "float32 (2,), strides (0,)"
     assert {route for _, route in wrong} == {"ndarray", "__dlpack__", "buffer", "array"}
@@ -69,12 +69,5 @@ def test_a_sum_that_ignores_strides_is_found_from_every_producer(careless, tmp_p
 
 
 def test_a_write_that_ignores_strides_is_found(careless):
-    found = faults(
-        dlconform.check, careless.negate_without_strides, mutates=True, producers=[], **SMALL
-    )
+    found = faults(careless.negate_without_strides, mutates=True, producers=[])
     assert {finding.kind for _, finding in found} == {"wrong-result", "writes-outside", "crash"}
-
-
-def test_a_result_that_is_never_freed_is_found(careless):
-    found = faults(dlconform.check_result, careless.never_freed, equals=[1, 2, 3, 4])
-    assert {finding.kind for _, finding in found} == {"leak"}

@@ -111,7 +111,7 @@ def session_for(
         raise BadInput("a module starts a check as it is imported. Move that call into a function.")
     values = {"function": function, **{k: v for k, v in more.items() if v is not None}}
     for role in (role for role in ("function", "like") if not callable(values.get(role, len))):
-        raise BadInput(f"{role} must be callable, and is a {type(values[role]).__name__}")
+        raise BadInput(f"{role} must be callable, and has the type {type(values[role]).__name__}")
     name, path = name_of(function), tuple(os.path.abspath(each) for each in sys.path)  # noqa: PTH100
     if "like" in values:
         pickled(values["like"], "`like`")

@@ -1,4 +1,4 @@
-// Five small functions, one for each way in which an extension meets an array.
+// Four small functions, one for each way in which an extension meets an array.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
@@ -14,14 +14,7 @@ using Vector = nb::ndarray<const float, nb::ndim<1>, nb::device::cpu>;
 using WritableVector = nb::ndarray<float, nb::ndim<1>, nb::device::cpu>;
 using Matrix = nb::ndarray<const float, nb::ndim<2>, nb::device::cpu>;
 
-// Returns a number.
-double trace(Matrix m) {
-    double sum = 0;
-    for (size_t i = 0; i < std::min(m.shape(0), m.shape(1)); i++) sum += m(i, i);
-    return sum;
-}
-
-// Takes two arrays.
+// Takes two arrays, and returns a number.
 double dot(Vector a, Vector b) {
     if (a.shape(0) != b.shape(0)) throw nb::value_error("the lengths differ");
     double sum = 0;
@@ -52,7 +45,6 @@ nb::ndarray<nb::array_api, float> identity(size_t n) {
 
 NB_MODULE(kernels, module) {
     module.attr("__version__") = "1.0";
-    module.def("trace", &trace, "m"_a.noconvert());
     module.def("dot", &dot, "a"_a.noconvert(), "b"_a.noconvert());
     // Without noconvert, nanobind would copy an array of another dtype, and negate the copy.
     module.def("negate", &negate, "x"_a.noconvert());

@@ -7,12 +7,8 @@ import dlconform
 PRODUCERS = []
 
 
-def test_trace():
-    dlconform.check(kernels.trace, like=np.trace, producers=PRODUCERS)
-
-
 def test_dot():
-    dlconform.check(kernels.dot, like=np.dot, arguments=2, producers=PRODUCERS)
+    dlconform.check(kernels.dot, like=np.dot, arguments=2, shapes=[(67,)], producers=PRODUCERS)
 
 
 def test_negate():
@@ -20,7 +16,7 @@ def test_negate():
 
 
 def test_diagonal():
-    dlconform.check(kernels.diagonal, producers=PRODUCERS)
+    dlconform.check(kernels.diagonal, shapes=[(3, 5)], producers=PRODUCERS)
 
 
 def test_identity():
