@@ -1,0 +1,252 @@
+"""Carries out the check of one function, on the engine that runs the frameworks' rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+from dlconform.adapter import DLPACK
+from dlconform.cases import calls
+from dlconform.engine import discovery
+from dlconform.engine.attribution import Attribution
+from dlconform.engine.evaluator import TestEvaluator
+from dlconform.engine.loading import Untestable
+from dlconform.engine.plan import one_sided_test
+from dlconform.engine.probes import Probes
+from dlconform.engine.session import Options, Session, rule_info
+from dlconform.functions import wording
+from dlconform.functions.corpus import CallCorpus
+from dlconform.functions.survey import Acceptance, Survey
+from dlconform.rules import function_calls, function_ownership
+from dlconform.rules.catalogue import FUNCTION_RULES, REPEATING
+from dlconform.rules.definition import Rule
+from dlconform.rules.function_calls import CALLS
+from dlconform.scenario import arguments as forms
+from dlconform.scenario.exits import Status
+from dlconform.scenario.faults import CRASHED, HUNG
+from dlconform.scenario.oracle import NOT_DETERMINISTIC, UNSTEADY
+from dlconform.scenario.reference import REFERENCE
+from dlconform.workers.function_target import FunctionTarget
+from dlconform.workers.pool import ImportFailed
+from dlconform.workers.process import Stopped
+from dlconform.workers.specs import TestSpec
+from dlconform_reports.model import Omission, OmissionKind, Report, Result, Verdict
+
+ACCEPTS, VALUES, IN_PLACE = function_calls.accepts, function_calls.values, function_calls.in_place
+
+#: For each value of `takes`, the forms to offer. A later group is for a function that refuses all
+#: before it.
+FORMS = {
+    "object": (
+        (forms.NDARRAY, forms.EXPORTER, forms.BUFFER_OBJECT),
+        (forms.INTERFACE_OBJECT, forms.CAPSULE, forms.LEGACY_CAPSULE),
+    ),
+    forms.POINTER: ((forms.POINTER,), (forms.ADDRESS,)),
+}
+#: The rules that a framework's own arrays can be put to.
+_FOR_FRAMEWORKS = (
+    *(ACCEPTS, VALUES, function_calls.writes, IN_PLACE),
+    *(function_ownership.releases, function_ownership.result_outlives),
+)
+
+
+def rules_for(target: FunctionTarget) -> list[Rule]:
+    """List the rules that apply, beginning with the two whose crashes the others avoid."""
+    side = "function" if target.contract.arguments else "result"
+    rules = [rule for rule in FUNCTION_RULES.values() if rule.side == side]
+    rules = [rule for rule in rules if target.contract.mutates or rule is not IN_PLACE]
+    return sorted(rules, key=lambda rule: (rule is not ACCEPTS, rule is not VALUES))
+
+
+class FunctionSession(Session):
+    """One check. Its only target is the function, and its partners produce the arguments."""
+
+    def __init__(
+        self, options: Options, define: Callable[[str], str], *, named: bool = True
+    ) -> None:
+        """Set it up. `define` completes a script. With `named`, the user chose the partners."""
+        super().__init__(options)
+        [target] = options.targets
+        assert isinstance(target, FunctionTarget)
+        self._target, self._define = target, define
+        self._named = [each.name for each in options.partners if named]
+        self._calls = CallCorpus(self._pool.stop, target.contract)
+        self._probes = Probes(self.runner, self._evaluator.evaluate)
+        self._evaluator = TestEvaluator(self.runner, self._calls, options.known)
+        self._attribution = Attribution(self.runner, self._evaluator.evaluate)
+        #: For each framework that was not used, the reason.
+        self._unused: dict[str, str] = {}
+
+    def run(self) -> Report:
+        complete = False
+        self.listen(f"importing {', '.join(self._targets)}", 0, 0)
+        with suppress(Stopped), self.loaded():
+            if self._target.name in self.capabilities:
+                takes_arrays = self._target.contract.arguments > 0
+                for tests in self._call_stages() if takes_arrays else self._result_stages():
+                    self._run_stage(tests)
+            complete = True
+        return self.report(complete)
+
+    def _run_stage(self, tests: Sequence[TestSpec]) -> None:
+        self._positions |= {test: at for at, test in enumerate(tests, len(self._positions))}
+        self.evaluate(tests)
+        for test in (test for test in tests if test.rule in (ACCEPTS.id, VALUES.id)):
+            for each in self._evaluator.evaluate(test).steady:
+                if each.fault in (CRASHED, HUNG) and each.finding.owner == self._target.name:
+                    self._calls.avoid(test, each.case, hangs=each.fault == HUNG)
+
+    def _result_stages(self) -> Iterator[list[TestSpec]]:
+        """Yield the first rule on each protocol, and then the others on those that are offered."""
+        name, rules = self._target.name, self.options.rules
+        first = next(rule for rule in rules if rule.area == "layout")
+        routes = [TestSpec(first.id, each, name, REFERENCE, each) for each in first.protocols]
+        yield routes
+        ran = [t for t in routes if self._results[t].verdict in (Verdict.PASS, Verdict.FAIL)]
+        pairs = product([rule for rule in rules if rule is not first], ran)
+        yield [replace(t, rule=rule.id) for rule, t in pairs if t.protocol in rule.protocols]
+
+    def _call_stages(self) -> Iterator[list[TestSpec]]:
+        """Yield the tests in an order in which a crash is met once, and by the plainest route."""
+        routes = self._survey_all()
+        accepted = [test for test in routes if self._calls.surveys[test].domain]
+        ours = [test for test in accepted if test.producer == REFERENCE]
+        self._executor.submit(self._excuse_frameworks, accepted).result()
+        first, *others = sorted(routes, key=lambda test: test not in accepted)
+        yield from ([first], others)
+        yield from ([replace(test, rule=VALUES.id)] for test in ours or accepted[:1])
+        yield [
+            test
+            for rule in self.options.rules
+            for test in (replace(each, rule=rule.id) for each in accepted)
+            if test not in self._positions
+            and (test.producer == REFERENCE or rule in _FOR_FRAMEWORKS)
+        ]
+
+    def _survey_all(self) -> list[TestSpec]:
+        """Survey the reference's routes and then the frameworks', and list those to report."""
+        self.listen("finding out what the function accepts", 0, 0)
+        surveys, routes = self._calls.surveys, self._survey_reference()
+        taken = [test for test in routes if surveys[test].domain]
+        if not taken and any(surveys[test].hangs for test in routes):
+            return routes
+        bare = [t.route for t in taken if t.route in (*forms.POINTERS, *forms.CAPSULES)]
+        takes = self._target.contract.takes
+        form = next(iter(bare), takes if takes in forms.POINTERS else forms.NATIVE)
+        theirs = [self._route(name, form) for name in self._producers(form)]
+        surveys |= zip(theirs, self._executor.map(self._survey, theirs), strict=True)
+        understood = self._executor.map(partial(self._is_understood, taken), theirs)
+        return routes + [test for test, keep in zip(theirs, understood, strict=True) if keep]
+
+    def _survey_reference(self) -> list[TestSpec]:
+        """Survey the usual forms, and the unusual ones if those are all cleanly refused."""
+        surveys, routes = self._calls.surveys, list[TestSpec]()
+        usual, unusual = FORMS[self._target.contract.takes]
+        for form in (*usual, *unusual):
+            seen = [surveys[test] for test in routes]
+            taken = any(each.domain for each in seen)
+            if form in unusual and (taken or any(each.deaths for each in seen)):
+                break
+            if not taken and any(each.hangs for each in seen):
+                break  # Each further form would cost its own timeouts.
+            test = self._route(REFERENCE, form)
+            surveys[test] = self._executor.submit(self._survey, test).result()
+            if form in usual or surveys[test].domain:
+                routes.append(test)
+        return routes
+
+    def _excuse_frameworks(self, routes: Sequence[TestSpec]) -> None:
+        """Leave out what a framework that the function calls gets wrong on its own."""
+        results = [each for test in routes for each in self._calls.surveys[test].results]
+        called = {name.removeprefix(CALLS) for each in results for name in each.measures}
+        known = [*self.options.partners, *discovery.installed(self.options.environment)]
+        for target in (each for each in known if each.name in called):
+            self._targets.setdefault(target.name, target)
+            self._partners.add(target.name)
+            with suppress(Untestable, ImportFailed):
+                if target.name not in self.capabilities:
+                    self.capabilities[target.name] = self._load(target.name, False)
+                test = one_sided_test(REPEATING["import"], DLPACK, target.name, self.capabilities)
+                for omission in self._probes.sift(test, list(calls.layouts(calls.Domain())))[1]:
+                    why = f"{target.name}, which it calls, fails {omission.rule} by itself"
+                    features = set(omission.features) - {"compact"}
+                    self._calls.foreign_faults |= dict.fromkeys(sorted(features), why)
+
+    def _route(self, producer: str, form: str) -> TestSpec:
+        return TestSpec(ACCEPTS.id, forms.protocol_of(form), producer, self._target.name, "", form)
+
+    def _survey(self, test: TestSpec) -> Acceptance:
+        return Survey(self.runner, test, self._target.contract).run()
+
+    def _producers(self, form: str) -> Iterator[str]:
+        for name in (each.name for each in self.options.partners if each.name in self.capabilities):
+            has = self.capabilities[name]
+            if not {"make", "read"} <= set(has.methods):
+                self._unused[name] = "its adapter cannot both make and read an array"
+            elif has.immutable and self._target.contract.mutates:
+                self._unused[name] = "its arrays are immutable"
+            elif form != forms.NATIVE and not has.route("export", DLPACK):
+                self._unused[name] = "it does not export by DLPack"
+            else:
+                yield name
+
+    def _is_understood(self, references: Sequence[TestSpec], test: TestSpec) -> bool:
+        """Say whether a framework's plain array means to the function what the reference's does.
+
+        If not, the two differ in something other than layout: in what `x.std()` computes, say, or
+        in whether `np.asarray(x)` is a copy.
+        """
+
+        def plain(rule: Rule, route: TestSpec) -> Status | None:
+            ok = (r.case for r in self._calls.surveys[route].results if r.status is Status.OK)
+            results = self.runner.run_batch(replace(route, rule=rule.id), [*ok][:1])
+            return results[0].status if results else None
+
+        reasons = {
+            VALUES.id: "even its plain array gives another result than `like`",
+            IN_PLACE.id: "even its plain array reaches the function as a copy",
+        }
+        for rule, reference in product(self.options.rules, references[:1]):
+            faulty = rule.id in reasons and plain(rule, test) is Status.FAULT
+            if faulty and plain(rule, reference) is Status.OK:
+                self._unused[test.producer] = reasons[rule.id]
+        return test.producer not in self._unused
+
+    def report(self, complete: bool = True) -> Report:
+        """Add what only a check has: refusals, the function's definition, and a lack of answers."""
+        report, name = super().report(complete), self._target.name
+        done = [test for test in self._positions if test in self._evaluator.results.known]
+        results = list(map(self._finished, done, report.results))
+        [run], surveys = report.runs, self._calls.surveys
+        # A framework that nobody named, and that does not load, is only left out.
+        broken = {n: why for n, why in self.broken.items() if n != name and n not in self._named}
+        targets = {n: info for n, info in run.targets.items() if n not in broken}
+        notes = [NOT_DETERMINISTIC] * any(UNSTEADY in result.measures for result in results)
+        targets[name] = replace(
+            targets[name],
+            error=targets[name].error or (wording.untested(results) if complete else ""),
+            note="; ".join([*notes, *wording.size_limit(surveys)]),
+            left_out=wording.refusals({t: surveys[t] for t in done if t in surveys})
+            | self._calls.foreign_faults
+            | {f"arrays of {each}": why for each, why in (self._unused | broken).items()},
+        )
+        rules = {rule.id: rule_info(rule) for rule in self.options.rules}
+        return replace(report, runs=[replace(run, targets=targets)], rules=rules, results=results)
+
+    def _finished(self, test: TestSpec, result: Result) -> Result:
+        findings, unconfirmed = (
+            [replace(each, repro=self._define(each.repro)) for each in found]
+            for found in (result.findings, result.unconfirmed)
+        )
+        measures = {k: v for k, v in result.measures.items() if not k.startswith(CALLS)}
+        result = replace(result, findings=findings, unconfirmed=unconfirmed, measures=measures)
+        if count := self._calls.avoided.get(test):
+            omission = Omission(OmissionKind.REPEATS_CRASH, count)
+            result = replace(result, left_out=[*result.left_out, omission])
+            result = result if result.cases else replace(result, reason=str(omission))
+        if UNSTEADY in result.measures and result.verdict is Verdict.PASS:
+            return replace(result, verdict=Verdict.SKIP, reason=NOT_DETERMINISTIC)
+        return result
