@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from dlconform.rules.catalogue import RULES
+from dlconform.rules.catalogue import FUNCTION_RULES, RULES
 from dlconform.rules.definition import Rule
 from dlconform_reports.errors import BadInput, nearest
 
@@ -27,7 +27,7 @@ def select_rules(globs: Sequence[str]) -> list[Rule]:
 
 
 def find_rule(id: str) -> Rule:
-    if id.lower() not in RULES:
+    if id.lower() not in RULES and id.lower() not in FUNCTION_RULES:
         raise BadInput(f"unknown rule {id!r}. {_nearest_rules(id)}")
     return RULES[id.lower()]
 

@@ -55,10 +55,10 @@ class CaseContext:
     setup: Setup = FULL_SETUP
     #: What sets the layout of the case apart from aligned row-major data.
     traits: frozenset[str] = frozenset()
-    responsibility: Responsibility = field(default_factory=Responsibility)
     #: Which steps run on a second thread: those in which arrays are "made", "exchanged" or
     #: "released".
     elsewhere: str = ""
+    responsibility: Responsibility = field(default_factory=Responsibility)
 
     #: What became of the array, for a rule that records it: "shared", "copied" and so on.
     outcome: str = ""

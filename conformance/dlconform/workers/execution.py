@@ -42,8 +42,9 @@ def run_case(
     device = request.test.device
     if device.simulated:
         simulated.reset()
-    ctx = CaseContext(device, recorder, request.confirming, request.setup, case.traits)
-    ctx.elsewhere = case.elsewhere
+    ctx = CaseContext(
+        device, recorder, request.confirming, request.setup, case.traits, case.elsewhere
+    )
     outcome = _run_rule(ctx, request, case, adapters)
     if device.simulated and (call := simulated.missing()):
         simulated.reset()  # It keeps only a missing call that the process cannot get over.
