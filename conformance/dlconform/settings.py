@@ -128,14 +128,16 @@ def _anchored(settings: Settings, path: Path) -> Settings:
     def anchor(word: str) -> str:
         return os.path.relpath(path.parent / os.path.expanduser(word))  # noqa: PTH111
 
-    def anchor_files(words: Sequence[str]) -> list[str]:
-        return [anchor(word) if word.lower().endswith(".py") else word for word in words]
+    def anchor_target(word: str) -> str:
+        if discovery.is_c_library(word) and (library := word.partition(":")[2]):
+            return discovery.C_PREFIX + anchor(library)
+        return anchor(word) if word.lower().endswith(".py") else word
 
     is_command = "/" not in settings.python and not (path.parent / settings.python).is_dir()
     return replace(
         settings,
-        targets=anchor_files(settings.targets),
-        partners=anchor_files(settings.partners),
+        targets=[*map(anchor_target, settings.targets)],
+        partners=[*map(anchor_target, settings.partners)],
         python=settings.python and (settings.python if is_command else anchor(settings.python)),
         expect=settings.expect and anchor(settings.expect),
     )

@@ -24,9 +24,11 @@ class Target:
     name: str
     #: "module:Class" from an entry point, or the path of a file.
     location: str
-    #: The MODULE of `array-api:MODULE`, which goes to the adapter's constructor.
+    #: The MODULE of `array-api:MODULE` or the PATH of `c:PATH`, for the adapter's constructor.
     argument: str | None = None
     device: Device = HOST
+    #: The hooks that a C library defines. Any other target has none.
+    hooks: tuple[str, ...] = ()
 
     def load(self) -> Any:
         """Import the adapter, and with it the framework. Only workers call this."""

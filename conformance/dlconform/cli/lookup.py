@@ -8,6 +8,7 @@ from rich.table import Table
 from dlconform.cases.families import FAMILIES
 from dlconform.cli.options import OneOf, device_option, python_option
 from dlconform.engine import discovery, selection
+from dlconform.hooks.symbols import INCLUDE_DIR
 from dlconform.rules.catalogue import RULES
 from dlconform_reports.terminal import console, fields, plain, show
 
@@ -29,6 +30,9 @@ def list_(what: str, device: str, python: str | None) -> None:
     else:
         environment = discovery.Environment.of(python, device)
         rows = [_framework_row(name, environment) for name in environment.adapters]
+        if environment.device.is_host:
+            what_for = "any shared library that defines the hooks of dlconform.h"
+            rows.append((f"{discovery.C_PREFIX}PATH", "built in", what_for))
     table = Table.grid(padding=(0, 2))
     for wraps in (False, False, True):
         table.add_column(no_wrap=not wraps)
@@ -42,6 +46,12 @@ def _framework_row(name: str, environment: discovery.Environment) -> tuple[str, 
         return f"{name}:MODULE", "built in", "any library that follows the array API standard"
     command = environment.install_command(name)
     return name, "not installed" if command else "installed", command or ""
+
+
+@click.command("include-dir")
+def include_dir() -> None:
+    """Print the folder of dlconform.h, which declares the hooks for `dlconform run c:PATH`."""
+    click.echo(INCLUDE_DIR)
 
 
 @click.command()

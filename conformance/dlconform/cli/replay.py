@@ -53,7 +53,7 @@ _ENDINGS = {
     "named",
     multiple=True,
     metavar="TARGET",
-    help="An adapter file or array-api:MODULE that the finding involves.",
+    help="An adapter file, array-api:MODULE or c:PATH that the finding involves.",
 )
 @python_option
 @timeout_option

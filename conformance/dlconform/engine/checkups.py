@@ -11,10 +11,13 @@ from dataclasses import replace
 
 from dlconform.engine.plan import one_sided_tests
 from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.hooks.fitting import trials
+from dlconform.hooks.routes import routes_of
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import BASELINES, RULES
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.exits import Status
+from dlconform.scenario.faults import Manner
 from dlconform.workers.process import Died
 from dlconform.workers.specs import TestSpec, WorkerSpec
 
@@ -33,7 +36,29 @@ def check_up(runner: CaseRunner, name: str, *, exits: bool) -> Capabilities:
     for test, result in results.items():
         if result.missing_name:
             has = has.without(RULES[test.rule].side, test.protocol, test.route, result.detail)
-    return has
+    return _with_accepted(runner, has, results) if has.hooks else has
+
+
+def _with_accepted(runner: CaseRunner, has: Capabilities, plain: _Results) -> Capabilities:
+    """Find out which dtypes and ranks each route of a C library accepts, since no hook says."""
+    accepted = {}
+    for test in (test for test, result in plain.items() if not _hung(result)):
+        baseline, way = RULES[test.rule].baseline, routes_of(has.hooks)[test.route]
+        assert baseline is not None
+        cases, reads = trials(baseline), bool(test.import_route and way.reader)
+        refused = [each.case for each in runner.run_batch(test, cases) if _refused(each, reads)]
+        taken = [case for case in cases if case not in refused]
+        dtypes = list(dict.fromkeys(case.dtype for case in taken))
+        accepted[test.route] = dtypes, sorted({len(case.shape) for case in taken})
+    known = {dtype for dtypes, _ in accepted.values() for dtype in dtypes}
+    dtypes = [each for each in has.dtypes if each in known] if accepted else has.dtypes
+    return replace(has, accepted=accepted, dtypes=dtypes)
+
+
+def _refused(result: CaseResult, reads: bool) -> bool:
+    """Say whether a case was refused. A library that `reads` may refuse only at that point."""
+    loud = result.fault is not None and result.fault.manner is Manner.LOUD
+    return loud or result.status in (Status.REFUSED, *[Status.INAPPLICABLE] * reads)
 
 
 def _plain_tests(runner: CaseRunner, name: str) -> Iterator[TestSpec]:

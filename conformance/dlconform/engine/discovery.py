@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -15,12 +17,16 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from dlconform.devices import CPU, CUDA, HOST, Device
+from dlconform.hooks.inspection import hooks_of
 from dlconform.targets import Target, entry_point_group
 from dlconform.workers import interpreter
 from dlconform_reports.errors import BadInput, nearest
 from dlconform_reports.model import BOTH, REFERENCE
 
 GENERIC = "array-api"
+#: What goes before the path of a shared library, and the adapter that all of those have.
+C_PREFIX, _C_ADAPTER = "c:", "dlconform_frameworks.c_library:CLibrary"
+_LIBRARY_SUFFIX = re.compile(r"(\.so(\.\d+)*|\.dylib)$")
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,8 @@ def resolve(words: Sequence[str], environment: Environment | None = None) -> lis
 
 
 def _resolve(word: str, environment: Environment) -> Target:
+    if is_c_library(word):
+        return _c_library(word[len(C_PREFIX) :], environment)
     if word.lower().endswith(".py"):
         path = Path(word).expanduser()
         if not path.is_file():
@@ -115,7 +123,25 @@ def _resolve(word: str, environment: Environment) -> Target:
     return Target(f"{GENERIC}:{module}", environment.adapters[name], module)
 
 
+def is_c_library(word: str) -> bool:
+    return word.lower().startswith(C_PREFIX)
+
+
+def _c_library(written: str, environment: Environment) -> Target:
+    """Name a library after its file, so that its findings are the same wherever it is built."""
+    if not written:
+        raise BadInput(f"{C_PREFIX!r} names no library. Write {C_PREFIX}PATH.")
+    if not environment.device.is_host:
+        raise BadInput(f"{C_PREFIX}{written} can be tested only with --device {CPU}")
+    path = Path(os.path.expanduser(written))  # noqa: PTH111  This leaves an unknown user as it is.
+    hooks = hooks_of(path, environment.python)
+    name = C_PREFIX + _LIBRARY_SUFFIX.sub("", path.name)
+    return Target(name, _C_ADAPTER, str(path.absolute()), hooks=hooks)
+
+
 def _unknown(word: str, environment: Environment) -> str:
+    if _LIBRARY_SUFFIX.search(word):
+        return f"unknown target {word!r}. For a shared library, write {C_PREFIX}{word}."
     given, _, module = word.lower().partition(":")
     other = Environment(environment.python, Device(CUDA) if environment.device.is_host else HOST)
     if given in other.adapters and given not in environment.adapters:

@@ -7,7 +7,7 @@ import json
 import math
 import re
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dlconform.cases.codec import encode
@@ -15,6 +15,7 @@ from dlconform.cases.model import Case
 from dlconform.engine.levels import assess
 from dlconform.engine.proof import EarlierCase, Proof, Recurrence
 from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.hooks.scripts import c_program
 from dlconform.repro.assemble import assemble
 from dlconform.repro.definitions import Unquotable
 from dlconform.rules.catalogue import RULES
@@ -55,13 +56,18 @@ def finding_of(runner: CaseRunner, test: TestSpec, proof: Proof) -> Unattributed
     id = finding_id(test, fault.kind)
     sole = test.frameworks[0] if len(set(test.frameworks)) == 1 else None
     assessment = assess(test, result, runner.capabilities)
-    expected, actual = _expected_and_actual(result, runner.timeout)
+    in_c = sole is not None and bool(runner.capabilities[sole].hooks)
+    # The steps of a C library's case are the adapter's, which its script does not have.
+    seen = replace(result, steps=[]) if in_c else result
+    expected, actual = _expected_and_actual(seen, runner.timeout)
+    title = _title(runner, test, proof, id)
     finding = Finding(
         id=id,
         owner=sole or result.responsibility.owner or BOTH,
         summary=fault.summary,
         case=_as_json(result.case),
-        repro=_script(test, proof, _title(runner, test, proof, id), runner.timeout),
+        repro=(_c_script if in_c else _python_script)(runner, test, proof, title),
+        language="c" if in_c else "python",
         verdict=assessment.verdict,
         kind=fault.kind,
         input=proof.input,
@@ -95,7 +101,7 @@ def _expected_and_actual(result: CaseResult, timeout: float) -> tuple[str, str]:
     if result.death is None:
         return result.expected, result.actual
     last = result.steps[-1] if result.steps else Step(StepKind.SETUP)
-    where = f" {_where(last)}" if result.death.located else ""
+    where = f" {_where(last)}" if result.death.located and result.steps else ""
     if result.death.hung:
         return "a result or an exception", f"no answer for {timeout:g} s{where}"
     expected = "a normal exit" if last.kind is StepKind.EXIT else "a result or an exception"
@@ -135,19 +141,41 @@ def tries_for(seen: int, tried: int, runs_before: int) -> int:
     return 1 + 4 * runs_before + (20 * tried // seen if seen else 0)
 
 
-def _script(test: TestSpec, proof: Proof, title: str, timeout: float) -> str:
-    result, rule = proof.result, RULES[test.rule]
+def _tries(test: TestSpec, proof: Proof) -> int:
     repeats = proof.history[0].times if proof.recurrence is Recurrence.AFTER_REPEATS else 0
+    return 1 if RULES[test.rule].exits else tries_for(proof.seen, proof.tried, repeats)
+
+
+def _alarm(result: CaseResult, timeout: float) -> int:
+    return math.ceil(timeout) if result.status is Status.TIMEOUT else 0
+
+
+def _c_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> str:
+    result, repeats = proof.result, proof.recurrence is Recurrence.AFTER_REPEATS
+    earlier = [(each.test, each.case, each.times) for each in proof.history if not repeats]
+    return c_program(
+        [*earlier, (test, result.case, _tries(test, proof))],
+        runner.capabilities,
+        runner.targets[test.frameworks[0]].argument or "",
+        title,
+        kind=result.kind or "",
+        died=result.death is not None,
+        alarm=_alarm(result, runner.timeout),
+    )
+
+
+def _python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> str:
+    result, rule = proof.result, RULES[test.rule]
     try:
         with _PARSING:
             return assemble(
                 result.steps,
                 title,
                 died=result.death is not None,
-                alarm=math.ceil(timeout) if result.status is Status.TIMEOUT else 0,
+                alarm=_alarm(result, runner.timeout),
                 debug_allocator=rule.debug_allocator,
                 history=[each.steps for each in proof.history if each.steps],
-                tries=1 if rule.exits else tries_for(proof.seen, proof.tried, repeats),
+                tries=_tries(test, proof),
             )
     except Unquotable as error:
         return f"raise NotImplementedError({f'the adapter cannot be quoted: {error}'!r})\n"

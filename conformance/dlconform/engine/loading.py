@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from dlconform.hooks.routes import routes_of
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.targets import Target
 from dlconform.workers.messages import DescribeTarget, Failed, Trying
@@ -55,6 +56,9 @@ def _describe(pool: Pool, seconds: float, target: Target, spawn: bool) -> Capabi
     if isinstance(reply, Failed):
         raise Untestable(_explain(reply, target))
     assert isinstance(reply, Capabilities)
+    if target.hooks:  # One adapter serves every C library, whatever hooks it has.
+        routes = tuple(each.route for each in routes_of(target.hooks).values())
+        return replace(reply, routes=routes, hooks=target.hooks)
     return reply
 
 

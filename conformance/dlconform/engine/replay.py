@@ -12,7 +12,7 @@ from dlconform.cases.layouts import reach
 from dlconform.cases.model import PRELUDES, STREAM_KINDS, Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.engine import discovery, selection
-from dlconform.engine.corpus import fixed_cases, option_choices
+from dlconform.engine.corpus import distinct, fixed_cases, option_choices
 from dlconform.engine.discovery import Environment
 from dlconform.engine.findings import finding_of, tries_for
 from dlconform.engine.plan import plan, skip_reason
@@ -56,6 +56,8 @@ def targets_for(result: Result, named: Sequence[Target], environment: Environmen
     names.pop(REFERENCE, None)
     for name in names:
         if name not in given and name not in set(environment.adapters) - {discovery.GENERIC}:
+            if discovery.is_c_library(name):
+                raise BadInput(f"{name!r} is a C library. Name its file with --target c:PATH.")
             raise BadInput(f"{name!r} is not an installed adapter. Name it with --target.")
     return [given.get(name) or discovery.resolve([name], environment)[0] for name in names]
 
@@ -116,13 +118,13 @@ def _checked_case(id: str, data: dict[str, Any], test: TestSpec, session: Sessio
     """
     rule = RULES[test.rule]
     fixed = fixed_cases(rule.cases)
-    allowed = [
-        {**c.options, **extra}
-        for c in fixed
-        for extra in option_choices(test, session.capabilities)
-    ]
+    choices = option_choices(test, session.capabilities)
+    optioned = [replace(c, options={**c.options, **extra}) for c in fixed for extra in choices]
+    allowed = [each.options for each in optioned]
     try:
         case = decode(data)
+        if case in distinct(optioned, test, session.capabilities):
+            return case  # It may have been fitted to the dtypes and ranks of a library.
         if type(case) is not type(fixed[0]):
             raise ValueError(f"{rule.id} takes no {data['kind']}")
         if case.options not in allowed:
@@ -158,7 +160,7 @@ def _check_contents(case: Case) -> None:
         {case.writer, case.reader} - set(STREAM_KINDS) or set(case.before) - set(PRELUDES)
     ):
         raise ValueError("a stream or a step is of an unknown kind")
-    if case.elements and case.type.decode(case.elements).shape != case.shape:
+    if case.elements and case.type.decode(case.elements).size != case.size:
         raise ValueError("the elements do not fit the shape")
     case.traits  # noqa: B018  Raises if the views or strides do not fit the shape.
     if isinstance(case, Tensor) and not case.legal:

@@ -1,0 +1,112 @@
+"""Fits cases to a library that knows only some dtypes and ranks.
+
+Most rules use a float32 matrix, and would learn nothing from a library that refuses every one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from dlconform.cases.families import FAMILIES
+from dlconform.cases.layouts import packed, reach
+from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
+from dlconform.dtypes import DTYPES, WHOLE_BYTE
+from dlconform.hooks.routes import HookRoute
+from dlconform.hooks.scope import ways_of
+from dlconform.hooks.symbols import READ
+from dlconform.rules.catalogue import RULES
+from dlconform.rules.definition import SkipReason
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.workers.specs import TestSpec
+
+#: The ranks that are tried. A case of a higher one is left as it is.
+RANKS = range(7)
+_TWO_LANES = (*DTYPES[PLAIN_DTYPE].triple[:2], 2)
+
+
+def trials(plain: Case) -> list[Case]:
+    """List a small case of each dtype and rank. A last axis of 3 suits a library of images too."""
+    shapes = [(1, 1, 1, 1, 2, 3)[6 - rank :] for rank in RANKS]
+    return [replace(plain, dtype=dtype, shape=shape) for dtype in WHOLE_BYTE for shape in shapes]
+
+
+def fit(
+    cases: Iterable[Case], test: TestSpec, capabilities: Mapping[str, Capabilities]
+) -> Iterator[Case]:
+    """Give each case a dtype and a rank that the test's routes accept, or leave it out."""
+    ways = ways_of(test, capabilities)
+    dtypes, ranks = accepted_by(test, capabilities)
+    vast = FAMILIES[RULES[test.rule].cases].vast
+    for case in cases:
+        if isinstance(case, Native) and case.views and capabilities[test.producer].hooks:
+            continue  # No hook takes a view.
+        if vast and not _can_show_large(case, ways[-1], ranks):
+            continue
+        if test.rule == "ownership.import.releases-on-refusal":
+            yield case
+        if dtypes and case.dtype not in dtypes and (vast or _has_any_dtype(case)):
+            case = _in_dtype(case, dtypes[0])
+        if (ranked := _in_rank(case, ranks)) is not None:
+            yield ranked
+            if ranked.options.get("sent as") == _TWO_LANES:
+                yield replace(ranked, options={"sent as": (*ranked.type.triple[:2], 2)})
+            if test.rule == "ownership.export.releases":  # A few lost bytes show only here.
+                yield replace(ranked, shape=(*ranked.shape[:-1], 3))
+
+
+def no_case_fits(test: TestSpec, capabilities: Mapping[str, Capabilities]) -> SkipReason | None:
+    """Say so if the rule is about ranks that are refused, as an order of axes is to a vector."""
+    if any(fit(FAMILIES[RULES[test.rule].cases].fixed(), test, capabilities)):
+        return None
+    ranks = ", ".join(map(str, accepted_by(test, capabilities)[1]))
+    return SkipReason("unsupported", f"no case of this rule has a rank that it accepts ({ranks})")
+
+
+def accepted_by(
+    test: TestSpec, capabilities: Mapping[str, Capabilities]
+) -> tuple[list[str], list[int]]:
+    """List the dtypes and the ranks that each C library of a test accepts on its route."""
+    dtypes, ranks = list(WHOLE_BYTE), list(RANKS)
+    for name, route in ((test.producer, test.export_route), (test.consumer, test.import_route)):
+        if route and route in capabilities[name].accepted:
+            its_dtypes, its_ranks = capabilities[name].accepted[route]
+            dtypes = [each for each in dtypes if each in its_dtypes]
+            ranks = [each for each in ranks if each in its_ranks]
+    return dtypes, ranks
+
+
+def _can_show_large(case: Case, way: HookRoute, ranks: Sequence[int]) -> bool:
+    """Say whether it has few values, or the library states its shape without an export."""
+    return case.size == 2 or (way.described and way.reader == READ and len(case.shape) in ranks)
+
+
+def _has_any_dtype(case: Case) -> bool:
+    return case.dtype == PLAIN_DTYPE and not case.elements
+
+
+def _in_dtype(case: Case, dtype: str) -> Case:
+    if not isinstance(case, Tensor):
+        return replace(case, dtype=dtype)
+    size, span = DTYPES[dtype].itemsize, reach(case.shape, case.steps)[1]
+    ends_at_page = case.misalignment and (case.misalignment + span * case.type.itemsize) % 256 == 0
+    at = -span * size % 256 if ends_at_page else case.misalignment + -case.misalignment % size
+    offset = case.byte_offset + -case.byte_offset % size
+    return replace(case, dtype=dtype, byte_offset=offset, misalignment=at % 256)
+
+
+def _in_rank(case: Case, ranks: Sequence[int]) -> Case | None:
+    """Add leading axes of length 1 or drop some, unless that changes the kind of layout."""
+    rank = len(case.shape)
+    if not ranks or rank in ranks or rank not in RANKS:
+        return case
+    if isinstance(case, Native) and case.views:
+        return None
+    wanted = next((each for each in ranks if each > rank), ranks[-1])
+    shape = ((1,) * wanted + case.shape)[rank:]
+    fitted = replace(case, shape=shape)
+    if isinstance(case, Tensor) and case.strides is not None:
+        added = packed(shape)[: max(wanted - rank, 0)]
+        fitted = replace(case, shape=shape, strides=added + case.strides[max(rank - wanted, 0) :])
+    whole = not case.elements or fitted.size == case.size
+    return fitted if whole and fitted.traits == case.traits else None
