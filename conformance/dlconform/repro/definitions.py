@@ -7,12 +7,15 @@ import copy
 import dis
 import importlib
 import inspect
+import math
 import pickle
 import sys
 import types
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+
+from dlconform.repro.effects import effects_on, is_effect
 
 _OFTEN_QUOTED = (
     *(f"dlconform.reference.{name}" for name in ("consumers", "memory", "producers", "structs")),
@@ -36,11 +39,28 @@ class Definitions:
     def __init__(self) -> None:
         self.texts: dict[str, None] = {}
         self._seen: set[tuple[str, str]] = set()
+        #: The statements that set up an object which has been added, each with its module.
+        self._effects: list[tuple[ast.stmt, str]] = []
+        self._adding: list[ast.stmt] = []
 
     def add(self, node: ast.stmt, module: str) -> None:
         text = _text_of(node)
+        if node in self._adding:
+            return
+        self._adding.append(node)
         self.add_globals(text, module)
+        self._add_effects(before=node.lineno)
         self.texts[text] = None
+        self._adding.pop()
+        if not self._adding:
+            self._add_effects()
+
+    def _add_effects(self, before: float = math.inf) -> None:
+        """Add statements in their module's order, since a value may depend on an earlier one."""
+        while due := [each for each in self._effects if each[0].lineno < before]:
+            first = min(due, key=lambda each: each[0].lineno)
+            self._effects = [each for each in self._effects if each != first]
+            self.add(*first)
 
     def add_globals(self, code: str, module: str) -> None:
         for name in _globals_of(code):
@@ -61,7 +81,10 @@ class Definitions:
             # `import a.b` binds `a`, as other imports may too.
             self.texts.update(dict.fromkeys(_submodule_imports(module, name)))
         elif node is not None:
+            self._effects += ((effect, module) for effect in _effects_on(name, module))
             self.add(node, module)
+        elif name == "__file__" and not module.startswith(("dlconform.", "dlconform_frameworks.")):
+            self.texts[f"__file__ = {sys.modules[module].__file__!r}"] = None
         elif name in vars(importlib.import_module(module)) and not name.startswith("__"):
             raise Unquotable(f"{module} does not define {name} at its top level")
 
@@ -149,9 +172,20 @@ def _top_level(module: str) -> dict[str, ast.stmt]:
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
             bound[node.name] = node
         elif isinstance(node, ast.Assign | ast.AnnAssign):
-            stored = (n for n in ast.walk(node) if isinstance(n, ast.Name))
-            bound.update({n.id: node for n in stored if isinstance(n.ctx, ast.Store)})
+            bound.update(dict.fromkeys(_stored_by(node), node))
+        elif is_effect(node):  # Such as a `try` that looks for a library in several places.
+            bound = dict.fromkeys(_stored_by(node), node) | bound
     return bound
+
+
+def _stored_by(node: ast.stmt) -> Iterator[str]:
+    names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+    return (each.id for each in names if isinstance(each.ctx, ast.Store))
+
+
+@cache
+def _effects_on(name: str, module: str) -> list[ast.stmt]:
+    return effects_on(name, _tree(module), _top_level(module))
 
 
 def _submodule_imports(module: str, package: str) -> Iterator[str]:

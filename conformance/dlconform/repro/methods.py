@@ -45,9 +45,12 @@ def quote_call(
 
 def _function_name(method: types.MethodType) -> str:
     function: Any = method.__func__
-    library = getattr(method.__self__, "library").__name__  # noqa: B009
+    library = getattr(method.__self__, "library", None)
+    prefix = type(method.__self__).__name__.lower()
+    if isinstance(library, types.ModuleType):
+        prefix = library.__name__
     inherited = getattr(type(method.__self__), function.__name__) is not function
-    return re.sub(r"\W", "_", f"{'base_' * inherited}{library}_{function.__name__}")
+    return re.sub(r"\W", "_", f"{'base_' * inherited}{prefix}_{function.__name__}")
 
 
 def _is_effect(node: ast.stmt) -> bool:
@@ -117,7 +120,10 @@ class _Unbind(ast.NodeTransformer):
             return ast.parse(member.__name__, mode="eval").body
         if isinstance(member, bool | int | float | str | None):
             return ast.Constant(member)
-        raise Unquotable(f"self.{node.attr} is not a method, a module or a plain constant")
+        for name, value in self.function.__globals__.items():
+            if value is member:  # Such as a library that ctypes has loaded.
+                return ast.Name(name)
+        raise Unquotable(f"self.{node.attr} is not a method, a module, a global or a constant")
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if node.id == "self":

@@ -31,6 +31,8 @@ class ScriptRecorder(Recorder):
                 fields["expected"] = printer.code(expected)
         except Unquotable as error:
             fields = {"unquotable": str(error)}
+        except Exception as error:  # A finding without a script is still a finding.
+            fields = {"unquotable": f"{type(error).__name__}: {error}"}
         self._send(Step(kind, needs=tuple(printer.definitions.texts), **fields))
 
     def responsibility(self, responsibility: Responsibility) -> None:

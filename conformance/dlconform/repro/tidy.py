@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from dlconform.repro.definitions import Unquotable
+from dlconform.repro.effects import is_effect
 from dlconform.repro.wrapping import wrap
 
 _DOCSTRING = re.compile(r':\n( +)"""(.*?)(?:\n.*?)?"""', re.DOTALL)
@@ -55,7 +56,7 @@ def _is_idle_submodule(line: str, imports: list[str], mentioned: frozenset[str])
 def _require_distinct_names(nodes: list[ast.stmt], variables: frozenset[str]) -> None:
     """Refuse one name for two things, which code from several modules could otherwise hide."""
     meanings = dict.fromkeys(variables, "a variable")
-    for node in nodes:
+    for node in (each for each in nodes if not isinstance(each, ast.For)):  # Its name is passing.
         package = isinstance(node, ast.Import) and not node.names[0].asname
         for name in _bound(node):
             meaning = "the package" if package else ast.unparse(node)
@@ -67,7 +68,7 @@ def _reached(nodes: list[ast.stmt], wanted: frozenset[str]) -> list[ast.stmt]:
     mentions = cache(_mentions)
     while True:
         mentioned = wanted.union(*(mentions(part) for node in nodes for part in _parts(node)))
-        kept = [node for node in nodes if _bound(node) & mentioned]
+        kept = [node for node in nodes if _bound(node) & mentioned or is_effect(node)]
         pruned = len(kept) < len(nodes)
         for cls in (node for node in kept if isinstance(node, ast.ClassDef)):
             members = [each for each in cls.body if not _is_unused_method(each, mentioned)]
