@@ -6,7 +6,6 @@ import platform
 import sys
 from collections.abc import Iterator
 from importlib import metadata
-from itertools import product
 from typing import Any
 
 import click
@@ -20,11 +19,8 @@ from dlconform.cli.shared import (
     timeout_option,
 )
 from dlconform.cli.signals import stopping_on_signals
-from dlconform.engine.plan import one_sided_tests, skip_reason
+from dlconform.engine.rehearsal import rehearse
 from dlconform.engine.session import Session
-from dlconform.protocols.registry import PROTOCOLS
-from dlconform.rules.catalogue import BASELINES
-from dlconform.scenario.exits import Status
 from dlconform.workers.process import Stopped
 from dlconform_reports.terminal import console, fields, plain, show
 
@@ -55,21 +51,21 @@ def _describe(session: Session, name: str) -> Iterator[RenderableType]:
         yield plain(f"\n{name}: broken", "bold red")
         yield fields([("error", session.broken[name])])
         return
-    has, rows = session.capabilities[name], []
-    for side, protocol in product(("import", "export"), PROTOCOLS):
-        rule = BASELINES[side]
-        assert rule.baseline is not None
-        for test in one_sided_tests(rule, protocol, name, session.capabilities):
-            if test.route and not skip_reason(test, session.capabilities):
-                [ran] = session.runner.run_batch(test, [rule.baseline])
-                problem = f"{ran.status}: {ran.detail or ran.actual}"
-                state = "works" if ran.status is Status.OK else problem
-                rows.append((side, f"{protocol} by {test.route}: {state}"))
-                if ran.status is Status.ERROR:
-                    session.broken[name] = ran.detail
+    has, routes = session.capabilities[name], list(rehearse(session.runner, name))
+    rows = [(r.side, f"{r.test.protocol} by {r.test.route}: {r.state}") for r in routes]
     rows.append(("dtypes", ", ".join(has.dtypes)))
+    if ranks := {rank for _, accepted in has.accepted.values() for rank in accepted}:
+        rows.append(("ranks", ", ".join(map(str, sorted(ranks)))))
     rows += [(mark, ", ".join(names)) for mark, names in has.operations.items()]
     rows += [("left out", f"{method}: {why}") for method, why in has.left_out.items()]
-    state = "broken" if name in session.broken else "incomplete" if has.left_out else "ok"
+    for reason in dict.fromkeys(route.unquotable for route in routes if route.unquotable):
+        rows.append(("warning", f"its findings will have no script: {reason}"))
+    state = "incomplete" if has.left_out else "ok"
+    if not any(route.works for route in routes):
+        state = "no route works"
+        rows.append(("warning", "no route exchanges a plain array, so a run will show little"))
+    if errors := [f"by {route.test.route}: {route.error}" for route in routes if route.error]:
+        state, session.broken[name] = "broken", errors[0]
+        rows += [("error", error) for error in errors]
     yield plain(f"\n{name} {has.version}: {state}", "bold")
     yield fields(rows)
