@@ -34,7 +34,9 @@ TRIPLES: dict[str, Triple] = {
     **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
     **{f"complex{bits}": (5, bits, 1) for bits in (32, 64, 128)},
     **{f"float8_{name}": (code, 8, 1) for code, name in enumerate(FLOAT8, start=7)},
-    **{"bfloat16": (4, 16, 1), "bool": (6, 8, 1), "float4_e2m1fn_x2": (17, 4, 2)},
+    "bfloat16": (4, 16, 1),
+    "bool": (6, 8, 1),
+    "float4_e2m1fn_x2": (17, 4, 2),
 }
 NAMES = {triple: name for name, triple in TRIPLES.items()}
 
@@ -46,8 +48,11 @@ def load(path: str) -> Hooks:
     prototypes: dict[str, tuple[Any, int]] = {
         **dict.fromkeys(("adopt", "adopt_legacy", "create"), (ct.c_void_p, 1)),
         **dict.fromkeys(("export", "export_legacy", "produce", "produce_legacy"), (ct.c_void_p, 1)),
-        **{"borrow": (ct.c_int, 2), "read": (ct.c_int, 2), "describe": (ct.c_int, 3)},
-        **{"release": (None, 1), "version": (ct.c_char_p, 0)},
+        "borrow": (ct.c_int, 2),
+        "read": (ct.c_int, 2),
+        "describe": (ct.c_int, 3),
+        "release": (None, 1),
+        "version": (ct.c_char_p, 0),
     }
     for name, (result, count) in prototypes.items():
         if hasattr(library, f"dlconform_{name}"):
@@ -65,13 +70,13 @@ class CArray:
 
     def __init__(self, hooks: Hooks, triple: Triple, shape: tuple[int, ...], reader: str = ""):
         self.hooks, self.triple, self.extents = hooks, triple, shape
-        self.reader = reader or next(iter(first_of(hooks, "read", "export", "export_legacy")), "")
+        self.reader = reader or next(iter(defined(hooks, "read", "export", "export_legacy")), "")
         self.handle: int | None = None
         self.raw: np.ndarray | None = None
         self.device = (1, 0)
 
     @classmethod
-    def of(cls, hooks: Hooks, values: np.ndarray, dtype: str) -> Any:
+    def of(cls, hooks: Hooks, values: np.ndarray, dtype: str) -> CArray:
         array = cls(hooks, TRIPLES[dtype], values.shape)
         array.raw = np.array(values, order="C").reshape(-1).view("uint8")
         return array
@@ -82,7 +87,7 @@ class CArray:
 
     def materialise(self) -> None:
         """Have the library make the array, if it can."""
-        if self.raw is None or not first_of(self.hooks, "export", "export_legacy"):
+        if self.raw is None or not defined(self.hooks, "export", "export_legacy"):
             return
         if "create" in self.hooks:
             self.handle = self.given_values("create")
@@ -137,7 +142,7 @@ class CArray:
         return new_capsule(ct.addressof(managed), CAPSULE_NAMES[type(managed)], destructor())
 
     def __dlpack__(self, *, max_version: Any = None, copy: Any = None, **keywords: Any) -> object:
-        hooks = first_of(self.hooks, "export", "export_legacy", "produce", "produce_legacy")
+        hooks = defined(self.hooks, "export", "export_legacy", "produce", "produce_legacy")
         hooks = [hook for hook in hooks if (max_version or [0])[0] or hook.endswith("legacy")]
         if copy or not hooks:
             raise BufferError("no hook gives " + ("a copy" if copy else "a legacy tensor"))
@@ -212,7 +217,7 @@ class CArray:
         return values.reshape(shape) if len(shape) <= 32 else values
 
 
-def first_of(hooks: Hooks, *names: str) -> list[str]:
+def defined(hooks: Hooks, *names: str) -> list[str]:
     return [name for name in names if name in hooks]
 
 

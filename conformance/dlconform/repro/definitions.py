@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
-from dlconform.repro.effects import effects_on, is_effect
+from dlconform.repro.effects import effects_on, is_effect, stored_by
 
 _OFTEN_QUOTED = (
     *(f"dlconform.reference.{name}" for name in ("consumers", "memory", "producers", "structs")),
@@ -172,15 +172,10 @@ def _top_level(module: str) -> dict[str, ast.stmt]:
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
             bound[node.name] = node
         elif isinstance(node, ast.Assign | ast.AnnAssign):
-            bound.update(dict.fromkeys(_stored_by(node), node))
+            bound.update(dict.fromkeys(stored_by(node), node))
         elif is_effect(node):  # Such as a `try` that looks for a library in several places.
-            bound = dict.fromkeys(_stored_by(node), node) | bound
+            bound = dict.fromkeys(stored_by(node), node) | bound
     return bound
-
-
-def _stored_by(node: ast.stmt) -> Iterator[str]:
-    names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-    return (each.id for each in names if isinstance(each.ctx, ast.Store))
 
 
 @cache

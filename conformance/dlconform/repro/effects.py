@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 _DEFINITIONS = ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef
 
@@ -18,6 +18,15 @@ def is_effect(node: ast.stmt) -> bool:
         return not isinstance(node.value, ast.Constant)
     is_main = isinstance(node, ast.If) and "__name__" in _names_in(node.test)
     return not (is_main or isinstance(node, _DEFINITIONS))
+
+
+def stored_by(node: ast.AST) -> Iterator[str]:
+    """Yield the names that a statement assigns to. Those of a comprehension stay inside it."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    elif not isinstance(node, ast.comprehension):
+        for child in ast.iter_child_nodes(node):
+            yield from stored_by(child)
 
 
 def effects_on(name: str, module: ast.Module, bound: Mapping[str, ast.stmt]) -> list[ast.stmt]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from dlconform.repro.definitions import Unquotable
-from dlconform.repro.effects import is_effect
+from dlconform.repro.effects import is_effect, stored_by
 from dlconform.repro.wrapping import wrap
 
 _DOCSTRING = re.compile(r':\n( +)"""(.*?)(?:\n.*?)?"""', re.DOTALL)
@@ -99,9 +99,7 @@ def _bound(node: ast.stmt) -> set[str]:
         return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return {node.name}
-    return {
-        n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-    }
+    return set(stored_by(node))
 
 
 def _needs_others(node: ast.stmt, nodes: list[ast.stmt]) -> bool:
