@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from dlconform.engine import discovery
-from dlconform.engine.corpus import distinct, fixed_cases, option_choices
+from dlconform.engine.corpus import fixed_cases, option_choices, with_fitted
 from dlconform.engine.plan import plan, skip_reason
 from dlconform.engine.replay import replay
 from dlconform.engine.session import Options, Session
@@ -169,7 +169,7 @@ def test_a_sound_library_passes_the_script_of_every_test(macros, planted, tmp_pa
     runs = []
     for test in plan(list(RULES.values()), ["dlpack"], has, ()):
         if not skip_reason(test, has):
-            case = distinct(fixed_cases(RULES[test.rule].cases), test, has)[0]
+            case = with_fitted(fixed_cases(RULES[test.rule].cases), test, has)[0]
             choices = option_choices(test, has)
             runs += [
                 (test, replace(case, options={**case.options, **each}), 1) for each in choices[::2]

@@ -8,7 +8,7 @@ from itertools import product
 
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
-from dlconform.engine.corpus import distinct, fixed_cases, option_choices
+from dlconform.engine.corpus import distinct, fixed_cases, option_choices, with_fitted
 from dlconform.engine.plan import one_sided_tests, skip_reason
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.protocols.registry import protocols_on
@@ -57,8 +57,9 @@ def _cases(runner: CaseRunner, test: TestSpec) -> list[Case]:
     rule, choices = RULES[test.rule], option_choices(test, runner.capabilities)[:1]
     fixed = fixed_cases(rule.cases)
     cases = product([rule.baseline, *fixed] if rule.baseline else fixed, choices)
-    optioned = (replace(case, options={**case.options, **extra}) for case, extra in cases)
-    return distinct(optioned, test, runner.capabilities)[: None if rule.baseline else 1]
+    optioned = [replace(case, options={**case.options, **extra}) for case, extra in cases]
+    fitted = with_fitted(optioned, test, runner.capabilities)
+    return distinct(fitted, test, runner.capabilities)[: None if rule.baseline else 1]
 
 
 def _rehearse(runner: CaseRunner, side: str, tests: list[TestSpec]) -> Rehearsal:

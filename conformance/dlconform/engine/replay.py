@@ -12,7 +12,7 @@ from dlconform.cases.layouts import reach
 from dlconform.cases.model import PRELUDES, STREAM_KINDS, Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.engine import discovery, selection
-from dlconform.engine.corpus import distinct, fixed_cases, option_choices
+from dlconform.engine.corpus import fixed_cases, option_choices, with_fitted
 from dlconform.engine.discovery import Environment
 from dlconform.engine.findings import finding_of, tries_for
 from dlconform.engine.plan import plan, skip_reason
@@ -123,7 +123,7 @@ def _checked_case(id: str, data: dict[str, Any], test: TestSpec, session: Sessio
     allowed = [each.options for each in optioned]
     try:
         case = decode(data)
-        if case in distinct(optioned, test, session.capabilities):
+        if case in with_fitted(optioned, test, session.capabilities):
             return case  # It may have been fitted to the dtypes and ranks of a library.
         if type(case) is not type(fixed[0]):
             raise ValueError(f"{rule.id} takes no {data['kind']}")

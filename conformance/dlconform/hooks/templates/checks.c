@@ -17,7 +17,7 @@ A refusal is allowed unless the finding is about one, so a check that meets one 
 %% if not into
     lent.version.major = {{ version[0] }}, lent.version.minor = {{ version[1] }};
 %% endif
-%% if flags
+%% if (flags or case.read_only | default(false)) and not into
     lent.flags = 1; /* DLPACK_FLAG_BITMASK_READ_ONLY */
 %% endif
 %% endmacro
@@ -106,6 +106,11 @@ A refusal is allowed unless the finding is about one, so a check that meets one 
     dlconform_release(array);
 %% endif
     free(expected);
+%% if kind == "source-changed"
+    for (size_t i = 0; i < {{ used }}; i++) {
+        expect("a byte of the lent memory", memory[i], ((const char *)values)[i % sizeof values]);
+    }
+%% endif
 %% endmacro
 
 %% macro reads_large()
@@ -253,10 +258,11 @@ A refusal is allowed unless the finding is about one, so a check that meets one 
 {{ export_as(hook) }}
     if (exported) {
         char *first = (char *)exported->dl_tensor.data + exported->dl_tensor.byte_offset;
+        int shared = first >= memory && first < memory + {{ mapped }};
 %% if hook.endswith("_legacy")
-        expect("shares read-only memory, and has no flag to say so", first == tensor.data, 0);
+        expect("shares read-only memory, and has no flag to say so", shared, 0);
 %% else
-        if (first == tensor.data) expect("the read-only flag", exported->flags & 1, 1);
+        if (shared) expect("the read-only flag", exported->flags & 1, 1);
 %% endif
     }
 {{ release_as(hook) }}
@@ -273,7 +279,14 @@ A refusal is allowed unless the finding is about one, so a check that meets one 
 
 %% macro exports_values()
 %% call exported()
+%% if kind == "source-changed"
+    const char *expected = memory;
+    {
+{{ expect_array() | indent(4, first=true) }}
+    }
+%% else
     expect_tensor(&exported->dl_tensor, memory, &tensor);
+%% endif
 %% endcall
 %% endmacro
 
