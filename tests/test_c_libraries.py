@@ -26,7 +26,7 @@ from support import LIBRARIES, ROOT, cli, examine, findings, run_script, shows_i
 STRICT = ("-Wall", "-Wextra", "-Werror")
 SHARING = "ADOPT READ DESCRIBE CREATE EXPORT VERSIONED"
 #: It has no arrays but those that it adopts, and shows them only by exporting them.
-LEGACY_BYTES = "ADOPT COPIES EXPORT LEGACY ONLY_CODE=1 ONLY_BITS=8 ONLY_RANK=3"
+LEGACY_BYTES = "ADOPT COPIES EXPORT LEGACY ONLY_CODE=1 ONLY_BITS=8 ONLY_RANK=3 IMAGES"
 FUNCTIONS = "BORROW PRODUCE ONLY_CODE=2 ONLY_BITS=64 ONLY_RANK=1"
 
 

@@ -1,8 +1,8 @@
 /* A C library for the tests. It is sound, but for the faults that $FAULTS lists with commas.
  *
  * Macros choose its hooks: ADOPT, BORROW, READ, DESCRIBE, CREATE, EXPORT and PRODUCE, in the kinds
- * VERSIONED and LEGACY. COPIES has it copy what it adopts. ONLY_CODE, ONLY_BITS and ONLY_RANK limit
- * what it takes.
+ * VERSIONED and LEGACY. COPIES has it copy what it adopts. ONLY_CODE, ONLY_BITS, ONLY_RANK and
+ * IMAGES limit what it takes.
  */
 #include <dlconform.h>
 #include <pthread.h>
@@ -41,6 +41,9 @@ static int takes(const DLTensor *t)
 {
 #ifdef ONLY_RANK
     if (t->ndim != ONLY_RANK) return 0;
+#endif
+#ifdef IMAGES
+    if (t->shape[t->ndim - 1] != 3) return 0;
 #endif
 #ifdef ONLY_BITS
     if (t->dtype.code != ONLY_CODE || t->dtype.bits != ONLY_BITS) return 0;

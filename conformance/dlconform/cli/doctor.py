@@ -54,7 +54,7 @@ def _describe(session: Session, name: str) -> Iterator[RenderableType]:
     has, routes = session.capabilities[name], list(rehearse(session.runner, name))
     rows = [(r.side, f"{r.test.protocol} by {r.test.route}: {r.state}") for r in routes]
     rows.append(("dtypes", ", ".join(has.dtypes)))
-    if ranks := {rank for _, accepted in has.accepted.values() for rank in accepted}:
+    if ranks := {rank for each in has.accepted.values() for rank in each.ranks}:
         rows.append(("ranks", ", ".join(map(str, sorted(ranks)))))
     rows += [(mark, ", ".join(names)) for mark, names in has.operations.items()]
     rows += [("left out", f"{method}: {why}") for method, why in has.left_out.items()]

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from dlconform.cases.model import Case
 from dlconform.engine.plan import one_sided_tests
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.hooks.fitting import trials
+from dlconform.hooks.fitting import accepted_among, trials
 from dlconform.hooks.routes import routes_of
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import BASELINES, RULES
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Accepted, Capabilities
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Manner
 from dlconform.workers.process import Died
@@ -40,19 +41,24 @@ def check_up(runner: CaseRunner, name: str, *, exits: bool) -> Capabilities:
 
 
 def _with_accepted(runner: CaseRunner, has: Capabilities, plain: _Results) -> Capabilities:
-    """Find out which dtypes and ranks each route of a C library accepts, since no hook says."""
-    accepted = {}
-    for test in (test for test, result in plain.items() if not _hung(result)):
-        baseline, way = RULES[test.rule].baseline, routes_of(has.hooks)[test.route]
-        assert baseline is not None
-        cases, reads = trials(baseline), bool(test.import_route and way.reader)
-        refused = [each.case for each in runner.run_batch(test, cases) if _refused(each, reads)]
-        taken = [case for case in cases if case not in refused]
-        dtypes = list(dict.fromkeys(case.dtype for case in taken))
-        accepted[test.route] = dtypes, sorted({len(case.shape) for case in taken})
-    known = {dtype for dtypes, _ in accepted.values() for dtype in dtypes}
+    """Find out which dtypes and shapes each route of a C library accepts, since no hook says."""
+    tests = (test for test, result in plain.items() if not _hung(result))
+    accepted = {test.route: _accepted(runner, test, has) for test in tests}
+    known = {dtype for each in accepted.values() for dtype in each.dtypes}
     dtypes = [each for each in has.dtypes if each in known] if accepted else has.dtypes
     return replace(has, accepted=accepted, dtypes=dtypes)
+
+
+def _accepted(runner: CaseRunner, test: TestSpec, has: Capabilities) -> Accepted:
+    baseline = RULES[test.rule].baseline
+    assert baseline is not None
+    reads = bool(test.import_route and routes_of(has.hooks)[test.route].reader)
+
+    def taken(cases: list[Case]) -> list[Case]:
+        refused = [each.case for each in runner.run_batch(test, cases) if _refused(each, reads)]
+        return [case for case in cases if case not in refused]
+
+    return accepted_among(taken(trials(baseline)), lambda case: bool(taken([case])))
 
 
 def _refused(result: CaseResult, reads: bool) -> bool:

@@ -5,7 +5,7 @@ Most rules use a float32 matrix, and would learn nothing from a library that ref
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dlconform.cases.families import FAMILIES
@@ -17,18 +17,27 @@ from dlconform.hooks.scope import ways_of
 from dlconform.hooks.symbols import READ
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import SkipReason
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Accepted, Capabilities
 from dlconform.workers.specs import TestSpec
 
 #: The ranks that are tried. A case of a higher one is left as it is.
 RANKS = range(7)
+#: The last axis of a library that takes only colour images.
+CHANNELS = 3
 _TWO_LANES = (*DTYPES[PLAIN_DTYPE].triple[:2], 2)
 
 
 def trials(plain: Case) -> list[Case]:
-    """List a small case of each dtype and rank. A last axis of 3 suits a library of images too."""
-    shapes = [(1, 1, 1, 1, 2, 3)[6 - rank :] for rank in RANKS]
+    """List a small case of each dtype and rank, in a shape that suits a library of images too."""
+    shapes = [(1, 1, 1, 1, 2, CHANNELS)[6 - rank :] for rank in RANKS]
     return [replace(plain, dtype=dtype, shape=shape) for dtype in WHOLE_BYTE for shape in shapes]
+
+
+def accepted_among(taken: Sequence[Case], takes: Callable[[Case], bool]) -> Accepted:
+    """Sum up the trials that a route has taken, and try one more with another last axis."""
+    wider = [replace(case, shape=(*case.shape[:-1], 5)) for case in taken if case.shape][:1]
+    dtypes = list(dict.fromkeys(case.dtype for case in taken))
+    return Accepted(dtypes, sorted({len(case.shape) for case in taken}), not all(map(takes, wider)))
 
 
 def fit(
@@ -36,7 +45,8 @@ def fit(
 ) -> Iterator[Case]:
     """Give each case a dtype and a rank that the test's routes accept, or leave it out."""
     ways = ways_of(test, capabilities)
-    dtypes, ranks = accepted_by(test, capabilities)
+    accepted = accepted_by(test, capabilities)
+    dtypes, ranks = accepted.dtypes, accepted.ranks
     vast = FAMILIES[RULES[test.rule].cases].vast
     for case in cases:
         if isinstance(case, Native) and case.views and capabilities[test.producer].hooks:
@@ -45,6 +55,8 @@ def fit(
             continue
         if test.rule == "ownership.import.releases-on-refusal":
             yield case
+        if accepted.channels and not vast:
+            case = _with_channels(case, ranks)
         if dtypes and case.dtype not in dtypes and (vast or _has_any_dtype(case)):
             case = _in_dtype(case, dtypes[0])
         if (ranked := _in_rank(case, ranks)) is not None:
@@ -52,28 +64,27 @@ def fit(
             if ranked.options.get("sent as") == _TWO_LANES:
                 yield replace(ranked, options={"sent as": (*ranked.type.triple[:2], 2)})
             if test.rule == "ownership.export.releases":  # A few lost bytes show only here.
-                yield replace(ranked, shape=(*ranked.shape[:-1], 3))
+                yield replace(ranked, shape=(*(1,) * (len(ranked.shape) - 1), CHANNELS))
 
 
 def no_case_fits(test: TestSpec, capabilities: Mapping[str, Capabilities]) -> SkipReason | None:
     """Say so if the rule is about ranks that are refused, as an order of axes is to a vector."""
     if any(fit(FAMILIES[RULES[test.rule].cases].fixed(), test, capabilities)):
         return None
-    ranks = ", ".join(map(str, accepted_by(test, capabilities)[1]))
+    ranks = ", ".join(map(str, accepted_by(test, capabilities).ranks))
     return SkipReason("unsupported", f"no case of this rule has a rank that it accepts ({ranks})")
 
 
-def accepted_by(
-    test: TestSpec, capabilities: Mapping[str, Capabilities]
-) -> tuple[list[str], list[int]]:
-    """List the dtypes and the ranks that each C library of a test accepts on its route."""
-    dtypes, ranks = list(WHOLE_BYTE), list(RANKS)
-    for name, route in ((test.producer, test.export_route), (test.consumer, test.import_route)):
-        if route and route in capabilities[name].accepted:
-            its_dtypes, its_ranks = capabilities[name].accepted[route]
-            dtypes = [each for each in dtypes if each in its_dtypes]
-            ranks = [each for each in ranks if each in its_ranks]
-    return dtypes, ranks
+def accepted_by(test: TestSpec, capabilities: Mapping[str, Capabilities]) -> Accepted:
+    """Return what every C library of a test accepts on its route."""
+    ends = (test.producer, test.export_route), (test.consumer, test.import_route)
+    found = (capabilities[name].accepted.get(route) for name, route in ends if route)
+    every = [each for each in found if each is not None]
+    return Accepted(
+        [dtype for dtype in WHOLE_BYTE if all(dtype in each.dtypes for each in every)],
+        [rank for rank in RANKS if all(rank in each.ranks for each in every)],
+        any(each.channels for each in every),
+    )
 
 
 def _can_show_large(case: Case, way: HookRoute, ranks: Sequence[int]) -> bool:
@@ -93,6 +104,17 @@ def _in_dtype(case: Case, dtype: str) -> Case:
     at = -span * size % 256 if ends_at_page else case.misalignment + -case.misalignment % size
     offset = case.byte_offset + -case.byte_offset % size
     return replace(case, dtype=dtype, byte_offset=offset, misalignment=at % 256)
+
+
+def _with_channels(case: Case, ranks: Sequence[int]) -> Case:
+    """Make each element a pixel, unless the case is an image already."""
+    is_image = len(case.shape) in ranks and case.shape[-1:] == (CHANNELS,)
+    if is_image or not case.shape or (isinstance(case, Native) and case.views):
+        return case
+    pixels = replace(case, shape=(*case.shape, CHANNELS), elements=case.elements * CHANNELS)
+    if isinstance(pixels, Tensor) and pixels.strides is not None:
+        return replace(pixels, strides=(*(CHANNELS * step for step in pixels.strides), 1))
+    return pixels
 
 
 def _in_rank(case: Case, ranks: Sequence[int]) -> Case | None:
