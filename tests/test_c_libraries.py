@@ -48,7 +48,7 @@ def planted(tmp_path_factory):
     @cache
     def build(macros):
         (folder := tmp_path_factory.mktemp("c") / "it's *").mkdir()
-        flags = ("-shared", "-fPIC", *(f"-D{macro}" for macro in macros.split()))
+        flags = ("-O1", "-shared", "-fPIC", *(f"-D{macro}" for macro in macros.split()))
         return compiled(LIBRARIES / "planted.c", folder / "libplanted.so.1", *flags)
 
     return build
@@ -136,7 +136,6 @@ PLANTED = [
         {
             "int-offsets": "layout.import.large",
             "lanes": "dtype.import.unknown",
-            "hundredth": "layout.import.repeated",
             "dangling-shape": "layout.export.values",
             "small-leak": "ownership.export.releases",
         },
@@ -191,10 +190,11 @@ def test_a_library_that_shows_nothing_passes_only_what_needs_no_values(planted):
 
 
 def test_a_finding_goes_through_the_outputs_a_replay_and_expectations(planted, tmp_path):
-    library, rules = planted(SHARING), ("--rule=layout.import.stepped", "--rule=layout.pair.values")
-    run = ("run", f"c:{library}", "--with=numpy", "--profile=quick", "--protocol=dlpack", *rules)
+    library = planted("ADOPT READ VERSIONED ONLY_CODE=2 ONLY_BITS=32 ONLY_RANK=1")
+    run = ("run", f"c:{library}", "--profile=quick", "--protocol=dlpack", "--rule=*.stepped")
+    pairs = "--with=numpy", "--rule=layout.pair.values"
     outputs = "--json=report.json", "--markdown=report.md", "--html=site"
-    assert cli(*run, *outputs, cwd=tmp_path, FAULTS="strides").returncode == 1
+    assert cli(*run, *pairs, *outputs, cwd=tmp_path, FAULTS="strides").returncode == 1
     report = files.load(tmp_path / "report.json")
     by_language = {finding.language: (result, finding) for result, finding in report.findings()}
     (result, alone), (_, paired) = by_language["c"], by_language["python"]

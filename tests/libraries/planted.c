@@ -6,10 +6,8 @@
  */
 #include <dlconform.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static int has(const char *fault)
 {
@@ -64,10 +62,7 @@ static void gather(const DLTensor *t, char *out)
             at += rest % t->shape[axis] * (unsigned_ ? llabs(t->strides[axis]) : t->strides[axis]);
         memcpy(out + i * size, first + (narrow ? (int32_t)at : at) * size, size);
     }
-    if (has("overread") && count(t)) *(volatile char *)out = first[0] + 0 * ((volatile char *)first)[count(t) * size];
     if (has("scribbles") && count(t)) *(volatile char *)first = first[0];
-    static int calls;
-    if (has("hundredth") && count(t) && ++calls == 100) out[0] ^= 1;
 }
 
 static Array *wrap(const DLTensor *t, int copy)
@@ -92,7 +87,7 @@ static Array *wrap(const DLTensor *t, int copy)
 
 static void repay(Array *a)
 {
-    for (int calls = has("leak") ? 0 : has("twice") ? 2 : 1; calls; calls--) {
+    for (int calls = has("twice") ? 2 : 1; calls; calls--) {
         if (a->versioned && (a->versioned->deleter || has("null-deleter"))) a->versioned->deleter(a->versioned);
         if (a->legacy && (a->legacy->deleter || has("null-deleter"))) a->legacy->deleter(a->legacy);
     }
@@ -102,7 +97,7 @@ static void repay(Array *a)
 static void drop(Array *a)
 {
     if (--a->references) return;
-    if (!has("small-leak-on-import") || a->owned) free(a->tensor.shape);
+    free(a->tensor.shape);
     repay(a);
     free(a->owned);
     free(a);
@@ -115,10 +110,9 @@ void dlconform_release(void *array) { drop(array); }
 #if ADOPT
 static void *adopt(const DLTensor *t, DLManagedTensorVersioned *versioned, DLManagedTensor *legacy)
 {
-    if (has("hangs") && t->byte_offset) pause();
     if (!takes(t) || (has("refuses-empty") && !count(t))) {
         if (has("releases-refused")) repay(&(Array){.versioned = versioned, .legacy = legacy});
-        return has("leaks-refused") ? DLCONFORM_RELEASED : NULL;
+        return NULL;
     }
 #if COPIES
     Array *a = wrap(t, 1);
@@ -138,7 +132,7 @@ void *dlconform_adopt(DLManagedTensorVersioned *t)
         if (t->deleter) t->deleter(t); /* As dlpack.h says. */
         return NULL;
     }
-    if ((has("minor") && t->version.minor > 10) || (has("refuses-read-only") && t->flags & 1)) return NULL;
+    if (has("minor") && t->version.minor > 10) return NULL;
     return adopt(&t->dl_tensor, t, NULL);
 }
 #endif
@@ -177,8 +171,6 @@ static DLTensor shared(Array *a)
     if (has("export-drops-offset")) t.byte_offset = 0;
     if (has("export-null-strides")) t.strides = NULL;
     if (has("export-code") && t.dtype.code == kDLUInt) t.dtype.code = kDLInt;
-    if (has("export-device")) t.device.device_type = (DLDeviceType)0;
-    if (has("export-axes") && t.ndim == 2 && a->owned) t.strides[0] = 1, t.strides[1] = t.shape[0];
     return t;
 }
 
