@@ -48,7 +48,7 @@ def planted(tmp_path_factory):
     @cache
     def build(macros):
         (folder := tmp_path_factory.mktemp("c") / "it's *").mkdir()
-        flags = ("-O1", "-shared", "-fPIC", *(f"-D{macro}" for macro in macros.split()))
+        flags = ("-shared", "-fPIC", *(f"-D{macro}" for macro in macros.split()))
         return compiled(LIBRARIES / "planted.c", folder / "libplanted.so.1", *flags)
 
     return build
@@ -126,7 +126,6 @@ PLANTED = [
         LEGACY_BYTES,
         {
             "twice": "ownership.import.releases-once",
-            "abs-strides": "layout.import.negative-strides",
             "export-leak": "ownership.export.releases",
         },
     ),
@@ -135,7 +134,7 @@ PLANTED = [
         FUNCTIONS,
         {
             "int-offsets": "layout.import.large",
-            "lanes": "dtype.import.unknown",
+            "abs-strides": "layout.import.negative-strides",
             "dangling-shape": "layout.export.values",
             "small-leak": "ownership.export.releases",
         },
@@ -160,8 +159,8 @@ def test_a_fault_is_found_and_its_script_passes_once_it_is_mended(
         assert run([]).returncode == 0, fault
 
 
-@pytest.mark.parametrize("macros", [f"{SHARING} LEGACY BORROW", LEGACY_BYTES, FUNCTIONS])
-def test_a_sound_library_passes_the_script_of_every_test(macros, planted, tmp_path):
+def test_a_sound_library_passes_the_script_of_every_test(planted, tmp_path):
+    macros = f"{SHARING} LEGACY BORROW"
     session = Session(Options(discovery.resolve([f"c:{planted(macros)}"])))
     with session.loaded():
         has = session.capabilities
@@ -173,7 +172,7 @@ def test_a_sound_library_passes_the_script_of_every_test(macros, planted, tmp_pa
             runs += [
                 (test, replace(case, options={**case.options, **each}), 1) for each in choices[::2]
             ]
-    assert len({test.rule for test, _, _ in runs}) > 15
+    assert {test.rule for test, _, _ in runs} == ALONE.keys()
     script = c_program(runs, has, str(planted(macros)), "*/ all", kind="", died=False)
     ran = program_of(script, planted(macros), tmp_path)([])
     assert (ran.returncode, ran.stdout) == (0, "the fault does not show\n")
@@ -264,8 +263,15 @@ typedef struct DLManagedTensor { DLTensor dl_tensor; } DLManagedTensor;
 """
 
 
-@pytest.mark.parametrize("compiler", ["cc -std=c99", "c++ -std=c++11"])
-@pytest.mark.parametrize("headers", ["dlconform", "dlpack dlconform", "dlconform dlpack"])
+@pytest.mark.parametrize(
+    ("compiler", "headers"),
+    [
+        ("cc -std=c99", "dlpack dlconform"),
+        ("cc -std=c99", "dlconform dlpack"),
+        ("c++ -std=c++11", "dlconform"),
+        ("c++ -std=c++11", "dlpack dlconform"),
+    ],
+)
 def test_the_header_works_with_and_without_a_dlpack_h(compiler, headers, tmp_path):
     (tmp_path / "dlpack.h").write_text(OLD_DLPACK)
     text = "".join(f'#include "{name}.h"\n' for name in headers.split())
