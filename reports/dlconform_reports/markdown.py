@@ -157,5 +157,5 @@ def _forms(cause: Cause, new: set[str]) -> Iterator[str]:
     mark = "\N{CROSS MARK} " * (finding.id in new)
     summary = f"{mark}<b>{finding.verdict}</b> <code>{html.escape(wording.one_line(title))}</code>"
     facts = _fenced(wording.facts(result, finding))
-    for body in (facts, f"{facts}\n\n{_fenced(finding.repro, 'python')}"):
+    for body in (facts, f"{facts}\n\n{_fenced(finding.repro, finding.language)}"):
         yield f"<details>\n<summary>{summary}</summary>\n\n{body}\n\n</details>"

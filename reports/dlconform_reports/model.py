@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from zlib import crc32
 
 from dlconform_reports.errors import one_of
@@ -205,7 +205,7 @@ class Finding:
     summary: str
     #: The smallest input, as data.
     case: Annotated[dict[str, Any], SchemaKeywords(required=["kind", "dtype", "shape"])]
-    #: A standalone Python script that shows the fault.
+    #: A standalone script that shows the fault, in `language`.
     repro: str
     #: How serious the fault is.
     verdict: Verdict
@@ -240,6 +240,8 @@ class Finding:
     history: list[dict[str, Any]] = field(default_factory=list)
     #: The URL of a discussion in which maintainers dispute the rule.
     dispute: str = ""
+    #: The language of `repro`. It is C where a C library is tested alone.
+    language: Literal["python", "c"] = "python"
 
 
 @dataclass(frozen=True)

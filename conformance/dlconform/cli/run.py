@@ -51,8 +51,8 @@ def run(
 ) -> None:
     """Test each TARGET alone and in pairs, by default every installed framework.
 
-    A TARGET is an adapter's name, array-api:MODULE, or the path of an adapter file. Defaults come
-    from [tool.dlconform] in the nearest pyproject.toml.
+    A TARGET is an adapter's name, array-api:MODULE, c:PATH for a shared library, or the path of an
+    adapter file. Defaults come from [tool.dlconform] in the nearest pyproject.toml.
     """
     settings = settings_from(parameters)
     options, policy = settings.prepared()

@@ -9,10 +9,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from dlconform.cases.model import Case
+from dlconform.cases.limits import Limits
+from dlconform.cases.model import PLAIN_DTYPE, Case
+from dlconform.dtypes import NUMERIC
 from dlconform.engine.plan import one_sided_tests
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.hooks.fitting import accepted_among, trials
+from dlconform.hooks.fitting import RANKS, accepted_among, trials
 from dlconform.hooks.routes import routes_of
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import BASELINES, RULES
@@ -46,7 +48,10 @@ def _with_accepted(runner: CaseRunner, has: Capabilities, plain: _Results) -> Ca
     accepted = {test.route: _accepted(runner, test, has) for test in tests}
     known = {dtype for each in accepted.values() for dtype in each.dtypes}
     dtypes = [each for each in has.dtypes if each in known] if accepted else has.dtypes
-    return replace(has, accepted=accepted, dtypes=dtypes)
+    ranks = sorted({rank for each in accepted.values() for rank in each.ranks})
+    limited = any(ranks) and ranks != list(RANKS)
+    limits = Limits(tuple(ranks) * limited, next((d for d in NUMERIC if d in known), PLAIN_DTYPE))
+    return replace(has, accepted=accepted, dtypes=dtypes, limits=limits)
 
 
 def _accepted(runner: CaseRunner, test: TestSpec, has: Capabilities) -> Accepted:

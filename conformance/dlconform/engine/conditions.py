@@ -43,7 +43,7 @@ def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Co
         may_be_legacy = chooses_capsule(test, runner.capabilities) and not case.legacy
         if may_be_legacy and vanishes(replace(case, legacy=True)):
             words.append("versioned capsule")
-    if rule.debug_allocator:
+    if rule.debug_allocator and not runner.capabilities[test.frameworks[0]].hooks:
         words.append("under PYTHONMALLOC=debug")
     if rule.condition:
         words.append(rule.condition)

@@ -16,6 +16,7 @@ from dlconform.cases.limits import Limits
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.engine.generator import CaseGenerator
 from dlconform.engine.plan import CapabilitiesByName, subject
+from dlconform.hooks.fitting import fit
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import ABSENT, Rule
@@ -82,6 +83,8 @@ def limits_for(test: TestSpec, capabilities: CapabilitiesByName) -> Limits:
 
 def with_fitted(cases: list[Case], test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
     """Add a twin within the frameworks' limits for each case. Beyond them they must refuse."""
+    if any(capabilities[name].hooks for name in test.frameworks):
+        return list(fit(cases, test, capabilities))
     limits = limits_for(test, capabilities)
     return cases if limits == Limits() else [*map(limits.fitted, cases), *cases]
 
@@ -117,15 +120,17 @@ def option_choices(test: TestSpec, capabilities: CapabilitiesByName) -> list[dic
 
 def chooses_capsule(test: TestSpec, capabilities: CapabilitiesByName) -> bool:
     """Say whether a case of this test can choose between a legacy and a versioned capsule."""
-    route = subject(test, capabilities)[1]
+    has, route = subject(test, capabilities)
     assert route is not None
     negotiates = PROTOCOLS[test.protocol].has_legacy_form and route.form != "legacy-capsule"
-    return negotiates and RULES[test.rule].side != "pair"
+    return negotiates and RULES[test.rule].side != "pair" and not has.hooks
 
 
 def distinct(cases: Iterable[Case], test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
     """Remove repeats. Where a case cannot choose the kind of capsule, both kinds are one input."""
     chooses, unique = chooses_capsule(test, capabilities), dict[str, Case]()
+    if any(capabilities[name].hooks for name in test.frameworks):  # A script in C has one thread.
+        cases = (replace(case, elsewhere="") for case in cases)
     for case in (replace(c, legacy=False) if c.legacy and not chooses else c for c in cases):
         unique.setdefault(identity(case), case)
     return list(unique.values())

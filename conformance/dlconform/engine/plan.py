@@ -8,6 +8,8 @@ from itertools import product
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.devices import Device
+from dlconform.hooks.fitting import no_case_fits
+from dlconform.hooks.scope import out_of_scope
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule, SkipReason
@@ -172,4 +174,6 @@ def skip_reason(test: TestSpec, capabilities: CapabilitiesByName) -> SkipReason 
     for name, side, taken in (end for end in ends if end[2]):
         if why := capabilities[name].left_out.get(route_label(side, test.protocol, taken)):
             return SkipReason("unsupported", f"{name} lacks this route: {why}")
+    if any(capabilities[name].hooks for name in test.frameworks):
+        return out_of_scope(test, capabilities) or no_case_fits(test, capabilities)
     return next(filter(None, (requirement(has, route) for requirement in rule.needs)), None)

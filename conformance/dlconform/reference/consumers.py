@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes as ct
+import math
 import types
 from typing import Any
 
@@ -45,10 +46,19 @@ class NotHostMemory(Exception):
     """The host must not read the memory of this tensor."""
 
 
+class ImpossibleTensor(Exception):
+    """No array can be as this tensor says, as when its shape has been freed."""
+
+
 def host_elements_of(tensor: DLTensor) -> np.ndarray:
     """Return a view of a tensor that is in ordinary, pinned or managed memory."""
     if tensor.device[0] not in (1, 3, 11, 13):
         raise NotHostMemory(f"the export is on a device of type {tensor.device[0]}, not the host")
+    if not 0 <= tensor.ndim < 2**16 or (tensor.ndim and not tensor.shape):
+        raise ImpossibleTensor(f"ndim is {tensor.ndim}, with no such shape")
+    shape = tensor.shape[: tensor.ndim]
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**58:
+        raise ImpossibleTensor("an extent is negative, or too large for any address space")
     return elements_of(tensor)
 
 

@@ -17,7 +17,8 @@ from dlconform.reference.structs import libc
 def guarded(size: int) -> np.ndarray:
     """Map zeroed bytes that end at a guard page. Pages that nobody touches cost no memory."""
     page, body = mmap.PAGESIZE, size + -size % mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, page + body + page, mmap.MAP_PRIVATE), "uint8")
+    flags = mmap.MAP_PRIVATE | 0x4000 * (size > 2**31)  # MAP_NORESERVE: it may exceed the memory.
+    pages = np.frombuffer(mmap.mmap(-1, page + body + page, flags), "uint8")
     for guard in (pages, pages[-page:]):
         libc.mprotect(ct.c_void_p(guard.ctypes.data), page, 0)
     return pages[-page - size : -page]

@@ -157,7 +157,11 @@ def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, ca
 @rule(
     "dtype.import.unknown",
     "must",
-    header("DLDataType").only(lambda case, fault: tuple(case.options["sent as"]) in UNUSUAL),
+    header("DLDataType").only(
+        lambda case, fault: (
+            tuple(case.options["sent as"]) in UNUSUAL or fault.kind == "lanes-ignored"
+        )
+    ),
     cases="one-vector",
     protocols=CAPSULES,
     # A finding shows the first case with its fault, so the more serious ones go first.
@@ -170,7 +174,7 @@ def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     result has an ordinary dtype and either lacks the lanes, or is the very same bytes. Where the
     header gives the type no meaning, as with a bool of 32 bits, that is only a warning.
     """
-    triple, roomy = case.options["sent as"], replace(case, shape=(4 * case.size,))
+    triple, roomy = case.options["sent as"], replace(case, shape=(*case.shape[:-1], 4 * case.size))
     offered = reference.lend(consumer, roomy, dtype=triple, shape=case.shape)
     imported = offered.hand_over()
     dtype = ctx.attempt("dtype", consumer.call("dtype", imported))

@@ -205,7 +205,7 @@ def import_large(ctx: CaseContext, reference: Reference, consumer: Framework, ca
         ctx.assume(small.is_seen_by(small.hand_over()), True, "a copy would take gigabytes")
     offered = reference.lend(consumer, case, sparse=True)
     if case.size:
-        ctx.do(assign(offered.tensor, -1, LAST))
+        ctx.do(assign(offered.tensor, (-1,) * len(case.shape), LAST))
     return offered.hand_over()
 
 
@@ -216,7 +216,7 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     shape = (case.size,) if consumer.takes_bytes else case.shape
     ctx.check("shape", consumer.shape(imported), shape, WRONG_SHAPE)
     if case.size == 2:
-        ctx.check("values", consumer.read(imported).tolist(), [0, LAST], WRONG_VALUES)
+        ctx.check("values", consumer.read(imported).ravel().tolist(), [0, LAST], WRONG_VALUES)
     elif case.size and consumer.has("index"):
         tail = ctx.attempt("tail", consumer.call("index", imported, (slice(case.size - 1, None),)))
         ctx.check("last element", consumer.read(tail).tolist(), [LAST], WRONG_VALUES)

@@ -121,7 +121,13 @@ def releases(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     """Releasing an export lets go of the source, so that nothing leaks."""
     cycle = reference.importing(producer.export(producer.new(case), legacy=case.legacy)).release()
     ctx.attempt(None, cycle)
-    check_no_leak(ctx, cycle, case, leak("a released export keeps its source's memory"))
+    if (
+        producer.capabilities.hooks and case.size < 1000
+    ):  # Python objects would blur so fine a look.
+        kept = leak_of(ctx, cycle, calls=400, allowed=16, unit=10)
+        fault = leak("making, exporting and releasing an array leaks memory")
+        return ctx.check("bytes kept per array", kept, 20, fault, AT_MOST)
+    return check_no_leak(ctx, cycle, case, leak("a released export keeps its source's memory"))
 
 
 @rule(

@@ -15,6 +15,16 @@ def route_label(side: str, protocol: str, name: str) -> str:
 
 
 @dataclass(frozen=True)
+class Accepted:
+    """What one route of a C library was seen to accept."""
+
+    dtypes: list[str]
+    ranks: list[int]
+    #: Whether the last axis must have the three channels of an image.
+    channels: bool
+
+
+@dataclass(frozen=True)
 class Capabilities:
     """What a worker found out about one target."""
 
@@ -39,6 +49,9 @@ class Capabilities:
     #: The adapter's `settings`.
     settings: dict[str, str] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
+    #: The hooks of a C library, and what each of its routes accepts.
+    hooks: tuple[str, ...] = ()
+    accepted: dict[str, Accepted] = field(default_factory=dict)
 
     @property
     def has_read_only(self) -> bool:

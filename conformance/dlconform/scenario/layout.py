@@ -47,7 +47,8 @@ def lay_out(ctx: CaseContext, case: Tensor, *, sparse: bool = False) -> Layout:
         return Layout(tensor, tensor, values_of(case))
     contents = None if sparse else counting(lead + after, dtype)
     if contents is None:
-        storage = lift(guarded)(lead + after + -(lead + after) % 256)
+        size = (lead + after) * itemsize
+        storage = lift(guarded)(size + -size % 256)
     else:
         storage = placed(ctx, contents, start)
     is_slice = len(case.shape) == 1 and case.size > 1 and case.steps[0] and lead == before

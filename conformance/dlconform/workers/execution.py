@@ -14,7 +14,7 @@ from dlconform.cases.model import Case
 from dlconform.expressions import evaluate
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference import simulated
-from dlconform.reference.consumers import NotHostMemory
+from dlconform.reference.consumers import ImpossibleTensor, NotHostMemory
 from dlconform.reference.cuda import status_of
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.reference.releases import reclaim
@@ -22,6 +22,7 @@ from dlconform.rules.catalogue import RULES
 from dlconform.scenario.arguments import FrameworkSupplier, ReferenceSupplier, Supplier
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import CaseExit, Status, Violation
+from dlconform.scenario.faults import WRONG_SHAPE
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.function import Function, FunctionAdapter
 from dlconform.scenario.participants import Participant
@@ -116,6 +117,8 @@ def _outcome_of(action: Callable[[], None]) -> CaseOutcome:
         return CaseOutcome(Status.FAULT, "", found.fault, found.expected, found.actual, found.label)
     except CaseExit as ending:
         return CaseOutcome(ending.status, str(ending))
+    except ImpossibleTensor as error:
+        return CaseOutcome(Status.FAULT, "", WRONG_SHAPE, "the shape of the array", str(error))
     except (CannotExpress, NotHostMemory) as limit:
         return CaseOutcome(Status.INAPPLICABLE, tidy(str(limit)))
     except Exception as error:

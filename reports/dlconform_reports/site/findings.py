@@ -30,7 +30,8 @@ class FindingHistory:
 
     @property
     def script_path(self) -> str:
-        return paths.finding(self.record.result.device, self.finding.id, "py")
+        suffix = "c" if self.finding.language == "c" else "py"
+        return paths.finding(self.record.result.device, self.finding.id, suffix)
 
     def shows_in(self, record: Record) -> bool:
         return any(finding.id == self.finding.id for finding in record.result.findings)

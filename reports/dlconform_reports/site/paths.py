@@ -20,6 +20,7 @@ PATTERNS = (
     "rules/*.html",
     "findings/*/*.html",
     "findings/*/*.py",
+    "findings/*/*.c",
     "badges/*.svg",
     "data/matrix.json",
     "data/report-*.json.gz",

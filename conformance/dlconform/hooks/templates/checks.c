@@ -17,7 +17,7 @@ A refusal is allowed unless the finding is about one, so a check that meets one 
 %% if not into
     lent.version.major = {{ version[0] }}, lent.version.minor = {{ version[1] }};
 %% endif
-%% if (flags or case.read_only | default(false)) and not into
+%% if (flags or case.read_only) and not into
     lent.flags = 1; /* DLPACK_FLAG_BITMASK_READ_ONLY */
 %% endif
 %% endmacro
