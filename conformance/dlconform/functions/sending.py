@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 
 from dlconform.functions import foreign
 from dlconform.scenario.text import show
@@ -101,7 +101,7 @@ def file_if_off_path(module: ModuleType) -> Iterator[tuple[str, str]]:
             yield each.__name__, file
 
 
-class FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class FunctionPickler(cloudpickle.Pickler):
     """Adds compiled functions and ctypes objects to what cloudpickle knows."""
 
     def __init__(self, file: io.BytesIO, by_value: list[ModuleType]) -> None:
