@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.engine.findings import UnattributedFinding
 from dlconform.engine.plan import one_sided_test, plan
 from dlconform.engine.proof import Recurrence
 from dlconform.engine.results import TestResult, worst_first
 from dlconform.engine.runner import CaseRunner
-from dlconform.rules.catalogue import BASELINES, REPEATING, RULES
+from dlconform.protocols.registry import PROTOCOLS
+from dlconform.rules.catalogue import BASELINES, GENERAL, REPEATING, RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.faults import CRASHED, Fault
 from dlconform.workers.pool import ImportFailed
@@ -44,7 +46,7 @@ class Attribution:
     def _explained(self, test: TestSpec, effect: UnattributedFinding) -> Finding:
         if RULES[test.rule].is_about_function:  # Such a rule names the owner as it runs.
             return effect.finding
-        last = self._by_self_pairs if RULES[test.rule].side == "pair" else self._by_plain_case
+        last = self._by_self_pairs if RULES[test.rule].side == "pair" else self._by_simpler_test
         with suppress(ImportFailed):
             for search in (self._by_candidates, self._by_repeating, last):
                 if finding := search(test, effect):
@@ -127,20 +129,30 @@ class Attribution:
                         return _caused_by(effect.finding, own, self._explained(own, cause))
         return None
 
-    def _by_plain_case(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
-        """See whether a plain array of the same dtype and shape goes wrong in the same way."""
+    def _by_simpler_test(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
+        """See whether the array goes wrong in the same way when it is merely exchanged and read."""
         rule = RULES[test.rule]
         if effect.fault.symptom is None or not rule.probes or rule.baseline is not None:
             return None
-        for plain in self._alone(test, BASELINES):
-            if (case := _plain_twin(effect.case, RULES[plain.rule].baseline)) is None:
-                break
-            if self._runner.run_batch(plain, [case])[0].kind == effect.fault.kind:
-                same = (
-                    c for c in self._evaluate(plain).steady if c.fault.kind == effect.fault.kind
-                )
-                return next((_caused_by(effect.finding, plain, c.finding) for c in same), None)
+        for simpler, case in self._simpler(test, effect.case):
+            if self._runner.run_batch(simpler, [case])[0].kind == effect.fault.kind:
+                for cause in self._evaluate(simpler).steady:
+                    if cause.fault.kind == effect.fault.kind:
+                        return _caused_by(effect.finding, simpler, self._explained(simpler, cause))
         return None
+
+    def _simpler(self, test: TestSpec, case: Case) -> Iterator[tuple[TestSpec, Case]]:
+        """Yield a plain array like the case, and then the case without the rule's own options."""
+        [plain], [general] = self._alone(test, BASELINES), self._alone(test, GENERAL)
+        baseline = RULES[plain.rule].baseline
+        if twin := _plain_twin(case, baseline):
+            yield plain, twin
+        if FAMILIES[RULES[test.rule].cases].space and type(case) is type(baseline):
+            kept = PROTOCOLS[test.protocol].tensor_options
+            bare = replace(case, options={k: v for k, v in case.options.items() if k in kept})
+            simpler = general if bare.traits else plain
+            if simpler.rule != test.rule and bare != twin:
+                yield simpler, bare
 
 
 def _plain_twin(case: Case, baseline: Case | None) -> Case | None:

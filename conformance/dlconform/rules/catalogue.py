@@ -25,7 +25,16 @@ from dlconform.rules import (
 )
 from dlconform.rules.definition import AREAS, DECLARED, DECLARED_FOR_FUNCTIONS, SIDES, Rule
 
-__all__ = ["AREAS", "BASELINES", "FUNCTION_RULES", "REPEATING", "RULES", "SIDES", "rules_reporting"]
+__all__ = [
+    "AREAS",
+    "BASELINES",
+    "FUNCTION_RULES",
+    "GENERAL",
+    "REPEATING",
+    "RULES",
+    "SIDES",
+    "rules_reporting",
+]
 
 #: Within an area and a side, rules stand in the order of their modules here.
 _MODULES = (
@@ -70,6 +79,8 @@ RULES = _Catalogue((rule.id, rule) for rule in sorted(DECLARED.values(), key=_pl
 
 #: For each side, the rule that has the plainest case.
 BASELINES = {rule.side: rule for rule in RULES.values() if rule.baseline is not None}
+#: For each side, the rule that only reads, and gets every combination.
+GENERAL = {rule.side: rule for rule in RULES.values() if rule.general}
 #: For each side, the rule that repeats a plain exchange many times.
 REPEATING = {rule.side: rule for rule in RULES.values() if rule.repeats > 1}
 

@@ -95,6 +95,8 @@ class Rule:
     reports_dtypes: bool = False
     #: The plainest case of its side. Other rules skip a route that hangs on it.
     baseline: Case | None = None
+    #: Whether this is the rule that reports a combination which is read wrong.
+    general: bool = False
     #: What else a crash under this rule can account for in a pair, besides a crash.
     crash_explains: tuple[Symptom, ...] = ()
     #: The function that names the heading under which the report records a case's outcome.

@@ -43,7 +43,7 @@ def check_addressable(
         ctx.check("elements, but NULL data", lift(lacks_data)(taken.export.tensor), False, fault)
 
 
-@rule("layout.export.values", "must", *DESCRIPTION, cases="views", baseline=Native())
+@rule("layout.export.values", "must", *DESCRIPTION, cases="views", baseline=Native(), general=True)
 def values(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """The export of every native view describes its shape and values, and leaves it as it was."""
     source = producer.make(case)

@@ -160,7 +160,7 @@ def empty(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule("layout.import.mixed", "must", *STRIDES, cases="mixed")
+@rule("layout.import.mixed", "must", *STRIDES, cases="mixed", general=True)
 def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Combinations of layout features, dtypes and sizes are read right, at ranks 0 to 6.
 
