@@ -46,7 +46,7 @@ runs:
       run: exec "$RUNNER_TEMP/dlconform/bin/python" -P "$GITHUB_ACTION_PATH/scripts/action.py"
     - name: Upload the results
       if: ${{ !cancelled() && inputs.artifact != '' && steps.run.outputs.results != '' }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.run.outputs.results }}

@@ -28,7 +28,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ${{ runner.temp }}/examples
           key: examples-${{ matrix.target }}-${{ github.run_id }}
@@ -38,7 +38,7 @@ jobs:
           scripts/tox -e frameworks -- dlconform explore "$TARGET" --with numpy --time 1200
           --database "$RUNNER_TEMP/examples" --fail-on never
           --json report.json --markdown "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: explore-${{ matrix.target }}

@@ -34,7 +34,7 @@ jobs:
           PIP_EXTRA_INDEX_URL: ${{ vars.PIP_EXTRA_INDEX_URL }}
       - name: Run the matrix
         run: dlconform run --fail-on never --json newest.json.gz
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: newest
@@ -61,7 +61,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install .
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: newest
           merge-multiple: true
@@ -70,8 +70,8 @@ jobs:
         run: |
           shopt -s nullglob
           dlconform site reports/published "$RUNNER_TEMP"/newest/*.json.gz -o site
-      - uses: actions/upload-pages-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: site
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -25,7 +25,7 @@ jobs:
           # The extension keeps to the stable ABI, so this wheel serves every later Python.
           CIBW_BUILD: cp311-manylinux_*
           CIBW_TEST_COMMAND: dlconform run numpy --profile quick --fail-on never
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.runner }}
           path: dist/*.whl
@@ -38,7 +38,7 @@ jobs:
         with:
           persist-credentials: false
       - run: pipx run build --sdist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: source
           path: dist/*.tar.gz

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 from dataclasses import dataclass
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +38,22 @@ class Target:
         adapter = getattr(importlib.import_module(module), name)
         if self.argument is None:
             return adapter()
-        sys.path.append(str(Path.cwd()))  # Last, so that a source checkout shadows nothing.
+        sys.path.append(str(Path.cwd()))  # Last, so that it shadows nothing else.
+        if not self.hooks:
+            _import_from_working_folder(self.argument.partition(".")[0])
         return adapter(self.argument)
+
+
+def _import_from_working_folder(package: str) -> None:
+    """Prefer the package in the working folder to an installed one, unless it is not built."""
+    spec = PathFinder.find_spec(package, [str(Path.cwd())])
+    if spec is None or spec.loader is None or package in sys.modules:
+        return
+    try:
+        spec.loader.exec_module(sys.modules.setdefault(package, module_from_spec(spec)))
+    except ImportError:
+        for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+            del sys.modules[name]
 
 
 def _adapter_in(path: Path, cuda: bool) -> Any:
@@ -50,11 +64,9 @@ def _adapter_in(path: Path, cuda: bool) -> Any:
     sys.path.append(str(path.parent))
     # Not under its own name: an adapter is often named after the library that it imports.
     name = "dlconform_adapter_" + path.stem.replace(".", "_")
-    spec = importlib.util.spec_from_file_location(
-        name, path, loader=SourceFileLoader(name, str(path))
-    )
+    spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
     assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     found = [
         value

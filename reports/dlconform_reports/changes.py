@@ -59,8 +59,8 @@ class Prior:
     coverage: Coverage | None = None
     #: Another release of dlconform recorded this.
     other_suite: bool = False
-    #: That release did not have the rule.
-    new_rule: bool = False
+    #: What that release did not have: the "rule", the "protocol" or neither.
+    new: str = ""
     #: The frameworks are known to have had the versions that they have now.
     same_versions: bool = False
 
@@ -85,11 +85,11 @@ def compare(prior: Prior, result: Result, run: Run) -> Change | None:
 
 
 def attributed(change: Change, prior: Prior) -> Change:
-    """Put a change down to the suite if the rule is new, or if only the suite's version differs."""
+    """Put a change down to the suite if the test is new, or if only the suite's version differs."""
     if change.excused or not prior.other_suite:
         return change
-    if prior.new_rule:
-        text = f"the rule is new: {change.text}"
+    if prior.new:
+        text = f"the {prior.new} is new: {change.text}"
         return replace(change, kind=Kind.SUITE, text=text, excused=not change.findings)
     return replace(change, kind=Kind.SUITE) if prior.same_versions else change
 

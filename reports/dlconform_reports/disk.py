@@ -74,3 +74,5 @@ def reading(path: Path) -> Iterator[None]:
             raise BadInput(_cause(error, path)) from None
         except RecursionError:
             raise BadInput("it is nested too deeply") from None
+        except MemoryError:
+            raise BadInput("it does not fit in memory") from None

@@ -23,7 +23,7 @@ from dlconform_reports.changes import (
 from dlconform_reports.coverage import Coverage, lacks_coverage
 from dlconform_reports.entries import Entry, entry_key
 from dlconform_reports.entries import Vocabulary as Vocabulary
-from dlconform_reports.migration import is_old
+from dlconform_reports.migration import OLD_PROTOCOLS, is_old
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
 from dlconform_reports.states import ResultState
 
@@ -37,6 +37,9 @@ class Expectations:
         self.path, self.entries, self.baseline = path, list(found), baseline
         #: Every range of versions that some entry names.
         self.ranges = tuple(dict.fromkeys(r for entry in self.entries for r in entry.versions))
+        keys = [*baseline.routes, *(entry.key for entry in self.entries)]
+        #: The protocols that the file's author can have known.
+        self._protocols = {"", *OLD_PROTOCOLS, *(key.protocol for key in keys)}
         self._by_key: dict[Key, list[Entry]] = defaultdict(list)
         for entry in sorted(self.entries, key=lambda entry: not entry.versions):
             self._by_key[entry.key].append(entry)
@@ -116,12 +119,13 @@ class Expectations:
 
     def _prior(self, key: Key, run: Run) -> Prior:
         """Describe the suite and the versions that the file's word on a test comes from."""
-        new_rule = bool(key.route) and key.rule not in self.baseline.rules
+        new = "rule" if key.route and key.rule not in self.baseline.rules else ""
+        new = new if key.protocol in self._protocols else "protocol"
         return Prior(
             "expected",
             ResultState(),
-            other_suite=new_rule or self.baseline.is_other_suite(run),
-            new_rule=new_rule,
+            other_suite=bool(new) or self.baseline.is_other_suite(run),
+            new=new,
             same_versions=all(self._is_unchanged(name, run) for name in key.frameworks),
         )
 

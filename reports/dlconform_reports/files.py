@@ -18,10 +18,10 @@ from dlconform_reports.disk import reading as reading
 from dlconform_reports.disk import write_atomically as write_atomically
 from dlconform_reports.errors import BadInput, nearest
 from dlconform_reports.migration import upgrade
-from dlconform_reports.model import FORMAT, Report
+from dlconform_reports.model import FORMAT, REFERENCE, Report
 
-#: About a hundred times the report of five frameworks.
-MAX_BYTES = 256 * 2**20
+#: About ten times the report of five frameworks. A report of this size is read within 2 GB.
+MAX_BYTES = 64 * 2**20
 
 
 def save(report: Report, path: str | os.PathLike[str]) -> None:
@@ -76,6 +76,10 @@ def _check_references(report: Report) -> None:
             raise BadInput(f"{place}.run names no run")
         if result.rule not in report.rules:
             raise BadInput(f"{place}.rule is {result.rule!r}. {nearest(result.rule, report.rules)}")
+        known = (REFERENCE, "", *report.runs[result.run].targets)
+        for name in (result.producer, result.via, result.consumer):
+            if name not in known:
+                raise BadInput(f"{place} names {name!r}, which is not among its run's targets")
 
 
 def is_shard(text: str) -> bool:

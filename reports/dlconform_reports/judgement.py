@@ -70,21 +70,25 @@ class Judgement:
         return FINDINGS if any(map(self.policy.fails, self.changes)) else 0
 
 
-def judge(report: Report, policy: Policy, *, named: bool = True) -> Judgement:
+def judge(
+    report: Report, policy: Policy, *, named: bool = True, cut_short: bool = False
+) -> Judgement:
     """Judge a report. With `named`, the user named the targets, so each must have loaded.
 
-    A partner is always named.
+    A partner is always named. With `cut_short`, the user asked for an end after some failures.
     """
     found = (policy.change(result, report.runs[result.run]) for result in report.results)
     changes = [change for change in found if change]
     if policy.expectations is not None and report.complete:
         for at, run in enumerate(report.runs):
             changes += policy.expectations.leftovers(run, report.keys_of(at))
-    return Judgement(report, policy, changes, list(troubles(report, named=named)))
+    return Judgement(
+        report, policy, changes, list(troubles(report, named=named, cut_short=cut_short))
+    )
 
 
-def troubles(report: Report, *, named: bool = True) -> Iterator[str]:
-    if not report.complete:
+def troubles(report: Report, *, named: bool = True, cut_short: bool = False) -> Iterator[str]:
+    if not (report.complete or cut_short):
         yield "The run was stopped before its end."
     broken = [
         (name, info.error, named or name in run.partners)

@@ -15,6 +15,7 @@ from importlib import resources
 from dlconform_reports.model import REFERENCE, Omission, OmissionKind, Report, Result, RuleInfo, Run
 
 OLD_VERSION = "0.1.0"
+OLD_PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer", "cuda-array-interface")
 #: The fields that 0.1.0 did not write.
 ADDED_FIELDS = frozenset(
     {"export_route", "import_route", "left_out", "memory", "covered", "unconfirmed", "condition"}

@@ -7,5 +7,7 @@ from typing import Any
 
 def main(**options: Any) -> None:
     from dlconform.cli.app import app
+    from dlconform.cli.streams import guard_streams
 
+    guard_streams()
     app(**options)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from importlib import import_module
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import click
 
@@ -42,14 +45,34 @@ class Commands(click.Group):
         name, _, rest = super().resolve_command(context, args)
         return name, load(name) if name else None, rest
 
-    def invoke(self, context: click.Context) -> Any:
+    def main(self, *args: Any, **options: Any) -> Any:
+        """Run a command. Status 1 means findings, so no exception may end it with that."""
         try:
-            return super().invoke(context)
+            _check_working_folder()
+            return super().main(*args, **options)
         except BadInput as error:
-            from dlconform_reports.terminal import printable
+            _end(str(error), 2)
+        except OSError as error:
+            _end(f"the machine failed: {error}", 3)
+        except MemoryError:
+            _end("the machine is out of memory", 3)
+        except Exception:
+            traceback.print_exc()
+            _end("this is a bug in dlconform", 3)
 
-            click.echo(f"Error: {printable(str(error))}", err=True)
-            context.exit(2)
+
+def _check_working_folder() -> None:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        raise BadInput("the working folder has been deleted") from None
+
+
+def _end(message: str, status: int) -> NoReturn:
+    from dlconform_reports.terminal import printable
+
+    click.echo(f"Error: {printable(message)}", err=True)
+    sys.exit(status)
 
 
 @click.group(

@@ -52,7 +52,8 @@ def _describe(session: Session, name: str) -> Iterator[RenderableType]:
         yield fields([("error", session.broken[name])])
         return
     has, routes = session.capabilities[name], list(rehearse(session.runner, name))
-    rows = [(r.side, f"{r.test.protocol} by {r.test.route}: {r.state}") for r in routes]
+    rows = [("file", has.file)]
+    rows += [(r.side, f"{r.test.protocol} by {r.test.route}: {r.state}") for r in routes]
     rows.append(("dtypes", ", ".join(has.dtypes)))
     if ranks := {rank for each in has.accepted.values() for rank in each.ranks}:
         rows.append(("ranks", ", ".join(map(str, sorted(ranks)))))

@@ -20,7 +20,10 @@ from dlconform.cli.shared import (
 from dlconform.cli.signals import stopping_on_signals
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Session
-from dlconform_reports.judgement import judge
+from dlconform_reports.judgement import Policy, judge
+from dlconform_reports.model import Result
+from dlconform_reports.terminal import printable
+from dlconform_reports.wording import one_line
 
 
 @click.command()
@@ -39,10 +42,21 @@ from dlconform_reports.judgement import judge
     help="The seed of the generated cases.",
 )
 @click.option("--shard", metavar="I/N", help="Run part I of N. `dlconform merge` joins the parts.")
+@click.option(
+    "--maxfail", type=click.IntRange(1), metavar="N", help="Stop once N results fail the run."
+)
+@click.option(
+    "--durations",
+    type=click.IntRange(1),
+    metavar="N",
+    help="List the N stages, frameworks and rules that took longest.",
+)
 @expect_option
 @fail_on_option
 @output_options
 def run(
+    maxfail: int | None,
+    durations: int | None,
     json_path: Path | None,
     junit_path: Path | None,
     markdown_path: Path | None,
@@ -59,9 +73,30 @@ def run(
     outputs = Outputs(json_path, junit_path, markdown_path, html_path)
     outputs.check([settings.expect])
     session = Session(options)
+    failures = _stop_at(maxfail, session, policy) if maxfail else []
     with stopping_on_signals(session):
         with progress() as session.listen:
             report = session.run()
-        judgement = judge(report, policy, named=bool(settings.targets))
+        enough = maxfail is not None and len(failures) >= maxfail
+        judgement = judge(report, policy, named=bool(settings.targets), cut_short=enough)
         outputs.deliver(judgement)
+    for name, has in session.capabilities.items():
+        if has.file:
+            click.echo(one_line(f"{name} was loaded from {has.file}"), err=True)
+    for line in session.durations.lines(durations) if durations else ():
+        click.echo(printable(line), err=True)
     sys.exit(judgement.status)
+
+
+def _stop_at(count: int, session: Session, policy: Policy) -> list[Result]:
+    """Have the session stop after so many failures, and return the list in which they gather."""
+    failures = []
+
+    def watch(result: Result) -> None:
+        if (change := policy.change(result, session.description())) and policy.fails(change):
+            failures.append(result)
+        if len(failures) >= count:
+            session.stop()
+
+    session.watch = watch
+    return failures

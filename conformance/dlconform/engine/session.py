@@ -17,6 +17,7 @@ from dlconform.engine.checkups import check_up
 from dlconform.engine.corpus import PROFILES, Corpus
 from dlconform.engine.device_setup import prepare
 from dlconform.engine.discovery import Environment
+from dlconform.engine.durations import Durations
 from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.loading import Untestable, load_capabilities
 from dlconform.engine.plan import plan, shard, wrong_memory
@@ -65,6 +66,9 @@ class Session:
     capabilities: dict[str, Capabilities] = field(default_factory=dict)
     #: For each target that cannot be tested, the reason.
     broken: dict[str, str] = field(default_factory=dict)
+    durations: Durations = field(default_factory=Durations)
+    #: A function that is shown each result as soon as it is known. It may call `stop`.
+    watch: Callable[[Result], None] | None = None
 
     def __post_init__(self) -> None:
         options = self.options
@@ -118,10 +122,12 @@ class Session:
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
         """Run these tests. With `last`, unload their frameworks afterwards."""
         self._evaluate(tests, retire=last)
-        self._results |= zip(
-            tests, self._executor.map(self._attribution.result_of, tests), strict=True
-        )
+        self._results |= zip(tests, self._executor.map(self._attributed, tests), strict=True)
         return [self._results[test] for test in tests]
+
+    def _attributed(self, test: TestSpec) -> Result:
+        with self.durations.of(stage="tracing findings to their causes"):
+            return self._results.get(test) or self._attribution.result_of(test)
 
     @contextmanager
     def _threads(self) -> Iterator[None]:
@@ -150,8 +156,9 @@ class Session:
                 self.broken[name] = str(reason)
 
     def _load(self, name: str, exits: bool) -> Capabilities:
-        has = load_capabilities(self._pool, self.options.timeout, self._targets[name])
-        return check_up(replace(self.runner, capabilities={name: has}), name, exits=exits)
+        with self.durations.of(stage=f"importing and checking {name}"):
+            has = load_capabilities(self._pool, self.options.timeout, self._targets[name])
+            return check_up(replace(self.runner, capabilities={name: has}), name, exits=exits)
 
     def _evaluate(self, tests: Iterable[TestSpec], retire: bool) -> None:
         """Run tests in parallel. With `retire`, end each worker once no test needs it."""
@@ -161,14 +168,18 @@ class Session:
 
         def work() -> None:
             for turn in schedule.turns():
-                if len(turn) > 1:
-                    self._evaluator.evaluate_with_one_exit(turn)
+                route = " > ".join(turn[0].frameworks)
+                with self.durations.of(stage="testing", frameworks=route, rule=turn[0].rule):
+                    if len(turn) > 1:
+                        self._evaluator.evaluate_with_one_exit(turn)
+                    for test in turn:
+                        self._evaluator.evaluate(test)
                 for test in turn:
-                    self._evaluator.evaluate(test)
+                    if self.watch is not None:
+                        self._results[test] = self._attributed(test)
+                        self.watch(self._results[test])
                     with lock:
-                        self.listen(
-                            f"{' > '.join(test.frameworks)}  {test.rule}", next(done), total
-                        )
+                        self.listen(f"{route}  {test.rule}", next(done), total)
                         if schedule.finish(test) and retire:
                             self._retire(schedule.needed)
 
@@ -194,7 +205,13 @@ class Session:
         cited = {rule.id for rule in options.rules}
         cited |= {each.rule for result in results for each in result.left_out}
         cited |= {finding.cause for result in results for finding in result.findings}
-        run = Run(
+        rules = {id: rule_info(rule) for id, rule in RULES.items() if id in cited}
+        return Report(FORMAT, complete, [self.description(done)], rules, results)
+
+    def description(self, done: Sequence[TestSpec] = ()) -> Run:
+        """Describe the run as a report does, once these tests are done."""
+        options = self.options
+        return Run(
             targets={name: self._info(name) for name in self._targets},
             platform=f"{platform.system()} {platform.machine()}",
             python=options.environment.python_version,
@@ -209,8 +226,6 @@ class Session:
             rules=[rule.id for rule in options.rules],
             protocols=list(options.protocols),
         )
-        rules = {id: rule_info(rule) for id, rule in RULES.items() if id in cited}
-        return Report(FORMAT, complete, [run], rules, results)
 
     def _info(self, name: str) -> TargetInfo:
         has = self.capabilities.get(name)

@@ -101,7 +101,7 @@ def file_if_off_path(module: ModuleType) -> Iterator[tuple[str, str]]:
             yield each.__name__, file
 
 
-class FunctionPickler(cloudpickle.Pickler):
+class FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Adds compiled functions and ctypes objects to what cloudpickle knows."""
 
     def __init__(self, file: io.BytesIO, by_value: list[ModuleType]) -> None:

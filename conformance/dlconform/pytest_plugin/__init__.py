@@ -42,11 +42,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if (targets := config.getoption("dlconform")) is None:
         return
-    from dlconform.pytest_plugin.suite import Suite
+    from dlconform.pytest_plugin.suite import Suite, without_test_paths
 
     names = REPEATED | {name: name.replace("-", "_") for name in SINGLE}
     given = {setting: config.getoption(f"--dlconform-{name}") for name, setting in names.items()}
-    given["targets"] = [target for target in targets if target] or None
+    given["targets"] = without_test_paths(config, [*filter(None, targets)]) or None
     typed = {setting: value for setting, value in given.items() if value is not None}
     config.addinivalue_line("markers", "dlconform: a test of the dlconform suite")
     config.pluginmanager.register(Suite(config, typed), "dlconform-suite")

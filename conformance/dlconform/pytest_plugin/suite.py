@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from dlconform.engine import discovery
 from dlconform.engine.plan import skip_reason
 from dlconform.engine.results import key_of
 from dlconform.engine.session import Session
@@ -25,6 +26,21 @@ from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import nothing_ran
 from dlconform_reports.model import Result, Run, Verdict
 from dlconform_reports.terminal import printable
+
+
+def without_test_paths(config: pytest.Config, words: list[str]) -> list[str]:
+    """Give back to pytest the path that `--dlconform tests` has taken for a target."""
+
+    def is_test_path(word: str) -> bool:
+        path = config.invocation_params.dir / word.partition("::")[0]
+        if path.is_dir():  # A framework's checkout has a folder of its own name.
+            return word.lower() not in discovery.Environment().adapters
+        return path.is_file() and any(map(path.match, config.getini("python_files")))
+
+    if paths := list(filter(is_test_path, words)):
+        typed = config.args_source is config.ArgsSource.ARGS
+        config.args[:] = [*paths, *config.args] if typed else paths
+    return [word for word in words if word not in paths]
 
 
 class Suite:
@@ -62,7 +78,7 @@ class Suite:
 
     def checks(self, parent: pytest.Collector) -> Iterator[Check]:
         specs = self._stack.enter_context(self.session.planned())
-        self.run = self.session.report().runs[0]
+        self.run = self.session.description()
         check = partial(Check.from_parent, parent, environment=wording.environment(self.run))
         for name in self.session.broken:
             yield check(name=f"loads[{wording.one_line(name)}]", body=partial(self._broken, name))

@@ -169,6 +169,11 @@ def rule(
         if id in DECLARED or id in DECLARED_FOR_FUNCTIONS:
             raise ValueError(f"{id}: another rule has this id")
         declared = Rule(id, level, sources, body, **options)
+        if body.__module__.rpartition(".")[0] != __package__:
+            raise ValueError(
+                f"{id}: workers know only the rules in the package {__package__}, "
+                f"so {body.__module__} cannot declare one"
+            )
         (DECLARED_FOR_FUNCTIONS if declared.is_about_function else DECLARED)[id] = declared
         return declared
 

@@ -48,6 +48,8 @@ class Capabilities:
     left_out: dict[str, str] = field(default_factory=dict)
     #: The adapter's `settings`.
     settings: dict[str, str] = field(default_factory=dict)
+    #: The file from which the library was loaded, if it is a module.
+    file: str = ""
     limits: Limits = field(default_factory=Limits)
     #: The hooks of a C library, and what each of its routes accepts.
     hooks: tuple[str, ...] = ()

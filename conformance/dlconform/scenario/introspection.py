@@ -64,6 +64,7 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
         needs_kernels=needs_kernels,
         left_out=left_out,
         settings=adapter.settings(),
+        file=str(getattr(adapter.library, "__file__", None) or ""),
         limits=checkup.limits,
     )
     if array is not None and (working := checkup.sources_of(adapter, sources)):
