@@ -130,7 +130,7 @@ def test_what_a_framework_prints_reaches_the_terminal_only_as_text(encoding):
 
 def test_a_terminal_shows_live_progress():
     ours, theirs = pty.openpty()
-    command = [*COMMAND, "run", "numpy", *QUICK, "--rule", "layout.import"]
+    command = [*COMMAND, "run", "numpy", *QUICK, "--rule", "layout.import.[bz]*"]
     environment = {**os.environ, "TERM": "xterm"}
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment):
         os.close(theirs)
@@ -140,7 +140,7 @@ def test_a_terminal_shows_live_progress():
                 shown += data
     os.close(ours)
     assert b"importing numpy" in shown
-    assert b"15/15" in shown
+    assert b"3/3" in shown
 
 
 def marked_processes(mark):
@@ -228,7 +228,7 @@ def test_doctor_shows_each_route():
 def test_it_runs_where_python_strips_docstrings():
     ran = cli("run", "numpy", "--rule", "layout.import.zero-dim", PYTHONOPTIMIZE="2")
     assert ran.returncode == 0, ran.stderr
-    assert "4 pass" in ran.stdout
+    assert "5 pass" in ran.stdout
 
 
 def test_help_imports_no_command():

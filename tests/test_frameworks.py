@@ -122,9 +122,10 @@ def test_a_known_fault_is_found(matrix, parties, rule, verdict, kind, actual):
 
 
 def test_numpy_reads_every_layout_shares_it_and_releases_it_once(matrix):
-    rules = [rule for rule in matrix.report.rules if rule.startswith("layout.import.")]
-    for rule in (*rules, "aliasing.import.copy-false", "ownership.import.releases-once"):
-        assert matrix.usual(rule, "numpy").verdict is Verdict.PASS, rule
+    for rule in ("layout.import", "aliasing.import.copy-false", "ownership.import.releases-once"):
+        results = matrix.report.select(rule, consumer="numpy")
+        assert not any(result.findings for result in results)
+        assert {r.rule for r in results if r.verdict is Verdict.PASS} == {r.rule for r in results}
     for layout in ("compact", "permuted", "stepped", "negative-strides", "broadcast", "offset"):
         assert matrix.outcomes("layout.pair.values", "numpy", "numpy", layout) == {"shared"}
 

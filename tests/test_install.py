@@ -48,7 +48,10 @@ def git_url(source):
 
 @pytest.mark.parametrize(
     ("requirement", "options"),
-    [(wheel, ["--protocol", "dlpack"]), (git_url, ["--rule", "*.pair.values"])],
+    [
+        (wheel, ["--rule", "ownership.pair", "--rule", "*.pair.values"]),
+        (git_url, ["--rule", "*.pair.values"]),
+    ],
 )
 def test_an_installed_copy_tests_numpy(requirement, options, source, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
@@ -63,4 +66,5 @@ def test_an_installed_copy_tests_numpy(requirement, options, source, tmp_path):
         assert f"{name} is not installed. Install it with: pip install {package}" in refusal
     default = call(scripts / "dlconform", "run", "--rule", "layout.import.compact", cwd=tmp_path)
     assert default.startswith("numpy ")
-    assert list((tmp_path / "env").glob("lib/*/site-packages/dlconform_reports/schema.json"))
+    for name in ("schema.json", "dlconform.h", "checks.c"):
+        assert list((tmp_path / "env").glob(f"lib/*/site-packages/dlconform*/**/{name}"))

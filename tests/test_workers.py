@@ -197,7 +197,7 @@ def test_tests_share_an_exit_that_goes_well(monkeypatch):
     exits, exit = [], Worker.exit
     monkeypatch.setattr(Worker, "exit", lambda *args: exits.append(exit(*args)))
     results = examine("", "ownership.pair.clean-exit").results
-    assert [(r.verdict, r.cases) for r in results] == [(Verdict.PASS, 1)] * 4
+    assert [(r.verdict, r.cases) for r in results] == [(Verdict.PASS, 1)] * 5
     assert len(exits) == 2  # The other is that of the check-up.
 
 
@@ -208,6 +208,7 @@ def test_a_shared_exit_that_goes_wrong_accuses_only_the_test_that_spoils_it():
         "dlpack-c": Verdict.HAZARD,
         "array-interface": Verdict.PASS,
         "buffer": Verdict.PASS,
+        "array-method": Verdict.PASS,
     }
 
 

@@ -19,7 +19,7 @@ OLD_PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer", "cuda-array-
 #: The fields that 0.1.0 did not write.
 ADDED_FIELDS = frozenset(
     {"export_route", "import_route", "left_out", "memory", "covered", "unconfirmed", "condition"}
-    | {"affects", "intermittent", "seen", "tried", "history", "dispute"}
+    | {"affects", "intermittent", "seen", "tried", "history", "dispute", "dimensions", "language"}
 )
 
 _HOST_RULES = (

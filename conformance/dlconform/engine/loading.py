@@ -13,6 +13,9 @@ from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Pool
 from dlconform.workers.process import RETRIES, Died
 from dlconform.workers.specs import WorkerSpec
 
+#: The least time that one method of an adapter is given, however short the limit on a case.
+_METHOD_SECONDS = 8
+
 
 class Untestable(Exception):
     """A target cannot be tested. The message says why."""
@@ -20,14 +23,20 @@ class Untestable(Exception):
 
 def load_capabilities(pool: Pool, timeout: float, target: Target) -> Capabilities:
     """Load a target and try its adapter out, or raise `Untestable`."""
-    try:
-        forked = None
+    fatal: dict[str, str] = {}
+
+    def in_a_fork() -> Capabilities | None:
         with suppress(Died, Untestable):
-            forked = _describe(pool, timeout, target, spawn=False)
+            return _describe(pool, timeout, target, fatal, spawn=False)
+        return None
+
+    try:
+        forked = in_a_fork()
         if forked is not None and not forked.left_out:
             return forked
         # It may be the fork that it cannot bear, as is true of a CUDA driver that has started.
-        spawned = _describe(pool, IMPORT_SECONDS, target, spawn=True)
+        spawned = _describe(pool, max(timeout, _METHOD_SECONDS), target, fatal, spawn=True)
+        forked = in_a_fork() if fatal else forked
         alike = forked is not None and forked.left_out.keys() == spawned.left_out.keys()
         return spawned if alike else replace(spawned, fork_safe=False)
     except ImportFailed as error:
@@ -36,15 +45,17 @@ def load_capabilities(pool: Pool, timeout: float, target: Target) -> Capabilitie
         raise Untestable(f"the process {death.how} on its first arrays") from None
 
 
-def _describe(pool: Pool, seconds: float, target: Target, spawn: bool) -> Capabilities:
-    """Have the adapter tried out. A method that kills the worker is left out of the next try."""
-    fatal: dict[str, str] = {}
+def _describe(
+    pool: Pool, seconds: float, target: Target, fatal: dict[str, str], spawn: bool
+) -> Capabilities:
+    """Have the adapter tried out. A method that kills a spawned worker is added to `fatal`."""
+    first = max(seconds, IMPORT_SECONDS * spawn)  # The first array starts the framework's back end.
     for retries in reversed(range(RETRIES)):
         trying = ""
         try:
             with pool.fresh(WorkerSpec((target,)), spawn=spawn) as worker:
                 worker.send(DescribeTarget(target, fatal), seconds)
-                while isinstance(reply := worker.receive(seconds), Trying):
+                while isinstance(reply := worker.receive(seconds if trying else first), Trying):
                     trying = reply.method
             break
         except Died as death:

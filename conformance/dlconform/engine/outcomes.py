@@ -42,12 +42,27 @@ def outcomes_of(
     """Group the results by the rule's kinds of array, and then by outcome and condition."""
     if (kind_of := RULES[test.rule].records) is None:
         return {}
+    results = _telling(results)
     by_kind: dict[str, list[CaseResult]] = defaultdict(list)
     for result in filter(_word, results):
         by_kind[kind_of(result.case)].append(result)
     has, by_alignment = capabilities[test.consumer], _alignment_matters(results)
     limits = limits_for(test, capabilities)
     return {kind: _outcomes(same, has, limits, by_alignment) for kind, same in by_kind.items()}
+
+
+def _telling(results: Sequence[CaseResult]) -> list[CaseResult]:
+    """Leave out combinations and further sources, unless one shows a fault that no other does.
+
+    They may be refused or copied for a reason that no heading of the report names.
+    """
+    plain = [each for each in results if not (each.case.combined or _source(each))]
+    seen = {None, *(each.kind for each in plain)}
+    return plain + [each for each in results if each.kind not in seen]
+
+
+def _source(result: CaseResult) -> str:
+    return result.case.source if isinstance(result.case, Native) else ""
 
 
 def _alignment_matters(results: Sequence[CaseResult]) -> bool:
@@ -78,7 +93,9 @@ def _outcomes(
         case = result.case
         assert isinstance(case, Native)
         alignment = case.alignment if by_alignment else ALIGNMENT
-        if limits.has_rank(case.final_shape):
+        if case.source:  # Such an array lies wherever its source puts it.
+            groups[_word(result), f"made by {case.source}"].append(result)
+        elif limits.has_rank(case.final_shape):
             alike[_Circumstances("large" in case.traits, alignment)].append(result)
         else:
             ranks = " or ".join(map(str, limits.ranks))

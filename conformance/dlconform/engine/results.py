@@ -93,8 +93,7 @@ def summarise(
     if verdict is not Verdict.SKIP:  # The reason for a skip names the missing calls already.
         left_out = [*_not_simulated(results), *left_out]
     accepted = [each for each in results if each.status not in (*NOT_RUN, Status.REFUSED)]
-    # A combination may be refused or copied for a reason that no heading of the report names.
-    typical = [r for r in results if r.kind in steady or not (r.kind or r.case.combined)]
+    typical = [result for result in results if result.kind in (None, *steady)]
     result = replace(
         unrun_result(test, verdict, reason, left_out),
         cases=sum(result.status not in NOT_RUN for result in results),

@@ -60,6 +60,11 @@ class TakenByNumPy(ConsumedExport):
     def array(self) -> Expr:
         return self.export
 
+    def is_seen_by(self, holder: Consumer, array: Expr, dtype: str = "float32") -> Expr:
+        if "broadcast" in self.ctx.traits or not self.ctx.observe(self.export.flags.writeable):
+            raise Inapplicable("NumPy does not write to such an export")
+        return super().is_seen_by(holder, array, dtype)
+
     def release(self, how: Expr | None = None) -> None:
         if how is not None:
             raise Inapplicable("NumPy releases an export in its own way")
