@@ -20,7 +20,16 @@ pytestmark = [pytest.mark.install, pytest.mark.xdist_group("action")]
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 INSTALL, RUN = (step for step in ACTION["runs"]["steps"] if "run" in step)
-PARTS = "conformance", "frameworks", "reports", "scripts", "pyproject.toml", "README.md", "LICENSE"
+PARTS = (
+    "conformance",
+    "frameworks",
+    "reports",
+    "scripts",
+    "pyproject.toml",
+    "setup.py",
+    "README.md",
+    "LICENSE",
+)
 BUILT = shutil.ignore_patterns("__pycache__", "*.so", "*.egg-info", "build", "published")
 
 

@@ -115,6 +115,9 @@ def assert_all_pass(file, *distributions):
         ("tvm", "apache-tvm apache-tvm-ffi"),
         ("mlx", "mlx"),
         ("pyarrow", "pyarrow"),
+        ("pandas", "pandas"),
+        ("polars", "polars"),
+        ("pillow", "pillow"),
     ],
 )
 def test_the_plain_tests_pass(framework, distributions):

@@ -1,4 +1,4 @@
-"""TVM, DALI's pipelines, MLX and Arrow, at the versions in requirements/frameworks.txt."""
+"""TVM, DALI's pipelines, MLX and the data libraries, as in requirements/frameworks.txt."""
 
 import os
 
@@ -32,6 +32,9 @@ PARTS = {
     "tvm-ffi": ("*.re-export", "layout.import.stepped", "layout.import.misaligned"),
     "dali-pipeline-legacy": ("*.storage-stable", "*.outlives-source"),
     "dali-dynamic": ("aliasing.import.zero-copy", "layout.import.byte-offset"),
+    "pandas": ("*.export.in-place", "*.import.copy-*", "*.outlives-source"),
+    "polars": ("dtype.import.values", "*.import.zero-dim", "*.unsignalled", "*.outlives-source"),
+    "pillow": ("dtype.*.code", "dtype.import.values", "*.import.compact", "*.import.in-place"),
 }
 if os.environ.get("DLCONFORM_FULL"):
     PARTS |= dict.fromkeys(("tvm", "dali-pipeline", "mlx", "pyarrow", "pyarrow-array"), ONE_SIDED)
@@ -41,6 +44,9 @@ HAZARDS = {
     "mlx aliasing.export.in-place parted:add",
     "mlx aliasing.export.in-place parted:set_item",
     "mlx dtype.import.no-narrowing narrowed",
+    "pandas aliasing.export.in-place parted:add",
+    "pillow aliasing.import.in-place parted:paste",
+    "pillow aliasing.import.in-place parted:putpixel",
     "pyarrow-array writability.export.unsignalled unsignalled",
     "tvm writability.import.honours-read-only written",
     "tvm writability.import.re-export flag-lost",

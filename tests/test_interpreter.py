@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dlconform.workers import inventory
 from support import LIBRARIES, cli
 
 RULE = "--rule", "layout.import.zero-dim", "--protocol", "dlpack", "--profile", "quick"
@@ -99,3 +100,36 @@ def test_a_bad_interpreter_is_refused_with_the_cause(tmp_path, program, message)
 def test_an_interpreter_without_numpy_is_refused_with_the_install_command(bare):
     ran = cli("run", "--python", bare)
     assert (ran.returncode, "-m pip install numpy" in ran.stderr) == (2, True)
+
+
+@pytest.fixture
+def of_another_abi(other, tmp_path, monkeypatch):
+    """It claims to be free-threaded. The workflow on GitHub runs the tests on one that is."""
+    claim = "import sysconfig; sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1\n"
+    (packages_of(other) / "abi.pth").write_text(claim)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return other
+
+
+has_a_gil = pytest.mark.skipif(inventory.abi() != "abi3", reason="this Python is free-threaded")
+
+
+@has_a_gil
+def test_the_extension_is_built_for_an_interpreter_of_another_abi(of_another_abi, tmp_path):
+    adapter = tmp_path / "looking.py"
+    adapter.write_text(
+        "from dlconform.reference import _native\n"
+        "from dlconform_frameworks.numpy import NumPy\n"
+        "class Looking(NumPy):\n"
+        f"    def version(self): return str(_native.__file__.startswith({str(tmp_path)!r}))\n"
+    )
+    ran = cli("run", adapter, "--python", of_another_abi, *RULE)
+    assert (ran.returncode, ran.stdout.splitlines()[0]) == (0, "looking True"), ran.stderr
+
+
+@has_a_gil
+def test_an_extension_that_cannot_be_built_accuses_no_framework(of_another_abi, monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    ran = cli("run", "numpy", "--python", of_another_abi, *RULE)
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert "needs its own build of dlconform's C extension" in " ".join(ran.stderr.split())

@@ -22,8 +22,8 @@ jobs:
           persist-credentials: false
       - run: pipx run "cibuildwheel>=3,<4" --output-dir dist
         env:
-          # The extension keeps to the stable ABI, so this wheel serves every later Python.
-          CIBW_BUILD: cp311-manylinux_*
+          # The first keeps to the stable ABI, so it serves every later Python that has a GIL.
+          CIBW_BUILD: cp311-manylinux_* cp314t-manylinux_*
           CIBW_TEST_COMMAND: dlconform run numpy --profile quick --fail-on never
       - uses: actions/upload-artifact@v7
         with:

@@ -1,7 +1,7 @@
-"""Runs a module of ours in any interpreter: `python -P boot.py FOLDERS MODULE ARGUMENT...`.
+"""Runs a module of ours in any interpreter: `python -P boot.py FILES MODULE ARGUMENT...`.
 
-FOLDERS is JSON that gives the folder of each of our packages. Only those are made importable.
-Putting their parent on the path would let in whatever else is installed beside them.
+FILES is JSON that gives the file of each of our packages, and maybe of our extension. Only those
+are made importable. Their parent on the path would let in whatever is installed beside them.
 """
 
 from __future__ import annotations
@@ -11,17 +11,16 @@ import runpy
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
-from pathlib import Path
 
 
 class OurPackages:
-    def __init__(self, folders: dict[str, str]) -> None:
-        self._folders = folders
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name not in self._folders:
+        if name not in self._files:
             return None
-        return spec_from_file_location(name, Path(self._folders[name], "__init__.py"))
+        return spec_from_file_location(name, self._files[name])
 
 
 if __name__ == "__main__":

@@ -12,26 +12,35 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from dlconform.workers.inventory import inventory
+from dlconform.workers import extension
+from dlconform.workers.inventory import abi, inventory
 from dlconform_reports.errors import BadInput
 
 _PACKAGES = ("dlconform", "dlconform_frameworks")
 #: Valid in any Python, however old.
 _VERSION = "import sys; print('\\nPython %d.%d' % sys.version_info[:2])"
+#: The build of our extension for each interpreter that cannot load the installed one.
+_extensions: dict[str, dict[str, str]] = {}
 
 
 def command(python: str, module: str, *arguments: str) -> list[str]:
     """Build the command line on which `python` runs one of our modules."""
     boot = str(Path(__file__).with_name("boot.py"))
     # -P: in a framework's own repository, the working directory would shadow its build.
-    return [python, "-P", boot, _folders(), module, *arguments]
+    return [
+        python,
+        "-P",
+        boot,
+        json.dumps(_packages() | _extensions.get(python, {})),
+        module,
+        *arguments,
+    ]
 
 
 @cache
-def _folders() -> str:
+def _packages() -> dict[str, str]:
     specs = {name: find_spec(name) for name in _PACKAGES}
-    origins = {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
-    return json.dumps({name: str(Path(origin).parent) for name, origin in origins.items()})
+    return {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
 
 
 def locate(python: str | Path | None) -> str:
@@ -48,9 +57,13 @@ def locate(python: str | Path | None) -> str:
         raise BadInput(f"{python} is not a Python interpreter")
     if tuple(map(int, version.split("."))) < (3, 11):
         raise BadInput(f"{python} is Python {version}, and workers need 3.11 or later")
-    if not ask(found, "", {}, ["numpy"])["modules"]:
+    has = ask(found, "", {}, ["numpy"])
+    if not has["modules"]:
         install = shlex.join([found, "-m", "pip", "install", "numpy"])
         raise BadInput(f"{python} has no NumPy. Install it with: {install}")
+    if has["abi"] != abi():
+        built = extension.built_for(found, has["suffix"], has["include"])
+        _extensions[found] = {extension.MODULE: str(built)}
     return found
 
 

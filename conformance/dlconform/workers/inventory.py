@@ -9,6 +9,7 @@ import ast
 import json
 import platform
 import sys
+import sysconfig
 from collections.abc import Iterator
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
@@ -16,13 +17,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+_STABLE = "abi3"
+
+
+def abi() -> str:
+    """Name the ABI for which our extension is built here."""
+    free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
+    return str(sysconfig.get_config_var("SOABI")) if free_threaded else _STABLE
+
 
 def inventory(group: str, built_in: dict[str, str], modules: list[str]) -> dict[str, Any]:
     """List each adapter with its first missing import, and which `modules` are installed."""
     points = metadata.entry_points(group=group)
     locations = {point.name: point.value for point in points} | built_in
     return {
-        "python": platform.python_version(),
+        "python": platform.python_version() + "t" * (abi() != _STABLE),
+        "abi": abi(),
+        "suffix": sysconfig.get_config_var("EXT_SUFFIX"),
+        "include": sysconfig.get_path("include"),
         "adapters": {
             name: (location, _missing(location.partition(":")[0]))
             for name, location in sorted(locations.items())

@@ -1,0 +1,73 @@
+"""pandas: a vector is a `Series`, and a matrix is a `DataFrame`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dlconform.adapter import Adapter, CannotExpress, exports, imports, in_place, source
+
+
+def labelled(values: Any, **keywords: Any) -> Any:
+    return (pd.Series if np.ndim(values) == 1 else pd.DataFrame)(values, **keywords)
+
+
+class Pandas(Adapter):
+    library = pd
+    ranks = (1, 2)
+
+    def make(self, values: np.ndarray) -> Any:
+        if values.ndim == 2 and not values.shape[1]:
+            raise CannotExpress("a frame with no columns has no dtype")
+        return labelled(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        return np.array(x.values)
+
+    def dtype(self, x: Any) -> str:
+        return str(x.values.dtype.name)
+
+    def compute(self, x: Any) -> Any:
+        return x + 1
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        if sum(isinstance(item, int) for item in index) == x.ndim:
+            raise CannotExpress("one element is a NumPy scalar")
+        return x.iloc[index]
+
+    def permute(self, x: Any, axes: tuple[int, ...]) -> Any:
+        return x.T if axes[0] else x
+
+    @imports("array-interface", "constructor", takes="ndarray", keywords=("copy",))
+    def construct(self, x: Any, **keywords: Any) -> Any:
+        return labelled(x, **keywords)
+
+    @exports("array-interface", "to_numpy")
+    def to_numpy(self, x: Any) -> Any:
+        return x.to_numpy()
+
+    @source
+    def wrapped(self, values: np.ndarray) -> Any:
+        return labelled(values, copy=False)
+
+    @source
+    def shallow_copy(self, values: np.ndarray) -> Any:
+        return labelled(values).copy(deep=False)
+
+    @source
+    def two_blocks(self, values: np.ndarray) -> Any:
+        return pd.concat([pd.DataFrame(values[:, :1]), pd.DataFrame(values[:, 1:])], axis=1)
+
+    @source
+    def column(self, values: np.ndarray) -> Any:
+        return pd.DataFrame({"a": values, "b": values})["a"]
+
+    @in_place
+    def set_item(self, x: Any) -> None:
+        x.iloc[(0,) * x.ndim] = 9
+
+    @in_place
+    def add(self, x: Any) -> None:
+        x += 1

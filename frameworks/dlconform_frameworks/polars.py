@@ -1,0 +1,71 @@
+"""Polars: its `Series`, which is a vector or, with the dtype `Array`, has more axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dlconform.adapter import Adapter, CannotExpress, exports, imports, source, unexportable
+
+
+def innermost(dtype: Any) -> str:
+    while isinstance(dtype, pl.Array):
+        dtype = dtype.inner
+    return str(dtype).lower().replace("boolean", "bool")
+
+
+class Polars(Adapter):
+    library = pl
+    immutable = True
+    ranks = (1, 2, 3)
+
+    def make(self, values: np.ndarray) -> Any:
+        if values.dtype.kind == "c":
+            raise CannotExpress("Polars has no complex numbers")
+        return pl.Series(values)
+
+    def read(self, x: Any) -> np.ndarray:
+        if x.dtype == pl.Object:
+            raise CannotExpress("a series of objects has no dtype of NumPy's")
+        return np.array(x.to_list(), self.dtype(x)).reshape(self.shape(x))
+
+    def dtype(self, x: Any) -> str:
+        return innermost(x.dtype)
+
+    def shape(self, x: Any) -> tuple[int, ...]:
+        return (len(x), *getattr(x.dtype, "shape", ()))
+
+    def compute(self, x: Any) -> Any:
+        return x.to_frame().select(pl.first() + 1).to_series()
+
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        rows, *others = index
+        if isinstance(rows, int) or any(each != slice(None) for each in others):
+            raise CannotExpress("a series can be sliced only by its rows")
+        return x[rows]
+
+    @imports("array-interface", "Series", takes="ndarray")
+    def series(self, x: Any) -> Any:
+        return pl.Series(x)
+
+    @exports("array-interface", "to_numpy")
+    def to_numpy(self, x: Any) -> Any:
+        return x.to_numpy()
+
+    @source
+    def computed(self, values: np.ndarray) -> Any:
+        return pl.Series(values).reverse().reverse()
+
+    @source
+    def two_chunks(self, values: np.ndarray) -> Any:
+        return pl.concat([pl.Series(values[:1]), pl.Series(values[1:])], rechunk=False)
+
+    @source
+    def sliced(self, values: np.ndarray) -> Any:
+        return pl.Series(np.concatenate([values[-1:], values]))[1:]
+
+    @unexportable
+    def with_null(self, x: Any) -> Any:
+        return x.extend_constant(None, 1)

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from .marks import seen_in, unpublished
+
+Image = pytest.importorskip("PIL.Image")
+
+
+@unpublished("pillow", "dtype.export.code", "wrong-values")
+@seen_in(Image, "13.0.0")
+def test_true_is_exported_as_the_byte_255():
+    exported = np.asarray(Image.fromarray(np.array([[True, False]])))
+    assert (exported.dtype, exported.tobytes()) == (bool, b"\xff\x00")
+
+
+@unpublished("pillow", "dtype.import.values", "wrong-dtype")
+@seen_in(Image, "13.0.0")
+def test_int16_is_widened():
+    assert np.asarray(Image.fromarray(np.ones((1, 1), "int16"))).dtype == "int32"
+
+
+@seen_in(Image, "13.0.0")
+def test_float64_is_narrowed():
+    assert Image.fromarray(np.array([[0.1]])).getpixel((0, 0)) == float(np.float32(0.1))
+
+
+@seen_in(Image, "13.0.0")
+def test_an_image_stops_sharing_when_it_is_changed():
+    source = np.zeros((1, 2), "uint8")
+    image = Image.fromarray(source)
+    source[0, 0] = 1
+    image.putpixel((1, 0), 9)
+    source[0, 0] = 2
+    assert (np.asarray(image).tolist(), source.tolist()) == ([[1, 9]], [[2, 0]])
