@@ -1,5 +1,7 @@
 """A library that has few ranks or dtypes is tested within them."""
 
+from pathlib import Path
+
 import pytest
 
 from dlconform_reports.model import Verdict
@@ -67,6 +69,40 @@ def test_a_fault_is_found_within_its_limits(kind, tmp_path):
     report = examine("", "layout.import.stepped", targets=[target], protocols=["dlpack"])
     [finding] = findings(report)
     assert (finding.kind, len(finding.case["shape"])) == ("wrong-values", KINDS[kind][0])
+
+
+def converting(folder, conversion):
+    """A library of matrices that makes one of whatever it is given."""
+    path = Path(adapter(folder, 2, ("float32", "uint8"), "ranks = [2]"))
+    path.write_text(path.read_text().replace("np.from_dlpack(x)", conversion))
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("conversion", "kinds"),
+    [
+        ("np.atleast_2d(np.from_dlpack(x))", set()),
+        ("np.atleast_2d(np.from_dlpack(x)[..., :1])", {"wrong-shape"}),
+    ],
+)
+def test_it_may_add_axes_of_extent_one_to_reach_its_rank(conversion, kinds, tmp_path):
+    rules = "layout.import.compact", "layout.*.large"
+    report = examine("", *rules, targets=[converting(tmp_path, conversion)], protocols=["dlpack"])
+    assert {finding.kind for finding in findings(report)} == kinds
+    if not kinds:
+        assert [result.verdict for result in report.results] == [Verdict.PASS] * 3
+
+
+def test_a_panic_is_a_refusal_and_not_a_crash(tmp_path):
+    path = Path(
+        adapter(tmp_path, 1, ("float32",), "", result="y if y.flags.f_contiguous else no()")
+    )
+    panic = "class PanicException(BaseException): pass\ndef no(): raise PanicException('strided')\n"
+    path.write_text(path.read_text() + panic)
+    report = examine("", "layout.import.stepped", targets=[str(path)], protocols=["dlpack"])
+    [result] = report.results
+    assert result.verdict == Verdict.UNSUPPORTED
+    assert "PanicException: strided" in result.reason
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,12 @@ class Call(Expr):
 
     def _evaluate(self) -> Any:
         keywords = self._keywords and {name: evaluate(v) for name, v in self._keywords.items()}
-        return self._callee._evaluate()(*map(evaluate, self._args), **keywords)
+        try:
+            return self._callee._evaluate()(*map(evaluate, self._args), **keywords)
+        except (Exception, KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as panic:  # A panic in Rust is an exception too, but no `Exception`.
+            raise type(type(panic).__name__, (Exception,), {})(*panic.args) from None
 
 
 class Guarded(Call):

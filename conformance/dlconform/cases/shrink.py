@@ -26,7 +26,13 @@ def complexity(case: Case) -> tuple[int, ...]:
         parts = case.steps if isinstance(case, Program) else case.views
     elif isinstance(case, Streams):
         parts = (*case.before, *(kind for kind in (case.writer, case.reader) if kind != "side"))
-    rank: tuple[int, ...] = (len(case.traits), len(case.circumstances), len(parts))
+    # A further source may hide any layout, which a view would show.
+    rank: tuple[int, ...] = (
+        isinstance(case, Native) and bool(case.source),
+        len(case.traits),
+        len(case.circumstances),
+        len(parts),
+    )
     rank += (_DTYPE_RANK[case.dtype], len(case.shape), sum(case.shape), case.legacy)
     if isinstance(case, Tensor):
         rank += (len(case.null), sum(map(abs, case.steps)), case.byte_offset, case.misalignment)

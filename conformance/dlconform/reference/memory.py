@@ -97,6 +97,12 @@ def poison_freed_memory(byte: int = 0xA5) -> None:
         libc.mallopt(-6, byte)
 
 
+def is_promoted(shape: tuple[int, ...], offered: tuple[int, ...]) -> bool:
+    """Say whether `shape` is `offered` with further axes of extent 1."""
+    long_axes = [[extent for extent in each if extent != 1] for each in (shape, offered)]
+    return len(shape) > len(offered) and long_axes[0] == long_axes[1]
+
+
 def same_values(array: np.ndarray, values: np.ndarray) -> bool:
     return bool(np.array_equal(array.ravel(), values.ravel()))
 

@@ -85,6 +85,9 @@ class Printer:
             return ast.Call(ast.Name("float"), [ast.Constant(str(value))], [])
         if isinstance(value, int | float | complex | str | bytes | None | types.EllipsisType):
             return ast.Constant(value)
+        if isinstance(value, types.MethodType):  # An adapter's method, as a function of an array.
+            function: ast.expr = self._tree(Lambda(Lifted(value)(x := Var("x")), x))
+            return function
         return ast.Name(self._name_of(value))
 
     def _name_of(self, value: Any) -> str:

@@ -6,6 +6,7 @@ from dlconform.dtypes import DTYPES
 from dlconform.rules import (
     aliasing,
     aliasing_pairs,
+    concurrency,
     dtype,
     function_calls,
     function_ownership,
@@ -40,6 +41,7 @@ __all__ = [
 _MODULES = (
     ownership_export,
     ownership_import,
+    concurrency,
     aliasing,
     writability,
     layout_export,

@@ -146,11 +146,12 @@ def large(ctx: CaseContext, producer: Framework, reference: Reference, case: Ten
         raise Inapplicable("the framework cannot be given such an array") from None
     ctx.assume(producer.shape(source), case.shape, "the import is wrong")
     if case.size == 2:
-        ctx.assume(producer.read(source).tolist(), [0, LAST], "the import is wrong")
+        ctx.assume(producer.read(source).ravel().tolist(), [0, LAST], "the import is wrong")
     taken = reference.take(producer, source, case)
     ctx.check("shape", taken.array.shape, case.shape, WRONG_SHAPE)
     if case.size:
-        ctx.check("last element", taken.array[-1].item(), LAST, WRONG_VALUES)
+        last = taken.array[(-1,) * len(case.shape)]
+        ctx.check("last element", last.item(), LAST, WRONG_VALUES)
 
 
 @rule("layout.export.repeated", "must", *DESCRIPTION, cases="plain-array", repeats=REPEATS)

@@ -24,6 +24,7 @@ from dlconform.scenario.faults import (
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.layout import Layout
 from dlconform.scenario.reference import Reference
+from dlconform.scenario.values import NP
 
 STRIDES = (header("DLTensor.strides"), *interfaces("strides"), pep_3118("The Py_buffer struct"))
 SHAPE = (header("DLTensor.shape"), *interfaces("shape"), pep_3118("The Py_buffer struct"))
@@ -61,6 +62,8 @@ def accepts_and_reads_right(
     control = reference.lend(consumer, vector)
     try:
         ctx.observe(control.importing())
+        if limits.ranks and consumer.has("make"):  # Its other limits may exclude such an array.
+            ctx.observe(consumer.call("make", NP.zeros(case.shape, case.dtype)))
     except Exception:
         return reads_right(reference, consumer, case)
     summary = "the tensor is refused; accepting it is dlconform's own recommendation"
@@ -201,7 +204,7 @@ def high_rank(ctx: CaseContext, reference: Reference, consumer: Framework, case:
 def import_large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> Var:
     """Import a tensor that spans gigabytes of untouched pages."""
     if case.size > 2:
-        small = reference.lend(consumer, replace(case, shape=(256,)))
+        small = reference.lend(consumer, replace(case, shape=(*case.shape[:-1], 256)))
         ctx.assume(small.is_seen_by(small.hand_over()), True, "a copy would take gigabytes")
     offered = reference.lend(consumer, case, sparse=True)
     if case.size:
@@ -218,8 +221,9 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     if case.size == 2:
         ctx.check("values", consumer.read(imported).ravel().tolist(), [0, LAST], WRONG_VALUES)
     elif case.size and consumer.has("index"):
-        tail = ctx.attempt("tail", consumer.call("index", imported, (slice(case.size - 1, None),)))
-        ctx.check("last element", consumer.read(tail).tolist(), [LAST], WRONG_VALUES)
+        last = tuple(slice(extent - 1, None) for extent in shape)
+        tail = ctx.attempt("tail", consumer.call("index", imported, last))
+        ctx.check("last element", consumer.read(tail).ravel().tolist(), [LAST], WRONG_VALUES)
 
 
 @rule(

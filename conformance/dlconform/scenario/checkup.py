@@ -43,7 +43,7 @@ def limits_of(adapter: Adapter) -> Limits:
     def has_rank(rank: int) -> bool:
         try:
             adapter.make(np.ones((2,) * rank, dtype))
-        except Exception as error:
+        except BaseException as error:  # A panic in Rust is no `Exception`.
             return not isinstance(error, CannotExpress)
         return True
 
@@ -120,7 +120,7 @@ class Checkup:
             return "" if check() else self._wrong_result
         except CannotExpress as limit:
             return tidy(f"must work on {self._array}, but says: {limit}")
-        except Exception as error:
+        except BaseException as error:  # A panic in Rust is no `Exception`.
             return tidy(f"raised {type(error).__name__}: {error}")
 
 

@@ -58,6 +58,8 @@ class CaseContext:
     #: Which steps run on a second thread: those in which arrays are "made", "exchanged" or
     #: "released".
     elsewhere: str = ""
+    #: The shape of the array that is exchanged.
+    shape: tuple[int, ...] = ()
     responsibility: Responsibility = field(default_factory=Responsibility)
 
     #: What became of the array, for a rule that records it: "shared", "copied" and so on.

@@ -14,7 +14,7 @@ from dlconform.expressions import Expr, Guarded, Var, evaluate, lift, together
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
 from dlconform.protocols.registry import PROTOCOLS
-from dlconform.reference.memory import aligned, same_values
+from dlconform.reference.memory import aligned, is_promoted, same_values
 from dlconform.reference.producers import CapsuleHolder
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
@@ -270,6 +270,9 @@ class Framework(Producer, Consumer):
         if dtype is not None:
             self.ctx.imports[imported._name] = AcceptedImport(dtype, self.ctx.traits)
             self._finish(imported, "exchanged")
+            if not self.capabilities.limits.has_rank(self.ctx.shape):
+                promoted = lift(is_promoted)(self.shape(imported), self.ctx.shape)
+                self.ctx.assume(promoted, False, "it lacks this rank, and adds axes of extent 1")
         return imported
 
     # Checking an import

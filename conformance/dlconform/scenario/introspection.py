@@ -116,5 +116,5 @@ def _knows(adapter: Adapter, dtype: DType, limits: Limits) -> bool:
     try:
         x = adapter.make_bits(values, dtype.name) if dtype.exotic else adapter.make(values)
         return adapter.dtype(x) == dtype.name
-    except Exception:
+    except BaseException:  # A panic in Rust is no `Exception`.
         return False

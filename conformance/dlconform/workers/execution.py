@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from dlconform.adapter import Adapter, CannotExpress
-from dlconform.cases.model import Case
+from dlconform.cases.model import Case, Native
 from dlconform.expressions import evaluate
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference import simulated
@@ -46,6 +46,7 @@ def run_case(
     ctx = CaseContext(
         device, recorder, request.confirming, request.setup, case.traits, case.elsewhere
     )
+    ctx.shape = case.final_shape if isinstance(case, Native) else case.shape
     outcome = _run_rule(ctx, request, case, adapters)
     if device.simulated and (call := simulated.missing()):
         simulated.reset()  # It keeps only a missing call that the process cannot get over.

@@ -46,7 +46,10 @@ def misread(area: str, finding: Finding) -> Misread | None:
     case = finding.case
     if area != "layout" or finding.kind != "wrong-values":
         return None
-    if case.get("elements") or case.get("options") or case.get("dtype") == "bool":
+    if (
+        any(map(case.get, ("elements", "options", "source", "padding")))
+        or case.get("dtype") == "bool"
+    ):
         return None
     try:
         return _misread(case, _values(finding.expected), _values(finding.actual))

@@ -5,7 +5,9 @@ import ctypes
 import functools
 import itertools
 import os
+import time
 import weakref
+from copy import copy as duplicate
 from functools import partial
 
 import numpy as np
@@ -247,6 +249,13 @@ def records_as_bytes(finish, array, copy):
     return finish(Array(array.data.view("uint8")) if array.data.dtype.names else array, copy)
 
 
+def through_a_global(stage, *arguments):
+    """Keep the result where the next call will put its own, as a static struct would."""
+    through_a_global.scratch = stage(*arguments)
+    time.sleep(1e-4)
+    return duplicate(through_a_global.scratch)
+
+
 FAULTS = {
     "ownership.export.outlives-source": exported(wipe_with_source),
     "ownership.export.source-usable": exported(lambda t, x, _: {"wiper": Wiper(x.data)}),
@@ -262,6 +271,7 @@ FAULTS = {
         exported(live_metadata), around(Array, "transpose_in_place", transpose_export_too)
     ),
     "ownership.export.storage-stable": around(Array, "grow", grow_and_free),
+    "ownership.export.concurrent": around(exporting, "describe", through_a_global),
     "ownership.import.renames-capsule": instead(importing, "consume", unrenamed),
     "ownership.import.releases-once": around(importing, "release", release_twice),
     "ownership.import.no-leak": around(
@@ -275,6 +285,7 @@ FAULTS = {
     "ownership.import.used-capsule": instead(importing, "consume", unrenamed),
     "ownership.import.resize": instead(Array, "grow", grow_in_place),
     "ownership.import.holds-buffer": instead(importing, "from_buffer", unheld_buffer),
+    "ownership.import.concurrent": around(importing, "build", through_a_global),
     "ownership.pair.drop-order": around(Array, "view", views_do_not_hold),
     "ownership.pair.temporary": exported(wipe_with_source),
     "ownership.pair.no-leak": imported(lambda t: KEPT.append(bytearray(64))),

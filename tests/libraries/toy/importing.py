@@ -1,6 +1,7 @@
 """Import, in small stages that a variant can replace."""
 
 import ctypes
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from toy import abi
 from toy.arrays import Array
 
-_releasing = []
+DELETER = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+_releasing = {}
 
 
 class Owner:
@@ -21,8 +23,9 @@ class Owner:
         release(self.managed, self.deleter)
 
 
-def release(managed, deleter, queue=_releasing, call=ctypes.PYFUNCTYPE(None, ctypes.c_void_p)):  # noqa: B008
+def release(managed, deleter, queues=_releasing, call=DELETER, thread=threading.get_ident):
     """One at a time, so that a chain of imports does not recurse. The defaults outlive exit."""
+    queue = queues.setdefault(thread(), [])
     queue.append((managed, deleter))
     if len(queue) == 1:
         while queue:
