@@ -118,10 +118,16 @@ def overview(all_sections: list[Section]) -> Iterator[str]:
     yield from table("Framework", "Releases", *verdicts)
     for section in all_sections:
         releases = section.releases(section.records)
-        worst = [
-            shown[0][1].verdict
+        newest = (
+            [each for each in shown if section.releases([each[0]]) == releases[-1:]]
             for shown in section.causes(shared=False).values()
-            if releases[-1] in section.releases(record for record, _ in shown)
+        )
+        worst = [
+            min(shown, key=lambda each: (not each[0].one_sided, SEVERITY[each[1].verdict]))[
+                1
+            ].verdict
+            for shown in newest
+            if shown
         ]
         yield row(code(section.title), codes(releases), *map(worst.count, verdicts))
 

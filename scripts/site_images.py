@@ -45,7 +45,7 @@ def main(reports):
         offline = "--host-resolver-rules=MAP * ~NOTFOUND"
         page = playwright.chromium.launch(executable_path=chromium, args=[offline]).new_page()
         site = Path(folder).as_uri()
-        take(page, "matrix.png", f"{site}/index.html", 1440, ".key", ".matrix")
+        take(page, "matrix.png", f"{site}/index.html", 1366, ".matrices")
         take(page, "can-i-pass.png", f"{site}/{QUESTION}", 1100, "#picker", "#answer ul")
 
 

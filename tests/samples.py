@@ -7,7 +7,7 @@ from rich.console import Console
 
 from dlconform.cli.app import app
 from dlconform.settings import vocabulary
-from dlconform_reports import expectations, terminal, wording
+from dlconform_reports import expectations, terminal, terminal_report, wording
 from dlconform_reports.judgement import Policy, judge
 from dlconform_reports.merge import merge
 from dlconform_reports.model import Finding, Report, Result, RuleInfo, Run, TargetInfo, Verdict
@@ -59,7 +59,7 @@ def listed(found):
 
 def rendered(report):
     screen = Console(file=io.StringIO(), width=terminal.WIDTH)
-    terminal.show(screen, terminal.render(report))
+    terminal.show(screen, terminal_report.render(report))
     return screen.file.getvalue()
 
 

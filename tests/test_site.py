@@ -144,18 +144,23 @@ def test_a_write_to_a_read_only_source_is_not_wrong_data(fault, word, flag):
 
 def test_the_front_page_reads_without_scripts(built):
     text = Page(built / "index.html").text
-    assert "beta 0.10 alpha 1.0 not run shared crash hazard beta 0.10 refused not run" in text
+    assert "alpha 1.0 not run alpha to beta: shared crash hazard 3 rules beta 0.10" in text
 
 
-def test_a_cell_names_a_release_that_is_not_its_headings(tmp_path):
-    usual = report({"a": "2", "b": "1"}, layouts("a", "a"), layouts("a", "b"))
-    build([usual, report({"a": "1", "c": "1"}, layouts("a", "c", "copied"))], tmp_path)
-    assert "a 2 b 1 c 1 a 2 shared shared copied a 1" in Page(tmp_path / "index.html").text
+def test_a_cell_shows_only_the_releases_of_its_headings(tmp_path):
+    usual = report({"a": "1", "b": "1"}, layouts("a", "a"), layouts("a", "b", "refused"))
+    newer = report({"a": "2", "b": "1"}, layouts("a", "b", "copied"))
+    build([usual, newer, report({"a": "3", "c": "1"}, layouts("a", "c"))], tmp_path)
+    front = Page(tmp_path / "index.html")
+    assert "a 1 a to a: shared 1 rule a to b: refused 1 rule a to c: other releases" in front.text
+    [link] = (each for each in front.values("href") if each.startswith("pairs/a/b/"))
+    assert "a 1 → b 1" in Page(tmp_path / link).text
+    assert "a 2 → b 1" in Page(tmp_path / "pairs/a/b/cpu/dlpack.html").text
 
 
 def test_simulated_and_incomplete_results_say_so_wherever_they_show(built):
     cell = Page(built / "matrix/cuda-sim/dlpack.html").text
-    assert "alpha 1.0 (relinked) shared simulated incomplete" in cell
+    assert "alpha 1.0 (relinked) alpha to beta: shared simulated incomplete" in cell
     for path in ("pairs/alpha/beta/cuda-sim/dlpack.html", "findings/cuda-sim/race.html"):
         assert "Simulated." in Page(built / path).text
         assert "Incomplete." in Page(built / path).text
@@ -225,11 +230,25 @@ def test_a_pair_lists_what_each_side_does_alone_only_for_its_own_releases(tmp_pa
 # Scores and history
 
 
-def test_refusing_everything_scores_nothing():
-    results = [result(f"layout.import.{n}", "reference", "a", verdict="unsupported") for n in "xyz"]
-    skipped = result("streams.import.waits", "reference", "a", verdict="skip")
-    scorecards = Site([report({"a": "1"}, *results, skipped)]).scorecards["a"]
-    assert badges.badge(scorecards) == ("0/3 rules pass in 1", badges.GREY)
+def test_refusing_everything_earns_no_green_badge():
+    refusing = partial(result, producer="reference", consumer="a", verdict="unsupported", refused=5)
+    results = [refusing(f"layout.import.{n}") for n in "xyz"]
+    scorecards = Site([report({"a": "1"}, *results)]).scorecards["a"]
+    assert badges.badge(scorecards) == ("3/3 rules kept in 1, all by refusing", badges.GREY)
+
+
+def test_no_point_is_lost_to_a_skip_a_missing_protocol_or_a_refusal_that_the_rule_allows():
+    imports = partial(result, producer="reference", consumer="a")
+    results = [
+        imports("layout.import.compact"),
+        imports("layout.import.stepped", verdict="unsupported", refused=5),
+        imports("layout.import.large", verdict="skip"),
+        imports("layout.import.large", verdict="unsupported", protocol="dlpack-c", route=""),
+        imports("aliasing.import.copy-true", verdict="unsupported"),
+        result("layout.import.permuted", "reference", "a", finding("x", "a")),
+    ]
+    score = Site([report({"a": "1"}, *results)]).scorecards["a"][0].shown.score
+    assert (score.kept, score.judged, score.counts["skip"]) == (2, 3, 1)
 
 
 def test_a_rule_counts_once_by_its_worst_route_and_an_error_hides_no_fault():
@@ -246,9 +265,11 @@ def test_a_rule_counts_once_by_its_worst_route_and_an_error_hides_no_fault():
 @pytest.mark.parametrize(
     ("fields", "badge"),
     [
-        ({}, ("1/1 rules pass in 1", badges.GREEN)),
-        ({"complete": False}, ("1/1 rules pass in 1, incomplete", badges.GREY)),
-        ({"device": "cuda-sim"}, ("1/1 rules pass in 1, simulated", badges.GREY)),
+        ({}, ("1/1 rules kept in 1", badges.GREEN)),
+        ({"complete": False}, ("1/1 rules kept in 1, incomplete", badges.GREY)),
+        ({"unselected": ["layout.pair.values"]}, ("1/1 rules kept in 1", badges.GREEN)),
+        ({"unselected": ["buffer"]}, ("1/1 rules kept in 1, partial", badges.GREY)),
+        ({"device": "cuda-sim"}, ("1/1 rules kept in 1, simulated", badges.GREY)),
     ],
 )
 def test_only_a_whole_measured_run_has_a_green_badge(fields, badge):
@@ -324,4 +345,5 @@ def test_a_real_run_leads_from_its_cell_to_a_picture_of_the_misread(tmp_path):
             in labels
         )
     assert [files.load(tmp_path / path) for path in summary["reports"]] == [recorded]
-    assert "rules pass" in ElementTree.parse(tmp_path / "badges/toylib.svg").getroot()[0].text
+    assert "Partial." in Page(tmp_path / "frameworks/toylib.html").text
+    assert ", partial" in ElementTree.parse(tmp_path / "badges/toylib.svg").getroot()[0].text

@@ -12,6 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from dlconform_reports.site import build
+from recorded import RECORDINGS, recorded
 from site_samples import (
     ALIGNED,
     BY_ALIGNMENT,
@@ -109,14 +110,23 @@ def says(locator, *texts):
 
 def test_from_a_cell_to_a_finding_and_its_script_under_a_prefix(visit, served):
     page = visit("./", served, permissions=["clipboard-read", "clipboard-write"])
-    page.get_by_role("link", name="shared crash hazard").click()
+    page.get_by_role("link", name="alpha to beta: shared crash hazard").click()
     says(page.locator("h1"), "alpha 1.0 → beta 0.10")
     page.get_by_role("link", name="the summary of abort").click()
     says(page.locator("main"), "it died of SIGABRT", "2026-01-02, Linux x86_64", "seed 0", MARKUP)
     assert page.url == f"{served}findings/cpu/abort.html"
     page.get_by_role("button", name="Copy the script").click()
-    says(page.get_by_role("button"), "Copied")
+    says(page.get_by_role("button").first, "Copied")
     assert page.evaluate("navigator.clipboard.readText()") == "print('abort')\n"
+    page.get_by_role("button", name="Copy a bug report").click()
+    says(page.get_by_role("button").last, "Copied")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    parts = (
+        "alpha 1.0, beta 0.10",
+        "```python\nprint('abort')\n```",
+        "<https://example.org/dlpack.h>",
+    )
+    assert [part for part in parts if part not in copied] == []
 
 
 def test_the_same_walk_by_keyboard_without_scripts(visit):
@@ -137,9 +147,9 @@ def test_the_picker_reports_what_was_recorded_and_keeps_it_in_the_url(visit):
     says(headline, "the consumer can change it")
     page.get_by_label("Dtype").select_option("bool")
     page.get_by_label("Read-only").uncheck()
-    says(answer, "No: it is refused", f"BufferError: {MARKUP}", "No other recorded route")
+    says(answer, "No: it is refused", f"BufferError: {MARKUP}", "No other route was seen")
     page.get_by_label("Dtype").select_option("float32")
-    page.get_by_label("Layout").select_option("broadcast")
+    page.goto("can-i-pass.html?layout=broadcast")
     says(headline, "Not tested")
     page.get_by_label("Layout").select_option("offset")
     says(headline, "Yes: copied in 1 case, shared in 4 cases")
@@ -177,7 +187,7 @@ def test_deep_links_into_the_picker(visit):
 
 
 def test_the_matrix_filters_live_in_the_url_and_outlast_a_switch_of_protocol(visit):
-    page = visit("index.html?array=negative-strides")
+    page = visit("matrix/cpu/dlpack.html?array=negative-strides")
     cells = page.locator(".matrix td:visible b")
     assert cells.all_inner_texts() == ["not run", "crashed", "not tested", "not run"]
     page.get_by_label("Frameworks").fill("beta")
@@ -235,3 +245,85 @@ def test_every_kind_of_page_is_accessible_and_fits_the_screen(visit, viewport, s
             audit = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
             found += [(path, v["id"], v["nodes"][0]["html"]) for v in audit.response["violations"]]
     assert found == []
+
+
+# The published reports
+
+
+PINNED = "releases=2.4.6 → 2.13.0%2Bcpu"
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    build(
+        [recorded(name) for name in (*RECORDINGS, "cuda-sim")],
+        folder := tmp_path_factory.mktemp("public"),
+    )
+    return f"{folder.as_uri()}/"
+
+
+def test_the_picker_infers_no_yes(visit, published):
+    page = visit("about.html", published)
+    for query, text in {
+        "layout=negative-strides&read-only=yes": "No: it is refused",
+        "dtype=bfloat16&read-only=yes": "Not tested",
+        "dtype=int8&layout=permuted": "Not tested in this combination",
+        f"layout=mixed&{PINNED}": "with negative-strides, the process dies",
+        f"layout=negative-strides&{PINNED}": "It fares otherwise with other releases",
+        "producer=cupy&device=cuda-sim&protocol=cuda-array-interface": "Not always",
+    }.items():
+        producer = "" if "producer" in query else "producer=numpy&"
+        page.goto(f"can-i-pass.html?{producer}consumer=torch&{query}")
+        says(page.locator(".headline"), text)
+    page.goto("can-i-pass.html?producer=numpy&consumer=torch&route=__dlpack__ > asarray")
+    says(page.locator("#answer"), "These rules ran only on other routes", "ownership.pair.no-leak")
+
+
+@pytest.mark.parametrize(("width", "height", "cells"), [(1366, 768, 29), (360, 740, 4)])
+def test_the_first_screen_has_the_best_known_libraries(visit, published, width, height, cells):
+    page = visit("index.html", published, viewport={"width": width, "height": height})
+    names = page.locator(".matrix tbody th a").all_inner_texts()
+    assert names == ["NumPy", "PyTorch", "JAX", "TensorFlow", "DALI", "PyTorch", "CuPy"]
+    boxes = page.locator(".matrix td").evaluate_all(
+        "all => all.map(e => e.getBoundingClientRect())"
+    )
+    assert sum(box["right"] <= width and box["bottom"] <= height for box in boxes) >= cells
+    says(page.get_by_role("link", name="cupy to torch"), "simulated")
+    says(page.get_by_role("link", name="torch to numpy"), "bad export", "7 rules")
+
+
+def test_the_chosen_array_and_releases_travel_from_a_cell_to_the_picker(visit, published):
+    page = visit("index.html?array=negative-strides", published)
+    page.get_by_role("link", name="numpy to torch: crashed").click()
+    says(page.locator("h1"), "2.4.6", "2.13.0")
+    page.get_by_role("link", name="Ask about one array").click()
+    says(page.locator(".headline"), "No: the process dies", "2.13.0")
+    page.get_by_label("Protocol").select_option("buffer")
+    says(page.locator(".headline"), "2.13.0")
+
+
+def test_variants_are_folded_and_a_library_of_another_device_is_pointed_to(visit, published):
+    page = visit("matrix/cpu/dlpack.html", published)
+    variant = page.locator("tbody th", has_text="dali-dynamic")
+    assert not variant.first.is_visible()
+    page.get_by_label("Variants").check()
+    assert variant.first.is_visible()
+    page.get_by_label("Frameworks").fill("cupy")
+    assert page.locator("[data-elsewhere]:visible").all_inner_texts() == ["See the page of cupy."]
+
+
+def test_search_knows_ordinary_names_routes_signals_and_pair_rules(visit, published):
+    page = visit("findings.html", published)
+    for words in ("PyTorch SIGABRT from_dlpack", "layout.pair.values torch negative-strides"):
+        page.get_by_label("Search").fill(words)
+        says(page.locator("tbody tr:visible").first, "torch: the process dies")
+    page.goto("rules.html?q=layout.pair.values")
+    says(page.locator("tbody tr:visible"), "tensorflow: crash")
+
+
+def test_a_frameworks_page_opens_on_its_newest_release(visit, published):
+    page = visit("frameworks/torch.html", published)
+    assert "negative-strides" not in page.get_by_label("Findings", exact=True).inner_text()
+    says(page.get_by_label("Findings of earlier releases"), "layout.import.negative-strides")
+    page.goto("frameworks/jax.html")
+    says(page.get_by_label("Findings", exact=True), "Gone from from_dlpack in jax 0.10.2")

@@ -1,10 +1,11 @@
-"""Groups findings by what has to be mended."""
+"""Groups findings by what has to be mended, and finds them by id."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
 
+from dlconform_reports.errors import BadInput, nearest
 from dlconform_reports.model import BOTH, Finding, Report, Result
 
 
@@ -38,3 +39,15 @@ def causes(report: Report) -> list[Cause]:
         groups[owner, rule, kind].append((result, finding))
     found = [Cause(*key, findings) for key, findings in groups.items()]
     return sorted(found, key=lambda cause: (cause.first[1].verdict.rank, cause.owner))
+
+
+def find(report: Report, id: str) -> tuple[Result, Finding]:
+    """Return the finding with this id, or the only one whose id starts so."""
+    found = {each.id: (result, each) for result in report.results for each in result.unconfirmed}
+    found |= {finding.id: (result, finding) for result, finding in report.findings()}
+    matches = [known for known in found if id and known.lower().startswith(id.lower())]
+    if len(matches) > 1:
+        raise BadInput(f"{id!r} could be {' or '.join(matches[:5])}")
+    if not matches:
+        raise BadInput(f"the report has no finding {id!r}. {nearest(id, found)}".strip())
+    return found[matches[0]]

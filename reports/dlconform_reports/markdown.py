@@ -9,13 +9,14 @@ import html
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from dlconform_reports import caveats, wording
 from dlconform_reports.causes import Cause, causes
 from dlconform_reports.changes import Change
 from dlconform_reports.diff import Diff
 from dlconform_reports.judgement import FINDINGS, TROUBLE, Judgement
-from dlconform_reports.model import Report, Run, Verdict
+from dlconform_reports.model import Finding, Report, Result, RuleInfo, Run, Verdict
 from dlconform_reports.terminal import printable
 
 #: GitHub refuses a comment of more than 65,536 characters.
@@ -54,6 +55,21 @@ def render_diff(diff: Diff) -> str:
     parts += [_changes(diff.changes)] * bool(diff.changes)
     new = [cause for cause in causes(diff.new) if _shows_in(cause, _new_ids(diff.changes))]
     return _with_findings(parts, new, diff.changes)
+
+
+def bug_report(result: Result, finding: Finding, run: Run, rule: RuleInfo) -> str:
+    """Word a finding for a framework's tracker."""
+    tested = {name: info for name, info in run.targets.items() if name in result.key.frameworks}
+    ran = replace(run, targets=tested)
+    parts = [
+        _code(finding.summary),
+        f"Seen with {_code(wording.environment(ran))}.",
+        _fenced(finding.repro, finding.language),
+        _fenced(wording.facts(result, finding)),
+        f"It breaks dlconform's rule {_code(result.rule)}: {_code(rule.summary)}",
+        *(f"<{link}>" for link in rule.links if re.fullmatch(r"https?://[^\s<>]+", link)),
+    ]
+    return "\n\n".join(parts) + "\n"
 
 
 def _code(text: str) -> str:

@@ -134,6 +134,8 @@ class Run:
     rules: list[str] = field(default_factory=list)
     #: The selected protocols.
     protocols: list[str] = field(default_factory=list)
+    #: The suite's rules and protocols that were not selected. Empty in a report written by 0.1.0.
+    unselected: list[str] = field(default_factory=list)
 
     @property
     def part(self) -> tuple[int, int]:

@@ -21,6 +21,7 @@ COMMANDS = {
     "explain": ("lookup:explain", "Show what a rule requires."),
     "doctor": ("doctor:doctor", "Check that an adapter works."),
     "include-dir": ("lookup:include_dir", "Print the folder of dlconform.h, for a C library."),
+    "show": ("show:show", "Print a report's findings in full."),
     "replay": ("replay:replay", "Run the case of one finding again, or print its script."),
     "expect": ("expect:expect", "Write or update a file of known findings."),
     "diff": ("diff:diff", "List what changed between two reports."),

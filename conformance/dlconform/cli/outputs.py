@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from typing import Any
 import click
 
 from dlconform.cli.options import together
-from dlconform_reports import disk, files, junit, markdown, terminal, wording
+from dlconform.simulation import cache
+from dlconform_reports import disk, files, junit, markdown, terminal, terminal_report, wording
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import Judgement
+from dlconform_reports.model import Report
 
 #: Left unchecked by click, so that `files` can name what is wrong with it.
 PATH = click.Path(path_type=Path, readable=False)
@@ -83,11 +86,29 @@ class Outputs:
 
     def _print(self, judgement: Judgement) -> None:
         screen = terminal.console()
-        terminal.show(screen, terminal.render(judgement.report, screen.width))
+        kept = self._kept(judgement.report) if terminal_report.is_long(judgement.report) else None
+        terminal.show(
+            screen, terminal_report.render(judgement.report, screen.width, brief=bool(kept))
+        )
+        if kept:
+            echo(f"For a finding in full: dlconform show {shlex.quote(str(kept))} ID")
+        if self.html and (self.html / "index.html").is_file():
+            click.echo(wording.one_line(f"The site is in {self.html / 'index.html'}"), err=True)
         for paragraph in self._departures(judgement):
             echo(f"\n{paragraph}")
         for trouble in judgement.troubles:
             click.echo(wording.one_line(trouble), err=True)
+
+    def _kept(self, report: Report) -> Path | None:
+        """Return a file that has the details of the report, or None if none can be written."""
+        if self.report and self.report.is_file():
+            return self.report
+        try:
+            cache.root().mkdir(parents=True, exist_ok=True)
+            files.save(report, path := cache.root() / "last-run.json.gz")
+        except (OSError, BadInput):
+            return None
+        return path
 
     def _departures(self, judgement: Judgement) -> Iterator[str]:
         changes, expectations = judgement.changes, judgement.policy.expectations

@@ -23,6 +23,7 @@ from dlconform.scenario.exits import Status
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform_reports import files
+from dlconform_reports.causes import find
 from dlconform_reports.terminal import (
     SIMULATION_NOTICE,
     console,
@@ -66,7 +67,7 @@ def replay(
     timeout: float,
 ) -> None:
     """Run the case of one FINDING again. The exit status is 1 while it shows a fault."""
-    result, finding = engine.find(files.load(report_path), finding_id)
+    result, finding = find(files.load(report_path), finding_id)
     if script:
         click.echo(printable(finding.repro), nl=False)
         return

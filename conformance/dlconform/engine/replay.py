@@ -25,25 +25,13 @@ from dlconform.scenario.programs import VERBS
 from dlconform.targets import Target
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.errors import BadInput, nearest
-from dlconform_reports.model import REFERENCE, Finding, Report, Result
+from dlconform_reports.model import REFERENCE, Finding, Result
 
 #: Far above any generated case, and far below what would exhaust a machine.
 MAX_ELEMENTS = 2**24
 MAX_HISTORY = 10**6
 #: How often a history is run at the most, for a fault that does not always follow it.
 _MOST_ROUNDS = 20
-
-
-def find(report: Report, id: str) -> tuple[Result, Finding]:
-    """Return the finding with this id, or the only one whose id starts so."""
-    found = {each.id: (result, each) for result in report.results for each in result.unconfirmed}
-    found |= {finding.id: (result, finding) for result, finding in report.findings()}
-    matches = [known for known in found if id and known.lower().startswith(id.lower())]
-    if len(matches) > 1:
-        raise BadInput(f"{id!r} could be {' or '.join(matches[:5])}")
-    if not matches:
-        raise BadInput(f"the report has no finding {id!r}. {nearest(id, found)}".strip())
-    return found[matches[0]]
 
 
 def targets_for(result: Result, named: Sequence[Target], environment: Environment) -> list[Target]:

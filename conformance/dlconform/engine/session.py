@@ -211,6 +211,10 @@ class Session:
     def description(self, done: Sequence[TestSpec] = ()) -> Run:
         """Describe the run as a report does, once these tests are done."""
         options = self.options
+        selected = {*(rule.id for rule in options.rules), *options.protocols}
+        offered = (
+            [] if any(rule.is_about_function for rule in options.rules) else [*RULES, *PROTOCOLS]
+        )
         return Run(
             targets={name: self._info(name) for name in self._targets},
             platform=f"{platform.system()} {platform.machine()}",
@@ -225,6 +229,7 @@ class Session:
             positions=[self._positions[test] for test in done if options.shard[1] > 1],
             rules=[rule.id for rule in options.rules],
             protocols=list(options.protocols),
+            unselected=[each for each in offered if each not in selected],
         )
 
     def _info(self, name: str) -> TargetInfo:

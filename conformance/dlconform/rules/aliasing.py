@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from itertools import chain
 from typing import Any
 
 from dlconform.adapter import ARRAY_METHOD, DLPACK, Route
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
-from dlconform.expressions import Expr, Lambda, Var, assign, evaluate, lift, together
+from dlconform.expressions import Expr, Lambda, Var, assign, evaluate, lift
 from dlconform.reference.consumers import is_flagged_as_copy
 from dlconform.reference.scheduling import sees_next_write
 from dlconform.rules.definition import (
@@ -30,7 +31,7 @@ from dlconform.scenario.faults import (
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
-from dlconform.scenario.relations import NONE_OF, ONE_OF
+from dlconform.scenario.relations import NONE_OF
 from dlconform.scenario.values import check_elements, snapshot, values_of, viewed_values
 
 EXPORT_COPY = array_api("__dlpack__", "copy")
@@ -181,8 +182,8 @@ def copied_flag(ctx: CaseContext, producer: Framework, reference: Reference, cas
         fault = Fault("flag-on-shared", "shared memory has the is-copied flag")
     else:
         fault = Fault("flag-missing", "a copy lacks the is-copied flag")
-    state = together(flagged, taken.is_seen_by(producer, source))
-    ctx.check("(flagged as copied, shared)", state, [(True, False), (False, True)], fault, ONE_OF)
+    shared = taken.is_seen_by(producer, source)
+    ctx.check("flagged as a copy", flagged, lift(operator.not_)(shared), fault)
 
 
 @rule(

@@ -16,13 +16,16 @@ class Badge(NamedTuple):
 
 
 def badge(scorecards: list[Scorecard]) -> Badge:
-    """Make the badge for the first device. Green needs a complete, real run that mostly passes."""
+    """Make the badge for the first device. Green needs a whole, real run that mostly passes."""
     if not scorecards or not scorecards[0].shown.score.judged:
         return Badge("not tested", GREY)
     release, simulated = scorecards[0].shown, scorecards[0].device == SIMULATED
     score, counts = release.score, release.score.counts
     caveats = ["simulated"] * simulated + ["incomplete"] * (not release.complete)
-    text = ", ".join([f"{score.passed}/{score.judged} rules pass in {release.label}", *caveats])
+    caveats += ["partial"] * release.partial + ["all by refusing"] * (
+        score.kept and not score.passed
+    )
+    text = ", ".join([f"{score.kept}/{score.judged} rules kept in {release.label}", *caveats])
     if any(counts[verdict] for verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL)):
         return Badge(text, RED)
     if counts[Verdict.HAZARD]:

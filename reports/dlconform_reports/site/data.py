@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from dlconform_reports.caveats import frequency
 from dlconform_reports.migration import is_old
 from dlconform_reports.model import Finding
 from dlconform_reports.site import paths, words
-from dlconform_reports.site.archive import Archive
+from dlconform_reports.site.archive import Archive, Record
 from dlconform_reports.site.findings import FindingHistory, owners
 from dlconform_reports.site.frameworks import Scorecard
 from dlconform_reports.site.outcomes import Outcomes
@@ -18,6 +19,7 @@ from dlconform_reports.site.pairs import Pair, RouteResults, VersionPair, flag_o
 from dlconform_reports.site.runs import RecordedRun
 
 FORMAT = 1
+PathOf = Callable[[Pair, tuple[str, str]], str]
 
 
 def summary(
@@ -64,6 +66,7 @@ def _score(scorecard: Scorecard) -> dict[str, Any]:
         "device": scorecard.device,
         "simulated": release.records[0].result.simulated,
         "complete": release.complete,
+        "partial": release.partial,
         "rules": dict(release.score.parts),
         "page": paths.framework(scorecard.name),
     }
@@ -91,8 +94,8 @@ class Answers:
     A page opened from a file may load a script, but may not fetch JSON.
     """
 
-    def __init__(self, pairs: list[Pair]) -> None:
-        self._pairs = pairs
+    def __init__(self, pairs: list[Pair], path_of: PathOf) -> None:
+        self._pairs, self._path_of = pairs, path_of
         #: Most outcomes repeat, so routes refer to them by number.
         self._outcomes: dict[Outcomes, int] = {}
 
@@ -113,19 +116,20 @@ class Answers:
         return f"receiveAnswers(...{json.dumps(arguments, separators=(',', ':'))});\n"
 
     def _version_pair(self, pair: Pair, version_pair: VersionPair) -> dict[str, Any]:
+        rules = {rule for route in version_pair.routes for rule in route.records}
         return {
             **pair.view._asdict(),
             "simulated": pair.view.simulated,
             "releases": " → ".join(version_pair.releases),
-            "page": pair.path,
+            "page": self._path_of(pair, version_pair.releases),
             "word": version_pair.word,
             "incomplete": "incomplete" in version_pair.flags,
             "aligned": any(is_old(each.run) for each in version_pair.recordings),
-            "runs": list(map(provenance, version_pair.recordings)),
-            "routes": list(map(self._route, version_pair.routes)),
+            "runs": list(by_provenance(version_pair.recordings)),
+            "routes": [self._route(route, rules) for route in version_pair.routes],
         }
 
-    def _route(self, route: RouteResults) -> dict[str, Any]:
+    def _route(self, route: RouteResults, rules: set[str]) -> dict[str, Any]:
         numbers = self._outcomes
         return {
             "name": route.name,
@@ -135,8 +139,15 @@ class Answers:
                 for group, by in route.outcomes.items()
             },
             "untested": {group: route.why_untested(group) for group in route.outcomes},
+            "failsAlone": route.fails_alone,
+            "notRun": sorted(rules - route.records.keys()),
             "findings": [
-                (flag, _brief(f), paths.finding(record.result.device, f.id))
+                (
+                    flag,
+                    _brief(f),
+                    paths.finding(record.result.device, f.id),
+                    _spares_none(record, f),
+                )
                 for record in route.records.values()
                 for f in record.result.findings
                 if (flag := flag_of(f))
@@ -144,8 +155,21 @@ class Answers:
         }
 
 
+def _spares_none(record: Record, finding: Finding) -> bool:
+    """Say whether a finding harms data whatever the dtype and the layout, as a race does."""
+    serious = flag_of(finding) in ("wrong data", "crash")
+    return serious and finding.verdict != "hazard" and record.key.rule.startswith("streams.")
+
+
 def _brief(finding: Finding) -> str:
     return f"{finding.summary} ({'; '.join(filter(None, (finding.input, frequency(finding))))})"
+
+
+def by_provenance(recordings: Iterable[RecordedRun]) -> dict[str, list[RecordedRun]]:
+    found = defaultdict(list)
+    for recording in recordings:
+        found[provenance(recording)].append(recording)
+    return found
 
 
 def provenance(recording: RecordedRun) -> str:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from dlconform_reports.causes import causes
 from dlconform_reports.model import BOTH, FORMAT, REFERENCE, Finding, Report
-from dlconform_reports.site import paths
+from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
 from dlconform_reports.site.pairs import Pair, flag_of
 
@@ -74,6 +75,36 @@ class FindingGroup:
         return owners(self.lead.record, self.lead.finding)
 
     @cached_property
+    def rules(self) -> set[str]:
+        """Return its own rule, and those under which it shows in pairs."""
+        return {self.rule, *(history.record.key.rule for history in self.histories)}
+
+    @cached_property
+    def keywords(self) -> list[str]:
+        """Return the words by which people may search for it, besides those of its row."""
+        found = [*sorted(self.rules), *(words.FEATURED.get(name, "") for name in self.owners)]
+        for history in self.histories:
+            result, finding = history.record.result, history.finding
+            found += [finding.id, result.export_route, result.import_route]
+            found += re.findall(r"\bSIG[A-Z]+\b", finding.actual)
+        return list(dict.fromkeys(filter(None, found)))
+
+    @cached_property
+    def mended_routes(self) -> list[FindingHistory]:
+        """Return the routes from which it is gone, while it stays on others."""
+        alone = (history for history in self.histories if history.record.one_sided)
+        return [history for history in alone if history.gone and not self.lead.gone]
+
+    def shows_in(self, releases: Collection[tuple[str, str, str]]) -> bool:
+        """Say whether it was seen with one of these, each a device, a framework and a release."""
+        return any(
+            (record.key.view.device, *release) in releases
+            for history in self.histories
+            for record in history.sightings
+            for release in record.releases
+        )
+
+    @cached_property
     def seen_in(self) -> list[str]:
         """Return the owners' releases that show the fault, the oldest first."""
         sightings = sorted(
@@ -105,6 +136,13 @@ class FindingIndex:
 
     def behind(self, record: Record, finding: Finding) -> FindingGroup:
         return self._by_id[record.result.device, finding.id]
+
+    def flags_of(self, pair: Pair) -> list[str]:
+        """Return the pair's own flags, and one for a fault that reaches every consumer."""
+        leads = (fault.lead for fault in self.latent_in(pair))
+        exports = (lead.finding for lead in leads if lead.record.key.consumer == REFERENCE)
+        harmful = any(each.verdict != "hazard" and flag_of(each) != "fail" for each in exports)
+        return [*pair.shown.flags, *["bad export"] * harmful]
 
     def latent_in(self, pair: Pair) -> list[FindingGroup]:
         """Return the harmful faults on the pair's routes that only one-sided rules have shown."""

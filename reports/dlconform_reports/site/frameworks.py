@@ -12,7 +12,6 @@ from dlconform_reports.model import REFERENCE, Verdict
 from dlconform_reports.site import words
 from dlconform_reports.site.archive import (
     SEVERITY,
-    UNMEASURED,
     Archive,
     Record,
     runs_of,
@@ -36,16 +35,26 @@ def side_of(record: Record) -> str:
     return SIDES[record.key.producer == REFERENCE]
 
 
+def _verdict(records: list[Record]) -> Verdict:
+    """Return a rule's worst verdict. A missing protocol counts only if there is nothing else."""
+    return worst([record for record in records if record.key.route] or records).result.verdict
+
+
 class Score:
     """Counts verdicts. Each rule counts once, by its worst verdict on any protocol and route."""
 
     def __init__(self, records: list[Record]) -> None:
         by_rule = grouped(records, lambda record: record.key.rule)
-        self.verdicts = {rule: worst(found).result.verdict for rule, found in by_rule.items()}
+        self.verdicts = {rule: _verdict(found) for rule, found in by_rule.items()}
         self.counts = Counter(self.verdicts.values())
         self.passed = self.counts[Verdict.PASS]
-        #: Unsupported rules count, or a library that refused everything would have full marks.
-        self.judged = sum(n for verdict, n in self.counts.items() if verdict not in UNMEASURED)
+        #: The rules that were kept by refusing every case, which those rules allow.
+        self.refusing = sum(
+            self.verdicts[rule] is Verdict.UNSUPPORTED and any(r.result.refused for r in found)
+            for rule, found in by_rule.items()
+        )
+        self.kept = self.passed + self.refusing
+        self.judged = self.kept + sum(n for verdict, n in self.counts.items() if verdict.accuses)
         self.cases = sum(record.result.cases for record in records)
         self.refused = sum(record.result.refused for record in records)
 
@@ -70,6 +79,12 @@ class Release:
     @property
     def complete(self) -> bool:
         return all(recording.complete for recording in self.recordings)
+
+    @property
+    def partial(self) -> bool:
+        """Say whether some protocol or one-sided rule was selected in none of its runs."""
+        missing = set.intersection(*(set(each.run.unselected) for each in self.recordings))
+        return any(".pair." not in each for each in missing)
 
     def left_out(self, name: str) -> dict[str, str]:
         """Return the operations and routes that the latest run left out, with why."""

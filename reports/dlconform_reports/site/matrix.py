@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Generic, TypeVar
 
 from dlconform_reports.site import outcomes, words
-from dlconform_reports.site.archive import Record, View
+from dlconform_reports.site.archive import Archive, Record, View
 from dlconform_reports.site.frameworks import grouped
 from dlconform_reports.site.outcomes import RECORDERS, Outcomes
 from dlconform_reports.site.pairs import Pair, VersionPair
@@ -41,34 +40,85 @@ class CellGrid(Generic[Cell]):
         )
 
 
-class OutcomeMatrix(CellGrid[Pair]):
-    def __init__(self, view: View, pairs: Iterable[Pair]) -> None:
-        cells = {(pair.producer, pair.consumer): pair for pair in pairs if pair.view == view}
-        super().__init__(cells, lambda pair: pair.shown.releases)
-        self.view = view
+class OutcomeMatrix:
+    """Holds the pairs of one view, each with the releases that the headings name."""
 
-    @cached_property
-    def kinds(self) -> list[tuple[str, str]]:
-        """Return every kind of array for which some cell has an outcome, with its group."""
-        usual = [route for pair in self.cells.values() for route in pair.shown.routes[:1]]
-        return [
-            (group, kind)
-            for group in RECORDERS
-            for kind in outcomes.in_order(
-                group, (k for route in usual for k in route.outcomes[group])
-            )
-        ]
+    def __init__(self, archive: Archive, view: View, pairs: Iterable[Pair]) -> None:
+        self.view = view
+        self.pairs = {(each.producer, each.consumer): each for each in pairs if each.view == view}
+        release = _most_paired(archive, self.pairs.values())
+        names = sorted(release, key=lambda name: words.place(name, words.FEATURED))
+        self.producers, self.consumers = (
+            {name: release[name] for name in names if any(name == key[side] for key in self.pairs)}
+            for side in (0, 1)
+        )
+        found = {
+            (producer, consumer): pair.showing((release[producer], release[consumer]))
+            for (producer, consumer), pair in self.pairs.items()
+        }
+        self.cells = {names: pair for names, pair in found.items() if pair}
 
     def partners(self, name: str) -> list[str]:
-        return sorted({other for names in self.cells if name in names for other in names})
+        return sorted({other for names in self.pairs if name in names for other in names})
 
-    def codes(self, version_pair: VersionPair) -> str:
-        """Encode a cell's outcome for each of `kinds` as one letter, to keep the page small."""
-        if not version_pair.routes:
-            return ""
-        return "".join(
-            _code(version_pair.routes[0].outcomes[group].get(kind)) for group, kind in self.kinds
-        )
+
+def _most_paired(archive: Archive, pairs: Iterable[Pair]) -> dict[str, str]:
+    """Choose for each framework the release that has an outcome in most cells, or else the newest.
+
+    Each choice counts only the cells that agree with those before it, so that they fit together.
+    """
+    cells = [
+        (dict(zip((pair.producer, pair.consumer), each.releases, strict=True)), each.word)
+        for pair in pairs
+        for each in pair.version_pairs
+        if each.direct
+    ]
+    counts = Counter(name for releases, _ in cells for name in releases)
+    chosen: dict[str, str] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        weights: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+        for releases, word in (cell for cell in cells if name in cell[0]):
+            fits = all(chosen.get(other, own) == own for other, own in releases.items())
+            weights[releases[name]][0] += fits and word not in ("skipped", "not recorded")
+            weights[releases[name]][1] |= fits
+        chosen[name] = max((weight, archive.rank(name, r), r) for r, weight in weights.items())[2]
+    return chosen
+
+
+def front_matrices(archive: Archive, pairs: Collection[Pair]) -> list[OutcomeMatrix]:
+    """Return each device's first matrix, of the featured libraries if there are many others."""
+    known = [pair for pair in pairs if {pair.producer, pair.consumer} <= words.FEATURED.keys()]
+    shown = known if known and len(archive.names) > len(words.FEATURED) else pairs
+    first: dict[str, View] = {}
+    for view in sorted({pair.view for pair in shown}, key=lambda view: view.order):
+        first.setdefault(view.device, view)
+    return [OutcomeMatrix(archive, view, shown) for view in first.values()]
+
+
+def kinds_in(matrices: Iterable[OutcomeMatrix]) -> list[tuple[str, str]]:
+    """Return every kind of array for which some cell has an outcome, with its group."""
+    usual = [
+        r for matrix in matrices for pair in matrix.cells.values() for r in pair.shown.routes[:1]
+    ]
+    return [
+        (group, kind)
+        for group in RECORDERS
+        for kind in outcomes.in_order(group, (k for route in usual for k in route.outcomes[group]))
+    ]
+
+
+def codes(version_pair: VersionPair, kinds: list[tuple[str, str]]) -> str:
+    """Encode a cell's outcome for each of `kinds` as one letter, to keep the page small."""
+    usual = version_pair.routes[:1]
+    return "".join(
+        _code(route.outcomes[group].get(kind)) for route in usual for group, kind in kinds
+    )
+
+
+def variant_of(name: str, names: Collection[str]) -> str:
+    """Name the library of which this is a variant, such as a second kind of array, or give ""."""
+    library = name.partition("-")[0]
+    return library if library != name and library in names else ""
 
 
 def _code(ended: Outcomes | None) -> str:

@@ -14,7 +14,7 @@ from dlconform_reports.site import data, findings, frameworks, outcomes, pairs, 
 from dlconform_reports.site.archive import Archive
 from dlconform_reports.site.badges import badge
 from dlconform_reports.site.folder import Maker
-from dlconform_reports.site.matrix import OutcomeMatrix, rule_grids
+from dlconform_reports.site.matrix import OutcomeMatrix, front_matrices, rule_grids
 from dlconform_reports.site.questions import Questions
 from dlconform_reports.site.rendering import render
 from dlconform_reports.terminal import printable
@@ -26,9 +26,19 @@ class Site:
     def __init__(self, reports: Sequence[Report]) -> None:
         self.archive = Archive(reports)
         self.pairs = pairs.pairs(self.archive)
-        self.matrices = [OutcomeMatrix(view, self.pairs.values()) for view in self.archive.views]
+        every = self.pairs.values()
+        self.matrices = [OutcomeMatrix(self.archive, view, every) for view in self.archive.views]
+        self.front = front_matrices(self.archive, every)
+        cells = (pair for each in (*self.matrices, *self.front) for pair in each.cells.values())
+        #: A pair has a page for its newest releases, and for any others that a matrix shows.
+        self._pair_pages = {pair.path: pair for pair in (*every, *cells)}
         self.scorecards = frameworks.scorecards(self.archive)
         self.faults = findings.FindingIndex(self.archive)
+
+    def path_of(self, pair: pairs.Pair, releases: tuple[str, str]) -> str:
+        """Return the page of a pair with these releases, or else with its newest."""
+        own = pair.showing(releases)
+        return own.path if own and own.path in self._pair_pages else pair.path
 
     def files(self) -> Files:
         for asset in resources.files(__package__).joinpath("static").iterdir():
@@ -44,21 +54,26 @@ class Site:
         yield from self._finding_files()
         yield self._page("about.html", "about.html")
         for matrix in self.matrices:
-            yield self._page(paths.matrix(*matrix.view), "matrix.html", matrix=matrix)
-        front = next((matrix for matrix in self.matrices if matrix.cells), None)
-        yield self._page("index.html", "matrix.html", matrix=front)
+            yield self._page(paths.matrix(*matrix.view), "matrix.html", matrices=[matrix])
+        yield self._page("index.html", "matrix.html", matrices=self.front)
 
     def _pair_files(self) -> Files:
         together: dict[tuple[str, str], list[pairs.Pair]] = defaultdict(list)
         for matrix in self.matrices:
-            for names, pair in matrix.cells.items():
+            for names, pair in matrix.pairs.items():
                 together[names].append(pair)
+        for path, pair in self._pair_pages.items():
+            yield path, partial(self._pair_page, pair, together[pair.producer, pair.consumer])
         for names, found in together.items():
-            yield paths.answers(*names), partial(_answers, found)
-            for pair in found:
-                yield pair.path, partial(self._pair_page, pair, found)
-        kinds = [kind for matrix in self.matrices for kind in matrix.kinds]
-        dtypes = ["float32", *(kind for group, kind in kinds if group == "dtype")]
+            yield paths.answers(*names), partial(_answers, found, self.path_of)
+        recorded = [
+            route.outcomes
+            for pair in self.pairs.values()
+            for each in pair.version_pairs
+            for route in each.routes
+        ]
+        dtypes = {"float32", *(kind for by in recorded for kind in by["dtype"])}
+        layouts = {"compact", *(kind for by in recorded for kind in by["layout"])}
         yield self._page(
             "can-i-pass.html",
             "picker.html",
@@ -67,6 +82,7 @@ class Site:
                 (names for names in together if len(set(names)) > 1), next(iter(together), None)
             ),
             dtypes=outcomes.in_order("dtype", dtypes),
+            layouts=outcomes.in_order("layout", layouts),
         )
 
     def _pair_page(self, pair: pairs.Pair, siblings: list[pairs.Pair]) -> str:
@@ -82,12 +98,16 @@ class Site:
     def _framework_files(self) -> Files:
         for name, scorecards in self.scorecards.items():
             matrix = next((m for m in self.matrices if m.partners(name)), None)
+            faults = [fault for fault in self.faults.all if name in fault.owners]
+            newest = [(each.device, name, each.shown.label) for each in scorecards]
+            current = [f for f in faults if f.shows_in(newest) or not (newest or f.lead.gone)]
             yield self._page(
                 paths.framework(name),
                 "framework.html",
                 name=name,
                 scorecards=scorecards,
-                faults=[fault for fault in self.faults.all if name in fault.owners],
+                current=current,
+                earlier=[fault for fault in faults if fault not in current],
                 matrix=matrix,
             )
             yield self._page(paths.badge(name), "badge.svg", badge=badge(scorecards))
@@ -101,7 +121,7 @@ class Site:
                 id=id,
                 rule=rule,
                 citations=_citations(rule),
-                faults=[fault for fault in self.faults.all if fault.rule == id],
+                faults=[fault for fault in self.faults.all if id in fault.rules],
                 grids=rule_grids(by_rule.get(id, [])),
             )
         yield self._page("rules.html", "rules.html")
@@ -110,7 +130,13 @@ class Site:
         for history in self.faults.histories:
             area = self.archive.rules[history.record.key.rule].area
             misread = pictures.misread(area, history.finding)
-            yield self._page(history.path, "finding.html", history=history, misread=misread)
+            cited = _citations(self.archive.rules[history.record.key.rule])
+            sources = [
+                (text, dict(cited).get(text, "")) for text in history.finding.source.split("; ")
+            ]
+            yield self._page(
+                history.path, "finding.html", history=history, misread=misread, sources=sources
+            )
             yield history.script_path, partial(printable, history.finding.repro)
         yield self._page("findings.html", "findings.html")
 
@@ -121,8 +147,8 @@ class Site:
         return render(template, path, site=self, archive=self.archive, **context)
 
 
-def _answers(found: list[pairs.Pair]) -> str:
-    return data.Answers(found).script()
+def _answers(found: list[pairs.Pair], path_of: data.PathOf) -> str:
+    return data.Answers(found, path_of).script()
 
 
 def _citations(rule: RuleInfo) -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dlconform_reports.model import Finding, Omission, OmissionKind, Verdict
@@ -49,6 +49,13 @@ class RouteResults:
     @property
     def plain(self) -> Outcomes | None:
         return self.outcomes["layout"].get("compact") or self.outcomes["dtype"].get("float32")
+
+    @property
+    def fails_alone(self) -> list[str]:
+        """Return the layout features that were left out, since the consumer gets them wrong."""
+        record = self.records.get(RECORDERS["layout"])
+        omissions = record.result.left_out if record else []
+        return sorted({name for each in omissions for name in each.features} & words.LAYOUTS.keys())
 
     def why_untested(self, group: str) -> str:
         record = self.records.get(RECORDERS[group])
@@ -101,6 +108,10 @@ class VersionPair:
         return sorted(
             (RouteResults(*each) for each in found.items()), key=lambda r: -len(r.records)
         )
+
+    @cached_property
+    def rules_run(self) -> int:
+        return len({record.key.rule for record in self.direct if record.result.cases})
 
     @cached_property
     def recordings(self) -> list[RecordedRun]:
@@ -198,8 +209,10 @@ class Pair:
     view: View
     producer: str
     consumer: str
-    #: The one that the matrix shows comes first.
+    #: The one that its page shows comes first.
     version_pairs: list[VersionPair]
+    #: The releases that its page shows, if those are not the newest.
+    older: tuple[str, ...] = ()
 
     @property
     def shown(self) -> VersionPair:
@@ -207,7 +220,16 @@ class Pair:
 
     @property
     def path(self) -> str:
-        return paths.pair(self.producer, self.consumer, *self.view)
+        return paths.pair(self.producer, self.consumer, *self.view, *self.older)
+
+    def showing(self, releases: tuple[str, str]) -> Pair | None:
+        """Return the pair with these releases first, or None if they were not run together."""
+        if self.shown.releases == releases:
+            return self
+        ordered = sorted(self.version_pairs, key=lambda each: each.releases != releases)
+        if ordered[0].releases != releases or not ordered[0].direct:
+            return None
+        return replace(self, version_pairs=ordered, older=releases)
 
 
 def pairs(archive: Archive) -> dict[tuple[View, str, str], Pair]:

@@ -52,8 +52,10 @@ def matrix(device: str, protocol: str) -> str:
     return f"matrix/{slug(device)}/{slug(protocol)}.html"
 
 
-def pair(producer: str, consumer: str, device: str, protocol: str) -> str:
-    return f"pairs/{slug(producer)}/{slug(consumer)}/{slug(device)}/{slug(protocol)}.html"
+def pair(producer: str, consumer: str, device: str, protocol: str, *releases: str) -> str:
+    """Give the page of a pair's newest releases, or of those that are named."""
+    page = slug(" ".join((protocol, *releases)))
+    return f"pairs/{slug(producer)}/{slug(consumer)}/{slug(device)}/{page}.html"
 
 
 def answers(producer: str, consumer: str) -> str:

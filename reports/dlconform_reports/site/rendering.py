@@ -11,8 +11,10 @@ import jinja2
 from markupsafe import Markup, escape
 
 from dlconform_reports.caveats import frequency
+from dlconform_reports.markdown import bug_report
+from dlconform_reports.migration import is_old
 from dlconform_reports.model import SIMULATED
-from dlconform_reports.site import data, findings, paths, words
+from dlconform_reports.site import data, findings, matrix, paths, words
 from dlconform_reports.site.archive import View, runs_of, worst
 from dlconform_reports.terminal import printable
 
@@ -40,12 +42,17 @@ def _templates() -> jinja2.Environment:
         frequency=frequency,
         owners=findings.owners,
         provenance=data.provenance,
+        by_provenance=data.by_provenance,
         runs_of=runs_of,
         View=View,
+        kinds_in=matrix.kinds_in,
+        codes=matrix.codes,
+        variant_of=matrix.variant_of,
+        bug_report=bug_report,
         SIMULATED=SIMULATED,
     )
     environment.filters.update(prose=_prose, tone=_tone, count=_count, urlencode=_urlencode)
-    environment.tests.update(web_address=_is_web_address)
+    environment.tests.update(web_address=_is_web_address, old=is_old)
     return environment
 
 

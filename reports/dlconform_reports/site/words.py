@@ -6,6 +6,16 @@ from collections.abc import Collection
 
 DEVICES = {"cpu": "CPU", "cuda": "CUDA", "cuda-sim": "CUDA (simulated)"}
 
+#: The libraries of the front page, in its order, with the names by which people know them.
+FEATURED = {
+    "numpy": "NumPy",
+    "torch": "PyTorch",
+    "jax": "JAX",
+    "tensorflow": "TensorFlow",
+    "cupy": "CuPy",
+    "dali": "DALI",
+}
+
 PROTOCOLS = {
     "dlpack": "DLPack",
     "dlpack-c": "DLPack C table",
@@ -32,6 +42,7 @@ GAPS = {
     "no route": "The two offer no way to connect by this protocol.",
     "not recorded": "Rules ran on the pair, but none that records whether memory is shared.",
     "skipped": "The pair was in a run, but none of its rules could be measured.",
+    "other releases": "The pair was run, but not with the releases in these headings.",
     "not run": "No run has a result for the pair by this protocol.",
 }
 
@@ -41,6 +52,7 @@ FLAGS = {
     "crash": "Some array kills or hangs the process.",
     "fail": "Another requirement of a specification is broken.",
     "hazard": "No specification forbids it, but a user can lose or corrupt data.",
+    "bad export": "The producer by itself exports some array wrongly, or dies when it tries.",
     "narrows": "Some dtype arrives as a narrower one.",
     "error": "dlconform or an adapter went wrong. It is no verdict on the frameworks.",
     "incomplete": "The run did not finish, so findings may be missing.",

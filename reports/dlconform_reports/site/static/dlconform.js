@@ -50,35 +50,44 @@ function filterRows(form) {
 }
 
 function filterMatrix(form) {
-  const table = document.querySelector("table.matrix");
-  const [head, ...rows] = table.rows;
+  const tables = all("table.matrix");
   const outcomes = form.dataset.outcomes.split(" ");
-  const kinds = all("optgroup option", form).map((option) => option.value);
+  const options = all("optgroup option", form);
   const cells = all("td[data-codes]").filter((cell) => cell.dataset.codes);
   const plain = new Map(cells.map((cell) => [cell, [cell.className, cell.querySelector("b").textContent]]));
+  form.elements.variants.parentNode.hidden = !all("[data-variant]").length;
 
-  function outcomeOf(cell, kind) {
-    const code = cell.dataset.codes[kinds.indexOf(kind)] ?? "-";
+  function outcomeOf(cell, option) {
+    const code = cell.dataset.codes[options.indexOf(option)] ?? "-";
     const word = outcomes[code.toLowerCase().charCodeAt(0) - "a".charCodeAt(0)];
     return word ? [word, code === code.toLowerCase() ? word : `${word}*`] : ["not-run", "not tested"];
   }
 
-  keepInUrl(form, ({ q = "", array }) => {
+  keepInUrl(form, ({ q = "", array, variants }) => {
+    const named = (text) => wordsOf(q).some((word) => text.toLowerCase().includes(word));
     const wanted = (header) =>
-      !wordsOf(q).length || wordsOf(q).some((word) => header.querySelector("a").textContent.toLowerCase().includes(word));
-    for (const row of rows) row.hidden = !wanted(row.cells[0]);
-    for (const header of [...head.cells].slice(1)) {
-      for (const row of [head, ...rows]) row.cells[header.cellIndex].hidden = !wanted(header);
+      wordsOf(q).length ? named(`${header.dataset.name} ${header.querySelector("a").textContent}`) : variants || !("variant" in header.dataset);
+    for (const table of tables) {
+      const [head, ...rows] = table.rows;
+      for (const row of rows) row.hidden = !wanted(row.cells[0]);
+      for (const header of [...head.cells].slice(1)) {
+        for (const row of table.rows) row.cells[header.cellIndex].hidden = !wanted(header);
+      }
+      table.classList.toggle("wide", all("th:not([hidden]) a", head).length > ROOMY_COLUMNS);
     }
-    table.classList.toggle("wide", all("th:not([hidden]) a", head).length > ROOMY_COLUMNS);
+    const option = options.find((each) => each.value === array);
+    const query = option ? new URLSearchParams({ [option.parentNode.label]: array === "read-only" ? "yes" : array }) : "";
     for (const cell of cells) {
-      [cell.className, cell.querySelector("b").textContent] = array ? outcomeOf(cell, array) : plain.get(cell);
+      [cell.className, cell.querySelector("b").textContent] = array ? outcomeOf(cell, option) : plain.get(cell);
+      cell.querySelector("a").search = query;
     }
     for (const entry of all("[data-outcome]")) {
       entry.hidden = !cells.some((cell) => cell.className === entry.dataset.outcome);
     }
+    const none = !all(".matrix tbody tr:not([hidden])").length;
+    for (const hint of all("[data-elsewhere]")) hint.hidden = !(none && named(hint.dataset.elsewhere));
     const remark = array ? "Flags still cover all arrays. * Some cases end otherwise." : "";
-    form.querySelector("output").value = rows.every((row) => row.hidden) ? "No producer has such a name." : remark;
+    form.querySelector("output").value = none ? "No producer here has such a name." : remark;
   });
 }
 
@@ -115,7 +124,12 @@ all("form[data-matrix]").forEach(filterMatrix);
 for (const button of all("[data-copy]")) {
   copyOnClick(button, () => document.getElementById(button.dataset.copy).textContent);
 }
-for (const button of all("[data-copy-badge]")) {
+// The array that was chosen in the matrix travels on to the picker.
+for (const link of all("a[data-keep-array]")) {
+  link.search = new URLSearchParams([...new URLSearchParams(location.search), ...new URLSearchParams(link.search)]);
+}
+// The address of a local file is of no use in a README.
+for (const button of location.protocol === "file:" ? [] : all("[data-copy-badge]")) {
   const page = location.href.split(/[?#]/)[0];
   copyOnClick(button, () => `[![dlconform](${button.parentNode.querySelector("img").src})](${page})`);
 }

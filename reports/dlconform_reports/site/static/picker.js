@@ -6,7 +6,7 @@ const known = JSON.parse(document.getElementById("known")?.textContent ?? "null"
 const loaded = new Map();
 const UNTESTED = "not tested";
 // From worst to best. What was not tested outweighs whatever went well.
-const RANKING = ["crashed", "wrong", "writable", "refused", "narrowed", UNTESTED, "copied", "accepted", "shared"];
+const RANKING = ["crashed", "wrong", "refused", "narrowed", UNTESTED, "writable", "copied", "accepted", "shared"];
 const HEADLINES = {
   crashed: "No: the process dies or hangs",
   wrong: "No: the data arrives wrong",
@@ -18,6 +18,8 @@ const HEADLINES = {
   accepted: "Yes",
   shared: "Yes, and the memory is shared",
 };
+const PLAIN = ["float32", "compact"];
+const NEVER_MIXED = ["compact", "empty", "zero-dim"];
 let asked;
 
 const rank = (word) => RANKING.indexOf(word);
@@ -36,6 +38,7 @@ const mark = (word) => element("span", { className: `mark ${rank(word) < 0 ? "ot
 const paragraph = (...children) => element("p", {}, ...children);
 const askInstead = (changes, ...children) =>
   element("a", { href: `?${new URLSearchParams({ ...asked, ...changes })}` }, ...children);
+const arrayQuery = () => new URLSearchParams(Object.entries(asked).filter(([name]) => ["dtype", "layout", "read-only"].includes(name)));
 const section = (title, items) =>
   items.length ? [element("h2", {}, title), element("ul", {}, items.map((item) => element("li", {}, item)))] : [];
 
@@ -64,7 +67,26 @@ function judge(answers, route, question) {
     return { kind, outcomes, word: outcomes[0]?.[0] ?? UNTESTED, why: route.untested[group] };
   });
   const worst = parts.reduce((a, b) => (rank(b.word) < rank(a.word) || (b.word === a.word && isConditional(b)) ? b : a));
-  return { parts, worst, word: worst.word, varies: varies(worst) };
+  const unusual = parts.filter(({ kind }) => !PLAIN.includes(kind));
+  const apart = works(worst.word) && unusual.length > 1;
+  const doubts = works(worst.word) ? doubtsAbout(answers, route, question) : [];
+  const word = doubts[0]?.word ?? (apart ? UNTESTED : worst.word);
+  return { parts, worst, word, apart, doubts, varies: word === worst.word && varies(worst) };
+}
+
+// What goes wrong with such an array, though the cases that were run on it went well. Worst first.
+function doubtsAbout(answers, route, { layout }) {
+  const found = route.findings
+    .filter(([, , , sparesNone]) => sparesNone)
+    .map(([flag, summary]) => ({ word: flag === "crash" ? "crashed" : "wrong", text: summary }));
+  if (layout === "mixed") {
+    for (const [kind, at] of Object.entries(route.outcomes.layout)) {
+      const [[word]] = answers.outcomes[at];
+      if (!works(word) && !NEVER_MIXED.includes(kind)) found.push({ word, text: `with ${kind}, ${HEADLINES[word]?.split(": ")[1] ?? word}` });
+    }
+    found.push(...route.failsAlone.map((kind) => ({ word: UNTESTED, text: `${kind} was left out, since it fails alone` })));
+  }
+  return found.sort((a, b) => rank(a.word) - rank(b.word));
 }
 
 // Without a condition, compact cases differ only by dtype, and the chosen one has a row of its own.
@@ -109,11 +131,28 @@ function ifContiguous(answers, route) {
   return works(word) ? [[askInstead({ layout: "compact" }, "Make a contiguous copy first"), ". That copy is then ", mark(word)]] : [];
 }
 
+// The other releases in which the same array fares otherwise on the same route.
+function otherReleases(answers, { device, protocol }, { name }, word) {
+  return answers.versionPairs
+    .filter((each) => each.device === device && each.protocol === protocol)
+    .flatMap(({ releases, routes }) => routes.filter((each) => each.name === name).map((each) => [releases, judge(answers, each, asked).word]))
+    .filter(([, other]) => other !== word && other !== UNTESTED)
+    .map(([releases, other]) => [mark(other), " with ", askInstead({ releases }, releases)]);
+}
+
+function wordsFor({ worst, word, varies, apart, doubts }) {
+  if (doubts.length) return `Not always: ${doubts.map((doubt) => doubt.text).join("; ")}`;
+  if (apart) return "Not tested in this combination";
+  if (!varies) return HEADLINES[word] ?? word;
+  const shares = worst.outcomes.map(([outcome, count, , condition]) => `${outcome} ${extent(count, condition)}`);
+  return `${works(word) ? "Yes" : "Not always"}: ${shares.join(", ")}`;
+}
+
 function explain(answers, versionPair, route) {
-  const { parts, worst, word, varies } = judge(answers, route, asked);
+  const judged = judge(answers, route, asked);
+  const { parts, worst, word } = judged;
+  const others = otherReleases(answers, versionPair, route, word);
   const message = worst.outcomes[0]?.[2];
-  const shares = worst.outcomes.map(([outcome, count, , condition]) => `${outcome} ${extent(count, condition)}`).join(", ");
-  const text = varies ? `${works(word) ? "Yes" : "Not always"}: ${shares}` : (HEADLINES[word] ?? word);
   const ways = [...betterRoutes(answers, word, versionPair.releases), ...(works(word) ? [] : ifContiguous(answers, route))];
   const warnings = route.findings.map(([flag, summary, href]) => [
     element("span", { className: `flag ${tone(flag)}` }, flag),
@@ -122,17 +161,20 @@ function explain(answers, versionPair, route) {
   ]);
   return [
     headline(
-      word, text, versionPair,
+      word, wordsFor(judged), versionPair,
       paragraph(`${asked.producer} → ${asked.consumer} (${versionPair.releases}) by `, element("code", {}, route.label)),
       message && paragraph(element("samp", {}, message)),
       works(word) && warnings.length && paragraph(`This route has ${counted(warnings.length, "finding")}, listed below.`),
+      others.length && paragraph("It fares otherwise with other releases, listed below."),
     ),
-    section(works(word) ? "What does better" : "What works instead", ways.length || works(word) ? ways : [["No other recorded route takes this array."]]),
+    section(works(word) ? "What does better" : "What works instead", ways.length || works(word) ? ways : [["No other route was seen to take this array."]]),
+    section("With other releases", others),
     section("What was recorded", parts.map(describe)),
-    element("p", { className: "muted" }, "Each of these was tried apart from the others, and the answer is the worst of them. A layout was tried with several dtypes.",
+    element("p", { className: "muted" }, "Each of these was tried apart from the others, so they add up to a “Yes” only if at most one is unusual. A layout was tried with several dtypes.",
       versionPair.aligned && " Where the producer leaves alignment to its user, arrays were aligned to 64 bytes before any view was taken."),
     section("Findings on this route, for any array", warnings),
-    paragraph(element("a", { href: versionPair.page }, "All about this pair")),
+    route.notRun.length ? element("p", { className: "muted" }, `These rules ran only on other routes, so their findings may apply here too: ${route.notRun.join(", ")}.`) : [],
+    paragraph(element("a", { href: `${versionPair.page}?${arrayQuery()}` }, "All about this pair")),
     versionPair.runs.map((run) => element("p", { className: "recorded" }, `Recorded ${run}.`)),
   ];
 }
@@ -181,10 +223,10 @@ function show() {
 }
 
 if (form) {
-  // Releases and routes belong to one pair and one protocol, so a new choice of those resets them.
+  // Releases belong to one pair and one device, and a route to one protocol as well.
   form.addEventListener("input", ({ target }) => {
     if (!["producer", "consumer", "protocol", "device"].includes(target.name)) return;
-    for (const name of ["releases", "route"]) form.elements[name].value = "";
+    for (const name of target.name === "protocol" ? ["route"] : ["releases", "route"]) form.elements[name].value = "";
   });
   keepInUrl(form, (question) => {
     asked = question;

@@ -1,0 +1,214 @@
+"""Renders a whole report for a terminal: its findings, its matrix and its totals."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich import box
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from dlconform_reports import caveats
+from dlconform_reports.causes import Cause, causes
+from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Verdict
+from dlconform_reports.outcomes import plain_words
+from dlconform_reports.terminal import (
+    SIMULATION_NOTICE,
+    STYLES,
+    WIDTH,
+    describe,
+    fields,
+    heading,
+    place,
+    plain,
+)
+
+FEW_CAUSES = 5
+
+
+def is_long(report: Report) -> bool:
+    """Say whether a report has too many causes to show each in full unasked."""
+    return len(causes(report)) > FEW_CAUSES
+
+
+def render(report: Report, width: int = WIDTH, *, brief: bool = False) -> Iterator[RenderableType]:
+    """Render a report. With `brief`, a cause takes one line, and all protocols share one matrix."""
+    targets = {name: info for run in report.runs for name, info in run.targets.items()}
+    tested = (f"{n} {t.version}" for r in report.runs for n, t in r.targets.items() if not t.error)
+    yield plain(", ".join(dict.fromkeys(tested)), "bold")
+    yield from _setting(report)
+    for cause in () if brief else causes(report):
+        yield from _cause(cause)
+    for result, finding in caveats.unconfirmed(report):
+        yield from _unconfirmed(result, finding)
+    yield from _errors(report)
+    for name, info in targets.items():
+        if info.error:
+            yield Text.assemble("\n", ("NOT TESTED", STYLES[Verdict.ERROR]), " ", plain(name))
+            yield fields([("error", info.error)])
+    yield from _left_out(report)
+    if brief:
+        yield from _lines(causes(report))
+    yield from _matrices(report, width, brief)
+    yield Text()
+    yield from _skipped_for_want_of_a_device(report)
+    yield _totals(report)
+
+
+def _setting(report: Report) -> Iterator[RenderableType]:
+    if any(run.device == SIMULATED for run in report.runs):
+        yield Text(SIMULATION_NOTICE, "bold")
+    rows = [("hardware", run.hardware) for run in report.runs]
+    rows += [(name, info.note) for run in report.runs for name, info in run.targets.items()]
+    if any(text for _, text in rows):
+        yield fields(dict.fromkeys(rows))
+
+
+def _matrices(report: Report, width: int, brief: bool) -> Iterator[RenderableType]:
+    names = [REFERENCE, *dict.fromkeys(name for run in report.runs for name in run.targets)]
+    cells: dict[str, dict[tuple[str, str], list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in report.results:
+        if result.route and not result.via:
+            device = {"cpu": "", SIMULATED: " (simulated)"}.get(
+                result.device, f" ({result.device})"
+            )
+            title = ("all protocols" if brief else result.protocol) + device
+            cells[title][result.producer, result.consumer].append(result)
+    for title, found in cells.items():
+        texts = {pair: _cell(results, brief) for pair, results in found.items()}
+        yield from _tables(title, texts, names, width, lines=not brief)
+    if cells:
+        counted = "gives its worst verdict" if brief else "counts its rules by their worst verdict"
+        yield Text(
+            f"\nRows produce and columns consume. A cell {counted}, under what became of a plain "
+            f"array{' on the usual route' * brief}. The reference is dlconform's own peer.",
+            "dim",
+        )
+
+
+def _tables(
+    title: str, cells: dict[tuple[str, str], Text], names: list[str], width: int, lines: bool
+) -> Iterator[RenderableType]:
+    """Lay out one matrix, in as many tables as the width calls for."""
+    columns = [name for name in names if any(consumer == name for _, consumer in cells)]
+    label = min(max(map(len, [*title.split(), *(producer for producer, _ in cells)])), 28)
+    texts = (line for cell in cells.values() for line in cell.plain.splitlines())
+    narrowest = min(max(11, *map(len, columns)), 28)
+    # A longer text wraps, unless there is room for it.
+    column = max(narrowest, min(max(map(len, texts)), (width - label - 2) // len(columns) - 3))
+    fit = max(1, (width - label - 2) // (column + 3))
+    for start in range(0, len(columns), fit):
+        table = Table(box=box.HORIZONTALS, show_edge=False, show_lines=lines, pad_edge=False)
+        table.add_column(plain(title), style="bold", width=label, overflow="fold")
+        shown = columns[start : start + fit]
+        for name in shown:
+            table.add_column(plain(name), width=column, overflow="fold")
+        for producer in names:
+            if any((producer, name) in cells for name in shown):
+                table.add_row(plain(producer), *(cells.get((producer, name)) for name in shown))
+        yield Text()
+        yield table
+
+
+def _cell(results: list[Result], brief: bool) -> Text:
+    worst: dict[str, Verdict] = {}
+    for result in sorted(results, key=lambda result: result.verdict.rank):
+        worst.setdefault(result.rule, result.verdict)
+    counts = Counter(worst.values())
+    ran = [verdict for verdict in Verdict if counts[verdict] and verdict.rank <= Verdict.PASS.rank]
+    lines = [Text(f"{counts[verdict]} {verdict}", STYLES[verdict]) for verdict in ran]
+    if brief or not lines:
+        lines = [Text(verdict, STYLES[verdict]) for verdict in list(counts)[:1]]
+    compact = next(filter(None, (result.outcomes.get("compact") for result in results)), None)
+    headline = [plain(" or ".join(plain_words(compact)), "bold")] if compact else []
+    return Text("\n").join([*headline, *lines])
+
+
+def _lines(found: list[Cause]) -> Iterator[RenderableType]:
+    """Give one line to each cause, cut off at the edge of the screen."""
+    yield Text()
+    for cause in found:
+        result, finding = cause.first
+        marks = " (simulated)" * result.simulated + " (intermittent)" * finding.intermittent
+        text = " ".join(f"{cause.owner}{marks}  {cause.rule}: {finding.summary}".split("\n"))
+        verdict = f"{finding.verdict.upper():8}", STYLES[finding.verdict]
+        parts = verdict, plain(f"{finding.id}  ", "dim"), plain(text)
+        yield Padding(Text.assemble(*parts, no_wrap=True, overflow="ellipsis"), 0)
+
+
+def _skipped_for_want_of_a_device(report: Report) -> Iterator[RenderableType]:
+    areas: dict[str, dict[str, str]] = defaultdict(dict)
+    for result in report.results:
+        rule = report.rules[result.rule]
+        if rule.memory == "device" and result.device == "cpu":
+            areas[rule.area][result.rule] = result.reason
+    for area, reasons in areas.items():
+        yield plain(f"Skipped: {area}.* ({len(reasons)} rules): {min(reasons.values())}.", "dim")
+
+
+def _cause(cause: Cause) -> Iterator[RenderableType]:
+    (result, finding), *others = cause.findings
+    routes = [
+        f"{r.protocol} ({r.route})" for r, f in others if not f.cause and r.rule == result.rule
+    ]
+    pairs = [f"{r.producer} > {r.consumer}" for r, f in others if not r.one_sided]
+    also = routes + pairs if result.one_sided else pairs
+    yield heading(finding.verdict, cause.owner, cause.rule)
+    yield fields(
+        [*describe(result, finding), ("also", ", ".join(dict.fromkeys(also))), ("id", finding.id)]
+    )
+
+
+def _unconfirmed(result: Result, finding: Finding) -> Iterator[RenderableType]:
+    yield Text.assemble("\n", ("UNCONFIRMED", "yellow"), " ", plain(result.rule, "bold"))
+    yield fields([*describe(result, finding), ("note", caveats.UNCONFIRMED), ("id", finding.id)])
+
+
+def in_full(report: Report, result: Result, finding: Finding) -> Iterator[RenderableType]:
+    """Render one finding, with the other places in which its cause shows."""
+    for cause in causes(report):
+        if (result, finding) in cause.findings:
+            others = [each for each in cause.findings if each[1] is not finding]
+            return _cause(replace(cause, findings=[(result, finding), *others]))
+    return _unconfirmed(result, finding)
+
+
+def _left_out(report: Report) -> Iterator[RenderableType]:
+    if rows := caveats.left_out(report):
+        yield Text("\nLEFT OUT", "bold")
+        yield from (Padding(plain(f"{name}: {text}"), (0, 0, 0, 2)) for name, text in rows)
+
+
+def _errors(report: Report) -> Iterator[RenderableType]:
+    by_reason: dict[str, list[Result]] = defaultdict(list)
+    for result in report.results:
+        if result.verdict is Verdict.ERROR:
+            by_reason[result.reason].append(result)
+    for reason, (first, *others) in by_reason.items():
+        yield heading(Verdict.ERROR, "dlconform or an adapter, not the framework", first.rule)
+        also = f"{len(others)} more results" if others else ""
+        yield fields([("where", place(first)), ("error", reason), ("also", also)])
+
+
+def _totals(report: Report) -> Text:
+    counts = Counter(result.verdict for result in report.results)
+    parts = (
+        Text(f"{counts[verdict]} {verdict}", STYLES[verdict])
+        for verdict in Verdict
+        if counts[verdict]
+    )
+    cases = sum(result.cases for result in report.results)
+    results = f"{len(report.results):,} result" + "s" * (len(report.results) != 1)
+    totals = Text(f"{results} from {cases:,} case" + "s" * (cases != 1) + ": " * bool(counts))
+    totals += Text(", ").join(parts)
+    if count := len(caveats.unconfirmed(report)):
+        totals += Text(f"; {count} unconfirmed", "yellow")
+    if any(result.simulated for result in report.results):
+        totals += Text(" (SIMULATED)", "bold")
+    if not report.complete:
+        totals += Text("\nINCOMPLETE: the run was stopped before its end.", STYLES[Verdict.ERROR])
+    return totals

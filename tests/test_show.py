@@ -1,0 +1,48 @@
+"""A long report is brief in the terminal, and `dlconform show` has the rest."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from dlconform.cli.outputs import Outputs
+from dlconform_reports import files
+from dlconform_reports.causes import causes
+from dlconform_reports.judgement import Policy, judge
+from recorded import path_of, recorded
+from site_samples import finding, report, result
+from support import cli
+
+
+def test_a_long_report_ends_with_a_line_for_each_cause_and_one_matrix(tmp_path):
+    ran = cli("merge", path_of("pinned"), "-o", tmp_path / "all.json")
+    found, lines = causes(recorded("pinned")), ran.stdout.splitlines()
+    listed = re.findall(r"^[A-Z]+ +([0-9a-f]{10}) ", ran.stdout, re.MULTILINE)
+    assert listed == [cause.first[1].id for cause in found]
+    assert len(lines) < len(found) + 40
+    assert "tensorflow" in next(line for line in lines[-24:] if "protocols" in line)
+    *command, _ = shlex.split(lines[-1].partition(": dlconform ")[2])
+    one = cli(*command, "BFC6DD")
+    assert (one.returncode, one.stdout.count("  problem ")) == (0, 1)
+    assert "byte_offset 64" in one.stdout
+    assert cli(*command).stdout.count("  problem ") == len(found)
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_no_detail_is_lost_without_a_report_file(writable, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DLCONFORM_CACHE", str(cache := tmp_path / "a cache"))
+    if not writable:
+        cache.touch()
+    found = [finding(id, "a", summary=f"one\nline\x1b {id}") for id in "uvwxyz"]
+    made = report(
+        {"a": "1"}, *(result(f"layout.import.{f.id}", "reference", "a", f) for f in found)
+    )
+    Outputs(None, None, None).deliver(judge(made, Policy()))
+    printed = capsys.readouterr().out
+    assert "\x1b" not in printed
+    if writable:
+        assert "layout.import.u: one line" in printed
+        assert files.load(Path(shlex.split(printed.splitlines()[-1])[-2])) == made
+    else:
+        assert printed.count("  problem ") == len(found)
