@@ -113,8 +113,9 @@ def test_a_live_run_agrees_with_the_recorded_one(live, recorded):
         return {r.key: (r.verdict, [f.id for f in r.findings]) for r in results}
 
     now, then = verdicts(live), verdicts(recorded)
-    assert len(now) > 300
-    assert {key: found for key, found in now.items() if then.get(key) != found} == {}
+    assert len(now.keys() & then.keys()) > 300
+    assert {key: found for key, found in now.items() if then.get(key, found) != found} == {}
+    assert {key: now[key] for key in now.keys() - then.keys() if now[key][1]} == {}
 
 
 def test_every_script_shows_its_fault_on_the_simulation(live, tmp_path):

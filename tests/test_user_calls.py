@@ -366,3 +366,36 @@ def test_a_consumer_may_copy_the_whole_span_of_a_vast_tensor(library, monkeypatc
     target = importing(library, f"if y.shape == (2,) and y.strides[0] > 2**30: {copy}")
     [result] = examine("", "layout.import.large", targets=[target], **DLPACK).results
     assert (result.verdict, result.unconfirmed) == (Verdict.PASS, [])
+
+
+FAULTS_OF_ITS_OWN = """
+import numpy as np
+from dlconform.adapter import Adapter, imports
+
+class Careless(Adapter):
+    library = np
+    kept = []
+
+    def make(self, values):
+        self.kept.append(np.array(values))
+        return self.kept[-1]
+
+    def read(self, x):
+        return np.array(x)
+
+    def index(self, x, index):
+        return x[:0] if min(x.strides) < 0 else x[index]
+
+    @imports("dlpack", "from_dlpack")
+    def take(self, x):
+        return np.from_dlpack(x)
+"""
+
+
+def test_a_fault_that_needs_no_exchange_is_not_blamed_on_one(tmp_path):
+    (path := tmp_path / "careless.py").write_text(FAULTS_OF_ITS_OWN)
+    rules = "ownership.export.releases", "*.unconsumed-capsule", "*.no-early-release"
+    report = examine("", *rules, targets=[str(path)], **DLPACK)
+    assert findings(report) == []
+    assert all("even if it is never exported" in each.reason for each in report.select(rules[0]))
+    assert report.select("ownership.import.no-early-release")[0].verdict is Verdict.PASS

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from itertools import permutations
 
 from dlconform.adapter import BUFFER, DLPACK
@@ -57,10 +59,17 @@ def arrives_whole(ctx: CaseContext, taken: ConsumedExport, values: Var) -> None:
     ctx.assume(lift(condition)(taken.array, values), "intact", "the export is wrong from the start")
 
 
-def check_no_leak(ctx: CaseContext, action: Expr, case: Native, fault: Fault) -> None:
+def check_no_leak(
+    producer: Framework, use: Callable[[Expr], Expr], case: Native, fault: Fault
+) -> None:
+    """Check that new arrays which `use` has had are freed, if those that it never had are."""
     # A source that is kept costs all of its size. Heap fragmentation alone can cost a quarter.
     allowed = case.size * case.type.itemsize // 2
-    kept = leak_of(ctx, action, calls=8, allowed=allowed, unit=100_000)
+    ctx, array = producer.ctx, producer.new(case)
+    measure = partial(leak_of, ctx, calls=8, allowed=allowed, unit=100_000)
+    kept = ctx.let("kept", measure(use(array)))
+    if ctx.observe(kept) > allowed and ctx.observe(measure(array)) > allowed:
+        raise Inapplicable("the framework does not free an array even if it is never exported")
     ctx.check("bytes kept per array", kept, allowed, fault, AT_MOST)
 
 
@@ -119,15 +128,17 @@ def source_usable(
 )
 def releases(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Releasing an export lets go of the source, so that nothing leaks."""
-    cycle = reference.importing(producer.export(producer.new(case), legacy=case.legacy)).release()
-    ctx.attempt(None, cycle)
-    if (
-        producer.capabilities.hooks and case.size < 1000
-    ):  # Python objects would blur so fine a look.
-        kept = leak_of(ctx, cycle, calls=400, allowed=16, unit=10)
+
+    def cycle(array: Expr) -> Expr:
+        return reference.importing(producer.export(array, legacy=case.legacy)).release()
+
+    ctx.attempt(None, cycle(producer.new(case)))
+    # Only a C library allows so fine a look, since Python objects would blur it.
+    if producer.capabilities.hooks and case.size < 1000:
+        kept = leak_of(ctx, cycle(producer.new(case)), calls=400, allowed=16, unit=10)
         fault = leak("making, exporting and releasing an array leaks memory")
         return ctx.check("bytes kept per array", kept, 20, fault, AT_MOST)
-    return check_no_leak(ctx, cycle, case, leak("a released export keeps its source's memory"))
+    return check_no_leak(producer, cycle, case, leak("a released export keeps its source's memory"))
 
 
 @rule(
@@ -141,9 +152,9 @@ def unconsumed_capsule(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
 ) -> None:
     """Dropping a capsule that nobody consumed releases it."""
-    export = producer.export(producer.new(case), legacy=case.legacy)
-    ctx.attempt(None, export)
-    check_no_leak(ctx, export, case, leak("an unconsumed capsule keeps its source's memory"))
+    export = partial(producer.export, legacy=case.legacy)
+    ctx.attempt(None, export(producer.new(case)))
+    check_no_leak(producer, export, case, leak("an unconsumed capsule keeps its source's memory"))
 
 
 @rule(

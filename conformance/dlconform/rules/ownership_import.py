@@ -139,7 +139,10 @@ def no_early_release(
     if case.options["holder"] == "view":
         if not consumer.has("index") or not case.shape:
             raise Inapplicable("the framework has no views")
-        values = consumer.read(ctx.let("view", consumer.call("index", imported, (slice(None),))))
+        view = ctx.let("view", consumer.call("index", imported, (slice(None),)))
+        if ctx.observe(consumer.shape(view)) != ctx.observe(consumer.shape(imported)):
+            raise Inapplicable("the framework's own slicing loses elements before any release")
+        values = consumer.read(view)
     elif case.options["holder"] == "re-export":
         values = reference.take(consumer.using_any(), imported).array
     ctx.drop(offered.exporter, *([] if case.options["holder"] == "import" else [imported]))

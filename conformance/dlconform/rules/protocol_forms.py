@@ -141,7 +141,7 @@ def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     if case == Native(shape=(2,)):  # Once is enough, and it takes a large array to see.
         large = Native(shape=(2**18,))
         fault = leak("borrowing keeps the source's memory")
-        check_no_leak(ctx, lift(table_borrow)(producer.new(large)), large, fault)
+        check_no_leak(producer, lift(table_borrow), large, fault)
 
 
 @rule(
