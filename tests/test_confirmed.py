@@ -118,6 +118,8 @@ def assert_all_pass(file, *distributions):
         ("pandas", "pandas"),
         ("polars", "polars"),
         ("pillow", "pillow"),
+        ("nanobind", "nanobind"),
+        ("cython", "cython"),
     ],
 )
 def test_the_plain_tests_pass(framework, distributions):

@@ -1,9 +1,10 @@
-"""TVM, DALI's pipelines, MLX and the data libraries, as in requirements/frameworks.txt."""
+"""TVM, DALI's pipelines, MLX, the data libraries and the binding tools."""
 
 import os
 
 import pytest
 
+from dlconform.engine import discovery
 from dlconform.rules.catalogue import RULES
 from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
@@ -35,6 +36,12 @@ PARTS = {
     "pandas": ("*.export.in-place", "*.import.copy-*", "*.outlives-source"),
     "polars": ("dtype.import.values", "*.import.zero-dim", "*.unsignalled", "*.outlives-source"),
     "pillow": ("dtype.*.code", "dtype.import.values", "*.import.compact", "*.import.in-place"),
+    "nanobind": (
+        *("*.major-version", "*.renames-capsule", "*.well-formed", "*.keeps-writable"),
+        *("*.import.padded", "*.import.permuted"),
+    ),
+    "pybind11": ("*.import.padded", "*.import.permuted", "*.well-formed", "*.releases-once"),
+    "cython": ("*.import.stepped", "*.well-formed", "*.export.releases"),
 }
 if os.environ.get("DLCONFORM_FULL"):
     PARTS |= dict.fromkeys(("tvm", "dali-pipeline", "mlx", "pyarrow", "pyarrow-array"), ONE_SIDED)
@@ -79,7 +86,9 @@ def test_there_is_no_error_and_no_accusation_but_those_confirmed(reports, name):
         ("dali-pipeline-legacy", "ownership.export.storage-stable", "__dlpack__", "hazard"),
         # A capsule that is copied from, and released once, keeps its name.
         ("mlx", "ownership.import.renames-capsule", "from_dlpack", "warn"),
+        ("nanobind", "protocol.import.major-version", "ndarray", "crash"),
         # None of these is a fault.
+        ("nanobind", "writability.import.keeps-writable", "ndarray<ro>", "unsupported"),
         ("dali-pipeline", "ownership.export.storage-stable", "__dlpack__", "pass"),
         ("dali-pipeline", "ownership.export.outlives-source", "__dlpack__", "pass"),
         ("dali-pipeline-legacy", "ownership.export.outlives-source", "__dlpack__", "pass"),
@@ -131,6 +140,11 @@ def test_one_cause_is_one_finding_whose_summary_names_it(reports, name, rule, su
     assert all(part in whole for part, whole in zip(summaries, found, strict=True)), found
 
 
+def test_a_binding_tool_is_tested_only_if_named():
+    names = {target.name for target in discovery.installed()}
+    assert "numpy" in names and not names & {"nanobind", "pybind11", "cython"}
+
+
 def test_kernels_take_the_tensors_of_a_real_producer():
     report = examine("", "layout.pair.values", targets=["tvm"], partners=["pyarrow"])
     results = report.select(producer="pyarrow", consumer="tvm", protocol="dlpack")
@@ -151,6 +165,7 @@ def test_kernels_take_the_tensors_of_a_real_producer():
         ("dali-pipeline-legacy", "ownership.export.storage-stable"),
         ("dali-dynamic", "layout.import.byte-offset"),
         ("mlx", "aliasing.export.in-place"),
+        ("nanobind", "protocol.import.major-version"),
         ("pyarrow-array", "layout.import.permuted"),
         ("pyarrow-array", "aliasing.export.copy-true"),
     ],

@@ -69,6 +69,8 @@ class Route:
     form: ArgumentForm = "object"
     keywords: tuple[str, ...] = ()
     use: Use = "wraps"
+    #: Whether the route is meant to give a read-only array, whatever it is given.
+    read_only: bool = False
 
     @property
     def bare(self) -> bool:
@@ -98,6 +100,7 @@ def imports(
     takes: ArgumentForm = "object",
     keywords: tuple[str, ...] = (),
     use: Use = "wraps",
+    read_only: bool = False,
 ) -> Callable[[Method], Method]:
     """Mark `method(self, x, **keywords)` as an import route. What `x` is depends on `takes`:
 
@@ -116,8 +119,11 @@ def imports(
     - "calls": pass it to a compiled function that writes its values to a new array. The caller of
       one must know the dtype's name and the shape, which follow as arguments.
     - "borrows": the same, given the `DLTensor` of a capsule that is not consumed.
+
+    `read_only` marks a route that is meant to give a read-only array, such as a `const` parameter.
     """
-    return lambda f: _mark(f, Route("import", protocol, name, f.__name__, takes, keywords, use))
+    how = takes, keywords, use, read_only
+    return lambda f: _mark(f, Route("import", protocol, name, f.__name__, *how))
 
 
 def exports(

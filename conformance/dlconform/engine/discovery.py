@@ -56,6 +56,11 @@ class Environment:
         """The location of each, by name, whether or not its framework is installed."""
         return {name: location for name, (location, _) in self._inventory["adapters"].items()}
 
+    def is_default(self, name: str) -> bool:
+        """Say whether an adapter is tested when no target is named."""
+        unasked = name != GENERIC and name not in self._inventory["named"]
+        return unasked and self.install_command(name) is None
+
     def install_command(self, name: str) -> str | None:
         """Return the command that installs what an adapter imports, or None if all is there."""
         missing = self._inventory["adapters"][name][1]
@@ -84,7 +89,7 @@ def installed(environment: Environment | None = None) -> list[Target]:
     return [
         Target(name, location, device=environment.device)
         for name, location in environment.adapters.items()
-        if name != GENERIC and environment.install_command(name) is None
+        if environment.is_default(name)
     ]
 
 

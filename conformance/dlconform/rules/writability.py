@@ -11,6 +11,7 @@ from dlconform.expressions import Lambda, Var, lift
 from dlconform.reference.memory import sees_writes, write_protect
 from dlconform.reference.producers import RecordingExporter
 from dlconform.rules.definition import (
+    SkipReason,
     mutable_arrays,
     operations,
     read_only_arrays,
@@ -173,12 +174,17 @@ def honours_read_only(
     check_elements(ctx, "the producer's values", offered.tensor, before, fault)
 
 
+def meant_for_writing(has: Capabilities, route: Route) -> SkipReason | None:
+    text = "this route is meant to give a read-only array"
+    return SkipReason("unsupported", text) if route.read_only else None
+
+
 @rule(
     "writability.import.keeps-writable",
     "should",
     cases="one-tensor",
     vary=operations("in-place"),
-    needs=(read_only_flag,),
+    needs=(read_only_flag, meant_for_writing),
 )
 def keeps_writable(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor

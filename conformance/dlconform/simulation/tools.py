@@ -49,7 +49,7 @@ def compiler(language: str, variable: str, default: str) -> list[str]:
         raise SimulationError(f"{variable} is not a command: {error}") from error
     if not shutil.which(command[0]):
         raise SimulationError(
-            f"the simulation needs a {language} compiler, and {command[0]} was not found: "
+            f"this needs a {language} compiler, and {command[0]} was not found: "
             f"install one, or name it in {variable}"
         )
     return command

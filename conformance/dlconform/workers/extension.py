@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import shlex
-import subprocess
 import sys
 from pathlib import Path
 
 from dlconform import reference
+from dlconform.simulation import tools
 from dlconform.simulation.cache import cached
 from dlconform_reports.errors import BadInput
 
@@ -20,16 +18,14 @@ def built_for(python: str, suffix: str, include: str) -> Path:
     """Return the extension for an interpreter with this file suffix and this folder of headers."""
 
     def build(folder: Path) -> None:
-        flags = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-        command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-shared", "-fPIC", *flags]
-        command += [f"-I{include}", str(_SOURCE), "-o", str(folder / f"_native{suffix}")]
-        try:
-            subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            why = str(getattr(error, "stderr", None) or error).strip()[-500:]
-            raise BadInput(
-                f"{python} needs its own build of dlconform's C extension, which takes a C "
-                f"compiler and Python's headers. That build failed: {why}"
-            ) from None
+        flags = ["-O2", "-shared", "-fPIC", f"-I{include}"]
+        flags += ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
+        command = [*tools.compiler("C", "CC", "cc"), *flags, str(_SOURCE)]
+        tools.run("build it", [*command, "-o", folder / name])
 
-    return cached("extension", [_SOURCE.read_bytes(), suffix.encode()], build) / f"_native{suffix}"
+    name = f"_native{suffix}"
+    try:
+        return cached("extension", [_SOURCE.read_bytes(), suffix.encode()], build) / name
+    except tools.SimulationError as error:
+        what = "its own build of dlconform's C extension"
+        raise BadInput(f"{python} needs {what}: {error}") from None

@@ -11,6 +11,7 @@ import platform
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import cache
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
@@ -39,6 +40,9 @@ def inventory(group: str, built_in: dict[str, str], modules: list[str]) -> dict[
             name: (location, _missing(location.partition(":")[0]))
             for name, location in sorted(locations.items())
         },
+        "named": [
+            name for name, location in locations.items() if _waits(location.partition(":")[0])
+        ],
         "modules": [name for name in modules if _spec(name)],
     }
 
@@ -53,13 +57,23 @@ def _missing(module: str) -> str | None:
     return None
 
 
-def _imports_of(module: str) -> Iterator[str]:
+def _waits(module: str) -> bool:
+    """Say whether an adapter's module asks to be tested only if it is named."""
+    assignments = (node for node in _statements(module) if isinstance(node, ast.Assign))
+    return "ONLY_IF_NAMED = True" in map(ast.unparse, assignments)
+
+
+@cache
+def _statements(module: str) -> list[ast.stmt]:
     spec = _spec(module)
     try:
-        tree = ast.parse(Path((spec and spec.origin) or "").read_bytes())
+        return ast.parse(Path((spec and spec.origin) or "").read_bytes()).body
     except (OSError, SyntaxError, ValueError):
-        return  # The worker will report what is wrong with it.
-    for node in tree.body:
+        return []  # The worker will report what is wrong with it.
+
+
+def _imports_of(module: str) -> Iterator[str]:
+    for node in _statements(module):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

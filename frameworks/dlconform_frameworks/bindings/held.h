@@ -1,0 +1,50 @@
+// What a C++ extension keeps of an array: the description that its binding tool gave it.
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+template <class DType> struct Held {
+    using Extents = std::vector<int64_t>;
+
+    std::shared_ptr<void> owner;
+    char *data;
+    DType dtype;
+    int64_t itemsize;
+    Extents shape, strides;  // The strides count bytes.
+    bool read_only;
+
+    static Held copy_of(const char *bytes, size_t size, DType dtype, int64_t itemsize, Extents shape)
+    {
+        auto memory = std::make_shared<std::vector<char>>(bytes, bytes + size);
+        Extents strides(shape.size(), itemsize);
+        for (size_t axis = shape.size(); axis > 1; axis--) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
+        return {memory, memory->data(), dtype, itemsize, shape, strides, false};
+    }
+
+    Held view(int64_t offset, Extents new_shape, Extents new_strides) const
+    {
+        return {owner, data + offset, dtype, itemsize, new_shape, new_strides, read_only};
+    }
+
+    template <class Visit> void each(const Visit &visit, char *at, size_t axis = 0) const
+    {
+        if (axis == shape.size()) return visit(at);
+        for (int64_t i = 0; i < shape[axis]; i++) each(visit, at + i * strides[axis], axis + 1);
+    }
+
+    std::string bytes() const
+    {
+        std::string all;
+        each([&](char *at) { all.append(at, itemsize); }, data);
+        return all;
+    }
+
+    void clear()
+    {
+        if (read_only) throw std::invalid_argument("it was taken as read-only");
+        each([&](char *at) { std::memset(at, 0, itemsize); }, data);
+    }
+};
