@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from dlconform.rules.catalogue import RULES
-from support import COMMAND, TOY, cli
+from support import COMMAND, TOY, cli, heed_ctrl_c
 
 QUICK = ("--profile", "quick", "--protocol", "dlpack")
 PERMUTED = "layout.import.permuted"
@@ -178,7 +178,7 @@ def test_a_signal_stops_every_process_and_keeps_the_results_so_far(number, varia
         env={**os.environ, "TOY_VARIANT": variant, "TOY_MARKER": str(marker)},
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     )
     wait_until(marker.exists)
     assert len(marked_processes(str(marker))) >= 3

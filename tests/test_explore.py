@@ -12,7 +12,7 @@ from dlconform.exploration.session import Exploration
 from dlconform.settings import Settings
 from dlconform_reports import files
 from dlconform_reports.model import Verdict
-from support import COMMAND, TOY, cli, findings, run_script, shows_its_fault
+from support import COMMAND, TOY, cli, findings, heed_ctrl_c, run_script, shows_its_fault
 
 
 @pytest.fixture
@@ -89,10 +89,13 @@ def test_ctrl_c_ends_the_search_with_a_whole_report(tmp_path):
     options = "--time", "3000", "--database", tmp_path / "db", "--json", tmp_path / "report.json"
     command = [*COMMAND, "explore", "numpy", "--rule", "*.mixed", *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed_ctrl_c, **pipes) as process:
         assert any("cases, 0 failing" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
-        output, errors = process.communicate()
+        try:
+            output, errors = process.communicate(timeout=300)
+        finally:
+            process.kill()
     assert (process.returncode, "Traceback" in errors) == (0, False), errors
     assert "Explored from seed" in errors and " pass" in output
     assert files.load(tmp_path / "report.json").complete
