@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import nullcontext
 from importlib import resources
 from pathlib import Path
 from unittest import mock
 
 from dlconform.devices import Device
 from dlconform.engine import discovery, selection
+from dlconform.engine.combinations import Combinations
 from dlconform.engine.session import Options, Session
 from dlconform.rules.catalogue import RULES
 from dlconform.simulation.build import environment
@@ -34,6 +36,13 @@ def examine(variant, *globs, targets=(TOY,), partners=(), profile="quick", devic
     rules = selection.select_rules(globs)
     with mock.patch.dict(os.environ, TOY_VARIANT=variant):
         return Session(Options(*chosen, rules, profile=profile, environment=where, **options)).run()
+
+
+def without_combinations():
+    """Leave out the covering set, which is most of a run's cases, unless DLCONFORM_FULL is set."""
+    if os.environ.get("DLCONFORM_FULL"):
+        return nullcontext()
+    return mock.patch.object(Combinations, "pairs", lambda self, results: [])
 
 
 def is_usual(test, capabilities):

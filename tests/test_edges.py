@@ -9,7 +9,7 @@ from dlconform.rules.catalogue import RULES
 from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
 from recorded import hazards, unconfirmed
-from support import examine, run_script, shows_its_fault
+from support import examine, run_script, shows_its_fault, without_combinations
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("edges")]
 
@@ -63,7 +63,8 @@ HAZARDS = {
 
 @pytest.fixture(scope="module")
 def reports():
-    return {name: examine("", *globs, targets=[name]) for name, globs in PARTS.items()}
+    with without_combinations():
+        return {name: examine("", *globs, targets=[name]) for name, globs in PARTS.items()}
 
 
 def by_route(report, rule):

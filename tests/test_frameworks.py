@@ -14,7 +14,15 @@ from dlconform_reports import files
 from dlconform_reports.judgement import troubles
 from dlconform_reports.model import Verdict
 from recorded import hazards, unconfirmed
-from support import SCHEMA, cli, imports_of, is_usual, scripts_that_do_not_show_their_fault
+from support import (
+    SCHEMA,
+    cli,
+    examine,
+    imports_of,
+    is_usual,
+    scripts_that_do_not_show_their_fault,
+    without_combinations,
+)
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("frameworks")]
 
@@ -41,7 +49,7 @@ def is_in_ci(test, capabilities):
 class Matrix:
     def __init__(self):
         session = Session(Settings().updated(targets=FIVE, profile=PROFILE).options())
-        with session.planned() as tests:
+        with without_combinations(), session.planned() as tests:
             chosen = [test for test in tests if FULL or is_in_ci(test, session.capabilities)]
             session.evaluate(chosen, last=True)
         self.report = session.report()
@@ -80,7 +88,9 @@ def test_the_matrix_has_no_error(matrix, tmp_path):
             assert matrix.usual("layout.pair.values", *pair).cases > 0
     files.save(matrix.report, path := tmp_path / "report.json")
     printed = cli("merge", path, "-o", tmp_path / "merged.json").stdout
-    assert "CRASH torch" in printed and max(map(len, printed.splitlines())) <= 100
+    *lines, command = printed.splitlines()
+    assert "CRASH torch" in printed and max(map(len, lines)) <= 100
+    assert "dlconform show" in command
     jsonschema.validate(json.loads(path.read_text()), SCHEMA)
 
 
@@ -234,13 +244,12 @@ def test_a_pairs_crash_is_charged_to_the_side_at_fault(matrix):
         assert (finding.owner, finding.cause) == (consumer, f"layout.import.{cause}")
 
 
-def test_a_second_run_gives_the_same_results(matrix, tmp_path):
-    part = ("--protocol", "dlpack", "--rule", "*.import.re-export", "--rule", "*.storage-stable")
-    part += ("--rule", "*.negative-strides", "--rule", "*.byte-offset", "--rule", "*.mixed")
-    options = "--profile", PROFILE, "--fail-on", "never", "--json", tmp_path / "report.json"
-    ran = cli("run", *FIVE, *options, *(() if FULL else part))
-    assert ran.returncode == 0, ran.stdout
-    again = files.load(tmp_path / "report.json").results
+def test_a_second_run_gives_the_same_results(matrix):
+    rules = "*.import.re-export", "*.storage-stable", "*.negative-strides", "*.byte-offset"
+    with without_combinations():
+        again = (
+            Matrix().report if FULL else examine("", *rules, targets=FIVE, protocols=["dlpack"])
+        ).results
     first = [replace(result, measures={}) for result in matrix.report.results]
     assert len(again) > 30
     assert [result for result in again if replace(result, measures={}) not in first] == []

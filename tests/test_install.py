@@ -49,8 +49,8 @@ def git_url(source):
 @pytest.mark.parametrize(
     ("requirement", "options"),
     [
-        (wheel, ["--rule", "ownership.pair", "--rule", "*.pair.values"]),
-        (git_url, ["--rule", "*.pair.values"]),
+        (wheel, ["--rule", "*.pair.round-trip-chain", "--rule", "layout.pair.values"]),
+        (git_url, ["--rule", "layout.pair.values", "--profile", "quick"]),
     ],
 )
 def test_an_installed_copy_tests_numpy(requirement, options, source, tmp_path):
@@ -58,7 +58,9 @@ def test_an_installed_copy_tests_numpy(requirement, options, source, tmp_path):
     scripts = tmp_path / "env" / "bin"
     call(scripts / "pip", "install", "--no-compile", requirement(source), cwd=tmp_path)
 
-    output = call(scripts / "dlconform", "run", "numpy", *options, cwd=tmp_path)
+    output = call(
+        scripts / "dlconform", "run", "numpy", "--protocol=dlpack", *options, cwd=tmp_path
+    )
     assert "shared" in output
     assert " pass" in output
     for name, package in (("torch", "torch"), ("dali", "nvidia-dali-cuda130")):

@@ -18,11 +18,12 @@ def recorded(tmp_path_factory):
 
 @pytest.fixture
 def replay(recorded, tmp_path):
-    def run(*options, variant=RULE, id=None, result=None, **changes):
+    def run(*options, variant=RULE, id=None, result=None, target="toylib", **changes):
         report = json.loads(recorded)
         [finding] = report["results"][0]["findings"]
         finding.update(changes, case={**finding["case"], **changes.get("case", {})})
         report["results"][0].update(result or {})
+        report["runs"][0]["targets"][target] = report["runs"][0]["targets"]["toylib"]
         (tmp_path / "report.json").write_text(json.dumps(report))
         return cli(
             "replay", "report.json", id or finding["id"], *options, variant=variant, cwd=tmp_path
@@ -54,7 +55,7 @@ def test_it_runs_the_stored_case_and_never_the_stored_script(replay, tmp_path):
 @pytest.mark.parametrize("name", ["planted.py", "array-api:planted"])
 def test_a_report_cannot_have_a_file_or_a_module_loaded(replay, tmp_path, name):
     (tmp_path / "planted.py").write_text("open('ran', 'w')")
-    ran = replay(result={"producer": name})
+    ran = replay(result={"producer": name}, target=name)
     assert ran.returncode == 2
     assert "--target" in ran.stderr
     assert not (tmp_path / "ran").exists()

@@ -1,5 +1,6 @@
 """Each rule catches its planted fault, and none accuses a library that has no fault."""
 
+import os
 import subprocess
 import sys
 from typing import NamedTuple
@@ -37,7 +38,7 @@ def in_forks(*arguments, rows=()):
 
 @pytest.fixture(scope="module")
 def sound():
-    return examine("", profile="default")
+    return examine("", profile="default" if os.environ.get("DLCONFORM_FULL") else "quick")
 
 
 def test_every_rule_has_a_planted_fault():

@@ -172,7 +172,7 @@ def test_every_output_says_that_it_is_simulated_and_a_finding_replays(tmp_path):
     ran = cli("run", GPU_TOY, *options, variant="no-wait")
     assert ran.returncode == 1
     head, _, rest = ran.stdout.partition("FAIL")
-    assert "SIMULATED" in head and "(simulated)" in head
+    assert "SIMULATED" in head and "(simulated)" in rest
     assert rest.count("SIMULATED") == 2 and "cuMemcpyAsync, 4 bytes" in rest
     report = json.loads(path.read_text())
     jsonschema.validate(report, SCHEMA)

@@ -87,7 +87,7 @@ class Block:
     def __del__(self, free=call):
         if FAULT == "pools-at-once":
             POOL[self.size] = self.address
-        elif self.address and FAULT != "leaks":
+        elif self.address and not (FAULT == "leaks" and self.exported):
             free("cuMemFree_v2", self.address)
 
 

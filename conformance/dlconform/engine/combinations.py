@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from dlconform.cases.codec import identity
@@ -22,6 +23,7 @@ from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
 
+_TAKEN = (Status.OK, Status.FAULT)
 _NOT_TAKEN = (Status.REFUSED, Status.INAPPLICABLE, Status.UNSUPPORTED)
 
 
@@ -49,8 +51,9 @@ class Combinations:
         statuses = _statuses(results)
         if self._space is None or self._status((0,) * len(self.sizes), statuses) not in _NOT_TAKEN:
             return False
-        for (axis, at), point in alone(self.sizes).items():
-            if self._status(point, statuses) is Status.OK:
+        # A value that is taken and then fails will do, or no other choice would be tried with it.
+        for status, ((axis, at), point) in product(_TAKEN, alone(self.sizes).items()):
+            if self._status(point, statuses) is status:
                 name, values = list(self._dimensions.items())[axis]
                 self._dimensions[name] = [values[at], *values[:at], *values[at + 1 :]]
                 return True

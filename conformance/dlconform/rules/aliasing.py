@@ -183,7 +183,7 @@ def copied_flag(ctx: CaseContext, producer: Framework, reference: Reference, cas
     else:
         fault = Fault("flag-missing", "a copy lacks the is-copied flag")
     shared = taken.is_seen_by(producer, source)
-    ctx.check("flagged as a copy", flagged, lift(operator.not_)(shared), fault)
+    ctx.check("flagged as a copy", flagged, lift(operator).not_(shared), fault)
 
 
 @rule(
