@@ -44,7 +44,8 @@ SCRATCH = "DLCONFORM_SCRATCH"
 #: The methods of `Adapter` and `CudaAdapter` that have no default, and may be left out.
 OPTIONAL_METHODS = (
     *("make", "read", "compute", "wait", "freeze", "index", "permute", "broadcast"),
-    *("stream", "new_stream", "use_stream", "bind", "copy"),
+    *("stream", "new_stream", "use_stream", "bind", "copy", "duplicate", "bytes_in_use"),
+    *("make_on", "make_pinned", "make_managed", "make_pooled"),
 )
 
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -16,8 +16,8 @@ __all__ = ["CudaAdapter", "download", "on_device"]
 class CudaAdapter(Adapter):
     """An adapter whose `make` gives arrays on the first device.
 
-    `stream` and `copy` let the stream rules queue work. Without them the framework is tested only
-    as a consumer there, through `read_in_order`.
+    `stream` and `copy` let the stream rules queue work. A framework that chooses its own streams
+    has `read_in_order` for them as a consumer, and `duplicate` as a producer.
     """
 
     #: Those of `compute` and the marked operations that launch no kernel. The simulation runs
@@ -28,6 +28,30 @@ class CudaAdapter(Adapter):
 
     def wait(self, x: Any) -> None:
         driver("cuCtxSynchronize")
+
+    def bytes_in_use(self) -> int:
+        """Count the device memory that arrays hold, by the books of the framework's allocator."""
+        raise NotImplementedError
+
+    def make_on(self, values: np.ndarray, index: int) -> Any:
+        """Make an array on the device with this index, and leave the current device as it is."""
+        raise NotImplementedError
+
+    def make_pinned(self, values: np.ndarray) -> Any:
+        """Make an array in pinned memory of the host."""
+        raise NotImplementedError
+
+    def make_managed(self, values: np.ndarray) -> Any:
+        """Make an array in managed memory."""
+        raise NotImplementedError
+
+    def make_pooled(self, values: np.ndarray) -> Any:
+        """Make an array in a stream-ordered pool, on the current stream."""
+        raise NotImplementedError
+
+    def duplicate(self, x: Any) -> Any:
+        """Queue a copy of `x` to a new array, and return that without waiting for it."""
+        raise NotImplementedError
 
     def read_in_order(self, x: Any) -> np.ndarray:
         """Read `x` by the framework's own means, which wait for nothing but its own work."""

@@ -14,6 +14,22 @@ class ToyGpu(CudaAdapter):
     def make(self, values):
         return toygpu.asarray(values)
 
+    def make_on(self, values, index):
+        with toygpu.on_device(index):
+            return toygpu.asarray(values)
+
+    def make_pinned(self, values):
+        return toygpu.asarray(values, kind="pinned")
+
+    def make_managed(self, values):
+        return toygpu.asarray(values, kind="managed")
+
+    def make_pooled(self, values):
+        return toygpu.asarray(values, kind="pooled")
+
+    def bytes_in_use(self):
+        return toygpu.bytes_in_use
+
     def read(self, x):
         return x.numpy()
 

@@ -1,4 +1,4 @@
-"""The toy CUDA library as a framework that has no streams to choose from, and so only consumes."""
+"""The toy CUDA library as a framework that has no streams to choose from."""
 
 import toygpu
 from dlconform.adapter import imports
@@ -13,6 +13,11 @@ class Reader(CudaAdapter):
 
     def read(self, x):
         return x.numpy()
+
+    def duplicate(self, x):
+        copy = toygpu.Array.empty(x.shape, x.dtype)
+        copy.assign(x)
+        return copy
 
     @imports("dlpack", "from_dlpack")
     def from_dlpack(self, x):

@@ -7,6 +7,7 @@ it shares no code with dlconform.
 import ctypes
 import os
 import time
+from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
 
@@ -64,31 +65,77 @@ class Stream:
             destroy("cuStreamDestroy_v2", self.handle)
 
 
-current = Stream(1)
+def current_device():
+    return new("cuCtxGetDevice") or 0
+
+
+@contextmanager
+def on_device(index):
+    call("cuCtxPushCurrent_v2", new("cuDevicePrimaryCtxRetain", index))
+    try:
+        yield
+    finally:
+        if FAULT != "keeps-device":
+            new("cuCtxPopCurrent_v2")
+
+
+CURRENT = [Stream(1), Stream(1)]
+
+
+def current():
+    return CURRENT[current_device()]
 
 
 def use(stream):
-    global current
-    current = stream
+    CURRENT[current_device()] = stream
 
 
 POOL = {}
 
 
-class Block:
-    """Memory, and the last write to it. Freeing it waits for the whole device."""
+DEVICE_TYPES = {"device": 2, "pooled": 2, "pinned": 3, "managed": 13}
+ALLOCATORS = {
+    "device": lambda size: POOL.pop(size, None) or new("cuMemAlloc_v2", size),
+    "pinned": lambda size: new("cuMemHostAlloc", size, 0),
+    "managed": lambda size: new("cuMemAllocManaged", size, 1),
+    "pooled": lambda size: new("cuMemAllocAsync", size, current().handle),
+}
+bytes_in_use = 0
 
-    def __init__(self, size=0, owner=None):
-        self.size, self.owner = size, owner
+
+class Block:
+    """Memory, and the last write to it."""
+
+    def __init__(self, size=0, owner=None, kind="device", device=None):
+        global bytes_in_use
+        self.size, self.owner, self.kind = size, owner, kind
+        self.device = device or (DEVICE_TYPES[kind], current_device())
         self.written = self.writer = self.lender = None
-        self.exported = False
-        self.address = size and (POOL.pop(size, None) or new("cuMemAlloc_v2", size))
+        self.exported, self.readers, self.home = False, [], current()
+        self.address = size and ALLOCATORS[kind](size)
+        bytes_in_use += size
 
     def __del__(self, free=call):
-        if FAULT == "pools-at-once":
+        global bytes_in_use
+        bytes_in_use -= self.size * (not (FAULT == "leaks-in-its-books" and self.exported))
+        if FAULT == "pools-at-once" and self.kind == "device":
             POOL[self.size] = self.address
+        elif self.address and self.kind == "pooled":
+            for reader in self.readers * (FAULT != "frees-on-own-stream"):
+                wait(self.home.handle, Event(reader))
+            free("cuMemFreeAsync", self.address, self.home.handle)
         elif self.address and not (FAULT == "leaks" and self.exported):
-            free("cuMemFree_v2", self.address)
+            free("cuMemFreeHost" if self.kind == "pinned" else "cuMemFree_v2", self.address)
+
+
+def with_index(capsule, index):
+    """Write the index of the device into a capsule, since the toy library knows only 0."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    versioned = "versioned" in repr(capsule)
+    name = b"dltensor" + b"_versioned" * versioned
+    managed = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+    ctypes.c_int32.from_address(managed + 32 * versioned + 12).value = index
+    return capsule
 
 
 def describing(address, dtype, shape, strides=None, read_only=False):
@@ -108,8 +155,8 @@ class Array:
         self.dtype, self.shape = layout.dtype, layout.shape
 
     @classmethod
-    def empty(cls, shape, dtype):
-        block = Block(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+    def empty(cls, shape, dtype, kind="device"):
+        block = Block(int(np.prod(shape)) * np.dtype(dtype).itemsize, kind=kind)
         return cls(describing(block.address, dtype, shape), block)
 
     def view(self, function):
@@ -123,12 +170,12 @@ class Array:
         low, high = np.lib.array_utils.byte_bounds(x)
         raw = np.empty(high - low, "uint8")
         host = np.ndarray(x.shape, x.dtype, raw, x.ctypes.data - low, x.strides)
-        self._after_write(current.handle)
-        call("cuMemcpyAsync", raw.ctypes.data, low, raw.size, current.handle)
+        self._after_write(current().handle)
+        call("cuMemcpyAsync", raw.ctypes.data, low, raw.size, current().handle)
         if values is not None:
             host[...] = values
-            call("cuMemcpyAsync", low, raw.ctypes.data, raw.size, current.handle)
-        call("cuStreamSynchronize", current.handle)
+            call("cuMemcpyAsync", low, raw.ctypes.data, raw.size, current().handle)
+        call("cuStreamSynchronize", current().handle)
         return host.copy()
 
     def numpy(self):
@@ -145,7 +192,7 @@ class Array:
             wait(stream, self.block.written)
 
     def assign(self, source, stream=None):
-        stream = stream or current
+        stream = stream or current()
         for array in (self, source):
             array._after_write(stream.handle)
         early = Event(stream.handle)
@@ -162,6 +209,9 @@ class Array:
     def _order(self, stream):
         """Have the consumer's stream wait for the last write."""
         first, self.block.exported = not self.block.exported, True
+        self.block.readers += [stream or 1] * (stream not in (-1, 0))
+        if FAULT == "faults-the-device":
+            call("dlconform_sim_fault", new("cuStreamCreate", 1))
         if stream == 0 and FAULT != "accepts-zero":
             raise ValueError("stream 0 is ambiguous")
         if stream == -1 and FAULT == "always-synchronises":
@@ -178,10 +228,10 @@ class Array:
             return
         if stream == -1 or (stream is None and FAULT == "none-is-no-wait"):
             return
-        if FAULT == "current-stream":
-            wait(stream or 1, Event(current.handle))
+        if FAULT in ("current-stream", "orders-on-current-device"):
+            wait(stream or 1, Event(current().handle))
             return
-        self._after_write(current.handle if FAULT == "wrong-stream" else stream or 1)
+        self._after_write(current().handle if FAULT == "wrong-stream" else stream or 1)
 
     def _copied(self, stream):
         if not self.layout.flags.c_contiguous:
@@ -194,12 +244,15 @@ class Array:
         return copy
 
     def __dlpack_device__(self):
-        return 2, 0
+        if FAULT == "says-managed":
+            return 13, 0
+        return (2, 0) if FAULT == "exports-as-device-0" else self.block.device
 
     def __dlpack__(self, *, stream=DEFAULT_STREAM, max_version=None, dl_device=None, copy=None):
-        device = tuple(dl_device or (2, 0))
+        own = self.__dlpack_device__()
+        device = tuple(dl_device or own)
         copy = None if FAULT == "copies-to-host-anyway" and device == (1, 0) else copy
-        if device not in ((2, 0), (1, 0)) or (device == (1, 0) and copy is False):
+        if device not in (own, (1, 0)) or (device == (1, 0) and copy is False):
             raise BufferError("it cannot be served there")
         if device == (1, 0):
             if FAULT == "hasty-download":
@@ -209,20 +262,25 @@ class Array:
             else:
                 values = self.numpy()
             return HostArray(values).__dlpack__(max_version=max_version, copy=True)
-        self._order(stream)
-        x = self._copied(stream) if copy else self
+        with on_device(
+            current_device() if FAULT == "orders-on-current-device" else self.block.device[1]
+        ):
+            self._order(stream)
+            x = self._copied(stream) if copy else self
         t = exporting.describe(HostArray(x.layout), None)
-        t.owner, t.device, t.flags = x, 2, t.flags | abi.IS_COPIED * bool(copy)
+        t.owner, t.flags = x, t.flags | abi.IS_COPIED * bool(copy)
+        t.device, index = x.__dlpack_device__()
+        t.device = 1 if FAULT == "pinned-capsule-says-host" and t.device == 3 else t.device
         if FAULT == "unsigned-strides":
             t.strides = (
                 [stride % 2**64 // 4 for stride in x.layout.strides] if t.bits == 32 else t.strides
             )
         t.version = exporting.choose_version(max_version)
-        return exporting.pack(t)
+        return with_index(exporting.pack(t), index)
 
     @property
     def __cuda_array_interface__(self):
-        x, writer = self.layout, current if FAULT == "current-stream" else self.block.writer
+        x, writer = self.layout, current() if FAULT == "current-stream" else self.block.writer
         entries = {"version": 3, "shape": x.shape, "typestr": x.dtype.str, "strides": x.strides}
         entries["data"] = x.ctypes.data * bool(x.size), not x.flags.writeable
         entries["stream"] = writer.handle if writer and FAULT != "names-no-stream" else None
@@ -233,25 +291,35 @@ class Array:
 
 
 def from_dlpack(x, *, device=None, copy=None):
-    if x.__dlpack_device__()[0] != 2:
+    kind, index = where = x.__dlpack_device__()
+    if kind not in (2, 3, 13) or (kind == 13 and FAULT == "refuses-managed"):
         raise BufferError("only CUDA")
-    stream = {"passes-no-stream": -1, "passes-zero": 0}.get(FAULT, current.handle)
+    own = current() if FAULT == "passes-current-device" else CURRENT[index]
+    stream = {"passes-no-stream": -1, "passes-zero": 0}.get(FAULT, own.handle)
     try:
         capsule = x.__dlpack__(stream=stream, max_version=(1, 3))
     except TypeError:
         capsule = x.__dlpack__(stream=stream)
     t = importing.unpack(*importing.consume(capsule))
+    if FAULT == "import-synchronises":
+        call("cuStreamSynchronize", stream)
+    if f"misplaces-type-{kind}" == FAULT:
+        t.data -= 4
     t.device = 1  # The toy library lays the array out, and reads none of it.
     host = importing.build(t)
     if host.dtype != host.data.dtype.name:
         raise BufferError("only NumPy's dtypes")
-    array = asarray(host.data.copy()) if FAULT == "reads-on-host" else Array(host.data, Block())
+    array = (
+        asarray(host.data.copy())
+        if FAULT == "reads-on-host"
+        else Array(host.data, Block(device=where))
+    )
     return asarray(array.numpy()) if copy else array
 
 
-def asarray(x, *, copy=None):
+def asarray(x, *, copy=None, kind="device"):
     if isinstance(x, np.ndarray):
-        return Array.empty(x.shape, x.dtype).fill(x)
+        return Array.empty(x.shape, x.dtype, kind).fill(x)
     entries = x.__cuda_array_interface__
     address, read_only = entries["data"]
     if entries.get("mask") is not None or (read_only and FAULT == "refuses-read-only"):

@@ -10,8 +10,8 @@ from dlconform.workers import interpreter
 from dlconform_reports.errors import BadInput
 
 _ON_HARDWARE = {
-    # Loading a kernel at its first use may synchronise the device, and so hide a race.
-    "CUDA_MODULE_LOADING": "EAGER",
+    # Streams that share a queue to the device wait for each other's gates, which hides a race.
+    "CUDA_DEVICE_MAX_CONNECTIONS": "32",
     # Several workers share the GPU, so none may claim most of its memory.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",

@@ -66,8 +66,10 @@ class Environment:
         missing = self._inventory["adapters"][name][1]
         if missing is None:
             return None
-        requirements = map(Requirement, metadata.requires("dlconform") or ())
-        extra = [_spelled(r) for r in requirements if f'extra == "{name}"' in str(r.marker)]
+        requirements = [*map(Requirement, metadata.requires("dlconform") or ())]
+        extra: list[str] = []
+        for key in (f"{name}-{self.device.kind}", name):  # A build for the device comes first.
+            extra = extra or [_spelled(r) for r in requirements if f'== "{key}"' in str(r.marker)]
         return f"{self.pip} install {' '.join(extra) or missing.partition('.')[0]}"
 
     @property

@@ -64,6 +64,8 @@ def _verdict(rule: Rule, source: Source, proof: CaseResult) -> Verdict:
     assert proof.fault is not None
     if proof.death:
         return Verdict(proof.status)
+    if proof.fault.manner is Manner.FATAL:
+        return Verdict.CRASH
     return _BY_LEVEL[proof.fault.level or source.level or rule.level]
 
 

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
+from dlconform.devices import CUDA
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import FULL_SETUP, Setup
@@ -80,7 +81,9 @@ class CaseRunner:
         names = sorted(set(test.frameworks), key=lambda name: (-has[name].modules_loaded, name))
         targets = tuple(self.targets[name] for name in names)
         forks = all(has[name].fork_safe for name in names)
-        return WorkerSpec(targets, RULES[test.rule].debug_allocator, forks)
+        rule = RULES[test.rule]
+        eager_loading = rule.races and test.device.name == CUDA
+        return WorkerSpec(targets, rule.debug_allocator, forks, eager_loading)
 
     def stop_forking(self, test: TestSpec) -> None:
         """Spawn every later worker that loads one of this test's frameworks."""

@@ -121,7 +121,9 @@ class Session:
 
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
         """Run these tests. With `last`, unload their frameworks afterwards."""
-        self._evaluate(tests, retire=last)
+        alone = [t for t in tests if RULES[t.rule].alone_on_device and not t.device.is_host]
+        self._evaluate(alone, retire=False, jobs=1)
+        self._evaluate(tests, retire=last, jobs=self.options.jobs)
         self._results |= zip(tests, self._executor.map(self._attributed, tests), strict=True)
         return [self._results[test] for test in tests]
 
@@ -160,7 +162,7 @@ class Session:
             has = load_capabilities(self._pool, self.options.timeout, self._targets[name])
             return check_up(replace(self.runner, capabilities={name: has}), name, exits=exits)
 
-    def _evaluate(self, tests: Iterable[TestSpec], retire: bool) -> None:
+    def _evaluate(self, tests: Iterable[TestSpec], retire: bool, jobs: int) -> None:
         """Run tests in parallel. With `retire`, end each worker once no test needs it."""
         specs = {test: self.runner.worker_spec(test) for test in tests if test not in self._results}
         schedule, lock, done = Schedule(specs), threading.Lock(), count(len(self._results) + 1)
@@ -183,13 +185,13 @@ class Session:
                         if schedule.finish(test) and retire:
                             self._retire(schedule.needed)
 
-        for thread in as_completed(self._executor.submit(work) for _ in range(self.options.jobs)):
+        for thread in as_completed(self._executor.submit(work) for _ in range(jobs)):
             thread.result()
 
     def _retire(self, needed: list[WorkerSpec]) -> None:
         def unneeded(spec: WorkerSpec) -> bool:
             # A single framework's template stays, since a pair's finding may yet call on it.
-            stays = len(spec.targets) == 1 and not spec.debug_allocator
+            stays = len(spec.targets) == 1 and not spec.variables
             return not stays and not any(other.descends_from(spec) for other in needed)
 
         self._pool.retire(lambda spec: spec not in needed, templates=False)

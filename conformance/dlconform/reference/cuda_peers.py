@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from dlconform.reference.consumers import CapsuleExport, elements_of, view_of
-from dlconform.reference.cuda import DeviceArray, make_wait, state_of, upload
+from dlconform.reference.cuda import (
+    DeviceArray,
+    current_device,
+    make_wait,
+    memory_at,
+    state_of,
+    upload,
+    use_device,
+)
 from dlconform.reference.producers import Exporter
 
 
@@ -38,7 +46,7 @@ class OrderingExporter(Exporter):
     """Has the consumer's stream wait for the `busy` one, and keeps what it was `passed`."""
 
     def __init__(self, array: np.ndarray, dtype: tuple[int, int, int], busy: int) -> None:
-        super().__init__(array, dtype, device=(2, 0))
+        super().__init__(array, dtype, device=(2, memory_at(array.ctypes.data)[1]))
         self.busy, self.passed = busy, "nothing"
 
     def __dlpack__(self, *, stream: Any = None, copy: Any = None, **keywords: Any) -> object:
@@ -51,13 +59,17 @@ class OrderingExporter(Exporter):
         elif waiting > 0 and state_of(waiting) == "not a stream":
             self.passed = "the handle of no stream"
         elif waiting > 0:
+            before = current_device()
+            use_device(self.__dlpack_device__()[1])  # A default stream is that of the array's.
             make_wait(waiting, self.busy)
+            use_device(before)
         return super().__dlpack__(**keywords)
 
 
 class DeviceCapsuleExport(CapsuleExport):
     def array(self) -> Any:
-        return DeviceArray(elements_of(self.tensor))
+        elements = elements_of(self.tensor)
+        return elements if self.tensor.device[0] == 1 else DeviceArray(elements)
 
 
 class CudaInterfaceExport:

@@ -65,7 +65,7 @@ def Buffer(array: np.ndarray, read_only: bool = False) -> memoryview:
     return view.data
 
 
-def hold_back(stream: int, seconds: float) -> None:
+def hold_back(stream: int, seconds: float, always: bool = True) -> None:
     """Have what is queued on `stream` from now on wait until a timer sets a word of memory."""
     word = create("cuMemHostAlloc", 4, 2)
     ct.memset(word, 0, 4)

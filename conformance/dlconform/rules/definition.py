@@ -81,6 +81,10 @@ class Rule:
     #: Whether each case ends with the interpreter's own exit.
     exits: bool = False
     debug_allocator: bool = False
+    #: Whether it stages races, which loading a kernel at its first use could hide.
+    races: bool = False
+    #: Whether it reads how much of a device's memory is free, which any other worker would change.
+    alone_on_device: bool = False
     #: Whether the reference's memory must have pages of its own, even in a script.
     guard_pages: bool = False
     #: Any other circumstance that its faults need, in words that a finding's input can end with.
@@ -234,6 +238,12 @@ def read_only_arrays(has: Capabilities, route: Route) -> SkipReason | None:
 
 def mutable_arrays(has: Capabilities, route: Route) -> SkipReason | None:
     return SkipReason("skip", "the framework's arrays are immutable") if has.immutable else None
+
+
+def method(name: str, otherwise: str) -> Requirement:
+    """Require an optional method of the adapter."""
+    missing = SkipReason("skip", f"{otherwise}: the adapter has no `{name}`")
+    return lambda has, route: None if name in has.methods else missing
 
 
 def keyword(name: str) -> Requirement:

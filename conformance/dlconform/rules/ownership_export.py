@@ -125,6 +125,7 @@ def source_usable(
     RELEASING,
     cases="megabyte",
     protocols=RELEASED_BY_CALL,
+    alone_on_device=True,
 )
 def releases(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Releasing an export lets go of the source, so that nothing leaks."""
@@ -147,6 +148,7 @@ def releases(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     IMPLEMENTATION,
     cases="megabyte",
     protocols=(DLPACK,),
+    alone_on_device=True,
 )
 def unconsumed_capsule(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native

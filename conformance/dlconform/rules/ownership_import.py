@@ -100,7 +100,11 @@ def releases_once(
 
 
 @rule(
-    "ownership.import.no-leak", "should", cases="one-tensor", protocols=(INTERFACE, CUDA_INTERFACE)
+    "ownership.import.no-leak",
+    "should",
+    cases="one-tensor",
+    protocols=(INTERFACE, CUDA_INTERFACE),
+    alone_on_device=True,
 )
 def no_leak(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Thousands of imports, each from an interface of its own, leave memory flat."""

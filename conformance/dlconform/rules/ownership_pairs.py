@@ -91,7 +91,7 @@ def temporary(ctx: CaseContext, producer: Framework, consumer: Framework, case: 
     consumer.check_values(imported, consumer.shaped(values), FREED)
 
 
-@rule("ownership.pair.no-leak", "must", *SOURCES, cases="one-array")
+@rule("ownership.pair.no-leak", "must", *SOURCES, cases="one-array", alone_on_device=True)
 def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """Thousands of exchanges leave memory flat.
 

@@ -6,7 +6,13 @@ from dlconform.adapter import CUDA_INTERFACE, DLPACK
 from dlconform.cases.model import Streams
 from dlconform.expressions import Expr, Var
 from dlconform.rules.definition import rule
-from dlconform.rules.streams import SEMANTICS, SYNCHRONISATION, can_name_stream, on_streams
+from dlconform.rules.streams import (
+    SEMANTICS,
+    SYNCHRONISATION,
+    can_name_stream,
+    on_streams,
+    queues_work,
+)
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Unsupported
 from dlconform.scenario.faults import (
@@ -20,8 +26,6 @@ from dlconform.scenario.races import (
     synchronise,
     write_then_read,
 )
-
-BOTH_PROTOCOLS = on_streams(DLPACK, CUDA_INTERFACE)
 
 
 def race_between(
@@ -45,7 +49,7 @@ def race_between(
     SYNCHRONISATION,
     cases="races",
     every_route=True,
-    **BOTH_PROTOCOLS,
+    **on_streams(DLPACK, CUDA_INTERFACE),
 )
 def ordered(ctx: CaseContext, producer: Framework, consumer: Framework, case: Streams) -> None:
     """For each pairing of default, per-thread and side streams, the consumer reads new values."""
@@ -67,7 +71,7 @@ def ordered(ctx: CaseContext, producer: Framework, consumer: Framework, case: St
     "hazard",
     SYNCHRONISATION,
     cases="races",
-    **on_streams(CUDA_INTERFACE),
+    **on_streams(CUDA_INTERFACE, needs=(queues_work,)),
 )
 def write_after_read(
     ctx: CaseContext, producer: Framework, consumer: Framework, case: Streams
@@ -105,7 +109,12 @@ def overwrite(race: Race) -> Expr:
     return race.finish()
 
 
-@rule("streams.pair.reuse-after-release", "hazard", cases="races", **BOTH_PROTOCOLS)
+@rule(
+    "streams.pair.reuse-after-release",
+    "hazard",
+    cases="races",
+    **on_streams(DLPACK, CUDA_INTERFACE, needs=(queues_work,)),
+)
 def reuse_after_release(
     ctx: CaseContext, producer: Framework, consumer: Framework, case: Streams
 ) -> None:

@@ -12,7 +12,7 @@ from dlconform.cases.model import Native, Streams
 from dlconform.expressions import Expr, Var, lift
 from dlconform.reference.consumers import CapsuleExport
 from dlconform.reference.cuda import driver, state_of
-from dlconform.rules.definition import SkipReason, dunder_dlpack, rule
+from dlconform.rules.definition import Requirement, SkipReason, dunder_dlpack, rule
 from dlconform.rules.protocol_export import device_named, raises
 from dlconform.rules.sources import array_api, cuda_interface, python_spec
 from dlconform.scenario.capabilities import Capabilities
@@ -45,11 +45,15 @@ DEFAULT_STREAM_DISPUTE = "https://github.com/data-apis/array-api/issues/974"
 
 
 def queues_work(has: Capabilities, route: Route) -> SkipReason | None:
-    return (
-        None
-        if has.queues_work
-        else SkipReason("skip", "it cannot be told to write on a given stream")
-    )
+    text = "it cannot be told to work on a given stream"
+    return None if has.queues_work else SkipReason("skip", text)
+
+
+def leaves_work_pending(has: Capabilities, route: Route) -> SkipReason | None:
+    """Require a producer that writes on a given stream, or that can be fed from one."""
+    into = has.route("import", DLPACK)
+    can_be_fed = "duplicate" in has.methods and into is not None and not into.bare
+    return None if can_be_fed else queues_work(has, route)
 
 
 def can_name_stream(ctx: CaseContext, producer: Framework) -> bool:
@@ -57,9 +61,12 @@ def can_name_stream(ctx: CaseContext, producer: Framework) -> bool:
     return producer.protocol.name != CUDA_INTERFACE or ctx.observe(version) >= 3
 
 
-def on_streams(*protocols: str, queues: bool = True) -> dict[str, Any]:
-    needs = (dunder_dlpack, *[queues_work] * queues)
-    return {"memory": "device", "protocols": protocols, "needs": needs}
+def on_streams(
+    *protocols: str, needs: tuple[Requirement, ...] = (leaves_work_pending,)
+) -> dict[str, Any]:
+    """Give the options of a rule that stages a race."""
+    requirements = (dunder_dlpack, *needs)
+    return {"memory": "device", "races": True, "protocols": protocols, "needs": requirements}
 
 
 @rule(
@@ -113,19 +120,22 @@ def no_sync(ctx: CaseContext, producer: Framework, reference: Reference, case: S
     def play(race: Race) -> Expr:
         race.hold(race.writer)
         race.write()
-        state = lift(state_of)(race.writer.handle)
-        ctx.assume(state, "busy", "inconclusive: the write does not stay pending")
+        race.assume_pending()
         imported = race.exchange(stream=-1)
         ctx.do(lift(driver)("cuStreamSynchronize", race.reader.handle))
         race.timeline.stop()
-        fault = Fault("synchronised", "`stream=-1` causes a synchronisation")
-        ctx.check("the producer's stream", state, "busy", fault)
+        state = ctx.let("state", lift(state_of)(race.writer.handle))
+        race.look_at_gate()
+        if race.last or not race.late:  # A busy machine, too, can outlast a short gate.
+            fault = Fault("synchronised", "`stream=-1` causes a synchronisation")
+            ctx.check("the producer's stream", state, "busy", fault)
+        producer.wait(race.source)
         return imported
 
-    ControlledRace(producer, reference, case).check(play)
+    ControlledRace(producer, reference, case).check(play, needs_control=True)
 
 
-@rule("streams.export.zero", "should", cases="one-array", **on_streams(DLPACK, queues=False))
+@rule("streams.export.zero", "should", cases="one-array", **on_streams(DLPACK, needs=()))
 def zero(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Stream 0 is refused on CUDA, where it could mean either default stream.
 
@@ -149,9 +159,10 @@ def to_host(ctx: CaseContext, producer: Framework, reference: Reference, case: S
     """`dl_device` for the CPU gives finished data, and with `copy=False` never a copy."""
 
     def play(race: Race) -> Expr:
-        export = partial(producer.export, race.source, dl_device=device_named(ctx, race.source, 1))
+        host = device_named(ctx, race.source, 1)
         race.hold(race.writer)
         race.write()
+        export = partial(producer.export, race.source, dl_device=host)
         taken = reference.hold(
             ctx.let("export", lift(CapsuleExport)(ctx.attempt("capsule", export())))
         )
@@ -281,7 +292,7 @@ def check_stream_outlives_array(
     SEMANTICS,
     STREAM,
     cases="races",
-    **on_streams(DLPACK, queues=False),
+    **on_streams(DLPACK, needs=()),
 )
 def passes_stream(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Streams
@@ -303,7 +314,7 @@ def passes_stream(
     "must",
     SYNCHRONISATION,
     cases="races",
-    **on_streams(CUDA_INTERFACE, queues=False),
+    **on_streams(CUDA_INTERFACE, needs=()),
 )
 def import_interface_stream(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Streams

@@ -204,6 +204,11 @@ def _checks(
     }
     if isinstance(adapter, CudaAdapter):
         optional["copy"] = copies
+        optional["duplicate"] = lambda: reads(adapter.duplicate(fresh()), values)
+        optional["bytes_in_use"] = lambda: adapter.bytes_in_use() >= 0
+        optional["make_on"] = lambda: reads(adapter.make_on(values.copy(), 0), values)
+        for name in ("make_pinned", "make_managed", "make_pooled"):
+            optional[name] = partial(_makes, adapter, name, values)
     checks |= {name: check for name, check in optional.items() if name in methods}
     for mark, names in operations.items():
         for name in names:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 from dlconform.devices import HOST, Device
 from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.reference.cuda import device_fault, use_device
 from dlconform.scenario.exits import Inapplicable, Refused, Violation
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.refusals import refusal_of
@@ -76,6 +77,10 @@ class CaseContext:
     unreleased: dict[str, Expr] = field(default_factory=dict)
     #: Each framework's current stream, and the call that restores its default one.
     current_streams: dict[str, tuple[Var, Expr]] = field(default_factory=dict)
+    #: For each framework that keeps books of device memory, the function that reads them.
+    gauges: dict[str, Expr] = field(default_factory=dict)
+    #: What must be done as soon as the rule's body ends, however it ends. The last goes first.
+    undo: list[Expr] = field(default_factory=list)
     _threads: dict[str, ThreadPoolExecutor] = field(default_factory=dict)
 
     @property
@@ -122,6 +127,11 @@ class CaseContext:
         self.recorder.step(StepKind.DROP, targets=names, thread=thread)
         for variable in variables:
             self._run(thread, variable._unbind)
+
+    def use_device(self, index: int) -> None:
+        """Make another device the current one, and the one on which the case makes its arrays."""
+        self.device = replace(self.device, index=index)
+        self.do(lift(use_device)(index))
 
     def collect(self) -> None:
         """Collect garbage."""
@@ -185,10 +195,13 @@ class CaseContext:
 
     def close(self) -> None:
         """Leave the process ready for another case, however this one ended."""
-        for _, restore in self.current_streams.values():
+        usable = self.device.is_host or not device_fault()
+        for _, restore in self.current_streams.values() if usable else ():
             evaluate(restore)
         for variable in reversed(self.variables.values()):
             variable._unbind()
+        if self.device.index and usable:
+            use_device(0)
         for thread in self._threads.values():
             thread.shutdown()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
+from dlconform.adapter import DLPACK
 from dlconform.cases.model import Case, as_tensor
 from dlconform.expressions import Expr, Var, lift
 from dlconform.reference.cuda import DEFAULT_STREAMS, queue_copy, side_stream, upload
@@ -28,11 +29,15 @@ class StreamEndpoint(ABC):
     An exchange that is not `ordered` is told of no stream, so nothing orders its two sides.
     """
 
+    #: Whether a write goes into the array that is there. Otherwise it gives a new array.
+    writes_in_place = True
+
     def __init__(self, ctx: CaseContext, role: str, kind: str) -> None:
         self.ctx, self.role = ctx, role
         self.handle: Expr = lift(DEFAULT_STREAMS.get(kind))
         if kind not in DEFAULT_STREAMS:
-            self.handle = ctx.let(f"{role}_handle", lift(side_stream)(role), setup=True)
+            stream = lift(side_stream)(role, *[ctx.device.index] * bool(ctx.device.index))
+            self.handle = ctx.let(f"{role}_handle", stream, setup=True)
         #: The object that it last offered, and the export that it last took, where there are any.
         self.offer: Var | None = None
         self.taken: ConsumedExport | None = None
@@ -44,6 +49,11 @@ class StreamEndpoint(ABC):
     @abstractmethod
     def copy(self, target: Expr, source: Expr) -> None:
         """Queue a copy on this stream."""
+
+    def write(self, array: Var, values: Expr) -> Var:
+        """Queue a write of `values`, and give the array that will hold them."""
+        self.copy(array, values)
+        return array
 
     @abstractmethod
     def read_into(self, result: Var, imported: Expr) -> Expr:
@@ -94,7 +104,8 @@ class ReferenceEndpoint(StreamEndpoint):
     def receive(
         self, writer: StreamEndpoint, source: Var, case: Case, ordered: bool, **keywords: Any
     ) -> Expr:
-        assert isinstance(writer, FrameworkEndpoint)
+        if not isinstance(writer, FrameworkEndpoint):  # This is a control, with no framework in it.
+            return source
         producer = writer.framework
         if producer.protocol.names_stream:
             self.taken = self.reference.take(producer, source)
@@ -131,7 +142,11 @@ class FrameworkEndpoint(StreamEndpoint):
     def make(self, name: str, case: Case, value: int, *, bound: bool = True) -> Var:
         if case.dtype not in self.framework.capabilities.dtypes:
             raise Inapplicable(f"{self.framework.name} has none of these dtypes")
-        array = self.framework.call("make", NP.full(case.shape, value, case.dtype))
+        values = NP.full(case.shape, value, case.dtype)
+        if index := self.ctx.device.index:
+            array = self.framework.call("make_on", values, index)
+        else:
+            array = self.framework.call(case.options.get("made by", "make"), values)
         if bound and self.framework.has("bind"):
             array = self.framework.call("bind", array, self.stream)
         self.enter()  # An allocator may keep a pool for each stream.
@@ -164,6 +179,37 @@ class FrameworkEndpoint(StreamEndpoint):
         importing = writer.handing_to(self.framework, source, case, ordered)
         self.enter()
         return self.ctx.attempt("imported", importing)
+
+
+class FedEndpoint(FrameworkEndpoint):
+    """A producer that chooses its own streams, none of which can be held back.
+
+    So it is fed: it imports an array that the reference writes on a stream of its own, and
+    duplicates that. The duplicate cannot be written until that stream is let go.
+    """
+
+    writes_in_place = False
+
+    def __init__(self, reference: Reference, framework: Framework, role: str, kind: str) -> None:
+        if kind != "side":
+            raise Inapplicable(f"{framework.name} has no streams to choose from")
+        super().__init__(framework, role, "legacy")
+        self._feeder = ReferenceEndpoint(reference, role, kind)
+        self.handle = self._feeder.handle
+
+    def make(self, name: str, case: Case, value: int, *, bound: bool = True) -> Var:
+        if not bound:
+            return self._feeder.make(name, case, value)
+        self._case, self._feed = case, self._feeder.make("feed", case, value)
+        return super().make(name, case, value)
+
+    def write(self, array: Var, values: Expr) -> Var:
+        self._feeder.copy(self._feed, values)
+        importer = self.framework.using(DLPACK)
+        fed = self.ctx.attempt(
+            "fed", self._feeder.handing_to(importer, self._feed, self._case, True)
+        )
+        return self.ctx.let("source", self.framework.call("duplicate", fed))
 
 
 def use_stream(framework: Framework, stream: Var) -> None:

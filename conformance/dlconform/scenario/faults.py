@@ -47,6 +47,8 @@ class Manner(StrEnum):
     WRONG_DATA = auto()
     #: The `copy` keyword is accepted, and the opposite is done.
     IGNORES_COPY = auto()
+    #: The process lives on, but can do nothing more. That counts as a crash.
+    FATAL = auto()
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,12 @@ class Fault:
 
 CRASHED = Fault("crash", "the process dies", symptom=Symptom.CRASH)
 HUNG = Fault("timeout", "the process hangs", symptom=Symptom.HANG)
+DEVICE_FAULT = Fault(
+    "device-fault",
+    "work on the device faults, after which every CUDA call in the process fails",
+    symptom=Symptom.CRASH,
+    manner=Manner.FATAL,
+)
 
 
 def _wrong_data(kind: str, summary: str, symptom: Symptom, *explains: Symptom) -> Fault:

@@ -25,4 +25,6 @@ def leak_of(ctx: CaseContext, action: Expr, *, calls: int, allowed: int, unit: i
         return lift(leak_per_call)(Lambda(action), calls, allowed, unit=unit)
     # Memory that waits for pending work is not leaked.
     finished = Lambda(together(action, lift(driver)("cuCtxSynchronize")))
-    return lift(leak_per_call)(finished, calls, allowed, lift(device_bytes_in_use), unit=unit)
+    # An allocator that doubles its regions can leak for long before the driver is asked for more.
+    gauges = lift(device_bytes_in_use), *ctx.gauges.values()
+    return lift(leak_per_call)(finished, calls, allowed, *gauges, unit=unit)

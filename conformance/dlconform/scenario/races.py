@@ -12,13 +12,15 @@ from typing import Any
 from dlconform.cases.model import Streams
 from dlconform.expressions import Expr, lift
 from dlconform.reference import simulated
-from dlconform.reference.cuda import driver
+from dlconform.reference.cuda import driver, state_of
 from dlconform.reference.gate import hold_back
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.endpoints import StreamEndpoint
+from dlconform.scenario.endpoints import FedEndpoint, StreamEndpoint
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import Fault, Symptom
+from dlconform.scenario.framework import Framework
 from dlconform.scenario.participants import Consumer, Producer
+from dlconform.scenario.reference import Reference
 from dlconform.scenario.timeline import Timeline
 from dlconform.scenario.values import NP
 
@@ -52,13 +54,17 @@ class Race:
         *,
         seconds: float,
         control: bool = False,
+        last: bool = True,
     ) -> None:
-        """Make the arrays. `seconds` is how long a stream will be held back."""
+        """Make the arrays. `seconds` is how long a stream will be held back.
+
+        Unless this is the `last` round, one with a longer gate follows if it turns out `late`.
+        """
         self.ctx, self.case, self.control = producer.ctx, case, control
-        self._seconds, self._opens = seconds, math.inf
+        self._seconds, self._opens, self.last = seconds, math.inf, last
         #: Whether the stream was let go before all the work was queued.
         self.late = False
-        self.writer = producer.on_stream("producer", case.writer)
+        self.writer = _writer(producer, case, control)
         self.reader = consumer.on_stream("consumer", case.reader)
         self._result = self.reader.make("result", case, -1)
         self._values_read: Expr = self._result
@@ -89,13 +95,27 @@ class Race:
 
     def hold(self, side: StreamEndpoint) -> None:
         """Keep one stream back until the race is over."""
-        self._held, self._opens = side, time.monotonic() + self._seconds
-        self.ctx.do(lift(hold_back)(side.handle, self._seconds))
+        # A framework that is fed waits for its work from threads of its own, and so makes it run.
+        always = [True] * (not side.writes_in_place)
+        self._held = side
+        if always or not simulated.is_lazy():
+            self._opens = time.monotonic() + self._seconds
+        self.ctx.do(lift(hold_back)(side.handle, self._seconds, *always))
+
+    def look_at_gate(self) -> None:
+        """Note whether the stream has been let go by now."""
+        self.late = time.monotonic() > self._opens
 
     def write(self, values: Expr | None = None) -> None:
         """Queue the producer's write, by default of the values that the consumer must see."""
         with self.timeline.marking("write"):
-            self.writer.copy(self.source, self.new if values is None else values)
+            self.source = self.writer.write(self.source, self.new if values is None else values)
+        if self.last and not self.writer.writes_in_place:
+            self.assume_pending()
+
+    def assume_pending(self) -> None:
+        state = lift(state_of)(self.writer.handle)
+        self.ctx.assume(state, "busy", "inconclusive: the write does not stay pending")
 
     def exchange(self, **keywords: Any) -> Expr:
         """Return the consumer's array. The reference passes `keywords` to `__dlpack__`."""
@@ -113,12 +133,26 @@ class Race:
 
     def finish(self) -> Expr:
         """Let the stream that is not held run first, and give what was read."""
-        self.late = time.monotonic() > self._opens and not simulated.is_lazy()
+        self.look_at_gate()
         free = self.writer if self._held is self.reader else self.reader
         self.ctx.do(lift(driver)("cuStreamSynchronize", free.handle))
         self.timeline.stop()
         synchronise(self.ctx)
+        if isinstance(self.writer, FedEndpoint):
+            own = _distinct(self.writer.framework.read(self.source))
+            self.ctx.assume(own, [self.value], "the framework does not wait for what it imports")
         return self._values_read
+
+
+def _writer(producer: Producer, case: Streams, control: bool) -> StreamEndpoint:
+    """Give the producer's end. A fed one has no array to import early, so its feeder stands in."""
+    if not isinstance(producer, Framework) or producer.capabilities.queues_work:
+        return producer.on_stream("producer", case.writer)
+    if case.before:
+        raise Inapplicable("a new array has no earlier work")
+    reference = Reference.facing(producer)
+    fed = FedEndpoint(reference, producer, "producer", case.writer) if not control else None
+    return fed or reference.on_stream("producer", case.writer)
 
 
 def synchronise(ctx: CaseContext) -> None:
@@ -146,8 +180,13 @@ class ControlledRace:
         play: Callable[[Race], Expr],
         fault: Fault = STALE,
         control: Callable[[Race], Expr] = write_then_read,
+        *,
+        needs_control: bool = False,
     ) -> None:
-        """Check that `play` reads the race's `value`, and that `control` does not."""
+        """Check that `play` reads the race's `value`, and that `control` does not.
+
+        Stale data accuses whatever the control shows. With `needs_control`, nothing else does.
+        """
         # The control also warms the framework up, and shows how long an exchange takes. The
         # confirming run allows ample time without it, and so keeps it out of the script.
         if self.producer.ctx.confirming:
@@ -157,15 +196,17 @@ class ControlledRace:
             shown, seconds = self._control(control)
             # The gate may open early because the framework rightly waits for it, or because the
             # machine is busy. A second round with a longer gate tells which.
-            if self._play(play, fault, seconds).late:
+            if (shown or not needs_control) and self._play(play, fault, seconds, last=False).late:
                 self._play(play, fault, 4 * seconds)
         if not shown:
             raise Inapplicable(
                 "inconclusive: with nothing to order them, these streams do not race"
             )
 
-    def _play(self, play: Callable[[Race], Expr], fault: Fault, seconds: float) -> Race:
-        race = Race(self.producer, self.consumer, self.case, seconds=seconds)
+    def _play(
+        self, play: Callable[[Race], Expr], fault: Fault, seconds: float, last: bool = True
+    ) -> Race:
+        race = Race(self.producer, self.consumer, self.case, seconds=seconds, last=last)
         race.ctx.check("values read", _distinct(play(race)), [race.value], fault)
         return race
 

@@ -19,7 +19,11 @@ LIBRARY = "libdlconform-cuda.so"
 FLAGS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-fvisibility=hidden", "-pthread")
 LINK_FLAGS = ("-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-ldl")
 # Weak, so that a function which the simulation has wins over its stub.
-STUB = 'EXPORT __attribute__((weak)) Status {0}(void) {{ return refuse("{0}", RUNTIME_API); }}\n'
+STUB = 'EXPORT __attribute__((weak)) Status {0}(void) {{ return refuse("{0}", {1}); }}\n'
+#: An empty library of this name stands for the runtime, since some frameworks open that and look
+#: functions up in it. They find ours, on which it depends.
+RUNTIME = "libcudart.so.13"
+ALIASES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1")
 CHECK_LOADED = "import ctypes; ctypes.CDLL(None).dlconform_sim_reset"
 
 
@@ -44,8 +48,12 @@ def environment(python: str = sys.executable) -> Simulation:
     library = _library(interpreter)
     variables = {
         # By name and not by path, because LD_PRELOAD cannot hold a path with a space.
-        **_ahead("LD_PRELOAD", LIBRARY),
+        **_ahead("LD_PRELOAD", f"{LIBRARY}:{RUNTIME}"),
         **_ahead("LD_LIBRARY_PATH", str(library)),
+        "CUDA_VISIBLE_DEVICES": "0,1",
+        # JAX would ask cuBLAS, cuDNN and others for their versions. Only kernels need them.
+        "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         # CuPy's CUB module has a runtime linked in, and turns its failure into a wrong result.
         "CUPY_ACCELERATORS": "",
         # CuPy compiles a kernel before it learns that none can be loaded.
@@ -67,17 +75,25 @@ def _ahead(variable: str, entry: str) -> dict[str, str]:
 
 
 def _library(interpreter: Interpreter) -> Path:
-    stubs = '#include "model.h"\n' + "".join(map(STUB.format, _runtime_functions(interpreter)))
-    recipe = repr((FLAGS, LINK_FLAGS, stubs, platform.machine(), platform.libc_ver()))
+    stubs = '#include "model.h"\n'
+    stubs += "".join(STUB.format(name, "RUNTIME_API") for name in _runtime_functions(interpreter))
+    stubs += "".join(STUB.format(name, "DRIVER_API") for name in _driver_functions(interpreter))
+    recipe = repr(
+        (FLAGS, LINK_FLAGS, RUNTIME, ALIASES, stubs, platform.machine(), platform.libc_ver())
+    )
     sources = sorted(SOURCES.glob("*.[ch]"))
 
     def build(folder: Path) -> None:
         (folder / "stubs.c").write_text(stubs)
         units = [f"-I{SOURCES}", *map(str, sorted(SOURCES.glob("*.c"))), f"{folder}/stubs.c"]
         arguments = [*FLAGS, *units, *LINK_FLAGS, "-o", f"{folder}/{LIBRARY}"]
-        run("compile the simulated CUDA library", [*compiler("C", "CC", "cc"), *arguments])
-        for alias in ("libcuda.so", "libcuda.so.1"):
+        cc, purpose = compiler("C", "CC", "cc"), "compile the simulated CUDA library"
+        run(purpose, [*cc, *arguments])
+        for alias in ALIASES:
             (folder / alias).symlink_to(LIBRARY)
+        # With its own name as a symbol version, as libraries that link to the runtime expect.
+        naming = f"-Wl,-soname,{RUNTIME},--default-symver,--no-as-needed"
+        run(purpose, [*cc, "-shared", naming, f"{folder}/{LIBRARY}", "-o", f"{folder}/{RUNTIME}"])
 
     return cache.cached("cuda-sim", [recipe.encode(), *map(Path.read_bytes, sources)], build)
 
@@ -92,3 +108,10 @@ def _runtime_functions(interpreter: Interpreter) -> list[str]:
         symbols = run(f"list the functions of {runtime}", ["nm", "-D", "--defined-only", runtime])
         names.update(re.findall(r" T (cuda[A-Z]\w+)", symbols))
     return sorted(names)
+
+
+def _driver_functions(interpreter: Interpreter) -> list[str]:
+    """List what a framework could look up by name, and would else find missing unrecorded."""
+    headers = (path.read_text() for path in interpreter.find_all("nvidia/*/include/cuda.h"))
+    declared = r"(?<=CUDAAPI )cu[A-Z]\w+|\bcu[A-Z]\w+_v\d\b"
+    return sorted(set(re.findall(declared, "".join(headers))))

@@ -8,21 +8,22 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from dlconform.adapter import Adapter, CannotExpress
 from dlconform.cases.model import Case, Native
-from dlconform.expressions import evaluate
+from dlconform.expressions import Lambda, evaluate, lift
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference import simulated
 from dlconform.reference.consumers import ImpossibleTensor, NotHostMemory
-from dlconform.reference.cuda import status_of
+from dlconform.reference.cuda import device_fault, status_of
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.reference.releases import reclaim
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.arguments import FrameworkSupplier, ReferenceSupplier, Supplier
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import CaseExit, Status, Violation
-from dlconform.scenario.faults import WRONG_SHAPE
+from dlconform.scenario.faults import DEVICE_FAULT, WRONG_SHAPE
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.function import Function, FunctionAdapter
 from dlconform.scenario.participants import Participant
@@ -68,7 +69,10 @@ def _participants(
             return Reference(ctx, protocol)
         has = request.capabilities[name]
         routes = has.route("export", protocol.name, out), has.route("import", protocol.name, into)
-        return Framework(ctx, name, adapters[name], has, protocol, *routes)
+        framework = Framework(ctx, name, adapters[name], has, protocol, *routes)
+        if framework.has("bytes_in_use"):
+            ctx.gauges[name] = Lambda(framework.call("bytes_in_use"))
+        return framework
 
     middle = [participant(test.via, "", "")] if test.via else []
     producer = participant(test.producer, test.export_route, "")
@@ -100,11 +104,16 @@ def _run_rule(
     )
     with warnings.catch_warnings(action="ignore"), closing(ctx):
         outcome = _outcome_of(lambda: rule.body(ctx, *participants, case=case))
+        while ctx.undo:
+            _outcome_of(partial(evaluate, ctx.undo.pop()))
         if rule.exits:
             _survivors.extend(map(evaluate, ctx.live_variables()))
         elif outcome.status is not Status.FAULT:
             ending = _outcome_of(ctx.clean_up)
             outcome = outcome if ending.status is Status.OK else ending
+        if not ctx.device.is_host and device_fault():  # However the case ended, this is why.
+            check = "error on the device", lift(device_fault)(), 0, DEVICE_FAULT
+            outcome = _outcome_of(lambda: ctx.check(*check))
     gc.collect()
     reclaim()
     poison_freed_memory(0)

@@ -9,6 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from dlconform.adapter import SCRATCH
@@ -75,13 +76,16 @@ class Pool:
             worker = self._idle[spec].pop() if self._idle[spec] else None
         if worker is None:
             worker = self._start(spec, spawn=False)
-            self._ceilings[worker] = bytes_held(worker.pid) + self._growth
+            if all(target.device.is_host for target in spec.targets):
+                self._ceilings[worker] = bytes_held(worker.pid) + self._growth
         try:
             yield worker
         except BaseException:
             worker.kill()
             raise
-        if bytes_held(worker.pid) > self._ceilings[worker]:
+        held = bytes_held(worker.pid)
+        # Starting CUDA takes much memory, once. So on a device, growth counts from the first batch.
+        if held > self._ceilings.setdefault(worker, held + self._growth):
             worker.kill()
         if worker.alive:
             with self._lock:
@@ -128,8 +132,7 @@ class Pool:
     def _spawn(self, spec: WorkerSpec) -> Worker:
         if self.stop.is_set():
             raise Stopped
-        environment = {"PYTHONMALLOC": "debug"} if spec.debug_allocator else {}
-        return self._track(Worker.spawn(self.stop, self._python, self._variables | environment))
+        return self._track(Worker.spawn(self.stop, self._python, self._variables | spec.variables))
 
     def _fork(self, spec: WorkerSpec) -> Worker:
         return self._track(self._template(spec).fork(self._import_timeout))
@@ -142,7 +145,7 @@ class Pool:
                 raise self._failures[spec]
             template = self._templates.get(spec)
             if template is None or not template.alive:
-                base = WorkerSpec(spec.targets[:-1], spec.debug_allocator)
+                base = replace(spec, targets=spec.targets[:-1], forks=True)
                 worker = self._fork(base) if base.targets else self._spawn(spec)
                 try:
                     template = self._load(worker, spec.targets[-1:])

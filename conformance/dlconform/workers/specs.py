@@ -52,8 +52,16 @@ class WorkerSpec:
     debug_allocator: bool = False
     #: Whether it may be forked from a template.
     forks: bool = True
+    #: Whether CUDA loads every kernel as it starts. That takes much time and memory.
+    eager_loading: bool = False
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What its environment has, besides that of every worker."""
+        allocator = {"PYTHONMALLOC": "debug"} if self.debug_allocator else {}
+        return allocator | ({"CUDA_MODULE_LOADING": "EAGER"} if self.eager_loading else {})
 
     def descends_from(self, other: WorkerSpec) -> bool:
         """Say whether such a worker is forked, at some remove, from the template of `other`."""
         prefix = self.targets[: len(other.targets)] == other.targets
-        return prefix and self.debug_allocator == other.debug_allocator
+        return prefix and self.variables == other.variables

@@ -20,6 +20,21 @@ class CuPy(CudaAdapter):
         # By way of a vector, since a scalar would take a kernel.
         return cupy.asarray(values.ravel()).reshape(values.shape)
 
+    def make_on(self, values: np.ndarray, index: int) -> Any:
+        with cupy.cuda.Device(index):
+            return self.make(values)
+
+    def make_managed(self, values: np.ndarray) -> Any:
+        with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+            return self.make(values)
+
+    def make_pooled(self, values: np.ndarray) -> Any:
+        with cupy.cuda.using_allocator(cupy.cuda.malloc_async):
+            return self.make(values)
+
+    def bytes_in_use(self) -> int:
+        return int(cupy.get_default_memory_pool().used_bytes())
+
     def read(self, x: Any) -> np.ndarray:
         return download(x.data.ptr, x.dtype, x.shape, x.strides)
 

@@ -1,4 +1,4 @@
-"""JAX on CUDA. It chooses its own streams, so the stream rules test it as a consumer only."""
+"""JAX on CUDA. It chooses its own streams."""
 
 from __future__ import annotations
 
@@ -15,9 +15,24 @@ from dlconform_frameworks.jax import Jax
 
 class JaxCuda(CudaAdapter, Jax):
     platforms = "cuda,cpu"
+    kernel_free = ("delete",)
 
     def make(self, values: np.ndarray) -> Any:
-        return jax.device_put(values, jax.devices("cuda")[0])
+        return self.make_on(values, 0)
+
+    def make_on(self, values: np.ndarray, index: int) -> Any:
+        # The upload starts from a pool of threads, so synchronising the device could miss it.
+        return jax.device_put(values, jax.devices("cuda")[index]).block_until_ready()
+
+    def make_pinned(self, values: np.ndarray) -> Any:
+        pinned = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
+        return jax.device_put(values, pinned).block_until_ready()
+
+    def duplicate(self, x: Any) -> Any:
+        return jax.device_put(x, may_alias=False)
+
+    def bytes_in_use(self) -> int:
+        return int(jax.devices("cuda")[0].memory_stats()["bytes_in_use"])
 
     def wait(self, x: Any) -> None:
         x.block_until_ready()

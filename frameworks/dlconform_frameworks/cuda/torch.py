@@ -18,6 +18,15 @@ class TorchCuda(CudaAdapter, Torch):
     def make(self, values: np.ndarray) -> Any:
         return torch.tensor(values).cuda()
 
+    def make_on(self, values: np.ndarray, index: int) -> Any:
+        return torch.tensor(values).cuda(index)
+
+    def make_pinned(self, values: np.ndarray) -> Any:
+        return torch.tensor(values).pin_memory()
+
+    def bytes_in_use(self) -> int:
+        return int(torch.cuda.memory_allocated())
+
     def read(self, x: Any) -> np.ndarray:
         if not x.is_cuda:
             return super().read(x)

@@ -8,6 +8,7 @@
 
 _Thread_local Call this_call;
 _Thread_local Status last_runtime_error;
+Status device_fault;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static const char *missing, *missing_for_good;
@@ -17,9 +18,9 @@ static struct {
     size_t length;
 } lines;
 
-static void lock(void) { pthread_mutex_lock(&mutex); }
+void lock(void) { pthread_mutex_lock(&mutex); }
 
-static void unlock(void) { pthread_mutex_unlock(&mutex); }
+void unlock(void) { pthread_mutex_unlock(&mutex); }
 
 /* Otherwise a child could inherit the lock from a thread that it does not have. */
 __attribute__((constructor)) static void hold_lock_across_forks(void)
@@ -32,11 +33,12 @@ Status enter(Call call)
     lock();
     this_call = call;
     keep_up();
-    return meet(call.requires, call.api);
+    return call.requires != NOTHING && device_fault ? device_fault : meet(call.requires, call.api);
 }
 
 Status leave(Status outcome)
 {
+    if (this_call.requires != NOTHING && device_fault) outcome = device_fault;
     if (this_call.api == RUNTIME_API && outcome != SUCCESS && outcome != NOT_READY) {
         last_runtime_error = outcome;
     }
@@ -100,6 +102,15 @@ EXPORT void dlconform_sim_reset(void)
     missing = missing_for_good;
     last_runtime_error = SUCCESS;
     unlock();
+}
+
+/* Queues work that faults, as a kernel with a bad pointer does. There being no kernels, this is how
+ * tests plant such a fault. */
+EXPORT Status dlconform_sim_fault(Handle handle)
+{
+    Stream *stream;
+    Status unmet = enter((Call){__func__, DRIVER_API, CONTEXT, LEGACY_STREAM});
+    return leave(unmet ?: find_stream(handle, &stream) ?: enqueue(stream, (Task){.kind = FAULT}));
 }
 
 /* The first call since the reset that the simulation lacks, or NULL. If this names one right

@@ -1,4 +1,4 @@
-/* The one device, and its primary context.
+/* The devices, and their primary contexts.
  *
  * The driver API insists on cuInit and a current context, as the real one does. So code that
  * forgets either fails here and not first on a GPU.
@@ -6,10 +6,13 @@
 #include "model.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char NAME[] = "dlconform simulated GPU";
 static const char UUID[] = "dlconform-cuda-0";
+
+enum { FIRST_CONTEXT = 0xC0000, CONTEXT_STEP = 0x100 };
 
 /* The attributes that are not 0. CUdevice_attribute and cudaDeviceAttr have the same numbers. */
 enum {
@@ -17,7 +20,8 @@ enum {
     CONSTANT_MEMORY, WARP_SIZE, MAX_PITCH, REGISTERS_PER_BLOCK,
     PROCESSORS = 16, MAPS_HOST_MEMORY = 19, THREADS_PER_PROCESSOR = 39, UNIFIED_ADDRESSING = 41,
     MAJOR = 75, MINOR, STREAM_PRIORITIES = 78, MANAGED_MEMORY = 83, CONCURRENT_MANAGED_ACCESS = 89,
-    HOST_POINTER_FOR_REGISTERED = 91, HOST_REGISTER = 99,
+    HOST_POINTER_FOR_REGISTERED = 91, HOST_REGISTER = 99, VIRTUAL_MEMORY = 102,
+    MEMORY_POOLS = 115,
 };
 
 static const int ATTRIBUTES[] = {
@@ -29,6 +33,7 @@ static const int ATTRIBUTES[] = {
     [MAPS_HOST_MEMORY] = 1, [UNIFIED_ADDRESSING] = 1, [STREAM_PRIORITIES] = 1,
     [MANAGED_MEMORY] = 1, [CONCURRENT_MANAGED_ACCESS] = 1,
     [HOST_POINTER_FOR_REGISTERED] = 1, [HOST_REGISTER] = 1,
+    [VIRTUAL_MEMORY] = 1, [MEMORY_POOLS] = 1,
 };
 
 /* CUDA 13's cudaDeviceProp. CUDA 12's differs, and is asked for by another function. */
@@ -51,15 +56,22 @@ typedef struct {
 
 _Static_assert(sizeof(Properties) == 1008, "the size of cudaDeviceProp in CUDA 13");
 
-static bool initialised, context_active;
+static bool initialised, context_active[MOST_DEVICES];
 _Thread_local Handle current_context;
 static _Thread_local Handle pushed_over[64];
 static _Thread_local size_t push_depth;
 
+/* CUDA_VISIBLE_DEVICES says only how many there are: none if it is empty, two if it has a comma. */
+int device_count(void)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return !visible || strchr(visible, ',') ? MOST_DEVICES : *visible != 0;
+}
+
 Status initialise(void)
 {
-    initialised = true;
-    return SUCCESS;
+    initialised = device_count() > 0;
+    return initialised ? SUCCESS : NO_DEVICE;
 }
 
 /* The runtime sees to a call's requirement by itself. The driver only checks it. */
@@ -67,30 +79,39 @@ Status meet(Requirement requirement, Api api)
 {
     if (requirement == NOTHING) return SUCCESS;
     if (api == RUNTIME_API) {
-        initialise();
-        return requirement == CONTEXT ? retain_context(&current_context) : SUCCESS;
+        TRY(initialised ? SUCCESS : initialise());
+        return requirement == CONTEXT ? retain_context(&current_context, current_device()) : SUCCESS;
     }
     if (!initialised) return NOT_INITIALIZED;
     return requirement == CONTEXT ? check_context(current_context) : SUCCESS;
 }
 
-Status check_device(int device) { return device == 0 ? SUCCESS : INVALID_DEVICE; }
+Status check_device(int device)
+{
+    return device >= 0 && device < device_count() ? SUCCESS : INVALID_DEVICE;
+}
+
+Handle context_of(int device) { return FIRST_CONTEXT + CONTEXT_STEP * device; }
+
+int device_of(Handle context) { return context == context_of(1); }
 
 Status check_context(Handle context)
 {
-    return context == PRIMARY_CONTEXT ? SUCCESS : INVALID_CONTEXT;
+    int device = device_of(context);
+    return context == context_of(device) && context_active[device] ? SUCCESS : INVALID_CONTEXT;
 }
 
-Status retain_context(Handle *context)
+Status retain_context(Handle *context, int device)
 {
-    context_active = true;
-    return GIVE(context, PRIMARY_CONTEXT);
+    TRY(check_device(device));
+    context_active[device] = true;
+    return GIVE(context, context_of(device));
 }
 
-Status context_state(unsigned *flags, int *active)
+Status context_state(int device, unsigned *flags, int *active)
 {
-    TRY(GIVE(flags, 0));
-    return GIVE(active, context_active);
+    TRY(check_device(device) ?: GIVE(flags, 0));
+    return GIVE(active, context_active[device]);
 }
 
 Status set_context(Handle context)
@@ -123,12 +144,16 @@ static Status give_text(char *buffer, int length, const char *text)
 
 Status device_name(char *name, int length) { return give_text(name, length, NAME); }
 
-Status device_bus_id(char *id, int length) { return give_text(id, length, "0000:00:00.0"); }
+Status device_bus_id(char *id, int length, int device)
+{
+    return give_text(id, length, device ? "0000:01:00.0" : "0000:00:00.0");
+}
 
-Status device_uuid(char *uuid)
+Status device_uuid(char *uuid, int device)
 {
     if (!uuid) return INVALID_VALUE;
     memcpy(uuid, UUID, sizeof UUID - 1);
+    uuid[sizeof UUID - 2] += device;
     return SUCCESS;
 }
 
@@ -138,7 +163,7 @@ Status device_attribute(int *value, int attribute)
     return GIVE(value, (size_t)attribute < LENGTH(ATTRIBUTES) ? ATTRIBUTES[attribute] : 0);
 }
 
-Status device_properties(void *result)
+Status device_properties(void *result, int device)
 {
     Properties properties = {
         .memory = DEVICE_MEMORY_BYTES,
@@ -161,7 +186,7 @@ Status device_properties(void *result)
         .concurrent_managed_access = ATTRIBUTES[CONCURRENT_MANAGED_ACCESS],
     };
     device_name(properties.name, sizeof properties.name);
-    device_uuid(properties.uuid);
+    device_uuid(properties.uuid, device);
     return GIVE((Properties *)result, properties);
 }
 

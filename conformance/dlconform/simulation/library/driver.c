@@ -12,6 +12,8 @@
     DRIVER(name, INIT, parameters, body)         \
     ENTRY(name##suffix, #name, DRIVER_API, INIT, PER_THREAD_STREAM, parameters, body)
 
+#define OR_CURRENT(context) ((context) ?: current_context)
+
 /* One side of CUDA_MEMCPY2D. */
 typedef struct {
     size_t x, y;
@@ -72,41 +74,45 @@ EXPORT Status cuGetProcAddress(const char *name, void **function, int version, u
     return cuGetProcAddress_v2(name, function, version, flags, NULL);
 }
 
-/* The device */
+/* Devices */
 
-DRIVER(cuDeviceGetCount, INIT, (int *count), GIVE(count, 1))
-DRIVER(cuDeviceGet, INIT, (int *device, int ordinal), check_device(ordinal) ?: GIVE(device, 0))
+DRIVER(cuDeviceGetCount, INIT, (int *count), GIVE(count, device_count()))
+DRIVER(cuDeviceGet, INIT, (int *device, int index), check_device(index) ?: GIVE(device, index))
 DRIVER(cuDeviceGetName, INIT, (char *name, int length, int device),
        check_device(device) ?: device_name(name, length))
 DRIVER(cuDeviceGetPCIBusId, INIT, (char *id, int length, int device),
-       check_device(device) ?: device_bus_id(id, length))
-DRIVER(cuDeviceGetUuid, INIT, (char *uuid, int device), check_device(device) ?: device_uuid(uuid))
+       check_device(device) ?: device_bus_id(id, length, device))
+DRIVER(cuDeviceGetUuid, INIT, (char *uuid, int device),
+       check_device(device) ?: device_uuid(uuid, device))
 DRIVER(cuDeviceGetUuid_v2, INIT, (char *uuid, int device),
-       check_device(device) ?: device_uuid(uuid))
+       check_device(device) ?: device_uuid(uuid, device))
 DRIVER(cuDeviceGetAttribute, INIT, (int *value, int attribute, int device),
        check_device(device) ?: device_attribute(value, attribute))
 DRIVER(cuDeviceTotalMem_v2, INIT, (size_t *bytes, int device),
        check_device(device) ?: GIVE(bytes, DEVICE_MEMORY_BYTES))
+DRIVER(cuDeviceCanAccessPeer, INIT, (int *can, int device, int peer),
+       check_device(device) ?: check_device(peer) ?: GIVE(can, 0))
 
 /* Contexts */
 
 DRIVER(cuDevicePrimaryCtxRetain, INIT, (Handle *context, int device),
-       check_device(device) ?: retain_context(context))
+       retain_context(context, device))
 DRIVER(cuDevicePrimaryCtxRelease_v2, INIT, (int device), check_device(device))
 DRIVER(cuDevicePrimaryCtxGetState, INIT, (int device, unsigned *flags, int *active),
-       check_device(device) ?: context_state(flags, active))
+       context_state(device, flags, active))
+DRIVER(cuDevicePrimaryCtxSetFlags_v2, INIT, (int device, unsigned flags), check_device(device))
 DRIVER(cuCtxGetCurrent, INIT, (Handle *context), GIVE(context, current_context))
 DRIVER(cuCtxSetCurrent, INIT, (Handle context), set_context(context))
 DRIVER(cuCtxPushCurrent_v2, INIT, (Handle context), push_context(context))
 DRIVER(cuCtxPopCurrent_v2, CONTEXT, (Handle *context), pop_context(context))
-DRIVER(cuCtxGetDevice, CONTEXT, (int *device), GIVE(device, 0))
+DRIVER(cuCtxGetDevice, CONTEXT, (int *device), GIVE(device, current_device()))
 DRIVER(cuCtxGetDevice_v2, INIT, (int *device, Handle context),
-       check_context(context ?: current_context) ?: GIVE(device, 0))
+       check_context(OR_CURRENT(context)) ?: GIVE(device, device_of(OR_CURRENT(context))))
 DRIVER(cuCtxGetStreamPriorityRange, CONTEXT, (int *least, int *greatest),
        priority_range(least, greatest))
-DRIVER(cuCtxSynchronize, CONTEXT, (void), synchronise_device())
+DRIVER(cuCtxSynchronize, CONTEXT, (void), synchronise_device(current_device()))
 DRIVER(cuCtxSynchronize_v2, INIT, (Handle context),
-       check_context(context ?: current_context) ?: synchronise_device())
+       check_context(OR_CURRENT(context)) ?: synchronise_device(device_of(OR_CURRENT(context))))
 
 /* Memory */
 
@@ -118,9 +124,6 @@ DRIVER(cuMemHostAlloc, CONTEXT, (Address *start, size_t size, unsigned flags),
        allocate(start, size, PINNED))
 DRIVER(cuMemFree_v2, INIT, (Address start), free_device(start))
 DRIVER(cuMemFreeHost, INIT, (Address start), free_pinned(start))
-STREAMED(cuMemAllocAsync, _ptsz, (Address *start, size_t size, Handle stream),
-         check_stream(stream) ?: allocate(start, size, DEVICE))
-STREAMED(cuMemFreeAsync, _ptsz, (Address start, Handle stream), free_on_stream(start, stream))
 DRIVER(cuMemHostRegister_v2, CONTEXT, (Address start, size_t size, unsigned flags),
        register_host(start, size))
 DRIVER(cuMemHostUnregister, INIT, (Address start), unregister_host(start))
@@ -134,6 +137,40 @@ DRIVER(cuPointerGetAttribute, INIT, (void *value, int attribute, Address address
 DRIVER(cuPointerGetAttributes, INIT, (unsigned count, int *names, void **values, Address address),
        pointer_attributes(count, names, values, address))
 
+/* Stream-ordered pools */
+
+DRIVER(cuDeviceGetDefaultMemPool, INIT, (Handle *pool, int device),
+       check_device(device) ?: GIVE(pool, default_pool(device)))
+DRIVER(cuDeviceGetMemPool, INIT, (Handle *pool, int device),
+       check_device(device) ?: GIVE(pool, default_pool(device)))
+DRIVER(cuMemPoolCreate, INIT, (Handle *pool, void *properties), create_pool(pool, properties))
+DRIVER(cuMemPoolDestroy, INIT, (Handle pool), check_pool(pool))
+DRIVER(cuMemPoolGetAttribute, INIT, (Handle pool, int attribute, void *value),
+       pool_attribute(pool, attribute, value))
+DRIVER(cuMemPoolSetAttribute, INIT, (Handle pool), check_pool(pool))
+DRIVER(cuMemPoolTrimTo, INIT, (Handle pool), check_pool(pool))
+STREAMED(cuMemAllocAsync, _ptsz, (Address *start, size_t size, Handle stream),
+         allocate_on_stream(start, size, 0, stream))
+STREAMED(cuMemAllocFromPoolAsync, _ptsz, (Address *start, size_t size, Handle pool, Handle stream),
+         check_pool(pool) ?: allocate_on_stream(start, size, pool, stream))
+STREAMED(cuMemFreeAsync, _ptsz, (Address start, Handle stream), free_on_stream(start, stream))
+
+/* Virtual memory. Addresses are never used twice, so giving them back does nothing. */
+
+DRIVER(cuMemGetAllocationGranularity, INIT, (size_t *bytes), GIVE(bytes, GRANULARITY))
+DRIVER(cuMemAddressReserve, INIT, (Address *start, size_t size, size_t alignment),
+       reserve(start, size, alignment > GRANULARITY ? alignment : GRANULARITY))
+DRIVER(cuMemAddressFree, INIT, (void), SUCCESS)
+DRIVER(cuMemCreate, INIT, (Handle *physical, size_t size, void *properties),
+       create_physical(physical, size, properties))
+DRIVER(cuMemRetainAllocationHandle, INIT, (Handle *physical, Address address),
+       physical_at(physical, address))
+DRIVER(cuMemRelease, INIT, (void), SUCCESS)
+DRIVER(cuMemMap, INIT, (Address start, size_t size, size_t offset, Handle physical),
+       map_physical(start, size, offset, physical))
+DRIVER(cuMemUnmap, INIT, (Address start, size_t size), unmap_physical(start, size))
+DRIVER(cuMemSetAccess, INIT, (Address start), allocation_at(start) ? SUCCESS : INVALID_VALUE)
+
 /* Copies and fills, each in its plain and its Async form */
 
 #define COPIES(plain, async, direction)                                              \
@@ -146,6 +183,9 @@ COPIES(cuMemcpy, cuMemcpyAsync, INFERRED)
 COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, HOST_TO_DEVICE)
 COPIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, DEVICE_TO_HOST)
 COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, DEVICE_TO_DEVICE)
+STREAMED(cuMemcpyPeerAsync, _ptsz,
+         (Address to, Handle there, Address from, Handle here, size_t bytes, Handle stream),
+         copy(to, from, bytes, DEVICE_TO_DEVICE, stream, ASYNC))
 STREAMED(cuMemcpy2D_v2, _ptds, (const Copy2D *it), copy_2d(it, 0, SYNC))
 STREAMED(cuMemcpy2DUnaligned_v2, _ptds, (const Copy2D *it), copy_2d(it, 0, SYNC))
 STREAMED(cuMemcpy2DAsync_v2, _ptsz, (const Copy2D *it, Handle stream), copy_2d(it, stream, ASYNC))
@@ -170,19 +210,28 @@ STREAMED(cuStreamGetFlags, _ptsz, (Handle stream, unsigned *flags), stream_flags
 STREAMED(cuStreamGetPriority, _ptsz, (Handle stream, int *priority),
          stream_priority(stream, priority))
 STREAMED(cuStreamGetId, _ptsz, (Handle stream, uint64_t *id), stream_id(stream, id))
-STREAMED(cuStreamGetDevice, _ptsz, (Handle stream, int *device),
-         check_stream(stream) ?: GIVE(device, 0))
-STREAMED(cuStreamGetCtx, _ptsz, (Handle stream, Handle *context),
-         check_stream(stream) ?: GIVE(context, PRIMARY_CONTEXT))
-STREAMED(cuStreamIsCapturing, _ptsz, (Handle stream, int *capturing),
-         check_stream(stream) ?: GIVE(capturing, 0))
+STREAMED(cuStreamGetDevice, _ptsz, (Handle stream, int *device), stream_device(stream, device))
+STREAMED(cuStreamGetCtx, _ptsz, (Handle stream, Handle *context), stream_context(stream, context))
+STREAMED(cuStreamGetCtx_v2, _ptsz, (Handle stream, Handle *context, Handle *green),
+         (green ? GIVE(green, 0) : SUCCESS) ?: stream_context(stream, context))
+STREAMED(cuLaunchHostFunc, _ptsz, (Handle stream, void (*function)(void *), void *argument),
+         launch_callback(stream, (Callback){function, argument}))
 STREAMED(cuStreamQuery, _ptsz, (Handle stream), query_stream(stream))
 STREAMED(cuStreamSynchronize, _ptsz, (Handle stream), synchronise_stream(stream))
 STREAMED(cuStreamWaitEvent, _ptsz, (Handle stream, Handle event, unsigned flags),
-         wait_for_event(stream, event))
+         wait_for_event(stream, event, flags))
 STREAMED(cuStreamWaitValue32_v2, _ptsz,
          (Handle stream, Address word, uint32_t value, unsigned flags),
          wait_for_value(stream, word, value, flags))
+
+/* Capture */
+
+STREAMED(cuStreamBeginCapture_v2, _ptsz, (Handle stream, int mode), begin_capture(stream, mode))
+STREAMED(cuStreamEndCapture, _ptsz, (Handle stream, Handle *graph), end_capture(stream, graph))
+STREAMED(cuStreamIsCapturing, _ptsz, (Handle stream, int *status),
+         capture_status(stream, status, NULL))
+DRIVER(cuThreadExchangeStreamCaptureMode, NOTHING, (int *mode), exchange_capture_mode(mode))
+DRIVER(cuGraphDestroy, INIT, (Handle graph), graph ? SUCCESS : INVALID_VALUE)
 
 /* Events */
 

@@ -3,6 +3,10 @@
  * Addresses come from one reserved range and are never used twice, so a freed one stays invalid.
  * The range is unreadable except where it holds pinned or managed memory. The contents of device
  * memory lie elsewhere, so a host that follows a device pointer faults, as it would with a GPU.
+ *
+ * A free may synchronise, says the driver's reference, so here it never does. Work that is queued
+ * already still finds the contents, unless they came from a pool, whose free is documented not to
+ * wait.
  */
 #include "model.h"
 
@@ -19,7 +23,7 @@ static struct {
     Address start, next, end;
 } range;
 static void *allocations; /* a search tree */
-static size_t device_bytes;
+static size_t device_bytes[MOST_DEVICES];
 
 static size_t page_size(void) { return sysconf(_SC_PAGESIZE); }
 
@@ -54,7 +58,7 @@ static Allocation *overlapping(Address start, size_t size)
     return found ? *found : NULL;
 }
 
-const Allocation *allocation_at(Address address) { return overlapping(address, 1); }
+Allocation *allocation_at(Address address) { return overlapping(address, 1); }
 
 static bool is_pageable(Address start, size_t size)
 {
@@ -64,55 +68,85 @@ static bool is_pageable(Address start, size_t size)
 }
 
 /* Says what kind of memory some bytes are. They must lie within one allocation, or outside all. */
-Status locate(Address start, size_t size, Space *space)
+Status locate(Rows *rows, size_t size)
 {
-    const Allocation *around = allocation_at(start);
-    *space = around ? around->space : PAGEABLE;
-    bool valid = around ? size <= around->start + around->size - start : is_pageable(start, size);
-    return valid ? SUCCESS : INVALID_VALUE;
+    const Allocation *around = rows->allocation = allocation_at(rows->start);
+    rows->space = around ? around->space : PAGEABLE;
+    if (!around) return is_pageable(rows->start, size) ? SUCCESS : INVALID_VALUE;
+    return size <= around->start + around->size - rows->start ? SUCCESS : INVALID_VALUE;
 }
 
-static Status remember(Address start, size_t size, Space space, char *bytes)
+static Status remember(Address start, size_t size, Space space, char *bytes, int device)
 {
     static uint64_t count;
     Allocation *allocation = resize(NULL, sizeof *allocation);
-    *allocation = (Allocation){start, size, space, bytes, ++count};
-    if (on_device(space)) device_bytes += size;
+    *allocation = (Allocation){start, size, space, bytes, ++count, device, .users = 1};
+    if (on_device(space)) device_bytes[device] += size;
     return tsearch(allocation, &allocations, compare) ? SUCCESS : OUT_OF_MEMORY;
+}
+
+/* Sets addresses aside, with a page after them that nothing will use. */
+Status reserve(Address *start, size_t size, size_t alignment)
+{
+    reserve_range();
+    Address first = alignment ? (range.next + alignment - 1) & -alignment : range.next;
+    if (first > range.end || size > range.end - first) return OUT_OF_MEMORY;
+    TRY(GIVE(start, first));
+    range.next = first + whole_pages(size) + page_size();
+    return SUCCESS;
+}
+
+Status allocate_at(Address start, size_t size, Space space, int device)
+{
+    if (start < range.start || start >= range.next || overlapping(start, size)) return INVALID_VALUE;
+    void *in_place = space == DEVICE ? NULL : (void *)start;
+    char *bytes = map(in_place, size, PROT_READ | PROT_WRITE, in_place ? MAP_FIXED : 0);
+    return bytes ? remember(start, size, space, bytes, device) : OUT_OF_MEMORY;
 }
 
 Status allocate(Address *start, size_t size, Space space)
 {
-    if (!start) return INVALID_VALUE;
-    *start = 0;
+    int device = current_device();
+    TRY(GIVE(start, 0));
     /* Of the requests for no bytes, only the driver's for device memory is an error. */
     if (!size) return this_call.api == DRIVER_API && on_device(space) ? INVALID_VALUE : SUCCESS;
-    if (size > DEVICE_MEMORY_BYTES - (on_device(space) ? device_bytes : 0)) return OUT_OF_MEMORY;
-
-    reserve_range();
-    size_t with_guard = whole_pages(size) + page_size();
-    if (with_guard > range.end - range.next) return OUT_OF_MEMORY;
-    void *in_place = space == DEVICE ? NULL : (void *)range.next;
-    char *bytes = map(in_place, size, PROT_READ | PROT_WRITE, in_place ? MAP_FIXED : 0);
-    if (!bytes) return OUT_OF_MEMORY;
-    *start = range.next;
-    range.next += with_guard;
-    return remember(*start, size, space, bytes);
+    size_t taken = on_device(space) ? device_bytes[device] : 0;
+    if (size > DEVICE_MEMORY_BYTES - taken) return OUT_OF_MEMORY;
+    return reserve(start, size, 0) ?: allocate_at(*start, size, space, device);
 }
 
-/* Ends an allocation at once. Work that still refers to it will read poison. */
-void discard(Address start)
+static void drop_contents(Allocation *allocation)
 {
-    Allocation *allocation = overlapping(start, 1);
-    if (!allocation) return;
+    if (!allocation->bytes) return;
     if (allocation->space == DEVICE) {
         munmap(allocation->bytes, allocation->size);
     } else if (allocation->space != REGISTERED) {
         map(allocation->bytes, allocation->size, PROT_NONE, MAP_FIXED);
     }
-    if (on_device(allocation->space)) device_bytes -= allocation->size;
-    tdelete(allocation, &allocations, compare);
+    allocation->bytes = NULL;
+}
+
+void hold(Allocation *allocation)
+{
+    if (allocation) allocation->users++;
+}
+
+void let_go(Allocation *allocation)
+{
+    if (!allocation || --allocation->users) return;
+    drop_contents(allocation);
     free(allocation);
+}
+
+/* Ends an allocation. If it came from a pool, work that still refers to it will read poison. */
+void discard(Address start)
+{
+    Allocation *allocation = overlapping(start, 1);
+    if (!allocation) return;
+    if (allocation->pool) drop_contents(allocation);
+    if (on_device(allocation->space)) device_bytes[allocation->device] -= allocation->size;
+    tdelete(allocation, &allocations, compare);
+    let_go(allocation);
 }
 
 static Space space_starting_at(Address start)
@@ -121,33 +155,17 @@ static Space space_starting_at(Address start)
     return allocation && allocation->start == start ? allocation->space : PAGEABLE;
 }
 
-/* A real free waits for the device too, and frameworks rely on that. */
-static Status discard_when_idle(Address start)
+Status free_device(Address start)
 {
-    synchronise_device();
+    if (start && !on_device(space_starting_at(start))) return INVALID_VALUE;
     discard(start);
     return SUCCESS;
 }
 
-Status free_device(Address start)
-{
-    if (!start) return SUCCESS;
-    return on_device(space_starting_at(start)) ? discard_when_idle(start) : INVALID_VALUE;
-}
-
 Status free_pinned(Address start)
 {
-    if (!start) return SUCCESS;
-    return space_starting_at(start) == PINNED ? discard_when_idle(start) : INVALID_VALUE;
-}
-
-Status free_on_stream(Address start, Handle handle)
-{
-    Stream *stream;
-    TRY(find_stream(handle, &stream));
-    if (!start) return SUCCESS;
-    if (space_starting_at(start) != DEVICE) return INVALID_VALUE;
-    submit(stream, (Task){.kind = FREE, .to.start = start}, 0);
+    if (start && space_starting_at(start) != PINNED) return INVALID_VALUE;
+    discard(start);
     return SUCCESS;
 }
 
@@ -155,17 +173,21 @@ Status register_host(Address start, size_t size)
 {
     if (!size || !is_pageable(start, size)) return INVALID_VALUE;
     if (overlapping(start, size)) return ALREADY_REGISTERED;
-    return remember(start, size, REGISTERED, (char *)start);
+    return remember(start, size, REGISTERED, (char *)start, current_device());
 }
 
+/* The memory is the caller's, and may be gone the moment that this returns. So this does wait. */
 Status unregister_host(Address start)
 {
-    return space_starting_at(start) == REGISTERED ? discard_when_idle(start) : NOT_REGISTERED;
+    if (space_starting_at(start) != REGISTERED) return NOT_REGISTERED;
+    for (int device = 0; device < MOST_DEVICES; device++) finish_device(device);
+    discard(start);
+    return SUCCESS;
 }
 
 Status memory_info(size_t *available, size_t *total)
 {
-    if (available) *available = DEVICE_MEMORY_BYTES - device_bytes;
+    if (available) *available = DEVICE_MEMORY_BYTES - device_bytes[current_device()];
     if (total) *total = DEVICE_MEMORY_BYTES;
     return SUCCESS;
 }

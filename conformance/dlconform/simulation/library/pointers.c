@@ -12,7 +12,7 @@ enum {
 /* From cudaMemoryType. CUmemorytype agrees, but reports managed memory as device memory. */
 enum { UNREGISTERED_TYPE, HOST_TYPE, DEVICE_TYPE, MANAGED_TYPE };
 
-enum { NO_DEVICE = -2 };
+enum { NO_ORDINAL = -2 };
 
 /* The start of cudaPointerAttributes. */
 typedef struct {
@@ -43,19 +43,19 @@ static Status describe(void *value, int attribute, Address address)
     uint64_t *wide = value;
     int *narrow = value;
     switch (attribute) {
-    case OWNING_CONTEXT: return GIVE(wide, found ? PRIMARY_CONTEXT : 0);
+    case OWNING_CONTEXT: return GIVE(wide, found && !it.pool ? context_of(it.device) : 0);
     case MEMORY_TYPE:
         return GIVE(narrow, on_device(it.space) ? DEVICE_TYPE : found ? HOST_TYPE : 0);
     case DEVICE_POINTER: return GIVE(wide, found ? address : 0);
     case HOST_POINTER: return GIVE(wide, it.space == DEVICE ? 0 : address);
     case BUFFER_ID: return GIVE(wide, it.id);
     case IS_MANAGED: return GIVE(narrow, it.space == MANAGED);
-    case DEVICE_ORDINAL: return GIVE(narrow, found ? 0 : NO_DEVICE);
+    case DEVICE_ORDINAL: return GIVE(narrow, found ? it.device : NO_ORDINAL);
     case RANGE_START: return GIVE(wide, it.start);
     case RANGE_SIZE: return GIVE(wide, it.size);
     case IS_MAPPED: return GIVE(narrow, found != NULL);
-    case MEMORY_POOL: return GIVE(wide, 0);
-    default: return lacks(this_call.name);
+    case MEMORY_POOL: return GIVE(wide, it.pool);
+    default: return INVALID_VALUE;
     }
 }
 

@@ -1,7 +1,7 @@
 /* Functions that frameworks link to and that the simulation lacks. Each fails, and is recorded.
  *
- * The build adds a stub for every other function that the installed runtime exports, and
- * lookup.c makes them for the driver on demand.
+ * The build adds a stub for every other function that the installed runtime exports or that the
+ * driver's header declares, and lookup.c makes more on demand.
  */
 #include "model.h"
 
@@ -12,7 +12,7 @@
 
 /* Compiling, loading and launching kernels */
 NO(cuFuncGetAttribute) NO(cuFuncSetAttribute) NO(cuFuncSetCacheConfig)
-NO(cuLaunchCooperativeKernel) NO(cuLaunchHostFunc) NO(cuLaunchKernel) NO(cuLaunchKernelEx)
+NO(cuLaunchCooperativeKernel) NO(cuLaunchKernel) NO(cuLaunchKernelEx)
 NO(cuLibraryLoadData) NO(cuLibraryLoadFromFile)
 NO(cuLinkAddData_v2) NO(cuLinkAddFile_v2) NO(cuLinkComplete) NO(cuLinkCreate_v2) NO(cuLinkDestroy)
 NO(cuModuleGetFunction) NO(cuModuleGetGlobal_v2) NO(cuModuleLoad) NO(cuModuleLoadData)

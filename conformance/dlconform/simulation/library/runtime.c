@@ -1,5 +1,5 @@
 /* The runtime API, laid out like driver.c. Being preloaded, these definitions win over those of
- * the real runtime, which stays loaded to take the compiler's registration of kernels. */
+ * any real runtime that is loaded too. */
 #include "model.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -10,16 +10,6 @@
 #define STREAMED(name, suffix, parameters, body) \
     RUNTIME(name, CONTEXT, parameters, body)     \
     ENTRY(name##suffix, #name, RUNTIME_API, CONTEXT, PER_THREAD_STREAM, parameters, body)
-
-/* No stream is ever being captured, but frameworks save and restore the mode. */
-static Status exchange_capture_mode(int *mode)
-{
-    static _Thread_local int current;
-    if (!mode) return INVALID_VALUE;
-    int previous = current;
-    current = *mode;
-    return GIVE(mode, previous);
-}
 
 /* The library itself */
 
@@ -51,22 +41,22 @@ EXPORT Status cudaGetDriverEntryPointByVersion(const char *name, void **function
     return look_up(name, function, version, flags, outcome);
 }
 
-/* The device */
+/* Devices */
 
-RUNTIME(cudaGetDeviceCount, INIT, (int *count), GIVE(count, 1))
-RUNTIME(cudaGetDevice, INIT, (int *device), GIVE(device, 0))
-RUNTIME(cudaSetDevice, CONTEXT, (int device), check_device(device))
+RUNTIME(cudaGetDeviceCount, INIT, (int *count), GIVE(count, device_count()))
+RUNTIME(cudaGetDevice, INIT, (int *device), GIVE(device, current_device()))
+RUNTIME(cudaSetDevice, INIT, (int device), retain_context(&current_context, device))
 RUNTIME(cudaGetDeviceProperties, INIT, (void *properties, int device),
-        check_device(device) ?: device_properties(properties))
+        check_device(device) ?: device_properties(properties, device))
 RUNTIME(cudaDeviceGetAttribute, INIT, (int *value, int attribute, int device),
         check_device(device) ?: device_attribute(value, attribute))
 RUNTIME(cudaDeviceGetPCIBusId, INIT, (char *id, int length, int device),
-        check_device(device) ?: device_bus_id(id, length))
+        check_device(device) ?: device_bus_id(id, length, device))
 RUNTIME(cudaDeviceCanAccessPeer, INIT, (int *can, int device, int peer),
         check_device(device) ?: check_device(peer) ?: GIVE(can, 0))
 RUNTIME(cudaDeviceGetStreamPriorityRange, CONTEXT, (int *least, int *greatest),
         priority_range(least, greatest))
-RUNTIME(cudaDeviceSynchronize, CONTEXT, (void), synchronise_device())
+RUNTIME(cudaDeviceSynchronize, CONTEXT, (void), synchronise_device(current_device()))
 
 /* Memory */
 
@@ -78,9 +68,6 @@ RUNTIME(cudaHostAlloc, CONTEXT, (Address *start, size_t size, unsigned flags),
         allocate(start, size, PINNED))
 RUNTIME(cudaFree, CONTEXT, (Address start), free_device(start))
 RUNTIME(cudaFreeHost, CONTEXT, (Address start), free_pinned(start))
-STREAMED(cudaMallocAsync, _ptsz, (Address *start, size_t size, Handle stream),
-         check_stream(stream) ?: allocate(start, size, DEVICE))
-STREAMED(cudaFreeAsync, _ptsz, (Address start, Handle stream), free_on_stream(start, stream))
 RUNTIME(cudaHostRegister, CONTEXT, (Address start, size_t size, unsigned flags),
         register_host(start, size))
 RUNTIME(cudaHostUnregister, CONTEXT, (Address start), unregister_host(start))
@@ -90,6 +77,25 @@ RUNTIME(cudaHostGetDevicePointer, CONTEXT, (Address *device, Address host, unsig
 RUNTIME(cudaPointerGetAttributes, INIT, (void *attributes, Address address),
         runtime_pointer_attributes(attributes, address))
 
+/* Stream-ordered pools */
+
+RUNTIME(cudaDeviceGetDefaultMemPool, INIT, (Handle *pool, int device),
+        check_device(device) ?: GIVE(pool, default_pool(device)))
+RUNTIME(cudaDeviceGetMemPool, INIT, (Handle *pool, int device),
+        check_device(device) ?: GIVE(pool, default_pool(device)))
+RUNTIME(cudaMemPoolCreate, INIT, (Handle *pool, void *properties), create_pool(pool, properties))
+RUNTIME(cudaMemPoolDestroy, INIT, (Handle pool), check_pool(pool))
+RUNTIME(cudaMemPoolGetAttribute, INIT, (Handle pool, int attribute, void *value),
+        pool_attribute(pool, attribute, value))
+RUNTIME(cudaMemPoolSetAttribute, INIT, (Handle pool), check_pool(pool))
+RUNTIME(cudaMemPoolTrimTo, INIT, (Handle pool), check_pool(pool))
+STREAMED(cudaMallocAsync, _ptsz, (Address *start, size_t size, Handle stream),
+         allocate_on_stream(start, size, 0, stream))
+STREAMED(cudaMallocFromPoolAsync, _ptsz,
+         (Address *start, size_t size, Handle pool, Handle stream),
+         check_pool(pool) ?: allocate_on_stream(start, size, pool, stream))
+STREAMED(cudaFreeAsync, _ptsz, (Address start, Handle stream), free_on_stream(start, stream))
+
 /* Copies and fills */
 
 STREAMED(cudaMemcpy, _ptds, (Address to, Address from, size_t bytes, Direction direction),
@@ -97,6 +103,9 @@ STREAMED(cudaMemcpy, _ptds, (Address to, Address from, size_t bytes, Direction d
 STREAMED(cudaMemcpyAsync, _ptsz,
          (Address to, Address from, size_t bytes, Direction direction, Handle stream),
          copy(to, from, bytes, direction, stream, ASYNC))
+STREAMED(cudaMemcpyPeerAsync, _ptsz,
+         (Address to, int there, Address from, int here, size_t bytes, Handle stream),
+         copy(to, from, bytes, DEVICE_TO_DEVICE, stream, ASYNC))
 STREAMED(cudaMemcpy2D, _ptds,
          (Address to, size_t to_pitch, Address from, size_t from_pitch, size_t width,
           size_t height, Direction direction),
@@ -127,18 +136,25 @@ STREAMED(cudaStreamGetFlags, _ptsz, (Handle stream, unsigned *flags), stream_fla
 STREAMED(cudaStreamGetPriority, _ptsz, (Handle stream, int *priority),
          stream_priority(stream, priority))
 STREAMED(cudaStreamGetId, _ptsz, (Handle stream, uint64_t *id), stream_id(stream, id))
-STREAMED(cudaStreamGetDevice, _ptsz, (Handle stream, int *device),
-         check_stream(stream) ?: GIVE(device, 0))
-STREAMED(cudaStreamIsCapturing, _ptsz, (Handle stream, int *capturing),
-         check_stream(stream) ?: GIVE(capturing, 0))
-/* The further results are defined only during a capture. */
-STREAMED(cudaStreamGetCaptureInfo, _ptsz, (Handle stream, int *capturing),
-         check_stream(stream) ?: GIVE(capturing, 0))
-RUNTIME(cudaThreadExchangeStreamCaptureMode, NOTHING, (int *mode), exchange_capture_mode(mode))
+STREAMED(cudaStreamGetDevice, _ptsz, (Handle stream, int *device), stream_device(stream, device))
+STREAMED(cudaLaunchHostFunc, _ptsz, (Handle stream, void (*function)(void *), void *argument),
+         launch_callback(stream, (Callback){function, argument}))
 STREAMED(cudaStreamQuery, _ptsz, (Handle stream), query_stream(stream))
 STREAMED(cudaStreamSynchronize, _ptsz, (Handle stream), synchronise_stream(stream))
 STREAMED(cudaStreamWaitEvent, _ptsz, (Handle stream, Handle event, unsigned flags),
-         wait_for_event(stream, event))
+         wait_for_event(stream, event, flags))
+
+/* Capture */
+
+STREAMED(cudaStreamBeginCapture, _ptsz, (Handle stream, int mode), begin_capture(stream, mode))
+STREAMED(cudaStreamEndCapture, _ptsz, (Handle stream, Handle *graph), end_capture(stream, graph))
+STREAMED(cudaStreamIsCapturing, _ptsz, (Handle stream, int *status),
+         capture_status(stream, status, NULL))
+/* The further results describe the graph, of which there is none. */
+STREAMED(cudaStreamGetCaptureInfo, _ptsz, (Handle stream, int *status, uint64_t *id),
+         capture_status(stream, status, id))
+RUNTIME(cudaThreadExchangeStreamCaptureMode, NOTHING, (int *mode), exchange_capture_mode(mode))
+RUNTIME(cudaGraphDestroy, CONTEXT, (Handle graph), graph ? SUCCESS : INVALID_VALUE)
 
 /* Events */
 

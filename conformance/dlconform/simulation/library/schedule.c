@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     Task task;
     Needs needs;
+    int device;
     bool blocking, finished;
     unsigned polls;
     uint64_t search; /* the last search that came here, */
@@ -40,7 +41,7 @@ static struct {
     size_t capacity, unfinished;
     Ticket first, next;
 } queue = {.first = 1, .next = 1};
-static Ticket last_legacy;
+static Ticket last_legacy[MOST_DEVICES];
 static uint64_t search;
 
 static Work *work_of(Ticket ticket) { return &queue.work[ticket - queue.first]; }
@@ -65,21 +66,25 @@ static void add_need(Needs *needs, Ticket ticket)
 static Needs needs_of(const Stream *stream)
 {
     Needs needs = {0};
+    Ticket legacy = last_legacy[stream->device];
     add_need(&needs, stream->last);
     if (stream->handle == LEGACY_STREAM) {
-        Ticket since = last_legacy < queue.first ? queue.first : last_legacy + 1;
+        Ticket since = legacy < queue.first ? queue.first : legacy + 1;
         for (Ticket ticket = since; ticket < queue.next; ticket++) {
-            if (work_of(ticket)->blocking) add_need(&needs, ticket);
+            const Work *work = work_of(ticket);
+            if (work->blocking && work->device == stream->device) add_need(&needs, ticket);
         }
     } else if (stream->blocking) {
-        add_need(&needs, last_legacy);
+        add_need(&needs, legacy);
     }
     return needs;
 }
 
 Ticket submit(Stream *stream, Task task, Ticket after)
 {
-    Work work = {.task = task, .needs = needs_of(stream), .blocking = stream->blocking};
+    Work work = {task, needs_of(stream), stream->device, .blocking = stream->blocking};
+    hold(task.to.allocation);
+    hold(task.from.allocation);
     add_need(&work.needs, after);
     if (queue.next - queue.first == queue.capacity) {
         queue.capacity = 2 * queue.capacity + 16;
@@ -87,22 +92,31 @@ Ticket submit(Stream *stream, Task task, Ticket after)
     }
     *work_of(queue.next) = work;
     queue.unfinished++;
-    if (stream->handle == LEGACY_STREAM) last_legacy = queue.next;
+    if (stream->handle == LEGACY_STREAM) last_legacy[stream->device] = queue.next;
     return stream->last = queue.next++;
 }
 
-static bool can_run(const Work *work, Reach reach)
+static bool needs_are_met(const Work *work)
 {
     for (size_t i = 0; i < work->needs.count; i++) {
         if (is_pending(work->needs.tickets[i])) return false;
     }
-    bool touches_memory = work->task.kind != MARK && work->task.kind != GATE;
+    return true;
+}
+
+static bool can_run(const Work *work, Reach reach)
+{
+    if (!needs_are_met(work)) return false;
+    bool touches_memory = work->task.kind != MARK && work->task.kind != GATE &&
+                          work->task.kind != CALLBACK;
     return touches_memory ? reach == ANY_WORK : !is_held(&work->task);
 }
 
 static void run(Work *work)
 {
     perform(&work->task);
+    let_go(work->task.to.allocation);
+    let_go(work->task.from.allocation);
     free(work->task.staged);
     free(work->needs.tickets);
     work->finished = true;
@@ -168,10 +182,14 @@ static Status poll_all(Needs goals)
     return pursue_all(goals, ANY_WORK) ? SUCCESS : NOT_READY;
 }
 
-static Needs everything_pending(void)
+enum { EVERY_DEVICE = -1 };
+
+static Needs pending_on(int device)
 {
     Needs all = {0};
-    for (Ticket ticket = queue.first; ticket < queue.next; ticket++) add_need(&all, ticket);
+    for (Ticket ticket = queue.first; ticket < queue.next; ticket++) {
+        if (device == EVERY_DEVICE || work_of(ticket)->device == device) add_need(&all, ticket);
+    }
     return all;
 }
 
@@ -194,9 +212,9 @@ Status poll_stream(const Stream *stream)
     return status;
 }
 
-void finish_everything(void)
+void finish_device(int device)
 {
-    Needs goals = everything_pending();
+    Needs goals = pending_on(device);
     finish_all(goals);
     free(goals.tickets);
 }
@@ -214,7 +232,7 @@ static bool is_eager(void)
 void run_what_can_run(void)
 {
     keep_up();
-    Needs goals = everything_pending();
+    Needs goals = pending_on(EVERY_DEVICE);
     pursue_all(goals, ANY_WORK);
     free(goals.tickets);
 }
@@ -226,4 +244,26 @@ void keep_up(void)
     for (Ticket ticket = queue.first; ticket < queue.next; ticket++) {
         if (is_pending(ticket) && can_run(work_of(ticket), ANY_WORK)) run(work_of(ticket));
     }
+}
+
+/* The host may be waiting for a callback by means of its own, so each counts as being waited for.
+ * Returns whether any is queued, and gives the first whose turn has come, or the ticket 0. */
+bool next_callback(Ticket *next, Callback *callback)
+{
+    bool queued = false;
+    for (*next = queue.first; *next < queue.next; ++*next) {
+        if (!is_pending(*next) || !work_of(*next)->task.callback.function) continue;
+        queued = true;
+        pursue_all((Needs){next, 1}, ANY_WORK);
+        *callback = work_of(*next)->task.callback;
+        if (needs_are_met(work_of(*next))) return true;
+    }
+    *next = 0;
+    return queued;
+}
+
+void end_callback(Ticket ticket)
+{
+    work_of(ticket)->task.callback.function = NULL;
+    run(work_of(ticket));
 }

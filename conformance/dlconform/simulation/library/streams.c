@@ -15,6 +15,8 @@ typedef struct {
         struct {
             Ticket recorded;
             Handle recorded_on;
+            Captured captured;
+            int device;
         };
     };
 } Object;
@@ -24,8 +26,10 @@ static struct {
     size_t count, capacity;
     Handle vacant; /* the last handle that was destroyed, or 0 */
 } objects;
-static Stream legacy = {.handle = LEGACY_STREAM, .blocking = true};
-static _Thread_local Stream per_thread = {.handle = PER_THREAD_STREAM, .blocking = true};
+
+#define ON_EACH_DEVICE(it) {{it, .device = 0, .blocking = true}, {it, .device = 1, .blocking = true}}
+static Stream legacy[MOST_DEVICES] = ON_EACH_DEVICE(LEGACY_STREAM);
+static _Thread_local Stream per_thread[MOST_DEVICES] = ON_EACH_DEVICE(PER_THREAD_STREAM);
 
 static size_t slot_of(Handle handle) { return ((uint32_t)handle - FIRST_HANDLE) / HANDLE_STEP; }
 
@@ -71,7 +75,7 @@ Status find_stream(Handle handle, Stream **stream)
 {
     if (!handle) handle = this_call.default_stream;
     if (handle == LEGACY_STREAM || handle == PER_THREAD_STREAM) {
-        *stream = handle == LEGACY_STREAM ? &legacy : &per_thread;
+        *stream = (handle == LEGACY_STREAM ? legacy : per_thread) + current_device();
         /* Other streams know their context. These two belong to the current one. */
         return check_context(current_context);
     }
@@ -90,7 +94,7 @@ Status check_stream(Handle handle)
 Status create_stream(Handle *handle, unsigned flags, int priority)
 {
     if (flags & ~NON_BLOCKING) return INVALID_VALUE;
-    Stream stream = {.handle = next_handle(), .blocking = !flags, .priority = priority};
+    Stream stream = {next_handle(), current_device(), .blocking = !flags, .priority = priority};
     return create(handle, (Object){.kind = STREAM, .stream = stream});
 }
 
@@ -110,33 +114,53 @@ Status stream_priority(Handle handle, int *priority)
     return GIVE(priority, stream->priority);
 }
 
+Status stream_device(Handle handle, int *device)
+{
+    Stream *stream;
+    TRY(find_stream(handle, &stream));
+    return GIVE(device, stream->device);
+}
+
+Status stream_context(Handle handle, Handle *context)
+{
+    int device;
+    return stream_device(handle, &device) ?: GIVE(context, context_of(device));
+}
+
 Status stream_id(Handle handle, uint64_t *id)
 {
     Stream *stream;
     TRY(find_stream(handle, &stream));
-    return GIVE(id, stream == &per_thread ? (uintptr_t)stream : stream->handle);
+    return GIVE(id, stream->handle <= PER_THREAD_STREAM ? (uintptr_t)stream : stream->handle);
+}
+
+/* Finds a stream about whose work the host asks. Captured work never runs, so that is an error. */
+static Status find_running(Handle handle, Stream **stream)
+{
+    TRY(find_stream(handle, stream) ?: check_implicit_order(*stream));
+    return forbid_during_capture((*stream)->captured, CAPTURE_UNSUPPORTED);
 }
 
 Status query_stream(Handle handle)
 {
     Stream *stream;
-    TRY(find_stream(handle, &stream));
-    return poll_stream(stream);
+    return find_running(handle, &stream) ?: poll_stream(stream);
 }
 
 Status synchronise_stream(Handle handle)
 {
     Stream *stream;
-    TRY(find_stream(handle, &stream));
+    TRY(find_running(handle, &stream));
     trace("sync", stream->handle, 0, 0, 0, 0);
     finish_stream(stream);
     return SUCCESS;
 }
 
-Status synchronise_device(void)
+Status synchronise_device(int device)
 {
+    TRY(forbid_on_device(device));
     trace("sync", 0, 0, 0, 0, 0);
-    finish_everything();
+    finish_device(device);
     return SUCCESS;
 }
 
@@ -147,16 +171,15 @@ Status wait_for_value(Handle handle, Address word, uint32_t value, unsigned flag
     Task gate = {.kind = GATE, .from.start = word, .value = value};
     gate.comparison = flags & COMPARISON_BITS;
     TRY(find_stream(handle, &stream));
-    TRY(locate(word, sizeof value, &gate.from.space));
+    TRY(locate(&gate.from, sizeof value));
     if (gate.from.space == PAGEABLE || word % sizeof value) return INVALID_VALUE;
     trace("wait", stream->handle, 0, 0, word, sizeof value);
-    submit(stream, gate, 0);
-    return SUCCESS;
+    return enqueue(stream, gate);
 }
 
 Status create_event(Handle *handle)
 {
-    return create(handle, (Object){.kind = EVENT, .recorded = 0});
+    return create(handle, (Object){.kind = EVENT, .device = current_device()});
 }
 
 Status destroy_event(Handle handle) { return destroy(handle, EVENT); }
@@ -166,21 +189,29 @@ Status record_event(Handle event_handle, Handle stream_handle)
     Object *event;
     Stream *stream;
     TRY(find(event_handle, EVENT, &event));
-    TRY(find_stream(stream_handle, &stream));
+    TRY(find_stream(stream_handle, &stream) ?: check_implicit_order(stream));
+    if (event->device != stream->device) return INVALID_HANDLE;
     trace("record", stream->handle, event_handle, 0, 0, 0);
     event->recorded_on = stream->handle;
-    event->recorded = submit(stream, (Task){.kind = MARK}, 0);
+    event->captured = stream->captured;
+    event->recorded = is_captured(stream->captured) ? 0 : submit(stream, (Task){.kind = MARK}, 0);
     return SUCCESS;
 }
 
 /* The wait is for the record that is the latest now. Recording again does not move it. */
-Status wait_for_event(Handle stream_handle, Handle event_handle)
+Status wait_for_event(Handle stream_handle, Handle event_handle, unsigned flags)
 {
+    enum { EXTERNAL = 1 };
     Object *event;
     Stream *stream;
     TRY(find(event_handle, EVENT, &event));
-    TRY(find_stream(stream_handle, &stream));
+    TRY(find_stream(stream_handle, &stream) ?: check_implicit_order(stream));
     trace("wait", stream->handle, event_handle, 0, 0, 0);
+    if (is_captured(event->captured)) return join_capture(stream, event->captured);
+    if (is_captured(stream->captured)) {
+        bool allowed = flags == EXTERNAL || !event->recorded_on;
+        return allowed ? SUCCESS : forbid_during_capture(stream->captured, CAPTURE_ISOLATION);
+    }
     submit(stream, (Task){.kind = MARK}, event->recorded);
     return SUCCESS;
 }
@@ -188,14 +219,14 @@ Status wait_for_event(Handle stream_handle, Handle event_handle)
 Status query_event(Handle handle)
 {
     Object *event;
-    TRY(find(handle, EVENT, &event));
+    TRY(find(handle, EVENT, &event) ?: forbid_during_capture(event->captured, CAPTURED_EVENT));
     return poll_work(event->recorded);
 }
 
 Status synchronise_event(Handle handle)
 {
     Object *event;
-    TRY(find(handle, EVENT, &event));
+    TRY(find(handle, EVENT, &event) ?: forbid_during_capture(event->captured, CAPTURED_EVENT));
     trace("sync", event->recorded_on, handle, 0, 0, 0);
     finish(event->recorded);
     return SUCCESS;

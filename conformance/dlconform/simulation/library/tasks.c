@@ -8,16 +8,17 @@
 /* From CUstreamWaitValue_flags. */
 enum { AT_LEAST, EQUAL, AND, NOR };
 
-/* Looked up only now, since the memory may have been freed while the work was queued. */
+/* NULL if a pool has taken the memory back while the work was queued. */
 static char *contents(Rows rows)
 {
     if (rows.space == PAGEABLE) return (char *)rows.start;
-    const Allocation *allocation = allocation_at(rows.start);
-    return allocation ? allocation->bytes + (rows.start - allocation->start) : NULL;
+    const Allocation *allocation = rows.allocation;
+    return allocation->bytes ? allocation->bytes + (rows.start - allocation->start) : NULL;
 }
 
 bool is_held(const Task *task)
 {
+    if (task->kind == CALLBACK) return task->callback.function != NULL;
     const uint32_t *address = task->kind == GATE ? (uint32_t *)contents(task->from) : NULL;
     if (!address) return false;
     uint32_t word = __atomic_load_n(address, __ATOMIC_ACQUIRE);
@@ -58,4 +59,5 @@ void perform(const Task *task)
 {
     if (task->kind == COPY || task->kind == FILL) transfer(task);
     if (task->kind == FREE) discard(task->to.start);
+    if (task->kind == FAULT) device_fault = ILLEGAL_ADDRESS;
 }

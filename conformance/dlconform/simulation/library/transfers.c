@@ -16,7 +16,7 @@ static Status locate_rows(Rows *rows, size_t width, size_t height, bool must_be_
         __builtin_add_overflow(extent, width, &extent)) {
         return INVALID_VALUE;
     }
-    TRY(locate(rows->start, extent, &rows->space));
+    TRY(locate(rows, extent));
     return must_be_known && rows->space == PAGEABLE ? INVALID_VALUE : SUCCESS;
 }
 
@@ -37,7 +37,7 @@ static Status stage(Task *task)
         const char *source = (char *)task->from.start + row * task->from.pitch;
         memcpy(task->staged + row * task->width, source, task->width);
     }
-    task->from = (Rows){(Address)task->staged, task->width, PAGEABLE};
+    task->from = (Rows){.start = (Address)task->staged, .pitch = task->width};
     return SUCCESS;
 }
 
@@ -49,7 +49,7 @@ static Status queue_transfer(Handle handle, Task task, bool host_waits)
     if (task.kind == COPY && task.from.space == PAGEABLE && !host_waits) TRY(stage(&task));
     const char *kind = task.kind == COPY ? "copy" : "fill";
     trace(kind, stream->handle, 0, task.to.start, source, task.width * task.height);
-    submit(stream, task, 0);
+    TRY(enqueue(stream, task));
     return host_waits ? synchronise_stream(handle) : SUCCESS;
 }
 
