@@ -126,6 +126,7 @@ def simulated(*, eager=(False,), started=True):
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 signal.alarm(120)
                 os.environ["DLCONFORM_SIM_EAGER"] = "1" if mode == "eager" else "0"
+                os.environ.pop("CUDA_VISIBLE_DEVICES", None)
                 cuda = Cuda(f"{folder}/{build.LIBRARY}")
                 if started:
                     cuda.start()

@@ -128,8 +128,12 @@ def test_the_plain_tests_pass(framework, distributions):
 
 @pytest.mark.cupy
 @pytest.mark.skipif(not find_spec("cupy"), reason="needs requirements/cuda-sim.txt")
-def test_the_plain_tests_pass_on_the_simulation():
-    assert_all_pass("test_cupy.py", "cupy-cuda13x")
+@pytest.mark.parametrize(
+    ("framework", "distribution"),
+    [("cupy", "cupy-cuda13x"), ("jax_cuda", "jax"), ("cuda_core", "cuda-core")],
+)
+def test_the_plain_tests_pass_on_the_simulation(framework, distribution):
+    assert_all_pass(f"test_{framework}.py", distribution)
 
 
 def test_a_plain_test_fails_when_its_fork_does(tmp_path):

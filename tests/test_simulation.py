@@ -33,7 +33,7 @@ from simulated_cuda import (
     word,
 )
 
-EQUAL = 1
+EQUAL, RELAXED = 1, 2
 
 
 def in_thread(function):
@@ -255,11 +255,122 @@ def test_a_plain_fill_waits_only_for_memory_that_the_host_can_read(cuda):
 
 
 @lazily
-def test_freeing_waits_for_the_whole_device(cuda):
-    for name, address in (("cudaFree", cuda.device()), ("cuMemFreeHost", cuda.pinned())):
-        earlier = cuda.witness(cuda.stream())
-        getattr(cuda, name)(address)
-        assert earlier.value == 1
+def test_freeing_waits_for_nothing_and_only_a_pool_takes_queued_memory_away(cuda):
+    stream, seen = cuda.stream(), cuda.pinned()
+    for data, left in ((cuda.device(), 7), (cuda.result("cuMemAllocAsync", 4, stream), 0xA5A5A5A5)):
+        earlier = cuda.witness(stream)
+        cuda.write(data, 7, stream)
+        cuda.cuMemcpyAsync(seen, data, 4, stream)
+        cuda.cudaFree(data)
+        cuda.cuMemFreeHost(cuda.pinned())
+        assert (earlier.value, cuda.status("cuMemcpyAsync", seen, data, 4, stream)) == (0, 1)
+        cuda.cuStreamSynchronize(stream)
+        assert word(seen).value == left
+
+
+@lazily
+def test_a_callback_runs_after_its_stream_with_no_further_call_and_drains_no_other(cuda):
+    stream, gate, ran = cuda.stream(), cuda.pinned(), threading.Event()
+    unrelated, seen = cuda.witness(cuda.stream()), []
+    cuda.cuStreamWaitValue32_v2(stream, gate, 1, EQUAL)
+    earlier = cuda.witness(stream)
+    callback = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: seen.append(earlier.value) or ran.set())
+    cuda.cuLaunchHostFunc(stream, callback, 0)
+    later = cuda.witness(stream)
+    assert not ran.wait(0.02)
+    word(gate).value = 1
+    assert ran.wait(60)
+    assert (seen, unrelated.value, later.value) == ([1], 0, 0)
+    cuda.cuStreamSynchronize(stream)
+    assert later.value == 1
+
+
+@lazily
+def test_a_fault_shows_when_its_work_runs_and_then_lasts(cuda):
+    stream = cuda.stream()
+    cuda.dlconform_sim_fault(stream)
+    cuda.cuStreamSynchronize(cuda.stream())
+    assert cuda.status("cuStreamSynchronize", stream) == 700
+    cuda.reset()
+    assert cuda.status("cudaMalloc", byref(c_uint64()), 4) == cuda.status("cuCtxSynchronize") == 700
+
+
+# Two devices
+
+
+@lazily
+def test_each_device_has_its_own_default_streams_events_and_memory(cuda):
+    first, event = cuda.witness(LEGACY), cuda.event(LEGACY)
+    cuda.cudaSetDevice(1)
+    second, stream = cuda.witness(LEGACY), cuda.stream()
+    assert (
+        cuda.result("cuCtxGetDevice") == cuda.result("cuPointerGetAttribute", 9, cuda.device()) == 1
+    )
+    assert cuda.status("cuEventRecord", event, stream) == INVALID_HANDLE
+    cuda.cuCtxSynchronize()
+    assert (first.value, second.value) == (0, 1)
+    cuda.cuStreamWaitEvent(stream, event, 0)
+    cuda.cuStreamSynchronize(stream)
+    assert first.value == 1
+    assert cuda.status("cudaSetDevice", 2) == 101
+
+
+@simulated(started=False)
+def test_only_visible_devices_are_counted(cuda):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    assert cuda.status("cuInit", 0) == cuda.status("cudaGetDeviceCount", byref(c_int())) == 100
+    for count, visible in enumerate(("0", "0,1"), 1):
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+        assert cuda.result("cudaGetDeviceCount") == count
+
+
+@lazily
+def test_mapped_memory_is_device_memory_until_it_is_unmapped(cuda):
+    size = cuda.result("cuMemGetAllocationGranularity", 0, 0)
+    start = cuda.result("cuMemAddressReserve", size, 0, 0, 0)
+    physical = cuda.result("cuMemCreate", size, (c_int * 8)(1, 0, 1, 0), 0)
+    cuda.cuMemMap(start, size, 0, physical, 0)
+    cuda.write(start + 8, 7, LEGACY)
+    assert (start % size, cuda.read(start + 8, LEGACY), faults(start)) == (0, 7, True)
+    assert cuda.result("cuMemRetainAllocationHandle", start + 8) == physical
+    cuda.cuMemUnmap(start, size)
+    assert cuda.status("cuMemsetD8_v2", start, 0, 1) == INVALID_VALUE
+
+
+# Capture
+
+
+@lazily
+def test_captured_work_never_runs_and_another_stream_must_join_again(cuda):
+    stream, other = cuda.stream(), cuda.stream()
+    for joins, status in ((True, 0), (False, 904)):
+        cuda.cuStreamBeginCapture_v2(stream, RELAXED)
+        cuda.cuStreamWaitEvent(other, cuda.event(stream), 0)
+        captured = cuda.witness(other)
+        if joins:
+            cuda.cuStreamWaitEvent(stream, cuda.event(other), 0)
+        assert cuda.status("cuStreamEndCapture", stream, byref(c_uint64())) == status
+        cuda.cuCtxSynchronize()
+        assert captured.value == 0
+
+
+@lazily
+def test_what_a_capture_forbids_fails_and_spoils_it(cuda):
+    stream = cuda.stream()
+    before = cuda.event(stream)
+    for call, status in [
+        (lambda: cuda.status("cuStreamSynchronize", stream), 900),
+        (lambda: cuda.status("cuStreamQuery", stream), 900),
+        (lambda: cuda.status("cudaDeviceSynchronize"), 900),
+        (lambda: cuda.status("cuStreamWaitEvent", stream, before, 0), 905),
+        (lambda: cuda.status("cuStreamWaitEvent", LEGACY, cuda.event(stream), 0), 906),
+        (lambda: cuda.status("cuEventSynchronize", cuda.event(stream)), 907),
+        (lambda: cuda.status("cuStreamSynchronize", cuda.stream()), 0),
+    ]:
+        cuda.cudaStreamBeginCapture(stream, RELAXED)
+        assert call() == status
+        ending = cuda.status("cudaStreamEndCapture", stream, byref(c_uint64()))
+        assert ending == (901 if status else 0)
 
 
 # Eager mode and gates
@@ -561,7 +672,7 @@ def test_the_trace_lists_what_bears_on_order(cuda):
     cuda.cudaStreamWaitEvent_ptsz(0, event, 0)
     cuda.cuMemcpyDtoH_v2(pinned, data, 8)
     cuda.cuEventSynchronize(event)
-    cuda.cudaFree(data)
+    cuda.cudaDeviceSynchronize()
     assert cuda.trace() == [
         ("wait", "cuStreamWaitValue32_v2", stream, 0, 0, pinned, 4),
         ("fill", "cuMemsetD32Async", stream, 0, data, 0, 8),
@@ -570,5 +681,5 @@ def test_the_trace_lists_what_bears_on_order(cuda):
         ("copy", "cuMemcpyDtoH_v2", LEGACY, 0, pinned, data, 8),
         ("sync", "cuMemcpyDtoH_v2", LEGACY, 0, 0, 0, 0),
         ("sync", "cuEventSynchronize", stream, event, 0, 0, 0),
-        ("sync", "cudaFree", 0, 0, 0, 0, 0),
+        ("sync", "cudaDeviceSynchronize", 0, 0, 0, 0, 0),
     ]

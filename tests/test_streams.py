@@ -4,13 +4,19 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import jsonschema
 import pytest
 
+from dlconform.devices import Device
+from dlconform.engine.discovery import Environment
+from dlconform.engine.evaluator import TestEvaluator
+from dlconform.engine.runner import CaseRunner
 from dlconform.rules.catalogue import RULES
 from dlconform.simulation.build import environment
+from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Verdict
 from support import (
     GPU_TOY,
@@ -23,6 +29,7 @@ from support import (
     imports_of,
     run_script,
     shows_its_fault,
+    without_combinations,
 )
 
 STREAM_RULES = [id for id, rule in RULES.items() if rule.memory == "device"]
@@ -48,8 +55,23 @@ PLANTED = [
     ("no-wait", "streams.pair.ordered", "fail", "stale"),
     ("never-waits-back", "streams.pair.write-after-read", "hazard", "overtaken"),
     ("pools-at-once", "streams.pair.reuse-after-release", "hazard", "reused"),
+    ("blocks-the-host", "streams.export.capture", "hazard", "capture-spoilt"),
+    ("import-synchronises", "streams.import.capture", "hazard", "capture-spoilt"),
+    ("exports-as-device-0", "streams.export.second-device", "fail", "wrong-index"),
+    ("no-wait", "streams.export.second-device", "fail", "stale"),
+    ("orders-on-current-device", "streams.export.second-device", "hazard", "stale:other-device"),
+    ("keeps-device", "streams.export.second-device", "warn", "device-changed"),
+    ("imports-as-device-0", "streams.import.second-device", "fail", "wrong-index"),
+    ("passes-current-device", "streams.import.second-device", "hazard", "stale:other-device"),
+    ("frees-on-own-stream", "streams.export.pool-reuse", "hazard", "reused"),
+    ("pinned-capsule-says-host", "streams.export.memory-kind", "fail", "devices-differ:pinned"),
+    ("says-managed", "streams.export.memory-kind", "fail", "wrong-type"),
+    ("reads-on-host", "streams.import.device-memory", "crash", "crash"),
+    ("misplaces-type-3", "streams.import.pinned", "fail", "wrong-values"),
+    ("refuses-managed", "streams.import.managed", "warn", "refused"),
     # The other areas, where the device or its interface takes another path through the suite.
     ("leaks", "ownership.export.releases", "fail", "leak"),
+    ("leaks-in-its-books", "ownership.export.releases", "fail", "leak"),
     ("forgets-owner", "ownership.import.no-early-release", "hazard", "early-release"),
     ("ignores-strides", "layout.import.permuted", "fail", "wrong-values"),
     ("unsigned-strides", "layout.export.values", "fail", "stride-overflow"),
@@ -87,7 +109,8 @@ def test_every_stream_rule_has_a_planted_fault():
 def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(
     variant, rule, verdict, kind, tmp_path
 ):
-    report = simulate(variant, rule)
+    with without_combinations():
+        report = simulate(variant, rule)
     assert [r for r in report.results if r.verdict is Verdict.ERROR] == []
     finding = next(each for each in findings(report) if each.kind == kind)
     assert (finding.verdict, finding.owner) == (verdict, "gpulib")
@@ -112,6 +135,84 @@ def test_a_consumer_with_no_streams_to_choose_is_judged_too(variant, rule, gated
     sound, broken = (simulate(each, rule, targets=reader, gated=gated) for each in ("", variant))
     assert [result.verdict for result in sound.results] == [Verdict.PASS]
     assert [(finding.verdict, finding.kind) for finding in findings(broken)] == [("fail", "stale")]
+
+
+def test_a_producer_with_no_streams_to_choose_is_fed_and_judged_too():
+    rule = "streams.export.orders-consumer"
+    options = {"targets": [str(LIBRARIES / "gpureader.py")], "protocols": ["dlpack"]}
+    sound, broken = (simulate(each, rule, **options) for each in ("", "no-wait"))
+    assert [result.verdict for result in sound.results] == [Verdict.PASS]
+    assert [(finding.verdict, finding.kind) for finding in findings(broken)] == [("fail", "stale")]
+
+
+def test_a_fault_on_the_device_is_the_frameworks_crash_though_no_call_raises(tmp_path):
+    report = simulate("faults-the-device", "streams.export.zero")
+    [finding] = findings(report)
+    assert (finding.verdict, finding.kind, finding.owner) == ("crash", "device-fault", "gpulib")
+    assert finding.actual == "error on the device: 700"
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path, "faults-the-device", True))
+    assert run_script(finding.repro, tmp_path, simulated=True).returncode == 0
+
+
+def test_a_fault_on_the_device_that_our_own_call_meets_is_no_error_of_ours():
+    [result] = simulate("faults-the-device", "streams.export.memory-kind").results
+    assert (result.verdict, [each.kind for each in result.findings]) == ("crash", ["device-fault"])
+
+
+@pytest.mark.parametrize(("variant", "verdict"), [("synchronous", "skip"), ("slow", "pass")])
+def test_no_sync_accuses_neither_without_its_control_nor_for_a_gate_that_opened(variant, verdict):
+    [result] = simulate(variant, "streams.export.no-sync", gated=True).results
+    assert (result.verdict, result.unconfirmed) == (verdict, [])
+
+
+def test_only_workers_that_stage_races_on_a_gpu_load_every_kernel():
+    has = {"lib": SimpleNamespace(modules_loaded=1, fork_safe=True)}
+    runner = CaseRunner(None, {"lib": None}, has, 1)
+    eager = {
+        (rule, device)
+        for rule in ("streams.export.no-sync", "streams.import.pinned", "layout.export.values")
+        for device in ("cuda", "cuda-sim")
+        if runner.worker_spec(
+            TestSpec(rule, "dlpack", "lib", "reference", device=Device.named(device))
+        ).variables
+        == {"CUDA_MODULE_LOADING": "EAGER"}
+    }
+    assert eager == {("streams.export.no-sync", "cuda")}
+
+
+def test_nothing_runs_beside_a_rule_that_reads_the_free_memory_of_a_device():
+    running, beside, evaluate = set(), set(), TestEvaluator.evaluate
+
+    def watched(self, test):
+        running.add(test.rule)
+        beside.add(frozenset(running))
+        try:
+            return evaluate(self, test)
+        finally:
+            running.discard(test.rule)
+
+    leaks = "ownership.export.releases", "ownership.export.unconsumed-capsule"
+    as_on_a_gpu = mock.patch("dlconform.engine.session.CUDA", "cuda-sim")
+    with as_on_a_gpu, mock.patch.object(TestEvaluator, "evaluate", watched):
+        simulate("", *leaks, "streams.export.zero", "layout.export.values", protocols=["dlpack"])
+    assert {each for each in beside if not each.isdisjoint(leaks)} == {
+        frozenset([rule]) for rule in leaks
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "package"),
+    [
+        ("jax", "cuda", "'jax[cuda13]'"),
+        ("tensorflow", "cuda", "'tensorflow[and-cuda]'"),
+        ("tensorflow", "cpu", "tensorflow-cpu"),
+        ("cupy", "cuda", "cupy-cuda13x"),
+    ],
+)
+def test_a_hint_names_the_build_for_the_device(name, device, package):
+    where = Environment(device=Device.named(device))
+    vars(where)["_inventory"] = {"adapters": {name: ["", name]}}
+    assert where.install_command(name) == f"pip install {package}"
 
 
 def test_a_fault_that_needs_an_order_of_operations_is_reached_and_shrunk():

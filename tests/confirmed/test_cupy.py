@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows, simulated
+from .marks import seen_in, shows, simulated, unpublished
 from .raw import opened
+from .streams import call, made, read
 
 cupy = pytest.importorskip("cupy")
 
@@ -15,3 +16,37 @@ def test_a_negative_stride_is_divided_as_unsigned():
     values = np.ones(2, "float32")
     assert opened(values[::-1].__dlpack__()).strides[0] == -1
     assert opened(cupy.asarray(values)[::-1].__dlpack__()).strides[0] == 2**62 - 1
+
+
+@unpublished("cupy", "streams.export.second-device", "stale:other-device")
+@seen_in(cupy, "14.2.0")
+@simulated
+def test_an_export_is_ordered_after_the_stream_of_the_current_device():
+    def read_after_export_under(current):
+        with cupy.cuda.Device(1), cupy.cuda.Stream(non_blocking=True):
+            x, ones = (cupy.asarray(np.full(1, value, "int32")) for value in (0, 1))
+            call("cuCtxSynchronize")
+            reader = made("cuStreamCreate", 1)
+            cupy.copyto(x, ones)
+            with cupy.cuda.Device(current):
+                x.__dlpack__(stream=reader)
+            return read(x.data.ptr, reader)
+
+    assert (read_after_export_under(1), read_after_export_under(0)) == (1, 0)
+
+
+@unpublished("cupy", "streams.export.pool-reuse", "reused")
+@seen_in(cupy, "14.2.0")
+@simulated
+def test_a_stream_ordered_pool_takes_a_block_back_under_the_consumers_read():
+    with (
+        cupy.cuda.using_allocator(cupy.cuda.malloc_async),
+        cupy.cuda.Stream(non_blocking=True) as own,
+    ):
+        x, result = cupy.asarray(np.ones(1, "int32")), made("cuMemAlloc_v2", 4)
+        reader = made("cuStreamCreate", 1)
+        x.__dlpack__(stream=reader)
+        call("cuMemcpyAsync", result, x.data.ptr, 4, reader)
+        del x
+        own.synchronize()
+    assert read(result, reader) != 1

@@ -221,6 +221,15 @@ def test_the_stream_of_a_cuda_array_interface_is_ignored():
     assert read_after_write(offer, torch.cuda.Stream(), as_cuda_tensor) == 0
 
 
+@unpublished("torch", "streams.export.memory-kind", "devices-differ:pinned")
+@seen_in(torch, "2.14.1")
+@needs_cuda_build
+@simulated
+def test_a_pinned_tensor_has_one_device_by_its_method_and_another_in_its_capsule():
+    pinned = torch.ones(2).pin_memory()
+    assert (pinned.__dlpack_device__()[0], opened(pinned.__dlpack__()).device_type) == (3, 1)
+
+
 @unpublished("torch", "aliasing.pair.copy-false", "copied")
 @seen_in(torch, "2.13.0")
 def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():

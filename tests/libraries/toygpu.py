@@ -27,7 +27,8 @@ def driver():
     library, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     library.cuInit(0)
     library.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    library.cuCtxSetCurrent(context)
+    if library.cuCtxGetDevice(ctypes.byref(ctypes.c_int())):
+        library.cuCtxSetCurrent(context)
     return library
 
 
@@ -75,8 +76,7 @@ def on_device(index):
     try:
         yield
     finally:
-        if FAULT != "keeps-device":
-            new("cuCtxPopCurrent_v2")
+        new("cuCtxPopCurrent_v2")
 
 
 CURRENT = [Stream(1), Stream(1)]
@@ -221,6 +221,8 @@ class Array:
         if FAULT == "blocks-the-host":  # Legal. PyDLL keeps the GIL meanwhile.
             ctypes.PyDLL("libcuda.so.1").cuCtxSynchronize()
             return
+        if FAULT == "slow" and stream == -1:  # Legal, and longer than a first gate.
+            time.sleep(0.08)
         if FAULT == "slow-and-no-wait":
             time.sleep(0.12)
             return
@@ -267,6 +269,8 @@ class Array:
         ):
             self._order(stream)
             x = self._copied(stream) if copy else self
+        if FAULT == "keeps-device":
+            call("cuCtxSetCurrent", new("cuDevicePrimaryCtxRetain", self.block.device[1]))
         t = exporting.describe(HostArray(x.layout), None)
         t.owner, t.flags = x, t.flags | abi.IS_COPIED * bool(copy)
         t.device, index = x.__dlpack_device__()
@@ -294,6 +298,7 @@ def from_dlpack(x, *, device=None, copy=None):
     kind, index = where = x.__dlpack_device__()
     if kind not in (2, 3, 13) or (kind == 13 and FAULT == "refuses-managed"):
         raise BufferError("only CUDA")
+    where = (kind, 0) if FAULT == "imports-as-device-0" else where
     own = current() if FAULT == "passes-current-device" else CURRENT[index]
     stream = {"passes-no-stream": -1, "passes-zero": 0}.get(FAULT, own.handle)
     try:
@@ -304,7 +309,7 @@ def from_dlpack(x, *, device=None, copy=None):
     if FAULT == "import-synchronises":
         call("cuStreamSynchronize", stream)
     if f"misplaces-type-{kind}" == FAULT:
-        t.data -= 4
+        t.data += 4
     t.device = 1  # The toy library lays the array out, and reads none of it.
     host = importing.build(t)
     if host.dtype != host.data.dtype.name:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from importlib import metadata
 from itertools import count
 
+from dlconform.devices import CUDA
 from dlconform.engine.attribution import Attribution
 from dlconform.engine.checkups import check_up
 from dlconform.engine.corpus import PROFILES, Corpus
@@ -121,9 +122,9 @@ class Session:
 
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
         """Run these tests. With `last`, unload their frameworks afterwards."""
-        alone = [t for t in tests if RULES[t.rule].alone_on_device and not t.device.is_host]
+        alone = [t for t in tests if RULES[t.rule].alone_on_device and t.device.name == CUDA]
         self._evaluate(alone, retire=False, jobs=1)
-        self._evaluate(tests, retire=last, jobs=self.options.jobs)
+        self._evaluate([t for t in tests if t not in alone], retire=last, jobs=self.options.jobs)
         self._results |= zip(tests, self._executor.map(self._attributed, tests), strict=True)
         return [self._results[test] for test in tests]
 

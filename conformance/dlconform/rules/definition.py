@@ -83,7 +83,7 @@ class Rule:
     debug_allocator: bool = False
     #: Whether it stages races, which loading a kernel at its first use could hide.
     races: bool = False
-    #: Whether it reads how much of a device's memory is free, which any other worker would change.
+    #: Whether it reads how much of a GPU's memory is free, which any other worker would change.
     alone_on_device: bool = False
     #: Whether the reference's memory must have pages of its own, even in a script.
     guard_pages: bool = False

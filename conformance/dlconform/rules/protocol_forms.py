@@ -128,6 +128,7 @@ def wrong_answers(
     header("DLPackDLTensorFromPyObjectNoSync", "1.2"),
     cases="views",
     protocols=(TABLE,),
+    alone_on_device=True,
 )
 def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """The table's non-owning export describes the same tensor, and retains nothing."""

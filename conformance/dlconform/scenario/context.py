@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 from dlconform.devices import HOST, Device
 from dlconform.expressions import Expr, Var, evaluate, lift
-from dlconform.reference.cuda import device_fault, use_device
+from dlconform.reference.cuda import current_device, device_fault, use_device
 from dlconform.scenario.exits import Inapplicable, Refused, Violation
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.refusals import refusal_of
@@ -20,6 +20,8 @@ from dlconform.scenario.text import show
 from dlconform.scenario.usability import AcceptedImport
 
 Value = TypeVar("Value")
+
+_UNNAMED = "_"
 
 
 @dataclass(frozen=True)
@@ -122,9 +124,11 @@ class CaseContext:
 
     def drop(self, *variables: Var, thread: str = "") -> None:
         """Delete variables."""
-        names = tuple(variable._name for variable in variables)
+        # A script keeps no result of an attempt that has no name, and so cannot delete one.
+        names = tuple(each._name for each in variables if not each._name.startswith(_UNNAMED))
         thread = thread or self.thread_for("released")
-        self.recorder.step(StepKind.DROP, targets=names, thread=thread)
+        if names:
+            self.recorder.step(StepKind.DROP, targets=names, thread=thread)
         for variable in variables:
             self._run(thread, variable._unbind)
 
@@ -132,6 +136,11 @@ class CaseContext:
         """Make another device the current one, and the one on which the case makes its arrays."""
         self.device = replace(self.device, index=index)
         self.do(lift(use_device)(index))
+
+    def return_to_device(self) -> None:
+        """Make the case's device current again, if a framework has left another one so."""
+        if self.observe(lift(current_device)()) != self.device.index:
+            self.do(lift(use_device)(self.device.index))
 
     def collect(self) -> None:
         """Collect garbage."""
@@ -141,7 +150,7 @@ class CaseContext:
         self, name: str | None, expr: Expr, refusal: Fault | None = None, *, thread: str = ""
     ) -> Var:
         """Make a call under test. An exception is a refusal, or the fault `refusal` if given."""
-        variable, thread = self._declare(name or "_"), thread or self.thread_for("exchanged")
+        variable, thread = self._declare(name or _UNNAMED), thread or self.thread_for("exchanged")
         targets = (variable._name,) if name else ()
         self.recorder.step(StepKind.ATTEMPT, expr, targets=targets, thread=thread)
         message = self._run(thread, lambda: refusal_of(lambda: variable._bind(evaluate(expr))))
@@ -200,7 +209,7 @@ class CaseContext:
             evaluate(restore)
         for variable in reversed(self.variables.values()):
             variable._unbind()
-        if self.device.index and usable:
+        if usable and not self.device.is_host:
             use_device(0)
         for thread in self._threads.values():
             thread.shutdown()

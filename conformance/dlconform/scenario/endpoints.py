@@ -150,7 +150,9 @@ class FrameworkEndpoint(StreamEndpoint):
         if bound and self.framework.has("bind"):
             array = self.framework.call("bind", array, self.stream)
         self.enter()  # An allocator may keep a pool for each stream.
-        return self.ctx.let(name, array, setup=True)
+        made = self.ctx.let(name, array, setup=True)
+        self.ctx.return_to_device()
+        return made
 
     def copy(self, target: Expr, source: Expr) -> None:
         self.enter()
@@ -164,6 +166,7 @@ class FrameworkEndpoint(StreamEndpoint):
 
     def warm_up(self) -> None:
         self.framework.takes_max_version()  # Finding that out allocates an array.
+        self.ctx.return_to_device()
 
     def handing_to(self, consumer: Framework, source: Var, case: Case, ordered: bool) -> Expr:
         if not consumer.protocol.names_stream:

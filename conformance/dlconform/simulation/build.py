@@ -20,9 +20,9 @@ FLAGS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-fvisibility=hidden", "-pthre
 LINK_FLAGS = ("-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic", "-ldl")
 # Weak, so that a function which the simulation has wins over its stub.
 STUB = 'EXPORT __attribute__((weak)) Status {0}(void) {{ return refuse("{0}", {1}); }}\n'
-#: An empty library of this name stands for the runtime, since some frameworks open that and look
-#: functions up in it. They find ours, on which it depends.
-RUNTIME = "libcudart.so.13"
+#: An empty library stands for each of these, since some frameworks open them by name and look
+#: functions up. They find those of our library, on which it depends.
+STAND_INS = ("libcudart.so.13", "libcudnn.so.9")
 ALIASES = ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1")
 CHECK_LOADED = "import ctypes; ctypes.CDLL(None).dlconform_sim_reset"
 
@@ -48,7 +48,7 @@ def environment(python: str = sys.executable) -> Simulation:
     library = _library(interpreter)
     variables = {
         # By name and not by path, because LD_PRELOAD cannot hold a path with a space.
-        **_ahead("LD_PRELOAD", f"{LIBRARY}:{RUNTIME}"),
+        **_ahead("LD_PRELOAD", ":".join((LIBRARY, *STAND_INS))),
         **_ahead("LD_LIBRARY_PATH", str(library)),
         "CUDA_VISIBLE_DEVICES": "0,1",
         # JAX would ask cuBLAS, cuDNN and others for their versions. Only kernels need them.
@@ -79,7 +79,7 @@ def _library(interpreter: Interpreter) -> Path:
     stubs += "".join(STUB.format(name, "RUNTIME_API") for name in _runtime_functions(interpreter))
     stubs += "".join(STUB.format(name, "DRIVER_API") for name in _driver_functions(interpreter))
     recipe = repr(
-        (FLAGS, LINK_FLAGS, RUNTIME, ALIASES, stubs, platform.machine(), platform.libc_ver())
+        (FLAGS, LINK_FLAGS, STAND_INS, ALIASES, stubs, platform.machine(), platform.libc_ver())
     )
     sources = sorted(SOURCES.glob("*.[ch]"))
 
@@ -91,9 +91,10 @@ def _library(interpreter: Interpreter) -> Path:
         run(purpose, [*cc, *arguments])
         for alias in ALIASES:
             (folder / alias).symlink_to(LIBRARY)
-        # With its own name as a symbol version, as libraries that link to the runtime expect.
-        naming = f"-Wl,-soname,{RUNTIME},--default-symver,--no-as-needed"
-        run(purpose, [*cc, "-shared", naming, f"{folder}/{LIBRARY}", "-o", f"{folder}/{RUNTIME}"])
+        for name in STAND_INS:
+            # With its own name as a symbol version, as the libraries that link to it expect.
+            naming = f"-Wl,-soname,{name},--default-symver,--no-as-needed"
+            run(purpose, [*cc, "-shared", naming, f"{folder}/{LIBRARY}", "-o", f"{folder}/{name}"])
 
     return cache.cached("cuda-sim", [recipe.encode(), *map(Path.read_bytes, sources)], build)
 
@@ -101,12 +102,15 @@ def _library(interpreter: Interpreter) -> Path:
 def _runtime_functions(interpreter: Interpreter) -> list[str]:
     """List everything that could otherwise reach a real runtime, where it would fail unrecorded."""
     names: set[str] = set()
-    for runtime in interpreter.cuda_runtimes():
+    for runtime in [
+        *interpreter.cuda_runtimes(),
+        *interpreter.find_all("nvidia/*/lib/libcudnn.so.9"),
+    ]:
         # From 12 on, a function whose structs differ from 13's has another name, and is refused.
         if re.match(r"libcudart\.so\.(\d|1[01])\b", runtime.name):
             raise SimulationError(f"the simulation is of CUDA 13, and cannot replace {runtime}")
         symbols = run(f"list the functions of {runtime}", ["nm", "-D", "--defined-only", runtime])
-        names.update(re.findall(r" T (cuda[A-Z]\w+)", symbols))
+        names.update(re.findall(r" T ((?:cuda|cudnn)[A-Z]\w+)", symbols))
     return sorted(names)
 
 

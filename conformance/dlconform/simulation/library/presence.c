@@ -28,6 +28,18 @@ EXPORT int nvmlShutdown(void) { return 0; }
 
 EXPORT const char *nvmlErrorString(int status) { return error_text(NOT_SUPPORTED); }
 
+/* So does cuDNN, without which XLA compiles nothing. The real one has a runtime linked in. */
+
+EXPORT int cudnnCreate(Handle *handle) { return GIVE(handle, 1); }
+
+EXPORT int cudnnDestroy(Handle handle) { return 0; }
+
+EXPORT int cudnnSetStream(Handle handle, Handle stream) { return 0; }
+
+EXPORT size_t cudnnGetVersion(void) { return 99999; }
+
+EXPORT int cudnnGetProperty(int part, int *number) { return GIVE(number, part ? 99 : 9); }
+
 /* Compiled code registers its kernels as it is loaded. None will be launched. */
 
 EXPORT void **__cudaRegisterFatBinary(void *binary)
