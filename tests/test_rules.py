@@ -135,6 +135,11 @@ def test_generated_cases_go_where_the_sweep_does_not(seed):
     assert sorted(finding.case["shape"]) == [1, 1, 1, 2, 2]
 
 
+def test_a_layout_that_the_adapter_does_not_list_is_reached_through_an_import():
+    report = examine("export-rounds-strides", "layout.export.inexpressible", protocols=["dlpack"])
+    assert [each.kind for each in findings(report)] == ["wrong-values:an imported field of records"]
+
+
 def test_one_fault_does_not_hide_another_under_the_same_rule():
     report = examine("two-faults", "layout.import.permuted", protocols=["dlpack"])
     assert [finding.kind for finding in findings(report)] == ["crash", "wrong-values"]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import chain
 
-from dlconform.adapter import CUDA_INTERFACE, DLPACK, Route
-from dlconform.cases.model import Native, Tensor
+from dlconform.adapter import CUDA_INTERFACE, DLPACK, INTERFACE, Route
+from dlconform.cases.model import Native, Tensor, as_tensor
 from dlconform.expressions import evaluate, lift
 from dlconform.reference.consumers import lacks_data, overflowing_strides
 from dlconform.rules.candidates import PLAIN_EXPORT
@@ -26,7 +27,7 @@ from dlconform.scenario.faults import (
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
-from dlconform.scenario.values import snapshot, values_of, viewed_values
+from dlconform.scenario.values import NP, snapshot, values_of, viewed_values
 
 OVERFLOW = Fault(
     "stride-overflow", "a stride reaches beyond any address space", explains=CORRUPTION
@@ -116,22 +117,52 @@ def empty_null(ctx: CaseContext, producer: Framework, reference: Reference, case
     ctx.check("has a data pointer", lift(bool)(address), False, fault)
 
 
+#: What the array interface can say and DLPack cannot. A framework that imports it may hold it.
+IMPORTED_FIELD, IMPORTED_SWAPPED = "an imported field of records", "an import in swapped order"
+
+
+def inexpressible_forms(has: Capabilities, route: Route) -> list[str]:
+    into = has.route("import", INTERFACE)
+    imports = route.protocol in CAPSULES and into is not None and into.use == "wraps"
+    return has.operations.get("inexpressible", []) + [IMPORTED_FIELD, IMPORTED_SWAPPED] * imports
+
+
+def imported_values(
+    ctx: CaseContext, reference: Reference, producer: Framework, case: Native
+) -> None:
+    form, importer = case.options["operation"], producer.using(INTERFACE)
+    if case.type.itemsize == 1 or case.traits or case.source or case.circumstances:
+        raise Inapplicable("only plain arrays of wider elements are imported for this")
+    tensor = replace(as_tensor(case), padding=int(form == IMPORTED_FIELD))
+    offered = reference.lend(importer, tensor, swapped=form == IMPORTED_SWAPPED)
+    try:
+        source = ctx.let("source", offered.importing(), setup=True)
+        arrived = ctx.let("arrived", NP.array_equal(producer.read(source), offered.tensor))
+    except Exception:
+        raise Inapplicable("the framework cannot be given such an array") from None
+    ctx.assume(arrived, True, "the import is wrong, which other rules judge")
+    taken = reference.take(producer, source, case)
+    taken.check_values(offered.tensor, WRONG_VALUES.through(form))
+
+
 @rule(
     "layout.export.inexpressible",
     "must",
     header("DLDataType and DLTensor.strides"),
     *DESCRIPTION[1:],
     cases="arrays",
-    vary=operations("inexpressible"),
+    vary={"operation": inexpressible_forms},
 )
 def inexpressible(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
 ) -> None:
     """Foreign byte order, and strides that are not whole elements, are never misdescribed.
 
-    DLPack cannot state them, so there they are refused or copied.
+    DLPack cannot state them, so there they are refused or copied. The arrays are those that the
+    adapter lists, and those that the framework imports by the array interface.
     """
-    unusual_values(ctx, reference, producer, case)
+    imported = case.options["operation"] in (IMPORTED_FIELD, IMPORTED_SWAPPED)
+    (imported_values if imported else unusual_values)(ctx, reference, producer, case)
 
 
 @rule("layout.export.large", "must", *DESCRIPTION, cases="large", memory="host")

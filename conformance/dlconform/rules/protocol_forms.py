@@ -9,8 +9,9 @@ from functools import partial
 
 from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.model import Native
-from dlconform.expressions import Expr, Var, assign, lift
+from dlconform.expressions import Expr, Lambda, Var, assign, lift
 from dlconform.reference import forms
+from dlconform.reference.memory import is_write_protected, sees_writes
 from dlconform.reference.table import Allocation, table_borrow, table_of
 from dlconform.rules.aliasing import COPIED_ANYWAY, SHARED_ANYWAY
 from dlconform.rules.candidates import PLAIN_EXPORT
@@ -131,7 +132,7 @@ def wrong_answers(
     alone_on_device=True,
 )
 def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
-    """The table's non-owning export describes the same tensor, and retains nothing."""
+    """The table's non-owning export describes the same memory, and retains nothing."""
     source = producer.make(case)
     if not ctx.observe(lift(table_of)(lift(type)(source)).dltensor_from_py_object_no_sync):
         raise Unsupported("the table has no non-owning export")
@@ -139,7 +140,10 @@ def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     ctx.check("shape", window.shape, case.final_shape, WRONG_SHAPE)
     fault = Fault("wrong-values", "the borrowed tensor has other values")
     check_elements(ctx, "values", window, viewed_values(case), fault)
-    if case == Native(shape=(2,)):  # Once is enough, and it takes a large array to see.
+    if case == Native(shape=(2,)):  # Once is enough, and a leak takes a large array to see.
+        if not ctx.device.is_host or not ctx.observe(lift(is_write_protected)(window)):
+            shared = lift(sees_writes)(window, Lambda(producer.read(source)))
+            ctx.check("shared", shared, True, Fault("copied", "the borrowed tensor is a copy"))
         large = Native(shape=(2**18,))
         fault = leak("borrowing keeps the source's memory")
         check_no_leak(producer, lift(table_borrow), large, fault)

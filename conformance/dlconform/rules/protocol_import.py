@@ -121,7 +121,8 @@ def minor_version(
     "should",
     python_spec("Semantics"),
     vary={"device type": ABSENT_DEVICES},
-    **NEGOTIATION,
+    cases="one-tensor",
+    protocols=CAPSULES,
 )
 def unknown_device(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -133,7 +134,9 @@ def unknown_device(
     code = case.options["device type"]
     reference.lend(consumer, case).hand_over()
     offered = reference.lend(consumer, case, exporter=ForeignExporter, device=(code, 0))
-    check_buffer_error(ctx, offered.importing(), "a tensor on a device that it lacks is refused")
+    if consumer.protocol.name == DLPACK:  # The C table may set any exception.
+        refusal = "a tensor on a device that it lacks is refused"
+        check_buffer_error(ctx, offered.importing(), refusal)
     if not raises(ctx, offered.importing()):
         device = ctx.attempt("device", lift(device_of)(offered.importing())[0])
         summary = "memory on another device is taken for host memory"

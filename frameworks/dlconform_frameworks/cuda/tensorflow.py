@@ -10,6 +10,9 @@ import tensorflow as tf
 from dlconform.cuda_adapter import CudaAdapter
 from dlconform_frameworks.tensorflow import TensorFlow, dtype_named
 
+# The simulation cannot run it, so it has not been seen to work.
+ONLY_IF_NAMED = True
+
 
 class TensorFlowCuda(CudaAdapter, TensorFlow):
     def make(self, values: np.ndarray) -> Any:

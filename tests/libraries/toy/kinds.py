@@ -103,6 +103,11 @@ def never_released(t):
     t.owner.deleter = None
 
 
+def kept_copy(x):
+    x.copied = Array(x.data.copy(), x.dtype, x.negated)
+    return x.copied
+
+
 KINDS = {
     "import-adds-an-axis": on_import(lambda data: data[None]),
     "import-adds-one": on_import(lambda data: np.array(data + 1) if data.size < 99 else data),
@@ -147,6 +152,8 @@ KINDS = {
     "interface-flips": around(exporting, "plain", lambda plain, x: plain(x)[::-1]),
     "method-ignores-copy": around(exporting, "array", lambda f, x, dtype, _: f(x, dtype, None)),
     "method-always-copies": around(exporting, "array", lambda f, x, dtype, _: f(x, dtype, True)),
+    "borrows-a-copy": around(table, "borrow", lambda f, x, out: f(kept_copy(x), out)),
+    "export-rounds-strides": instead(exporting, "needs_copy", lambda x: not x.data.dtype.isnative),
     "method-gives-int8": around(exporting, "array", lambda f, x, *_: f(x, "int8", None)),
     "increment-does-nothing": around(
         Array, "increment", lambda increment, x: x.data.base is None and increment(x)
