@@ -7,6 +7,7 @@ import pytest
 from dlconform_reports import files
 from dlconform_reports.model import Verdict
 from recorded import hazards, unconfirmed
+from samples import invoke
 from support import (
     GPU_TOY,
     ROOT,
@@ -14,6 +15,7 @@ from support import (
     examine,
     scripts_that_do_not_show_their_fault,
     shows_its_fault,
+    without_combinations,
 )
 
 pytestmark = [
@@ -28,9 +30,10 @@ DLPACK, INTERFACE = "dlpack", "cuda-array-interface"
 def live(tmp_path_factory):
     path = tmp_path_factory.mktemp("cuda") / "report.json"
     options = "--device", "cuda-sim", "--profile", "quick", "--fail-on", "never", "--json", path
-    ran = cli("run", "cupy", "numba-cuda", *options)
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert "SIMULATED" in ran.stdout and "relinked" in ran.stdout
+    with without_combinations():
+        ran = invoke("run", "cupy", "numba-cuda", *map(str, options))
+    assert ran.exit_code == 0, ran.output
+    assert "SIMULATED" in ran.output and "relinked" in ran.output
     return files.load(path)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from fnmatch import fnmatch
 
@@ -89,7 +90,7 @@ def test_the_matrix_has_no_error(matrix, tmp_path):
     files.save(matrix.report, path := tmp_path / "report.json")
     printed = cli("merge", path, "-o", tmp_path / "merged.json").stdout
     *lines, command = printed.splitlines()
-    assert "CRASH torch" in printed and max(map(len, lines)) <= 100
+    assert re.search(r"CRASH +\w+  torch", printed) and max(map(len, lines)) <= 100
     assert "dlconform show" in command
     jsonschema.validate(json.loads(path.read_text()), SCHEMA)
 

@@ -4,6 +4,8 @@ on:
   pull_request:
   push:
     branches: [main]
+  schedule:
+    - cron: "17 2 * * *"
 
 permissions:
   contents: read
@@ -14,7 +16,7 @@ concurrency:
 
 jobs:
   all:
-    name: lint, and every test with the pinned frameworks
+    name: lint, and the tests with the pinned frameworks
     runs-on: ubuntu-latest
     timeout-minutes: 40
     env:
@@ -29,6 +31,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: scripts/tox
+      - if: github.event_name == 'schedule'
+        run: scripts/tox -e frameworks -- pytest --numprocesses=4 --dist=loadgroup -m slow
 
   engine:
     name: the tests that need only NumPy

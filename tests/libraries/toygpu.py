@@ -111,7 +111,7 @@ class Block:
         self.size, self.owner, self.kind = size, owner, kind
         self.device = device or (DEVICE_TYPES[kind], current_device())
         self.written = self.writer = self.lender = None
-        self.exported, self.readers, self.home = False, [], current()
+        self.exported, self.readers, self.home = False, [], kind == "pooled" and current()
         self.address = size and ALLOCATORS[kind](size)
         bytes_in_use += size
 
