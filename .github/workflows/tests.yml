@@ -18,7 +18,7 @@ jobs:
   all:
     name: lint, and the tests with the pinned frameworks
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 60
     env:
       # PyPI's torch is a CUDA build of several GB more.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
@@ -32,7 +32,9 @@ jobs:
           python-version: "3.11"
       - run: scripts/tox
       - if: github.event_name == 'schedule'
-        run: scripts/tox -e frameworks -- pytest --numprocesses=4 --dist=loadgroup -m slow
+        run: |
+          scripts/tox -e frameworks -- pytest --numprocesses=4 --dist=loadgroup -m slow
+          scripts/tox -e cuda-sim -- pytest -m slow tests/test_cupy.py tests/test_jax_cuda.py
 
   engine:
     name: the tests that need only NumPy
