@@ -140,6 +140,12 @@ def test_a_layout_that_the_adapter_does_not_list_is_reached_through_an_import():
     assert [each.kind for each in findings(report)] == ["wrong-values:an imported field of records"]
 
 
+def test_the_c_table_too_must_not_take_a_foreign_device_for_the_host():
+    rule = "protocol.import.unknown-device"
+    report = examine("ignores-the-device", rule, protocols=["dlpack-c"])
+    assert [(each.verdict, each.kind) for each in findings(report)] == [("fail", "taken-for-cpu")]
+
+
 def test_one_fault_does_not_hide_another_under_the_same_rule():
     report = examine("two-faults", "layout.import.permuted", protocols=["dlpack"])
     assert [finding.kind for finding in findings(report)] == ["crash", "wrong-values"]

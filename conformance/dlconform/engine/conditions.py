@@ -28,12 +28,11 @@ def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Co
 
     def vanishes(other: Case) -> bool:
         [result] = runner.run_batch(test, [other])
-        ran = result.status not in (Status.INAPPLICABLE, Status.UNSUPPORTED, Status.ERROR)
-        # The reference can put a tensor anywhere. If it does not apply there, it was copied.
-        moved = isinstance(other, Tensor) and "misaligned" in other.traits - case.traits
-        return (
-            ran or (moved and result.status is Status.INAPPLICABLE)
-        ) and result.kind != failure.kind
+        if result.status is Status.INAPPLICABLE:
+            # The reference can put a tensor anywhere. If it does not apply there, it was copied.
+            return isinstance(other, Tensor) and "misaligned" in other.traits - case.traits
+        ran = result.status not in (Status.UNSUPPORTED, Status.ERROR)
+        return ran and result.kind != failure.kind
 
     rule, case = RULES[test.rule], failure.case
     words, alignment = [], "misaligned" in case.traits

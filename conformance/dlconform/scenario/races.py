@@ -151,8 +151,9 @@ def _writer(producer: Producer, case: Streams, control: bool) -> StreamEndpoint:
     if case.before:
         raise Inapplicable("a new array has no earlier work")
     reference = Reference.facing(producer)
-    fed = FedEndpoint(reference, producer, "producer", case.writer) if not control else None
-    return fed or reference.on_stream("producer", case.writer)
+    if control:
+        return reference.on_stream("producer", case.writer)
+    return FedEndpoint(reference, producer, "producer", case.writer)
 
 
 def synchronise(ctx: CaseContext) -> None:

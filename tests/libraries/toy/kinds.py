@@ -152,6 +152,7 @@ KINDS = {
     "interface-flips": around(exporting, "plain", lambda plain, x: plain(x)[::-1]),
     "method-ignores-copy": around(exporting, "array", lambda f, x, dtype, _: f(x, dtype, None)),
     "method-always-copies": around(exporting, "array", lambda f, x, dtype, _: f(x, dtype, True)),
+    "ignores-the-device": instead(importing, "check_device", nothing),
     "borrows-a-copy": around(table, "borrow", lambda f, x, out: f(kept_copy(x), out)),
     "export-rounds-strides": instead(exporting, "needs_copy", lambda x: not x.data.dtype.isnative),
     "method-gives-int8": around(exporting, "array", lambda f, x, *_: f(x, "int8", None)),
