@@ -109,6 +109,12 @@ def test_an_unusual_but_legal_library_is_accused_of_nothing(variant, warnings):
     assert {r.rule for r in report.results if r.verdict is Verdict.WARN} == warnings
 
 
+def test_a_route_for_a_librarys_own_arrays_is_not_held_to_the_negotiation():
+    report = examine("takes-only-its-own", "protocol.import", protocols=["dlpack"], jobs=1)
+    assert findings(report) == []
+    assert report.select("protocol.import.old-producer")[0].verdict is Verdict.UNSUPPORTED
+
+
 @pytest.mark.parametrize(
     ("variant", "rule", "smallest"),
     [

@@ -7,15 +7,17 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from dlconform.adapter import Route
 from dlconform.cases.model import Native
 from dlconform.devices import HOST, Device
 from dlconform.expressions import Var, evaluate, lift
 from dlconform.protocols.registry import PROTOCOLS
+from dlconform.reference.producers import Interface
 from dlconform.repro.assemble import assemble
 from dlconform.repro.recorder import ScriptRecorder
 from dlconform.scenario.checkup import Checkup
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Refused, Violation
+from dlconform.scenario.exits import Inapplicable, Refused, Violation
 from dlconform.scenario.faults import WRONG_VALUES
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.introspection import capabilities_of
@@ -52,6 +54,13 @@ def test_the_reference_and_a_framework_can_each_play_both_roles(protocol, produc
         imported = consumer.receive(producer, producer.make(Native("int16")), "int16")
         assert evaluate(consumer.read(imported)).tolist() == [[1, 2, 3], [4, 5, 6]]
         ctx.clean_up()
+
+
+def test_what_numpy_cannot_view_is_no_refusal_of_a_route_that_takes_its_arrays():
+    with closing(CaseContext()) as ctx, pytest.raises(Inapplicable, match="NumPy cannot view"):
+        unviewable = Var("offer", Interface(np.ones(2), typestr="nonsense"))
+        route = Route("import", "array-interface", "from_numpy", form="ndarray")
+        ctx.attempt(None, Reference(ctx, PROTOCOLS[route.protocol]).offering(unviewable, route))
 
 
 def note_release(array, threads):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from dataclasses import replace
 from typing import Any
 
 from dlconform.adapter import CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
@@ -30,7 +31,7 @@ from dlconform.rules.protocol_export import ABSENT_DEVICES, check_buffer_error, 
 from dlconform.rules.sources import array_api, header, interfaces, python_spec
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Inapplicable, Unsupported
+from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import (
     Fault,
     Manner,
@@ -40,6 +41,7 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import INSTANCE_OF, NONE_OF, ONE_OF
+from dlconform.scenario.text import show
 from dlconform.scenario.values import NP
 
 NEGOTIATION: dict[str, Any] = {"cases": "one-tensor", "protocols": (DLPACK,)}
@@ -59,6 +61,15 @@ def require_versioned(
         raise Unsupported("it asks only for legacy capsules")
 
 
+def require_accepted(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
+    """End the case as refused if a usual producer is, as by a route for one library's arrays."""
+    control = reference.lend(consumer, replace(case, legacy=False))
+    if error := ctx.observe(exception_of(control.importing())):
+        raise Refused(show(error))
+
+
 @rule("protocol.import.asks-versioned", "should", NOTES, needs=(dunder_dlpack,), **NEGOTIATION)
 def asks_versioned(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -74,8 +85,9 @@ def asks_versioned(
 def old_producer(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A producer that knows no new keywords and gives legacy capsules is accepted.
 
-    A refusal breaks this rule.
+    A refusal breaks this rule, unless a current producer is refused too.
     """
+    require_accepted(ctx, reference, consumer, case)
     offered = reference.lend(consumer, case, exporter=OldExporter)
     imported = offered.hand_over(loud("refused", "a producer from before version 1.0 is refused"))
     consumer.check_values(imported, offered.expected)
@@ -234,6 +246,7 @@ def propagates_errors(
 
     Raising another one is a warning, unless the library claims a standard that forbids it.
     """
+    require_accepted(ctx, reference, consumer, case)
     error = getattr(builtins, case.options["error"])
     offered = reference.lend(consumer, case, exporter=FailingExporter, error=lift(error))
     outcome = ctx.let("outcome", exception_of(offered.importing()))

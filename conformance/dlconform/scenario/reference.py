@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from dlconform.adapter import Route
 from dlconform.cases.layouts import packed
 from dlconform.cases.model import Case, Tensor, as_tensor
-from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.expressions import Expr, Guarded, Var, evaluate, lift
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference.consumers import elements_of, host_elements_of
@@ -24,6 +24,7 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.layout import Layout, lay_out, placed
 from dlconform.scenario.offered import OfferedTensor
 from dlconform.scenario.participants import Consumer, Producer
+from dlconform.scenario.text import show
 from dlconform.scenario.values import NP
 
 #: The name under which reports list the reference.
@@ -32,6 +33,11 @@ REFERENCE = "reference"
 MANAGED_BYTES = 4096
 
 Answer = TypeVar("Answer")
+
+
+def _not_viewed(error: Exception) -> NoReturn:
+    """End a case whose tensor never reaches the consumer, which therefore has not refused it."""
+    raise Inapplicable(f"this NumPy cannot view such a tensor: {show(error)}") from None
 
 
 @dataclass(eq=False)
@@ -66,7 +72,8 @@ class Reference(Producer, Consumer):
 
     def offering(self, source: Expr, route: Route) -> Expr:
         if route.form == "ndarray":
-            return NP.asarray(source) if self.ctx.setup.structs else source
+            viewed = Guarded(NP.asarray, (source,), _not_viewed)
+            return viewed if self.ctx.setup.structs else source
         if route.form == "legacy-capsule":
             return source.__dlpack__()
         return source.__dlpack__(max_version=VERSION) if route.form == "capsule" else source

@@ -74,6 +74,12 @@ def widen_bools(build, t):
     return Array(build(t).data != 0)
 
 
+def only_its_own(from_dlpack, x, *arguments):
+    if not isinstance(x, Array):
+        raise TypeError("it takes only its own arrays")
+    return from_dlpack(x, *arguments)
+
+
 def without_table():
     del Array.__dlpack_c_exchange_api__
 
@@ -90,6 +96,7 @@ LEGAL = {
     ),
     "protects-pages": instead(Array, "freeze", freeze_in_protected_pages),
     "wide-bools": around(importing, "build", widen_bools),
+    "takes-only-its-own": around(importing, "from_dlpack", only_its_own),
     "always-copies": around(importing, "finish", copy_and_release_at_once),
 }
 
