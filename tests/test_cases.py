@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from dlconform.cases import strategies
 from dlconform.cases.codec import decode, encode
 from dlconform.cases.families import FAMILIES, LAYOUTS
-from dlconform.cases.generate import examples
+from dlconform.cases.generate import examples, pool
 from dlconform.cases.layouts import reach, traits_of
 from dlconform.cases.model import Tensor
 from dlconform.cases.shrink import shrink
 from dlconform.cases.values import corner_elements
-from dlconform.dtypes import ARITHMETIC, DTYPES
+from dlconform.dtypes import ARITHMETIC, DTYPES, NUMERIC
 from dlconform.engine.corpus import PROFILES, Corpus, fixed_cases
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
@@ -119,6 +119,17 @@ def test_any_two_features_give_legal_tensors(first):
 )
 def test_what_no_producer_may_lend(case):
     assert not case.legal
+
+
+def test_the_families_share_one_pool_that_has_every_rank_and_dtype(default):
+    shared = {(case.dtype, case.shape) for case in pool(0, PROFILES["default"])}
+    assert len(shared) == PROFILES["default"]
+    assert {len(shape) for _, shape in shared} == set(range(1, 7))
+    assert {dtype for dtype, _ in shared} == set(NUMERIC)
+    families = "compact", "permuted", "stepped", "broadcast", "misaligned", "padded", "tensors"
+    drawn = [case for name in families for case in default[name] if case.generated]
+    assert len(drawn) > 5 * len(shared)
+    assert len({(case.dtype, case.shape) for case in drawn} - shared) == 0
 
 
 def test_every_case_survives_json(default):

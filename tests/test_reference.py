@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dlconform.reference import consumers, memory, process, producers, releases, structs
+from dlconform.reference import arenas, consumers, memory, process, producers, releases, structs
 from dlconform.reference.process import release_on_native_thread
 from dlconform.repro import stand_ins
 
@@ -55,6 +55,37 @@ def test_guards_fault(touch, tmp_path):
     )
     ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path)
     assert ran.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+
+
+@pytest.mark.parametrize(
+    ("touch", "dies"),
+    [
+        ("string_at(start, 2**20)", False),
+        ("string_at(start + 2**20, 2)", True),
+        ("string_at(start - 2, 2)", True),
+        ("del block; string_at(start, 2)", True),
+        ("view = block[5:]; del block; string_at(start, 2)", False),
+    ],
+)
+def test_a_reused_arena_is_guarded_as_a_new_mapping_is(touch, dies, tmp_path):
+    code = (
+        "from ctypes import *; from dlconform.reference.arenas import *; "
+        "place(np.ones(2**22, 'uint8')); block = place(np.ones(2**20, 'uint8')); "
+        f"start = block.ctypes.data; {touch}"
+    )
+    ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path)
+    assert ran.returncode in ((-signal.SIGSEGV, -signal.SIGBUS) if dies else (0,))
+
+
+def test_an_arena_is_reused_and_shows_nothing_of_its_last_case():
+    first = arenas.place(np.full(2**20, 7, "uint8"))
+    memory.write_protect(first)
+    end = first.ctypes.data + first.nbytes
+    del first
+    second, third = (arenas.place(np.ones(2**19 + 1, "uint8"), 4) for _ in range(2))
+    assert second.ctypes.data % 256 == 4 and not np.may_share_memory(second, third)
+    around = ctypes.string_at(second.ctypes.data - 4, end - second.ctypes.data + 4)
+    assert around == bytes(4) + second.tobytes() + bytes(251)
 
 
 @pytest.mark.parametrize("version", [None, (1, 4)])

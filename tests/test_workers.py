@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from dlconform.engine import discovery
-from dlconform.engine.runner import MAX_DEATHS
+from dlconform.engine.runner import MAX_DEATHS, CaseRunner
 from dlconform.engine.schedule import Schedule
 from dlconform.engine.session import Options, Session
 from dlconform.workers import vitals
@@ -221,3 +221,26 @@ def test_spawning_gives_the_same_results_as_forking(monkeypatch):
     forked = examine("aborts", REVERSED, "layout.pair.values", **DLPACK)
     monkeypatch.setenv("DLCONFORM_START_METHOD", "spawn")
     assert examine("aborts", REVERSED, "layout.pair.values", **DLPACK).results == forked.results
+
+
+def test_a_known_cause_takes_a_fresh_worker_on_one_route_only(tmp_path, monkeypatch):
+    adapter = tmp_path / "two_routes.py"
+    adapter.write_text(
+        "import toy, toylib\n"
+        "from dlconform.adapter import imports\n"
+        "class Both(toylib.Toy):\n"
+        "    @imports('dlpack', 'again')\n"
+        "    def again(self, x):\n"
+        "        return toy.from_dlpack(x)\n"
+    )
+    rule, fresh, run_alone = "layout.import.permuted", [], CaseRunner.run_alone
+    monkeypatch.setattr(
+        CaseRunner, "run_alone", lambda *a, **k: fresh.append(a[1].route) or run_alone(*a, **k)
+    )
+    options = {"targets": [str(adapter)], "protocols": ["dlpack"], "jobs": 1}
+    ids = {finding.id for finding in findings(examine(rule, rule, **options))}
+    assert (len(ids), set(fresh)) == (2, {"from_dlpack", "again"})
+    fresh.clear()
+    again = findings(examine(rule, rule, known=ids, **options))
+    assert ({finding.id for finding in again}, set(fresh)) == (ids, {"from_dlpack"})
+    assert all(shows_its_fault(f, run_script(f.repro, tmp_path, rule)) for f in again)

@@ -30,6 +30,8 @@ class Family:
     space: Space | None = None
     #: What the steps of its cases can do, if they are programs.
     verbs: tuple[str, ...] = ()
+    #: Which part of a profile's number of generated cases it gets.
+    share: float = 1
 
 
 def _layout(trait: str, description: str, corners: Callable[[], Iterable[Case]]) -> Family:
@@ -97,6 +99,8 @@ BYTEWISE = {
 _KEYWORDS: tuple[dict[str, str], ...] = ({}, fixed.OWN_DEVICE)
 #: What a pair adds to the one-sided rules is the producer's real objects, so it needs few sizes.
 _IN_PAIRS = brief(VIEWS).fixing("legacy", "stepped_axis").only(axes=("wide", "vector", "zero-dim"))
+#: Each side has met drawn views and bit patterns alone, so a pair spends its time on combinations.
+_MOSTLY_SETTLED = 1 / 4
 _BLOCKS = brief(VIEWS, ("medium",)).fixing("dtype", "stepped_axis").only(axes=("wide",))
 
 _ANY_FEATURE = (*list(LAYOUTS)[1:], "null-strides")
@@ -245,11 +249,13 @@ FAMILIES = {
         fixed.views_as_allocated,
         lambda s: s.views(),
         space=_IN_PAIRS,
+        share=_MOSTLY_SETTLED,
     ),
     "placed-bits": Family(
         "corner and arbitrary bit patterns of each dtype, at two alignments",
         lambda: fixed.also_as_allocated(fixed.bit_patterns(Native, WHOLE_BYTE)),
         lambda s: s.bit_patterns(Native, WHOLE_BYTE),
+        share=_MOSTLY_SETTLED,
     ),
     # Programs over several frameworks.
     "lifetimes": Family(

@@ -10,10 +10,13 @@ from __future__ import annotations
 import ctypes
 import gc
 import json
+import math
+import random
 import select
 import signal
 import sys
 import tempfile
+from itertools import chain, cycle, islice, zip_longest
 from typing import Any
 
 import hypothesis
@@ -23,10 +26,11 @@ from dlconform.cases import strategies
 from dlconform.cases.codec import encode
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
+from dlconform.dtypes import NUMERIC
 
 
-def examples(strategy: Any, seed: int, count: int) -> list[Case]:
-    drawn: list[Case] = []
+def examples(strategy: Any, seed: int, count: int) -> list[Any]:
+    drawn: list[Any] = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -38,20 +42,34 @@ def examples(strategy: Any, seed: int, count: int) -> list[Case]:
         verbosity=hypothesis.Verbosity.quiet,
     )
     @hypothesis.given(strategy)
-    def collect(case: Case) -> None:
-        drawn.append(case)
+    def collect(example: Any) -> None:
+        drawn.append(example)
 
     collect()
     return drawn
 
 
+def pool(seed: int, count: int) -> list[Case]:
+    """Choose distinct shapes, with every rank and every dtype in turn."""
+    by_rank = []
+    for rank in range(1, strategies.MAX_RANK + 1):
+        # Hypothesis makes many examples by changing one a little, so only some are taken.
+        drawn = examples(strategies.shapes(min_rank=rank, max_rank=rank), seed, count)
+        shapes = list(dict.fromkeys(drawn))
+        by_rank.append(random.Random(seed).sample(shapes, len(shapes)))
+    chosen = islice(filter(None, chain.from_iterable(zip_longest(*by_rank))), count)
+    return list(map(Case, cycle(NUMERIC), chosen))
+
+
 def main(seed: str, count: str, *names: str) -> None:
     with tempfile.TemporaryDirectory() as home:
         set_hypothesis_home_dir(home)  # Or it writes .hypothesis/ into the user's folder.
+        strategies.POOL += pool(int(seed), int(count))
         for name in names:
-            pick = FAMILIES[name].strategy
-            assert pick is not None
-            cases = examples(pick(strategies), int(seed), int(count))
+            family = FAMILIES[name]
+            assert family.strategy is not None
+            wanted = math.ceil(int(count) * family.share)
+            cases = examples(family.strategy(strategies), int(seed), wanted)
             print(f"\n{name}\t{json.dumps([*map(encode, cases)])}", flush=True)
             gc.collect()  # Or Hypothesis's records of several families pile up.
 

@@ -63,7 +63,7 @@ class Case:
         """What sets the layout apart from aligned row-major data."""
         return frozenset(self._traits())
 
-    @property
+    @cached_property
     def features(self) -> frozenset[str]:
         """The dtype and the traits."""
         return self.traits | {self.dtype}

@@ -19,12 +19,17 @@ from dlconform.dtypes import ARITHMETIC, DTYPES, NUMERIC
 
 #: Most shapes have at most this many elements. The rest have one long axis besides.
 MAX_ELEMENTS = 240
+MAX_RANK = 6
 _LONGEST, _MOST_ELEMENTS = 2**17, 2**19
 
 #: The steps along an axis that each feature allows, besides 1.
 _STEPS = {"stepped": (2, 3), "negative-strides": (-1,), "broadcast": (0,)}
 _STRIDED = ("permuted", "stepped", "negative-strides")
 
+
+#: The dtypes and shapes that all tensors share, unless it is empty. A library may compile anew for
+#: each, which costs as much as a hundred cases. Strides, offsets and alignment still vary freely.
+POOL: list[Case] = []
 
 # Building and validating a strategy costs more than drawing from it, so all are cached.
 _among = cache(st.sampled_from)
@@ -37,7 +42,9 @@ def _permutations(rank: int) -> st.SearchStrategy[list[int]]:
 
 @cache
 @st.composite
-def shapes(draw: st.DrawFn, *, min_rank: int = 1, max_rank: int = 6, min_extent: int = 1) -> Shape:
+def shapes(
+    draw: st.DrawFn, *, min_rank: int = 1, max_rank: int = MAX_RANK, min_extent: int = 1
+) -> Shape:
     shape: list[int] = []
     room = MAX_ELEMENTS
     for left in reversed(range(draw(st.integers(min_rank, max_rank)))):
@@ -58,18 +65,30 @@ def _long_extents(limit: int) -> st.SearchStrategy[int]:
     return st.sampled_from([2**power + beside for power in powers for beside in (-1, 0, 1, 3)])
 
 
-def plain_cases(kind: type[Case], dtypes: Sequence[str] = ARITHMETIC) -> st.SearchStrategy[Case]:
-    return st.builds(kind, st.sampled_from(dtypes), shapes(max_rank=4), legacy=st.booleans())
+@cache
+def blanks(
+    dtypes: tuple[str, ...] = NUMERIC, min_rank: int = 1, max_rank: int = MAX_RANK
+) -> st.SearchStrategy[Case]:
+    """Draw a dtype and a shape, from the pool if it has any that fit."""
+    fitting = [c for c in POOL if c.dtype in dtypes and min_rank <= len(c.shape) <= max_rank]
+    free = st.builds(Case, _among(dtypes), shapes(min_rank=min_rank, max_rank=max_rank))
+    return st.sampled_from(fitting) if fitting else free
+
+
+def plain_cases(kind: type[Case], dtypes: tuple[str, ...] = ARITHMETIC) -> st.SearchStrategy[Case]:
+    # Only what the reference lends is computed on, so a framework's own arrays need no pool.
+    free = st.builds(Case, _among(dtypes), shapes(max_rank=4))
+    drawn = blanks(dtypes, max_rank=4) if kind is Tensor else free
+    return st.builds(lambda c, old: kind(c.dtype, c.shape, legacy=old), drawn, st.booleans())
 
 
 @cache
 @st.composite
 def tensors(draw: st.DrawFn, features: frozenset[str]) -> Tensor:
     """Draw tensors that may have these features and have no other."""
-    dtype = draw(_among(NUMERIC))
+    blank = draw(blanks(min_rank=2 if "permuted" in features else 1))
+    dtype, shape = blank.dtype, () if "zero-dim" in features else blank.shape
     itemsize, unit = DTYPES[dtype].itemsize, DTYPES[dtype].alignment
-    min_rank = 2 if "permuted" in features else 1
-    shape = () if "zero-dim" in features else draw(shapes(min_rank=min_rank))
     axes = range(len(shape))
     order = draw(_permutations(len(shape))) if "permuted" in features else axes
     choices = (1, *(step for feature in sorted(features) for step in _STEPS.get(feature, ())))

@@ -45,6 +45,8 @@ class Combinations:
                 "source": ["", *sources_for(test, capabilities)],
             }
         self.sizes = tuple(map(len, self._dimensions.values()))
+        self._alone = alone(self.sizes)
+        self._built: dict[Point, Case] = {}
 
     def rebase(self, results: Sequence[CaseResult]) -> bool:
         """If the plainest case was not taken, make a value that was the plainest, and say so."""
@@ -52,10 +54,11 @@ class Combinations:
         if self._space is None or self._status((0,) * len(self.sizes), statuses) not in _NOT_TAKEN:
             return False
         # A value that is taken and then fails will do, or no other choice would be tried with it.
-        for status, ((axis, at), point) in product(_TAKEN, alone(self.sizes).items()):
+        for status, ((axis, at), point) in product(_TAKEN, self._alone.items()):
             if self._status(point, statuses) is status:
                 name, values = list(self._dimensions.items())[axis]
                 self._dimensions[name] = [values[at], *values[:at], *values[at + 1 :]]
+                self._built.clear()
                 return True
         return False
 
@@ -63,18 +66,23 @@ class Combinations:
         """List the plainest case, and one for each value alone."""
         if self._space is None:
             return []
-        points = [(0,) * len(self.sizes), *alone(self.sizes).values()]
+        points = [(0,) * len(self.sizes), *self._alone.values()]
         if "vector" in (shapes := self._dimensions["axes"]):  # A source may make nothing else.
-            vector = alone(self.sizes).get((self._axes, shapes.index("vector")), points[0])
+            vector = self._alone.get((self._axes, shapes.index("vector")), points[0])
             points += ((*vector[:-1], source) for source in range(1, self.sizes[-1]))
-        return [self.at(point) for point in points]
+        return [self._single(point) for point in points]
+
+    def _single(self, point: Point) -> Case:
+        if point not in self._built:
+            self._built[point] = self.at(point)
+        return self._built[point]
 
     @property
     def _axes(self) -> int:
         return list(self._dimensions).index("axes")
 
     def _status(self, point: Point, statuses: Mapping[str, Status]) -> Status | None:
-        return statuses.get(identity(self.at(point)))
+        return statuses.get(identity(self._single(point)))
 
     def pairs(self, results: Sequence[CaseResult]) -> list[Case]:
         """List cases in which every two values meet, given how the singles ended."""
@@ -84,7 +92,7 @@ class Combinations:
         plain = self._status((0,) * len(self.sizes), statuses)
         if plain not in (Status.OK, *_NOT_TAKEN):
             return []  # Most combinations would only repeat that fault.
-        ended = {c: self._status(p, statuses) for c, p in alone(self.sizes).items()}
+        ended = {c: self._status(p, statuses) for c, p in self._alone.items()}
         # What does not happen to the plainest case is the doing of the one value that differs.
         odd = {choice for choice, status in ended.items() if status not in (plain, Status.OK)}
         refused = {choice for choice in odd if ended[choice] is Status.REFUSED}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
@@ -30,23 +30,41 @@ class ForkingMatters(Exception):
     """A failure shows in forked workers and not in a spawned one, so it is of our own making."""
 
 
+@dataclass(frozen=True)
+class Precedents:
+    """The findings that an expectations file knows, and those that this run has confirmed."""
+
+    ids: Collection[str] = ()
+    #: The setup that showed a steady fault, by its rule, its kind and the frameworks.
+    setups: dict[tuple[str, str, frozenset[str]], Setup] = field(default_factory=dict)
+
+
 class Confirmation:
     """Confirms one kind of failure of one test."""
 
     def __init__(
-        self, runner: CaseRunner, test: TestSpec, failures: Sequence[CaseResult], spawned: bool
+        self,
+        runner: CaseRunner,
+        test: TestSpec,
+        failures: Sequence[CaseResult],
+        spawned: bool,
+        precedents: Precedents,
     ) -> None:
         """Begin with the smallest failure. `spawned` says that they came from spawned workers."""
         self._forked = not spawned and runner.worker_spec(test).forks
         self._runner, self._test, self._rule = runner, test, RULES[test.rule]
         self._first = min(failures, key=lambda each: complexity(each.case))
+        self._known, self._setups_seen = precedents.ids, precedents.setups
+        self._cause = test.rule, self._kind, frozenset(test.frameworks)
 
-    def proof(self, known: Collection[str] = ()) -> Proof:
-        """Gather the evidence. A finding whose id is `known` is not shrunk again."""
+    def proof(self) -> Proof:
+        """Gather the evidence. A known finding is not shrunk, and its cause is confirmed once."""
         hangs, family = self._first.status is Status.TIMEOUT, FAMILIES[self._rule.cases]
-        case = self._first.case
+        case, known = self._first.case, finding_id(self._test, self._kind) in self._known
+        if known and (found := self._as_on_another_route()):
+            return found
         # Each step of shrinking a hang would cost a whole timeout.
-        if family.shrinks and not hangs and finding_id(self._test, self._kind) not in known:
+        if family.shrinks and not hangs and not known:
             case = shrink(case, self._fails, family.trait)
         # A fork has lost its parent's threads, which can cause a hang or spoil the exit.
         found = self._in_spawned_worker(case) if hangs or self._rule.exits else self._steady(case)
@@ -67,6 +85,17 @@ class Confirmation:
     def _fails_alone(self, case: Case, setup: Setup = FULL_SETUP) -> CaseResult | None:
         result = self._runner.run_alone(self._test, case, setup=setup)
         return result if result.kind == self._kind else None
+
+    def _as_on_another_route(self) -> Proof | None:
+        """Record the fault in a used worker, if a fresh one has shown it on another route."""
+        if (setup := self._setups_seen.get(self._cause)) is None:
+            return None
+        [result] = self._runner.run_batch(
+            self._test, [self._first.case], confirming=True, record=True, setup=setup
+        )
+        if result.kind != self._kind:
+            return None
+        return Proof(result, conditions=conditions_of(self._runner, self._test, result).words)
 
     def _may_come_from_forking(self, result: CaseResult) -> bool:
         """Say whether a framework's own fault stays away in a worker that was not forked.
@@ -97,6 +126,7 @@ class Confirmation:
             # Trying a setup in a used worker is cheap, unless the worker is going to die of it.
             worth_a_worker = setup == FULL_SETUP or self._first.death or self._fails(case, setup)
             if worth_a_worker and (result := self._fails_alone(case, setup)):
+                self._setups_seen[self._cause] = setup
                 return Proof(result, conditions=conditions.words)
         return None
 

@@ -10,7 +10,7 @@ from functools import partial
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case, Native
 from dlconform.engine.combinations import Combinations
-from dlconform.engine.confirmation import Confirmation, ForkingMatters
+from dlconform.engine.confirmation import Confirmation, ForkingMatters, Precedents
 from dlconform.engine.corpus import Corpus, distinct
 from dlconform.engine.findings import finding_of
 from dlconform.engine.once import Once
@@ -50,7 +50,7 @@ class TestEvaluator:
 
     def __init__(self, runner: CaseRunner, corpus: Corpus, known: Collection[str] = ()) -> None:
         """Set it up. The findings whose ids are `known` will be confirmed, but not shrunk."""
-        self._runner, self._corpus, self._known = runner, corpus, known
+        self._runner, self._corpus, self._precedents = runner, corpus, Precedents(known)
         self.probes = Probes(runner, self.evaluate)
         self.results = Once[TestSpec, TestResult]()
 
@@ -193,7 +193,8 @@ class TestEvaluator:
         for kind in dict.fromkeys(result.kind for result in batch if result.kind):
             failures = [result for result in batch if result.kind == kind]
             if kind not in proofs:
-                proofs[kind] = Confirmation(self._runner, test, failures, spawn).proof(self._known)
+                confirmation = Confirmation(self._runner, test, failures, spawn, self._precedents)
+                proofs[kind] = confirmation.proof()
             elif proofs[kind].recurrence is Recurrence.UNCONFIRMED:
                 proofs[kind] = proofs[kind].seen_again(len(failures), len(batch))
 

@@ -103,6 +103,7 @@ class CaseRunner:
         *,
         spawn: bool = False,
         confirming: bool = False,
+        record: bool = False,
         setup: Setup = FULL_SETUP,
         after: Sequence[CaseResult] = (),
     ) -> list[CaseResult]:
@@ -118,7 +119,11 @@ class CaseRunner:
             fresh = spawn or rule.own_process
             with self.pool.fresh(spec, spawn=spawn) if fresh else self.pool.used(spec) as worker:
                 share = pending[:1] if rule.exits or rule.own_process else pending
-                ran = list(self.run_on(worker, test, share, confirming=confirming, setup=setup))
+                ran = list(
+                    self.run_on(
+                        worker, test, share, record=record, confirming=confirming, setup=setup
+                    )
+                )
             kills = (0 if len(ran) > 1 else kills) + 1 if ran[-1].killed else 0
             if 0 < kills < RETRIES:
                 ran.pop()  # That case is run again.

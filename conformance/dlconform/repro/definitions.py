@@ -21,9 +21,11 @@ _OFTEN_QUOTED = (
     *(f"dlconform.reference.{name}" for name in ("consumers", "memory", "producers", "structs")),
     "dlconform.repro.stand_ins",
 )
-_STAND_INS = dict.fromkeys(
-    ("dlconform.reference.releases", "dlconform.reference.gate"), "dlconform.repro.stand_ins"
-)
+_STAND_INS = {
+    "dlconform.reference.arenas": "dlconform.reference.memory",
+    "dlconform.reference.gate": "dlconform.repro.stand_ins",
+    "dlconform.reference.releases": "dlconform.repro.stand_ins",
+}
 
 #: The stand-ins whose names differ from those that they stand for.
 STAND_IN_NAMES = {"ReleaseCounter": "CtypesReleaseCounter"}

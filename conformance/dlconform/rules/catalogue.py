@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from dlconform.dtypes import DTYPES
 from dlconform.rules import (
     aliasing,
@@ -91,6 +93,7 @@ GENERAL = {rule.side: rule for rule in RULES.values() if rule.general}
 REPEATING = {rule.side: rule for rule in RULES.values() if rule.repeats > 1}
 
 
+@cache
 def rules_reporting(feature: str) -> list[Rule]:
     """List the import rules that report a dtype or a layout feature which fails by itself."""
     imports = [rule for rule in RULES.values() if rule.side == "import"]

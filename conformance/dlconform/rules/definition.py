@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
@@ -125,7 +126,7 @@ class Rule:
     def area(self) -> str:
         return self.id.split(".")[0]
 
-    @property
+    @cached_property
     def side(self) -> str:
         return self.id.partition(".")[2].partition(".")[0]
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from dlconform.cases.layouts import packed, reach
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Expr, Var, assign, lift
+from dlconform.reference.arenas import place
 from dlconform.reference.cuda import place_managed
-from dlconform.reference.memory import aligned, guarded, place
+from dlconform.reference.memory import aligned, guarded
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.values import NP, counting, values_of
 

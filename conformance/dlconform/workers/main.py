@@ -22,6 +22,7 @@ from dataclasses import replace
 
 from dlconform.adapter import Adapter
 from dlconform.reference import simulated
+from dlconform.reference.arenas import keep_freed_blocks
 from dlconform.repro.definitions import read_ahead
 from dlconform.repro.recorder import ScriptRecorder
 from dlconform.scenario.checkup import Checkup
@@ -135,8 +136,10 @@ class Server:
 
     def run(self, request: messages.RunCases) -> None:
         recorder = ScriptRecorder(self.send) if request.record else Recorder()
-        gc.freeze()  # Otherwise the collection after each case would walk the whole batch.
+        if len(request.cases) > 1 and not request.confirming:
+            keep_freed_blocks()
         for case in request.cases:
+            gc.freeze()  # The collection after the case then walks only what the case has made.
             self.send(outcome := run_case(request, case, self.adapters, recorder))
             if outcome.must_restart:
                 return

@@ -145,5 +145,8 @@ def encode_request(request: Request) -> bytes:
     return HEADER.pack(len(body)) + body
 
 
+_to_json = json.JSONEncoder(default=vars).encode
+
+
 def encode_reply(reply: Reply) -> bytes:
-    return json.dumps([type(reply).__name__, reply], default=vars).encode() + b"\n"
+    return _to_json([type(reply).__name__, reply]).encode() + b"\n"
