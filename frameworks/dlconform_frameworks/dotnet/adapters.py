@@ -9,12 +9,12 @@ import numpy as np
 # By `import`, so that scripts use the owner as the library that it stands for and do not quote it.
 import dlconform_frameworks.dotnet.owner as dotnet
 from dlconform.adapter import Adapter, imports, in_place, moves_storage
-from dlconform_frameworks.dotnet.runtime import assembly, system
+from dlconform_frameworks.dotnet.runtime import Lifetime, assembly, system
 
 
 class Disposed(Adapter):
     library = dotnet
-    lifetime: dotnet.Lifetime = "dispose"
+    lifetime: Lifetime = "dispose"
 
     def __init__(self) -> None:
         assembly()  # Without an SDK, this is where to say so.

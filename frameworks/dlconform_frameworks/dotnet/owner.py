@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from dlconform.reference.consumers import consume
 from dlconform.reference.structs import capsule_name, capsule_pointer, new_capsule
-from dlconform_frameworks.dotnet.runtime import collect_with_python, namespace, system
-
-Lifetime = Literal["dispose", "scope", "finalizer"]
+from dlconform_frameworks.dotnet.runtime import Lifetime, collect_with_python, namespace, system
 
 _CPU = (1, 0)
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
@@ -35,7 +34,7 @@ class DotnetTensor:
         self.lifetime = lifetime
         self._handle, self._holder = _scoped(create) if lifetime == "scope" else [create()] * 2
         if lifetime == "finalizer":
-            collect_with_python()
+            _collect_on_both_sides()
         else:  # Not at exit: a .NET program does not dispose what is left either.
             weakref.finalize(self, self._holder.Dispose).atexit = False
         self.shape, self._strides = tuple(self._handle.Shape), tuple(self._handle.Strides)
@@ -100,6 +99,11 @@ class DotnetTensor:
         dlpack = namespace().DLPack
         managed = dlpack.Export(source._handle, versioned, bool(copy))
         return new_capsule(managed, _VERSIONED if versioned else _LEGACY, dlpack.CapsuleDestructor)
+
+
+@cache
+def _collect_on_both_sides() -> None:
+    collect_with_python(namespace().Collector.Collect)
 
 
 def _scoped(create: Callable[[], Any]) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""Compiles the C# files beside this one, and loads them into this process through pythonnet."""
+"""Compiles C# with the .NET SDK, and loads it into this process through pythonnet."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ import os
 import shutil
 import subprocess
 import sys
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pythonnet
 
 from dlconform.simulation.cache import cached
+
+#: How the life of a .NET tensor ends: by `Dispose`, with its dispose scope, or by finalisation.
+Lifetime = Literal["dispose", "scope", "finalizer"]
 
 _ASSEMBLY = "TensorOwner.dll"
 _SOURCES = sorted(Path(__file__).parent.glob("*.cs"))
@@ -23,6 +27,8 @@ _SETTINGS = {
     "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",  # It then needs no ICU.
     "DOTNET_EnableDiagnostics": "0",  # Or each killed worker would leave pipes in /tmp.
 }
+#: Compiling hot methods again in the background takes memory, which would pass for a leak.
+_STEADY = {"DOTNET_TieredCompilation": "0"}
 
 
 def sdk_root() -> Path:
@@ -39,53 +45,72 @@ def _newest(pattern: str) -> Path:
     return found[-1]
 
 
-@cache
-def assembly() -> Path:
-    """Build the C# code.
-
-    The compiler is called directly, since `dotnet build` would want to reach NuGet.
-    """
-    compiler = _newest("sdk/*/Roslyn/bincore/csc.dll")
-    references = [*_newest("packs/Microsoft.NETCore.App.Ref/*/ref/net*").glob("*.dll")]
-    references.append(Path(pythonnet.__file__).parent / "runtime" / "Python.Runtime.dll")
-    inputs = [bytes(compiler), *(path.read_bytes() for path in (*_SOURCES, references[-1]))]
-    return cached("dotnet", inputs, partial(_compile, compiler, references)) / _ASSEMBLY
+def compiler() -> Path:
+    return _newest("sdk/*/Roslyn/bincore/csc.dll")
 
 
-def _compile(compiler: Path, references: list[Path], folder: Path) -> None:
-    options = ["-nologo", "-target:library", "-unsafe", "-optimize", f'-out:"{folder / _ASSEMBLY}"']
-    options += (f'-reference:"{path}"' for path in references)
+def run_program(program: Path, *arguments: str | Path) -> str:
+    """Run an assembly on the SDK's own runtime, and return what it prints."""
+    configuration = compiler().with_suffix(".runtimeconfig.json")
     ran = subprocess.run(
-        [sdk_root() / "dotnet", compiler, *options, *_SOURCES],
+        [sdk_root() / "dotnet", "exec", "--runtimeconfig", configuration, program, *arguments],
         env={**_SETTINGS, **os.environ},
         capture_output=True,
         text=True,
         errors="replace",
     )
     if ran.returncode:
-        raise ImportError(f"the C# compiler failed: {ran.stdout}{ran.stderr}")
+        raise ImportError(f"{program.name} failed: {ran.stdout}{ran.stderr}")
+    return ran.stdout
+
+
+def compile_csharp(
+    sources: Sequence[Path], references: Sequence[Path], output: Path, kind: str = "library"
+) -> None:
+    """Call the compiler directly, since `dotnet build` would want to reach NuGet."""
+    framework = _newest("packs/Microsoft.NETCore.App.Ref/*/ref/net*").glob("*.dll")
+    options = ["-nologo", f"-target:{kind}", "-unsafe", "-optimize", f'-out:"{output}"']
+    options += (f'-reference:"{path}"' for path in (*framework, *references))
+    run_program(compiler(), *options, *sources)
 
 
 @cache
-def namespace() -> Any:
-    """Return the C# classes. The runtime starts at the first call, since it cannot be forked."""
-    os.environ.update({**_SETTINGS, **os.environ})
+def assembly() -> Path:
+    """Build the tensor owner from the C# files beside this one."""
+    bridge = Path(pythonnet.__file__).parent / "runtime" / "Python.Runtime.dll"
+    inputs = [bytes(compiler()), *(path.read_bytes() for path in (*_SOURCES, bridge))]
+    built = cached("dotnet", inputs, lambda to: compile_csharp(_SOURCES, [bridge], to / _ASSEMBLY))
+    return built / _ASSEMBLY
+
+
+@cache
+def _start() -> None:
+    os.environ.update({**_SETTINGS, **_STEADY, **os.environ})
     pythonnet.load("coreclr", dotnet_root=str(sdk_root()))
     # Unloading collects over and over, which beside PyTorch takes so long as to pass for a hang.
     atexit.register(gc.freeze)
-    importlib.import_module("clr").AddReference(str(assembly()))
-    return importlib.import_module("TensorOwner")
-
-
-def system() -> Any:
-    namespace()
-    return importlib.import_module("System")
 
 
 @cache
-def collect_with_python() -> None:
+def load(path: Path, name: str) -> Any:
+    """Return a namespace. The runtime starts at the first call, since it cannot be forked."""
+    _start()
+    importlib.import_module("clr").AddReference(str(path))
+    return importlib.import_module(name)
+
+
+def namespace() -> Any:
+    """Return the classes of the tensor owner."""
+    return load(assembly(), "TensorOwner")
+
+
+def system() -> Any:
+    _start()
+    return importlib.import_module("System")
+
+
+def collect_with_python(collect: Callable[[], None]) -> None:
     """Have `gc.collect()` also collect on the .NET side and run its finalisers, from now on."""
-    collect = namespace().Collector.Collect
 
     def after(phase: str, info: dict[str, int]) -> None:
         if phase == "stop" and info["generation"] == 2:
