@@ -1,9 +1,11 @@
 """Builds an environment for some releases, runs the suite there and records the report.
 
-    python scripts/record.py NAME...          the recordings in requirements/recordings.toml
+    python scripts/record.py                  all that are in requirements/recordings.toml
+    python scripts/record.py NAME...          some of them
     python scripts/record.py jax-0.8 --install jax==0.8.0 --run "jax --with numpy"
 
-It needs uv, and for .NET either DOTNET_ROOT or micromamba.
+Run it again to go on where it was stopped. It needs git and uv, and micromamba for a recording that
+takes packages from conda-forge.
 """
 
 from __future__ import annotations
@@ -19,6 +21,8 @@ import tempfile
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import click
@@ -31,6 +35,8 @@ from dlconform_reports.model import Finding, Report
 ROOT = Path(__file__).resolve().parent.parent
 REQUIREMENTS = ROOT / "requirements"
 PUBLISHED = ROOT / "reports" / "published"
+#: All that decides a verdict.
+SOURCES = ("conformance", "frameworks", "reports/dlconform_reports", "requirements")
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,16 @@ class RecordingSpec:
     runs: Sequence[str]
     each: Sequence[str] = ("",)
     python: str = "3.11"
-    dotnet: bool = False
+    conda: Sequence[str] = ()
+    shards: int = 1
+    #: The variables that the person who records must have set.
+    needs: Sequence[str] = ()
 
     @property
     def commands(self) -> list[list[str]]:
-        return [shlex.split(f"{target} {run}") for target in self.each for run in self.runs]
+        parts = [f"--shard {at}/{self.shards}" for at in range(1, self.shards + 1)]
+        words = product(self.each, self.runs, parts if self.shards > 1 else [""])
+        return [shlex.split(" ".join(each)) for each in words]
 
 
 def recordings() -> dict[str, RecordingSpec]:
@@ -59,11 +70,18 @@ def call(program: str, *arguments: str | Path) -> None:
         raise BadInput(f"this failed: {shlex.join([program, *map(str, arguments)])}")
 
 
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
+
+
 def environment(recording: RecordingSpec, folder: Path) -> Path:
     """Build the environment of a recording. Recordings that install the same share one."""
-    identity = "\n".join([recording.python, *recording.install])
-    place = folder / hashlib.sha256(identity.encode()).hexdigest()[:10]
-    call("uv", "venv", "--quiet", "--allow-existing", "--python", recording.python, place)
+    place = folder / digest(recording.python, *recording.install, *recording.conda)
+    if not recording.conda:
+        call("uv", "venv", "--quiet", "--allow-existing", "--python", recording.python, place)
+    elif not (place / "bin" / "python").exists():
+        packages = f"python={recording.python}", *recording.conda
+        call("micromamba", "create", "-qy", "-p", place, "-c", "conda-forge", *packages)
     wanted = (
         f"--requirements={REQUIREMENTS / each}" if each.endswith(".txt") else each
         for each in recording.install
@@ -72,24 +90,58 @@ def environment(recording: RecordingSpec, folder: Path) -> Path:
     return place
 
 
-def dotnet_root(folder: Path) -> str:
-    if given := os.environ.get("DOTNET_ROOT"):
-        return given
-    sdk = folder / "dotnet"
-    if not (sdk / "lib" / "dotnet").is_dir():
-        call("micromamba", "create", "-qy", "-p", sdk, "-c", "conda-forge", "dotnet-sdk=10")
-    return str(sdk / "lib" / "dotnet")
+def current_commit() -> str:
+    """Name the commit that is checked out, unless the code differs from it."""
+
+    def git(*arguments: str) -> str:
+        ran = subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True)
+        if ran.returncode:
+            raise BadInput(f"a recording names its commit, and git says: {ran.stderr.strip()}")
+        return ran.stdout.strip()
+
+    if changed := git("status", "--porcelain", "--", *SOURCES):
+        raise BadInput(f"a recording names its commit, so commit these first:\n{changed}")
+    return git("rev-parse", "HEAD")
 
 
-def run(arguments: list[str], python: Path, variables: dict[str, str]) -> tuple[Report, bool]:
-    """Return the report, and whether it is whole and free of errors."""
-    with tempfile.TemporaryDirectory() as scratch:  # Where no project's settings apply.
+@dataclass(frozen=True)
+class Recorder:
+    """Takes recordings, and keeps each finished run until its recording is whole."""
+
+    folder: Path
+    #: An environment to use in place of those that the recordings describe.
+    interpreter: Path | None
+    extra: Sequence[str]
+
+    def record(self, recording: RecordingSpec, path: Path) -> None:
+        if unset := [name for name in recording.needs if not os.environ.get(name)]:
+            raise BadInput(f"{path.name} needs {unset[0]}. See docs/environments.md.")
+        commit, parts = current_commit(), dict[str, Path]()
+        python = cache(lambda: self.interpreter or environment(recording, self.folder))
+        for arguments in recording.commands:
+            key = digest(commit, repr(recording), str(self.interpreter), *arguments)
+            part = parts[shlex.join(arguments)] = self.folder / f"{key}.json.gz"
+            if not part.exists():
+                self._run(arguments, python(), part)
+        report = merge([(command, files.load(part)) for command, part in parts.items()])
+        report = replace(report, runs=[replace(run, commit=commit) for run in report.runs])
+        files.save(without_folders(report), path)
+        for part in parts.values():
+            part.unlink()
+        click.echo(f"Recorded {path}")
+
+    def _run(self, arguments: list[str], python: Path, part: Path) -> None:
+        """Write the report to `part`, if it is whole and free of errors."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        draft = part.with_name(f"inconclusive-{part.name}")
         command = [sys.executable, "-m", "dlconform", "run", "--python", str(python), *arguments]
-        command += ["--fail-on", "never", "--json", "report.json"]
-        status = subprocess.run(command, cwd=scratch, env=os.environ | variables).returncode
-        if not Path(scratch, "report.json").exists():
-            raise BadInput(f"`dlconform run {shlex.join(arguments)}` wrote no report")
-        return files.load(Path(scratch, "report.json")), status == 0
+        command += [*self.extra, "--fail-on", "never", "--json", str(draft)]
+        with tempfile.TemporaryDirectory() as scratch:  # Where no project's settings apply.
+            status = subprocess.run(command, cwd=scratch).returncode
+        if status:
+            kept = f" Its report is {draft}." * draft.exists()
+            raise BadInput(f"`dlconform run {shlex.join(arguments)}` was not conclusive.{kept}")
+        draft.rename(part)
 
 
 def without_folders(report: Report) -> Report:
@@ -110,20 +162,9 @@ def without_folders(report: Report) -> Report:
     return replace(report, results=results)
 
 
-def record(recording: RecordingSpec, path: Path, folder: Path, extra: list[str]) -> None:
-    disk.check_writable(path)
-    python = environment(recording, folder)
-    variables = {"DOTNET_ROOT": dotnet_root(folder)} if recording.dotnet else {}
-    ran = {shlex.join(c): run([*c, *extra], python, variables) for c in recording.commands}
-    report = merge([(command, part) for command, (part, _) in ran.items()])
-    if troubled := [command for command, (_, sound) in ran.items() if not sound]:
-        files.save(report, folder / path.name)
-        raise BadInput(
-            f"`dlconform run {troubled[0]}` was not conclusive, so {path} is left as it was. "
-            f"The report is in {folder / path.name}."
-        )
-    files.save(without_folders(report), path)
-    click.echo(f"Recorded {path}")
+def is_current(path: Path) -> bool:
+    """Say whether this commit has made the report already."""
+    return path.exists() and {run.commit for run in files.load(path).runs} == {current_commit()}
 
 
 def choose(names: Sequence[str], given: RecordingSpec) -> dict[str, RecordingSpec]:
@@ -134,14 +175,15 @@ def choose(names: Sequence[str], given: RecordingSpec) -> dict[str, RecordingSpe
     known = recordings()
     if unknown := [name for name in names if name not in known]:
         raise BadInput(f"there is no recording {unknown[0]!r}. {nearest(unknown[0], known)}")
-    return {name: known[name] for name in names}
+    return {name: known[name] for name in names} or known
 
 
 @click.command(help=__doc__.replace("\n\n    ", "\n\n\b\n    "))
-@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--install", multiple=True, metavar="REQUIREMENT", help="For a new recording.")
 @click.option("--run", "runs", multiple=True, metavar="ARGUMENTS", help="Those of `dlconform run`.")
 @click.option("--python", default="3.11", metavar="VERSION", help="The new recording's Python.")
+@click.option("--interpreter", type=Path, metavar="PATH", help="Use this one, and build none.")
 @click.option("--jobs", type=click.IntRange(1), help="How many cases run at once.")
 @click.option("--output", type=Path, default=PUBLISHED, metavar="DIR", help="For the reports.")
 @click.option(
@@ -156,14 +198,18 @@ def main(
     install: tuple[str, ...],
     runs: tuple[str, ...],
     python: str,
+    interpreter: Path | None,
     jobs: int | None,
     output: Path,
     environments: Path,
 ) -> None:
     extra = ["--jobs", str(jobs)] if jobs else []
+    recorder = Recorder(environments.absolute(), interpreter and interpreter.absolute(), extra)
     try:
         for name, recording in choose(names, RecordingSpec(install, runs, python=python)).items():
-            record(recording, output / f"{name}.json.gz", environments.absolute(), extra)
+            disk.check_writable(path := output / f"{name}.json.gz")
+            if names or not is_current(path):
+                recorder.record(recording, path)
     except BadInput as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)

@@ -136,6 +136,8 @@ class Run:
     protocols: list[str] = field(default_factory=list)
     #: The suite's rules and protocols that were not selected. Empty in a report written by 0.1.0.
     unselected: list[str] = field(default_factory=list)
+    #: The suite's commit, in a published recording.
+    commit: str = ""
 
     @property
     def part(self) -> tuple[int, int]:
