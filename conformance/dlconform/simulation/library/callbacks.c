@@ -24,6 +24,7 @@ static void *serve(void *unused)
         lock();
         end_callback(ticket);
         keep_up();
+        end_pauses();
     }
     serving = false;
     unlock();

@@ -11,6 +11,7 @@ _Thread_local Status last_runtime_error;
 Status device_fault;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static const char *missing, *missing_for_good;
 /* Of fixed size: a trace that grew would pass for a framework's leak. Later calls are left out. */
 static struct {
@@ -22,10 +23,16 @@ void lock(void) { pthread_mutex_lock(&mutex); }
 
 void unlock(void) { pthread_mutex_unlock(&mutex); }
 
+static void start_child(void)
+{
+    pthread_cond_init(&progress, NULL);
+    unlock();
+}
+
 /* Otherwise a child could inherit the lock from a thread that it does not have. */
 __attribute__((constructor)) static void hold_lock_across_forks(void)
 {
-    pthread_atfork(lock, unlock, unlock);
+    pthread_atfork(lock, unlock, start_child);
 }
 
 Status enter(Call call)
@@ -50,10 +57,15 @@ Status leave(Status outcome)
 /* A gate is opened by a plain store, which wakes nobody, so those who wait for one must poll. */
 void pause_unlocked(void)
 {
-    unlock();
-    nanosleep(&(struct timespec){.tv_nsec = 200 * 1000}, NULL);
-    lock();
+    enum { PAUSE = 200 * 1000, SECOND = 1000 * 1000 * 1000 };
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += (until.tv_nsec + PAUSE) / SECOND;
+    until.tv_nsec = (until.tv_nsec + PAUSE) % SECOND;
+    pthread_cond_timedwait(&progress, &mutex, &until);
 }
+
+void end_pauses(void) { pthread_cond_broadcast(&progress); }
 
 Status lacks(const char *name)
 {

@@ -74,6 +74,7 @@ Status leave(Status outcome); /* releases it */
 void lock(void);
 void unlock(void);
 void pause_unlocked(void);
+void end_pauses(void);
 Status lacks(const char *name);
 Status lacks_for_good(const char *name); /* even a reset leaves this on record */
 Status refuse(const char *name, Api api); /* the whole body of a stub: takes the lock itself */
