@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 from dlconform_reports.model import (
     Event,
     Finding,
+    Fix,
     Outcome,
     Report,
     Result,
@@ -21,6 +22,7 @@ PERMUTED = {"kind": "tensor", "dtype": "float32", "shape": [2, 2], "strides": [1
 ALIGNED, ODD = "aligned to 64 bytes", "16 bytes past a 64-byte boundary"
 BY_ALIGNMENT = [Outcome("shared", 9, condition=ALIGNED), Outcome("copied", 3, condition=ODD)]
 MARKUP = "</script></pre></title><img src=x onerror=alert(1)>\"'`{{ 7 * 7 }}`"
+FIX = Fix(["one", "two"], f"def convert(x):\n    return x  # {MARKUP}\n", "copied", [MARKUP])
 
 
 def finding(id, owner, verdict="fail", kind="wrong-values", **fields):
@@ -94,8 +96,11 @@ def collection():
         result("layout.import.permuted", "reference", "beta"),
         result("layout.import.stepped", "reference", "beta", verdict="unsupported"),
         result("streams.import.waits", "reference", "beta", verdict="skip", reason="no device"),
-        layouts("alpha", "beta", "shared", abort, outcomes=views),
-        result("dtype.pair.values", "alpha", "beta", outcomes=floats | {"bool": refusal}),
+        layouts("alpha", "beta", "shared", abort, outcomes=views, fixes={"negative-strides": FIX}),
+        result(
+            "dtype.pair.values", "alpha", "beta", outcomes=floats | {"bool": refusal},
+            fixes={"bool": Fix(["bool (7,)"])},
+        ),
         result(
             "writability.pair.read-only-source", "alpha", "beta", written,
             outcomes={"read-only": "wrong"},

@@ -416,3 +416,18 @@ def test_real_frameworks_that_are_in_use():
     ran = run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)
     expected = ["narrowed [1099511627781]", "wrong True [-2.0]", "wrong True [0.0, 0.0]"]
     assert ran.stdout.splitlines() == expected, ran.stderr
+
+
+def test_arithmetic_that_flushes_subnormals_is_not_taken_for_a_wrong_import(library):
+    source = """
+        class Flushing(np.ndarray):
+            def __add__(self, other):
+                result = np.asarray(self) + other
+                return np.where(np.abs(result.imag) < 1e-38, result.real + 0j, result)
+
+        def from_dlpack(x, **keywords):
+            return np.from_dlpack(x).view(Flushing)
+    """
+    assert (
+        diagnose(np.array([1 + 1e-42j, 2 + 3j], "complex64"), library(source)).outcome == "shared"
+    )

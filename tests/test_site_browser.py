@@ -12,10 +12,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from dlconform_reports.site import build
+from picker_oracle import EVERY_ANSWER, unfounded
 from recorded import RECORDINGS, recorded
 from site_samples import (
     ALIGNED,
     BY_ALIGNMENT,
+    FIX,
     MARKUP,
     ODD,
     collection,
@@ -160,6 +162,24 @@ def test_the_picker_reports_what_was_recorded_and_keeps_it_in_the_url(visit):
     says(headline, "Yes, as a copy")
 
 
+def test_the_picker_offers_the_code_that_was_checked_and_says_on_what(visit, served):
+    query = "can-i-pass.html?layout=negative-strides"
+    page = visit(query, served, permissions=["clipboard-read", "clipboard-write"])
+    answer = page.locator("#answer")
+    says(answer, "checked on 2 negative-strides arrays", "It may copy", f"Note: {MARKUP}")
+    page.get_by_role("button", name="Copy the code").click()
+    says(answer, "Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == FIX.code
+    page.get_by_label("Dtype").select_option("float64")
+    says(answer, "It was not tried on your whole combination")
+    page.goto("can-i-pass.html?dtype=bool")
+    says(answer, "None was found that works for all of 1 bool array")
+    for other in ("layout=compact", "layout=negative-strides&releases=1.0 → 0.9"):
+        page.goto(f"can-i-pass.html?{other}")
+        says(answer, "What was recorded")
+        assert "Code that works" not in answer.inner_text()
+
+
 def test_the_picker_states_what_an_outcome_depends_on(visit, tmp_path):
     dtypes = result("dtype.pair.values", "a", "b", outcomes={"float32": "shared"})
     build([report({"a": "1", "b": "1"}, layouts("a", "b", BY_ALIGNMENT), dtypes)], tmp_path)
@@ -255,11 +275,16 @@ PINNED = "releases=2.4.6 → 2.13.0%2Bcpu"
 
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
-    build(
-        [recorded(name) for name in (*RECORDINGS, "cuda-sim")],
-        folder := tmp_path_factory.mktemp("public"),
-    )
+    build([recorded(name) for name in RECORDINGS], folder := tmp_path_factory.mktemp("public"))
     return f"{folder.as_uri()}/"
+
+
+def test_every_answer_of_the_picker_is_borne_out_by_the_reports(visit, published):
+    page = visit("can-i-pass.html", published)
+    says(page.locator(".headline"), "→")
+    questions, answers = page.evaluate(EVERY_ANSWER)
+    assert len(questions) > 500 and len(answers) > 400
+    assert unfounded(questions, answers, map(recorded, RECORDINGS))[:5] == []
 
 
 def test_the_picker_infers_no_yes(visit, published):

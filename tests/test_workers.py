@@ -14,7 +14,8 @@ from dlconform.engine.runner import MAX_DEATHS, CaseRunner
 from dlconform.engine.schedule import Schedule
 from dlconform.engine.session import Options, Session
 from dlconform.workers import vitals
-from dlconform.workers.process import LOG_BYTES, Died, Worker
+from dlconform.workers.death import LOG_BYTES, Died
+from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec, WorkerSpec
 from dlconform_reports.errors import BadInput
 from dlconform_reports.model import Verdict

@@ -33,7 +33,7 @@ jobs:
           # Optional: PyTorch's CPU index saves several GB.
           PIP_EXTRA_INDEX_URL: ${{ vars.PIP_EXTRA_INDEX_URL }}
       - name: Run the matrix
-        run: dlconform run --fail-on never --json newest.json.gz
+        run: dlconform run --fixes --fail-on never --json newest.json.gz
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:

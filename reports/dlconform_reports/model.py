@@ -262,6 +262,20 @@ class Outcome:
     condition: str = ""
 
 
+@dataclass(frozen=True)
+class Fix:
+    """A fix is code that takes one kind of array from a producer to a consumer."""
+
+    #: The arrays on which the code was run and checked, in words.
+    inputs: list[str]
+    #: Source that defines `convert(x)`. Empty if nothing was found that works for them all.
+    code: str = ""
+    #: What the code did with the array that fared worst: shared, accepted or copied.
+    outcome: str = ""
+    #: What its user must know, such as that it widens the dtype.
+    notes: list[str] = field(default_factory=list)
+
+
 class OmissionKind(StrEnum):
     """Lists the reasons for which cases are left out of a test."""
 
@@ -356,6 +370,8 @@ class Result:
     dimensions: dict[str, list[str]] = field(default_factory=dict)
     #: Failures that were seen once and never again. They change no verdict and fail no run.
     unconfirmed: list[Finding] = field(default_factory=list)
+    #: With `--fixes`, the code for each kind of array. Only a pair's first route has it.
+    fixes: dict[str, Fix] = field(default_factory=dict)
 
     @property
     def simulated(self) -> bool:

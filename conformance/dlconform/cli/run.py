@@ -18,6 +18,7 @@ from dlconform.cli.shared import (
     settings_from,
 )
 from dlconform.cli.signals import stopping_on_signals
+from dlconform.diagnosis.pairs import fixes_for
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Session
 from dlconform_reports.judgement import Policy, judge
@@ -51,12 +52,16 @@ from dlconform_reports.wording import one_line
     metavar="N",
     help="List the N stages, frameworks and rules that took longest.",
 )
+@click.option(
+    "--fixes", is_flag=True, help="Find and check code that passes each kind of array in each pair."
+)
 @expect_option
 @fail_on_option
 @output_options
 def run(
     maxfail: int | None,
     durations: int | None,
+    fixes: bool,
     json_path: Path | None,
     junit_path: Path | None,
     markdown_path: Path | None,
@@ -72,7 +77,7 @@ def run(
     options, policy = settings.prepared()
     outputs = Outputs(json_path, junit_path, markdown_path, html_path)
     outputs.check([settings.expect])
-    session = Session(options)
+    session = Session(options, find_fixes=fixes_for if fixes else None)
     failures = _stop_at(maxfail, session, policy) if maxfail else []
     with stopping_on_signals(session):
         with progress() as session.listen:

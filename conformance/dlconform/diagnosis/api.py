@@ -26,8 +26,8 @@ from dlconform.diagnosis.result import Diagnosis
 from dlconform.diagnosis.specimen import OwnDescription, ending
 from dlconform.engine.discovery import Environment, installed, resolve
 from dlconform.targets import Target
+from dlconform.workers.death import Died
 from dlconform.workers.pool import IMPORT_SECONDS
-from dlconform.workers.process import Died
 from dlconform_reports.errors import BadInput
 
 T = TypeVar("T")

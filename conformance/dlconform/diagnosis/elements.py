@@ -68,6 +68,15 @@ def sample(array: np.ndarray) -> np.ndarray:
     return array[np.ix_(*picks)]
 
 
+def without_subnormals(sums: np.ndarray) -> np.ndarray:
+    """Flush tiny imaginary parts to zero, as a library's arithmetic may. Adding 1 leaves them."""
+    if sums.dtype.kind != "c":
+        return sums
+    flushed = sums.copy()
+    flushed.imag[np.abs(sums.imag) < np.finfo(sums.dtype).smallest_normal] = 0
+    return flushed
+
+
 def _unequal(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     kinds = {found.dtype.kind, wanted.dtype.kind}
     if kinds <= {*"biufc"} or kinds in ({"M"}, {"m"}):

@@ -26,8 +26,8 @@ from dlconform.diagnosis.specimen import OwnDescription, Specimen, ending
 from dlconform.diagnosis.trials import run_trial, write_hazard
 from dlconform.scenario.text import show
 from dlconform.targets import Target
+from dlconform.workers.death import Died
 from dlconform.workers.pool import IMPORT_SECONDS
-from dlconform.workers.process import Died
 from dlconform_reports.errors import BadInput, one_of
 
 
@@ -103,7 +103,7 @@ class Examination:
                 f"x is no array: its type, {self.own.type_name}, has no __dlpack__, "
                 "__array_interface__, __cuda_array_interface__, __array__ or buffer"
             )
-        return replace(specimen, immutable=bool(adapters) and all(a.immutable for a in adapters))
+        return specimen
 
     def _load_producers(self) -> list[Adapter]:
         adapters = []

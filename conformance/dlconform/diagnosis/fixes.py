@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dlconform.diagnosis.candidates import Candidates
@@ -18,17 +18,21 @@ _MOST_HANGS = 3
 
 
 def find_fix(
-    specimen: Specimen, destination: Destination, known: Mapping[Recipe, TrialResult] | None = None
+    specimen: Specimen,
+    destination: Destination,
+    known: Mapping[Recipe, TrialResult] | None = None,
+    alike: Sequence[Specimen] = (),
 ) -> CheckedFix | None:
     """Return the best conversion that works, or None. `known` has trials that were run already.
 
-    One that shares the memory is best, then a copy, and last a copy in a wider dtype.
+    One that shares the memory is best, then a copy, and last a copy in a wider dtype. It must
+    work for the arrays in `alike` too, and is only as good as it is for the worst of them.
     """
     values = specimen.values
     if values is None or values.missing:
         return None
     candidates = Candidates(specimen, destination, values)
-    search = _FixSearch(specimen, destination, dict(known or {}))
+    search = _FixSearch(specimen, destination, dict(known or {}), alike)
     search.consider(candidates.direct(), enough="shared")
     if search.has("copied"):
         search.consider(candidates.with_copy_forbidden(), enough="shared", only=True)
@@ -39,11 +43,17 @@ def find_fix(
     return search.best()
 
 
+def _merit(result: TrialResult) -> tuple[tuple[int, str], bool]:
+    """Sort results from best to worst."""
+    return rank(result.outcome), bool(result.warning)
+
+
 @dataclass
 class _FixSearch:
     specimen: Specimen
     destination: Destination
     tried: dict[Recipe, TrialResult]
+    alike: Sequence[Specimen]
     working: list[Recipe] = field(default_factory=list)
     #: The context that was found to keep the consumer from narrowing the dtype.
     context: str = ""
@@ -68,7 +78,12 @@ class _FixSearch:
 
     def _run(self, recipe: Recipe) -> TrialResult:
         if recipe not in self.tried:
-            self.tried[recipe] = run_trial(self.specimen, self.destination, recipe)
+            worst = run_trial(self.specimen, self.destination, recipe)
+            for other in self.alike:
+                if worst.right:
+                    result = run_trial(other, self.destination, recipe)
+                    worst = max(worst, result, key=_merit)
+            self.tried[recipe] = worst
         return self.tried[recipe]
 
     def _context_for(self, recipe: Recipe) -> str:
@@ -81,10 +96,7 @@ class _FixSearch:
         return ""
 
     def best(self) -> CheckedFix | None:
-        def merit(recipe: Recipe) -> tuple[object, ...]:
-            return rank(self.tried[recipe].outcome), bool(self.tried[recipe].warning)
-
-        for recipe in sorted(self.working, key=merit):
+        for recipe in sorted(self.working, key=lambda recipe: _merit(self.tried[recipe])):
             if source := self.destination.source_of(recipe):
                 return CheckedFix(source, self.tried[recipe].outcome, self._notes(recipe))
         return None

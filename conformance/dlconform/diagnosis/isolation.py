@@ -25,7 +25,7 @@ from typing import Any, Literal, NoReturn, TypeVar
 
 from dlconform.diagnosis import forking
 from dlconform.reference.structs import libc
-from dlconform.workers.process import LOG_BYTES, RETRIES, Died
+from dlconform.workers.death import LOG_BYTES, RETRIES, Died
 from dlconform.workers.vitals import Allowance, bytes_held, memory_limit
 from dlconform_reports.errors import BadInput
 

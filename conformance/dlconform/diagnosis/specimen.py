@@ -20,7 +20,7 @@ from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader, readers_of
 from dlconform.reference.process import raised
 from dlconform.scenario.text import tidy
-from dlconform.workers.process import Died
+from dlconform.workers.death import Died
 
 #: The methods by which array libraries settle what an export cannot state, each with what it says
 #: about an array that needs it. Whether one helps is found out by calling it.
@@ -116,7 +116,8 @@ class Specimen:
         candidates = readers_of(adapters, [*found.values()]) if readers is None else readers
         specimen = specimen._with_reader(list(candidates))
         checked = {name: specimen._checked(each) for name, each in found.items()}
-        return replace(specimen, exports=checked)
+        immutable = bool(adapters) and all(each.immutable for each in adapters)
+        return replace(specimen, exports=checked, immutable=immutable)
 
     def _with_reader(self, readers: list[ValueReader]) -> Specimen:
         def read(reader: ValueReader) -> OwnValues | None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements
 from dlconform.diagnosis import pages
-from dlconform.diagnosis.elements import HUGE, Elements, sample
+from dlconform.diagnosis.elements import HUGE, Elements, sample, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
 from dlconform.diagnosis.model import LEGACY, TrialResult
 from dlconform.diagnosis.readers import result_reader
@@ -23,7 +23,7 @@ from dlconform.diagnosis.specimen import Specimen, ending
 from dlconform.dtypes import ARITHMETIC, DTYPES
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.scenario.text import show
-from dlconform.workers.process import Died
+from dlconform.workers.death import Died
 from dlconform_reports.outcomes import rank
 
 #: Up to this many bytes, freed memory is overwritten, and a copy is made many times.
@@ -161,8 +161,9 @@ class _Exchange:
         if not (own.dtype == found.dtype and own.dtype in ARITHMETIC):
             return "", ""
         with np.errstate(all="ignore"):
-            wanted = Elements.of(np.asarray(sample(own.array) + own.array.dtype.type(1)))
-        difference = Elements.of(sample(found.array)).difference(wanted)
+            wanted = np.asarray(sample(own.array) + own.array.dtype.type(1))
+        computed = Elements.of(without_subnormals(sample(found.array)))
+        difference = computed.difference(Elements.of(without_subnormals(wanted)))
         return ("wrong", f"after adding 1, {difference}") if difference else ("", "")
 
     def _computes_on_its_own(self, own: Elements, dtype: str) -> bool:

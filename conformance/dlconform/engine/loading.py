@@ -8,9 +8,9 @@ from dataclasses import replace
 from dlconform.hooks.routes import routes_of
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.targets import Target
+from dlconform.workers.death import RETRIES, Died
 from dlconform.workers.messages import DescribeTarget, Failed, Trying
 from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Pool
-from dlconform.workers.process import RETRIES, Died
 from dlconform.workers.specs import WorkerSpec
 
 #: The least time that one method of an adapter is given, however short the limit on a case.

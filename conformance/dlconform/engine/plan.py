@@ -73,6 +73,15 @@ def shard(tests: Sequence[TestSpec], index: int, count: int) -> dict[TestSpec, i
     }
 
 
+def first_recorders(tests: Sequence[TestSpec], capabilities: CapabilitiesByName) -> set[TestSpec]:
+    """Choose each pair's first test of each rule that records outcomes, on the host."""
+    first: dict[tuple[str, str, str], TestSpec] = {}
+    for test in tests:
+        if RULES[test.rule].records and test.device.is_host and not skip_reason(test, capabilities):
+            first.setdefault((test.rule, test.producer, test.consumer), test)
+    return set(first.values())
+
+
 def one_sided_tests(
     rule: Rule, protocol: str, name: str, capabilities: CapabilitiesByName
 ) -> Iterator[TestSpec]:

@@ -16,7 +16,8 @@ from dlconform.engine.proof import EarlierCase, Proof, Recurrence
 from dlconform.engine.runner import CaseResult, CaseRunner, PastCase
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.steps import StepKind
-from dlconform.workers.process import RETRIES, Worker
+from dlconform.workers.death import RETRIES
+from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec
 
 #: How often a case is repeated at the least, if time allows.

@@ -18,9 +18,10 @@ from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import CRASHED, HUNG
 from dlconform.scenario.steps import Responsibility, Step, StepKind
 from dlconform.targets import Target
+from dlconform.workers.death import RETRIES, Died
 from dlconform.workers.messages import CaseOutcome, RunCases
 from dlconform.workers.pool import Pool
-from dlconform.workers.process import RETRIES, Died, Worker
+from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec, WorkerSpec
 
 #: After this many deaths a test stops, so that a library that always crashes ends in time. One more

@@ -21,7 +21,7 @@ from dlconform.engine.discovery import Environment
 from dlconform.engine.durations import Durations
 from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.loading import Untestable, load_capabilities
-from dlconform.engine.plan import plan, shard, wrong_memory
+from dlconform.engine.plan import first_recorders, plan, shard, wrong_memory
 from dlconform.engine.runner import CaseRunner
 from dlconform.engine.schedule import Schedule
 from dlconform.protocols.registry import PROTOCOLS
@@ -32,7 +32,7 @@ from dlconform.targets import Target
 from dlconform.workers.pool import ImportFailed, Pool
 from dlconform.workers.process import Stopped
 from dlconform.workers.specs import TestSpec, WorkerSpec
-from dlconform_reports.model import FORMAT, Report, Result, RuleInfo, Run, TargetInfo
+from dlconform_reports.model import FORMAT, Fix, Report, Result, RuleInfo, Run, TargetInfo
 
 #: A function that is told what the run is doing, how many tests are done, and how many there are.
 Listener = Callable[[str, int, int], None]
@@ -70,6 +70,8 @@ class Session:
     durations: Durations = field(default_factory=Durations)
     #: A function that is shown each result as soon as it is known. It may call `stop`.
     watch: Callable[[Result], None] | None = None
+    #: A function that finds the code for each kind of array whose outcome a pair's test records.
+    find_fixes: Callable[[CaseRunner, TestSpec], dict[str, Fix]] | None = None
 
     def __post_init__(self) -> None:
         options = self.options
@@ -85,6 +87,8 @@ class Session:
         self._attribution = Attribution(self.runner, self._evaluator.evaluate)
         self._positions: dict[TestSpec, int] = {}
         self._results: dict[TestSpec, Result] = {}
+        self._to_fix: set[TestSpec] = set()
+        self._fixes: dict[TestSpec, dict[str, Fix]] = {}
 
     def stop(self) -> None:
         self._pool.stop.set()
@@ -118,6 +122,7 @@ class Session:
             self._load_all(rules)
             tests = plan(options.rules, options.protocols, self.capabilities, self._partners)
             self._positions = shard(tests, *options.shard)
+            self._to_fix = first_recorders(tests, self.capabilities)
             yield list(self._positions)
 
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
@@ -178,6 +183,9 @@ class Session:
                     for test in turn:
                         self._evaluator.evaluate(test)
                 for test in turn:
+                    if self.find_fixes and test in self._to_fix:
+                        with self.durations.of(stage="searching for fixes"), suppress(ImportFailed):
+                            self._fixes[test] = self.find_fixes(self.runner, test)
                     if self.watch is not None:
                         self._results[test] = self._attributed(test)
                         self.watch(self._results[test])
@@ -205,6 +213,9 @@ class Session:
         done = [test for test in self._positions if test in ran]
         # A run that was stopped may not have traced its findings to their causes yet.
         results = [self._results.get(test) or ran[test].result for test in done]
+        for at, test in enumerate(done):
+            if test in self._fixes:
+                results[at] = replace(results[at], fixes=self._fixes[test])
         cited = {rule.id for rule in options.rules}
         cited |= {each.rule for result in results for each in result.left_out}
         cited |= {finding.cause for result in results for finding in result.findings}

@@ -16,7 +16,7 @@ from dlconform.workers import extension
 from dlconform.workers.inventory import abi, inventory
 from dlconform_reports.errors import BadInput
 
-_PACKAGES = ("dlconform", "dlconform_frameworks")
+_PACKAGES = ("dlconform", "dlconform_frameworks", "dlconform_reports")
 #: Valid in any Python, however old.
 _VERSION = "import sys; print('\\nPython %d.%d' % sys.version_info[:2])"
 #: The build of our extension for each interpreter that cannot load the installed one.

@@ -63,6 +63,8 @@ class Server:
                     self.send(Polled(os.waitstatus_to_exitcode(status) if ended else None))
                 case messages.RunCases():
                     self.run(request)
+                case messages.Call(function):
+                    self.send(messages.Returned(function(self.adapters, self.announce)))
                 case messages.Exit():
                     gc.unfreeze()
                     sys.exit(0)
@@ -85,6 +87,9 @@ class Server:
     def send(self, reply: Reply) -> None:
         self.channel.sendall(messages.encode_reply(reply))
 
+    def announce(self, attempt: str) -> None:
+        self.send(messages.Trying(attempt))
+
     def load(self, target: Target) -> Reply:
         gc.disable()  # An import makes little garbage, and would be searched for it many times.
         try:
@@ -100,7 +105,7 @@ class Server:
 
     def describe(self, target: Target, fatal: dict[str, str]) -> Reply:
         try:
-            checkup = Checkup(fatal, lambda method: self.send(messages.Trying(method)))
+            checkup = Checkup(fatal, self.announce)
             if isinstance(adapter := self.adapters[target.name], FunctionAdapter):
                 has = adapter.capabilities()
             else:

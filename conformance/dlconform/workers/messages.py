@@ -9,8 +9,11 @@ from __future__ import annotations
 import json
 import pickle
 import struct
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from dlconform.adapter import Adapter
 from dlconform.cases.model import Case
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.checkup import Problem
@@ -72,6 +75,16 @@ class RunCases:
 
 
 @dataclass(frozen=True)
+class Call:
+    """Asks a worker to call a function with its adapters. The last reply is `Returned`.
+
+    The function's second argument sends a `Trying`, so that a death can be placed.
+    """
+
+    function: Callable[[Mapping[str, Adapter], Callable[[str], None]], object]
+
+
+@dataclass(frozen=True)
 class Exit:
     """Asks a worker to exit as any program would. There is no reply."""
 
@@ -83,9 +96,14 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Trying:
-    """Names the optional method of an adapter that is tried next, or none once all have been."""
+    """Names the adapter's method or the experiment that is tried next, or none after the last."""
 
     method: str
+
+
+@dataclass(frozen=True)
+class Returned:
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -134,10 +152,9 @@ class CaseOutcome:
     must_restart: bool = False
 
 
-Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | Exit
-Reply = (
-    Loaded | Trying | Failed | Capabilities | Forked | Polled | Step | Responsibility | CaseOutcome
-)
+Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | Call | Exit
+_CaseReply = Step | Responsibility | CaseOutcome
+Reply = Loaded | Trying | Returned | Failed | Capabilities | Forked | Polled | _CaseReply
 
 
 def encode_request(request: Request) -> bytes:

@@ -14,8 +14,9 @@ from weakref import WeakKeyDictionary
 
 from dlconform.adapter import SCRATCH
 from dlconform.targets import Target
+from dlconform.workers.death import RETRIES, Died
 from dlconform.workers.messages import Failed, Loaded, LoadTarget
-from dlconform.workers.process import RETRIES, Died, Stopped, Worker
+from dlconform.workers.process import Stopped, Worker
 from dlconform.workers.specs import WorkerSpec
 from dlconform.workers.vitals import bytes_held, memory_limit
 

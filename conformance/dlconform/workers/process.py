@@ -13,11 +13,11 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TypeVar, get_args
 
 import msgspec
 
+from dlconform.workers.death import LOG_BYTES, Died
 from dlconform.workers.interpreter import command
 from dlconform.workers.messages import (
     Exit,
@@ -31,10 +31,6 @@ from dlconform.workers.messages import (
 )
 from dlconform.workers.vitals import Allowance, bytes_held, memory_limit
 
-#: How much of a worker's output is kept, from its end.
-LOG_BYTES = 16 * 1024
-#: How often work is begun again after its worker was killed, before that counts as its own doing.
-RETRIES = 8
 _OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 #: Idle OpenMP threads would otherwise spin on the cores that the other workers need.
 _COURTESY = {"OMP_WAIT_POLICY": "PASSIVE"}
@@ -47,22 +43,6 @@ Answer = TypeVar("Answer", bound=Reply)
 
 class Stopped(Exception):
     """The run was told to stop."""
-
-
-@dataclass(eq=False)
-class Died(Exception):
-    """The worker ended, or hung and was killed."""
-
-    #: What happened, in words that follow "the process".
-    how: str
-    #: The end of its output.
-    log: str
-    hung: bool = False
-    #: Whether it ended of a signal that tends to come from outside.
-    killed: bool = False
-    out_of_memory: bool = False
-    #: False if the steps that go with it are those of another run, and do not show where it died.
-    located: bool = True
 
 
 class Worker:

@@ -21,7 +21,9 @@ from dlconform_frameworks.torchsharp.loading import layer, sharp
 _NAMES = {
     **{name: name.title() for name in ("bool", "int8", "int16", "int32", "int64")},
     **{name: name.title() for name in ("float16", "float32", "float64")},
-    "uint8": "Byte", "complex64": "ComplexFloat32", "complex128": "ComplexFloat64",
+    "uint8": "Byte",
+    "complex64": "ComplexFloat32",
+    "complex128": "ComplexFloat64",
 }
 _DTYPES = {theirs: ours for ours, theirs in _NAMES.items()}
 

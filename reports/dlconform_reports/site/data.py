@@ -111,9 +111,21 @@ class Answers:
         arguments = [
             first.producer,
             first.consumer,
-            {"versionPairs": version_pairs, "outcomes": outcomes},
+            {"versionPairs": version_pairs, "outcomes": outcomes, "fixes": self._fixes()},
         ]
         return f"receiveAnswers(...{json.dumps(arguments, separators=(',', ':'))});\n"
+
+    def _fixes(self) -> list[dict[str, Any]]:
+        """List the checked code. It belongs to two releases, whatever protocol it goes by."""
+        alike: dict[str, list[str]] = defaultdict(list)
+        for pair in self._pairs:
+            for each in pair.version_pairs:
+                where = {"device": pair.view.device, "releases": " → ".join(each.releases)}
+                for kind, fix in (item for r in each.direct for item in r.result.fixes.items()):
+                    alike[json.dumps({**where, **vars(fix), "inputs": len(fix.inputs)})].append(
+                        kind
+                    )
+        return [{**json.loads(fix), "kinds": kinds} for fix, kinds in alike.items()]
 
     def _version_pair(self, pair: Pair, version_pair: VersionPair) -> dict[str, Any]:
         rules = {rule for route in version_pair.routes for rule in route.records}
@@ -177,5 +189,5 @@ def provenance(recording: RecordedRun) -> str:
     device = run.hardware or words.DEVICES.get(run.device, run.device)
     return (
         f"{recording.day}, {run.platform}, {device}, Python {run.python}, "
-        f"seed {run.seed}, {run.profile} profile"
+        f"seed {run.seed}, {run.profile} profile{run.commit and ', commit '}{run.commit[:7]}"
     )

@@ -58,11 +58,13 @@ function load(key) {
   document.head.append(element("script", { src: `pairs/${from}/${to}/answers.js`, onerror }));
 }
 
+function kindsAskedFor(question) {
+  return [["dtype", question.dtype], ["layout", question.layout], ...(question["read-only"] ? [["read-only", "read-only"]] : [])];
+}
+
 // The dtype, the layout and read-only data were each tried apart from the others.
 function judge(answers, route, question) {
-  const wanted = [["dtype", question.dtype], ["layout", question.layout]];
-  if (question["read-only"]) wanted.push(["read-only", "read-only"]);
-  const parts = wanted.map(([group, kind]) => {
+  const parts = kindsAskedFor(question).map(([group, kind]) => {
     const outcomes = Object.hasOwn(route.outcomes[group], kind) ? answers.outcomes[route.outcomes[group][kind]] : [];
     return { kind, outcomes, word: outcomes[0]?.[0] ?? UNTESTED, why: route.untested[group] };
   });
@@ -126,9 +128,28 @@ function betterRoutes(answers, word, releases) {
     ]);
 }
 
-function ifContiguous(answers, route) {
-  const { word } = judge(answers, route, { ...asked, layout: "compact" });
-  return works(word) ? [[askInstead({ layout: "compact" }, "Make a contiguous copy first"), ". That copy is then ", mark(word)]] : [];
+// The code that was run and checked for the part of the question that fares worst.
+function checkedCode(answers, releases, parts) {
+  const unusual = parts.filter(({ kind }) => !PLAIN.includes(kind)).sort((a, b) => rank(a.word) - rank(b.word));
+  const kind = unusual[0]?.kind ?? "compact";
+  const fix = answers.fixes.find((each) => each.device === asked.device && each.releases === releases && each.kinds.includes(kind));
+  if (!fix) return [];
+  const heading = element("h2", {}, "Code that works");
+  const tried = `${counted(fix.inputs, `${kind} array`)}, with these releases`;
+  if (!fix.code) return [heading, paragraph(`None was found that works for all of ${tried}.`)];
+  const copy = element("button", { type: "button" }, "Copy the code");
+  copyOnClick(copy, () => fix.code);
+  return [
+    heading,
+    paragraph(
+      `This was run and checked on ${tried}. `,
+      unusual.length > 1 && "It was not tried on your whole combination. ",
+      { shared: "It shares the memory.", copied: "It may copy. No way was found that always shares the memory." }[fix.outcome],
+    ),
+    element("div", { className: "tools" }, copy),
+    element("pre", { id: "fix", tabIndex: 0, role: "group", ariaLabel: "The code" }, element("code", {}, fix.code)),
+    ...fix.notes.map((note) => paragraph(`Note: ${note}.`)),
+  ];
 }
 
 // The other releases in which the same array fares otherwise on the same route.
@@ -153,7 +174,8 @@ function explain(answers, versionPair, route) {
   const { parts, worst, word } = judged;
   const others = otherReleases(answers, versionPair, route, word);
   const message = worst.outcomes[0]?.[2];
-  const ways = [...betterRoutes(answers, word, versionPair.releases), ...(works(word) ? [] : ifContiguous(answers, route))];
+  const ways = betterRoutes(answers, word, versionPair.releases);
+  const needsCode = rank(word) <= rank("copied") && ![UNTESTED, "writable"].includes(word);
   const warnings = route.findings.map(([flag, summary, href]) => [
     element("span", { className: `flag ${tone(flag)}` }, flag),
     " ",
@@ -167,7 +189,8 @@ function explain(answers, versionPair, route) {
       works(word) && warnings.length && paragraph(`This route has ${counted(warnings.length, "finding")}, listed below.`),
       others.length && paragraph("It fares otherwise with other releases, listed below."),
     ),
-    section(works(word) ? "What does better" : "What works instead", ways.length || works(word) ? ways : [["No other route was seen to take this array."]]),
+    needsCode ? checkedCode(answers, versionPair.releases, parts) : [],
+    section(works(word) ? "Routes that do better" : "Routes that work", ways.length || works(word) ? ways : [["No other route was seen to take this array."]]),
     section("With other releases", others),
     section("What was recorded", parts.map(describe)),
     element("p", { className: "muted" }, "Each of these was tried apart from the others, so they add up to a “Yes” only if at most one is unusual. A layout was tried with several dtypes.",
@@ -208,7 +231,8 @@ function answer(answers) {
   const text = versionPair?.word === "no route" ? "No: there is no route" : HEADLINES[UNTESTED];
   return [
     headline(UNTESTED, text, versionPair, paragraph(gap)),
-    section("What works instead", betterRoutes(answers, UNTESTED, releases)),
+    checkedCode(answers, releases, kindsAskedFor(asked).map(([, kind]) => ({ kind, word: UNTESTED }))),
+    section("Routes that work", betterRoutes(answers, UNTESTED, releases)),
     section("Where this pair was recorded", whereRecorded(answers)),
   ];
 }
@@ -217,7 +241,7 @@ function show() {
   const key = pairKey(asked.producer, asked.consumer);
   const recorded = known.pairs.some((pair) => pairKey(...pair) === key);
   if (recorded && !loaded.has(key)) load(key);
-  const answers = recorded ? loaded.get(key) : { versionPairs: [] };
+  const answers = recorded ? loaded.get(key) : { versionPairs: [], fixes: [] };
   const parts = answers ? answer(answers) : [paragraph("Loading…")];
   document.getElementById("answer").replaceChildren(...parts.flat());
 }

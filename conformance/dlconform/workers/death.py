@@ -1,0 +1,26 @@
+"""Describes the end of a process in which a library was running."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+#: How much of a worker's output is kept, from its end.
+LOG_BYTES = 16 * 1024
+#: How often work is begun again after its worker was killed, before that counts as its own doing.
+RETRIES = 8
+
+
+@dataclass(eq=False)
+class Died(Exception):
+    """The worker ended, or hung and was killed."""
+
+    #: What happened, in words that follow "the process".
+    how: str
+    #: The end of its output.
+    log: str
+    hung: bool = False
+    #: Whether it ended of a signal that tends to come from outside.
+    killed: bool = False
+    out_of_memory: bool = False
+    #: False if the steps that go with it are those of another run, and do not show where it died.
+    located: bool = True
