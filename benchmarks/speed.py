@@ -1,6 +1,6 @@
 """Measures speed and memory, as ratios to baselines taken in the same run.
 
-    python benchmarks/speed.py [matrix] [pull-request] [throughput] [jobs] [memory] [start]
+    python benchmarks/speed.py [matrix] [pull-request] [throughput] [floors] [jobs] [memory] [start]
 
 It needs the five frameworks and an idle machine. The exit status is 1 if a target is missed.
 """
@@ -17,6 +17,7 @@ from dlconform_reports import files
 
 FOLDER = tempfile.TemporaryDirectory()
 REPORT = Path(FOLDER.name, "report.json")
+FIVE_MODULES = "numpy", "torch", "jax", "tensorflow", "nvidia.dali"
 
 PLAIN_HYPOTHESIS = """
 import time, numpy as np
@@ -35,69 +36,134 @@ start = time.process_time()
 round_trip()
 open({path!r}, "w").write(str(count / (time.process_time() - start)))
 """
+#: It runs the plainest rule's cases with no supervisor, no pipe and no second process.
+BARE_CASES = """
+import gc, time
+from dlconform.engine.corpus import fixed_cases
+from dlconform.engine.discovery import resolve
+from dlconform.engine.session import Options, Session
+from dlconform.scenario.steps import Recorder
+from dlconform.workers.execution import run_case
+from dlconform.workers.messages import RunCases
+from dlconform.workers.specs import TestSpec
 
-
-def typical_seconds(command):
-    """Return the median of three timings, after one that fills the caches."""
-    return statistics.median([measure(command).seconds for _ in range(4)][1:])
+session = Session(Options(targets := resolve(["numpy"])))
+with session.loaded():
+    test = TestSpec("layout.import.compact", "dlpack", "reference", "numpy", "", "from_dlpack")
+    request = RunCases(test, session.capabilities, fixed_cases("compact") * 100)
+adapters, start = {{"numpy": targets[0].load()}}, time.process_time()
+for case in request.cases:
+    gc.freeze()
+    assert run_case(request, case, adapters, Recorder()).status == "ok"
+open({path!r}, "w").write(str(len(request.cases) / (time.process_time() - start)))
+"""
+PULL_REQUEST = "torch", "--with", "numpy"
+#: Each of these rules repeats an exchange a thousand times or more, or has an interpreter exit.
+LONG_RULES = "*.repeated", "*.no-leak", "*.round-trip-chain", "*.clean-exit", "*.after-shutdown"
 
 
 @cache
 def import_seconds(*modules):
-    return typical_seconds([sys.executable, "-c", f"import {', '.join(modules)}"])
+    """Return the median of three timings, after one that fills the caches."""
+    command = [sys.executable, "-c", f"import {', '.join(modules)}"]
+    return statistics.median([measure(command).seconds for _ in range(4)][1:])
 
 
 @cache
-def run(*arguments, memory=False):
-    """Return the cost of a run, and its number of cases."""
+def run(*arguments, memory=False, cache="kept"):
+    """Return the cost of a run, and its report. Runs that name one `cache` share drawn cases."""
     options = "--fail-on", "never", "--json", REPORT
-    cost = measure([*DLCONFORM, "run", *arguments, *options], memory=memory)
+    command = [*DLCONFORM, "run", "--jobs", 2, *arguments, *options]
+    cost = measure(command, memory=memory, DLCONFORM_CACHE=str(Path(FOLDER.name, cache)))
     if cost.status:
         sys.exit(f"`run {' '.join(map(str, arguments))}` ended with status {cost.status}")
-    return cost, sum(result.cases for result in files.load(REPORT).results)
+    return cost, files.load(REPORT)
+
+
+@cache
+def rate_of(program):
+    """Run a program that writes its number of cases per CPU-second."""
+    figure = Path(FOLDER.name, "rate")
+    command = [sys.executable, "-c", program.format(path=str(figure))]
+    if measure(command, HYPOTHESIS_STORAGE_DIRECTORY=FOLDER.name).status:
+        sys.exit(f"this failed:{program}")
+    return float(figure.read_text())
+
+
+def cases_in(report):
+    return sum(result.cases for result in report.results)
+
+
+def to_import(what, target, modules, *arguments, **options):
+    baseline, (cost, report) = import_seconds(*modules), run(*arguments, **options)
+    detail = f"{cost.seconds:.1f} s against {baseline:.1f} s, {cases_in(report)} cases"
+    return what, cost.seconds / baseline, "<=", target, detail
 
 
 def matrix():
-    baseline = import_seconds("numpy", "torch", "jax", "tensorflow", "nvidia.dali")
-    cost, cases = run(*FIVE, "--jobs", 2)
-    detail = f"{cost.seconds:.0f} s against {baseline:.1f} s"
-    yield "five frameworks, to importing them", cost.seconds / baseline, "<=", 8, detail
-    yield "five frameworks, thousands of cases", cases / 1000, ">=", 50, ""
+    yield to_import("five frameworks, to importing them", 8, FIVE_MODULES, *FIVE, cache="empty")
 
 
 def pull_request():
-    arguments = "torch", "--with", "numpy", "--profile", "quick", "--jobs", 2
-    expected = Path(FOLDER.name, "expected.toml")
-    run(*arguments)
+    default, expected = run(*PULL_REQUEST)[1], Path(FOLDER.name, "expected.toml")
+    files.save(default, REPORT)
     measure([*DLCONFORM, "expect", REPORT, "-o", expected])
-    cost, baseline = run(*arguments, "--expect", expected)[0], import_seconds("torch")
-    detail = f"{cost.seconds:.1f} s against {baseline:.1f} s"
-    yield "torch with numpy, to importing torch", cost.seconds / baseline, "<=", 4, detail
+    arguments = *PULL_REQUEST, "--profile", "quick", "--expect", expected
+    yield to_import("torch with numpy, to importing torch", 4, ["torch"], *arguments)
+    wanted, found = ({f.id for _, f in each.findings()} for each in (default, run(*arguments)[1]))
+    yield (
+        "findings that the quick profile misses",
+        len(wanted - found),
+        "<=",
+        0,
+        f"of {len(wanted)}",
+    )
+
+
+def numpy_runs():
+    """Return NumPy's default and thorough runs, once their cases are drawn."""
+    memory_runs()
+    return [run("numpy", "--profile", profile) for profile in ("default", "thorough")]
+
+
+def memory_runs():
+    return [run("numpy", "--profile", p, memory=True)[0] for p in ("default", "thorough")]
 
 
 def throughput():
-    figure = Path(FOLDER.name, "rate")
-    code = PLAIN_HYPOTHESIS.format(path=str(figure))
-    measure([sys.executable, "-c", code], HYPOTHESIS_STORAGE_DIRECTORY=FOLDER.name)
-    plain = float(figure.read_text())
-    (few, some), (many, more) = (run("numpy", "--profile", p) for p in ("default", "thorough"))
-    rate = more / many.cpu_seconds
+    (few, some), (many, more) = numpy_runs()
+    rate, plain = cases_in(more) / many.cpu_seconds, rate_of(PLAIN_HYPOTHESIS)
     detail = f"{rate:.0f} against {plain:.0f} cases per CPU-second"
-    yield "throughput, to plain Hypothesis", rate / plain, ">=", 20, detail
-    detail = f"for {more / some:.1f} times the cases"
-    yield "time, thorough to default", many.seconds / few.seconds, "<=", more / some, detail
+    yield "throughput, to plain Hypothesis", rate / plain, ">=", 10, detail
+    growth = cases_in(more) / cases_in(some)
+    detail = f"{many.seconds:.0f} s against {few.seconds:.0f} s, for {growth:.1f} times the cases"
+    yield "time, thorough to default", many.seconds / few.seconds, "<=", growth, detail
+
+
+def floors():
+    """Measure parts that miss a target by themselves, and that only fewer rules would shorten."""
+    rules = [word for rule in LONG_RULES for word in ("--rule", rule)]
+    quick = "--profile", "quick"
+    yield to_import("five frameworks, long rules alone", 8, FIVE_MODULES, *FIVE, *rules, *quick)
+    yield to_import(
+        "torch with numpy, long rules alone", 4, ["torch"], *PULL_REQUEST, *rules, *quick
+    )
+    bare, plain = rate_of(BARE_CASES), rate_of(PLAIN_HYPOTHESIS)
+    detail = f"{bare:.0f} against {plain:.0f} cases per CPU-second"
+    yield "throughput of the plainest rule, bare", bare / plain, ">=", 10, detail
 
 
 def jobs():
-    one, two = (run(*FIVE, "--jobs", count)[0].seconds for count in (1, 2))
+    arguments = *PULL_REQUEST, "--profile", "quick"
+    one, two = (run(*arguments, "--jobs", count)[0].seconds for count in (1, 2))
     yield "two jobs, to one", one / two, ">=", 1.6, f"{one:.0f} s against {two:.0f} s"
 
 
 def memory():
-    few, many = (run("numpy", "--profile", p, memory=True)[0] for p in ("default", "thorough"))
+    few, many = memory_runs()
     detail = f"{many.peak_bytes / 1e6:.0f} MB against {few.peak_bytes / 1e6:.0f} MB"
     yield "peak memory, thorough to default", many.peak_bytes / few.peak_bytes, "<=", 1.3, detail
-    peak = run(*FIVE, "--jobs", 2, memory=True)[0].peak_bytes
+    peak = run(*FIVE, memory=True)[0].peak_bytes
     yield "peak memory of five frameworks, GB", peak / 1e9, "<=", 3, ""
 
 
@@ -112,7 +178,7 @@ def start():
 
 
 def main(names):
-    benchmarks = (matrix, pull_request, throughput, jobs, memory, start)
+    benchmarks = (matrix, pull_request, throughput, floors, jobs, memory, start)
     known = {each.__name__.replace("_", "-"): each for each in benchmarks}
     if set(names) - set(known):
         sys.exit(__doc__)

@@ -1,7 +1,9 @@
 """What the report says of a pair holds for the call that a user makes."""
 
+import numpy as np
 import pytest
 
+from dlconform.reference.producers import CapsuleHolder
 from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
@@ -399,3 +401,10 @@ def test_a_fault_that_needs_no_exchange_is_not_blamed_on_one(tmp_path):
     assert findings(report) == []
     assert all("even if it is never exported" in each.reason for each in report.select(rules[0]))
     assert report.select("ownership.import.no-early-release")[0].verdict is Verdict.PASS
+
+
+def test_a_consumer_that_leaves_the_copy_to_a_bare_capsule_is_not_blamed():
+    values = np.ones(2)
+    assert np.shares_memory(np.from_dlpack(CapsuleHolder(values.__dlpack__())), values)
+    with pytest.raises(BufferError, match="cannot be copied"):
+        np.from_dlpack(CapsuleHolder(values.__dlpack__()), copy=True)

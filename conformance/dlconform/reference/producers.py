@@ -172,6 +172,8 @@ class CapsuleHolder:
         return self.device
 
     def __dlpack__(self, **keywords: Any) -> object:
+        if keywords.get("copy"):  # A consumer may leave the copy to its producer.
+            raise BufferError("a bare capsule cannot be copied")
         return self.capsule
 
 

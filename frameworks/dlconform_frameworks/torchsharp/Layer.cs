@@ -37,7 +37,9 @@ public static unsafe class Layer
 
     public static void Read(Tensor tensor, long address, int size)
     {
-        using var compact = tensor.contiguous();
+        // `bytes` is the storage as it is, and a lazy tensor has its values only once it is cloned.
+        using var settled = tensor.clone();
+        using var compact = settled.contiguous();
         compact.bytes.CopyTo(new Span<byte>((void*)address, size));
     }
 
