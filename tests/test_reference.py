@@ -170,6 +170,15 @@ def test_a_leak_is_not_hidden_by_one_round_that_frees_something_else(growths, le
     assert process.leak_per_call(action, 1, 16, lambda: sum(made)) == leak
 
 
+@pytest.mark.parametrize(("freed", "leak"), [(100, 0), (60, 33), (0, 100)])
+def test_what_a_timer_frees_is_no_leak(freed, leak, monkeypatch):
+    """Each call keeps 100 bytes, of which the timer then frees some."""
+    made, waits = [], []
+    monkeypatch.setattr(process.time, "sleep", waits.append)
+    monkeypatch.setattr(process, "bytes_in_use", lambda: len(made) * (100 - freed * bool(waits)))
+    assert process.leak_per_call(lambda: made.append(1), 1, 16, patience=0.05) == leak
+
+
 def test_a_chain_of_plain_objects_fits_the_small_stack():
     code = (
         "from dlconform.reference.process import release_chain\n"

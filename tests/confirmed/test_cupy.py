@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows, simulated, unpublished
+from .marks import seen_in, shows, simulated
 from .raw import opened
 from .streams import call, made, read
 
@@ -18,7 +18,7 @@ def test_a_negative_stride_is_divided_as_unsigned():
     assert opened(cupy.asarray(values)[::-1].__dlpack__()).strides[0] == 2**62 - 1
 
 
-@unpublished("cupy", "streams.export.second-device", "stale:other-device")
+@shows("cupy", "streams.export.second-device", "stale:other-device")
 @seen_in(cupy, "14.2.0")
 @simulated
 def test_an_export_is_ordered_after_the_stream_of_the_current_device():
@@ -35,7 +35,7 @@ def test_an_export_is_ordered_after_the_stream_of_the_current_device():
     assert (read_after_export_under(1), read_after_export_under(0)) == (1, 0)
 
 
-@unpublished("cupy", "streams.export.pool-reuse", "reused")
+@shows("cupy", "streams.export.pool-reuse", "reused")
 @seen_in(cupy, "14.2.0")
 @simulated
 def test_a_stream_ordered_pool_takes_a_block_back_under_the_consumers_read():

@@ -1,3 +1,5 @@
+import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -53,8 +55,8 @@ def test_a_copy_is_not_flagged_as_one():
     assert not export.flags & IS_COPIED
 
 
-@unpublished("torch", "aliasing.import.copy-true", "shared")
-@seen_in(torch, "2.13.0")
+@shows("torch", "aliasing.import.copy-true", "shared")
+@seen_in(torch, "2.10.0", "2.13.0", "2.14.1")
 def test_asarray_shares_a_dlpack_tensor_despite_copy_true():
     class OnlyDLPack:
         def __init__(self, array):
@@ -221,7 +223,7 @@ def test_the_stream_of_a_cuda_array_interface_is_ignored():
     assert read_after_write(offer, torch.cuda.Stream(), as_cuda_tensor) == 0
 
 
-@unpublished("torch", "streams.export.memory-kind", "devices-differ:pinned")
+@shows("torch", "streams.export.memory-kind", "devices-differ:pinned")
 @seen_in(torch, "2.14.1")
 @needs_cuda_build
 @simulated
@@ -263,3 +265,22 @@ def test_asarray_reads_a_buffer_of_records_as_float32():
     records = np.zeros(4, [("flag", "uint8"), ("value", "float32")])
     imported = torch.asarray(memoryview(records))
     assert (imported.dtype, imported.shape) == (torch.float32, (5,))
+
+
+@shows("torch", "ownership.import.no-leak", "leak")
+@shows("torch", "ownership.import.releases-on-refusal", "leak")
+@seen_in(torch, "2.14.1")
+@needs_cuda_build
+@simulated
+def test_an_import_keeps_the_entries_of_an_interface_and_a_refusal_keeps_its_owner():
+    offer = described(on_device(1))
+    shape = offer.__cuda_array_interface__["shape"]
+    before = sys.getrefcount(shape)
+    for _ in range(1000):
+        torch.as_tensor(offer)
+    assert sys.getrefcount(shape) == before + 1000
+    offer = described(on_device(1, 2), strides=(-8,))
+    before = sys.getrefcount(offer)
+    with suppress(RuntimeError):
+        torch.as_tensor(offer)
+    assert sys.getrefcount(offer) == before + 1

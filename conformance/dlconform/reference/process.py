@@ -69,19 +69,30 @@ def leak_per_call(
     allowed: int,
     *gauges: Callable[[], int],
     unit: int = 1,
+    patience: float = 0,
 ) -> int:
     """Measure the growth in the second flattest round. Caches and pools level off; a leak does not.
 
-    One flat round proves nothing, since something older may have been freed in it.
+    One flat round proves nothing, since something older may have been freed in it. Memory that
+    comes back by itself within `patience` seconds was waiting for a timer, and is no leak either.
     """
-    rounds, gauges = list[int](), (bytes_in_use, bytes_resident, *gauges)
+    rounds, levels = list[int](), list[list[int]]()
+    # What a timer frees is scattered over the heap, whose pages therefore stay resident.
+    gauges = bytes_in_use, *[bytes_resident] * (not patience), *gauges
+
+    def growth_since(level: list[int]) -> int:
+        return max(0, *(gauge() - was for gauge, was in zip(gauges, level, strict=True)))
+
     while len(rounds) < 2 or (rounds[1] > allowed and len(rounds) < 10):
-        before = [gauge() for gauge in gauges]
+        levels.append([gauge() for gauge in gauges])
         for _ in range(calls):
             action()
         gc.collect()
-        growth = max(gauge() - was for gauge, was in zip(gauges, before, strict=True))
-        rounds = sorted([*rounds, max(growth, 0) // calls])
+        rounds = sorted([*rounds, growth_since(levels[-1]) // calls])
+    deadline = time.monotonic() + patience
+    while rounds[1] > allowed and time.monotonic() < deadline:
+        time.sleep(0.1)
+        rounds[1] = min(rounds[1], growth_since(levels[1]) // (calls * 9))
     return round(rounds[1] / unit) * unit
 
 

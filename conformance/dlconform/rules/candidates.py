@@ -21,6 +21,7 @@ EXPORT_LIFETIME = (
     "ownership.export.consumed-capsule",
 )
 IMPORT_LIFETIME = ("ownership.import.no-early-release",)
+WAITS = ("streams.import.passes-stream", "streams.import.interface-stream")
 
 #: A framework that fails on a plain array does so under every rule, with any partner.
 PLAIN_EXPORT, PLAIN_IMPORT = "layout.export.values", "layout.import.compact"
@@ -36,7 +37,9 @@ def consider(
 ) -> None:
     """Name the rules that may explain a failure from here on, and its owner if none does."""
     candidates = [(producer.name, rule) for rule in exporting]
-    candidates += [(consumer.name, rule) for rule in (*importing, PLAIN_IMPORT)]
+    # On a device, the upload of the array may still be pending when a careless consumer reads it.
+    waiting = () if producer.ctx.device.is_host else WAITS
+    candidates += [(consumer.name, rule) for rule in (*importing, PLAIN_IMPORT, *waiting)]
     producer.ctx.set_owner(owner.name if owner else None, candidates)
 
 

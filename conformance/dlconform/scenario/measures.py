@@ -8,6 +8,9 @@ from dlconform.reference.memory import poison_freed_memory
 from dlconform.reference.process import leak_per_call, raised
 from dlconform.scenario.context import CaseContext
 
+#: A library may clear out its small records of finished work on a device only every few seconds.
+_TIMER_SECONDS = 6
+
 
 def exception_of(call: Expr) -> Expr:
     """Give the exception that `call` raises, or None."""
@@ -27,4 +30,5 @@ def leak_of(ctx: CaseContext, action: Expr, *, calls: int, allowed: int, unit: i
     finished = Lambda(together(action, lift(driver)("cuCtxSynchronize")))
     # An allocator that doubles its regions can leak for long before the driver is asked for more.
     gauges = lift(device_bytes_in_use), *ctx.gauges.values()
-    return lift(leak_per_call)(finished, calls, allowed, *gauges, unit=unit)
+    patience = _TIMER_SECONDS if allowed < 1024 else 0
+    return lift(leak_per_call)(finished, calls, allowed, *gauges, unit=unit, patience=patience)

@@ -27,7 +27,7 @@ from dlconform.scenario.values import NP
 
 def stale(summary: str) -> Fault:
     """Declare a fault by which a read comes before the write that it should have waited for."""
-    return Fault("stale", summary, symptom=Symptom.RACE)
+    return Fault("stale", summary, symptom=Symptom.RACE, explains=(Symptom.WRONG_VALUES,))
 
 
 STALE = stale("the consumer reads before the producer's write has run")
