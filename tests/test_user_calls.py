@@ -408,3 +408,10 @@ def test_a_consumer_that_leaves_the_copy_to_a_bare_capsule_is_not_blamed():
     assert np.shares_memory(np.from_dlpack(CapsuleHolder(values.__dlpack__())), values)
     with pytest.raises(BufferError, match="cannot be copied"):
         np.from_dlpack(CapsuleHolder(values.__dlpack__()), copy=True)
+
+
+@pytest.mark.frameworks
+def test_a_producer_that_ignores_a_requests_flags_owns_what_a_consumer_then_misreads():
+    options = {"targets": ["cython"], "partners": ["numpy"], "protocols": ["buffer"]}
+    [finding] = findings(examine("", "layout.pair.values", **options))
+    assert (finding.owner, finding.cause) == ("cython", "protocol.export.well-formed")

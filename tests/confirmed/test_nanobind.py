@@ -6,7 +6,7 @@ import pytest
 
 from .children import fate
 from .compiled import compiled
-from .marks import seen_in, unpublished
+from .marks import seen_in, shows, unpublished
 from .raw import Producer, buffer_of, edited, name_of
 
 nanobind = pytest.importorskip("nanobind")
@@ -36,7 +36,7 @@ def plain(tmp_path_factory):
     return compiled(folder, "plain", "c++", "-std=c++17", *includes, folder / "plain.cpp", *sources)
 
 
-@unpublished("nanobind", "protocol.import.major-version", "crash")
+@shows("nanobind", "protocol.import.major-version", "crash")
 @seen_in(nanobind, "3.1.0")
 def test_a_capsule_of_a_later_major_version_is_read_as_if_it_were_the_first(plain):
     # Such a version may lay the tensor out in another way, so that `strides` is no pointer.
@@ -45,7 +45,7 @@ def test_a_capsule_of_a_later_major_version_is_read_as_if_it_were_the_first(plai
     assert fate(lambda: plain.stride(Producer(capsule))) == "SIGSEGV"
 
 
-@unpublished("nanobind", "ownership.import.renames-capsule", "not-renamed")
+@shows("nanobind", "ownership.import.renames-capsule", "not-renamed")
 @seen_in(nanobind, "3.1.0")
 def test_a_consumed_capsule_keeps_its_name(plain):
     producer = Producer(np.ones(2).__dlpack__(max_version=(1, 0)))
@@ -53,7 +53,7 @@ def test_a_consumed_capsule_keeps_its_name(plain):
     assert name_of(producer.capsule) == b"dltensor_versioned"
 
 
-@unpublished("nanobind", "protocol.export.well-formed", "malformed:PyBUF_F_CONTIGUOUS")
+@shows("nanobind", "protocol.export.well-formed", "malformed:PyBUF_F_CONTIGUOUS")
 @seen_in(nanobind, "3.1.0")
 def test_a_request_for_column_major_memory_gets_row_major(plain):
     assert buffer_of(plain.matrix(), "F_CONTIGUOUS").strides[:2] == [8, 4]

@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
-from .marks import seen_in, unpublished
+from .marks import seen_in, shows
 
 Image = pytest.importorskip("PIL.Image")
 
 
-@unpublished("pillow", "dtype.export.code", "wrong-values")
+@shows("pillow", "dtype.export.code", "wrong-values")
 @seen_in(Image, "13.0.0")
 def test_true_is_exported_as_the_byte_255():
     exported = np.asarray(Image.fromarray(np.array([[True, False]])))
     assert (exported.dtype, exported.tobytes()) == (bool, b"\xff\x00")
 
 
-@unpublished("pillow", "dtype.import.values", "wrong-dtype")
+@shows("pillow", "dtype.import.values", "wrong-dtype")
 @seen_in(Image, "13.0.0")
 def test_int16_is_widened():
     assert np.asarray(Image.fromarray(np.ones((1, 1), "int16"))).dtype == "int32"

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, unpublished
+from .marks import seen_in, shows
 
 pl = pytest.importorskip("polars")
 
 
-@unpublished("polars", "dtype.import.values", "wrong-dtype")
+@shows("polars", "dtype.import.values", "wrong-dtype")
 @seen_in(pl, "2.2.0")
 def test_complex_numbers_become_objects():
     assert pl.Series(np.ones(1, "complex64")).dtype == pl.Object

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dlconform.adapter import BUFFER
 from dlconform.cases.layouts import ALIGNMENT, traits_of
 from dlconform.expressions import evaluate
 from dlconform.reference.consumers import lacks_data, overflowing_strides
@@ -21,6 +22,7 @@ EXPORT_LIFETIME = (
     "ownership.export.consumed-capsule",
 )
 IMPORT_LIFETIME = ("ownership.import.no-early-release",)
+BUFFER_FLAGS = "protocol.export.well-formed"
 WAITS = ("streams.import.passes-stream", "streams.import.interface-stream")
 
 #: A framework that fails on a plain array does so under every rule, with any partner.
@@ -40,6 +42,8 @@ def consider(
     # On a device, the upload of the array may still be pending when a careless consumer reads it.
     waiting = () if producer.ctx.device.is_host else WAITS
     candidates += [(consumer.name, rule) for rule in (*importing, PLAIN_IMPORT, *waiting)]
+    # A buffer that is right when it is asked for in full may still ignore the consumer's flags.
+    candidates += [(producer.name, BUFFER_FLAGS)] * (producer.protocol.name == BUFFER)
     producer.ctx.set_owner(owner.name if owner else None, candidates)
 
 

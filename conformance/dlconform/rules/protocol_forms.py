@@ -32,6 +32,7 @@ from dlconform.scenario.faults import (
     WRONG_DTYPE,
     WRONG_SHAPE,
     Fault,
+    Symptom,
     leak,
 )
 from dlconform.scenario.framework import Framework
@@ -110,7 +111,7 @@ def buffer_fault(ctx: CaseContext, producer: Framework, source: Var, request: st
     )
     names = [name for name in forms.BUFFER_REQUESTS if name in wrong]
     summary = f"the flags of a buffer request are ignored ({', '.join(names)})"
-    return Fault(f"malformed:{names[0]}", summary)
+    return Fault(f"malformed:{names[0]}", summary, explains=(Symptom.WRONG_VALUES,))
 
 
 def wrong_answers(
