@@ -431,3 +431,17 @@ def test_arithmetic_that_flushes_subnormals_is_not_taken_for_a_wrong_import(libr
     assert (
         diagnose(np.array([1 + 1e-42j, 2 + 3j], "complex64"), library(source)).outcome == "shared"
     )
+
+
+@pytest.mark.parametrize(("largest", "has_fix"), [(2**53, True), (2**53 + 1, False)])
+def test_no_fix_rounds_an_integer_to_a_float(library, largest, has_fix):
+    source = """
+        def from_dlpack(x, **keywords):
+            if (a := np.from_dlpack(x)).dtype.kind != "f":
+                raise TypeError("floats only")
+            return a
+
+        def asarray(x, **keywords):
+            return from_dlpack(np.asarray(x))
+    """
+    assert bool(diagnose(np.array([1, largest]), library(source)).fix) == has_fix

@@ -30,7 +30,7 @@ def faults(offers, capabilities, adapters, announce):
                 target.read(target.compute(y))  # Some libraries die only now.
         if case.dtype == "bfloat16" and arrived.dtype == "float32":
             wanted = (wanted.astype("uint32") << 16).view("float32")
-        exact = np.can_cast(wanted.dtype, arrived.dtype)
-        if not (exact and np.array_equal(arrived, wanted, equal_nan=True)):
+        forms = arrived, arrived.astype(wanted.dtype)  # One shows narrowing, and one rounding.
+        if not all(np.array_equal(each, wanted, equal_nan=True) for each in forms):
             found.append(f"{producer} > {consumer}, {case}:\n{code}")
     return found

@@ -83,6 +83,9 @@ def _unequal(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         unequal = np.asarray(found != wanted)
         if unequal.any():  # A NaN is unequal to itself.
             unequal &= (found == found) | (wanted == wanted)
+        if wanted.dtype.kind in "iu" and found.dtype.kind in "fc":  # NumPy compared them rounded.
+            with np.errstate(invalid="ignore"):
+                unequal |= found.real.astype(wanted.dtype) != wanted
         return unequal
     if found.dtype.hasobject or wanted.dtype.hasobject:
         pairs = zip(found.ravel().tolist(), wanted.ravel().tolist(), strict=True)

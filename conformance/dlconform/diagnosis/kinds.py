@@ -66,14 +66,15 @@ class KindSearch:
     def __call__(
         self, adapters: Mapping[str, Adapter], announce: Callable[[str], None]
     ) -> Fix | None:
-        """Return None if the producer has none of the arrays."""
+        """Return None if the producer has no such array, or exports it only by its own calls."""
         isolation, source = _InPlace(announce=announce, fatal=self.fatal), adapters[self.producer]
         specimens = {}
         for case in self.cases:
             with suppress(CaseExit, Died):
                 make = partial(array_of, self.producer, source, self.capabilities, case)
                 specimens[str(case)] = Specimen.survey(make, isolation, [source])
-        if not specimens:
+        exports = (export for each in specimens.values() for export in each.exports.values())
+        if all(export.status == "absent" for export in exports):
             return None
         first, *others = specimens.values()
         destination = Destination(self.consumer, lambda: adapters[self.consumer], isolation)
