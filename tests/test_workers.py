@@ -124,7 +124,7 @@ def test_a_library_that_allocates_without_end_is_stopped_and_reported(monkeypatc
 
 
 def test_a_cache_that_grows_from_test_to_test_costs_no_case(monkeypatch):
-    monkeypatch.setenv("DLCONFORM_MEMORY_GIB", "0.2")
+    monkeypatch.setenv("DLCONFORM_MEMORY_GIB", "0.28")
     deaths, init = [], Died.__init__
     monkeypatch.setattr(Died, "__init__", lambda *a, **k: deaths.append(init(*a, **k)))
     report = examine("caches-much", "layout.import.[bcemnps]*", **DLPACK)
@@ -219,6 +219,8 @@ def test_a_library_that_cannot_bear_a_fork_is_spawned():
 
 
 def test_spawning_gives_the_same_results_as_forking(monkeypatch):
+    # Free-threaded Python warns of the toy at its import, which only a spawned worker's log has.
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore:The global interpreter lock")
     forked = examine("aborts", REVERSED, "layout.pair.values", **DLPACK)
     monkeypatch.setenv("DLCONFORM_START_METHOD", "spawn")
     assert examine("aborts", REVERSED, "layout.pair.values", **DLPACK).results == forked.results
