@@ -46,7 +46,7 @@ def samples_of(rule: Rule, limits: Limits) -> dict[str, list[Case]]:
 
 def _ordered(cases: Sequence[Native], limits: Limits) -> list[Case]:
     distinct = {str(case): case for case in cases if limits.has_rank(case.final_shape)}
-    return sorted(distinct.values(), key=lambda case: not case.misalignment)
+    return [*sorted(distinct.values(), key=lambda case: not case.misalignment)]
 
 
 def fixes_for(runner: CaseRunner, test: TestSpec) -> dict[str, Fix]:
