@@ -1,5 +1,6 @@
 """An adapter's mistakes are never charged to its framework, and its code can be quoted."""
 
+import ast
 import textwrap
 
 import pytest
@@ -8,7 +9,7 @@ from dlconform.repro.assemble import assemble
 from dlconform.repro.definitions import Unquotable
 from dlconform.scenario.steps import Step, StepKind
 from dlconform_reports.model import Verdict
-from support import ACCUSATIONS, cli, examine, findings, run_script, shows_its_fault
+from support import ACCUSATIONS, ROOT, cli, examine, findings, run_script, shows_its_fault
 
 HEAD = """\
 import numpy as np
@@ -152,6 +153,29 @@ def test_a_name_with_two_meanings_gives_no_script_rather_than_a_wrong_one():
     assert "place(1)" in assemble(steps[:1], "", died=True)
     with pytest.raises(Unquotable, match="two meanings for `place`"):
         assemble(steps, "", died=True)
+
+
+def test_code_of_a_later_python_gives_no_script_and_does_not_end_the_run():
+    steps = [Step(StepKind.DO, "place(1)", needs=("def place(x):\n    return x?.y",))]
+    with pytest.raises(Unquotable, match="this Python cannot read it"):
+        assemble(steps, "", died=True)
+
+
+def test_our_quoted_code_has_no_string_inside_an_f_string():
+    """Python 3.12 prints one with the same quotes inside and out, which 3.11 cannot read."""
+    folders = "conformance/dlconform/reference", "conformance/dlconform/repro", "frameworks"
+    paths = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    paths = [path for path in paths if path.parent.name != "repro" or path.stem == "stand_ins"]
+    assert len(paths) > 30
+    nested = [
+        f"{path.name}:{inner.lineno}"
+        for path in paths
+        for field in ast.walk(ast.parse(path.read_text()))
+        if isinstance(field, ast.FormattedValue)
+        for inner in ast.walk(field.value)
+        if isinstance(inner, ast.Constant) and isinstance(inner.value, str | bytes)
+    ]
+    assert nested == []
 
 
 def test_an_adapter_file_as_windows_saves_it(tmp_path):

@@ -213,7 +213,8 @@ class CArray:
             raise CannotExpress("dlconform_read refuses it")
         name, size = NAMES.get(triple, ""), (triple[1] * triple[2] + 7) // 8
         ordinary = triple[0] in (0, 1, 2, 5, 6) and name != "complex32"
-        values = raw.view(name if name and ordinary else f"{'u' if name else 'V'}{size}").copy()
+        bits = f"u{size}" if name else f"V{size}"
+        values = raw.view(name if name and ordinary else bits).copy()
         return values.reshape(shape) if len(shape) <= 32 else values
 
 

@@ -162,7 +162,8 @@ def format_dtype(format: str, itemsize: int) -> np.dtype[Any]:
     code = format.lstrip("@=<>!")
     kinds = {"b": ["?"], "i": [*"bhilqn"], "u": [*"BHILQN"], "f": [*"efd"], "c": ["Zf", "Zd"]}
     kind = next((kind for kind, codes in kinds.items() if code in codes), "V")
-    return np.dtype(f"{'>' if format[0] in '>!' else '='}{kind}{itemsize}")
+    order = ">" if format[0] in ">!" else "="
+    return np.dtype(f"{order}{kind}{itemsize}")
 
 
 class BufferExport:

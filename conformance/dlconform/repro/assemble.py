@@ -50,7 +50,11 @@ def assemble(
     body = "\n".join([*lines, f"for _ in range({tries}):\n{_indent(main)}" if tries > 1 else main])
     needs = [f"import {name}" for name in _MODULES] + [text for s in every for text in s.needs]
     heading = (f"# {line}" for part in title.splitlines() for line in textwrap.wrap(part, 96))
-    start = preamble(dict.fromkeys(needs), body)
+    try:
+        start = preamble(dict.fromkeys(needs), body)
+    except SyntaxError as error:  # The worker that quoted the code may have a later Python.
+        advice = "Run dlconform itself in the Python that --python names"
+        raise Unquotable(f"this Python cannot read it ({error.msg}). {advice}") from error
     gap = [""] * ("\n\n" in start)  # A script with no definitions is short enough to need none.
     return "\n".join([*heading, start, *gap, wrap(body), ""])
 

@@ -52,7 +52,7 @@ _COMMANDS: dict[str, Callable[[Any, Path], list[str]]] = {
 
 
 def _build(name: str, folder: Path) -> None:
-    flags = ["-shared", "-fPIC", "-O0", "-DNDEBUG", "-w", f"-I{sysconfig.get_path('include')}"]
+    flags = ["-shared", "-fPIC", "-O0", "-DNDEBUG", "-w", "-I", sysconfig.get_path("include")]
     flags += ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
     command = [*_COMMANDS[name](import_module(name), folder), *flags]
     tools.run(f"build an extension with {name}", [*command, "-o", folder / f"built{_SUFFIX}"])
