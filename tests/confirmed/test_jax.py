@@ -51,7 +51,7 @@ def test_copy_true_shares_memory_that_is_aligned_to_64_bytes():
 
 
 @shows("jax", "aliasing.import.copy-false", "converted")
-@seen_in(jax, "0.6.2", "0.10.2", "0.12.1")
+@seen_in(jax, "0.6.2", "0.10.2", "0.12.1", "0.12.2")
 def test_copy_false_converts_int64_and_does_not_raise():
     narrow, wide = (placed(np.ones(2, dtype)) for dtype in ("int32", "int64"))
     assert shares(jnp.from_dlpack(narrow, copy=False), narrow)
@@ -61,7 +61,7 @@ def test_copy_false_converts_int64_and_does_not_raise():
 
 
 @shows("jax", "aliasing.import.copy-false", "copied")
-@seen_in(jax, "0.6.2", "0.10.2", "0.12.1")
+@seen_in(jax, "0.6.2", "0.10.2", "0.12.1", "0.12.2")
 def test_asarray_copies_despite_copy_false():
     source = placed(np.ones(2, "float32"), past=4)
     assert not shares(jnp.asarray(source, copy=False), source)
@@ -76,14 +76,14 @@ def test_from_dlpack_copies_misaligned_memory_despite_copy_false():
 
 
 @shows("jax", "protocol.export.dl-device", "other-exception")
-@seen_in(jax, "0.6.2", "0.10.2", "0.12.1")
+@seen_in(jax, "0.6.2", "0.10.2", "0.12.1", "0.12.2")
 def test_an_absent_device_raises_runtime_error_and_not_buffer_error():
     with pytest.raises(RuntimeError, match="Unknown backend"):
         jnp.ones(2).__dlpack__(dl_device=CUDA)
 
 
 @unpublished
-@seen_in(jax, "0.10.2")
+@seen_in(jax, "0.10.2", "0.12.2")
 def test_an_ordinary_large_array_is_copied():
     """glibc's malloc maps a block of this size afresh, and starts it 16 bytes past a page."""
     aligned, ordinary = placed(np.zeros(2, "float32")), np.zeros(2**24, "float32")

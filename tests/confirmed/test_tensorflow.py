@@ -12,7 +12,7 @@ from_dlpack = tf.experimental.dlpack.from_dlpack
 
 
 @shows("tensorflow", "layout.import.misaligned", "crash")
-@seen_in(tf, "2.22.0")
+@seen_in(tf, "2.22.0", "2.22.1")
 def test_memory_that_is_not_aligned_to_64_bytes_aborts_a_computation(capfd):
     at_64, at_16 = (placed(np.ones(2, "float32"), past) for past in (64, 16))
     assert fate(lambda: from_dlpack(at_64.__dlpack__()) + 1) == "returned"
@@ -21,7 +21,7 @@ def test_memory_that_is_not_aligned_to_64_bytes_aborts_a_computation(capfd):
 
 
 @shows("tensorflow", "layout.import.misaligned", "crash")
-@seen_in(tf, "2.22.0")
+@seen_in(tf, "2.22.0", "2.22.1")
 def test_an_ordinary_large_array_aborts_a_computation():
     """glibc's malloc maps a block of this size afresh, and starts it 16 bytes past a page."""
     values = np.zeros(2**24, "float32")
@@ -30,7 +30,7 @@ def test_an_ordinary_large_array_aborts_a_computation():
 
 
 @shows("tensorflow", "layout.import.high-rank", "crash")
-@seen_in(tf, "2.22.0")
+@seen_in(tf, "2.22.0", "2.22.1")
 def test_rank_255_aborts():
     """DLPack sets no limit on the rank, and asks for none to be supported. NumPy stops at 64."""
     ones = (ctypes.c_int64 * 255)(*[1] * 255)
@@ -43,14 +43,14 @@ def test_rank_255_aborts():
 
 
 @shows("tensorflow", "protocol.export.buffer-error", "crash")
-@seen_in(tf, "2.22.0")
+@seen_in(tf, "2.22.0", "2.22.1")
 def test_exporting_strings_aborts():
     assert fate(lambda: tf.constant([1]).__dlpack__()) == "returned"
     assert fate(lambda: tf.constant(["a"]).__dlpack__()) == "SIGABRT"
 
 
 @shows("tensorflow", "dtype.import.unknown", "lanes-ignored")
-@seen_in(tf, "2.22.0")
+@seen_in(tf, "2.22.0", "2.22.1")
 def test_two_elements_of_two_lanes_become_two_scalars():
     values = placed(np.array([1, 2, 3, 4], "float32"))
     assert from_dlpack(edited(values[:2].__dlpack__(), lanes=2)).numpy().tolist() == [1, 2]
@@ -58,7 +58,7 @@ def test_two_elements_of_two_lanes_become_two_scalars():
 
 @shows("tensorflow", "protocol.export.keywords", "refused:dl_device=own")
 @shows("tensorflow", "protocol.export.dl-device", "other-exception")
-@seen_in(tf, "2.22.0")
+@seen_in(tf, "2.22.0", "2.22.1")
 def test_any_dl_device_raises_runtime_error():
     tensor = tf.ones(2)
     for device in tensor.__dlpack_device__(), OPENCL:

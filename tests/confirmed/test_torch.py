@@ -56,7 +56,7 @@ def test_a_copy_is_not_flagged_as_one():
 
 
 @shows("torch", "aliasing.import.copy-true", "shared")
-@seen_in(torch, "2.10.0", "2.13.0", "2.14.1")
+@seen_in(torch, "2.10.0", "2.13.0", "2.14.1", "2.16.0")
 def test_asarray_shares_a_dlpack_tensor_despite_copy_true():
     class OnlyDLPack:
         def __init__(self, array):
@@ -69,7 +69,7 @@ def test_asarray_shares_a_dlpack_tensor_despite_copy_true():
 
 
 @shows("torch", "writability.import.honours-read-only", "written")
-@seen_in(torch, "2.13.0")
+@seen_in(torch, "2.13.0", "2.16.0")
 def test_a_write_to_a_file_that_is_mapped_read_only_kills_the_process(tmp_path):
     np.save(tmp_path / "values.npy", np.ones(3))
     mapped = np.load(tmp_path / "values.npy", mmap_mode="r")
@@ -84,7 +84,14 @@ def test_another_device_raises_runtime_error_and_not_buffer_error():
         torch.ones(2).__dlpack__(dl_device=OPENCL)
 
 
-@unpublished("torch", "layout.import.compact", "wrong-shape")
+@shows("torch", "layout.import.compact", "wrong-shape")
+@seen_in(torch, "2.13.0", "2.14.1", "2.16.0")
+def test_asarray_flattens_a_buffer():
+    values = np.ones((2, 3), "float32")
+    assert np.asarray(values.data).shape == (2, 3)
+    assert torch.asarray(values.data).shape == (6,)
+
+
 @unpublished("torch", "dtype.import.values", "wrong-dtype")
 @seen_in(torch, "2.9.1", "2.13.0", "2.14.1")
 def test_asarray_reads_any_buffer_as_float32():
@@ -233,7 +240,7 @@ def test_a_pinned_tensor_has_one_device_by_its_method_and_another_in_its_capsule
 
 
 @unpublished("torch", "aliasing.pair.copy-false", "copied")
-@seen_in(torch, "2.13.0")
+@seen_in(torch, "2.13.0", "2.16.0")
 def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():
     vector, scalar = np.ones(1), np.ones(())
     assert torch.asarray(vector, copy=False).data_ptr() == vector.ctypes.data
@@ -250,7 +257,7 @@ def test_complex_data_that_numpy_calls_aligned_kills_the_process():
 
 
 @unpublished("torch", "layout.export.lazy-views", "null-data:zero_gradient")
-@seen_in(torch, "2.13.0")
+@seen_in(torch, "2.13.0", "2.16.0")
 def test_a_gradient_with_no_storage_is_exported_with_null_data():
     leaf = torch.ones(3, requires_grad=True)
     [gradient] = torch.autograd.grad(leaf.sgn().sum(), leaf)
