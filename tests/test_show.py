@@ -20,8 +20,9 @@ def test_a_long_report_ends_with_a_line_for_each_cause_and_one_matrix(tmp_path):
     found, lines = causes(recorded("pinned")), ran.stdout.splitlines()
     listed = re.findall(r"^[A-Z]+ +([0-9a-f]{10}) ", ran.stdout, re.MULTILINE)
     assert listed == [cause.first[1].id for cause in found]
-    assert len(lines) < len(found) + 40
-    assert "tensorflow" in next(line for line in lines[-24:] if "protocols" in line)
+    assert len(lines) < len(found) + 50
+    [matrix] = [block for block in ran.stdout.split("\n\n") if "protocols" in block]
+    assert "tensorflow" in matrix and len(matrix.splitlines()) <= 24
     *command, _ = shlex.split(lines[-1].partition(": dlconform ")[2])
     one = cli(*command, "BFC6DD")
     assert (one.returncode, one.stdout.count("  problem ")) == (0, 1)

@@ -91,7 +91,7 @@ def test_an_ordinary_large_array_is_copied():
     assert not shares(jnp.from_dlpack(ordinary), ordinary)
 
 
-@unpublished("jax", "aliasing.import.copy-true", "late-copy")
+@shows("jax", "aliasing.import.copy-true", "late-copy")
 @seen_in(jax, "0.10.2")
 def test_copy_true_returns_before_the_copy_is_made():
     """This is a race, for memory not aligned to 64 bytes. The caller is helped to win it."""
@@ -111,7 +111,7 @@ def test_copy_true_returns_before_the_copy_is_made():
         assert any(sees_a_later_write(take, wait=False) for _ in range(100))
 
 
-@unpublished("jax", "dtype.import.byte-order", "wrong-values")
+@shows("jax", "dtype.import.byte-order", "wrong-values")
 @seen_in(jax, "0.10.2")
 def test_a_compiled_function_ignores_byte_order_once_it_has_seen_the_native_one():
     native = np.ones(2, "float32")
@@ -122,7 +122,7 @@ def test_a_compiled_function_ignores_byte_order_once_it_has_seen_the_native_one(
     assert double(swapped).tolist() != [2, 2]
 
 
-@unpublished("jax", "aliasing.pair.copied-at-once", "late-copy")
+@shows("jax", "aliasing.pair.copied-at-once", "late-copy")
 @seen_in(jax, "0.10.2")
 def test_an_import_that_copies_by_default_returns_before_the_copy_is_made():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

@@ -92,7 +92,7 @@ def test_asarray_flattens_a_buffer():
     assert torch.asarray(values.data).shape == (6,)
 
 
-@unpublished("torch", "dtype.import.values", "wrong-dtype")
+@shows("torch", "dtype.import.values", "wrong-dtype")
 @seen_in(torch, "2.9.1", "2.13.0", "2.14.1")
 def test_asarray_reads_any_buffer_as_float32():
     """PyTorch documents this. The array API standard asks for the buffer's own dtype."""
@@ -239,7 +239,7 @@ def test_a_pinned_tensor_has_one_device_by_its_method_and_another_in_its_capsule
     assert (pinned.__dlpack_device__()[0], opened(pinned.__dlpack__()).device_type) == (3, 1)
 
 
-@unpublished("torch", "aliasing.pair.copy-false", "copied")
+@shows("torch", "aliasing.pair.copy-false", "copied")
 @seen_in(torch, "2.13.0", "2.16.0")
 def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():
     vector, scalar = np.ones(1), np.ones(())
@@ -247,7 +247,7 @@ def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():
     assert torch.asarray(scalar, copy=False).data_ptr() != scalar.ctypes.data
 
 
-@unpublished("torch", "layout.import.misaligned", "crash")
+@shows("torch", "layout.import.misaligned", "crash")
 @seen_in(torch, "2.13.0")
 def test_complex_data_that_numpy_calls_aligned_kills_the_process():
     at_16, at_8 = (placed(np.ones(67, "complex128"), past) for past in (16, 8))
@@ -256,7 +256,7 @@ def test_complex_data_that_numpy_calls_aligned_kills_the_process():
     assert fate(lambda: torch.from_dlpack(at_8).clone()) == "SIGSEGV"
 
 
-@unpublished("torch", "layout.export.lazy-views", "null-data:zero_gradient")
+@shows("torch", "layout.export.lazy-views", "null-data:zero_gradient")
 @seen_in(torch, "2.13.0", "2.16.0")
 def test_a_gradient_with_no_storage_is_exported_with_null_data():
     leaf = torch.ones(3, requires_grad=True)
@@ -266,7 +266,7 @@ def test_a_gradient_with_no_storage_is_exported_with_null_data():
     assert capsule and (tensor.shape[0], tensor.data) == (3, None)
 
 
-@unpublished("torch", "dtype.import.records", "wrong-dtype")
+@shows("torch", "dtype.import.records", "wrong-dtype")
 @seen_in(torch, "2.13.0")
 def test_asarray_reads_a_buffer_of_records_as_float32():
     records = np.zeros(4, [("flag", "uint8"), ("value", "float32")])

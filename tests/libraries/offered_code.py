@@ -11,7 +11,7 @@ from dlconform.diagnosis.kinds import array_of
 def values(adapter, x, dtype):
     if dtype.exotic and adapter.dtype(x) == dtype.name:
         found = x.view(dtype.storage) if isinstance(x, np.ndarray) else adapter.read_bits(x)
-        return np.asarray(found).reshape(adapter.shape(x))
+        return np.ascontiguousarray(found).view(dtype.storage).reshape(adapter.shape(x))
     return np.asarray(adapter.read(x))
 
 

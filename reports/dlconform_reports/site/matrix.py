@@ -76,12 +76,17 @@ def _most_paired(archive: Archive, pairs: Iterable[Pair]) -> dict[str, str]:
     counts = Counter(name for releases, _ in cells for name in releases)
     chosen: dict[str, str] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        weights: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+        filled: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        fitting = set()
         for releases, word in (cell for cell in cells if name in cell[0]):
-            fits = all(chosen.get(other, own) == own for other, own in releases.items())
-            weights[releases[name]][0] += fits and word not in ("skipped", "not recorded")
-            weights[releases[name]][1] |= fits
-        chosen[name] = max((weight, archive.rank(name, r), r) for r, weight in weights.items())[2]
+            places = filled[releases[name]]
+            if all(chosen.get(other, own) == own for other, own in releases.items()):
+                fitting.add(releases[name])
+                if word not in ("skipped", "not recorded"):
+                    places.add(tuple(releases))
+        chosen[name] = max(
+            filled, key=lambda r: (len(filled[r]), r in fitting, archive.rank(name, r), r)
+        )
     return chosen
 
 

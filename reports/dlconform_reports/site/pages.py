@@ -10,7 +10,16 @@ from importlib import resources
 from typing import Any
 
 from dlconform_reports.model import Report, RuleInfo
-from dlconform_reports.site import data, findings, frameworks, outcomes, pairs, paths, pictures
+from dlconform_reports.site import (
+    data,
+    findings,
+    frameworks,
+    outcomes,
+    pairs,
+    paths,
+    pictures,
+    words,
+)
 from dlconform_reports.site.archive import Archive
 from dlconform_reports.site.badges import badge
 from dlconform_reports.site.folder import Maker
@@ -78,9 +87,7 @@ class Site:
             "can-i-pass.html",
             "picker.html",
             together=together,
-            example=next(
-                (names for names in together if len(set(names)) > 1), next(iter(together), None)
-            ),
+            example=min(together, key=_as_example, default=None),
             dtypes=outcomes.in_order("dtype", dtypes),
             layouts=outcomes.in_order("layout", layouts),
         )
@@ -160,3 +167,8 @@ def _citations(rule: RuleInfo) -> list[tuple[str, str]]:
         return [*((text, "") for text in texts), *((link, link) for link in links if link)]
     link_of = dict(zip(documents, links, strict=True))
     return [(text, link_of.get(text, "")) for text in texts]
+
+
+def _as_example(names: tuple[str, str]) -> tuple[bool, list[tuple[int, str]]]:
+    """Rank a pair as the picker's first question: two libraries, and the best known ones."""
+    return names[0] == names[1], [words.place(name, words.FEATURED) for name in names]
