@@ -27,8 +27,8 @@ PLAIN = {"float32", "compact"}
 def recorded_outcomes(reports):
     """For each route of each two releases, the outcomes of each kind of array in the last run."""
     found = defaultdict(dict)
-    dated = [(report.runs[r.run], r) for report in reports for r in report.results if r.cases]
-    dated = [(run, result) for run, result in dated if not result.one_sided]
+    dated = [(report.runs[r.run], r) for report in reports for r in report.results]
+    dated = [(run, r) for run, r in dated if (r.cases or r.outcomes) and not r.one_sided]
     for run, result in sorted(dated, key=lambda each: each[0].date):
         ends = result.producer, result.consumer
         releases = " → ".join(release_of(run.targets[name]) for name in ends)

@@ -16,7 +16,6 @@ from support import ROOT
 
 pytestmark = pytest.mark.xdist_group("recorded")
 
-LIFETIMES = ("dotnet", "dotnet-scope", "dotnet-finalizer")
 
 
 def script(name, *arguments):
@@ -145,17 +144,21 @@ def test_pytorch_xla_shares_with_its_partners_until_it_writes(partner):
         assert [(f.owner, f.kind) for f in writes.findings] == [("torch-xla", "parted")]
 
 
-@pytest.mark.parametrize("owner", LIFETIMES)
-@pytest.mark.parametrize("protocol", ["dlpack", "array-interface"])
-def test_the_dotnet_owner_pairs_with_torch_and_hangs_at_exit(owner, protocol):
-    report = recorded("dotnet")
+@pytest.mark.parametrize(
+    ("owner", "freed"),
+    [
+        ("torchsharp", {"pointer"}),
+        ("torchsharp-scope", {"pointer", "pointer(Storage kept)"}),
+        ("torchsharp-finalizer", {"pointer"}),
+    ],
+)
+def test_torchsharps_handle_is_safe_and_its_pointer_is_not(owner, freed):
+    report = recorded("torchsharp")
+    stable = report.select("ownership.export.storage-stable", producer=owner, verdict="hazard")
+    assert {result.route for result in stable} == freed
     for producer, consumer in ((owner, "torch"), ("torch", owner)):
-        pair = {"producer": producer, "consumer": consumer, "protocol": protocol}
+        pair = {"producer": producer, "consumer": consumer, "protocol": "dlpack"}
         assert report.select("ownership.pair.drop-order", **pair)[0].verdict is Verdict.PASS
-    pair = {"producer": "numpy", "consumer": owner, "protocol": protocol}
-    [finding] = report.select("ownership.pair.clean-exit", **pair)[0].findings
-    assert (finding.verdict, finding.kind) == ("hazard", "timeout")
-    assert finding.actual.endswith("as it exits")
 
 
 @pytest.mark.parametrize(

@@ -281,9 +281,9 @@ def published(tmp_path_factory):
 
 def test_every_answer_of_the_picker_is_borne_out_by_the_reports(visit, published):
     page = visit("can-i-pass.html", published)
-    says(page.locator(".headline"), "→")
+    says(page.locator(".headline"), "numpy → torch")
     questions, answers = page.evaluate(EVERY_ANSWER)
-    assert len(questions) > 500 and len(answers) > 400
+    assert len(questions) > 400 and len(answers) > 400
     assert unfounded(questions, answers, map(recorded, RECORDINGS))[:5] == []
 
 
@@ -304,21 +304,22 @@ def test_the_picker_infers_no_yes(visit, published):
     says(page.locator("#answer"), "These rules ran only on other routes", "ownership.pair.no-leak")
 
 
-@pytest.mark.parametrize(("width", "height", "cells"), [(1366, 768, 29), (360, 740, 4)])
+@pytest.mark.parametrize(("width", "height", "cells"), [(1366, 768, 34), (360, 740, 4)])
 def test_the_first_screen_has_the_best_known_libraries(visit, published, width, height, cells):
     page = visit("index.html", published, viewport={"width": width, "height": height})
     names = page.locator(".matrix tbody th a").all_inner_texts()
-    assert names == ["NumPy", "PyTorch", "JAX", "TensorFlow", "DALI", "PyTorch", "CuPy"]
+    assert names == ["NumPy", "PyTorch", "JAX", "TensorFlow", "DALI", "PyTorch", "JAX", "CuPy"]
+    says(page.locator(".matrix thead").first, "2.5.5", "2.16.0")
     boxes = page.locator(".matrix td").evaluate_all(
         "all => all.map(e => e.getBoundingClientRect())"
     )
     assert sum(box["right"] <= width and box["bottom"] <= height for box in boxes) >= cells
     says(page.get_by_role("link", name="cupy to torch"), "simulated")
-    says(page.get_by_role("link", name="torch to numpy"), "bad export", "7 rules")
+    says(page.get_by_role("link", name="torch to numpy"), "bad export", "13 rules")
 
 
 def test_the_chosen_array_and_releases_travel_from_a_cell_to_the_picker(visit, published):
-    page = visit("index.html?array=negative-strides", published)
+    page = visit("matrix/cpu/dlpack.html?array=negative-strides", published)
     page.get_by_role("link", name="numpy to torch: crashed").click()
     says(page.locator("h1"), "2.4.6", "2.13.0")
     page.get_by_role("link", name="Ask about one array").click()

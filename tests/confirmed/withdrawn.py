@@ -6,7 +6,6 @@ A published report is never edited. An entry goes when no report has it any long
 _WIDE_BOOL = "The input is a bool of 32 bits. dlpack.h describes one of 8, which is read right."
 
 WITHDRAWN = {
-    ("dali", "dtype.import.unknown", "misread"): _WIDE_BOOL,
     ("dali-dynamic", "dtype.import.unknown", "misread"): _WIDE_BOOL,
     ("dali-pipeline", "dtype.import.unknown", "misread"): _WIDE_BOOL,
     ("dali-pipeline-legacy", "dtype.import.unknown", "misread"): _WIDE_BOOL,
