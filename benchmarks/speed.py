@@ -141,7 +141,7 @@ def throughput():
 
 
 def floors():
-    """Measure parts that miss a target by themselves, and that only fewer rules would shorten."""
+    """Measure the parts that only fewer rules or fewer cases would shorten."""
     rules = [word for rule in LONG_RULES for word in ("--rule", rule)]
     quick = "--profile", "quick"
     yield to_import("five frameworks, long rules alone", 8, FIVE_MODULES, *FIVE, *rules, *quick)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from dlconform.engine import discovery
+from dlconform.engine.corpus import fixed_cases
 from dlconform.engine.runner import MAX_DEATHS, CaseRunner
 from dlconform.engine.schedule import Schedule
 from dlconform.engine.session import Options, Session
@@ -247,3 +248,12 @@ def test_a_known_cause_takes_a_fresh_worker_on_one_route_only(tmp_path, monkeypa
     again = findings(examine(rule, rule, known=ids, **options))
     assert ({finding.id for finding in again}, set(fresh)) == (ids, {"from_dlpack"})
     assert all(shows_its_fault(f, run_script(f.repro, tmp_path, rule)) for f in again)
+
+
+def test_a_worker_with_a_long_history_is_replaced(monkeypatch):
+    monkeypatch.setattr("dlconform.engine.runner.MAX_HISTORY", 5)
+    test = TestSpec("layout.import.compact", "dlpack", "reference", "numpy", "", "from_dlpack")
+    session, cases = Session(Options(discovery.resolve(["numpy"]))), fixed_cases("compact")[:4]
+    with session.loaded():
+        lasts = [session.runner.run_batch(test, cases)[-1] for _ in range(3)]
+    assert [len(result.history) for result in lasts] == [3, 7, 3]

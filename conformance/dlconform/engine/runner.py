@@ -27,6 +27,8 @@ from dlconform.workers.specs import TestSpec, WorkerSpec
 #: After this many deaths a test stops, so that a library that always crashes ends in time. One more
 #: is allowed for each kind of array whose outcome is recorded.
 MAX_DEATHS = 12
+#: A worker is replaced after the batch that takes it past this many cases, since each is kept.
+MAX_HISTORY = 8000
 
 
 class PastCase(NamedTuple):
@@ -125,6 +127,8 @@ class CaseRunner:
                         worker, test, share, record=record, confirming=confirming, setup=setup
                     )
                 )
+                if len(self._pasts[worker]) > MAX_HISTORY:
+                    worker.kill()
             kills = (0 if len(ran) > 1 else kills) + 1 if ran[-1].killed else 0
             if 0 < kills < RETRIES:
                 ran.pop()  # That case is run again.
