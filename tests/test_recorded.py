@@ -17,7 +17,6 @@ from support import ROOT
 pytestmark = pytest.mark.xdist_group("recorded")
 
 
-
 def script(name, *arguments):
     command = [sys.executable, ROOT / "scripts" / name, *arguments]
     return subprocess.run(command, capture_output=True, text=True)

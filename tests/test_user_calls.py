@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dlconform.reference.producers import CapsuleHolder
+from dlconform.reference.producers import CapsuleHolder, OnlyArrayMethod
 from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
@@ -348,6 +348,33 @@ def test_an_import_is_excused_what_a_native_view_of_its_layout_cannot_do(library
     """)
     report = examine("", "*.permuted", "*.stepped", targets=[target], **DLPACK)
     assert [result.verdict for result in report.results] == [Verdict.PASS] * 2
+
+
+def test_a_library_may_import_a_dtype_of_which_it_makes_no_arrays(library):
+    target = library(f"""{OWN_ARRAYS}
+            def __add__(self, other):
+                if self.dtype.kind == "u":
+                    raise NotImplementedError("no such kernel")
+                return super().__add__(other)
+
+        def asarray(x, dtype=None, **keywords):
+            if dtype in (uint8, uint32, uint64):
+                raise TypeError("no such dtype")
+            return np.asarray(x, float16 if dtype is uint16 else dtype, **keywords).view(Array)
+    """)
+    report = examine("", "layout.import.compact", "*.null-deleter", targets=[target], **DLPACK)
+    assert [(each.kind, each.input, each.actual) for each in findings(report)] == []
+    assert {result.verdict for result in report.results} == {Verdict.PASS}
+
+
+def test_the_array_method_gets_no_argument_that_the_consumer_did_not_pass():
+    """In NumPy 2.2, `x.__array__(None)` converts to float64."""
+
+    class Strict:
+        def __array__(self):
+            return np.ones(2, "float32")
+
+    assert np.asarray(OnlyArrayMethod(Strict())).dtype == "float32"
 
 
 def test_an_export_that_sometimes_raises_costs_no_alignment(library):

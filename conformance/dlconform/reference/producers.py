@@ -158,8 +158,8 @@ class OnlyArrayMethod:
     def __init__(self, array: Any) -> None:
         self.array = array
 
-    def __array__(self, dtype: Any = None, **keywords: Any) -> Any:
-        return self.array.__array__(dtype, **keywords)
+    def __array__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.array.__array__(*arguments, **keywords)
 
 
 class CapsuleHolder:

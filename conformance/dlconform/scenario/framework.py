@@ -93,9 +93,13 @@ class Framework(Producer, Consumer):
     def _judge_exception(self, method: str, imported: Var, error: Exception) -> None:
         """Report an accepted import that cannot be used, unless a native array fares no better."""
         accepted = self.ctx.imports[imported._name]
-        if is_the_frameworks(error) and accepted.twin_works(
-            self.adapter, method, evaluate(imported)
-        ):
+        if not is_the_frameworks(error):
+            return
+        if accepted.dtype not in self.capabilities.dtypes and self.has("make"):
+            if method == "compute":
+                return  # That is a refusal: it may lack kernels for the dtype.
+            raise Inapplicable(f"{self.name} has no array of this dtype to compare with") from error
+        if accepted.twin_works(self.adapter, method, evaluate(imported)):
             fault = unusable(USES["compute" if accepted.computed else method])
             self.ctx.fail_last_step(fault, show(error))
 
@@ -195,8 +199,10 @@ class Framework(Producer, Consumer):
     def churn(self, case: Case) -> None:
         """Have the framework's allocator reuse whatever it believes to be free."""
         self.ctx.collect()
+        has = self.capabilities
+        dtype = case.dtype if case.dtype in has.dtypes else has.limits.dtype
         for _ in range(2 if self.has("make") else 0):
-            other = self.ctx.let("other", self.call("make", NP.zeros(case.shape, case.dtype)))
+            other = self.ctx.let("other", self.call("make", NP.zeros(case.shape, dtype)))
             self.wait(other, stage="")
 
     # Exporting

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from dlconform.adapter import Route
 from dlconform.cases.layouts import MALLOC_ALIGNMENT
 from dlconform.cases.model import Case, Native
 from dlconform.expressions import Expr, Lambda, Var, lift
@@ -14,9 +15,9 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import NP
 
-#: For each framework and source of arrays, how far past a 64-byte boundary new arrays were seen to
-#: start, when the values that it was given were aligned as malloc aligns them.
-_offsets: dict[tuple[str, str], set[int]] = {}
+#: For each framework, source of arrays and route, how far past a 64-byte boundary new arrays were
+#: seen to start, when the values that it was given were aligned as malloc aligns them.
+_offsets: dict[tuple[str, str, Route | None], set[int]] = {}
 
 
 def new_placed(producer: Framework, case: Case) -> Expr:
@@ -51,7 +52,7 @@ def _address_in(producer: Framework) -> Expr:
 
 
 def _offsets_of(producer: Framework, source: str) -> set[int]:
-    key = producer.name, source
+    key = producer.name, source, producer.export_route  # A route may refuse the source.
     if key not in _offsets:
         _offsets[key] = {0}
         if producer.ctx.device.is_host:
