@@ -83,7 +83,7 @@ def test_an_absent_device_raises_runtime_error_and_not_buffer_error():
 
 
 @unpublished
-@seen_in(jax, "0.10.2", "0.12.2")
+@seen_in(jax, "0.6.2", "0.10.2", "0.12.2")
 def test_an_ordinary_large_array_is_copied():
     """glibc's malloc maps a block of this size afresh, and starts it 16 bytes past a page."""
     aligned, ordinary = placed(np.zeros(2, "float32")), np.zeros(2**24, "float32")
@@ -92,7 +92,7 @@ def test_an_ordinary_large_array_is_copied():
 
 
 @shows("jax", "aliasing.import.copy-true", "late-copy")
-@seen_in(jax, "0.10.2")
+@seen_in(jax, "0.6.2", "0.10.2")
 def test_copy_true_returns_before_the_copy_is_made():
     """This is a race, for memory not aligned to 64 bytes. The caller is helped to win it."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
@@ -112,7 +112,7 @@ def test_copy_true_returns_before_the_copy_is_made():
 
 
 @shows("jax", "dtype.import.byte-order", "wrong-values")
-@seen_in(jax, "0.10.2")
+@seen_in(jax, "0.6.2", "0.10.2")
 def test_a_compiled_function_ignores_byte_order_once_it_has_seen_the_native_one():
     native = np.ones(2, "float32")
     swapped, double = native.astype(native.dtype.newbyteorder()), jax.jit(lambda x: 2 * x)
@@ -123,7 +123,7 @@ def test_a_compiled_function_ignores_byte_order_once_it_has_seen_the_native_one(
 
 
 @shows("jax", "aliasing.pair.copied-at-once", "late-copy")
-@seen_in(jax, "0.10.2")
+@seen_in(jax, "0.6.2", "0.10.2")
 def test_an_import_that_copies_by_default_returns_before_the_copy_is_made():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 

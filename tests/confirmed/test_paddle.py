@@ -3,8 +3,9 @@ import sys
 import numpy as np
 import pytest
 
+from .children import fate
 from .marks import seen_in, shows, unpublished
-from .raw import CPU, OPENCL, Producer, name_of, tail_by_offset
+from .raw import CPU, OPENCL, Producer, name_of, placed, tail_by_offset
 
 paddle = pytest.importorskip("paddle")
 
@@ -89,3 +90,21 @@ def test_uint16_is_imported_right_and_only_printed_as_bfloat16():
 def test_the_array_method_copies_in_spite_of_copy_false():
     tensor = paddle.to_tensor([1.0, 2.0])
     assert np.asarray(tensor, copy=False).ctypes.data != tensor.data_ptr()
+
+
+@shows("paddle", "layout.import.misaligned", "crash")
+@seen_in(paddle, "3.3.1")
+def test_complex_data_that_numpy_calls_aligned_kills_the_process():
+    at_16, at_8 = (placed(np.ones(1, "complex128"), past) for past in (16, 8))
+    assert at_8.flags.aligned
+    assert fate(lambda: paddle.from_dlpack(at_16) + 1) == "returned"
+    assert fate(lambda: paddle.from_dlpack(at_8) + 1) == "SIGSEGV"
+
+
+@shows("paddle", "dtype.import.values", "wrong-dtype")
+@shows("paddle", "dtype.export.code", "wrong-dtype")
+@seen_in(paddle, "3.3.1")
+def test_numpys_uint16_stands_for_bfloat16_in_both_directions():
+    imported = paddle.to_tensor(np.array([16256], "uint16"))
+    assert (imported.dtype, imported.astype("float32").tolist()) == (paddle.bfloat16, [1])
+    assert np.asarray(paddle.ones([1], "bfloat16")).tolist() == [16256]

@@ -110,3 +110,21 @@ def test_a_chunked_array_shares_in_spite_of_copy_true():
     copies = [np.array(each, copy=True) for each in (whole, chunked)]
     source += 7
     assert [copy[0] for copy in copies] == [0, 7]
+
+
+@shows("pyarrow", "layout.export.inexpressible", "wrong-values:an imported field of records")
+@seen_in(pa, "27.0.0")
+def test_a_stride_that_is_no_whole_number_of_elements_is_rounded_down():
+    field = np.array([(1, 0), (2, 0)], [("x", "float32"), ("tag", "uint8")])["x"]
+    tensor = pa.Tensor.from_numpy(field)
+    assert (tensor.strides, tensor.to_numpy().tolist()) == ((5,), [1, 2])
+    assert np.from_dlpack(tensor).strides == (4,)
+    assert np.from_dlpack(tensor).tolist() != [1, 2]
+
+
+@shows("pyarrow-array", "layout.import.broadcast", "wrong-shape")
+@seen_in(pa, "27.0.0")
+def test_a_broadcast_axis_changes_its_place():
+    values = np.ndarray((1, 1, 2, 1), "float32", np.ones(1), strides=(4, 0, 0, 4))
+    kind = tensors(values).type
+    assert [kind.shape[axis] for axis in kind.permutation] == [2, 1, 1] != [*values.shape[1:]]

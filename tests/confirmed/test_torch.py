@@ -56,7 +56,7 @@ def test_a_copy_is_not_flagged_as_one():
 
 
 @shows("torch", "aliasing.import.copy-true", "shared")
-@seen_in(torch, "2.10.0", "2.13.0", "2.14.1", "2.16.0")
+@seen_in(torch, "2.9.1", "2.10.0", "2.13.0", "2.14.1", "2.16.0")
 def test_asarray_shares_a_dlpack_tensor_despite_copy_true():
     class OnlyDLPack:
         def __init__(self, array):
@@ -69,7 +69,7 @@ def test_asarray_shares_a_dlpack_tensor_despite_copy_true():
 
 
 @shows("torch", "writability.import.honours-read-only", "written")
-@seen_in(torch, "2.13.0", "2.16.0")
+@seen_in(torch, "2.9.1", "2.13.0", "2.16.0")
 def test_a_write_to_a_file_that_is_mapped_read_only_kills_the_process(tmp_path):
     np.save(tmp_path / "values.npy", np.ones(3))
     mapped = np.load(tmp_path / "values.npy", mmap_mode="r")
@@ -85,7 +85,7 @@ def test_another_device_raises_runtime_error_and_not_buffer_error():
 
 
 @shows("torch", "layout.import.compact", "wrong-shape")
-@seen_in(torch, "2.13.0", "2.14.1", "2.16.0")
+@seen_in(torch, "2.9.1", "2.13.0", "2.14.1", "2.16.0")
 def test_asarray_flattens_a_buffer():
     values = np.ones((2, 3), "float32")
     assert np.asarray(values.data).shape == (2, 3)
@@ -104,7 +104,7 @@ def test_asarray_reads_any_buffer_as_float32():
 
 
 @shows("torch", "dtype.import.byte-order", "wrong-values")
-@seen_in(torch, "2.13.0")
+@seen_in(torch, "2.9.1", "2.13.0")
 def test_asarray_ignores_the_byte_order_of_a_buffer():
     big_endian = np.array([1], ">f4")
     assert torch.asarray(big_endian.data).item() == big_endian.view("<f4").item() != 1
@@ -240,7 +240,7 @@ def test_a_pinned_tensor_has_one_device_by_its_method_and_another_in_its_capsule
 
 
 @shows("torch", "aliasing.pair.copy-false", "copied")
-@seen_in(torch, "2.13.0", "2.16.0")
+@seen_in(torch, "2.9.1", "2.13.0", "2.16.0")
 def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():
     vector, scalar = np.ones(1), np.ones(())
     assert torch.asarray(vector, copy=False).data_ptr() == vector.ctypes.data
@@ -248,7 +248,7 @@ def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():
 
 
 @shows("torch", "layout.import.misaligned", "crash")
-@seen_in(torch, "2.13.0")
+@seen_in(torch, "2.9.1", "2.13.0")
 def test_complex_data_that_numpy_calls_aligned_kills_the_process():
     at_16, at_8 = (placed(np.ones(67, "complex128"), past) for past in (16, 8))
     assert at_8.flags.aligned
@@ -257,7 +257,7 @@ def test_complex_data_that_numpy_calls_aligned_kills_the_process():
 
 
 @shows("torch", "layout.export.lazy-views", "null-data:zero_gradient")
-@seen_in(torch, "2.13.0", "2.16.0")
+@seen_in(torch, "2.9.1", "2.13.0", "2.16.0")
 def test_a_gradient_with_no_storage_is_exported_with_null_data():
     leaf = torch.ones(3, requires_grad=True)
     [gradient] = torch.autograd.grad(leaf.sgn().sum(), leaf)
@@ -266,8 +266,18 @@ def test_a_gradient_with_no_storage_is_exported_with_null_data():
     assert capsule and (tensor.shape[0], tensor.data) == (3, None)
 
 
+@shows("torch", "layout.export.lazy-views", "wrong-values:zero_gradient")
+@seen_in(torch, "2.9.1")
+def test_a_gradient_with_no_storage_becomes_an_array_of_uninitialised_memory():
+    leaf = torch.ones(4000, requires_grad=True)
+    [gradient] = torch.autograd.grad(leaf.sgn().sum(), leaf)
+    assert not gradient.clone().any()
+    np.ones(4000, "float32")  # The next array of this size gets its memory.
+    assert gradient.numpy().any()
+
+
 @shows("torch", "dtype.import.records", "wrong-dtype")
-@seen_in(torch, "2.13.0")
+@seen_in(torch, "2.9.1", "2.13.0")
 def test_asarray_reads_a_buffer_of_records_as_float32():
     records = np.zeros(4, [("flag", "uint8"), ("value", "float32")])
     imported = torch.asarray(memoryview(records))

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from .children import fate
 from .marks import seen_in, shows
-from .raw import CPU, Producer, tail_by_offset
+from .raw import CPU, Producer, edited, opened, tail_by_offset
 
 warp = pytest.importorskip("warp")
 
@@ -27,3 +28,34 @@ def test_the_export_has_the_signature_from_before_2023():
     for name, value in ("copy", None), ("dl_device", CPU), ("max_version", None):
         with pytest.raises(TypeError, match=f"unexpected keyword argument '{name}'"):
             array.__dlpack__(**{name: value})
+
+
+@shows("warp", "layout.import.zero-dim", "wrong-shape")
+@seen_in(warp, "1.20.1")
+def test_a_0_d_array_becomes_a_vector():
+    assert warp.array(np.ones((), "float32"), float, device="cpu").shape == (1,)
+
+
+@shows("warp", "layout.import.large", "crash")
+@shows("warp", "layout.import.large", "wrong-values")
+@seen_in(warp, "1.20.1")
+def test_a_stride_is_cut_to_32_bits():
+    memory = np.zeros(2**32 + 257, "uint8")
+    memory[[2**30, 2**31 + 256, -1]] = 7
+
+    def second(stride):
+        return warp.array(memory[::stride][:2], warp.uint8, device="cpu").numpy()[1]
+
+    assert (second(2**30), second(2**32 + 256)) == (7, 0)
+    assert fate(lambda: second(2**31 + 256)) == "SIGSEGV"
+
+
+@shows("warp", "dtype.import.lanes", "wrong-values")
+@seen_in(warp, "1.20.1")
+def test_the_stride_of_a_vector_type_is_counted_in_lanes():
+    """DLPack counts it in elements, and an element holds all its lanes."""
+    warp.init()
+    values = np.arange(8, dtype="uint8")
+    capsule = edited(values.view("uint32").__dlpack__(), bits=8, lanes=4)
+    assert (opened(capsule).shape[0], opened(capsule).strides[0]) == (2, 1)
+    assert warp.from_dlpack(capsule).numpy().tolist() == [[0, 1, 2, 3], [1, 2, 3, 4]]

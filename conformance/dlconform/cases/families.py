@@ -38,6 +38,9 @@ def _layout(trait: str, description: str, corners: Callable[[], Iterable[Case]])
     return Family(description, corners, lambda s: s.tensors_with(trait), trait)
 
 
+_COMPLEX = ("complex64", "complex128")
+
+
 def _plain(
     description: str, kind: type[Case], space: Space | None, dtypes: tuple[str, ...] = ARITHMETIC
 ) -> Family:
@@ -185,7 +188,12 @@ FAMILIES = {
     "one-array": _fixed("one small array in each kind of capsule", fixed.single, Native),
     "plain-array": _fixed("one small array", lambda: [Native()]),
     "matrices": Family("a matrix and a row", lambda: [*fixed.single(Native), Native(shape=(1, 3))]),
-    "complex-arrays": _plain("plain complex arrays", Native, None, ("complex64", "complex128")),
+    "complex-arrays": Family(
+        "plain complex arrays",
+        # Allocators keep small blocks in caches of their own, where they are never poisoned.
+        lambda: [*fixed.plain(Native, _COMPLEX), Native("complex64", (17, 259))],
+        lambda s: s.plain_cases(Native, _COMPLEX),
+    ),
     "complex-array": _fixed(
         "a small and a medium complex array",
         lambda: [Native("complex64", shape) for shape in ((2, 3), (17, 259))],

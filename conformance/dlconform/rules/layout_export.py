@@ -26,6 +26,7 @@ from dlconform.scenario.faults import (
     Fault,
 )
 from dlconform.scenario.framework import Framework
+from dlconform.scenario.measures import poison_the_heap
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import NP, snapshot, values_of, viewed_values
 
@@ -60,6 +61,7 @@ def unusual_values(
     operation = case.options["operation"]
     source = producer.derive(operation, producer.make(case))
     expected = snapshot(ctx, "values", producer.read(source))
+    poison_the_heap(ctx)  # Memory that was never written would else often pass for zeros.
     taken = reference.take(producer, source, case)
     check_addressable(ctx, producer, taken, NULL_DATA.through(operation))
     with naming_the_cause(lambda: lost_operation(evaluate(taken.array), evaluate(expected))):
