@@ -367,6 +367,20 @@ def test_a_library_may_import_a_dtype_of_which_it_makes_no_arrays(library):
     assert {result.verdict for result in report.results} == {Verdict.PASS}
 
 
+def test_no_exchange_is_blamed_for_values_that_change_without_one(library):
+    target = library(f"""{OWN_ARRAYS}
+            pass
+
+        def asarray(x, dtype=None, copy=None):
+            y = np.array(x, dtype)
+            return (y.real.astype(y.dtype) if copy and y.dtype == "c16" else y).view(Array)
+    """)
+    rules = "layout.import.compact", "layout.export.values", "layout.pair.values"
+    report = examine("", *rules, targets=[target], partners=["numpy"], **DLPACK)
+    assert findings(report) == []
+    assert [*report.runs[0].targets[target].left_out] == ["complex128"]
+
+
 def test_the_array_method_gets_no_argument_that_the_consumer_did_not_pass():
     """In NumPy 2.2, `x.__array__(None)` converts to float64."""
 

@@ -44,7 +44,7 @@ class Capabilities:
     device: Device = HOST
     #: The methods that cannot be used, because the simulation runs no kernels.
     needs_kernels: list[str] = field(default_factory=list)
-    #: The methods and routes that the release lacks or that failed their check-up, with why.
+    #: The methods, routes and dtypes that the release lacks or that failed a check-up, with why.
     left_out: dict[str, str] = field(default_factory=dict)
     #: The adapter's `settings`.
     settings: dict[str, str] = field(default_factory=dict)

@@ -98,6 +98,14 @@ class Checkup:
             self._try(name, partial(_makes, adapter, name, sample(self.limits)), in_place=False)
         return [name for name in names if name not in self.left_out]
 
+    def try_dtypes(self, adapter: Adapter, names: Sequence[str]) -> None:
+        """Leave out each dtype whose values change between `make` and `read`."""
+        for name in names:
+            factor = 1 + 2j if np.dtype(name).kind == "c" else 1
+            values = (sample(self.limits) * factor).astype(name)
+            if self._failure_of(partial(_reads_back, adapter, values)) == self._wrong_result:
+                self.left_out[name] = "its values change between make and read, with no exchange"
+
     def _try(self, name: str, check: Check, in_place: bool) -> None:
         self.announce(name)
         text = self._failure_of(check)
@@ -152,6 +160,10 @@ def _declaration_problems(methods: Sequence[str], routes: Sequence[Route]) -> It
 def _reads(adapter: Adapter, x: Any, expected: np.ndarray) -> bool:
     found = adapter.read(x) if implements(adapter, "read") else expected
     return isinstance(found, np.ndarray) and bool(found.tolist() == expected.tolist())
+
+
+def _reads_back(adapter: Adapter, values: np.ndarray) -> bool:
+    return _reads(adapter, adapter.make(values.copy()), values)
 
 
 def _makes(adapter: Adapter, name: str, values: np.ndarray) -> bool:

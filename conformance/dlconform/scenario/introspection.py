@@ -12,7 +12,7 @@ from dlconform.adapter import OPTIONAL_METHODS, Adapter, Route, implements, mark
 from dlconform.cases.limits import Limits
 from dlconform.cuda_adapter import CudaAdapter
 from dlconform.devices import Device
-from dlconform.dtypes import DTYPES, DType
+from dlconform.dtypes import DTYPES, NUMERIC, DType
 from dlconform.protocols.registry import PROTOCOLS, protocols_on
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.checkup import Checkup, Problem, sample
@@ -50,12 +50,15 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
         mark: [n for n in names if n not in left_out] for mark, names in operations.items()
     }
     operations["ineffective"] = checkup.ineffective
+    dtypes = [name for name, dtype in DTYPES.items() if _knows(adapter, dtype, checkup.limits)]
+    if {"make", "read"} <= {*methods}:
+        checkup.try_dtypes(adapter, [name for name in dtypes if name in NUMERIC])
     has = Capabilities(
         version=adapter.version(),
         routes=_usable_routes(routes, array, device),
         methods=tuple(method for method in methods if method not in left_out),
         operations={mark: names for mark, names in operations.items() if names},
-        dtypes=[name for name, dtype in DTYPES.items() if _knows(adapter, dtype, checkup.limits)],
+        dtypes=dtypes,
         immutable=adapter.immutable,
         array_api_version=_array_api_version(adapter, array),
         fork_safe=adapter.fork_safe,

@@ -42,6 +42,9 @@ def run_case(
 ) -> CaseOutcome:
     """Run the rule's body on one case, and leave the process ready for the next if possible."""
     device = request.test.device
+    for name, has in request.capabilities.items():
+        if case.dtype in has.left_out:
+            return CaseOutcome(Status.INAPPLICABLE, f"{name} cannot read its own {case.dtype}")
     if device.simulated:
         simulated.reset()
     ctx = CaseContext(
