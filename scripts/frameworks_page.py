@@ -32,10 +32,9 @@ release where the same rule ran without it. Warnings are only counted. A section
 """
 
 OLD_RUNS = """\
-**Runs on this page were recorded with dlconform 0.1.0, and predate the corrections of 0.2.0.**
-Their pairs used aligned memory and showed the consumer only one protocol, so a plain call can fare
-worse than they say. Nine of their causes are [withdrawn](../tests/confirmed/withdrawn.py) as false
-or unfair, and are still counted and listed below.
+**Some pairs on this page were recorded with dlconform 0.1.0.** They used aligned memory and showed
+the consumer only one protocol, so a plain call can fare worse than they say. A cause that is
+[withdrawn](../tests/confirmed/withdrawn.py) as false or unfair is still counted and listed below.
 """
 
 

@@ -125,7 +125,6 @@ def test_a_request_for_column_major_memory_gets_row_major():
     assert buffer_of(TensorCPU(matrix), "F_CONTIGUOUS").strides[:2] == [8, 4]
 
 
-@shows("dali", "protocol.export.well-formed", "malformed:PyBUF_ND")
 @seen_in(dali, "1.25.0", "1.26.0")
 def test_a_request_for_the_shape_gets_none():
     assert buffer_of(np.ones(2), "ND").shape[0] == 2
@@ -178,7 +177,6 @@ def test_dynamic_mode_ignores_dl_device(ndd):
     assert (export.device_type, export.device_id) == CPU
 
 
-@shows("dali-dynamic", "protocol.export.keywords", "refused:copy")
 @shows("dali-dynamic", "protocol.export.keywords", "refused:max_version")
 @seen_in(dali, "2.4.0")
 def test_dynamic_mode_lacks_two_keywords_of_2023(ndd):

@@ -5,16 +5,12 @@ import sys
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 from .raw import CPU, Producer, buffer_of, name_of
 
 mx = pytest.importorskip("mlx.core")
 
 
-@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_SIMPLE")
-@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_WRITABLE")
-@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_C_CONTIGUOUS")
-@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_ANY_CONTIGUOUS")
 @seen_in(mx, "0.32.5")
 @pytest.mark.parametrize("flags", ["SIMPLE", "WRITABLE", "C_CONTIGUOUS", "ANY_CONTIGUOUS"])
 def test_a_request_for_contiguous_memory_gets_the_gaps_of_a_view(flags):
@@ -33,7 +29,6 @@ def test_a_request_for_column_major_memory_gets_row_major():
     assert buffer_of(mx.array([[1.0, 2.0], [3.0, 4.0]]), "F_CONTIGUOUS").strides[:2] == [8, 4]
 
 
-@shows("mlx", "protocol.export.well-formed", "malformed:PyBUF_ND")
 @seen_in(mx, "0.32.5")
 def test_a_request_for_the_shape_gets_none():
     assert buffer_of(np.ones(2), "ND").shape[0] == 2
@@ -73,7 +68,7 @@ def test_a_capsule_is_copied_from_and_not_renamed():
     assert sys.getrefcount(values) == references
 
 
-@unpublished("mlx", "aliasing.export.copy-true", "shared")
+@shows("mlx", "aliasing.export.copy-true", "shared")
 @seen_in(mx, "0.32.5")
 def test_the_array_method_shares_in_spite_of_copy_true():
     source = mx.array([1.0, 2.0])

@@ -32,9 +32,6 @@ def test_the_deleter_frees_python_memory_without_the_gil():
     assert b"without holding the GIL" in died.stderr
 
 
-@shows("numpy", "protocol.export.keywords", "refused:copy")
-@shows("numpy", "protocol.export.keywords", "refused:dl_device")
-@shows("numpy", "protocol.export.keywords", "refused:dl_device=own")
 @shows("numpy", "protocol.export.keywords", "refused:max_version")
 @seen_in(np, "1.23.4", "1.26.4")
 def test_the_export_has_the_signature_from_before_2023():

@@ -4,7 +4,7 @@ import weakref
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 from .raw import CPU
 
 ort = pytest.importorskip("onnxruntime")
@@ -19,7 +19,7 @@ def test_byte_order_is_ignored():
 
 
 @shows("onnxruntime", "ownership.import.no-early-release", "early-release")
-@unpublished("onnxruntime", "ownership.export.outlives-source", "freed")
+@shows("onnxruntime", "ownership.export.outlives-source", "freed")
 @seen_in(ort, "1.32.0")
 def test_an_export_points_into_an_array_that_has_been_freed():
     source = np.ones(2)
@@ -33,9 +33,6 @@ def test_an_export_points_into_an_array_that_has_been_freed():
     assert alive() is None
 
 
-@shows("onnxruntime", "protocol.export.keywords", "refused:copy")
-@shows("onnxruntime", "protocol.export.keywords", "refused:dl_device")
-@shows("onnxruntime", "protocol.export.keywords", "refused:dl_device=own")
 @shows("onnxruntime", "protocol.export.keywords", "refused:max_version")
 @seen_in(ort, "1.32.0")
 def test_the_export_has_the_signature_from_before_2023():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 from .raw import CPU, OPENCL, Producer, name_of, placed, tail_by_offset
 
 paddle = pytest.importorskip("paddle")
@@ -29,7 +29,7 @@ def test_a_reversed_array_is_read_wrong():
     assert imported.numpy().tolist() != [22, 11]
 
 
-@unpublished("paddle", "layout.import.negative-strides", "unusable")
+@shows("paddle", "layout.import.negative-strides", "unusable")
 @seen_in(paddle, "3.3.1")
 def test_a_longer_reversed_array_is_accepted_and_cannot_be_read():
     values = np.arange(3, dtype="float32")
@@ -85,7 +85,7 @@ def test_uint16_is_imported_right_and_only_printed_as_bfloat16():
     assert str(imported.dtype) == "paddle.bfloat16"
 
 
-@unpublished("paddle", "aliasing.export.copy-false", "copied")
+@shows("paddle", "aliasing.export.copy-false", "copied")
 @seen_in(paddle, "3.3.1")
 def test_the_array_method_copies_in_spite_of_copy_false():
     tensor = paddle.to_tensor([1.0, 2.0])
@@ -108,3 +108,13 @@ def test_numpys_uint16_stands_for_bfloat16_in_both_directions():
     imported = paddle.to_tensor(np.array([16256], "uint16"))
     assert (imported.dtype, imported.astype("float32").tolist()) == (paddle.bfloat16, [1])
     assert np.asarray(paddle.ones([1], "bfloat16")).tolist() == [16256]
+
+
+@shows("paddle", "ownership.import.concurrent", "leak")
+@seen_in(paddle, "3.3.1")
+def test_of_several_live_imports_of_one_array_only_one_is_released():
+    """It takes no second thread."""
+    values = np.ones(3)
+    before, imports = sys.getrefcount(values), [paddle.from_dlpack(values) for _ in range(5)]
+    del imports
+    assert sys.getrefcount(values) - before == 4

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 from .raw import Producer, buffer_of, name_of, tail_by_offset
 
 pa = pytest.importorskip("pyarrow")
@@ -92,7 +92,7 @@ def test_byte_offset_is_honoured():
     assert tensors(Producer(capsule)).storage.to_pylist() == [[2], [3]]
 
 
-@shows("pyarrow-array", "protocol.export.keywords", "refused:max_version")
+@shows("pyarrow-array", "protocol.export.buffer-error", "other-exception")
 @seen_in(pa, "27.0.0")
 def test_a_legacy_capsule_is_declined_with_not_implemented_error():
     """The keyword itself is accepted. The fault is the class, which should be `BufferError`."""
@@ -102,7 +102,7 @@ def test_a_legacy_capsule_is_declined_with_not_implemented_error():
         array.__dlpack__(max_version=None)
 
 
-@unpublished("pyarrow-array", "aliasing.export.copy-true", "shared")
+@shows("pyarrow-array", "aliasing.export.copy-true", "shared")
 @seen_in(pa, "27.0.0")
 def test_a_chunked_array_shares_in_spite_of_copy_true():
     source = np.zeros(4, "float32")

@@ -59,7 +59,6 @@ def test_a_capsule_of_version_2_is_read_as_version_1(from_dlpack):
     assert fate(lambda: from_dlpack(future(shape=None, strides=None))) == "SIGSEGV"
 
 
-@shows("tvm", "dtype.import.unknown", "misread")
 @seen_in(tvm, "0.27.0.post1")
 def test_a_float4_of_8_bits_is_read_as_packed():
     """dlpack.h says that a consumer must stop importing at any width but 4."""

@@ -17,9 +17,6 @@ def test_byte_offset_is_ignored():
     assert warp.from_dlpack(tail_by_offset(values)).numpy().tolist() == [1, 2]
 
 
-@shows("warp", "protocol.export.keywords", "refused:copy")
-@shows("warp", "protocol.export.keywords", "refused:dl_device")
-@shows("warp", "protocol.export.keywords", "refused:dl_device=own")
 @shows("warp", "protocol.export.keywords", "refused:max_version")
 @seen_in(warp, "1.20.1")
 def test_the_export_has_the_signature_from_before_2023():
