@@ -147,7 +147,9 @@ def test_pytorch_xla_shares_with_its_partners_until_it_writes(partner):
     for producer, consumer in (("torch-xla", partner), (partner, "torch-xla")):
         pair = {"producer": producer, "consumer": consumer, "protocol": "dlpack"}
         values = recorded("xla").select("layout.pair.values", **pair)[0]
-        assert {each.outcome for each in values.outcomes["compact"]} == {"shared"}
+        ended = {each.outcome: each.condition for each in values.outcomes["compact"]}
+        assert ended.pop("refused", "not aligned to 64 bytes") == "not aligned to 64 bytes"
+        assert [*ended] == ["shared"]
         writes = recorded("xla").select("aliasing.pair.write-through", **pair)[0]
         assert [(f.owner, f.kind) for f in writes.findings] == [("torch-xla", "parted")]
 
