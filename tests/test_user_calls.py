@@ -456,3 +456,11 @@ def test_a_producer_that_ignores_a_requests_flags_owns_what_a_consumer_then_misr
     options = {"targets": ["cython"], "partners": ["numpy"], "protocols": ["buffer"]}
     [finding] = findings(examine("", "layout.pair.values", **options))
     assert (finding.owner, finding.cause) == ("cython", "protocol.export.well-formed")
+
+
+@pytest.mark.frameworks
+def test_a_write_to_a_copy_does_not_pass_for_a_write_to_shared_memory():
+    options = {"targets": ["jax"], "partners": ["numpy"], "protocols": ["buffer"]}
+    report = examine("", "aliasing.pair.write-through", profile="default", **options)
+    result = into(report, "aliasing.pair.write-through", "numpy", "jax")
+    assert (result.verdict, result.cases) == (Verdict.SKIP, 0)

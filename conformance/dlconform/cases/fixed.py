@@ -268,7 +268,8 @@ def writes() -> Iterator[Program]:
     for operation, side in product(range(6), (0, 1)):
         yield Program(steps=(("write", side, operation), ("write", 1 - side, 0)))
         yield Program(steps=(("view", side, operation), ("write", 2, operation)))
-    yield Program(steps=(("export", 1, 0), ("write", 2, 0), ("pass", 1, 0), ("write", 3, 0)))
+    for side in (1, 0):  # The reference writes for a side that cannot.
+        yield Program(steps=(("export", side, 0), ("write", 2, 0), ("pass", 1, 0), ("write", 3, 0)))
 
 
 def races(writers: Sequence[str], readers: Sequence[str]) -> Iterator[Streams]:

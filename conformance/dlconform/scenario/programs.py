@@ -48,9 +48,10 @@ class ProgramInterpreter:
         self.ctx, self.reference = frameworks[0].ctx, Reference.facing(frameworks[0])
         #: The reference's tensor, if the program starts from one.
         self.offered: OfferedTensor | None = None
-        #: How many writes have changed something.
+        #: How many writes have changed the memory of the first array, and not just a copy of it.
         self.writes = 0
         self.arrays = [self._first()]
+        self._exchanged = self.arrays[0].model
         for framework in frameworks[1:]:
             self._pass_to(framework, self.arrays[-1])
 
@@ -152,7 +153,8 @@ class ProgramInterpreter:
             self.ctx.tolerate(framework.call(operation, array.variable))
             framework.wait(array.variable)
         values = self.ctx.observe(array.values)
-        self.writes += not np.array_equal(values, array.model)
+        if np.may_share_memory(array.model, self._exchanged):
+            self.writes += not np.array_equal(values, array.model)
         array.model[...] = values
         # Sharing that the probe could not see is no fault. Only a write that is missed is one.
         for other in self.arrays:
