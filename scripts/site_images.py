@@ -31,7 +31,7 @@ def take(page, name, address, width, *parts):
     bottom = max(box["y"] + box["height"] for box in boxes) + 10
     clip = {"x": x, "y": y, "width": right - x, "height": bottom - y}
     image = Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
-    image.quantize(128, Image.Quantize.MAXCOVERAGE).save(IMAGES / name, optimize=True)
+    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(IMAGES / name, optimize=True)
 
 
 def main(reports):
