@@ -105,7 +105,7 @@ def current_commit() -> str:
 
 
 @dataclass(frozen=True)
-class Recorder:
+class Publisher:
     """Takes recordings, and keeps each finished run until its recording is whole."""
 
     folder: Path
@@ -204,12 +204,12 @@ def main(
     environments: Path,
 ) -> None:
     extra = ["--jobs", str(jobs)] if jobs else []
-    recorder = Recorder(environments.absolute(), interpreter and interpreter.absolute(), extra)
+    publisher = Publisher(environments.absolute(), interpreter and interpreter.absolute(), extra)
     try:
         for name, recording in choose(names, RecordingSpec(install, runs, python=python)).items():
             disk.check_writable(path := output / f"{name}.json.gz")
             if names or not is_current(path):
-                recorder.record(recording, path)
+                publisher.record(recording, path)
     except BadInput as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)

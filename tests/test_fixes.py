@@ -12,7 +12,7 @@ from dlconform.engine.discovery import resolve
 from dlconform.engine.session import Options, Session
 from dlconform.reference.memory import aligned
 from dlconform.rules.catalogue import RULES
-from dlconform.workers.messages import Call, Returned
+from dlconform.workers.messages import Returned, RunFunction
 from dlconform.workers.specs import WorkerSpec
 from recorded import recorded
 from support import cli
@@ -81,5 +81,7 @@ def test_the_code_that_is_offered_for_the_five_frameworks_works():
     targets = resolve(list(report.runs[0].targets))
     session = Session(Options(targets))
     with session.loaded(), session.runner.pool.fresh(WorkerSpec(tuple(targets))) as worker:
-        reply = worker.ask(Call(partial(faults, offers, session.capabilities)), 300, (Returned,))
+        reply = worker.ask(
+            RunFunction(partial(faults, offers, session.capabilities)), 300, (Returned,)
+        )
     assert reply.value == []

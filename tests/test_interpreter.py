@@ -19,7 +19,7 @@ from dlconform_frameworks.numpy import NumPy
 
 class Looking(NumPy):
     def version(self):
-        ours = ("click", "dlconform_reports", "hypothesis", "pytest", "rich")
+        ours = ("click", "hypothesis", "pytest", "rich")
         return " ".join(["sees", *filter(find_spec, ours)])
 """
 

@@ -16,7 +16,7 @@ from dlconform.engine.runner import CaseRunner
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.workers.death import Died
-from dlconform.workers.messages import Call, Returned, Trying
+from dlconform.workers.messages import Returned, RunFunction, Trying
 from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Fix
@@ -70,7 +70,7 @@ def fixes_for(runner: CaseRunner, test: TestSpec) -> dict[str, Fix]:
 
 def _search(worker: Worker, search: KindSearch, timeout: float) -> Fix | KindSearch | None:
     """Return what a search finds. If the worker dies, return the search that is to follow it."""
-    worker.send(Call(search), timeout)
+    worker.send(RunFunction(search), timeout)
     experiment = ""
     try:
         while not isinstance(reply := worker.receive(timeout), Returned):

@@ -63,7 +63,7 @@ class Server:
                     self.send(Polled(os.waitstatus_to_exitcode(status) if ended else None))
                 case messages.RunCases():
                     self.run(request)
-                case messages.Call(function):
+                case messages.RunFunction(function):
                     self.send(messages.Returned(function(self.adapters, self.announce)))
                 case messages.Exit():
                     gc.unfreeze()

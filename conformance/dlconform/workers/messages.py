@@ -75,7 +75,7 @@ class RunCases:
 
 
 @dataclass(frozen=True)
-class Call:
+class RunFunction:
     """Asks a worker to call a function with its adapters. The last reply is `Returned`.
 
     The function's second argument sends a `Trying`, so that a death can be placed.
@@ -152,7 +152,7 @@ class CaseOutcome:
     must_restart: bool = False
 
 
-Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | Call | Exit
+Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | RunFunction | Exit
 _CaseReply = Step | Responsibility | CaseOutcome
 Reply = Loaded | Trying | Returned | Failed | Capabilities | Forked | Polled | _CaseReply
 

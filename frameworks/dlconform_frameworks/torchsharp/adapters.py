@@ -17,7 +17,7 @@ from dlconform_frameworks.torchsharp.loading import checked_version
 ONLY_IF_NAMED = True
 
 
-class Disposed(Adapter):
+class TorchSharp(Adapter):
     library = bridge
     lifetime: Lifetime = "dispose"
 
@@ -78,9 +78,9 @@ class Disposed(Adapter):
         x.dispose()
 
 
-class Scoped(Disposed):
+class TorchSharpScoped(TorchSharp):
     lifetime = "scope"
 
 
-class Finalized(Disposed):
+class TorchSharpFinalized(TorchSharp):
     lifetime = "finalizer"
