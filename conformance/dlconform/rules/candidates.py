@@ -22,6 +22,7 @@ EXPORT_LIFETIME = (
     "ownership.export.consumed-capsule",
 )
 IMPORT_LIFETIME = ("ownership.import.no-early-release",)
+SEVERAL_IMPORTS = "ownership.import.independent-imports"
 BUFFER_FLAGS = "protocol.export.well-formed"
 WAITS = ("streams.import.passes-stream", "streams.import.interface-stream")
 

@@ -10,6 +10,7 @@ from dlconform.cases.model import Case, Native, Tensor
 from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.memory import condition, same_values
 from dlconform.reference.threads import at_once, count_wrong, end_at_once, finished, release
+from dlconform.rules.candidates import SEVERAL_IMPORTS
 from dlconform.rules.definition import consumes, rule
 from dlconform.rules.ownership_export import FREED, allocate, builds_on_lifetime
 from dlconform.scenario.context import CaseContext
@@ -78,7 +79,8 @@ def imports(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
 
     The imports are read on one thread. Races show best on free-threaded Python.
     """
-    ctx.set_owner(None, [(consumer.name, "ownership.import.releases-once")])
+    one_thread = "ownership.import.releases-once", SEVERAL_IMPORTS
+    ctx.set_owner(None, [(consumer.name, each) for each in one_thread])
     offers = [reference.lend(consumer, each, counted=True) for each in _two_shapes(case)]
     for offered in offers:
         alone = offered.hand_over()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import mmap
 from contextlib import suppress
+from itertools import permutations
 from typing import Any
 
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, Route
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Lambda, Var, lift
 from dlconform.reference.consumers import name_of
-from dlconform.reference.memory import aligned_bytearray, overrun, sees_writes
+from dlconform.reference.memory import aligned_bytearray, overrun, same_values, sees_writes
 from dlconform.reference.process import settled
 from dlconform.reference.producers import (
     NullDeleterExporter,
@@ -23,6 +24,7 @@ from dlconform.rules.definition import (
     operations,
     rule,
 )
+from dlconform.rules.ownership_export import RELEASED_BY_CALL
 from dlconform.rules.sources import array_interface, cuda_interface, header, pep_3118, python_spec
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
@@ -43,6 +45,9 @@ from dlconform.scenario.values import NP, check_elements, snapshot
 IMPLEMENTATION = python_spec("Implementation")
 SOURCES = (IMPLEMENTATION, array_interface("data"), pep_3118("Releasing the buffer"))
 USERS_DUTY = cuda_interface("Lifetime management, which leaves this to the user", "hazard")
+RELEASED_EARLY = lost_memory(
+    "early-release", "the tensor is released while its memory is still in use"
+)
 
 
 @rule(
@@ -152,8 +157,40 @@ def no_early_release(
     ctx.drop(offered.exporter, *([] if case.options["holder"] == "import" else [imported]))
     ctx.collect()
     ctx.do(consumer.sample())
-    fault = lost_memory("early-release", "the tensor is released while its memory is still in use")
-    check_elements(ctx, "values", values, expected, fault)
+    check_elements(ctx, "values", values, expected, RELEASED_EARLY)
+
+
+@rule(
+    "ownership.import.independent-imports",
+    "must",
+    *SOURCES,
+    cases="one-tensor",
+    protocols=RELEASED_BY_CALL,
+    vary={"order": list(permutations(range(3)))},
+)
+def independent_imports(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
+    """Several imports of the same memory can be dropped in any order. Each is released once.
+
+    A consumer that keeps its deleters by the address of the data fails this, and no rule about a
+    single import.
+    """
+    alone = "ownership.import.releases-once", "ownership.import.no-early-release"
+    ctx.set_owner(None, [(consumer.name, each) for each in alone])
+    offered = reference.lend(consumer, case, poisoned=True)
+    expected = snapshot(ctx, "values", offered.expected)
+    imports = [offered.hand_over() for _ in range(3)]
+    right = lift(same_values)(consumer.read(imports[0]), expected)
+    ctx.assume(right, True, "the import is wrong from the start")
+    ctx.drop(offered.exporter)
+    first, second, last = (imports[index] for index in case.options["order"])
+    for dropped, survivor in ((first, second), (second, last)):
+        ctx.drop(dropped)
+        ctx.collect()
+        check_elements(ctx, "values", consumer.read(survivor), expected, RELEASED_EARLY)
+    ctx.drop(last)
+    offered.check_released_once()
 
 
 def oddities(has: Capabilities, route: Route) -> list[str]:

@@ -18,6 +18,7 @@ from toy.arrays import Array
 from toy.patching import after, around, instead, nothing, throw, together
 
 KEPT = []
+OWNERS = weakref.WeakValueDictionary()
 CALLS = itertools.count()
 NO_GIL, NO_SHUTDOWN_CHECK, CLEARS_ERROR, IGNORES_RENAMING, NO_DESTRUCTOR, LEAKS = range(1, 7)
 IGNORES_REQUEST = 7
@@ -104,6 +105,13 @@ def release_twice(original, *args):
 def release_early(t):
     importing.release(t.owner.managed, t.owner.deleter)
     t.owner.deleter = None
+
+
+def one_owner_for_each_address(t):
+    """Have a later import of the same memory take the place of an earlier one."""
+    if earlier := OWNERS.get(t.data):
+        earlier.deleter = None
+    OWNERS[t.data] = t.owner
 
 
 def leak_on_refusal(original, t):
@@ -280,6 +288,7 @@ FAULTS = {
         lambda original, self, x, entries: KEPT.append(entries) or original(self, x, entries),
     ),
     "ownership.import.no-early-release": imported(release_early),
+    "ownership.import.independent-imports": imported(one_owner_for_each_address),
     "ownership.import.releases-on-refusal": around(importing, "build", leak_on_refusal),
     "ownership.import.null-deleter": around(importing, "release", call_null),
     "ownership.import.used-capsule": instead(importing, "consume", unrenamed),
