@@ -27,6 +27,8 @@ from dlconform.workers.specs import TestSpec, WorkerSpec
 #: After this many deaths a test stops, so that a library that always crashes ends in time. One more
 #: is allowed for each kind of array whose outcome is recorded.
 MAX_DEATHS = 12
+#: Each hang costs a whole timeout, so a test stops sooner.
+MAX_HANGS = 2
 #: A worker is replaced after the batch that takes it past this many cases, since each is kept.
 MAX_HISTORY = 8000
 
@@ -118,7 +120,7 @@ class CaseRunner:
         results, deaths, kills = list[CaseResult](), [each for each in after if each.death], 0
         pending = [case for case in cases if not _repeats_crash(case, deaths)]
         rows = {rule.records(case) for case in cases} if rule.records else ()
-        while pending and len(deaths) < MAX_DEATHS + len(rows):
+        while pending and not _too_many(deaths, spare=len(rows)):
             fresh = spawn or rule.own_process
             with self.pool.fresh(spec, spawn=spawn) if fresh else self.pool.used(spec) as worker:
                 share = pending[:1] if rule.exits or rule.own_process else pending
@@ -224,6 +226,11 @@ class CaseRunner:
             responsibility=responsibility,
             past=(past, len(past)),
         )
+
+
+def _too_many(deaths: list[CaseResult], spare: int) -> bool:
+    hangs = sum(each.status is Status.TIMEOUT for each in deaths)
+    return len(deaths) >= MAX_DEATHS + spare or hangs >= MAX_HANGS + spare
 
 
 def _repeats_crash(case: Case, deaths: list[CaseResult]) -> bool:

@@ -122,7 +122,8 @@ class Session:
             self._load_all(rules)
             tests = plan(options.rules, options.protocols, self.capabilities, self._partners)
             self._positions = shard(tests, *options.shard)
-            self._to_fix = first_recorders(tests, self.capabilities)
+            if self.find_fixes:
+                self._to_fix = first_recorders(tests, self.capabilities)
             yield list(self._positions)
 
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:

@@ -70,6 +70,7 @@ def leak_per_call(
     *gauges: Callable[[], int],
     unit: int = 1,
     patience: float = 0,
+    rounds_allowed: int = 10,
 ) -> int:
     """Measure the growth in the second flattest round. Caches and pools level off; a leak does not.
 
@@ -83,7 +84,7 @@ def leak_per_call(
     def growth_since(level: list[int]) -> int:
         return max(0, *(gauge() - was for gauge, was in zip(gauges, level, strict=True)))
 
-    while len(rounds) < 2 or (rounds[1] > allowed and len(rounds) < 10):
+    while len(rounds) < 2 or (rounds[1] > allowed and len(rounds) < rounds_allowed):
         levels.append([gauge() for gauge in gauges])
         for _ in range(calls):
             action()
@@ -92,7 +93,7 @@ def leak_per_call(
     deadline = time.monotonic() + patience
     while rounds[1] > allowed and time.monotonic() < deadline:
         time.sleep(0.1)
-        rounds[1] = min(rounds[1], growth_since(levels[1]) // (calls * 9))
+        rounds[1] = min(rounds[1], growth_since(levels[1]) // (calls * len(levels[1:])))
     return round(rounds[1] / unit) * unit
 
 
@@ -106,6 +107,17 @@ def bytes_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> int:
     while chain:
         chain.pop()
     return max(0, kept // hops)
+
+
+def forms_a_chain(hop: Callable[[Any], Any], array: Any) -> bool:
+    """Say whether memory grows as `array` is passed on, though only the last result is kept."""
+    last = [array]
+
+    def pass_on() -> None:
+        last[0] = hop(last[0])
+
+    # The smallest link is one Python object, or one allocation.
+    return leak_per_call(pass_on, 40, 16, rounds_allowed=5) > 16
 
 
 def limit_nesting(levels: int) -> None:

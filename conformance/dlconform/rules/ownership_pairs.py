@@ -6,12 +6,13 @@ from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Program
 from dlconform.expressions import Lambda, Var, lift
 from dlconform.reference.memory import same_values
-from dlconform.reference.process import bytes_per_hop, release_chain
+from dlconform.reference.process import bytes_per_hop, forms_a_chain, release_chain
 from dlconform.rules.candidates import (
     EXPORT_LEAKS,
     EXPORT_LIFETIME,
     IMPORT_LEAKS,
     IMPORT_LIFETIME,
+    SEVERAL_IMPORTS,
     consider,
     consider_all,
 )
@@ -62,7 +63,8 @@ def drop_order(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
     Everything is released at the end. Half the programs start from the reference's memory, which
     counts releases and is overwritten at the last one.
     """
-    consider_all(frameworks, *EXPORT_LIFETIME, *EXPORT_LEAKS, *IMPORT_LIFETIME, *IMPORT_LEAKS)
+    importing = *IMPORT_LIFETIME, *IMPORT_LEAKS, SEVERAL_IMPORTS
+    consider_all(frameworks, *EXPORT_LIFETIME, *EXPORT_LEAKS, *importing)
     poison_the_heap(ctx)
     program = ProgramInterpreter(frameworks, case, FREED)
     program.run()
@@ -124,7 +126,8 @@ def round_trip_chain(
     """A long chain of round trips is released without overflowing the stack.
 
     The chain is dropped on a thread with a stack of 128 KiB, where 4,000 round trips stand for
-    256,000 on the usual 8 MiB. The bytes that each round trip retains are recorded.
+    256,000 on the usual 8 MiB. The bytes that each round trip retains are recorded. Where
+    a round trip keeps nothing of the one before it there is no chain, and 100 are enough.
     """
     producer, consumer = as_shown(case, producer, consumer)
     consider_all((producer, consumer))
@@ -133,9 +136,11 @@ def round_trip_chain(
     hop = Lambda(producer.receiving(consumer, there, case.dtype), link)
     ctx.attempt(None, hop(hop(first)))
     ctx.set_owner(None)
+    if hops > 100 and not ctx.observe(lift(forms_a_chain)(hop, first)):
+        raise Inapplicable("no round trip keeps the one before it alive")
+    ctx.do(lift(release_chain)(hop, first, hops, SMALL_STACK))
     if hops == 100 and SHOWN not in case.options:
         ctx.measures["bytes_per_hop"] = ctx.observe(lift(bytes_per_hop)(hop, first, hops))
-    ctx.do(lift(release_chain)(hop, first, hops, SMALL_STACK))
 
 
 @rule("ownership.pair.clean-exit", "hazard", cases="one-array", exits=True)
