@@ -49,17 +49,25 @@ class RecordingSpec:
     shards: int = 1
     #: The variables that the person who records must have set.
     needs: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    partners: Sequence[str] = ()
 
     @property
     def commands(self) -> list[list[str]]:
         parts = [f"--shard {at}/{self.shards}" for at in range(1, self.shards + 1)]
         words = product(self.each, self.runs, parts if self.shards > 1 else [""])
-        return [shlex.split(" ".join(each)) for each in words]
+        who = [*self.targets, *(f"--with={partner}" for partner in self.partners)]
+        return [[*who, *shlex.split(" ".join(each))] for each in words]
 
 
 def recordings() -> dict[str, RecordingSpec]:
     tables = tomllib.loads((REQUIREMENTS / "recordings.toml").read_text(encoding="utf-8-sig"))
-    return {name: RecordingSpec(**table) for name, table in tables.items()}
+    found: dict[str, RecordingSpec] = {}
+    for name, table in tables.items():
+        if earlier := table.pop("joins", None):
+            table["partners"] = [*found[earlier].partners, *found[earlier].targets]
+        found[name] = RecordingSpec(**table)
+    return found
 
 
 def call(program: str, *arguments: str | Path) -> None:
@@ -135,7 +143,7 @@ class Publisher:
         self.folder.mkdir(parents=True, exist_ok=True)
         draft = part.with_name(f"inconclusive-{part.name}")
         command = [sys.executable, "-m", "dlconform", "run", "--python", str(python), *arguments]
-        command += [*self.extra, "--fail-on", "never", "--json", str(draft)]
+        command += [*self.extra, "--fail-on", "never", "--durations", "5", "--json", str(draft)]
         with tempfile.TemporaryDirectory() as scratch:  # Where no project's settings apply.
             status = subprocess.run(command, cwd=scratch).returncode
         if status:
