@@ -36,7 +36,8 @@ def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Co
 
     rule, case = RULES[test.rule], failure.case
     words, alignment = [], "misaligned" in case.traits
-    if failure.status is Status.TIMEOUT or rule.exits:  # Each try would take too long.
+    slow = rule.exits or (rule.long and rule.side == "pair")
+    if failure.status is Status.TIMEOUT or slow:  # Each try would take too long.
         alignment = True
     else:
         places = isinstance(case, Tensor) or rule.side == "pair"

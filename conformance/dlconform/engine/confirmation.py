@@ -123,9 +123,9 @@ class Confirmation:
             return None
         conditions = conditions_of(self._runner, self._test, replace(self._first, case=case))
         for setup in self._setups(conditions.alignment):
-            # Trying a setup in a used worker is cheap, unless the worker is going to die of it.
-            worth_a_worker = setup == FULL_SETUP or self._first.death or self._fails(case, setup)
-            if worth_a_worker and (result := self._fails_alone(case, setup)):
+            # Trying a setup in a used worker is cheap, unless the case is long or kills it.
+            untried = setup == FULL_SETUP or self._first.death or self._rule.long
+            if (untried or self._fails(case, setup)) and (result := self._fails_alone(case, setup)):
                 self._setups_seen[self._cause] = setup
                 return Proof(result, conditions=conditions.words)
         return None

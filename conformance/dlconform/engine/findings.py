@@ -59,7 +59,7 @@ def finding_of(runner: CaseRunner, test: TestSpec, proof: Proof) -> Unattributed
     in_c = sole is not None and bool(runner.capabilities[sole].hooks)
     # The steps of a C library's case are the adapter's, which its script does not have.
     seen = replace(result, steps=[]) if in_c else result
-    expected, actual = _expected_and_actual(seen, runner.timeout)
+    expected, actual = _expected_and_actual(seen, runner.timeout_of(test))
     title = _title(runner, test, proof, id)
     finding = Finding(
         id=id,
@@ -160,7 +160,7 @@ def _c_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> s
         title,
         kind=result.kind or "",
         died=result.death is not None,
-        alarm=_alarm(result, runner.timeout),
+        alarm=_alarm(result, runner.timeout_of(test)),
     )
 
 
@@ -172,7 +172,7 @@ def _python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str)
                 result.steps,
                 title,
                 died=result.death is not None,
-                alarm=_alarm(result, runner.timeout),
+                alarm=_alarm(result, runner.timeout_of(test)),
                 debug_allocator=rule.debug_allocator,
                 history=[each.steps for each in proof.history if each.steps],
                 tries=_tries(test, proof),

@@ -29,6 +29,8 @@ from dlconform.workers.specs import TestSpec, WorkerSpec
 MAX_DEATHS = 12
 #: Each hang costs a whole timeout, so a test stops sooner.
 MAX_HANGS = 2
+#: How many timeouts a case of a long rule may take, so that a slow exchange is not called a hang.
+LONG_TIMEOUTS = 5
 #: A worker is replaced after the batch that takes it past this many cases, since each is kept.
 MAX_HISTORY = 8000
 
@@ -89,6 +91,10 @@ class CaseRunner:
         rule = RULES[test.rule]
         eager_loading = rule.races and test.device.name == CUDA
         return WorkerSpec(targets, rule.debug_allocator, forks, eager_loading)
+
+    def timeout_of(self, test: TestSpec) -> float:
+        """Return how many seconds one case of the test may take."""
+        return self.timeout * (LONG_TIMEOUTS if RULES[test.rule].long else 1)
 
     def stop_forking(self, test: TestSpec) -> None:
         """Spawn every later worker that loads one of this test's frameworks."""
@@ -189,7 +195,7 @@ class CaseRunner:
         exits, past = RULES[test.rule].exits and not stay, self._pasts.setdefault(worker, [])
         family = FAMILIES[RULES[test.rule].cases]
         for done, case in enumerate(cases):
-            result = self._result(worker, case, exits, len(cases) - done, past)
+            result = self._result(worker, test, case, exits, len(cases) - done, past)
             if result.death and result.death.out_of_memory and family.vast:
                 why = "a copy of so large a span exceeds the limit on memory"
                 result = CaseResult(Status.INAPPLICABLE, why, case=case)
@@ -200,11 +206,18 @@ class CaseRunner:
                 return
 
     def _result(
-        self, worker: Worker, case: Case, exits: bool, pending: int, past: list[PastCase]
+        self,
+        worker: Worker,
+        test: TestSpec,
+        case: Case,
+        exits: bool,
+        pending: int,
+        past: list[PastCase],
     ) -> CaseResult:
         steps, responsibility, death = list[Step](), Responsibility(), None
+        timeout = self.timeout_of(test)
         try:
-            while not isinstance(reply := worker.receive(self.timeout, pending), CaseOutcome):
+            while not isinstance(reply := worker.receive(timeout, pending), CaseOutcome):
                 if isinstance(reply, Step):
                     steps.append(reply)
                 elif isinstance(reply, Responsibility):

@@ -86,6 +86,8 @@ class Rule:
     races: bool = False
     #: Whether it reads how much of a GPU's memory is free, which any other worker would change.
     alone_on_device: bool = False
+    #: Whether one case makes thousands of exchanges, and so is given several timeouts.
+    long: bool = False
     #: Whether the reference's memory must have pages of its own, even in a script.
     guard_pages: bool = False
     #: Any other circumstance that its faults need, in words that a finding's input can end with.

@@ -110,6 +110,7 @@ def releases_once(
     cases="one-tensor",
     protocols=(INTERFACE, CUDA_INTERFACE),
     alone_on_device=True,
+    long=True,
 )
 def no_leak(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Thousands of imports, each from an interface of its own, leave memory flat."""

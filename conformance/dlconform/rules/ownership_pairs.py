@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Program
-from dlconform.expressions import Lambda, Var, lift
+from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.memory import same_values
 from dlconform.reference.process import bytes_per_hop, forms_a_chain, release_chain
 from dlconform.rules.candidates import (
@@ -93,7 +93,9 @@ def temporary(ctx: CaseContext, producer: Framework, consumer: Framework, case: 
     consumer.check_values(imported, consumer.shaped(values), FREED)
 
 
-@rule("ownership.pair.no-leak", "must", *SOURCES, cases="one-array", alone_on_device=True)
+@rule(
+    "ownership.pair.no-leak", "must", *SOURCES, cases="one-array", alone_on_device=True, long=True
+)
 def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """Thousands of exchanges leave memory flat.
 
@@ -107,8 +109,10 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
         leak_of(ctx, action, calls=1000, allowed=16, unit=10) for action in (exchange, array)
     )
     kept = ctx.let("kept", total)
+    allowed: Expr | int = 20
     # Up to 20 bytes are noise, which must not be taken off a leak of one small object.
-    allowed = anyway + 20 if ctx.observe(kept) > 20 and ctx.observe(anyway) > 20 else 20
+    if ctx.observe(kept) > 20 and ctx.observe(anyway := ctx.let("anyway", anyway)) > 20:
+        allowed = anyway + 20
     fault = leak("every exchange leaks memory")
     ctx.check("bytes kept per exchange", kept, allowed, fault, AT_MOST)
 
