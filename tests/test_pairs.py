@@ -104,3 +104,17 @@ def test_what_happens_is_recorded(variant, facet, outcome, message):
 def test_the_bytes_that_a_round_trip_retains_are_recorded():
     [result] = examine("", "ownership.pair.round-trip-chain", **DLPACK).results
     assert result.measures["bytes_per_hop"] > 100
+
+
+@pytest.mark.parametrize(("variant", "cases"), [("", 2), ("always-copies", 1)])
+def test_the_long_chain_is_built_only_if_a_round_trip_keeps_the_one_before_it(variant, cases):
+    [result] = examine(variant, "ownership.pair.round-trip-chain", **DLPACK).results
+    assert (result.verdict, result.cases) == (Verdict.PASS, cases)
+
+
+def test_a_loss_among_several_imports_is_not_laid_to_threads():
+    cause = "ownership.import.independent-imports"
+    report = examine(cause, "ownership.import.concurrent", "ownership.*.releases-once", **DLPACK)
+    assert [(finding.cause, finding.verdict) for _, finding in report.findings()] == [
+        (cause, Verdict.FAIL)
+    ]

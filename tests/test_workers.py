@@ -11,7 +11,7 @@ import pytest
 
 from dlconform.engine import discovery
 from dlconform.engine.corpus import fixed_cases
-from dlconform.engine.runner import MAX_DEATHS, CaseRunner
+from dlconform.engine.runner import MAX_DEATHS, MAX_HANGS, CaseRunner
 from dlconform.engine.schedule import Schedule
 from dlconform.engine.session import Options, Session
 from dlconform.workers import vitals
@@ -68,6 +68,20 @@ def test_a_hang_is_a_timeout_and_its_script_ends(tmp_path):
     ran = run_script(finding.repro, tmp_path, "sleeps")
     assert shows_its_fault(finding, ran)
     assert ran.returncode == -signal.SIGALRM
+
+
+def test_a_test_stops_at_its_second_hang_and_says_what_it_left_out(monkeypatch):
+    hangs, init = [], Died.__init__
+    monkeypatch.setattr(Died, "__init__", lambda *a, **k: hangs.append(init(*a, **k)))
+    [result] = examine("hangs-on-integers", "dtype.import.values", timeout=1.5, **DLPACK).results
+    assert result.verdict is Verdict.TIMEOUT
+    assert len(hangs) == MAX_HANGS + 1  # The last is the confirmation.
+    assert [each.why for each in result.left_out] == ["repeats-crash"]
+
+
+def test_thousands_of_exchanges_that_outlast_one_timeout_are_no_hang():
+    [result] = examine("slow-once", "ownership.pair.no-leak", timeout=1.5, **DLPACK).results
+    assert (result.verdict, result.unconfirmed) == (Verdict.PASS, [])
 
 
 def test_a_flood_of_output_changes_nothing():

@@ -110,10 +110,9 @@ def test_numpys_uint16_stands_for_bfloat16_in_both_directions():
     assert np.asarray(paddle.ones([1], "bfloat16")).tolist() == [16256]
 
 
-@shows("paddle", "ownership.import.concurrent", "leak")
+@shows("paddle", "ownership.import.independent-imports", "leak")
 @seen_in(paddle, "3.3.1")
 def test_of_several_live_imports_of_one_array_only_one_is_released():
-    """It takes no second thread."""
     values = np.ones(3)
     before, imports = sys.getrefcount(values), [paddle.from_dlpack(values) for _ in range(5)]
     del imports

@@ -249,6 +249,13 @@ def abort_once(t):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def slow_once(t):
+    """Take two seconds over the hundredth import of a process."""
+    PENDING.append(None)
+    if len(PENDING) == 100:
+        time.sleep(2)
+
+
 def hang_if_forked():
     importer = os.getpid()
     around(Array, "__init__", lambda init, *a: init(*a) if os.getpid() == importer else hang())()
@@ -267,6 +274,8 @@ UNRULY = {
     "floods-for-ever": on_reversed(flood_for_ever),
     "always-aborts": imported(lambda t: os.abort()),
     "always-hangs": imported(lambda t: hang()),
+    "hangs-on-integers": imported(lambda t: hang() if t.code in (0, 1) else None),
+    "slow-once": imported(slow_once),
     "always-hangs-exporting": around(exporting, "pack", lambda *_: hang()),
     "allocates-for-ever": on_reversed(lambda: [b"x" * 2**22 for _ in range(2**9)] and hang()),
     "kills-itself": on_reversed(kill),
