@@ -25,6 +25,8 @@ from dlconform.workers.death import Died
 from dlconform.workers.specs import TestSpec, WorkerSpec
 
 _Results = Mapping[TestSpec, CaseResult]
+#: A fork that takes longer to exit is taken to hang. A mistake only costs spawned workers.
+_EXIT_SECONDS = 8
 
 
 def check_up(runner: CaseRunner, name: str, *, exits: bool) -> Capabilities:
@@ -33,7 +35,12 @@ def check_up(runner: CaseRunner, name: str, *, exits: bool) -> Capabilities:
     if not (tests := list(_plain_tests(runner, name))):
         return has
     results = _run(runner, tests)
-    if has.fork_safe and _fork_does_harm(runner, results, exits):
+    forked = results
+    if has.fork_safe and exits and not any(result.death for result in results.values()):
+        has = replace(has, fork_exits=_exits_in_a_fork(runner, tests))
+        # As a fork exits, it may clear away what its siblings need, such as a temporary folder.
+        forked = _run(runner, tests)
+    if has.fork_safe and _fork_does_harm(runner, forked):
         runner.pool.retire(WorkerSpec((runner.targets[name],)).__eq__, templates=True)
         has, results = replace(has, fork_safe=False), _run(runner, tests, spawn=True)
     for test, result in results.items():
@@ -55,15 +62,13 @@ def _with_accepted(runner: CaseRunner, has: Capabilities, plain: _Results) -> Ca
 
 
 def _accepted(runner: CaseRunner, test: TestSpec, has: Capabilities) -> Accepted:
-    baseline = RULES[test.rule].baseline
-    assert baseline is not None
     reads = bool(test.import_route and routes_of(has.hooks)[test.route].reader)
 
     def taken(cases: list[Case]) -> list[Case]:
         refused = [each.case for each in runner.run_batch(test, cases) if _refused(each, reads)]
         return [case for case in cases if case not in refused]
 
-    return accepted_among(taken(trials(baseline)), lambda case: bool(taken([case])))
+    return accepted_among(taken(trials(_baseline(test))), lambda case: bool(taken([case])))
 
 
 def _refused(result: CaseResult, reads: bool) -> bool:
@@ -79,36 +84,38 @@ def _plain_tests(runner: CaseRunner, name: str) -> Iterator[TestSpec]:
             yield from (test for test in tests if test.route)
 
 
-def _run(
-    runner: CaseRunner, tests: list[TestSpec], *, spawn: bool = False, then_exit: bool = False
-) -> _Results:
+def _run(runner: CaseRunner, tests: list[TestSpec], *, spawn: bool = False) -> _Results:
     """Run each test's plainest case in a fresh worker. Only a hang ends the series."""
     results: dict[TestSpec, CaseResult] = {}
     while len(results) < len(tests) and not any(_hung(result) for result in results.values()):
         with runner.fresh_worker(tests[0], spawn=spawn) as worker, suppress(Died):
             for test in tests[len(results) :]:
-                case = RULES[test.rule].baseline
-                assert case is not None
-                [results[test]] = runner.run_on(worker, test, [case])
-            if then_exit:
-                worker.exit(runner.timeout)
+                [results[test]] = runner.run_on(worker, test, [_baseline(test)])
     return results
+
+
+def _exits_in_a_fork(runner: CaseRunner, tests: list[TestSpec]) -> bool:
+    with runner.fresh_worker(tests[0]) as worker, suppress(Died):
+        for test in tests:
+            list(runner.run_on(worker, test, [_baseline(test)]))
+        worker.exit(min(runner.timeout, _EXIT_SECONDS))
+        return True
+    return False
+
+
+def _baseline(test: TestSpec) -> Case:
+    case = RULES[test.rule].baseline
+    assert case is not None
+    return case
 
 
 def _hung(result: CaseResult) -> bool:
     return result.status is Status.TIMEOUT
 
 
-def _fork_does_harm(runner: CaseRunner, forked: _Results, exits: bool) -> bool:
-    """Say whether a fork fails where a spawned worker does not.
-
-    A fork has lost the library's threads. As it exits, it may also clear away what its parent and
-    its siblings still need, such as a temporary folder.
-    """
+def _fork_does_harm(runner: CaseRunner, forked: _Results) -> bool:
+    """Say whether a fork, which has lost the library's threads, fails where a spawn does not."""
     tests = list(forked)
-    if exits and not any(result.death for result in forked.values()):
-        _run(runner, tests, then_exit=True)
-        forked = _run(runner, tests)
     if not (failing := _failing(forked)):
         return False
     # A second fork tells a steady failure from one that comes and goes.

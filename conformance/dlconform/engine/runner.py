@@ -29,7 +29,7 @@ from dlconform.workers.specs import TestSpec, WorkerSpec
 MAX_DEATHS = 12
 #: Each hang costs a whole timeout, so a test stops sooner.
 MAX_HANGS = 2
-#: How many timeouts a case of a long rule may take, so that a slow exchange is not called a hang.
+#: How many timeouts a long or a vast case may take, so that slow work is not called a hang.
 LONG_TIMEOUTS = 5
 #: A worker is replaced after the batch that takes it past this many cases, since each is kept.
 MAX_HISTORY = 8000
@@ -87,14 +87,15 @@ class CaseRunner:
         has = self.capabilities
         names = sorted(set(test.frameworks), key=lambda name: (-has[name].modules_loaded, name))
         targets = tuple(self.targets[name] for name in names)
-        forks = all(has[name].fork_safe for name in names)
         rule = RULES[test.rule]
+        forks = all(has[n].fork_safe and (has[n].fork_exits or not rule.exits) for n in names)
         eager_loading = rule.races and test.device.name == CUDA
         return WorkerSpec(targets, rule.debug_allocator, forks, eager_loading)
 
     def timeout_of(self, test: TestSpec) -> float:
         """Return how many seconds one case of the test may take."""
-        return self.timeout * (LONG_TIMEOUTS if RULES[test.rule].long else 1)
+        rule = RULES[test.rule]
+        return self.timeout * (LONG_TIMEOUTS if rule.long or FAMILIES[rule.cases].vast else 1)
 
     def stop_forking(self, test: TestSpec) -> None:
         """Spawn every later worker that loads one of this test's frameworks."""

@@ -42,6 +42,8 @@ class Capabilities:
     #: How many modules it loads. That measures its import time in a way that never varies.
     modules_loaded: int
     device: Device = HOST
+    #: Whether a forked worker that has loaded it can exit. It may wait for a thread that is lost.
+    fork_exits: bool = True
     #: The methods that cannot be used, because the simulation runs no kernels.
     needs_kernels: list[str] = field(default_factory=list)
     #: The methods, routes and dtypes that the release lacks or that failed a check-up, with why.
