@@ -12,7 +12,9 @@ from dlconform.expressions import evaluate
 from dlconform.reference.consumers import lacks_data, overflowing_strides
 from dlconform.reference.memory import same_values
 from dlconform.scenario.consumed import ConsumedExport
+from dlconform.scenario.context import CaseContext
 from dlconform.scenario.framework import Framework
+from dlconform.scenario.placement import never_aligns
 
 EXPORT_LEAKS = ("ownership.export.releases", "ownership.export.unconsumed-capsule")
 IMPORT_LEAKS = ("ownership.import.releases-once", "ownership.import.no-leak")
@@ -45,13 +47,26 @@ def consider(
     candidates += [(consumer.name, rule) for rule in (*importing, PLAIN_IMPORT, *waiting)]
     # A buffer that is right when it is asked for in full may still ignore the consumer's flags.
     candidates += [(producer.name, BUFFER_FLAGS)] * (producer.protocol.name == BUFFER)
-    producer.ctx.set_owner(owner.name if owner else None, candidates)
+    _name(producer.ctx, owner.name if owner else None, candidates, [producer], [consumer])
 
 
 def consider_all(frameworks: Sequence[Framework], *rules: str) -> None:
     """Name the rules that may explain a failure among frameworks that all import and export."""
-    candidates = ((each.name, rule) for rule in (*rules, PLAIN_IMPORT) for each in frameworks)
-    frameworks[0].ctx.set_owner(None, candidates)
+    candidates = [(each.name, rule) for rule in (*rules, PLAIN_IMPORT) for each in frameworks]
+    _name(frameworks[0].ctx, None, candidates, frameworks, frameworks)
+
+
+def _name(
+    ctx: CaseContext,
+    owner: str | None,
+    candidates: list[tuple[str, str]],
+    producers: Sequence[Framework],
+    consumers: Sequence[Framework],
+) -> None:
+    """Name the candidates, and the rule on alignment if a producer can give no aligned array."""
+    ctx.set_owner(owner, candidates)  # Looking at a producer's arrays may already be fatal.
+    if any(map(never_aligns, producers)):
+        ctx.set_owner(owner, [*candidates, *((each.name, MISALIGNED) for each in consumers)])
 
 
 def layout_rules(taken: ConsumedExport, expected: np.ndarray) -> list[str] | None:

@@ -23,7 +23,7 @@ from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import leak, lost_memory
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import leak_of, poison_the_heap
-from dlconform.scenario.placement import make_placed, new_placed
+from dlconform.scenario.placement import make_placed, new_or_kept, new_placed
 from dlconform.scenario.programs import ProgramInterpreter
 from dlconform.scenario.relations import AT_MOST
 from dlconform.scenario.values import values_of
@@ -99,10 +99,12 @@ def temporary(ctx: CaseContext, producer: Framework, consumer: Framework, case: 
 def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """Thousands of exchanges leave memory flat.
 
-    What the producer loses for every array that it makes, exchanged or not, is not counted.
+    What the producer loses for every array that it makes, exchanged or not, is not counted. Each
+    exchange has a new array, unless the producer's allocator gives the wanted alignment only now
+    and then.
     """
     consider(producer, consumer, EXPORT_LEAKS, IMPORT_LEAKS)
-    array = new_placed(producer, case)
+    array = new_or_kept(producer, case)
     exchange = consumer.receiving(producer, array, case.dtype)
     ctx.attempt(None, exchange)
     total, anyway = (

@@ -31,6 +31,10 @@ def new_placed(producer: Framework, case: Case) -> Expr:
     offsets = _offsets_of(producer, source)
     if at and offsets == {0}:
         raise Inapplicable(f"{producer.name} aligns all its arrays")
+    if never_aligns(producer, source):
+        if at:
+            raise Inapplicable(f"{producer.name} gives no array that alignment")
+        return array
     if not producer.ctx.setup.aligned or (offsets == {0} and not source):
         return array
     if len(offsets) == 1:
@@ -38,6 +42,19 @@ def new_placed(producer: Framework, case: Case) -> Expr:
     if "large" in case.traits and not at:
         raise Inapplicable("malloc may never give a large block that alignment")
     return lift(first_at)(at, Lambda(array), _address_in(producer))
+
+
+def never_aligns(producer: Framework, source: str = "") -> bool:
+    """Say whether its arrays always lack malloc's alignment, as they do behind a small header."""
+    return all(offset % MALLOC_ALIGNMENT for offset in _offsets_of(producer, source))
+
+
+def new_or_kept(producer: Framework, case: Native) -> Expr:
+    """Give the array of a case for thousands of uses: a new one, unless each would be a search."""
+    array = new_placed(producer, case)
+    varies = len(_offsets_of(producer, case.source)) > 1 and not never_aligns(producer, case.source)
+    searched = varies and producer.ctx.setup.aligned
+    return producer.ctx.let("source", array, setup=True) if searched else array
 
 
 def make_placed(producer: Framework, case: Case) -> Var:
