@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
-from dlconform.adapter import DLPACK, Adapter, Route
+from dlconform.adapter import ARRAY_METHOD, DLPACK, Adapter, Route
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.dtypes import DTYPES
 from dlconform.expressions import Expr, Guarded, Var, evaluate, lift, together
@@ -22,7 +22,7 @@ from dlconform.scenario.endpoints import FrameworkEndpoint
 from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import SOURCE_CHANGED, WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.participants import Consumer, Producer
-from dlconform.scenario.refusals import is_the_frameworks
+from dlconform.scenario.refusals import is_the_frameworks, refusal_of
 from dlconform.scenario.text import show
 from dlconform.scenario.usability import USES, AcceptedImport, unusable
 from dlconform.scenario.values import NP, check_elements, values_of, viewed_values
@@ -237,10 +237,22 @@ class Framework(Producer, Consumer):
         if self.export_route.bare:
             return lift(CapsuleHolder)(self.export(source))
         standard = self.export_route.method in ("", self.protocol.export_method)
+        if standard:
+            self._require_expressible(source)
         offer = source if standard else self.export(source)
         if self.isolating:
             offer = self.protocol.isolate(source, self.export(source), route)
         return NP.asarray(offer) if route.form == "ndarray" else offer
+
+    def _require_expressible(self, source: Expr) -> None:
+        """End the case if the adapter's own `export_array` says that this array has no such form.
+
+        A consumer calls `__array__` itself, and so would never meet that method.
+        """
+        own = type(self.adapter).export_array is not Adapter.export_array
+        made = any(source is each for each in self.ctx.live_variables())
+        if own and made and self.protocol.name == ARRAY_METHOD:
+            refusal_of(lambda: self.ctx.observe(self.export(source)))
 
     # Importing
 

@@ -90,7 +90,8 @@ class ProgramInterpreter:
     def _adopt(self, parent: LiveArray, child: LiveArray) -> None:
         """Find out by writing whether `child` shares with `parent`, and model it so."""
         observe = self.ctx.observe
-        if observe(child.values).tolist() != child.model.tolist():
+        values = observe(child.values)
+        if values.shape != child.model.shape or values.tolist() != child.model.tolist():
             raise Inapplicable("the values arrive wrong, which the layout rules judge")
 
         def probe(taken: ConsumedExport) -> tuple[bool, bool]:
