@@ -97,6 +97,11 @@ def leak_per_call(
     return round(rounds[1] / unit) * unit
 
 
+def keeps_memory(action: Callable[[], object]) -> bool:
+    """Take a quick look at whether each call keeps as much as one object or one allocation."""
+    return leak_per_call(action, 40, 16, rounds_allowed=5) > 16
+
+
 def bytes_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> int:
     """Measure what each link in a chain of arrays keeps alive, then release them one by one."""
     chain = [hop(array)]
@@ -116,8 +121,7 @@ def forms_a_chain(hop: Callable[[Any], Any], array: Any) -> bool:
     def pass_on() -> None:
         last[0] = hop(last[0])
 
-    # The smallest link is one Python object, or one allocation.
-    return leak_per_call(pass_on, 40, 16, rounds_allowed=5) > 16
+    return keeps_memory(pass_on)
 
 
 def limit_nesting(levels: int) -> None:

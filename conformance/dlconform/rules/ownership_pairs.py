@@ -100,8 +100,8 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
     """Thousands of exchanges leave memory flat.
 
     What the producer loses for every array that it makes, exchanged or not, is not counted. Each
-    exchange has a new array, unless the producer's allocator gives the wanted alignment only now
-    and then.
+    exchange has a new array, unless making one leaks or gives the wanted alignment only now and
+    then.
     """
     consider(producer, consumer, EXPORT_LEAKS, IMPORT_LEAKS)
     array = new_or_kept(producer, case)

@@ -10,6 +10,7 @@ from dlconform.cases.model import Case, Native
 from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.consumers import address_of
 from dlconform.reference.memory import first_at, offsets_given
+from dlconform.reference.process import keeps_memory
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
@@ -50,11 +51,16 @@ def never_aligns(producer: Framework, source: str = "") -> bool:
 
 
 def new_or_kept(producer: Framework, case: Native) -> Expr:
-    """Give the array of a case for thousands of uses: a new one, unless each would be a search."""
-    array = new_placed(producer, case)
+    """Give the array of a case for thousands of uses, which is a new one for each if possible.
+
+    One array is kept if each would be a search for its alignment, or would itself leak.
+    """
+    ctx, array = producer.ctx, new_placed(producer, case)
     varies = len(_offsets_of(producer, case.source)) > 1 and not never_aligns(producer, case.source)
-    searched = varies and producer.ctx.setup.aligned
-    return producer.ctx.let("source", array, setup=True) if searched else array
+    searched = varies and ctx.setup.aligned
+    if searched or (ctx.device.is_host and ctx.observe(lift(keeps_memory)(Lambda(array)))):
+        return ctx.let("source", array, setup=True)
+    return array
 
 
 def make_placed(producer: Framework, case: Case) -> Var:
