@@ -208,6 +208,7 @@ def test_a_run_writes_every_output_that_is_asked_for(tmp_path):
     assert ran.returncode == 1
     for name in ("r.json", "r.xml", "r.md", "site/index.html"):
         assert "toylib" in (tmp_path / name).read_text()
+    assert "The site is in site/index.html" in ran.stderr
 
 
 def test_list_and_explain():

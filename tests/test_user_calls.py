@@ -464,3 +464,89 @@ def test_a_write_to_a_copy_does_not_pass_for_a_write_to_shared_memory():
     report = examine("", "aliasing.pair.write-through", profile="default", **options)
     result = into(report, "aliasing.pair.write-through", "numpy", "jax")
     assert (result.verdict, result.cases) == (Verdict.SKIP, 0)
+
+
+BEHIND_A_HEADER = """
+import itertools
+
+import numpy as np
+from dlconform.adapter import Adapter
+
+BLOCKS = itertools.count()
+
+def behind_a_header(values):
+    block = np.empty(values.nbytes + 128, "uint8")
+    start = -block.ctypes.data % 64 + 8 + 16 * (next(BLOCKS) % 4)
+    made = block[start:][: values.nbytes].view(values.dtype).reshape(values.shape)
+    made[...] = values
+    return made
+
+class Headed(Adapter):
+    library = np
+
+    def make(self, values):
+        return behind_a_header(values)
+
+    def read(self, x):
+        return np.array(x)
+"""
+
+
+def test_a_producer_that_aligns_nothing_is_not_blamed_for_a_consumer_that_needs_it(
+    tmp_path, library
+):
+    (path := tmp_path / "headed.py").write_text(BEHIND_A_HEADER)
+    picky = library("""
+        def from_dlpack(x, **keywords):
+            y = np.from_dlpack(x, **keywords)
+            if y.ctypes.data % 16 and y.size > 2:
+                __import__("os").abort()
+            return y
+    """)
+    rules = "ownership.pair.temporary", "ownership.pair.clean-exit"
+    report = examine("", *rules, targets=[str(path)], partners=[picky], **DLPACK)
+    assert {(each.owner, each.cause) for each in findings(report)} == {
+        (picky, "layout.import.misaligned")
+    }
+
+
+ROWS_AS_OBJECTS = """
+import numpy as np
+from dlconform.adapter import Adapter, CannotExpress, exports
+
+class Rows:
+    def __init__(self, values):
+        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def __array__(self, dtype=None, copy=None):
+        if self.values.ndim < 2:
+            return np.array(self.values, dtype, copy=copy)
+        return np.fromiter(self.values, object)
+
+class Tabular(Adapter):
+    library = np
+
+    def make(self, values):
+        return Rows(values)
+
+    def read(self, x):
+        return np.array(x.values)
+"""
+SAYS_SO = """
+    @exports("array-method", "__array__")
+    def export_array(self, x, **keywords):
+        if len(x.shape) > 1:
+            raise CannotExpress("a matrix is a vector of objects")
+        return x.__array__(**keywords)
+"""
+
+
+@pytest.mark.parametrize(("methods", "verdict"), [(SAYS_SO, "pass"), ("", "fail")])
+def test_an_array_with_no_form_for_a_protocol_is_left_out_of_pairs(methods, verdict, tmp_path):
+    (path := tmp_path / "tabular.py").write_text(ROWS_AS_OBJECTS + methods)
+    rules = "layout.pair.values", "ownership.pair.drop-order"
+    report = examine(
+        "", *rules, targets=[str(path)], partners=["numpy"], protocols=["array-method"]
+    )
+    assert into(report, rules[0], "numpy", "tabular").verdict == verdict
+    assert into(report, rules[1], "numpy", "tabular").verdict is Verdict.SKIP

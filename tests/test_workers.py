@@ -233,6 +233,15 @@ def test_a_library_that_cannot_bear_a_fork_is_spawned():
     assert verdicts(report) == {PERMUTED: Verdict.PASS}
 
 
+def test_a_library_whose_forks_cannot_exit_is_waited_for_once(monkeypatch):
+    hangs, init = [], Died.__init__
+    monkeypatch.setattr(Died, "__init__", lambda *a, **k: hangs.append(init(*a, **k)))
+    report = examine(
+        "hangs-at-a-forks-exit", "*.clean-exit", "*.after-shutdown", timeout=3, **DLPACK
+    )
+    assert (set(verdicts(report).values()), len(hangs)) == ({Verdict.PASS}, 1)
+
+
 def test_spawning_gives_the_same_results_as_forking(monkeypatch):
     # Free-threaded Python warns of the toy at its import, which only a spawned worker's log has.
     monkeypatch.setenv("PYTHONWARNINGS", "ignore:The global interpreter lock")

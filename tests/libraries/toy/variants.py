@@ -1,5 +1,6 @@
 """Every way for the library to be other than sound."""
 
+import atexit
 import ctypes
 import mmap
 import os
@@ -261,6 +262,11 @@ def hang_if_forked():
     around(Array, "__init__", lambda init, *a: init(*a) if os.getpid() == importer else hang())()
 
 
+def hang_at_a_forks_exit():
+    importer = os.getpid()
+    atexit.register(lambda: os.getpid() == importer or hang())
+
+
 #: Ways to be hard on the engine.
 UNRULY = {
     "aborts": on_reversed(abort_rudely),
@@ -284,6 +290,7 @@ UNRULY = {
     "aborts-at-exit-after-dlpack": imported(abort_at_exit),
     "caches-much": imported(lambda t: PENDING.append(b"x" * 2**20)),
     "hangs-if-forked": hang_if_forked,
+    "hangs-at-a-forks-exit": hang_at_a_forks_exit,
     "raises-at-import": lambda: throw(ImportError("libtoy.so: \x1b[31mcannot open")),
     "aborts-at-import": abort_rudely,
     "exits-at-import": lambda: sys.exit(0),
