@@ -134,3 +134,9 @@ def test_a_release_that_outlasts_the_short_wait_is_no_failure(library):
     """)
     [result] = examine("", "ownership.import.releases-once", targets=[target], **DLPACK).results
     assert (result.verdict, result.unconfirmed) == (Verdict.PASS, [])
+
+
+def test_a_failure_that_came_once_hides_no_steady_one_of_its_kind(spoiled):
+    target = spoiled("y.dtype == 'complex128' or (y.dtype == 'float64' and for_the_first_time())")
+    [finding] = findings(examine("", "dtype.import.values", targets=[target], **DLPACK))
+    assert (finding.case["dtype"], finding.intermittent) == ("complex128", False)

@@ -24,6 +24,8 @@ from dlconform.workers.specs import TestSpec
 _LEAST_REPEATS, _MOST_REPEATS, _REPEATING_SECONDS = 2, 8, 0.25
 #: A rule that repeats its case tells other rules which faults come and go, so it looks for longer.
 _DECIDING_REPEATS = 16
+#: How many other failures are tried when the smallest does not come again.
+_OTHER_CASES = 3
 
 
 class ForkingMatters(Exception):
@@ -53,7 +55,9 @@ class Confirmation:
         """Begin with the smallest failure. `spawned` says that they came from spawned workers."""
         self._forked = not spawned and runner.worker_spec(test).forks
         self._runner, self._test, self._rule = runner, test, RULES[test.rule]
-        self._first = min(failures, key=lambda each: complexity(each.case))
+        self._first, *rest = sorted(failures, key=lambda each: complexity(each.case))
+        #: Failures that cannot be put down to what is special about the first.
+        self._unlike = [each for each in rest if not each.case.includes(self._first.case)]
         self._known, self._setups_seen = precedents.ids, precedents.setups
         self._cause = test.rule, self._kind, frozenset(test.frameworks)
 
@@ -70,6 +74,8 @@ class Confirmation:
         found = self._in_spawned_worker(case) if hangs or self._rule.exits else self._steady(case)
         if found is None and case != self._first.case:  # Shrinking may have leant on a history.
             found = self._steady(self._first.case)
+        if found is None and not (hangs or self._rule.exits):
+            found = self._steady_elsewhere()
         if found is not None and self._may_come_from_forking(found.result):
             found = self._in_spawned_worker(found.result.case) or found
         return found or Pursuit(self._runner, self._test, self._first).proof()
@@ -85,6 +91,15 @@ class Confirmation:
     def _fails_alone(self, case: Case, setup: Setup = FULL_SETUP) -> CaseResult | None:
         result = self._runner.run_alone(self._test, case, setup=setup)
         return result if result.kind == self._kind else None
+
+    def _steady_elsewhere(self) -> Proof | None:
+        """Look for a steady fault of the same kind, which one that comes and goes would hide."""
+        family = FAMILIES[self._rule.cases]
+        for case in (each.case for each in self._unlike[:_OTHER_CASES]):
+            if self._recurs(case):
+                shrunk = shrink(case, self._recurs, family.trait) if family.shrinks else case
+                return self._steady(shrunk)
+        return None
 
     def _as_on_another_route(self) -> Proof | None:
         """Record the fault in a used worker, if a fresh one has shown it on another route."""
