@@ -329,6 +329,34 @@ def test_memory_is_drawn_only_where_the_values_tell_their_cells(case, expected, 
     assert (found and (found.cells, found.addressed, found.read, found.pointer)) == picture
 
 
+@pytest.mark.parametrize(
+    ("script", "text"),
+    [
+        ("import numpy", "It stands alone"),
+        ("from dlconform_frameworks import a", "It needs dlconform"),
+    ],
+)
+def test_a_finding_says_what_its_script_needs_and_links_its_source(script, text, tmp_path):
+    build([alone("1", finding("x", "a", repro=script, source="dlpack.h, DLTensor"))], tmp_path)
+    page = Page(tmp_path / "findings/cpu/x.html")
+    assert text in page.text
+    assert "https://example.org/dlpack.h" in page.values("href")
+
+
+def test_a_frameworks_page_leads_to_the_meaning_of_its_score_and_colour(built):
+    assert "../about.html#scores" in Page(built / "frameworks/beta.html").values("href")
+    text = Page(built / "about.html").text.partition("Scores and badges")[2]
+    assert [word for word in ("red", "amber", "green", "grey") if f" {word}" not in text] == []
+
+
+def test_a_rules_table_shows_the_releases_that_most_of_its_cells_share(tmp_path):
+    three = report({"a": "1", "b": "1", "c": "1"}, *(layouts("a", name) for name in "bc"))
+    later = report({"a": "2", "b": "1"}, layouts("a", "b", "wrong", finding("x", "a")), day=2)
+    build([three, later], tmp_path)
+    page = Page(tmp_path / "rules/layout.pair.values.html")
+    assert [found["class"] for tag, found in page.tags if tag == "td" and found] == ["pass"] * 2
+
+
 def test_a_real_run_leads_from_its_cell_to_a_picture_of_the_misread(tmp_path):
     rules = "layout.import.permuted", "layout.pair.values"
     recorded = examine(rules[0], *rules, targets=[TOY], partners=["numpy"], protocols=["dlpack"])

@@ -134,16 +134,29 @@ def _code(ended: Outcomes | None) -> str:
 
 
 def rule_grids(records: list[Record]) -> dict[View, CellGrid[list[Record]]]:
-    """Arrange one rule's results in tables, each cell with its newest measured releases."""
+    """Arrange one rule's results in tables, each cell with its headings' releases if it can."""
     by_view = grouped(records, lambda record: record.key.view)
     grids = {}
     for view in sorted(by_view, key=lambda view: view.order):
         cells = grouped(by_view[view], lambda record: (record.key.producer, record.key.consumer))
-        newest = {names: _newest(found) for names, found in cells.items()}
-        grids[view] = CellGrid(newest, lambda found: found[0].ends)
+        places = Counter(
+            end
+            for names, found in cells.items()
+            for end in {end for record in found for end in zip(names, record.ends, strict=True)}
+        )
+        chosen = {names: _most_shared(names, found, places) for names, found in cells.items()}
+        grids[view] = CellGrid(chosen, lambda found: found[0].ends)
     return grids
 
 
-def _newest(records: list[Record]) -> list[Record]:
-    best = max(records, key=lambda record: (record.measured, record.recency)).ends
+def _most_shared(
+    names: tuple[str, str], records: list[Record], places: Counter[tuple[str, str]]
+) -> list[Record]:
+    """Choose a pair's releases that most other cells have too. Otherwise choose the newest."""
+
+    def shared(record: Record) -> int:
+        ends = zip(names, record.ends, strict=True)
+        return 0 if record.one_sided else sum(places[end] for end in ends)
+
+    best = max(records, key=lambda record: (record.measured, shared(record), record.recency)).ends
     return [record for record in records if record.ends == best]

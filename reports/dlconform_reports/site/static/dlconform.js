@@ -109,9 +109,8 @@ function copyOnClick(button, text) {
 // Scroll bars are often hidden, so a table fades out on the sides where there is more of it.
 function fadeEdges(box) {
   const update = () => {
-    const scrolls = getComputedStyle(box).overflow !== "visible";
-    box.classList.toggle("more-right", scrolls && box.scrollLeft + box.clientWidth < box.scrollWidth - 4);
-    box.classList.toggle("more-below", scrolls && box.scrollTop + box.clientHeight < box.scrollHeight - 4);
+    box.classList.toggle("more-right", box.scrollLeft + box.clientWidth < box.scrollWidth - 4);
+    box.classList.toggle("more-below", box.scrollTop + box.clientHeight < box.scrollHeight - 4);
   };
   box.addEventListener("scroll", update);
   const observer = new ResizeObserver(update);
