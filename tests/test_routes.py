@@ -180,3 +180,20 @@ def test_bits_that_are_lost_without_any_exchange_are_not_lost_in_one(run, loser,
         ),
     }
     assert verdicts(run(methods[loser], "dtype.import.values")) == {"values": verdict}
+
+
+def test_a_large_import_that_reads_as_no_elements_is_wrong_and_no_error(run, tmp_path):
+    read = """
+    def read(self, x):
+        return np.array(x) if x.flags.owndata or x.size < 1000 else np.empty((*x.shape, 0), x.dtype)
+
+    def make(self, values):
+        return values.copy()
+
+    def shape(self, x):
+        return x.shape
+"""
+    report = run(FROM_DLPACK + read, "layout.import.compact")
+    [finding] = findings(report)
+    assert (report.results[0].verdict, finding.kind) == ("fail", "wrong-values")
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path))

@@ -107,6 +107,13 @@ def same_values(array: np.ndarray, values: np.ndarray) -> bool:
     return bool(np.array_equal(array.ravel(), values.ravel()))
 
 
+def count_unequal(array: np.ndarray, values: np.ndarray) -> int:
+    """Count the elements that differ. If there are too few or too many, none is right."""
+    if np.size(array) != values.size:
+        return values.size
+    return int(np.count_nonzero(np.reshape(array, values.shape) != values))
+
+
 def condition(array: np.ndarray, values: np.ndarray) -> str:
     """Say whether `array` still holds `values`, without touching unmapped pages."""
     unmapped = isinstance(array, np.ndarray) and libc.msync(*pages_of(array), 1)

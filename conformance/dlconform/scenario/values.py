@@ -8,6 +8,7 @@ import numpy as np
 
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.expressions import Expr, evaluate, lift
+from dlconform.reference.memory import count_unequal
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.faults import Fault
 
@@ -73,4 +74,4 @@ def check_elements(ctx: CaseContext, label: str, found: Expr, expected: Expr, fa
     if values.size <= _MOST_SPELLED_OUT:
         ctx.check(label, found.tolist(), values.tolist(), fault)
     else:
-        ctx.check(f"wrong {label}", NP.count_nonzero(NP.not_equal(found, expected)), 0, fault)
+        ctx.check(f"wrong {label}", lift(count_unequal)(found, expected), 0, fault)
