@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dlconform_reports import files
-from dlconform_reports.migration import is_old
 from dlconform_reports.model import BOTH, REFERENCE, Finding, Verdict
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
 from dlconform_reports.wording import one_line
@@ -29,12 +28,6 @@ reports/published -o site` gives every finding with its script.
 A row is one cause, on however many routes and in however many pairs it shows. It is "not in" a
 release where the same rule ran without it. Warnings are only counted. A section marked
 **simulated** comes from the simulated CUDA library, and not from a GPU.
-"""
-
-OLD_RUNS = """\
-**Some pairs on this page were recorded with dlconform 0.1.0.** They used aligned memory and showed
-the consumer only one protocol, so a plain call can fare worse than they say. A cause that is
-[withdrawn](../tests/confirmed/withdrawn.py) as false or unfair is still counted and listed below.
 """
 
 
@@ -165,8 +158,6 @@ def page(folder: Path) -> Iterator[str]:
     reports = [files.load(path) for path in sorted(folder.glob("*.json*"))]
     found = sections(Archive(reports))
     yield INTRODUCTION
-    if any(is_old(run) for report in reports for run in report.runs):
-        yield OLD_RUNS
     yield from overview(found)
     for section in found:
         yield from details(section)

@@ -4,17 +4,22 @@ import gzip
 import re
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 from itertools import product
 
 import pytest
 
 from dlconform_reports import files
+from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
 from recorded import RECORDINGS, hazards, path_of, recorded
 from support import ROOT
 
 pytestmark = pytest.mark.xdist_group("recorded")
+
+#: docs/environments.md explains these. They go when the reports are recorded again.
+KNOWN_ERRORS = {"paddle": [("layout.pair.lazy-views", "torch", "paddle")] * 2}
 
 
 def script(name, *arguments):
@@ -31,11 +36,12 @@ def usual(recording, rule, name, protocol="dlpack"):
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
-def test_a_recording_is_whole_and_has_no_error(name):
+def test_a_recording_is_whole_and_has_no_error_but_those_known(name):
     report = recorded(name)
     assert report.complete
     assert [t.error for run in report.runs for t in run.targets.values() if t.error] == []
-    assert report.select(verdict=Verdict.ERROR) == []
+    errors = [(r.rule, r.producer, r.consumer) for r in report.select(verdict=Verdict.ERROR)]
+    assert errors == KNOWN_ERRORS.get(name, [])
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
@@ -121,12 +127,21 @@ def test_the_hazards_beyond_those_of_the_five_pinned_frameworks_are_exactly_thos
     }
 
 
-def test_every_pair_of_the_pinned_libraries_has_its_outcomes():
-    reports = recorded("pinned"), recorded("pinned-pairs")
+def test_one_commit_made_every_report():
+    [commit] = {run.commit for name in RECORDINGS for run in recorded(name).runs}
+    assert re.fullmatch("[0-9a-f]{40}", commit)
+
+
+def test_every_pair_of_the_pinned_libraries_ran_every_pair_rule_once():
+    reports = [recorded(name) for name, table in RECORDINGS.items() if "targets" in table]
     names = {name for report in reports for name in report.runs[0].targets}
-    for rule in ("layout.pair.values", "dtype.pair.values"):
-        results = (r for report in reports for r in report.select(rule) if r.outcomes)
-        assert {(r.producer, r.consumer) for r in results} == set(product(names, repeat=2))
+    results = [result for report in reports for result in report.results if not result.one_sided]
+    rules = {r.rule for r in results if not r.via and r.verdict is not Verdict.SKIP}
+    assert (len(names), len(rules)) == (23, 14)
+    ran = Counter((r.rule, r.producer, r.consumer, r.protocol, r.route) for r in results)
+    assert set(product(rules, names, names)) <= {key[:3] for key in ran}
+    assert {n for key, n in ran.items() if key[0] in rules} == {1}
+    assert [run.unselected for report in reports for run in report.runs if run.unselected] == []
 
 
 @pytest.mark.parametrize(
@@ -219,6 +234,15 @@ def test_old_dalis_crash_is_not_laid_at_numpys_door():
 
 def test_the_page_of_frameworks_is_current():
     assert script("frameworks_page.py").stdout == (ROOT / "docs" / "frameworks.md").read_text()
+
+
+def test_the_page_of_frameworks_counts_the_causes_that_the_newest_report_has():
+    page = (ROOT / "docs" / "frameworks.md").read_text()
+    for name in ("numpy", "jax", "tensorflow"):
+        own = Counter(c.first[1].verdict for c in causes(recorded("newest")) if c.owner == name)
+        counts = (own[verdict] for verdict in ("crash", "timeout", "fail", "hazard", "warn"))
+        [row] = re.findall(rf"^\| `{name}` \|.*", page, re.MULTILINE)
+        assert row.endswith(f"| {' | '.join(map(str, counts))} |")
 
 
 def test_the_page_labels_a_simulation_and_keeps_text_as_text(tmp_path):

@@ -131,6 +131,16 @@ def test_from_a_cell_to_a_finding_and_its_script_under_a_prefix(visit, served):
     assert [part for part in parts if part not in copied] == []
 
 
+def test_a_badge_is_offered_as_markdown_only_where_it_has_a_web_address(visit, served):
+    assert not visit("frameworks/beta.html").get_by_text("Copy as Markdown").is_visible()
+    page = visit("frameworks/beta.html", served, permissions=["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy as Markdown").click()
+    says(page.locator("[data-copy-badge]"), "Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == (
+        f"[![dlconform]({served}badges/beta.svg)]({served}frameworks/beta.html)"
+    )
+
+
 def test_the_same_walk_by_keyboard_without_scripts(visit):
     page = visit("index.html", java_script_enabled=False)
     assert not page.locator("form").is_visible()
@@ -353,3 +363,66 @@ def test_a_frameworks_page_opens_on_its_newest_release(visit, published):
     says(page.get_by_label("Findings of earlier releases"), "layout.import.negative-strides")
     page.goto("frameworks/jax.html")
     says(page.get_by_label("Findings", exact=True), "Gone from from_dlpack in jax 0.10.2")
+
+
+@pytest.mark.parametrize("width", [360, 1200, 1366, 1920])
+def test_the_column_headings_stay_in_sight_down_to_the_last_row(visit, published, width):
+    page = visit("matrix/cpu/dlpack.html", published, viewport={"width": width, "height": 600})
+    page.locator(".matrix tbody tr:visible").last.locator("td").first.scroll_into_view_if_needed()
+    heading = page.locator(".matrix thead th").nth(1).bounding_box()
+    assert -heading["height"] / 2 < heading["y"] < 600
+
+
+@pytest.mark.parametrize("width", [360, 1440])
+def test_no_table_of_all_the_libraries_widens_its_page(visit, published, width):
+    page = visit("about.html", published, viewport={"width": width, "height": 900})
+    for path in (
+        "matrix/cpu/dlpack.html?variants=yes",
+        "rules/layout.pair.values.html",
+        "rules.html",
+    ):
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
+def test_a_cell_of_the_front_page_is_a_few_tabs_away(visit, published):
+    page = visit("index.html", published)
+    focused = page.get_by_role("link", name="torch to jax").first.and_(page.locator(":focus"))
+    assert any(page.keyboard.press("Tab") or focused.count() for _ in range(30))
+
+
+def test_every_array_that_is_offered_has_an_outcome_somewhere(visit, published):
+    results = (result for name in RECORDINGS for result in recorded(name).results)
+    known = {kind for result in results for kind in result.outcomes}
+    for path, choices in {
+        "matrix/cpu/dlpack.html": "optgroup option",
+        "can-i-pass.html": "[name=layout] option, [name=dtype] option",
+    }.items():
+        page = visit(path, published)
+        offered = set(page.locator(choices).evaluate_all("all => all.map(e => e.value)"))
+        assert {"float32", "permuted"} <= offered <= known
+
+
+def test_a_rules_page_puts_the_fault_beside_a_fail_and_no_refusal(visit, published):
+    page = visit("rules/layout.import.byte-offset.html", published)
+    rows = page.locator(".verdicts tbody tr", has=page.locator(".mark.fail")).all_inner_texts()
+    assert {"dali", "warp"} <= {row.split()[0] for row in rows}
+    assert [row for row in rows if "wrong" not in row or "Error" in row] == []
+
+
+def test_a_pairs_page_says_once_how_it_was_recorded_and_in_plain_words(visit, published):
+    for pair in "numpy/torch", "torch/numpy", "torch/tvm":
+        page = visit(f"pairs/{pair}/cpu/dlpack.html", published)
+        text = page.locator("main").text_content()
+        lines = [
+            line.strip() for line in text.splitlines() if line.strip().startswith("Recorded 2")
+        ]
+        assert len(lines) == len(set(lines)) > 0
+        assert "Beware of" not in text and "(True, False)" not in text
+
+
+def test_cells_that_look_alike_ran_the_same_rules(visit, published):
+    page = visit("matrix/cpu/dlpack.html", published)
+    cells = (page.get_by_role("link", name=f"torch to {name}:") for name in ("dali", "tvm"))
+    assert len({cell.locator("small").text_content() for cell in cells}) == 1

@@ -73,3 +73,13 @@ def test_a_capsule_is_copied_from_and_not_renamed():
 def test_the_array_method_shares_in_spite_of_copy_true():
     source = mx.array([1.0, 2.0])
     assert np.shares_memory(source.__array__(copy=True), np.asarray(memoryview(source)))
+
+
+@shows("mlx", "aliasing.pair.copy-true", "late-copy")
+@seen_in(mx, "0.32.5")
+def test_a_copy_of_its_own_array_takes_in_a_write_that_comes_after_the_call():
+    source = mx.array([1.0, 2.0])
+    memory = np.asarray(memoryview(source))
+    copy = mx.asarray(source, copy=True)
+    memory[0] = 9
+    assert copy.tolist() == [9, 2]
