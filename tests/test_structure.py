@@ -39,3 +39,10 @@ def test_no_two_classes_or_packages_share_a_name():
     nodes = (node for path in SOURCES for node in ast.parse(path.read_text()).body)
     assert repeated(node.name for node in nodes if isinstance(node, ast.ClassDef)) == []
     assert repeated(folder.name for folder in {path.parent for path in SOURCES}) == []
+
+
+def test_no_two_adapters_share_the_name_of_a_constant():
+    """The script of a pair's finding quotes both adapters, and has one meaning for each name."""
+    texts = (path.read_text() for path in (ROOT / "frameworks").rglob("*.py"))
+    names = (name for text in texts for name in re.findall(r"(?m)^([A-Z_]+)(?::.*)? = ", text))
+    assert repeated(names) == ["ONLY_IF_NAMED"]

@@ -11,7 +11,7 @@ import numpy as np
 from dlconform.adapter import Adapter, CannotExpress, imports, in_place
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
-NAMES = [*INTEGERS, "bool", "float16", "float32", "float64", "complex64", "complex128"]
+DTYPE_NAMES = [*INTEGERS, "bool", "float16", "float32", "float64", "complex64", "complex128"]
 
 
 class ArrayAPI(Adapter):
@@ -59,7 +59,7 @@ class ArrayAPI(Adapter):
 
     def dtype(self, x: Any) -> str:
         # A namespace may serve its names lazily, so that `dir` does not list them.
-        known = (name for name in NAMES if hasattr(self.library, name))
+        known = (name for name in DTYPE_NAMES if hasattr(self.library, name))
         fallback = super().dtype(x)
         return next((name for name in known if x.dtype == getattr(self.library, name)), fallback)
 

@@ -11,7 +11,7 @@ import onnxruntime as ort
 from dlconform.adapter import Adapter, imports, in_place, source
 
 #: ONNX's names for the types that NumPy and ml_dtypes call otherwise.
-NAMES = {"float": "float32", "double": "float64", "float8e8m0": "float8_e8m0fnu"}
+NUMPY_NAMES = {"float": "float32", "double": "float64", "float8e8m0": "float8_e8m0fnu"}
 
 
 class OnnxRuntime(Adapter):
@@ -30,7 +30,7 @@ class OnnxRuntime(Adapter):
 
     def dtype(self, x: Any) -> str:
         name: str = x.data_type().removeprefix("tensor(").removesuffix(")")
-        return NAMES.get(name, name.replace("float8e", "float8_e"))
+        return NUMPY_NAMES.get(name, name.replace("float8e", "float8_e"))
 
     def shape(self, x: Any) -> tuple[int, ...]:
         return tuple(x.shape())

@@ -106,7 +106,6 @@ def test_managed_memory_is_refused():
         jnp.from_dlpack(managed)
 
 
-@shows("jax", "layout.import.misaligned", "unusable")
 @seen_in(jax, "0.10.2")
 @simulated
 def test_a_misaligned_import_is_accepted_and_then_cannot_be_used():

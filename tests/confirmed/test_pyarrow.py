@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, shows
+from .marks import seen_in, shows, unpublished
 from .raw import Producer, buffer_of, name_of, tail_by_offset
 
 pa = pytest.importorskip("pyarrow")
@@ -52,7 +52,7 @@ def test_a_broadcast_is_read_as_the_memory_that_follows_it():
     assert tensors(ones).storage.to_pylist() == [[1], [2]]
 
 
-@shows("pyarrow-array", "layout.import.broadcast", "crash")
+@unpublished("pyarrow-array", "layout.import.broadcast", "crash")
 @seen_in(pa, "27.0.0")
 def test_reading_a_large_broadcast_runs_out_of_its_memory():
     """The last element is sought 256 TiB past the only one, beyond any address of the process."""
@@ -122,7 +122,7 @@ def test_a_stride_that_is_no_whole_number_of_elements_is_rounded_down():
     assert np.from_dlpack(tensor).tolist() != [1, 2]
 
 
-@shows("pyarrow-array", "layout.import.broadcast", "wrong-shape")
+@unpublished("pyarrow-array", "layout.import.broadcast", "wrong-shape")
 @seen_in(pa, "27.0.0")
 def test_a_broadcast_axis_changes_its_place():
     values = np.ndarray((1, 1, 2, 1), "float32", np.ones(1), strides=(4, 0, 0, 4))
