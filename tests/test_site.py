@@ -333,6 +333,7 @@ def test_memory_is_drawn_only_where_the_values_tell_their_cells(case, expected, 
     ("script", "text"),
     [
         ("import numpy", "It stands alone"),
+        ("raise NotImplementedError('the adapter cannot be quoted')", "No script could be written"),
         ("from dlconform_frameworks import a", "It needs dlconform"),
     ],
 )

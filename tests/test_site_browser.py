@@ -368,7 +368,7 @@ def test_a_frameworks_page_opens_on_its_newest_release(visit, published):
 @pytest.mark.parametrize("width", [360, 1200, 1366, 1920])
 def test_the_column_headings_stay_in_sight_down_to_the_last_row(visit, published, width):
     page = visit("matrix/cpu/dlpack.html", published, viewport={"width": width, "height": 600})
-    page.locator(".matrix tbody tr:visible").last.locator("td").first.scroll_into_view_if_needed()
+    page.locator(".matrix tbody tr:visible").last.evaluate("row => row.scrollIntoView(false)")
     heading = page.locator(".matrix thead th").nth(1).bounding_box()
     assert -heading["height"] / 2 < heading["y"] < 600
 
