@@ -150,6 +150,11 @@ static void expect_tensor(const DLTensor *actual, const char *expected, const DL
         int64_t stride = like->shape[i] > 1 ? actual->strides[i] : 0;
         expect("a stride fits any address space", stride < 1LL << 58 && stride > -(1LL << 58), 1);
     }
+    if (size_of(like)) { /* A large block is unmapped when it is freed. */
+        uintptr_t first = (uintptr_t)actual->data + actual->byte_offset;
+        void *page = (void *)(first - first % (uintptr_t)sysconf(_SC_PAGESIZE));
+        expect("the memory is still mapped", msync(page, 1, MS_ASYNC) == 0, 1);
+    }
     char *values = elements(actual);
     expect_values(values, expected, like);
     free(values);
