@@ -166,7 +166,7 @@ def test_no_sync_accuses_neither_without_its_control_nor_for_a_gate_that_opened(
 
 
 def test_only_workers_that_stage_races_on_a_gpu_load_every_kernel():
-    has = {"lib": SimpleNamespace(modules_loaded=1, fork_safe=True)}
+    has = {"lib": SimpleNamespace(modules_loaded=1, fork_safe=True, fork_exits=True)}
     runner = CaseRunner(None, {"lib": None}, has, 1)
     eager = {
         (rule, device)

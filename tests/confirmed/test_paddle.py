@@ -123,12 +123,12 @@ def test_of_several_live_imports_of_one_array_only_one_is_released():
 @shows("paddle", "ownership.pair.temporary", "timeout")
 @seen_in(paddle, "3.3.1")
 def test_dropping_an_import_of_an_import_never_returns():
-    def import_and_drop(times):
+    def pass_on_and_drop(times):
         signal.alarm(5)
         array = np.ones(3)
         for _ in range(times):
             array = paddle.from_dlpack(array)
         del array
 
-    assert fate(lambda: import_and_drop(1)) == "returned"
-    assert fate(lambda: import_and_drop(2)) == "SIGALRM"
+    assert fate(lambda: pass_on_and_drop(1)) == "returned"
+    assert fate(lambda: pass_on_and_drop(2)) == "SIGALRM"

@@ -1,5 +1,8 @@
 """Faults that give each further kind of finding. tests/data/planted.txt says which gives which."""
 
+import itertools
+import weakref
+
 import numpy as np
 
 from toy import abi, exporting, importing, table
@@ -103,6 +106,27 @@ def never_released(t):
     t.owner.deleter = None
 
 
+DELETERS, IMPORTS = {}, itertools.count(1)
+
+
+def released_with_the_first_to_go(t):
+    """Keep the deleters by the address of the data, and call them all when any import goes."""
+    pending = DELETERS.setdefault(t.data, [])
+    pending.append((t.owner.managed, t.owner.deleter))
+    t.owner.deleter = None
+
+    def release_all():
+        while pending:
+            importing.release(*pending.pop())
+
+    weakref.finalize(t.owner, release_all)
+
+
+def third_is_released_twice(t):
+    if next(IMPORTS) % 3 == 0:
+        weakref.finalize(t.owner, importing.release, t.owner.managed, t.owner.deleter)
+
+
 def kept_copy(x):
     x.copied = Array(x.data.copy(), x.dtype, x.negated)
     return x.copied
@@ -122,6 +146,8 @@ KINDS = {
     "import-refuses-empty": imported(lambda t: 0 in t.shape and throw(BufferError("empty"))),
     "import-refuses-own": around(importing, "from_dlpack", refuse_own),
     "import-never-releases": imported(never_released),
+    "one-drop-releases-all": imported(released_with_the_first_to_go),
+    "third-import-releases-twice": imported(third_is_released_twice),
     "import-releases-twice": around(importing, "release", release_twice),
     "version-refusal-leaks": release_if_refused(0),
     "version-refusal-releases-twice": release_if_refused(2),
