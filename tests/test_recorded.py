@@ -58,7 +58,7 @@ def test_every_recorded_script_is_python(name):
     unquoted = []
     for result, finding in recorded(name).findings():
         compile(finding.repro, finding.id, "exec")
-        if finding.repro.startswith("raise NotImplementedError"):
+        if not finding.has_script:
             unquoted.append((result.rule, result.producer, result.consumer))
     assert unquoted == KNOWN_WITHOUT_SCRIPT.get(name, [])
 

@@ -41,8 +41,9 @@ def test_no_two_classes_or_packages_share_a_name():
     assert repeated(folder.name for folder in {path.parent for path in SOURCES}) == []
 
 
-def test_no_two_adapters_share_the_name_of_a_constant():
+def test_no_two_adapters_share_the_name_of_a_constant_or_a_function():
     """The script of a pair's finding quotes both adapters, and has one meaning for each name."""
     texts = (path.read_text() for path in (ROOT / "frameworks").rglob("*.py"))
-    names = (name for text in texts for name in re.findall(r"(?m)^([A-Z_]+)(?::.*)? = ", text))
+    defined = re.compile(r"(?m)^[A-Z_]+(?=(?::.*)? = )|(?<=^def )\w+")
+    names = (name for text in texts for name in defined.findall(text))
     assert repeated(names) == ["ONLY_IF_NAMED"]

@@ -492,6 +492,15 @@ class Headed(Adapter):
 """
 
 
+@pytest.mark.parametrize(("first", "cases"), [(0, 2), (16, 3)])
+def test_no_case_claims_an_alignment_that_the_allocator_never_gives(first, cases, tmp_path):
+    every_other = BEHIND_A_HEADER.replace("8 + 16 *", f"{first} + 32 *").replace("% 4", "% 2")
+    (path := tmp_path / "headed.py").write_text(every_other)
+    rule = "protocol.pair.device"
+    report = examine("", rule, targets=[str(path)], partners=["numpy"], **DLPACK)
+    assert into(report, rule, "numpy", "headed").cases == cases
+
+
 def test_a_producer_that_aligns_nothing_is_not_blamed_for_a_consumer_that_needs_it(
     tmp_path, library
 ):
@@ -544,9 +553,10 @@ SAYS_SO = """
 @pytest.mark.parametrize(("methods", "verdict"), [(SAYS_SO, "pass"), ("", "fail")])
 def test_an_array_with_no_form_for_a_protocol_is_left_out_of_pairs(methods, verdict, tmp_path):
     (path := tmp_path / "tabular.py").write_text(ROWS_AS_OBJECTS + methods)
-    rules = "layout.pair.values", "ownership.pair.drop-order"
+    rules = "layout.pair.values", "ownership.pair.drop-order", "ownership.pair.no-leak"
     report = examine(
         "", *rules, targets=[str(path)], partners=["numpy"], protocols=["array-method"]
     )
     assert into(report, rules[0], "numpy", "tabular").verdict == verdict
     assert into(report, rules[1], "numpy", "tabular").verdict is Verdict.SKIP
+    assert (into(report, rules[2], "numpy", "tabular").verdict is Verdict.SKIP) == bool(methods)

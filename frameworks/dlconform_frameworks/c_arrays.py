@@ -42,7 +42,7 @@ NAMES = {triple: name for name, triple in TRIPLES.items()}
 
 
 @functools.cache
-def load(path: str) -> Hooks:
+def load_hooks(path: str) -> Hooks:
     """Load a library, and give each of its hooks its prototype. Every parameter is a pointer."""
     library, hooks = ct.CDLL(path), {}
     prototypes: dict[str, tuple[Any, int]] = {
@@ -172,7 +172,7 @@ class CArray:
         try:
             yield managed.dl_tensor
         finally:
-            release(managed)
+            call_deleter(managed)
 
     def describe(self) -> tuple[Triple, tuple[int, ...]]:
         """Return the dtype and the shape: the library's if it states any, and else those given."""
@@ -239,7 +239,7 @@ def destructor() -> Any:
     return getter(lend(Legacy(), np.empty(0)))
 
 
-def release(managed: Managed) -> None:
+def call_deleter(managed: Managed) -> None:
     if managed.deleter:
         Deleter(managed.deleter)(ct.addressof(managed))
 
@@ -249,7 +249,7 @@ def hand_over(hooks: Hooks, managed: Managed) -> int | None:
     hook = hooks["adopt" if isinstance(managed, Versioned) else "adopt_legacy"]
     handle: int | None = hook(ct.addressof(managed))
     if handle is None:
-        release(managed)
+        call_deleter(managed)
     return None if handle == RELEASED else handle
 
 
@@ -261,7 +261,7 @@ def hand_over_unknown(hooks: Hooks, managed: Managed) -> int | None:
     handle: int | None = hooks["adopt"](ct.addressof(managed))
     managed.deleter = deleter
     for _ in range(len(calls) or handle is None):
-        release(managed)
+        call_deleter(managed)
     if handle and handle != RELEASED:
         ct.pythonapi["Py_IncRef"](ct.py_object(counting))  # The library may have kept it.
     return None if handle == RELEASED else handle

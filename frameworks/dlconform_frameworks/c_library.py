@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import Adapter
-from dlconform_frameworks.c_arrays import CArray, Hooks, adopt, borrow, load
+from dlconform_frameworks.c_arrays import CArray, Hooks, adopt, borrow, load_hooks
 
 
 class CLibrary(Adapter):
     def __init__(self, path: str) -> None:
         self.path = path
-        self.library: Any = load(path)
+        self.library: Any = load_hooks(path)
 
     def version(self) -> str:
         hooks: Hooks = self.library
@@ -24,10 +24,10 @@ class CLibrary(Adapter):
         return str(stated.decode(errors="replace")) if stated else "unknown"
 
     def make(self, values: np.ndarray) -> CArray:
-        return CArray.of(load(self.path), values, values.dtype.name)
+        return CArray.of(load_hooks(self.path), values, values.dtype.name)
 
     def make_bits(self, bits: np.ndarray, dtype: str) -> CArray:
-        return CArray.of(load(self.path), bits, dtype)
+        return CArray.of(load_hooks(self.path), bits, dtype)
 
     def read(self, x: CArray) -> np.ndarray:
         return x.read()
@@ -42,16 +42,16 @@ class CLibrary(Adapter):
         x.materialise()
 
     def adopt(self, capsule: object) -> CArray:
-        return adopt(load(self.path), capsule)
+        return adopt(load_hooks(self.path), capsule)
 
     def adopt_for_export(self, capsule: object) -> CArray:
-        return adopt(load(self.path), capsule, reader="export")
+        return adopt(load_hooks(self.path), capsule, reader="export")
 
     def adopt_for_export_legacy(self, capsule: object) -> CArray:
-        return adopt(load(self.path), capsule, reader="export_legacy")
+        return adopt(load_hooks(self.path), capsule, reader="export_legacy")
 
     def borrow(self, capsule: object, dtype: str, shape: tuple[int, ...]) -> CArray:
-        return borrow(load(self.path), capsule)
+        return borrow(load_hooks(self.path), capsule)
 
     def export_legacy(self, x: CArray) -> object:
         return x.export("export_legacy")

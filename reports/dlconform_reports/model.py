@@ -20,6 +20,8 @@ REFERENCE = "reference"
 BOTH = "both"
 #: The device whose results come from the simulated CUDA library, and not from hardware.
 SIMULATED = "cuda-sim"
+#: How a finding's `repro` begins if no script could be written.
+NO_SCRIPT = "raise NotImplementedError"
 #: What can become of an array that one framework passes to another, from best to worst.
 OUTCOMES = ("shared", "accepted", "copied", "narrowed", "refused", "wrong", "crashed")
 
@@ -246,6 +248,11 @@ class Finding:
     dispute: str = ""
     #: The language of `repro`. It is C where a C library is tested alone.
     language: Literal["python", "c"] = "python"
+
+    @property
+    def has_script(self) -> bool:
+        """Whether `repro` shows the fault. Otherwise it only says why it cannot."""
+        return not self.repro.startswith(NO_SCRIPT)
 
 
 @dataclass(frozen=True)

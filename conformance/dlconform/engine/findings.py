@@ -23,7 +23,7 @@ from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import CandidateCause, Step, StepKind
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import BOTH, Event, Finding
+from dlconform_reports.model import BOTH, NO_SCRIPT, Event, Finding
 from dlconform_reports.terminal import printable
 
 _STDERR_CHARACTERS = 6000
@@ -178,7 +178,7 @@ def _python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str)
                 tries=_tries(test, proof),
             )
     except Unquotable as error:
-        return f"raise NotImplementedError({f'the adapter cannot be quoted: {error}'!r})\n"
+        return f"{NO_SCRIPT}({f'the adapter cannot be quoted: {error}'!r})\n"
 
 
 def _scrub(log: str) -> str:

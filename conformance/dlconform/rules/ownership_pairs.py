@@ -105,6 +105,7 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
     """
     consider(producer, consumer, EXPORT_LEAKS, IMPORT_LEAKS)
     array = new_or_kept(producer, case)
+    producer.require_expressible(array)
     exchange = consumer.receiving(producer, array, case.dtype)
     ctx.attempt(None, exchange)
     total, anyway = (
@@ -140,6 +141,7 @@ def round_trip_chain(
     link, hops, first = Var("x"), case.options["hops"], new_placed(producer, case)
     there = consumer.receiving(producer, link, case.dtype)
     hop = Lambda(producer.receiving(consumer, there, case.dtype), link)
+    producer.require_expressible(first)
     ctx.attempt(None, hop(hop(first)))
     ctx.set_owner(None)
     if hops > 100 and not ctx.observe(lift(forms_a_chain)(hop, first)):

@@ -237,21 +237,21 @@ class Framework(Producer, Consumer):
         if self.export_route.bare:
             return lift(CapsuleHolder)(self.export(source))
         standard = self.export_route.method in ("", self.protocol.export_method)
-        if standard:
-            self._require_expressible(source)
+        if standard and isinstance(source, Var) and source._bound:
+            self.require_expressible(source)
         offer = source if standard else self.export(source)
         if self.isolating:
             offer = self.protocol.isolate(source, self.export(source), route)
         return NP.asarray(offer) if route.form == "ndarray" else offer
 
-    def _require_expressible(self, source: Expr) -> None:
+    def require_expressible(self, source: Expr) -> None:
         """End the case if the adapter's own `export_array` says that this array has no such form.
 
-        A consumer calls `__array__` itself, and so would never meet that method.
+        A consumer calls `__array__` itself, and so would never meet that method. An offer of a
+        variable asks by itself. A rule that exchanges only temporaries must ask.
         """
         own = type(self.adapter).export_array is not Adapter.export_array
-        made = any(source is each for each in self.ctx.live_variables())
-        if own and made and self.protocol.name == ARRAY_METHOD:
+        if own and self.protocol.name == ARRAY_METHOD:
             refusal_of(lambda: self.ctx.observe(self.export(source)))
 
     # Importing

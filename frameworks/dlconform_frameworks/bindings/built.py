@@ -61,11 +61,11 @@ def _build(name: str, folder: Path) -> None:
 def __getattr__(name: str) -> ModuleType:
     if name not in _COMMANDS:
         raise AttributeError(name)
-    return load(name)
+    return load_extension(name)
 
 
 @cache
-def load(name: str) -> ModuleType:
+def load_extension(name: str) -> ModuleType:
     tool = import_module(name)
     sources = [each.read_bytes() for each in (_HERE / "held.h", *_HERE.glob(f"with_{name}.*"))]
     inputs = [*sources, f"{tool.__version__} {tool.__file__} {_SUFFIX}".encode()]

@@ -26,7 +26,7 @@ class Cython(Adapter):
     dtypes = ("float32", "float64", "int32", "uint8")
 
     def __init__(self) -> None:
-        built.load("cython")
+        built.load_extension("cython")
 
     def make(self, values: np.ndarray) -> Any:
         if not values.size:

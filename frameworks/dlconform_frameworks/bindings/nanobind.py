@@ -19,7 +19,7 @@ class Nanobind(HeldArrays):
     library = nanobind
 
     def __init__(self) -> None:
-        built.load("nanobind")
+        built.load_extension("nanobind")
 
     def make(self, values: np.ndarray) -> Any:
         code, bits, _ = TRIPLES[values.dtype.name]

@@ -18,7 +18,7 @@ class Pybind11(HeldArrays):
     library = pybind11
 
     def __init__(self) -> None:
-        built.load("pybind11")
+        built.load_extension("pybind11")
 
     def make(self, values: np.ndarray) -> Any:
         format = np.empty(1, values.dtype).data.format

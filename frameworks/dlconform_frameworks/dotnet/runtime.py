@@ -92,7 +92,7 @@ def _start() -> None:
 
 
 @cache
-def load(path: Path, name: str) -> Any:
+def load_assembly(path: Path, name: str) -> Any:
     """Return a namespace. The runtime starts at the first call, since it cannot be forked."""
     _start()
     importlib.import_module("clr").AddReference(str(path))
@@ -101,7 +101,7 @@ def load(path: Path, name: str) -> Any:
 
 def namespace() -> Any:
     """Return the classes of the tensor owner."""
-    return load(assembly(), "TensorOwner")
+    return load_assembly(assembly(), "TensorOwner")
 
 
 def system() -> Any:

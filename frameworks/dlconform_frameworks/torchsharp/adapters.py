@@ -28,7 +28,7 @@ class TorchSharp(Adapter):
         return checked_version()
 
     def make(self, values: np.ndarray) -> Any:
-        return bridge.tensor(values, self.lifetime)
+        return bridge.sharp_tensor(values, self.lifetime)
 
     def read(self, x: Any) -> np.ndarray:
         return np.asarray(x.to_numpy())

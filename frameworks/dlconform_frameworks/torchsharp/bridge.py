@@ -122,7 +122,7 @@ class Pointer:
         }
 
 
-def tensor(values: np.ndarray, lifetime: Lifetime) -> SharpTensor:
+def sharp_tensor(values: np.ndarray, lifetime: Lifetime) -> SharpTensor:
     """Make a copy of `values` in memory that libtorch owns."""
     compact, name = values.copy(), _NAMES[values.dtype.name]
     layout = compact.ctypes.data, compact.nbytes, compact.shape, name

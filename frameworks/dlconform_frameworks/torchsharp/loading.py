@@ -69,8 +69,8 @@ def checked_version() -> str:
 def layer() -> Any:
     """Return the class in Layer.cs. From then on, `gc.collect()` collects on both sides."""
     checked_version()
-    runtime.load(_staged() / _MANAGED, "TorchSharp")
-    found = runtime.load(_staged() / _LAYER, "TorchSharpLayer").Layer
+    runtime.load_assembly(_staged() / _MANAGED, "TorchSharp")
+    found = runtime.load_assembly(_staged() / _LAYER, "TorchSharpLayer").Layer
     runtime.collect_with_python(found.Collect)
     return found
 
@@ -79,4 +79,4 @@ def layer() -> Any:
 def sharp() -> Any:
     """Return TorchSharp's class `torch`."""
     layer()
-    return runtime.load(_staged() / _MANAGED, "TorchSharp").torch
+    return runtime.load_assembly(_staged() / _MANAGED, "TorchSharp").torch
