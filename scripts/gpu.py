@@ -13,11 +13,14 @@ import os
 import site
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WHEELS, INSTALLED = ROOT / "wheels", ROOT / "build" / "gpu"
+#: The file that names the commit from which our wheel was built.
+COMMIT = WHEELS / "commit.txt"
 
 
 def pip(*arguments: str | Path) -> None:
@@ -33,14 +36,16 @@ def pack(python: str) -> int:
     pip("download", "--only-binary=:all:", "--python-version", python, "--dest", WHEELS, ours)
     for numpy in WHEELS.glob("numpy-*"):  # The frameworks have brought the one that suits them.
         numpy.unlink()
+    describe = "git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"
+    COMMIT.write_bytes(subprocess.run(describe, cwd=ROOT, stdout=subprocess.PIPE).stdout.strip())
     print(f"Carry {WHEELS} to the machine with this checkout.")
     return 0
 
 
-def install() -> None:
-    """Make dlconform importable, from the wheels if it is not installed."""
+def install() -> str:
+    """Make dlconform importable. If that takes the wheels, return their commit."""
     if find_spec("dlconform"):
-        return
+        return ""
     if not (wheels := sorted(WHEELS.glob("*.whl"))):
         sys.exit(f"dlconform is not installed, and {WHEELS} has no wheels. `pack` gathers them.")
     if not INSTALLED.is_dir() or INSTALLED.stat().st_mtime < WHEELS.stat().st_mtime:
@@ -48,6 +53,7 @@ def install() -> None:
     # Behind what the machine has, so that the frameworks keep their own dependencies.
     site.addsitedir(str(INSTALLED))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path[1:]))
+    return COMMIT.read_text()
 
 
 def main() -> int:
@@ -62,19 +68,21 @@ def main() -> int:
     running.add_argument("--seconds", type=float, default=540, help="the time for this part")
     running.add_argument("--device", choices=("cuda", "cuda-sim"), default="cuda")
     running.add_argument("--profile", default="default")
+    running.add_argument("--jobs", type=int, help="how many cases run at once")
     running.add_argument("--rule", action="append", default=[], dest="rules", metavar="GLOB")
     comparing.add_argument("reports", nargs=2, type=Path, metavar="REPORT")
     given = vars(parser.parse_args())
     if (step := given.pop("step")) == "pack":
         return pack(**given)
 
-    install()
+    commit = install()
     import gpu_order
     import gpu_parts
 
     from dlconform_reports.errors import BadInput
 
-    chosen = {"run": gpu_parts.run, "compare": gpu_parts.compare, "order": gpu_order.check}[step]
+    run = partial(gpu_parts.run, commit=commit)
+    chosen = {"run": run, "compare": gpu_parts.compare, "order": gpu_order.check}[step]
     try:
         return chosen(**given)
     except (BadInput, OSError) as error:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from record import without_folders
+
 from dlconform.engine.session import Session
 from dlconform.rules.catalogue import RULES
 from dlconform.settings import Settings
@@ -37,7 +39,7 @@ def in_turns(tests: Iterable[TestSpec]) -> list[list[TestSpec]]:
     return [turns[place] for place in sorted(turns)]
 
 
-def run(json: Path, seconds: float, **settings: object) -> int:
+def run(json: Path, seconds: float, commit: str, **settings: object) -> int:
     """Add to the report what can be run in this time, and say whether it is now complete."""
     earlier = files.load(json) if json.exists() else None
     results = {key(each): each for each in earlier.results} if earlier else {}
@@ -48,10 +50,10 @@ def run(json: Path, seconds: float, **settings: object) -> int:
     tests: list[TestSpec] = []
     try:
         with session.planned() as tests:
-            if earlier and replace(earlier.runs[0], date="") != replace(
-                session.description(), date=""
-            ):
-                raise BadInput(f"{json} is of another run: its releases, device or options differ")
+            this = replace(session.description(), commit=commit)
+            if earlier and replace(earlier.runs[0], date=this.date) != this:
+                differ = "its commit, releases, device or options differ"
+                raise BadInput(f"{json} is of another run: {differ}")
             for turn in in_turns(test for test in tests if key(test) not in results):
                 session.evaluate(turn)
     except (Stopped, KeyboardInterrupt):
@@ -61,7 +63,8 @@ def run(json: Path, seconds: float, **settings: object) -> int:
         timer.cancel()
     done, part = [results[key(test)] for test in tests if key(test) in results], session.report()
     rules = (earlier.rules if earlier else {}) | part.rules
-    files.save(replace(part, complete=len(done) == len(tests), rules=rules, results=done), json)
+    whole = replace(part, complete=len(done) == len(tests), runs=[this], rules=rules, results=done)
+    files.save(without_folders(whole), json)
     for name, why in session.broken.items():
         print(one_line(f"{name} is not tested: {why}"))
     simulated = " They are simulated." * (settings["device"] == "cuda-sim")
