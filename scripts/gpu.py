@@ -68,7 +68,7 @@ def main() -> int:
     running.add_argument("--seconds", type=float, default=540, help="the time for this part")
     running.add_argument("--device", choices=("cuda", "cuda-sim"), default="cuda")
     running.add_argument("--profile", default="default")
-    running.add_argument("--jobs", type=int, help="how many cases run at once")
+    running.add_argument("--jobs", type=int, default=os.cpu_count(), help="cases at once")
     running.add_argument("--rule", action="append", default=[], dest="rules", metavar="GLOB")
     comparing.add_argument("reports", nargs=2, type=Path, metavar="REPORT")
     given = vars(parser.parse_args())
