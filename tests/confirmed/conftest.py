@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from .children import SECONDS, fate
+from .streams import ON_GPU
 
 INSIDE = "CONFIRMED_ON_SIMULATION"
 
@@ -32,7 +33,7 @@ def run_in_fork(test):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    if pyfuncitem.get_closest_marker("simulated") and INSIDE not in os.environ:
+    if pyfuncitem.get_closest_marker("simulated") and not (ON_GPU or INSIDE in os.environ):
         run_on_simulation(pyfuncitem)
     else:
         run_in_fork(pyfuncitem)

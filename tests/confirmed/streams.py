@@ -1,8 +1,11 @@
 """The few calls of the CUDA driver that it takes to leave a write pending."""
 
 import ctypes as ct
+import os
 
 import numpy as np
+
+ON_GPU = "CONFIRMED_ON_GPU" in os.environ
 
 
 def call(name, *arguments):
@@ -21,6 +24,12 @@ def use_device(index):
     call("cuCtxSetCurrent", made("cuDevicePrimaryCtxRetain", index))
 
 
+def hold(stream):
+    """Keep a stream busy for a second. The simulation runs nothing before it must anyway."""
+    if ON_GPU:
+        call("cuLaunchHostFunc", stream, ct.CDLL(None).sleep, 1)
+
+
 def read(address, stream):
     """The integer at `address`, as work on `stream` sees it."""
     value = np.zeros(1, "int32")
@@ -35,6 +44,7 @@ class Interface:
         address = made("cuMemAlloc_v2", 4)
         call("cuMemsetD32_v2", address, 0, 1)
         call("cuCtxSynchronize")
+        hold(stream)
         call("cuMemsetD32Async", address, 1, 1, stream)
         entries = {"version": 3, "shape": (1,), "typestr": typestr, "stream": stream}
         self.__cuda_array_interface__ = {**entries, "data": (address, False)}

@@ -3,7 +3,7 @@ import pytest
 
 from .marks import seen_in, shows, simulated
 from .raw import opened
-from .streams import call, made, read
+from .streams import call, hold, made, read
 
 cupy = pytest.importorskip("cupy")
 
@@ -46,6 +46,7 @@ def test_a_stream_ordered_pool_takes_a_block_back_under_the_consumers_read():
         x, result = cupy.asarray(np.ones(1, "int32")), made("cuMemAlloc_v2", 4)
         reader = made("cuStreamCreate", 1)
         x.__dlpack__(stream=reader)
+        hold(reader)
         call("cuMemcpyAsync", result, x.data.ptr, 4, reader)
         del x
         own.synchronize()

@@ -9,6 +9,7 @@ import pytest
 from .children import fate
 from .marks import seen_in, shows, simulated, unpublished
 from .raw import IS_COPIED, OPENCL, Producer, opened, placed, tail_by_offset
+from .streams import hold
 
 torch = pytest.importorskip("torch")
 needs_cuda_build = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
@@ -158,13 +159,11 @@ def described(tensor, **changes):
 
 
 def read_after_write(hand_over, reader, take=torch.from_dlpack):
-    """What the stream `reader` sees of a tensor in which a side stream is replacing 0 with 1.
-
-    The simulation runs queued work only when something waits for it, so a missing wait gives 0.
-    """
+    """What the stream `reader` sees of a tensor in which a side stream is replacing 0 with 1."""
     tensor, one, seen = on_device(0), on_device(1), on_device(-1)
     torch.cuda.synchronize()
     writer = torch.cuda.Stream()
+    hold(writer.cuda_stream)
     with torch.cuda.stream(writer):
         tensor.copy_(one)
         offer = hand_over(tensor)
