@@ -492,13 +492,18 @@ class Headed(Adapter):
 """
 
 
-@pytest.mark.parametrize(("first", "cases"), [(0, 2), (16, 3)])
-def test_no_case_claims_an_alignment_that_the_allocator_never_gives(first, cases, tmp_path):
-    every_other = BEHIND_A_HEADER.replace("8 + 16 *", f"{first} + 32 *").replace("% 4", "% 2")
-    (path := tmp_path / "headed.py").write_text(every_other)
-    rule = "protocol.pair.device"
-    report = examine("", rule, targets=[str(path)], partners=["numpy"], **DLPACK)
-    assert into(report, rule, "numpy", "headed").cases == cases
+def test_a_fault_shows_though_the_allocator_never_gives_the_wanted_alignment(tmp_path, library):
+    by_dtype = "(48 if values.dtype == 'int16' else 16 * (next(BLOCKS) % 4))"
+    stubborn = BEHIND_A_HEADER.replace("8 + 16 * (next(BLOCKS) % 4)", by_dtype)
+    (path := tmp_path / "headed.py").write_text(stubborn)
+    wrong = library("""
+        def from_dlpack(x, **keywords):
+            y = np.from_dlpack(x, **keywords)
+            return y + 1 if y.dtype == "int16" else y
+    """)
+    report = examine("", "dtype.pair.values", targets=[str(path)], partners=[wrong], **DLPACK)
+    found = into(report, "dtype.pair.values", wrong, "headed").outcomes["int16"]
+    assert {each.outcome for each in found} == {"wrong"}
 
 
 def test_a_producer_that_aligns_nothing_is_not_blamed_for_a_consumer_that_needs_it(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dlconform.adapter import Route
 from dlconform.cases.layouts import MALLOC_ALIGNMENT
 from dlconform.cases.model import Case, Native
-from dlconform.expressions import Expr, Guarded, Lambda, Var, lift
+from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.consumers import address_of
 from dlconform.reference.memory import first_at, offsets_given
 from dlconform.reference.process import keeps_memory
@@ -26,6 +26,7 @@ def new_placed(producer: Framework, case: Case) -> Expr:
 
     A library that keeps the memory which it is given has NumPy's alignments. One that allocates is
     asked again and again until it gives the wanted one, so that no verdict is a matter of luck.
+    If it never does, the case runs all the same, since its dtype or layout may show a fault.
     """
     at, source = (case.misalignment, case.source) if isinstance(case, Native) else (0, "")
     array = producer.new(case)  # This ends the case if there is no such source.
@@ -40,17 +41,9 @@ def new_placed(producer: Framework, case: Case) -> Expr:
         return array
     if len(offsets) == 1:
         return producer.new(case, at=at)
-    if not at and at not in offsets:
-        return array  # A plain case is worth running at any alignment.
     if "large" in case.traits and not at:
         raise Inapplicable("malloc may never give a large block that alignment")
-    return Guarded(lift(first_at), (at, Lambda(array), _address_in(producer)), _not_found)
-
-
-def _not_found(error: Exception) -> None:
-    """End the case if the search has failed, since it would test another alignment than it says."""
-    if isinstance(error, StopIteration):
-        raise Inapplicable(str(error)) from None
+    return lift(first_at)(at, Lambda(array), _address_in(producer))
 
 
 def never_aligns(producer: Framework, source: str = "") -> bool:
