@@ -1,6 +1,7 @@
 """The .NET owner's own lifetimes. `scripts/tox -e dotnet` runs these, given an SDK."""
 
 import gc
+import os
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ from support import cli
 
 pytest.importorskip("pythonnet", reason="needs requirements/dotnet.txt and the .NET SDK")
 
-from dlconform_frameworks.dotnet import owner
+from dlconform_frameworks.dotnet import owner, runtime
 
 LIFETIMES = ["dispose", "scope", "finalizer"]
 
@@ -73,3 +74,16 @@ def test_a_missing_sdk_is_named(tmp_path):
     ran = cli("doctor", "dotnet", DOTNET_ROOT=str(tmp_path))
     assert ran.returncode == 3
     assert "there is no .NET SDK" in " ".join(ran.stdout.split())
+
+
+def test_the_sdk_of_a_conda_environment_needs_no_variable(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "dotnet").symlink_to(runtime.sdk_root())
+    code = (
+        "import sys; from dlconform_frameworks.dotnet import runtime; "
+        "sys.prefix = sys.argv[1]; print(runtime.system().Math.Abs(-3))"
+    )
+    bare = os.environ | {"PATH": str(tmp_path)}
+    bare.pop("DOTNET_ROOT", None)
+    ran = subprocess.run([sys.executable, "-c", code, tmp_path], env=bare, capture_output=True)
+    assert ran.stdout == b"3\n", ran.stderr

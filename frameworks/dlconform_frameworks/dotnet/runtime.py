@@ -86,7 +86,9 @@ def assembly() -> Path:
 @cache
 def _start() -> None:
     os.environ.update({**_SETTINGS, **_STEADY, **os.environ})
-    pythonnet.load("coreclr", dotnet_root=str(sdk_root()))
+    # pythonnet's search for a runtime reads this, and ignores its own argument `dotnet_root`.
+    os.environ["DOTNET_ROOT"] = str(sdk_root())
+    pythonnet.load("coreclr")
     # Unloading collects over and over, which beside PyTorch takes so long as to pass for a hang.
     atexit.register(gc.freeze)
 
