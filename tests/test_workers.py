@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dlconform.engine import discovery
+from dlconform.engine import discovery, runner
 from dlconform.engine.corpus import fixed_cases
 from dlconform.engine.runner import MAX_DEATHS, MAX_HANGS, CaseRunner
 from dlconform.engine.schedule import Schedule
@@ -82,6 +82,22 @@ def test_a_test_stops_at_its_second_hang_and_says_what_it_left_out(monkeypatch):
 def test_thousands_of_exchanges_that_outlast_one_timeout_are_no_hang():
     [result] = examine("slow-once", "ownership.pair.no-leak", timeout=1.5, **DLPACK).results
     assert (result.verdict, result.unconfirmed) == (Verdict.PASS, [])
+
+
+@pytest.mark.parametrize("rule", ["ownership.pair.no-leak", "ownership.pair.round-trip-chain"])
+def test_exchanges_that_go_on_returning_are_no_hang(rule, monkeypatch):
+    monkeypatch.setattr(runner, "LONG_TIMEOUTS", 1)
+    monkeypatch.setattr(runner, "SLOW_TIMEOUTS", 1000)
+    [slow], [quick] = (examine(v, rule, timeout=1.5, **DLPACK).results for v in ("always-slow", ""))
+    assert [f.kind for f in (*slow.findings, *slow.unconfirmed)] == [f.kind for f in quick.findings]
+    assert slow.verdict is quick.verdict
+
+
+def test_exchanges_that_are_too_slow_to_finish_accuse_nobody(monkeypatch):
+    monkeypatch.setattr(runner, "SLOW_TIMEOUTS", 1)
+    [result] = examine("always-very-slow", "ownership.pair.no-leak", timeout=2, **DLPACK).results
+    assert (result.verdict, result.findings) == (Verdict.ERROR, [])
+    assert "Raise --timeout" in result.reason
 
 
 def test_a_flood_of_output_changes_nothing():

@@ -159,6 +159,26 @@ class Lambda(Expr):
         return function
 
 
+class Watched(Lambda):
+    """A function that tells `watcher` whenever it has returned. A script shows it as any other."""
+
+    __slots__ = ("_watcher",)
+
+    def __init__(self, watcher: Callable[[], None], body: Expr, *parameters: Var) -> None:
+        super().__init__(body, *parameters)
+        self._watcher = watcher
+
+    def _evaluate(self) -> Any:
+        plain = super()._evaluate()
+
+        def function(*args: Any) -> Any:
+            result = plain(*args)
+            self._watcher()
+            return result
+
+        return function
+
+
 def lift(value: Any) -> Expr:
     """Make an expression of a module, class, function or constant."""
     return Lifted(value)

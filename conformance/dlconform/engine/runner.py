@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from dlconform.scenario.faults import CRASHED, HUNG
 from dlconform.scenario.steps import Responsibility, Step, StepKind
 from dlconform.targets import Target
 from dlconform.workers.death import RETRIES, Died
-from dlconform.workers.messages import CaseOutcome, RunCases
+from dlconform.workers.messages import CaseOutcome, Progress, RunCases
 from dlconform.workers.pool import Pool
 from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec, WorkerSpec
@@ -31,6 +32,8 @@ MAX_DEATHS = 12
 MAX_HANGS = 2
 #: How many timeouts a long or a vast case may take, so that slow work is not called a hang.
 LONG_TIMEOUTS = 5
+#: After so many timeouts a case is given up, though it is still getting on.
+SLOW_TIMEOUTS = 25
 #: A worker is replaced after the batch that takes it past this many cases, since each is kept.
 MAX_HISTORY = 8000
 
@@ -216,13 +219,17 @@ class CaseRunner:
         past: list[PastCase],
     ) -> CaseResult:
         steps, responsibility, death = list[Step](), Responsibility(), None
-        timeout = self.timeout_of(test)
+        timeout, deadline = self.timeout_of(test), time.monotonic() + SLOW_TIMEOUTS * self.timeout
         try:
             while not isinstance(reply := worker.receive(timeout, pending), CaseOutcome):
                 if isinstance(reply, Step):
                     steps.append(reply)
                 elif isinstance(reply, Responsibility):
                     responsibility = reply
+                elif isinstance(reply, Progress) and time.monotonic() > deadline:
+                    why = "the case does not hang, but is too slow to finish. Raise --timeout."
+                    reply = CaseOutcome(Status.ERROR, why, must_restart=True)
+                    break
             if reply.must_restart:
                 worker.kill()
             elif exits:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Program
-from dlconform.expressions import Expr, Lambda, Var, lift
+from dlconform.expressions import Expr, Var, lift
 from dlconform.reference.memory import same_values
 from dlconform.reference.process import bytes_per_hop, forms_a_chain, release_chain
 from dlconform.rules.candidates import (
@@ -140,7 +140,7 @@ def round_trip_chain(
     consider_all((producer, consumer))
     link, hops, first = Var("x"), case.options["hops"], new_placed(producer, case)
     there = consumer.receiving(producer, link, case.dtype)
-    hop = Lambda(producer.receiving(consumer, there, case.dtype), link)
+    hop = ctx.repeated(producer.receiving(consumer, there, case.dtype), link)
     producer.require_expressible(first)
     ctx.attempt(None, hop(hop(first)))
     ctx.set_owner(None)

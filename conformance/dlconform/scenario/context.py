@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 from dlconform.devices import HOST, Device
-from dlconform.expressions import Expr, Var, evaluate, lift
+from dlconform.expressions import Expr, Var, Watched, evaluate, lift
 from dlconform.reference.cuda import current_device, device_fault, use_device
 from dlconform.scenario.exits import Inapplicable, Refused, Violation
 from dlconform.scenario.faults import Fault
@@ -64,6 +64,8 @@ class CaseContext:
     #: The shape of the array that is exchanged.
     shape: tuple[int, ...] = ()
     responsibility: Responsibility = field(default_factory=Responsibility)
+    #: Tells the supervisor that the case is getting on.
+    progress: Callable[[], None] = lambda: None
 
     #: What became of the array, for a rule that records it: "shared", "copied" and so on.
     outcome: str = ""
@@ -121,6 +123,10 @@ class CaseContext:
         """Return the value of an expression for the rule's own use. Scripts leave the step out."""
         self.recorder.step(StepKind.OBSERVE, expr)
         return evaluate(expr)
+
+    def repeated(self, body: Expr, *parameters: Var) -> Expr:
+        """Give a function for thousands of calls. While they return, the case is not hanging."""
+        return Watched(self.progress, body, *parameters)
 
     def drop(self, *variables: Var, thread: str = "") -> None:
         """Delete variables."""

@@ -25,9 +25,9 @@ def poison_the_heap(ctx: CaseContext) -> None:
 def leak_of(ctx: CaseContext, action: Expr, *, calls: int, allowed: int, unit: int) -> Expr:
     """Give the bytes that each run of `action` leaks, rounded to a multiple of `unit`."""
     if ctx.device.is_host:
-        return lift(leak_per_call)(Lambda(action), calls, allowed, unit=unit)
+        return lift(leak_per_call)(ctx.repeated(action), calls, allowed, unit=unit)
     # Memory that waits for pending work is not leaked.
-    finished = Lambda(together(action, lift(driver)("cuCtxSynchronize")))
+    finished = ctx.repeated(together(action, lift(driver)("cuCtxSynchronize")))
     # An allocator that doubles its regions can leak for long before the driver is asked for more.
     gauges = lift(device_bytes_in_use), *ctx.gauges.values()
     patience = _TIMER_SECONDS if allowed < 1024 else 0

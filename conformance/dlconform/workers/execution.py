@@ -38,7 +38,11 @@ _survivors: list[object] = []
 
 
 def run_case(
-    request: RunCases, case: Case, adapters: Mapping[str, Adapter], recorder: Recorder
+    request: RunCases,
+    case: Case,
+    adapters: Mapping[str, Adapter],
+    recorder: Recorder,
+    progress: Callable[[], None] = lambda: None,
 ) -> CaseOutcome:
     """Run the rule's body on one case, and leave the process ready for the next if possible."""
     device = request.test.device
@@ -51,6 +55,7 @@ def run_case(
         device, recorder, request.confirming, request.setup, case.traits, case.elsewhere
     )
     ctx.shape = case.final_shape if isinstance(case, Native) else case.shape
+    ctx.progress = progress
     outcome = _run_rule(ctx, request, case, adapters)
     if device.simulated and (call := simulated.missing()):
         simulated.reset()  # It keeps only a missing call that the process cannot get over.

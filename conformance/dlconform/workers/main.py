@@ -16,6 +16,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
@@ -36,6 +37,7 @@ from dlconform.workers.execution import run_case
 from dlconform.workers.messages import HEADER, Failed, Forked, Loaded, Polled, Reply, Request
 
 _PR_SET_PDEATHSIG = 1
+_PROGRESS_SECONDS = 0.25
 
 
 class Server:
@@ -48,6 +50,7 @@ class Server:
         self.dying: list[int] = []
         #: Whether importing a library has started a Python thread, which a fork would lose.
         self.has_threads = False
+        self._progress_due = 0.0
 
     def serve(self) -> None:
         while True:
@@ -89,6 +92,11 @@ class Server:
 
     def announce(self, attempt: str) -> None:
         self.send(messages.Trying(attempt))
+
+    def report_progress(self) -> None:
+        if (now := time.monotonic()) > self._progress_due:
+            self._progress_due = now + _PROGRESS_SECONDS
+            self.send(messages.Progress())
 
     def load(self, target: Target) -> Reply:
         gc.disable()  # An import makes little garbage, and would be searched for it many times.
@@ -145,7 +153,8 @@ class Server:
             keep_freed_blocks()
         for case in request.cases:
             gc.freeze()  # The collection after the case then walks only what the case has made.
-            self.send(outcome := run_case(request, case, self.adapters, recorder))
+            outcome = run_case(request, case, self.adapters, recorder, self.report_progress)
+            self.send(outcome)
             if outcome.must_restart:
                 return
 

@@ -129,6 +129,11 @@ class Polled:
 
 
 @dataclass(frozen=True)
+class Progress:
+    """Says that a case of thousands of exchanges has finished some more of them."""
+
+
+@dataclass(frozen=True)
 class CaseOutcome:
     """Says how one case ended."""
 
@@ -153,7 +158,7 @@ class CaseOutcome:
 
 
 Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | RunFunction | Exit
-_CaseReply = Step | Responsibility | CaseOutcome
+_CaseReply = Step | Responsibility | Progress | CaseOutcome
 Reply = Loaded | Trying | Returned | Failed | Capabilities | Forked | Polled | _CaseReply
 
 

@@ -282,6 +282,8 @@ UNRULY = {
     "always-hangs": imported(lambda t: hang()),
     "hangs-on-integers": imported(lambda t: hang() if t.code in (0, 1) else None),
     "slow-once": imported(slow_once),
+    "always-slow": imported(lambda t: time.sleep(0.001)),
+    "always-very-slow": imported(lambda t: time.sleep(0.05)),
     "always-hangs-exporting": around(exporting, "pack", lambda *_: hang()),
     "allocates-for-ever": on_reversed(lambda: [b"x" * 2**22 for _ in range(2**9)] and hang()),
     "kills-itself": on_reversed(kill),
