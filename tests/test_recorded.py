@@ -18,12 +18,6 @@ from support import ROOT
 
 pytestmark = pytest.mark.xdist_group("recorded")
 
-#: docs/environments.md explains these. They go when the reports are recorded again.
-KNOWN_ERRORS = {"paddle": [("layout.pair.lazy-views", "torch", "paddle")] * 2}
-KNOWN_WITHOUT_SCRIPT = {
-    "pinned-others": [("writability.pair.read-only-source", "nanobind", "onnxruntime")] * 3
-}
-
 
 def script(name, *arguments):
     command = [sys.executable, ROOT / "scripts" / name, *arguments]
@@ -39,12 +33,12 @@ def usual(recording, rule, name, protocol="dlpack"):
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
-def test_a_recording_is_whole_and_has_no_error_but_those_known(name):
+def test_a_recording_is_whole_and_has_no_error(name):
     report = recorded(name)
     assert report.complete
     assert [t.error for run in report.runs for t in run.targets.values() if t.error] == []
     errors = [(r.rule, r.producer, r.consumer) for r in report.select(verdict=Verdict.ERROR)]
-    assert errors == KNOWN_ERRORS.get(name, [])
+    assert errors == []
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
@@ -60,7 +54,7 @@ def test_every_recorded_script_is_python(name):
         compile(finding.repro, finding.id, "exec")
         if not finding.has_script:
             unquoted.append((result.rule, result.producer, result.consumer))
-    assert unquoted == KNOWN_WITHOUT_SCRIPT.get(name, [])
+    assert unquoted == []
 
 
 def test_the_hazards_beyond_those_of_the_five_pinned_frameworks_are_exactly_those_expected():
