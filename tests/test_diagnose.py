@@ -14,13 +14,13 @@ import pytest
 
 from dlconform import BadInput, diagnose
 from dlconform.diagnosis.fixes import find_fix
-from dlconform.diagnosis.isolation import Isolation
 from dlconform.diagnosis.recipes import Destination
 from dlconform.diagnosis.specimen import Specimen
 from dlconform.diagnosis.transport import pack, unpack
 from dlconform.engine.discovery import resolve
 from dlconform.reference.memory import aligned
 from dlconform.reference.producers import CapsuleHolder, ForeignExporter
+from dlconform.system.isolation import Isolation
 
 #: It dies of a negative stride, needs row-major order, and copies below 32-byte alignment.
 FUSSY = """

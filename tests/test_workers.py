@@ -14,8 +14,8 @@ from dlconform.engine.corpus import fixed_cases
 from dlconform.engine.runner import MAX_DEATHS, MAX_HANGS, CaseRunner
 from dlconform.engine.schedule import Schedule
 from dlconform.engine.session import Options, Session
-from dlconform.workers import vitals
-from dlconform.workers.death import LOG_BYTES, Died
+from dlconform.system import vitals
+from dlconform.system.death import LOG_BYTES, Died
 from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec, WorkerSpec
 from dlconform_reports.errors import BadInput

@@ -7,13 +7,11 @@ process the same seed would give other cases.
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import json
 import math
 import random
 import select
-import signal
 import sys
 import tempfile
 from itertools import chain, cycle, islice, zip_longest
@@ -27,6 +25,7 @@ from dlconform.cases.codec import encode
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.dtypes import NUMERIC
+from dlconform.system.keeper import die_with_parent
 
 
 def examples(strategy: Any, seed: int, count: int) -> list[Any]:
@@ -75,8 +74,7 @@ def main(seed: str, count: str, *names: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.platform == "linux":  # PR_SET_PDEATHSIG: do not outlive the supervisor.
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+    die_with_parent()
     if select.select([sys.stdin], [], [], 0)[0]:
         sys.exit(0)  # It was gone already, and has closed the pipe.
     gc.freeze()

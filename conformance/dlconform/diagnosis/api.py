@@ -20,13 +20,13 @@ from dlconform.devices import CUDA, Device
 from dlconform.diagnosis import stand_in, transport
 from dlconform.diagnosis.examination import Examination, too_large
 from dlconform.diagnosis.exports import UNREADABLE
-from dlconform.diagnosis.isolation import ForkUnfit, Isolation
-from dlconform.diagnosis.pages import is_readable, mappings
 from dlconform.diagnosis.result import Diagnosis
 from dlconform.diagnosis.specimen import OwnDescription, ending
 from dlconform.engine.discovery import Environment, installed, resolve
+from dlconform.system.death import Died
+from dlconform.system.isolation import ForkUnfit, Isolation
+from dlconform.system.pages import gpu_is_in_use, is_readable
 from dlconform.targets import Target
-from dlconform.workers.death import Died
 from dlconform.workers.pool import IMPORT_SECONDS
 from dlconform_reports.errors import BadInput
 
@@ -47,7 +47,7 @@ def diagnose(
     hung after `timeout` seconds. A wrong argument raises BadInput.
     """
     _check_arguments(x, to, route, timeout)
-    on_gpu = _gpu_is_in_use() and _claims_a_device(x, timeout)
+    on_gpu = gpu_is_in_use() and _claims_a_device(x, timeout)
     environment = Environment(device=Device(CUDA)) if on_gpu else Environment()
     target = None if to is None else _resolve(os.fspath(to), environment)
     try:
@@ -163,10 +163,6 @@ def _spawn(examination: Examination, method: Callable[..., T], *arguments: objec
     slow = Isolation(examination.isolation.seconds + IMPORT_SECONDS / 2)
     examination = replace(examination, isolation=slow, preloads=False)
     return Isolation().spawn(partial(method, examination, *arguments))
-
-
-def _gpu_is_in_use() -> bool:
-    return any(each.path.startswith("/dev/nvidia") for each in mappings())
 
 
 def _claims_a_device(x: Any, timeout: float) -> bool:

@@ -18,7 +18,7 @@ from dlconform.diagnosis.readers import by_numpy
 from dlconform.diagnosis.recipes import WITH_DEVICE, Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.specimen import OwnValues, Specimen
 from dlconform.dtypes import DTYPES
-from dlconform.workers.death import Died
+from dlconform.system.death import Died
 
 _TO_NUMPY = {
     DLPACK: "np.from_dlpack(x)",

@@ -17,7 +17,6 @@ from dlconform.adapter import Adapter, Route
 from dlconform.diagnosis import stand_in, transport
 from dlconform.diagnosis.causes import CauseSearch
 from dlconform.diagnosis.fixes import find_fix
-from dlconform.diagnosis.isolation import ForkUnfit, Isolation
 from dlconform.diagnosis.model import TITLES, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader
 from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
@@ -25,8 +24,9 @@ from dlconform.diagnosis.result import Diagnosis
 from dlconform.diagnosis.specimen import OwnDescription, Specimen, ending
 from dlconform.diagnosis.trials import run_trial, write_hazard
 from dlconform.scenario.text import show
+from dlconform.system.death import Died
+from dlconform.system.isolation import ForkUnfit, Isolation
 from dlconform.targets import Target
-from dlconform.workers.death import Died
 from dlconform.workers.pool import IMPORT_SECONDS
 from dlconform_reports.errors import BadInput, one_of
 

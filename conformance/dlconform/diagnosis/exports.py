@@ -13,7 +13,6 @@ import numpy as np
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE
 from dlconform.diagnosis.elements import Elements, is_exotic
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
-from dlconform.diagnosis.pages import is_readable
 from dlconform.dtypes import DTYPES
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference.consumers import (
@@ -28,6 +27,7 @@ from dlconform.reference.consumers import (
 from dlconform.reference.producers import Interface
 from dlconform.reference.structs import IS_COPIED
 from dlconform.scenario.text import show
+from dlconform.system.pages import is_readable
 
 ATTRIBUTES = {
     DLPACK: "__dlpack__",

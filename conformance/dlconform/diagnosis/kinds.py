@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 from dlconform.adapter import DLPACK, Adapter
 from dlconform.cases.model import Case
 from dlconform.diagnosis.fixes import find_fix
-from dlconform.diagnosis.isolation import Isolation
 from dlconform.diagnosis.recipes import Destination
 from dlconform.diagnosis.specimen import Specimen
 from dlconform.expressions import evaluate
@@ -24,7 +23,8 @@ from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import CaseExit
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.placement import new_placed
-from dlconform.workers.death import Died
+from dlconform.system.death import Died
+from dlconform.system.isolation import Isolation
 from dlconform_reports.model import Fix
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from dlconform.engine.corpus import fixed_cases, limits_for
 from dlconform.engine.runner import CaseRunner
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.workers.death import Died
+from dlconform.system.death import Died
 from dlconform.workers.messages import Returned, RunFunction, Trying
 from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec

@@ -10,13 +10,13 @@ from functools import cache, cached_property
 from typing import Any
 
 from dlconform.adapter import DLPACK, INTERFACE, TABLE, Adapter, Route, implements, marks_of
-from dlconform.diagnosis.isolation import Isolation
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES
 from dlconform.repro.definitions import Definitions, Unquotable
 from dlconform.repro.methods import quote_call
 from dlconform.repro.tidy import preamble
 from dlconform.repro.wrapping import wrap
 from dlconform.scenario.text import show
+from dlconform.system.isolation import Isolation
 from dlconform_reports.errors import BadInput
 
 #: The step that completes an object in host memory which has `__dlpack__` alone.

@@ -15,12 +15,12 @@ import numpy as np
 from dlconform.adapter import DLPACK, Adapter
 from dlconform.diagnosis import exports
 from dlconform.diagnosis.elements import Elements
-from dlconform.diagnosis.isolation import Isolation
 from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader, readers_of
 from dlconform.reference.process import raised
 from dlconform.scenario.text import tidy
-from dlconform.workers.death import Died
+from dlconform.system.death import Died
+from dlconform.system.isolation import Isolation
 
 #: The methods by which array libraries settle what an export cannot state, each with what it says
 #: about an array that needs it. Whether one helps is found out by calling it.

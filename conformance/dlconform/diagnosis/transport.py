@@ -15,12 +15,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from dlconform.diagnosis import pages
 from dlconform.diagnosis.exports import describe_array, open_export
-from dlconform.diagnosis.isolation import Isolation
 from dlconform.diagnosis.model import ProtocolExport
 from dlconform.diagnosis.specimen import describe_all
 from dlconform.diagnosis.variants import lay_out
+from dlconform.system import pages
+from dlconform.system.isolation import Isolation
 
 Switches = dict[str, dict[str, bool]]
 

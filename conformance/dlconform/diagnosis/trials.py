@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements
-from dlconform.diagnosis import pages
 from dlconform.diagnosis.elements import HUGE, Elements, sample, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
 from dlconform.diagnosis.model import LEGACY, TrialResult
@@ -23,7 +22,8 @@ from dlconform.diagnosis.specimen import Specimen, ending
 from dlconform.dtypes import ARITHMETIC, DTYPES
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.scenario.text import show
-from dlconform.workers.death import Died
+from dlconform.system import pages
+from dlconform.system.death import Died
 from dlconform_reports.outcomes import rank
 
 #: Up to this many bytes, freed memory is overwritten, and a copy is made many times.

@@ -21,7 +21,7 @@ from dlconform.rules.catalogue import BASELINES, RULES
 from dlconform.scenario.capabilities import Accepted, Capabilities
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Manner
-from dlconform.workers.death import Died
+from dlconform.system.death import Died
 from dlconform.workers.specs import TestSpec, WorkerSpec
 
 _Results = Mapping[TestSpec, CaseResult]

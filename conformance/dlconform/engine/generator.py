@@ -12,7 +12,7 @@ from subprocess import PIPE, STDOUT, Popen
 from typing import IO
 
 from dlconform.engine.case_cache import CaseCache
-from dlconform.workers.death import RETRIES
+from dlconform.system.death import RETRIES
 from dlconform.workers.process import Stopped
 
 #: Fewer cases than this are not worth a further process, which must import Hypothesis.

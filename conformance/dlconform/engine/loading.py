@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from dlconform.hooks.routes import routes_of
 from dlconform.scenario.capabilities import Capabilities
+from dlconform.system.death import RETRIES, Died
 from dlconform.targets import Target
-from dlconform.workers.death import RETRIES, Died
 from dlconform.workers.messages import DescribeTarget, Failed, Trying
 from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Pool
 from dlconform.workers.specs import WorkerSpec

@@ -16,7 +16,7 @@ from dlconform.engine.proof import EarlierCase, Proof, Recurrence
 from dlconform.engine.runner import CaseResult, CaseRunner, PastCase
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.steps import StepKind
-from dlconform.workers.death import RETRIES
+from dlconform.system.death import RETRIES
 from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec
 

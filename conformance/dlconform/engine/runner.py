@@ -18,8 +18,8 @@ from dlconform.scenario.context import FULL_SETUP, Setup
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import CRASHED, HUNG
 from dlconform.scenario.steps import Responsibility, Step, StepKind
+from dlconform.system.death import RETRIES, Died
 from dlconform.targets import Target
-from dlconform.workers.death import RETRIES, Died
 from dlconform.workers.messages import CaseOutcome, Progress, RunCases
 from dlconform.workers.pool import Pool
 from dlconform.workers.process import Worker

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from dlconform.functions.session import FunctionSession
 from dlconform.scenario.function import Contract
 from dlconform.scenario.oracle import NOT_DETERMINISTIC
 from dlconform.settings import Settings
+from dlconform.system.undisturbed import undisturbed
 from dlconform_reports.causes import causes
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import troubles
@@ -76,16 +78,21 @@ def check_result(
     It must have the shape and the values of `equals`. This raises what `check` does.
     """
     __tracebackhide__ = True
-    try:
-        values = np.array(equals)
-    except (TypeError, ValueError) as error:
-        raise BadInput(f"equals must be an array of numbers: {error}") from None
-    if values.dtype.kind not in "biufc":
-        raise BadInput(f"equals must be an array of numbers, and is a {type(equals).__name__}")
+    values = undisturbed(partial(_numbers_in, equals))
     settings = Settings().updated(jobs=jobs, timeout=timeout)
     dtypes = (values.dtype.name,) * (values.dtype.name in NUMERIC)
     contract = Contract(dtypes, shapes=(values.shape,), arguments=0)
     return _judged(session_for(function, contract, settings, [], equals=values))
+
+
+def _numbers_in(equals: Any) -> np.ndarray:
+    try:
+        values = np.array(equals)
+    except Exception as error:
+        raise BadInput(f"equals must be an array of numbers: {error}") from None
+    if values.dtype.kind not in "biufc":
+        raise BadInput(f"equals must be an array of numbers, and is a {type(equals).__name__}")
+    return values
 
 
 def _judged(session: FunctionSession) -> Report:

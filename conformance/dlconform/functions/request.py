@@ -24,6 +24,7 @@ from dlconform.functions.sending import home_of, pickled
 from dlconform.functions.session import FORMS, FunctionSession, rules_for
 from dlconform.scenario.function import MOST_ARGUMENTS, Contract
 from dlconform.settings import Settings
+from dlconform.system.undisturbed import undisturbed
 from dlconform.workers.function_target import IN_WORKER, FunctionTarget, WrongFunction
 from dlconform_reports.errors import BadInput, one_of
 from dlconform_reports.model import REFERENCE, Report
@@ -113,16 +114,25 @@ def session_for(
     for role in (role for role in ("function", "like") if not callable(values.get(role, len))):
         raise BadInput(f"{role} must be callable, and has the type {type(values[role]).__name__}")
     name, path = name_of(function), tuple(os.path.abspath(each) for each in sys.path)  # noqa: PTH100
-    if "like" in values:
-        pickled(values["like"], "`like`")
-    data, files = pickled(values, name)
+
+    def pack() -> tuple[bytes, dict[str, str]]:
+        if "like" in values:
+            pickled(values["like"], "`like`")
+        return pickled(values, name)
+
+    data, files = undisturbed(pack)
     target = FunctionTarget(
         name, "", contract=contract, pickled=data, path=path, files=(*files.items(),)
     )
     own_path = [each for each in path if not each.startswith((sys.prefix, sys.base_prefix))]
 
+    @cache
+    def spelled(roles: tuple[str, ...], taken: frozenset[str]) -> str:
+        named = {role: values[role] for role in roles}
+        return undisturbed(partial(spelling.definitions, named, taken, own_path))
+
     def definitions(used: Collection[str], taken: Collection[str]) -> str:
-        return spelling.definitions({k: v for k, v in values.items() if k in used}, taken, own_path)
+        return spelled(tuple(role for role in values if role in used), frozenset(taken))
 
     return _session(target, settings, producers, definitions)
 

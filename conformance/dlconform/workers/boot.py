@@ -2,6 +2,7 @@
 
 FILES is JSON that gives the file of each of our packages, and maybe of our extension. Only those
 are made importable. Their parent on the path would let in whatever is installed beside them.
+The module runs under a keeper, so that nothing which a library starts there is left behind.
 """
 
 from __future__ import annotations
@@ -25,4 +26,7 @@ class OurPackages:
 
 if __name__ == "__main__":
     sys.meta_path.insert(0, OurPackages(json.loads(sys.argv.pop(1))))
+    from dlconform.system.keeper import continue_under_keeper
+
+    continue_under_keeper()
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

@@ -6,13 +6,10 @@ supervisor only ever treats as text.
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import os
 import pickle
-import resource
 import select
-import signal
 import socket
 import sys
 import threading
@@ -31,12 +28,12 @@ from dlconform.scenario.function import FunctionAdapter
 from dlconform.scenario.introspection import UnusableAdapter, capabilities_of
 from dlconform.scenario.steps import Recorder
 from dlconform.scenario.text import tidy
+from dlconform.system.keeper import die_with_parent
 from dlconform.targets import Target
 from dlconform.workers import messages
 from dlconform.workers.execution import run_case
 from dlconform.workers.messages import HEADER, Failed, Forked, Loaded, Polled, Reply, Request
 
-_PR_SET_PDEATHSIG = 1
 _PROGRESS_SECONDS = 0.25
 
 
@@ -139,7 +136,8 @@ class Server:
             os.close(log)
             return self.send(Forked(pid))
         os.setpgid(0, 0)
-        _die_with_parent(channel)
+        die_with_parent()  # A worker that hangs would never see its socket close.
+        _exit_if_abandoned(channel)
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.close(log)
@@ -173,17 +171,16 @@ def _socket(descriptor: int) -> socket.socket:
     return channel
 
 
-def _die_with_parent(channel: int) -> None:
-    """Die with the parent, since a worker that hangs would never see its socket close."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def _exit_if_abandoned(channel: int) -> None:
+    """Exit if the supervisor was gone before this process was set to die with it."""
     closed = select.poll()
     closed.register(channel, select.POLLHUP)
     if closed.poll(0):
-        os._exit(0)  # The supervisor was gone before that took effect.
+        os._exit(0)
 
 
 if __name__ == "__main__":
-    _die_with_parent(int(sys.argv[1]))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    Server(_socket(int(sys.argv[1]))).serve()
+    _exit_if_abandoned(int(sys.argv[1]))
+    server = Server(_socket(int(sys.argv[1])))
+    server.send(messages.Started(os.getpid()))
+    server.serve()

@@ -90,6 +90,13 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class Started:
+    """Gives the id of a spawned worker, unasked. The process that was spawned is its keeper."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
 class Loaded:
     """Says that the adapter was imported."""
 
@@ -159,7 +166,8 @@ class CaseOutcome:
 
 Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | RunFunction | Exit
 _CaseReply = Step | Responsibility | Progress | CaseOutcome
-Reply = Loaded | Trying | Returned | Failed | Capabilities | Forked | Polled | _CaseReply
+_ProcessReply = Started | Forked | Polled
+Reply = Loaded | Trying | Returned | Failed | Capabilities | _ProcessReply | _CaseReply
 
 
 def encode_request(request: Request) -> bytes:

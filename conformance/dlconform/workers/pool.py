@@ -13,12 +13,12 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from dlconform.adapter import SCRATCH
+from dlconform.system.death import RETRIES, Died
+from dlconform.system.vitals import bytes_held, memory_limit
 from dlconform.targets import Target
-from dlconform.workers.death import RETRIES, Died
 from dlconform.workers.messages import Failed, Loaded, LoadTarget
 from dlconform.workers.process import Stopped, Worker
 from dlconform.workers.specs import WorkerSpec
-from dlconform.workers.vitals import bytes_held, memory_limit
 
 #: The least time that importing a framework is given, however short the limit on a case.
 IMPORT_SECONDS = 120

@@ -17,7 +17,9 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from dlconform.workers.death import LOG_BYTES, Died
+from dlconform.system import keeper
+from dlconform.system.death import LOG_BYTES, Died
+from dlconform.system.vitals import Allowance, bytes_held, memory_limit
 from dlconform.workers.interpreter import command
 from dlconform.workers.messages import (
     Exit,
@@ -27,9 +29,9 @@ from dlconform.workers.messages import (
     Polled,
     Reply,
     Request,
+    Started,
     encode_request,
 )
-from dlconform.workers.vitals import Allowance, bytes_held, memory_limit
 
 _OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 #: Idle OpenMP threads would otherwise spin on the cores that the other workers need.
@@ -146,6 +148,9 @@ class Worker:
             reply: Reply = msgspec.convert(fields, _REPLIES[name])
         except (KeyError, TypeError, ValueError):
             raise self._garbled() from None
+        if isinstance(reply, Started):
+            self.pid = reply.pid
+            return self.receive(timeout, expected)
         return reply
 
     def _expect(self, timeout: float, kinds: tuple[type[Answer], ...]) -> Answer:
@@ -242,7 +247,10 @@ class Worker:
         if self._closed:
             return
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+            if self._popen is None:
+                os.killpg(self.pid, signal.SIGKILL)
+            elif self._popen.poll() is None:
+                keeper.dismiss(self._popen.pid)
         self._close_near_ends()
         if self._popen is not None:
             self._popen.wait()

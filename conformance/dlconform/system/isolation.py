@@ -9,9 +9,9 @@ from __future__ import annotations
 import fcntl
 import os
 import pickle
-import resource
 import select
 import signal
+import struct
 import sys
 import tempfile
 import time
@@ -23,21 +23,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar
 
-from dlconform.diagnosis import forking
-from dlconform.reference.structs import libc
-from dlconform.workers.death import LOG_BYTES, RETRIES, Died
-from dlconform.workers.vitals import Allowance, bytes_held, memory_limit
+from dlconform.system import descriptors, forking, keeper
+from dlconform.system.death import LOG_BYTES, RETRIES, Died
+from dlconform.system.vitals import Allowance, bytes_held, memory_limit
 from dlconform_reports.errors import BadInput
 
 T = TypeVar("T")
 
-_PR_SET_PDEATHSIG = 1
 #: A fork that sleeps for this long is taken to be waiting for a thread that it does not have.
 _STALL = 0.5
 _TICK = 0.05
 _CHUNK = 2**20
-#: What a child sends before it begins its work.
-_STARTED = b"!"
+#: What is sent before the work begins: the id of the process that does it.
+_STARTED = struct.Struct("!I")
+
+#: Whether this process is under a keeper, which then serves its children too.
+_is_kept = False
 
 
 class _NeverStarted(Exception):
@@ -98,9 +99,9 @@ class Isolation:
             self._watch(child, inherited + memory_limit(), forked)
         finally:
             child.close()
-        if child.status or len(child.answer) <= len(_STARTED):
+        if child.status or len(child.answer) <= _STARTED.size:
             raise Died(_ending(child.status or 0), child.log)
-        returned, value = pickle.loads(memoryview(child.answer)[len(_STARTED) :])
+        returned, value = pickle.loads(memoryview(child.answer)[_STARTED.size :])
         if returned:
             return value
         try:
@@ -109,15 +110,18 @@ class Isolation:
             del value  # Or a cycle through this frame would keep the caller's array alive.
 
     def _watch(self, child: _Child, most_bytes: int, forked: bool) -> None:
-        allowance = Allowance(child.pid, self.seconds)
-        while child.pump():
+        while not child.answer:
+            if not child.pump():
+                return
             if forked and not child.answer and child.idle_for() > _STALL:
                 raise _NeverStarted
+        allowance = Allowance(child.worker, self.seconds)
+        while child.status is None and child.pump():
             if allowance.left() < 0 or (self.on_stall != "wait" and child.idle_for() > _STALL):
                 if self.on_stall == "doubt":
                     raise ForkUnfit
                 raise Died("hangs", child.log, hung=True)
-            if bytes_held(child.pid) > most_bytes:
+            if bytes_held(child.worker) > most_bytes:
                 how = f"took more than {memory_limit() / 2**30:.3g} GiB of memory"
                 raise Died(how, child.log, out_of_memory=True)
 
@@ -135,6 +139,11 @@ class _Child:
     @property
     def log(self) -> str:
         return self._printed.decode(errors="replace")
+
+    @property
+    def worker(self) -> int:
+        """The process that does the work. It is the child's own child if that is a keeper."""
+        return int(_STARTED.unpack_from(self.answer)[0]) if self.answer else self.pid
 
     def pump(self) -> bool:
         """Take in what has arrived, and say whether the process is still running."""
@@ -162,8 +171,8 @@ class _Child:
     def idle_for(self) -> float:
         """Measure how long its main thread has slept, with no thread getting any work done."""
         try:
-            fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-            wakings = Path(f"/proc/{self.pid}/status").read_text().partition("voluntary")[2]
+            fields = Path(f"/proc/{self.worker}/stat").read_text().rpartition(")")[2].split()
+            wakings = Path(f"/proc/{self.worker}/status").read_text().partition("voluntary")[2]
         except OSError:
             return 0
         activity = f"{fields[11:13]} {wakings}"
@@ -174,7 +183,12 @@ class _Child:
     def close(self) -> None:
         if self.pid and self.status is None:
             with suppress(ProcessLookupError, ChildProcessError):
-                os.kill(self.pid, signal.SIGKILL)
+                if self.worker == self.pid:
+                    with suppress(ProcessLookupError):  # It may not have a group yet.
+                        os.killpg(self.pid, signal.SIGKILL)
+                    os.kill(self.pid, signal.SIGKILL)
+                else:
+                    keeper.dismiss(self.pid)
                 os.waitpid(self.pid, 0)
         for pipe in self._pipes:
             os.close(pipe)
@@ -198,19 +212,22 @@ def _ending(status: int) -> str:
 
 def _run_forked(work: Callable[[], object], answer: int, log: int) -> NoReturn:
     try:
-        forking.cut_loose(log)
+        forking.cut_loose(answer, log)
         _answer(work, answer)
     finally:
         os._exit(1)
 
 
 def _answer(work: Callable[[], object], pipe: int) -> NoReturn:
+    global _is_kept
     os.setsid()  # Ctrl-C is for the caller, which then ends its children.
-    if sys.platform == "linux":
-        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if _is_kept:
+        keeper.die_with_parent()
+    else:
+        keeper.continue_under_keeper(forking.fork)
+        _is_kept = True
     warnings.resetwarnings()
-    os.write(pipe, _STARTED)
+    os.write(pipe, _STARTED.pack(os.getpid()))
     try:
         reply = True, work()
     except (BadInput, ForkUnfit) as error:
@@ -227,4 +244,5 @@ def _answer(work: Callable[[], object], pipe: int) -> NoReturn:
 def serve() -> NoReturn:
     """Answer the request on standard input. This is the program that `spawn` starts."""
     forking.is_the_users = False
+    descriptors.unshare(keep=range(4))
     _answer(lambda: pickle.load(sys.stdin.buffer)(), 3)

@@ -14,7 +14,8 @@ from itertools import tee
 from operator import call
 from pathlib import Path
 
-from dlconform.diagnosis.pages import mappings
+from dlconform.system import descriptors
+from dlconform.system.pages import mappings
 
 #: The caller's streams stay referenced in a child, where closing them would flush them again.
 _inherited: list[object] = []
@@ -26,7 +27,20 @@ def fork() -> int:
     """Fork. In the user's process, the handlers that C libraries have registered do not run.
 
     OpenBLAS's handler stops its threads, which hangs the parent if another thread is using them.
+    The child never collects the caller's garbage, which may flush or delete files as it goes.
     """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        if not (pid := _fork()):
+            gc.freeze()
+        return pid
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They warn of the stalls that the caller watches for.
         if not is_the_users or not hasattr(ctypes.pythonapi, "_Fork"):
@@ -45,12 +59,11 @@ def fork() -> int:
     return int(pid)
 
 
-def cut_loose(log: int) -> None:
-    """Keep a child away from the caller's terminal, handlers, garbage and thread pools."""
-    gc.freeze()  # The caller's garbage may delete files as it is finalised.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+def cut_loose(answer: int, log: int) -> None:
+    """Keep a child away from the caller's files, terminal, handlers and thread pools."""
     os.dup2(log, 1)
     os.dup2(log, 2)
+    descriptors.unshare(keep=(1, 2, answer))
     _inherited.extend((sys.stdout, sys.stderr))
     sys.stdout = sys.stderr = os.fdopen(2, "w", 1, errors="replace", closefd=False)
     sys.settrace(None)

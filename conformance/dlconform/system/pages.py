@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from dlconform.reference.structs import libc
-
+libc = ct.CDLL(None)
 _MAP_FIXED = 0x10
 _mmap = ct.CFUNCTYPE(ct.c_void_p, ct.c_void_p, ct.c_size_t, *[ct.c_int] * 3, ct.c_long)(
     ("mmap", libc)
@@ -31,6 +30,10 @@ def mappings() -> Iterator[MemoryMapping]:
         span, permissions, _, _, _, *path = line.split(maxsplit=5)
         start, end = (int(each, 16) for each in span.split("-"))
         yield MemoryMapping(start, end, permissions, "".join(path))
+
+
+def gpu_is_in_use() -> bool:
+    return any(each.path.startswith("/dev/nvidia") for each in mappings())
 
 
 def _within(span: range) -> Iterator[MemoryMapping]:

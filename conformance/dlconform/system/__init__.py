@@ -1,0 +1,1 @@
+"""Processes, descriptors and pages: the parts that depend on the operating system."""
