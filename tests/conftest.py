@@ -2,19 +2,11 @@ import os
 import subprocess
 import sys
 import sysconfig
-from fnmatch import fnmatchcase
 from functools import partial
 
 import pytest
 
-from support import LIBRARIES, ROOT, derived_library
-
-SLOW = (ROOT / "tests" / "data" / "slow.txt").read_text().splitlines()[1:]
-
-
-def pytest_itemcollected(item):
-    if any(fnmatchcase(f"{item.path.name}::{item.name}", glob) for glob in SLOW):
-        item.add_marker(pytest.mark.slow)
+from support import LIBRARIES, derived_library
 
 
 @pytest.fixture(scope="session", autouse=True)

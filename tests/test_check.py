@@ -182,7 +182,8 @@ def test_refusals_are_listed():
             raise TypeError("a short vector of doubles")
         return x.max()
 
-    [run] = dlconform.check(strict, producers=[]).runs
+    with pytest.warns(dlconform.IncompleteCheckWarning, match="no array of more than"):
+        [run] = dlconform.check(strict, producers=[]).runs
     [info] = run.targets.values()
     assert {"float32", "rank 2", "stepped", "every buffer"} <= info.left_out.keys()
     assert "a short vector of doubles" in info.left_out["float32"]
@@ -246,7 +247,8 @@ def test_a_c_routine_is_given_a_pointer(tmp_path):
     subprocess.run(["cc", "-shared", "-fPIC", "routines.c", "-o", "r.so"], cwd=tmp_path, check=True)
     routines, options = ct.CDLL(str(tmp_path / "r.so")), SMALL | MUTATES | {"takes": "DLTensor*"}
     routines.clear.argtypes = [ct.POINTER(Tensor)]
-    [info] = dlconform.check(routines.clear, **options).runs[0].targets.values()
+    with pytest.warns(dlconform.IncompleteCheckWarning, match="were refused"):
+        [info] = dlconform.check(routines.clear, **options).runs[0].targets.values()
     assert "the status -1" in info.left_out["stepped"]
     with pytest.raises(dlconform.Nonconforming, match="byte_offset") as raised:
         dlconform.check(lambda pointer: routines.clear_without_offset(pointer), **options)

@@ -445,3 +445,35 @@ def test_no_fix_rounds_an_integer_to_a_float(library, largest, has_fix):
             return from_dlpack(np.asarray(x))
     """
     assert bool(diagnose(np.array([1, largest]), library(source)).fix) == has_fix
+
+
+@pytest.mark.parametrize("rank", [33, 40, 64])
+def test_an_array_of_any_rank_gets_an_answer(rank, library):
+    x = np.arange(6, dtype="float32").reshape((2,) + (1,) * (rank - 2) + (3,))
+    assert diagnose(x, "numpy").outcome == "shared"
+    found = diagnose(x[..., ::-1], library(FUSSY))
+    assert found.cause.startswith(f"axis {rank - 1} is reversed")
+    assert np.array_equal(converted(found.fix, x[..., ::-1]), x[..., ::-1])
+
+
+@pytest.mark.parametrize("to", [None, "numpy"])
+@pytest.mark.parametrize("shape", [(2**28, 2), (2,) * 40])
+def test_a_sample_is_said_to_be_one(shape, to):
+    found = diagnose(np.broadcast_to(np.arange(2, dtype="float32"), shape), to)
+    assert "only a sample" in found.notes[0] and "right (sampled)" in str(found)
+    assert "sample" not in str(diagnose(matrix(), to))
+
+
+def test_one_wrong_element_among_millions_is_found_after_a_computation(library):
+    source = """
+        class Careless(np.ndarray):
+            def __add__(self, other):
+                result = np.asarray(self) + other
+                result.reshape(-1)[1_000_003:1_000_004] = 0
+                return result
+
+        def from_dlpack(x, **keywords):
+            return np.from_dlpack(x).view(Careless)
+    """
+    found = diagnose(np.ones(2**22, "float32"), library(source))
+    assert (found.outcome, found.message[:29]) == ("wrong", "after adding 1, 1 of 4194304 ")

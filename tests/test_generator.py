@@ -26,8 +26,8 @@ builtins.print = cut
 """
 
 
-def drawn():
-    with closing(CaseGenerator(1, 5, threading.Event(), processes=1)) as drawing:
+def drawn(seed=1):
+    with closing(CaseGenerator(seed, 5, threading.Event(), processes=1)) as drawing:
         drawing.begin(FAMILIES)
         return [json.loads(drawing.result(name)) for name in FAMILIES]
 
@@ -70,3 +70,38 @@ def test_stopping_does_not_wait_for_the_process(at_start):
         threading.Timer(0.2, stop.set).start()
         with pytest.raises(Stopped):
             drawing.result("arrays")
+
+
+def replace_with(make):
+    return lambda path, other: (path.unlink(), make(path, other))
+
+
+DAMAGE = {
+    "cut short": lambda path, other: path.write_bytes(path.read_bytes()[:-40]),
+    "no cases": lambda path, other: path.write_text("[]"),
+    "one digit": lambda path, other: path.write_text(
+        path.read_text()[::-1].replace("2", "3", 1)[::-1]
+    ),
+    "another family": lambda path, other: path.write_bytes(other.read_bytes()),
+    "a folder": replace_with(lambda path, other: path.mkdir()),
+    "a pipe": replace_with(lambda path, other: os.mkfifo(path)),
+    "a link": replace_with(lambda path, other: path.symlink_to(other)),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_the_cache_is_only_a_cache(damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("DLCONFORM_CACHE", str(tmp_path))
+    first = drawn(seed=0)
+    [path], [other] = (tmp_path.glob(f"*/{name}") for name in FAMILIES[:2])
+    kept = other.read_bytes()
+    DAMAGE[damage](path, other)
+    assert drawn(seed=0) == first
+    assert other.read_bytes() == kept
+
+
+def test_a_whole_cache_saves_drawing(at_start, tmp_path, monkeypatch):
+    monkeypatch.setenv("DLCONFORM_CACHE", str(tmp_path))
+    first = drawn(seed=0)
+    at_start("import sys; sys.modules['hypothesis'] = None")
+    assert drawn(seed=0) == first

@@ -16,6 +16,20 @@ from dlconform_frameworks import numpy
 
 class Partial(numpy.NumPy):
 """
+#: It has one route of each kind, so that none can take the place of one that is missing.
+LACKING = """
+import numpy as np
+from dlconform.adapter import Adapter, exports, imports, in_place
+
+class Partial(Adapter):
+    library = np
+    def make(self, values): return np.array(values)
+    def read(self, x): return np.array(x)
+    @in_place
+    def fill(self, x): x.fill(9)
+    @imports('array-interface', 'asarray')
+    def asarray(self, x): return np.asarray(x)
+"""
 
 
 def verdicts(report):
@@ -188,3 +202,19 @@ def test_a_fork_that_damages_only_some_layouts_accuses_nobody(library):
 def test_a_namespace_may_forbid_writes_in_its_own_way_or_lack_a_keyword(library, source):
     report = examine("", "layout.pair.values", targets=[library(source)], **DLPACK)
     assert [result.verdict for result in report.results] == [Verdict.PASS]
+
+
+@pytest.mark.parametrize(
+    "methods",
+    [
+        "@imports('dlpack', 'from_dlpack')\n    def from_dlpack(self, x): return np.of_dlpack(x)",
+        "@exports('dlpack', 'to_dlpack', gives='capsule')\n    def out(self, x): return np.to_dl(x)",
+    ],
+)
+def test_no_rule_comes_by_another_way_to_a_route_that_the_release_lacks(methods, tmp_path):
+    (path := tmp_path / "partial.py").write_text(LACKING + f"    {methods}\n")
+    rules = "*.laundering", "*.re-export", "*.round-trip-chain", "*.drop-order"
+    report = examine("", *rules, targets=[str(path)], partners=["numpy"])
+    assert report.runs[0].targets["partial"].left_out
+    assert [result.reason for result in report.select(verdict="error")] == []
+    assert report.select("*.laundering", verdict="pass")

@@ -14,7 +14,7 @@ from dlconform_reports.diff import diff
 from dlconform_reports.judgement import Policy, judge
 from dlconform_reports.model import Event
 from dlconform_reports.recording import record
-from samples import finding, invoke, pair, report, result
+from samples import finding, invoke, pair, report, result, together
 
 RUDE = "</code></details><img src=x> ]]> ````\n# [a](b) \\| *c* | @d &amp;\x1b\x00\uffff\ud800"
 
@@ -145,3 +145,17 @@ def test_one_output_that_cannot_be_written_costs_no_other(tmp_path):
     )
     assert "1 pass" in ran.stdout
     assert {path.name for path in tmp_path.iterdir()} == {"report.json", "all.json", "run.md"}
+
+
+def test_junit_names_do_not_repeat_after_a_merge():
+    runs = [{}, {"version": "2.0"}, {"version": "2.0", "seed": 1}, {"date": "2026-02-02T00:00:00Z"}]
+    merged = together(*(report(result(), **each) for each in runs), report(pair()))
+    root = ElementTree.fromstring(junit.render(judge(merged, Policy())))
+    assert [test.get("name").partition(")")[2] for test in root.iter("testcase")] == [
+        " [lib 1.0, seed 0]",
+        " [lib 2.0, seed 0]",
+        " [lib 2.0, seed 1]",
+        " [lib 1.0, seed 0] #2",
+        "",
+    ]
+    assert len({suite.get("name") for suite in root}) == 5

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from importlib import metadata
 
 import pytest
 
@@ -11,7 +12,7 @@ from dlconform_reports.diff import diff
 from dlconform_reports.model import Outcome, TargetInfo, Verdict
 from dlconform_reports.recording import record
 from samples import OTHER_RULE, RULE, RULES, finding, invoke, judged, listed, report, result
-from support import ROOT
+from support import ROOT, examine
 
 #: dlconform 0.1.0 wrote this report, and then these expectations from it.
 OLD_REPORT = ROOT / "tests" / "data" / "numpy-0.1.0.json.gz"
@@ -166,3 +167,27 @@ def test_diff_names_the_findings_of_rules_that_only_one_suite_has():
         assert listed(difference).startswith(f"SUITE CHANGED {ADDED}")
     unselected = later(result(), result(finding(), rule=OTHER_RULE))
     assert diff(report(result(), dlconform="0.1.0", rules=[RULE]), unselected).changes == []
+
+
+def test_diff_does_not_take_an_unselected_rule_for_one_that_does_not_exist():
+    whole = report(result(), result(finding(), rule=OTHER_RULE))
+    part = later(result(), rules=[RULE], unselected=[OTHER_RULE])
+    assert diff(whole, part).changes == diff(part, whole).changes == []
+
+
+def test_another_hypothesis_is_named_as_the_cause_of_other_cases(path, tmp_path):
+    old, new = (report(result(covered=ALL), hypothesis=each) for each in ("6.140.0", "6.150.1"))
+    record(old, path, vocabulary())
+    assert judged(old, path).notes == diff(old, old).notes == []
+    words = "Hypothesis changed, from 6.140.0 to 6.150.1"
+    for [note] in judged(new, path).notes, diff(old, new).notes:
+        assert words in note
+    files.save(new, tmp_path / "new.json")
+    assert words in invoke("expect", tmp_path / "new.json", "-o", path).output
+    assert judged(new, path).notes == judged(report(result(covered=ALL)), path).notes == []
+
+
+@pytest.mark.parametrize(("profile", "named"), [("quick", False), ("default", True)])
+def test_a_report_names_the_hypothesis_that_drew_its_cases(profile, named):
+    [run] = examine("", RULE, protocols=["dlpack"], profile=profile).runs
+    assert run.hypothesis == (metadata.version("hypothesis") if named else "")

@@ -62,11 +62,11 @@ def test_a_result_of_an_unknown_target_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "words"), [(240 * 2**20, "larger than 64 MiB"), (files.MAX_BYTES - 8, "fit in memory")]
+    ("size", "words"), [(files.MAX_BYTES + 8, "larger than 256 MiB"), (2**26, "fit in memory")]
 )
 def test_a_small_file_that_swells_is_refused(size, words, tmp_path):
     (tmp_path / "big.gz").write_bytes(gzip.compress(b"[" + b"[[]]," * (size // 5) + b"0]", 1))
-    ran = shell(f"ulimit -v 700000; {shlex.join(COMMAND)} merge big.gz -o out.json", tmp_path)
+    ran = shell(f"ulimit -v 1200000; {shlex.join(COMMAND)} merge big.gz -o out.json", tmp_path)
     ends_with_one_line(ran, 2, words)
 
 

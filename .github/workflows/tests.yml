@@ -11,7 +11,8 @@ permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  # With the event in it, so that a push does not cancel the nightly run.
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -31,19 +32,15 @@ jobs:
         with:
           python-version: "3.11"
       - run: scripts/tox
-      - if: github.event_name == 'schedule'
-        run: |
-          scripts/tox -e frameworks -- pytest --numprocesses=4 --dist=loadgroup -m slow
-          scripts/tox -e cuda-sim -- pytest -m slow tests/test_cupy.py tests/test_jax_cuda.py
 
   engine:
     name: the tests that need only NumPy
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.12", "3.13", "3.14", "3.14t", "3.15"]
+        python: ["3.12", "3.13", "3.14", "3.14t", "3.15", "3.15t"]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -52,6 +49,19 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: scripts/tox -e engine
+
+  lowest:
+    name: the lowest releases of our dependencies
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: scripts/tox -e lowest
 
   action:
     name: the action, on the example library
@@ -77,6 +87,6 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - run: scripts/lint-workflows
         shell: bash -el {0}

@@ -20,10 +20,10 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: pipx run "cibuildwheel>=3,<4" --output-dir dist
+      - run: pipx run "cibuildwheel>=4.4,<5" --output-dir dist
         env:
           # The first keeps to the stable ABI, so it serves every later Python that has a GIL.
-          CIBW_BUILD: cp311-manylinux_* cp314t-manylinux_*
+          CIBW_BUILD: cp311-manylinux_* cp314t-manylinux_* cp315t-manylinux_*
           CIBW_TEST_COMMAND: dlconform run numpy --profile quick --fail-on never
       - uses: actions/upload-artifact@v7
         with:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "BadInput",
+    "IncompleteCheckWarning",
     "Nonconforming",
     "Report",
     "Verdict",
@@ -25,13 +26,14 @@ __all__ = [
 if TYPE_CHECKING:
     from dlconform.api import run
     from dlconform.diagnosis.api import diagnose
-    from dlconform.functions.api import Nonconforming, check, check_result
+    from dlconform.functions.api import IncompleteCheckWarning, Nonconforming, check, check_result
     from dlconform_reports.errors import BadInput
     from dlconform_reports.files import load, save
     from dlconform_reports.model import Report, Verdict
 else:
     _HOMES = {
         "BadInput": "dlconform_reports.errors",
+        "IncompleteCheckWarning": "dlconform.functions.api",
         "Nonconforming": "dlconform.functions.api",
         "Report": "dlconform_reports.model",
         "Verdict": "dlconform_reports.model",

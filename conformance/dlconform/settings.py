@@ -95,11 +95,15 @@ def vocabulary_of(report: Report) -> Vocabulary:
     return replace(ours, rules=[*ours.rules, *report.rules])
 
 
-def configured(folder: Path) -> Settings:
-    """Read [tool.dlconform] of the nearest pyproject.toml in this folder or above it."""
+def nearest_project(folder: Path) -> Path | None:
+    """Find the nearest pyproject.toml in this folder or above it."""
     paths = (each / "pyproject.toml" for each in (folder, *folder.parents))
-    path = next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113
-    if path is None:
+    return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113
+
+
+def configured(folder: Path) -> Settings:
+    """Read [tool.dlconform] of the nearest pyproject.toml."""
+    if (path := nearest_project(folder)) is None:
         return Settings()
     with disk.reading(path):
         text = toml.read(path)

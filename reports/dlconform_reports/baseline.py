@@ -51,6 +51,8 @@ class Baseline:
     #: A route or a framework has several records only if its releases differ.
     routes: Mapping[Key, Sequence[RouteRecord]] = field(default_factory=dict)
     frameworks: Mapping[Key, Sequence[FrameworkRecord]] = field(default_factory=dict)
+    #: The releases of Hypothesis that drew the generated cases, if there were any.
+    hypothesis: tuple[str, ...] = ()
 
     def is_other_suite(self, run: Run) -> bool:
         return run.dlconform not in ("", self.suite)

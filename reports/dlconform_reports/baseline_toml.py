@@ -32,6 +32,7 @@ _NOTICE = """\
 class _SuiteTable(msgspec.Struct, forbid_unknown_fields=True):
     version: str
     rules: dict[str, list[str]]
+    hypothesis: tuple[str, ...] = ()
 
 
 class _FrameworkTable(msgspec.Struct, forbid_unknown_fields=True):
@@ -86,7 +87,8 @@ def parse(data: dict[str, Any]) -> Baseline:
     for each in tables.framework:
         key = Key(EVERY_RULE, each.name, each.name, "", "", each.device)
         frameworks[key].append(FrameworkRecord({each.name: each.version}, each.left_out))
-    return Baseline(tables.suite.version, tried, dict(routes), dict(frameworks))
+    suite = tables.suite
+    return Baseline(suite.version, tried, dict(routes), dict(frameworks), suite.hypothesis)
 
 
 def _by_rule(
@@ -132,6 +134,8 @@ def _value(value: object) -> str:
 
 def _suite_lines(baseline: Baseline) -> Lines:
     yield ["version"], baseline.suite
+    if baseline.hypothesis:
+        yield ["hypothesis"], list(baseline.hypothesis)
     for rule, features in sorted(baseline.rules.items()):
         yield ["rules", rule], sorted(features)
 

@@ -80,7 +80,8 @@ def updated(known: Expectations, report: Report, rules: Collection[str], *, new:
     """Return the baseline after a report. `rules` exist now, and `new` is for a new file."""
     old = known.baseline
     suite = max(filter(None, (run.dlconform for run in report.runs)), key=order, default=old.suite)
-    renew = suite != old.suite
+    generators = tuple(sorted({run.hypothesis for run in report.runs} - {""})) or old.hypothesis
+    renew = (suite, generators) != (old.suite, old.hypothesis)
     routes = {key: [_within(each, rules) for each in found] for key, found in old.routes.items()}
     for key, seen in _route_observations(known, report).items():
         routes[key] = _records(key, routes.get(key, []), seen, known.ranges, renew=renew)
@@ -93,7 +94,7 @@ def updated(known: Expectations, report: Report, rules: Collection[str], *, new:
     else:  # A rule that the file does not know stays new until it has been run.
         existing = old.rules.keys() & set(rules)
     existing |= {rule for run in report.runs for rule in run.rules}
-    return Baseline(suite, _tried(existing, old, routes), routes, frameworks)
+    return Baseline(suite, _tried(existing, old, routes), routes, frameworks, generators)
 
 
 def _within(record: RouteRecord, rules: Collection[str]) -> RouteRecord:

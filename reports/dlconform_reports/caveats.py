@@ -19,6 +19,12 @@ def frequency(finding: Finding) -> str:
     return f"intermittent: seen {finding.seen} of {finding.tried}" if finding.intermittent else ""
 
 
+def warnings(report: Report) -> list[tuple[str, str]]:
+    """Return each function of which too little was tested, with a sentence for each reason."""
+    targets = (each for run in report.runs for each in run.targets.items())
+    return list(dict.fromkeys((name, text) for name, info in targets for text in info.warnings))
+
+
 def left_out(report: Report) -> list[tuple[str, str]]:
     """Return who had something left out, with a sentence for each reason."""
     return list(dict.fromkeys([*_missing_pieces(report), *_omitted_cases(report)]))

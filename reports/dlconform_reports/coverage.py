@@ -57,7 +57,19 @@ class Coverage:
 
 def cases_of(run: Run) -> str:
     """Name all that decides which cases a run generates."""
-    return f"dlconform {run.dlconform}, seed {run.seed}, {run.profile} profile"
+    generator = f", Hypothesis {run.hypothesis}" if run.hypothesis else ""
+    return f"dlconform {run.dlconform}, seed {run.seed}, {run.profile} profile{generator}"
+
+
+def other_generator(before: Collection[str], now: Collection[str]) -> Iterator[str]:
+    """Say so if two sets of runs drew their cases with different releases of Hypothesis."""
+    was, found = ({*each} - {""} for each in (before, now))
+    if was and found and was != found:
+        yield (
+            f"Note that Hypothesis changed, from {', '.join(sorted(was))} to "
+            f"{', '.join(sorted(found))}. It draws other cases from the same seed, so a finding "
+            "that only a generated case shows may come or go. Pin it to keep the same cases."
+        )
 
 
 def is_unsteady(result: Result) -> bool:

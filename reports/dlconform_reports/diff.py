@@ -18,7 +18,13 @@ from dlconform_reports.changes import (
     lost_route,
     of_partner,
 )
-from dlconform_reports.coverage import Coverage, cases_of, is_unsteady, lacks_coverage
+from dlconform_reports.coverage import (
+    Coverage,
+    cases_of,
+    is_unsteady,
+    lacks_coverage,
+    other_generator,
+)
 from dlconform_reports.judgement import FINDINGS, TROUBLE, troubles
 from dlconform_reports.migration import is_old, old_rules
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
@@ -45,12 +51,14 @@ class Diff:
 
     @property
     def notes(self) -> list[str]:
-        """Say so if the two reports come from different releases of dlconform."""
+        """Say so if the reports come from different releases of dlconform, or of Hypothesis."""
+        generators = ([run.hypothesis for run in r.runs] for r in (self.old, self.new))
+        notes = list(other_generator(*generators))
         old, new = ({run.dlconform for run in r.runs} - {""} for r in (self.old, self.new))
         if old == new or not (old and new):
-            return []
+            return notes
         was, now = (", ".join(sorted(each)) for each in (old, new))
-        return [f"Note that the suite changed, from dlconform {was} to {now}."]
+        return [f"Note that the suite changed, from dlconform {was} to {now}.", *notes]
 
 
 def diff(old: Report, new: Report) -> Diff:
@@ -146,7 +154,7 @@ def _arrival(old: Report, result: Result, run: Run) -> Change | None:
 
 def _predates(old_run: Run, key: Key, run: Run) -> bool:
     """Tell whether a rule is new, as far as a run's version and selection show."""
-    existing = old_rules() if is_old(old_run) else old_run.rules
+    existing = old_rules() if is_old(old_run) else [*old_run.rules, *old_run.unselected]
     otherwise_selected = replace(old_run, rules=[key.rule]).covers(key)
     return _prior(key, old_run, run).other_suite and key.rule not in existing and otherwise_selected
 

@@ -47,6 +47,8 @@ class Edits:
     removed: list[Entry] = field(default_factory=list)
     #: True if the generated tables were written anew.
     baseline: bool = False
+    #: What may explain these changes, other than the frameworks.
+    notes: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.changed or self.removed or self.baseline)

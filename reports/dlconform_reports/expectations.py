@@ -20,7 +20,7 @@ from dlconform_reports.changes import (
     lost_route,
     of_partner,
 )
-from dlconform_reports.coverage import Coverage, lacks_coverage
+from dlconform_reports.coverage import Coverage, lacks_coverage, other_generator
 from dlconform_reports.entries import Entry, entry_key
 from dlconform_reports.entries import Vocabulary as Vocabulary
 from dlconform_reports.migration import OLD_PROTOCOLS, is_old
@@ -103,11 +103,16 @@ class Expectations:
                 f"Note that the suite changed: the file is from dlconform {self.baseline.suite}, "
                 f"and this run is from {suite}."
             )
+        yield from self.other_generators(report)
         if count := sum(self._is_unrecorded(r, report.runs[r.run]) for r in report.results):
             yield (
                 f"The file has no record of what {count:,} of the results cover, "
                 "so it would not notice a loss there."
             )
+
+    def other_generators(self, report: Report) -> Iterator[str]:
+        """Say so if the report's cases were drawn by another Hypothesis than the file's."""
+        return other_generator(self.baseline.hypothesis, [run.hypothesis for run in report.runs])
 
     def _is_unrecorded(self, result: Result, run: Run) -> bool:
         record = self._route_record(result.key, run)

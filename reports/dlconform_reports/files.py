@@ -20,14 +20,19 @@ from dlconform_reports.errors import BadInput, nearest
 from dlconform_reports.migration import upgrade
 from dlconform_reports.model import FORMAT, REFERENCE, Report
 
-#: About ten times the report of five frameworks. A report of this size is read within 2 GB.
-MAX_BYTES = 64 * 2**20
+#: About forty times the report of five frameworks. It holds for writing as it does for reading.
+MAX_BYTES = 256 * 2**20
 
 
 def save(report: Report, path: str | os.PathLike[str]) -> None:
     """Write a report atomically. A name that ends in .gz gets a compressed file."""
     path = Path(path)
     data = (json.dumps(dataclasses.asdict(report), indent=1) + "\n").encode()
+    if len(data) > MAX_BYTES:
+        raise BadInput(
+            f"cannot write {path}: the report has {len(data) >> 20} MiB, and one of more than "
+            f"{MAX_BYTES >> 20} MiB could not be read again. Keep its parts in several files."
+        )
     write_atomically(path, gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
 
 

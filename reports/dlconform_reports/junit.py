@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from dlconform_reports import wording
+from dlconform_reports.baseline import versions_in
 from dlconform_reports.judgement import Judgement, Policy
-from dlconform_reports.model import Result, Run, Verdict
+from dlconform_reports.model import Key, Report, Result, Run, Verdict
 from dlconform_reports.terminal import printable
 
 
@@ -16,9 +18,16 @@ def render(judgement: Judgement) -> bytes:
     """Return a suite for each run, with a test for each result, and a suite for other failures."""
     report, policy = judgement.report, judgement.policy
     root = Element("testsuites", name="dlconform")
-    suites = [_add(root, "testsuite", name=wording.environment(run)) for run in report.runs]
-    for result in report.results:
-        _add_result(suites[result.run], result, report.runs[result.run], policy)
+    titles = _numbered(map(wording.environment, report.runs))
+    suites = [_add(root, "testsuite", name=title) for title in titles]
+    for result, name in zip(report.results, _names(report), strict=True):
+        test = _add_test(suites[result.run], result.rule, name)
+        _add_result(test, result, report.runs[result.run], policy)
+    for suite, run in zip(suites, report.runs, strict=True):
+        for name, info in run.targets.items():
+            if info.warnings:  # To show only passes would be false.
+                test = _add_test(suite, "dlconform", f"enough of {name} was tested")
+                _add(test, "skipped", message=" ".join(info.warnings))
     leftovers = [c for c in judgement.changes if c.result is None and policy.fails(c)]
     if leftovers or judgement.troubles:
         suite = _add(root, "testsuite", name="dlconform")
@@ -32,6 +41,7 @@ def render(judgement: Judgement) -> bytes:
         if judgement.troubles:
             test = _add(suite, "testcase", classname="dlconform", name="the run is whole")
             _add(test, "error", "\n".join(judgement.troubles), message=judgement.troubles[0])
+    _number_repeats(list(root.iter("testcase")))
     for element in (root, *root):
         _count(element)
     indent(root)
@@ -39,8 +49,44 @@ def render(judgement: Judgement) -> bytes:
     return document + b"\n"
 
 
-def _add_result(suite: Element, result: Result, run: Run, policy: Policy) -> None:
-    test, change = _add_test(suite, result.rule, result.key.where), policy.change(result, run)
+def _names(report: Report) -> Iterator[str]:
+    """Name each result. One that several runs have is told apart by how those runs differ."""
+    runs: dict[Key, list[Run]] = defaultdict(list)
+    for result in report.results:
+        runs[result.key].append(report.runs[result.run])
+    for result in report.results:
+        others = [_facts(run, result.key) for run in runs[result.key]]
+        facts = _facts(report.runs[result.run], result.key)
+        telling = [fact for fact in facts if any(fact not in each for each in others)]
+        yield f"{result.key.where} [{', '.join(telling)}]" if telling else result.key.where
+
+
+def _facts(run: Run, key: Key) -> list[str]:
+    versions = (f"{name} {version}" for name, version in versions_in(run, key.frameworks).items())
+    machine = filter(None, (f"Python {run.python}", run.platform, run.hardware))
+    return [*versions, *machine, f"{run.profile} profile", f"seed {run.seed}"]
+
+
+def _number_repeats(tests: list[Element]) -> None:
+    """Number the names that are still alike, since a reader keeps one test of each name."""
+    by_class: dict[str, list[Element]] = defaultdict(list)
+    for test in tests:
+        by_class[test.attrib["classname"]].append(test)
+    for alike in by_class.values():
+        for test, name in zip(alike, _numbered(each.attrib["name"] for each in alike), strict=True):
+            test.set("name", name)
+
+
+def _numbered(names: Iterable[str]) -> list[str]:
+    seen, numbered = Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        numbered.append(f"{name} #{seen[name]}" if seen[name] > 1 else name)
+    return numbered
+
+
+def _add_result(test: Element, result: Result, run: Run, policy: Policy) -> None:
+    change = policy.change(result, run)
     if result.verdict is Verdict.ERROR:
         _add(test, "error", result.reason, message="a fault of dlconform or of the adapter")
     elif change and policy.fails(change):

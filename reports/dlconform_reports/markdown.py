@@ -123,6 +123,8 @@ def _totals(report: Report) -> str:
 
 
 def _caveats(report: Report) -> Iterator[str]:
+    if gaps := caveats.warnings(report):
+        yield from ("### Too little was tested", _lines([f"{name}: {text}" for name, text in gaps]))
     if once := caveats.unconfirmed(report):
         rows = [f"{r.rule}, {r.key.where}: {f.summary} ({f.input})" for r, f in once]
         yield from ("### UNCONFIRMED", "Each of these fails no run: it was seen only once.")

@@ -104,6 +104,8 @@ class TargetInfo:
     #: The adapter's operations and routes that the release lacks or that failed their check-up,
     #: by name, with why.
     left_out: dict[str, str] = field(default_factory=dict)
+    #: For a function, the ways in which its check has tested too little for a pass to be trusted.
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,8 @@ class Run:
     unselected: list[str] = field(default_factory=list)
     #: The suite's commit, in a published recording.
     commit: str = ""
+    #: The release of Hypothesis that drew the generated cases. Another draws others from one seed.
+    hypothesis: str = ""
 
     @property
     def part(self) -> tuple[int, int]:

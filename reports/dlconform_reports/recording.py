@@ -46,8 +46,12 @@ def record(report: Report, path: Path, vocabulary: Vocabulary) -> Edits:
         baseline = baseline_update.updated(known, report, vocabulary.rules, new=not saved.strip())
         if baseline != known.baseline:
             text, done.baseline = apply(Edits(), text, known.entries, baseline), True
+        if done or not saved.strip():
+            expectations.parse(text, vocabulary)  # Nothing is written that could not be read.
+            data = toml.encoded(text.replace("\n", "\r\n") if "\r\n" in saved else text)
     if done or not saved.strip():
-        disk.write_atomically(path, text.replace("\n", "\r\n") if "\r\n" in saved else text)
+        disk.write_atomically(path, data)
+    done.notes += known.other_generators(report)
     return done
 
 

@@ -56,6 +56,8 @@ def render(report: Report, width: int = WIDTH, *, brief: bool = False) -> Iterat
     yield from _matrices(report, width, brief)
     yield Text()
     yield from _skipped_for_want_of_a_device(report)
+    for name, text in caveats.warnings(report):
+        yield Text.assemble(("WARNING", STYLES[Verdict.WARN]), " ", plain(f"{name}: {text}"))
     yield _totals(report)
 
 

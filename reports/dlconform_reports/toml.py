@@ -33,6 +33,16 @@ def read(path: Path) -> str:
         raise BadInput(f"line {line} is not UTF-8. Save the file in that encoding.") from None
 
 
+def encoded(text: str) -> bytes:
+    """Return the bytes of a file, unless `read` would refuse them."""
+    if len(data := text.encode(errors="replace")) > MAX_BYTES:
+        raise BadInput(
+            f"it would be larger than {MAX_BYTES >> 20} MiB, and could not be read again. "
+            "Keep one file for each framework or environment."
+        )
+    return data
+
+
 def parse(text: str) -> dict[str, Any]:
     if _DEEP_KEY.search(text):
         raise BadInput(f"it is nested too deeply: the limit is {MAX_DEPTH} levels")

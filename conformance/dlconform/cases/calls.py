@@ -39,6 +39,9 @@ OTHERS, OTHER_DTYPE = "the others", "the others in"
 VECTORS = "vectors at"
 #: The option that chooses other values than small positive ones.
 VALUES, SIGNED, WIDE, SPECIAL = "values", "of both signs", "of full width", "not finite"
+#: The values of that option which only a floating-point dtype can hold.
+FRACTIONS, SIGNED_FRACTIONS, WITH_NAN = "between 0 and 1", "with fractions and signs", "with NaN"
+INEXACT = (FRACTIONS, SIGNED_FRACTIONS, WITH_NAN)
 #: The option that puts an unreadable page "after" or "before" the elements.
 GUARD = "with a guard page"
 #: The option that makes the argument read-only, by a "flag" or also by "page protection".
@@ -78,6 +81,12 @@ class Domain:
     @property
     def main_dtypes(self) -> list[str]:
         return [name for name in MAIN_DTYPES if name in self.dtypes] or [*self.dtypes[:2]]
+
+    @property
+    def inexact_dtypes(self) -> list[str]:
+        """The dtypes that can hold fractions, the commonest first."""
+        found = (name for name in self.dtypes if np.dtype(name).kind in "fc")
+        return sorted(found, key=lambda name: name not in MAIN_DTYPES)
 
 
 def with_options(case: Case, options: dict[str, Any]) -> Any:
@@ -227,6 +236,17 @@ def _common(domain: Domain) -> Iterator[Case]:
         yield from (with_options(case, {VALUES: SIGNED}) for case in _basic(dtype, shape)[:3])
 
 
+def _inexact(domain: Domain) -> Iterator[Case]:
+    """Yield fractions and NaN in the basic layouts, around a vector's width, and in long sums."""
+    small = _small_shapes(domain)
+    for at, dtype in enumerate(domain.inexact_dtypes[:2]):
+        cases = [case for shape in small[: 2 - at] for case in _basic(dtype, shape)[:3]]
+        cases += (case for s in stretched(small[0], 67)[-1:] for case in _basic(dtype, s)[:2])
+        yield from (with_options(case, {VALUES: kind}) for kind in INEXACT for case in cases)
+        for shape, kind in product(domain.large[-1:], (FRACTIONS, WITH_NAN)[: 2 - at]):
+            yield Tensor(dtype, shape, options={VALUES: kind})
+
+
 def _small_shapes(domain: Domain) -> list[Shape]:
     return [shape for shape in domain.typical if len(shape) <= 2] or domain.typical[:1]
 
@@ -240,7 +260,7 @@ def layouts(domain: Domain) -> Iterator[Case]:
         cases += *_basic(dtype, shape), *_strided(dtype, shape)
     for dtype, shape in [*product(dtypes[:1], small[:2]), *product(dtypes[1:], small[:1])]:
         cases += _placed(dtype, shape)
-    return _in_each_place(domain, [*cases, *_tails(domain), *_long(domain)])
+    return _in_each_place(domain, [*cases, *_inexact(domain), *_tails(domain), *_long(domain)])
 
 
 def written(domain: Domain) -> Iterator[Case]:
@@ -249,7 +269,8 @@ def written(domain: Domain) -> Iterator[Case]:
         return layouts(domain)
     compact = (case for case in (*_tails(domain), *_long(domain)) if not case.traits)
     sized = (case for case in compact if case.dtype == domain.main_dtypes[0])
-    return _in_each_place(domain, [*_common(domain), *sized])
+    small = (case for case in _inexact(domain) if not case.traits and case.size < TAILS[-1])
+    return _in_each_place(domain, [*_common(domain), *small, *sized])
 
 
 def _native_views(shape: Shape) -> Iterator[tuple[Shape, tuple[View, ...]]]:
@@ -283,6 +304,9 @@ def views(domain: Domain) -> Iterator[Case]:
         Native(dtype, base, views=taken) for dtype, s in pairs for base, taken in _native_views(s)
     ]
     cases += (Native(dtype, typical[0]) for dtype in domain.dtypes)
+    for dtype, kind in product(domain.inexact_dtypes[:1], INEXACT):
+        stepped = [*_native_views(typical[0])][:4:3]
+        cases += (Native(dtype, s, views=taken, options={VALUES: kind}) for s, taken in stepped)
     return _in_each_place(domain, cases)
 
 
@@ -290,6 +314,8 @@ def each_dtype(domain: Domain) -> Iterator[Case]:
     """Yield a compact array of each dtype, and for several arguments, one dtype beside another."""
     cases: list[Case] = [Tensor(dtype, domain.shapes[0]) for dtype in domain.dtypes]
     cases += [with_options(case, {VALUES: kind}) for kind in (SIGNED, WIDE) for case in cases]
+    for dtype, kind in product(domain.inexact_dtypes, INEXACT):
+        cases.append(Tensor(dtype, domain.shapes[0], options={VALUES: kind}))
     yield from (with_options(case, domain.options) for case in cases)
     if domain.arguments > 1:
         dtypes = dict.fromkeys(case.dtype for case in domain.offered)
@@ -346,9 +372,15 @@ def read_only(domain: Domain) -> Iterator[Case]:
 #: For each family, its description and the function that lists its cases.
 GENERATORS: dict[str, tuple[str, Callable[[Domain], Iterable[Case]]]] = {
     "call-offers": ("a plain array of each dtype and rank", lambda d: d.offered or plain_dtypes(d)),
-    "call-layouts": ("every layout, offset and alignment, and extents past 2^16", layouts),
+    "call-layouts": (
+        "every layout, offset and alignment, extents past 2^16, fractions and NaN",
+        layouts,
+    ),
     "call-writes": ("the basic layouts and sizes, and under `mutates` all of them", written),
-    "call-dtypes": ("each dtype, with small, signed and wide values", each_dtype),
+    "call-dtypes": (
+        "each dtype, with small, signed and wide values, fractions and NaN",
+        each_dtype,
+    ),
     "call-plain": ("a plain array of each dtype that is accepted", plain_dtypes),
     "call-guarded": ("tensors that end or start at a guard page", at_guard_pages),
     "call-paths": ("the basic layouts and dtypes, small, empty and large", paths),

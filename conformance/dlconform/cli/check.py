@@ -11,7 +11,7 @@ import click
 
 from dlconform.cli.outputs import PATH, Outputs, echo, file_option, junit_option, markdown_option
 from dlconform.cli.progress import progress
-from dlconform.cli.shared import OneOf, expect_option, fail_on_option, python_option
+from dlconform.cli.shared import OneOf, expect_option, fail_on_option, inputs_of, python_option
 from dlconform.cli.signals import stopping_on_signals
 from dlconform.functions import wording
 from dlconform.functions.request import TIMEOUT, contract_of, require_found, session_named
@@ -77,7 +77,7 @@ def check(
         )
     policy = settings.policy(replace(words, rules=[*words.rules, *FUNCTION_RULES]))
     outputs = Outputs(json_path, junit_path, markdown_path, html_path)
-    outputs.check([settings.expect])
+    outputs.check(inputs_of(settings, session.options))
     with stopping_on_signals(session):
         with progress() as session.listen:
             report = session.run()

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import click
 
-from dlconform.cli.outputs import PATH, check_outputs, echo
+from dlconform.cli.outputs import PATH, echo
+from dlconform.cli.paths import check_outputs
 from dlconform.engine.corpus import EXPLORED
-from dlconform.settings import configured, vocabulary_of
+from dlconform.settings import configured, nearest_project, vocabulary_of
 from dlconform_reports import files
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import TROUBLE, troubles
@@ -38,12 +39,14 @@ def expect(report_path: Path, output: Path | None) -> None:
         raise BadInput(f"{report_path} is of a run that was stopped before its end. Run it again.")
     if any(run.profile == EXPLORED for run in report.runs):
         raise BadInput(f"{report_path} is of an exploration, which no run repeats. Use `run`.")
-    check_outputs([path], [report_path])
+    check_outputs([path], [report_path, nearest_project(Path.cwd()) or ""])
     edits = record(report, path, vocabulary_of(report))
     for entry in edits.removed:
         remarks = "".join(f", {text}" for text in (entry.reason, entry.issue) if text)
         why = " (the suite changed: there is no such rule now)" * entry.obsolete
         echo(one_line(f"removed {entry.key.rule}, {entry.key.where}{remarks}{why}"))
+    for note in edits.notes:
+        echo(one_line(note))
     counts = f"{len(edits.added)} added, {len(edits.changed)} changed, {len(edits.removed)} removed"
     echo(one_line(f"{path}: {counts}" + ", coverage recorded" * edits.baseline))
     problems = list(troubles(report))

@@ -11,7 +11,13 @@ import click
 
 from dlconform.cli.outputs import PATH, Outputs, output_options
 from dlconform.cli.progress import progress
-from dlconform.cli.shared import fail_on_option, seconds_option, selection_options, settings_from
+from dlconform.cli.shared import (
+    fail_on_option,
+    inputs_of,
+    seconds_option,
+    selection_options,
+    settings_from,
+)
 from dlconform.cli.signals import stopping_on_signals
 from dlconform.exploration.database import open_database
 from dlconform.exploration.session import Exploration
@@ -50,7 +56,7 @@ def explore(
     settings = settings_from(parameters)
     settings = settings.updated(seed=secrets.randbits(32) if seed is None else seed)
     options, outputs = settings.options(), Outputs(json_path, junit_path, markdown_path, html_path)
-    outputs.check([settings.expect])
+    outputs.check(inputs_of(settings, options))
     session = Exploration(options, time, open_database(database or cache.root() / "examples"))
     with stopping_on_signals(session):
         with progress() as session.listen:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from dlconform.cli.outputs import PATH, Outputs, junit_option, markdown_option
+from dlconform.cli.paths import is_same_file
 from dlconform.cli.shared import OneOf, expect_option
 from dlconform.settings import Settings, vocabulary_of
 from dlconform_reports import files
@@ -38,9 +39,9 @@ def merge(
 
     With --expect or --fail-on, the merged report is judged as `run` would judge it.
     """
-    outputs = Outputs(output, junit_path, markdown_path)
+    outputs = Outputs(output, junit_path, markdown_path, is_a_run=False)
     # The merged report may replace one of its parts, since it holds all that the part did.
-    outputs.check([expect or "", *(path for path in reports if path != output)])
+    outputs.check([expect or "", *(path for path in reports if not is_same_file(path, output))])
     report = merging.merge([(str(path), files.load(path)) for path in reports])
     settings = Settings(expect=expect or "", fail_on=fail_on or ("fail" if expect else "never"))
     judgement = judge(report, settings.policy(vocabulary_of(report)))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import click
 
 from dlconform.cli.options import together
+from dlconform.cli.paths import check_outputs, check_site
 from dlconform.simulation import cache
 from dlconform_reports import disk, files, junit, markdown, terminal, terminal_report, wording
 from dlconform_reports.errors import BadInput
@@ -40,15 +40,6 @@ output_options = together(
 )
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path] = ()) -> None:
-    taken = {os.path.realpath(path) for path in inputs if path}
-    for path in filter(None, outputs):
-        disk.check_writable(path)
-        if os.path.realpath(path) in taken and not disk.is_special(path):
-            raise BadInput(f"cannot write {path}: this command also uses it for something else")
-        taken.add(os.path.realpath(path))
-
-
 def echo(text: str) -> None:
     """Print text in any encoding, unwrapped so that a command or a script can be copied."""
     print(terminal.printable(text), file=terminal.console().file, flush=True)
@@ -60,13 +51,15 @@ class Outputs:
     junit: Path | None
     markdown: Path | None
     html: Path | None = None
+    #: Whether a long report that is written to no file may be kept in the cache, as the last run.
+    is_a_run: bool = True
 
     def check(self, inputs: Sequence[str | Path]) -> None:
-        check_outputs((self.report, self.junit, self.markdown), inputs)
+        """Refuse now what could not be written later, or would replace one of the inputs."""
+        written = self.report, self.junit, self.markdown
+        check_outputs(written, inputs)
         if self.html:
-            from dlconform_reports import site  # Only when needed, since it loads jinja2.
-
-            site.check_folder(self.html)
+            check_site(self.html, [*inputs, *filter(None, written)])
 
     def deliver(self, judgement: Judgement) -> None:
         """Write every output, even if a full disk or a closed pipe makes one of them fail."""
@@ -103,6 +96,8 @@ class Outputs:
         """Return a file that has the details of the report, or None if none can be written."""
         if self.report and self.report.is_file():
             return self.report
+        if not self.is_a_run:
+            return None
         try:
             cache.root().mkdir(parents=True, exist_ok=True)
             files.save(report, path := cache.root() / "last-run.json.gz")

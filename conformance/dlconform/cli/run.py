@@ -14,6 +14,7 @@ from dlconform.cli.shared import (
     OneOf,
     expect_option,
     fail_on_option,
+    inputs_of,
     selection_options,
     settings_from,
 )
@@ -76,7 +77,7 @@ def run(
     settings = settings_from(parameters)
     options, policy = settings.prepared()
     outputs = Outputs(json_path, junit_path, markdown_path, html_path)
-    outputs.check([settings.expect])
+    outputs.check(inputs_of(settings, options))
     session = Session(options, find_fixes=fixes_for if fixes else None)
     failures = _stop_at(maxfail, session, policy) if maxfail else []
     with stopping_on_signals(session):

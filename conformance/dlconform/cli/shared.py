@@ -14,8 +14,9 @@ from dlconform.cli.options import OneOf as OneOf
 from dlconform.cli.options import device_option as device_option
 from dlconform.cli.options import python_option as python_option
 from dlconform.cli.options import together
+from dlconform.engine.session import Options
 from dlconform.protocols.registry import PROTOCOLS
-from dlconform.settings import Settings, configured
+from dlconform.settings import Settings, configured, nearest_project
 from dlconform_reports.judgement import FINDINGS as FINDINGS
 from dlconform_reports.judgement import LEVELS
 from dlconform_reports.judgement import TROUBLE as TROUBLE
@@ -93,3 +94,11 @@ def settings_from(parameters: dict[str, Any]) -> Settings:
     if settings.source:
         click.echo(one_line(f"settings from {settings.source}"), err=True)
     return settings.updated(**typed)
+
+
+def inputs_of(settings: Settings, options: Options) -> list[str | Path]:
+    """List the files that a run is known to read."""
+    targets = (*options.targets, *options.partners)
+    files = [each for target in targets for each in (target.location, target.argument or "")]
+    named = [each for each in files if Path(each).is_absolute()]
+    return [settings.expect, nearest_project(Path.cwd()) or "", options.environment.python, *named]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from dlconform.cli.paths import check_site
 from dlconform_reports import files
 from dlconform_reports.errors import BadInput
 from dlconform_reports.terminal import printable
@@ -21,10 +22,11 @@ _PATH = click.Path(path_type=Path, readable=False)
 )
 def site(sources: tuple[Path, ...], folder: Path) -> None:
     """Build the HTML matrix from reports, or from folders of them."""
-    from dlconform_reports.site import build, check_folder
+    from dlconform_reports.site import build
 
-    check_folder(folder)
-    build([files.load(path) for source in sources for path in _reports_in(source)], folder)
+    paths = [path for source in sources for path in _reports_in(source)]
+    check_site(folder, paths)
+    build([files.load(path) for path in paths], folder)
     click.echo(f"Wrote {printable(str(folder / 'index.html'))}")
 
 

@@ -134,7 +134,8 @@ def _as_stand_in(x: object, examination: Examination) -> Diagnosis:
         packed = b""
         if examination.target is not None:
             packed = specimen.isolation.fork(lambda: transport.pack(stand_in.capture(specimen)))
-        return packed, Diagnosis(examination.own.type_name, specimen.exports), specimen.immutable
+        survey = Diagnosis(examination.own.type_name, specimen.exports, notes=specimen.notes)
+        return packed, survey, specimen.immutable
 
     packed, survey, immutable = Isolation().fork(capture)
     if examination.target is None:

@@ -149,7 +149,7 @@ class Examination:
             raise ForkUnfit from None
 
     def _conclude(self, specimen: Specimen, destination: Destination | None) -> Diagnosis:
-        survey = Diagnosis(self.own.type_name, specimen.exports)
+        survey = Diagnosis(self.own.type_name, specimen.exports, notes=specimen.notes)
         if destination is None:
             return survey
         route, recipe = _usual_call(specimen, destination, self.route)
@@ -171,7 +171,7 @@ class Examination:
             cause=cause,
             fix=fix.source if fix else None,
             fix_outcome=fix.outcome if fix else None,
-            notes=(*warning, *(fix.notes if fix else ())),
+            notes=(*survey.notes, *warning, *(fix.notes if fix else ())),
         )
 
 

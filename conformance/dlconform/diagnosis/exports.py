@@ -128,7 +128,7 @@ def check(x: Any, export: ProtocolExport, own: Elements) -> ProtocolExport:
     if found.dtype != own.dtype:
         return replace(export, has_values=False, message=f"the array's dtype is {own.dtype}")
     difference = found.difference(own)
-    return replace(export, has_values=not difference, message=difference)
+    return replace(export, has_values=not difference, message=difference, sampled=own.is_sampled)
 
 
 def compact_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

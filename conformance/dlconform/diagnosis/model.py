@@ -57,6 +57,8 @@ class ProtocolExport:
     version: str = ""
     #: Whether the export has the array's values. None if there is nothing to check them against.
     has_values: bool | None = None
+    #: Whether only a sample of them was compared.
+    sampled: bool = False
 
     @property
     def exported(self) -> bool:

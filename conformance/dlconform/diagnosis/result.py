@@ -101,7 +101,8 @@ def _row(export: ProtocolExport) -> tuple[str, ...]:
     flags += ["a copy"] * export.copied + [f"offset {export.byte_offset}"] * bool(
         export.byte_offset
     )
-    values = {True: "right", False: f"WRONG: {export.message}", None: "not checked"}
+    right = "right (sampled)" if export.sampled else "right"
+    values = {True: right, False: f"WRONG: {export.message}", None: "not checked"}
     return (
         title,
         tidy(export.dtype, 30),

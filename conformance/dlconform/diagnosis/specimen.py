@@ -14,7 +14,7 @@ import numpy as np
 
 from dlconform.adapter import DLPACK, Adapter
 from dlconform.diagnosis import exports
-from dlconform.diagnosis.elements import Elements
+from dlconform.diagnosis.elements import HUGE, Elements
 from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader, readers_of
 from dlconform.reference.process import raised
@@ -160,6 +160,16 @@ class Specimen:
     @property
     def read_only(self) -> bool:
         return self.immutable or any(e.read_only and not e.copied for e in self.exports.values())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What limits all that is said about it."""
+        if self.values is None or self.values.nbytes <= HUGE:
+            return ()
+        return (
+            f"x has more than {HUGE >> 20} MiB, so only a sample of about a million elements was "
+            "compared, and no computation or in-place operation was tried",
+        )
 
     @property
     def memory(self) -> ProtocolExport | None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements
-from dlconform.diagnosis.elements import HUGE, Elements, sample, without_subnormals
+from dlconform.diagnosis.elements import HUGE, Elements, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
 from dlconform.diagnosis.model import LEGACY, TrialResult
 from dlconform.diagnosis.readers import result_reader
@@ -161,8 +161,8 @@ class _Exchange:
         if not (own.dtype == found.dtype and own.dtype in ARITHMETIC):
             return "", ""
         with np.errstate(all="ignore"):
-            wanted = np.asarray(sample(own.array) + own.array.dtype.type(1))
-        computed = Elements.of(without_subnormals(sample(found.array)))
+            wanted = np.asarray(own.array + own.array.dtype.type(1))
+        computed = Elements.of(without_subnormals(found.array))
         difference = computed.difference(Elements.of(without_subnormals(wanted)))
         return ("wrong", f"after adding 1, {difference}") if difference else ("", "")
 

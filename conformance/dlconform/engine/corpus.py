@@ -22,8 +22,9 @@ from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import ABSENT, Rule
 from dlconform.workers.specs import TestSpec
 
+QUICK = "quick"
 #: How many cases are generated for each family, on top of its fixed ones.
-PROFILES = {"quick": 0, "default": 40, "thorough": 1000}
+PROFILES = {QUICK: 0, "default": 40, "thorough": 1000}
 #: What a report of `dlconform explore` has in place of a profile.
 EXPLORED = "explore"
 

@@ -48,9 +48,19 @@ class TestEvaluator:
 
     __test__ = False  # This tells pytest not to collect the class.
 
-    def __init__(self, runner: CaseRunner, corpus: Corpus, known: Collection[str] = ()) -> None:
-        """Set it up. The findings whose ids are `known` will be confirmed, but not shrunk."""
+    def __init__(
+        self,
+        runner: CaseRunner,
+        corpus: Corpus,
+        known: Collection[str] = (),
+        ran: dict[TestSpec, Sequence[CaseResult]] | None = None,
+    ) -> None:
+        """Set it up. The findings whose ids are `known` will be confirmed, but not shrunk.
+
+        How each case ended is put in `ran`, if that is given. A whole matrix has too many to keep.
+        """
         self._runner, self._corpus, self._precedents = runner, corpus, Precedents(known)
+        self._ran = ran
         self.probes = Probes(runner, self.evaluate)
         self.results = Once[TestSpec, TestResult]()
 
@@ -105,6 +115,8 @@ class TestEvaluator:
             results, proofs = self._run_unharmed(test, selection.cases, ran)
         except ImportFailed as failure:
             return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))
+        if self._ran is not None:
+            self._ran[test] = results
         errors = [result.detail for result in results if result.status is Status.ERROR]
         left_out = [*selection.left_out]
         for result in (proof.result for proof in proofs if _died_in_setup(proof.result)):

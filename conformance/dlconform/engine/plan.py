@@ -13,7 +13,7 @@ from dlconform.hooks.scope import out_of_scope
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule, SkipReason
-from dlconform.scenario.capabilities import Capabilities, route_label
+from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import shard_of
@@ -181,7 +181,8 @@ def skip_reason(test: TestSpec, capabilities: CapabilitiesByName) -> SkipReason 
         (test.consumer, "import", test.import_route),
     )
     for name, side, taken in (end for end in ends if end[2]):
-        if why := capabilities[name].left_out.get(route_label(side, test.protocol, taken)):
+        end = capabilities[name].route(side, test.protocol, taken)
+        if end is not None and (why := capabilities[name].why_lacking(end)):
             return SkipReason("unsupported", f"{name} lacks this route: {why}")
     if any(capabilities[name].hooks for name in test.frameworks):
         return out_of_scope(test, capabilities) or no_case_fits(test, capabilities)

@@ -15,7 +15,7 @@ from itertools import count
 from dlconform.devices import CUDA
 from dlconform.engine.attribution import Attribution
 from dlconform.engine.checkups import check_up
-from dlconform.engine.corpus import PROFILES, Corpus
+from dlconform.engine.corpus import PROFILES, QUICK, Corpus
 from dlconform.engine.device_setup import prepare
 from dlconform.engine.discovery import Environment
 from dlconform.engine.durations import Durations
@@ -245,6 +245,7 @@ class Session:
             rules=[rule.id for rule in options.rules],
             protocols=list(options.protocols),
             unselected=[each for each in offered if each not in selected],
+            hypothesis="" if options.profile == QUICK else metadata.version("hypothesis"),
         )
 
     def _info(self, name: str) -> TargetInfo:

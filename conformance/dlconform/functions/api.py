@@ -15,7 +15,6 @@ from dlconform.functions import wording
 from dlconform.functions.request import TIMEOUT, contract_of, require_found, session_for
 from dlconform.functions.session import FunctionSession
 from dlconform.scenario.function import Contract
-from dlconform.scenario.oracle import NOT_DETERMINISTIC
 from dlconform.settings import Settings
 from dlconform.system.undisturbed import undisturbed
 from dlconform_reports.causes import causes
@@ -37,6 +36,10 @@ class Nonconforming(AssertionError):
 
     def __repr__(self) -> str:
         return f"Nonconforming({str(self).splitlines()[0]!r})"
+
+
+class IncompleteCheckWarning(UserWarning):
+    """Says that a check has found no fault, and has compared too little for that to be trusted."""
 
 
 def check(
@@ -62,7 +65,7 @@ def check(
     in `producers`, by default every installed one.
 
     A fault raises Nonconforming. A wrong argument raises BadInput, as does a function that refuses
-    every input.
+    every input. If little could be compared, an IncompleteCheckWarning says how little.
     """
     __tracebackhide__ = True
     contract = contract_of(dtypes, ranks, shapes, mutates, arguments, takes)
@@ -105,10 +108,11 @@ def _judged(session: FunctionSession) -> Report:
             printable(trouble)
         )
     for name, info in report.runs[0].targets.items():
-        if NOT_DETERMINISTIC in info.note:
-            warnings.warn(f"{name}: {NOT_DETERMINISTIC}", stacklevel=3)
+        for gap in info.warnings:
+            warnings.warn(printable(f"{name}: {gap}"), IncompleteCheckWarning, stacklevel=3)
     for cause in causes(report):
         if cause.owner not in report.runs[0].partners:
             finding = cause.first[1]
-            warnings.warn(f"{cause.owner}: {finding.summary}. Input: {finding.input}", stacklevel=3)
+            text = f"{cause.owner}: {finding.summary}. Input: {finding.input}"
+            warnings.warn(printable(text), stacklevel=3)
     return report

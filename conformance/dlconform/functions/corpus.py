@@ -40,11 +40,11 @@ class CallCorpus(Corpus):
         A crash on a plain array rules out only its own route, since another may show its cause.
         """
         everywhere = hangs or case.traits or case.size >= calls.LONG[0]
-        self._deadly.append((case, None if everywhere else _route_of(test)))
+        self._deadly.append((case, None if everywhere else route_of(test)))
 
     def cases(self, test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
         cases = [*filter(self._is_fair, distinct(self._listed(test), test, capabilities))]
-        deadly = [case for case, route in self._deadly if route in (None, _route_of(test))]
+        deadly = [case for case, route in self._deadly if route in (None, route_of(test))]
         kept = [case for case in cases if not any(_is_like(case, each) for each in deadly)]
         self.avoided[test] = len(cases) - len(kept)
         # Large ones go last, since a crash on one ends the cases that have no other feature.
@@ -56,7 +56,7 @@ class CallCorpus(Corpus):
             dtype, *_ = *self._contract.dtypes, PLAIN_DTYPE
             returned = Native(dtype, self._contract.shapes[0])
             return [returned, replace(returned, legacy=True)]
-        survey = self.surveys[_route_of(test)]
+        survey = self.surveys[route_of(test)]
         if survey.domain is None:
             return [each.case for each in survey.results]
         generate = calls.GENERATORS[family][1]
@@ -75,7 +75,8 @@ class CallCorpus(Corpus):
         return features.isdisjoint(self.foreign_faults)
 
 
-def _route_of(test: TestSpec) -> TestSpec:
+def route_of(test: TestSpec) -> TestSpec:
+    """Give the test under which the route of this one was surveyed."""
     return replace(test, rule=accepts.id)
 
 

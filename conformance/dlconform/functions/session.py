@@ -16,18 +16,19 @@ from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.loading import Untestable
 from dlconform.engine.plan import one_sided_test
 from dlconform.engine.probes import Probes
+from dlconform.engine.runner import CaseResult
 from dlconform.engine.session import Options, Session, rule_info
-from dlconform.functions import wording
-from dlconform.functions.corpus import CallCorpus
+from dlconform.functions import gaps, wording
+from dlconform.functions.corpus import CallCorpus, route_of
 from dlconform.functions.survey import Acceptance, Survey
 from dlconform.rules import function_calls, function_ownership
 from dlconform.rules.catalogue import FUNCTION_RULES, REPEATING
 from dlconform.rules.definition import Rule
 from dlconform.rules.function_calls import CALLS
 from dlconform.scenario import arguments as forms
-from dlconform.scenario.exits import Status
+from dlconform.scenario.exits import Gap, Status
 from dlconform.scenario.faults import CRASHED, HUNG
-from dlconform.scenario.oracle import NOT_DETERMINISTIC, UNSTEADY
+from dlconform.scenario.judging import NOT_DETERMINISTIC
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.function_target import FunctionTarget
 from dlconform.workers.pool import ImportFailed
@@ -75,7 +76,8 @@ class FunctionSession(Session):
         self._named = [each.name for each in options.partners if named]
         self._calls = CallCorpus(self._pool.stop, target.contract)
         self._probes = Probes(self.runner, self._evaluator.evaluate)
-        self._evaluator = TestEvaluator(self.runner, self._calls, options.known)
+        self._ran: dict[TestSpec, Sequence[CaseResult]] = {}
+        self._evaluator = TestEvaluator(self.runner, self._calls, options.known, self._ran)
         self._attribution = Attribution(self.runner, self._evaluator.evaluate)
         #: For each framework that was not used, the reason.
         self._unused: dict[str, str] = {}
@@ -224,17 +226,28 @@ class FunctionSession(Session):
         # A framework that nobody named, and that does not load, is only left out.
         broken = {n: why for n, why in self.broken.items() if n != name and n not in self._named}
         targets = {n: info for n, info in run.targets.items() if n not in broken}
-        notes = [NOT_DETERMINISTIC] * any(UNSTEADY in result.measures for result in results)
+        compared = {route_of(t): ran for t, ran in self._ran.items() if t.rule == VALUES.id}
+        routes = gaps.routes_of(surveys, compared)
+        untested = wording.untested(results) or (
+            "" if report.findings() else gaps.without_a_model(routes)
+        )
+        warnings = gaps.warnings_for(routes, self._target.contract)
+        if any(map(self._is_unsteady, done)):
+            warnings = [NOT_DETERMINISTIC]
         targets[name] = replace(
             targets[name],
-            error=targets[name].error or (wording.untested(results) if complete else ""),
-            note="; ".join([*notes, *wording.size_limit(surveys)]),
+            error=targets[name].error or (untested if complete else ""),
+            note="; ".join(wording.size_limit(surveys)),
+            warnings=warnings if complete and not untested else [],
             left_out=wording.refusals({t: surveys[t] for t in done if t in surveys})
             | self._calls.foreign_faults
             | {f"arrays of {each}": why for each, why in (self._unused | broken).items()},
         )
         rules = {rule.id: rule_info(rule) for rule in self.options.rules}
         return replace(report, runs=[replace(run, targets=targets)], rules=rules, results=results)
+
+    def _is_unsteady(self, test: TestSpec) -> bool:
+        return any(each.gap is Gap.UNSTEADY for each in self._ran.get(test, ()))
 
     def _finished(self, test: TestSpec, result: Result) -> Result:
         findings, unconfirmed = (
@@ -247,6 +260,6 @@ class FunctionSession(Session):
             omission = Omission(OmissionKind.REPEATS_CRASH, count)
             result = replace(result, left_out=[*result.left_out, omission])
             result = result if result.cases else replace(result, reason=str(omission))
-        if UNSTEADY in result.measures and result.verdict is Verdict.PASS:
+        if self._is_unsteady(test) and result.verdict is Verdict.PASS:
             return replace(result, verdict=Verdict.SKIP, reason=NOT_DETERMINISTIC)
         return result

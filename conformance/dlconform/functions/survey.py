@@ -36,6 +36,9 @@ class Acceptance:
     results: Sequence[CaseResult]
     #: The fewest elements that were not tried because the function is too slow, or 0.
     too_large: int = 0
+    #: The refusals of large arrays, and those of them that came after a shorter one was accepted.
+    refused_large: Sequence[CaseResult] = ()
+    outgrown: Sequence[CaseResult] = ()
 
     @property
     def deaths(self) -> int:
@@ -57,6 +60,8 @@ class Survey:
         higher = [(2,) * rank for rank in ranks if rank not in map(len, calls.SHAPES)]
         usual = [shape for shape in calls.SHAPES if len(shape) in ranks or not ranks]
         self._shapes = contract.shapes or (*usual, *higher)
+        self._refused_large: list[CaseResult] = []
+        self._outgrown: list[CaseResult] = []
 
     def run(self) -> Acceptance:
         failures: list[CaseResult] = []
@@ -126,7 +131,7 @@ class Survey:
         large, too_large = self._sizes(domain, accepted[0].layout == "permuted")
         offered, refused = [r.case for r in told], [r.case for r in told if _refused(r)]
         domain = replace(domain, offered=offered, refused=refused, large=large)
-        return Acceptance(domain, told, too_large)
+        return Acceptance(domain, told, too_large, self._refused_large, self._outgrown)
 
     def _sizes(self, domain: Domain, transposed: bool) -> tuple[list[Shape], int]:
         """List the large shapes to try. A cost that grows fast is not driven to a timeout."""
@@ -151,6 +156,9 @@ class Survey:
             options = {**domain.options, TIMED: True}
             case = self._case(domain.main_dtypes[0], shape, options, layout)
             [result] = self._runner.run_batch(self._test, [case])
+            if _refused(result):
+                self._refused_large.append(result)
+                self._outgrown += [result] if climbed else []
             if result.status is not Status.OK:
                 return [*climbed, *[shape] * bool(result.death)], 0
             climbed.append(shape)

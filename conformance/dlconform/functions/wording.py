@@ -9,7 +9,6 @@ from dlconform.cases.calls import LAYOUT_TRAITS
 from dlconform.cases.model import Case
 from dlconform.functions.survey import Acceptance
 from dlconform.scenario.exits import Status
-from dlconform.scenario.oracle import NO_ANSWER
 from dlconform.scenario.reference import REFERENCE
 from dlconform.scenario.text import tidy
 from dlconform.workers.specs import TestSpec
@@ -72,10 +71,6 @@ def untested(results: Sequence[Result]) -> str:
         returns = any(result.consumer == REFERENCE for result in results)
         what = "it gave no array that can be exported" if returns else "it refused every input"
         return "\n".join([f"{what}, so nothing was checked.", *[*reasons][:3]])
-    judged = [result for result in results if result.rule.endswith(".values")]
-    unanswered = [result.reason for result in judged if NO_ANSWER in result.reason]
-    if unanswered and not any(result.verdict is Verdict.PASS for result in judged):
-        return next(part for part in unanswered[0].split("; ") if NO_ANSWER in part)
     return ""
 
 

@@ -111,7 +111,8 @@ def count_unequal(array: np.ndarray, values: np.ndarray) -> int:
     """Count the elements that differ. If there are too few or too many, none is right."""
     if np.size(array) != values.size:
         return values.size
-    return int(np.count_nonzero(np.reshape(array, values.shape) != values))
+    array = np.reshape(array, values.shape)
+    return int(np.count_nonzero((array != values) & ((array == array) | (values == values))))
 
 
 def condition(array: np.ndarray, values: np.ndarray) -> str:

@@ -20,14 +20,16 @@ from dlconform.reference.producers import RecordingExporter
 from dlconform.rules.definition import CALLED, rule
 from dlconform.rules.sources import DESCRIPTION, Source
 from dlconform.rules.writability import FLAG
-from dlconform.scenario.answers import Arrays, Rounding, arrays_of, check_answer
+from dlconform.scenario.answers import arrays_of, parts_of
 from dlconform.scenario.arguments import EXPORTER, POINTERS, Argument, ReferenceSupplier
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Inapplicable, Refused
+from dlconform.scenario.exits import Inapplicable, NotCompared, Refused
 from dlconform.scenario.faults import WRONG_DTYPE, Fault, Symptom
 from dlconform.scenario.function import Function
-from dlconform.scenario.oracle import LOST_WRITE, check_call, unsteady
+from dlconform.scenario.judging import LOST_WRITE, check_call, unsteady
+from dlconform.scenario.matching import agree, check_answer
 from dlconform.scenario.relations import NONE_OF
+from dlconform.scenario.rounding import Arrays, any_order
 from dlconform.scenario.values import NP, check_elements
 
 CONTRACT = Source("What `mutates` says of the function", "", "", tuple(PROTOCOLS))
@@ -65,11 +67,11 @@ def accepts(ctx: CaseContext, function: Function, case: Case) -> None:
     options: dict[str, Any] = {"exporter": RecordingExporter} if recording else {}
     arguments, start = function.arguments(case, **options), time.process_time()
     with _noting_packages(ctx) if case.size < calls.LONG[0] else nullcontext():
-        result = function.call(arguments)
+        result = function.result(arguments)
     if recording and not all(hasattr(evaluate(each.passed), "capsule") for each in arguments):
         raise Refused("it does not call `__dlpack__`")
     if TIMED in case.options:
-        ctx.measures[RESULT_BYTES] = sum(a.nbytes for a in arrays_of(function.returned(result)))
+        ctx.measures[RESULT_BYTES] = sum(a.nbytes for a in arrays_of(result))
         ctx.measures[MILLISECONDS] = round(1000 * (time.process_time() - start))
 
 
@@ -97,7 +99,8 @@ def values(ctx: CaseContext, function: Function, case: Case) -> None:
     """The result is right for every layout, offset, alignment and size that is accepted.
 
     The right result is that of `like`, or else the function's own on a fresh compact copy. Under
-    `mutates`, the new values of the arguments count as the result. Rounding is no fault.
+    `mutates`, the new values of the arguments are part of the result. Rounding is no fault. Right
+    values in another dtype than a compact copy gets are a warning.
     """
     check_call(function, case)
 
@@ -125,7 +128,7 @@ def writes(ctx: CaseContext, function: Function, case: Case) -> None:
 def _refusal(function: Function, arguments: Sequence[Argument]) -> Refused | None:
     """Call the function, and return its refusal. One that has done harm is not clean."""
     try:
-        function.returned(function.call(arguments))  # Reading it waits for pending work.
+        function.result(arguments)
     except Refused as refusal:
         return refusal.with_traceback(None)
     return None
@@ -139,12 +142,15 @@ def bounds(ctx: CaseContext, function: Function, case: Case) -> None:
 
     The page next to the elements cannot be read, so that such an access kills the process.
     """
-    function.returned(function.call(function.arguments(case)))
+    function.result(function.arguments(case))
 
 
 @rule("dtype.function.values", "must", *DESCRIPTION, cases="call-dtypes", **CALLED)
 def dtypes(ctx: CaseContext, function: Function, case: Case) -> None:
-    """No dtype is taken for another.
+    """No dtype is taken for another, and the result has the dtype that `like` gives.
+
+    A result whose dtype loses digits fails, unless the input is of a dtype that the user has not
+    named, which a binding may convert. That, and any other difference of dtype, is a warning.
 
     Without `like`, a dtype is taken for another if the function answers as it does for the same
     bytes in that dtype, and not as it does for the same values. A checksum does so by design, so
@@ -154,7 +160,7 @@ def dtypes(ctx: CaseContext, function: Function, case: Case) -> None:
     if kind == calls.WIDE and case.type.bits > 16 and not function.contract.dtypes:
         raise Inapplicable("a binding may convert a dtype that the user has not named")
     if function.like is not None:
-        return check_call(function, case)
+        return check_call(function, case, plain=True)
     if kind:
         raise Inapplicable("only `like` can tell what these values should give")
     for other in function.other_dtypes(case):
@@ -163,10 +169,10 @@ def dtypes(ctx: CaseContext, function: Function, case: Case) -> None:
             inputs = function.saved(arguments)
             found = function.answer(arguments)
             expected = function.own_answer([each.astype(other) for each in inputs])
-            check_answer(ctx, found, expected, Rounding([*map(evaluate, inputs)]), fault)
+            check_answer(ctx, found, expected, any_order([*map(evaluate, inputs)]), fault)
     with function.aside() as twin:
-        if not twin.answer(twin.arguments(case)):
-            raise Inapplicable("it returns nothing that can be compared")
+        if not parts_of(twin.answer(twin.arguments(case))):
+            raise NotCompared("it returns nothing that can be compared")
     return None
 
 
@@ -178,16 +184,17 @@ def _taken_for(function: Function, case: Case, other: str) -> Fault | None:
         inputs = [evaluate(each) for each in twin.saved(arguments)]
         relabelled = [supplier.relabelled("x", each, other) for each in arguments]
         converted = [Var("values", each.astype(other)) for each in inputs]
-        found, by_value = arrays_of(twin.answer(arguments)), arrays_of(twin.own_answer(converted))
-        if Rounding(inputs).agree(found, by_value):
+        answers = twin.answer(arguments), twin.own_answer(converted)
+        if agree(*answers, any_order([*inputs, *map(evaluate, converted)])):
             return None
+        found, by_value = map(arrays_of, answers)
         by_bytes, written = arrays_of(twin.answer(relabelled)), inputs * twin.contract.mutates
         if not _same_bytes(found, by_bytes, written) or _same_bytes(by_bytes, by_value):
             return None
         if written and any(all(map(np.array_equal, each, inputs)) for each in (found, by_value)):
             return None  # It has written nothing, which is for `in-place` to judge.
         if not _same_bytes(arrays_of(twin.own_answer(converted)), by_value):
-            unsteady(function)
+            unsteady()
         return _misreading(twin, case, other, found, by_value)
     return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,16 +17,18 @@ from dlconform.reference.releases import ReleaseCounter
 from dlconform.rules.definition import CALLED, rule
 from dlconform.rules.ownership_export import IMPLEMENTATION, RELEASING
 from dlconform.rules.sources import array_interface
-from dlconform.scenario.answers import Rounding, arrays_of, check_answer
+from dlconform.scenario.answers import Answer, Part, listed, parts_of
 from dlconform.scenario.arguments import CAPSULES, EXPORTER, POINTERS, Argument, FrameworkSupplier
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Refused
 from dlconform.scenario.faults import leak, lost_memory
 from dlconform.scenario.function import Function
+from dlconform.scenario.judging import unsteady
+from dlconform.scenario.matching import agree, check_answer, exactly
 from dlconform.scenario.measures import poison_the_heap
-from dlconform.scenario.oracle import unsteady
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import AT_LEAST
+from dlconform.scenario.rounding import any_order
 from dlconform.scenario.values import NP
 
 SOURCES = IMPLEMENTATION, array_interface("data"), RELEASING
@@ -118,11 +121,10 @@ def holds_input(ctx: CaseContext, function: Function, case: Case) -> None:
         raise Inapplicable("the caller keeps such an argument alive during the call")
     with function.aside() as twin:
         control = twin.arguments(case)
-        rounding = Rounding([evaluate(each) for each in twin.saved(control)])
-        parts = twin.returned(twin.call(control))
-        views, first = _views(list(parts.values()), control), arrays_of(parts)
+        rounding = any_order([evaluate(each) for each in twin.saved(control)])
+        views = _views(first := twin.result(control), control)
     arguments = function.arguments(case, counter=poisoning, watch=False)
-    found = function.returned(function.call(arguments))
+    found = function.result(arguments)
     for each in arguments if function.contract.mutates else ():
         assert each.counter is not None
         if (
@@ -131,19 +133,20 @@ def holds_input(ctx: CaseContext, function: Function, case: Case) -> None:
         ):
             written = NP.count_nonzero(NP.not_equal(each.memory.view("uint8"), 0xA5))
             ctx.check("bytes written after the release", lift(int)(written), 0, RELEASED_EARLY)
-    if views or rounding.agree(arrays_of(found), first):
+    if views or agree(found, first, rounding):
         return
     with function.aside() as twin:
-        again = (twin.returned(twin.call(twin.arguments(case))) for _ in range(12))
-        if not all(rounding.agree(arrays_of(each), first) for each in again):
-            unsteady(function)
-    expected = function.returned(function.call(function.arguments(case), "unreleased"))
+        again = (twin.result(twin.arguments(case)) for _ in range(12))
+        if not all(agree(each, first, rounding) for each in again):
+            unsteady()
+    expected = function.result(function.arguments(case), "unreleased")
     check_answer(ctx, found, expected, rounding, RELEASED_EARLY)
 
 
-def _views(parts: Sequence[Expr], arguments: Sequence[Argument]) -> bool:
+def _views(answer: Answer, arguments: Sequence[Argument]) -> bool:
     memories = [evaluate(each.memory) for each in arguments]
-    return any(np.may_share_memory(evaluate(p), memory) for p in parts for memory in memories)
+    arrays = (evaluate(part.expr) for part in parts_of(answer))
+    return any(np.may_share_memory(each, memory) for each in arrays for memory in memories)
 
 
 @rule("ownership.function.result-outlives", "must", *SOURCES, cases="call-paths", **CALLED)
@@ -155,12 +158,12 @@ def result_outlives(ctx: CaseContext, function: Function, case: Case) -> None:
     require_owned(function)
     poison_the_heap(ctx)
     arguments = function.arguments(case, counter=counting)
-    parts = function.returned(function.call(arguments))
-    found = {label: p for label, p in parts.items() if isinstance(evaluate(p), np.ndarray)}
+    result = function.result(arguments)
+    found = [part for part in parts_of(result) if isinstance(evaluate(part.expr), np.ndarray)]
     if not found:
         raise Inapplicable("it returns no array")
-    expected = {label: ctx.let("at_first", part.copy()) for label, part in found.items()}
-    viewed = [a for a in arguments if a.counter is not None and _views([*found.values()], [a])]
+    expected = [replace(part, expr=ctx.let("at_first", part.expr.copy())) for part in found]
+    viewed = [a for a in arguments if a.counter is not None and _views(result, [a])]
     ctx.drop(*(holder for each in arguments for holder in each.holders))
     ctx.collect()
     for counter in (each.counter for each in viewed if each.counter is not None):
@@ -168,7 +171,9 @@ def result_outlives(ctx: CaseContext, function: Function, case: Case) -> None:
     if isinstance(function.supplier, FrameworkSupplier):
         _require_lasting_exports(function, case)
         function.supplier.framework.churn(case)
-    check_answer(ctx, found, expected, Rounding(()), DANGLES)
+    ctx.observe(found[0].expr)  # A crash in reading it again is part of the script.
+    now = listed(Part.of(part.label, part.expr) for part in found)
+    check_answer(ctx, now, listed(expected), exactly, DANGLES)
 
 
 def _require_lasting_exports(function: Function, case: Case) -> None:

@@ -26,15 +26,17 @@ from dlconform.rules.ownership_export import FREED
 from dlconform.rules.protocol_export import MALFORMED, raises
 from dlconform.rules.sources import DESCRIPTION
 from dlconform.rules.writability import FLAG
-from dlconform.scenario.answers import Rounding, check_answer, is_capsule
+from dlconform.scenario.answers import Part, is_capsule
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Unsupported
 from dlconform.scenario.faults import WRONG_SHAPE, WRONG_VALUES, Fault, Symptom, leak, loud
 from dlconform.scenario.function import Function
+from dlconform.scenario.matching import check_answer
 from dlconform.scenario.measures import leak_of, poison_the_heap
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import AT_LEAST, AT_MOST
+from dlconform.scenario.rounding import without_inputs
 from dlconform.scenario.values import NP
 
 RETURNED: dict[str, Any] = {**CALLED, "cases": "result"}
@@ -80,10 +82,10 @@ class ReturnedArray:
 
 
 def check_values(function: Function, taken: ConsumedExport) -> None:
-    equals = {"values": NP.asarray(Var("equals", function.adapter.equals))}
+    equals = Part.of("values", NP.asarray(Var("equals", function.adapter.equals)))
     ctx, shape = function.ctx, np.shape(function.adapter.equals)
     ctx.check("shape", taken.array.shape, shape, WRONG_SHAPE)
-    check_answer(ctx, {"values": taken.array}, equals, Rounding((), whole=True), WRONG_VALUES)
+    check_answer(ctx, Part.of("values", taken.array), equals, without_inputs, WRONG_VALUES)
 
 
 @rule("layout.result.values", "must", *DESCRIPTION, **RETURNED)

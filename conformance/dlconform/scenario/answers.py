@@ -1,60 +1,224 @@
-"""Reads what a function returns, and compares two answers with allowance for rounding."""
+"""Reads what a function returns, as a tree of containers with arrays for leaves."""
 
 from __future__ import annotations
 
 import dataclasses
+import datetime
+import enum
+import io
+import itertools
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from dlconform.arrays.comparison import NUMBERS
 from dlconform.expressions import Expr, evaluate, lift
 from dlconform.reference.consumers import host_elements_of, managed_in
 from dlconform.reference.structs import capsule_name
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.faults import Fault
-from dlconform.scenario.relations import Relation
 from dlconform.scenario.values import NP
 
-#: The parts of an answer, each of which NumPy can read, by the words for each.
-Answer = Mapping[str, Expr]
-Arrays = Sequence[np.ndarray]
+_SINGLE_VALUES = (numbers.Number, str, enum.Enum, datetime.date, datetime.time, datetime.timedelta)
+#: A longer sequence of arrays of one shape is read as one array, which is quicker.
+_MANY = 16
+_MOST_DEPTH = 100
 
-_MOST_PARTS, _MOST_SHOWN = 16, 24
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """An array, a number or a string in an answer."""
+
+    label: str
+    expr: Expr
+    #: A copy of its values, as they were when it was read.
+    array: np.ndarray
+    #: Whether the dtype is its own. Python's numbers have none.
+    typed: bool = True
+
+    @classmethod
+    def of(cls, label: str, expr: Expr, typed: bool = True) -> Part:
+        return cls(label, expr, np.array(evaluate(expr)), typed)
+
+
+@dataclass(frozen=True, eq=False)
+class Container:
+    """A dictionary, a sequence or a record in an answer. `None` is one with no members."""
+
+    label: str
+    expr: Expr
+    members: Mapping[Any, Answer]
+    #: Whether its members can be told by their positions, as those of a tuple can.
+    ordered: bool = False
+
+
+@dataclass(frozen=True)
+class Unread:
+    """A part of an answer that cannot be compared."""
+
+    label: str
+    #: What it is, in words.
+    what: str
+
+
+Answer = Part | Container | Unread
+
+
+def leaves(answer: Answer) -> Iterator[Part | Unread]:
+    if isinstance(answer, Container):
+        for member in answer.members.values():
+            yield from leaves(member)
+    else:
+        yield answer
+
+
+def parts_of(answer: Answer) -> list[Part]:
+    return [each for each in leaves(answer) if isinstance(each, Part)]
+
+
+def arrays_of(answer: Answer) -> list[np.ndarray]:
+    return [part.array for part in parts_of(answer)]
+
+
+def listed(parts: Iterable[Answer]) -> Container:
+    """Put answers side by side, each under its label."""
+    return Container("the answer", lift(None), {part.label: part for part in parts})
 
 
 def is_capsule(value: object) -> bool:
     return type(value).__name__ == "PyCapsule" and (capsule_name(value) or b"")[:8] == b"dltensor"
 
 
-def parts_of(ctx: CaseContext, result: Expr, label: str = "result") -> dict[str, Expr]:
-    """Give the numbers, strings and arrays in a result. An array is given as a view of itself."""
-    value = evaluate(result)
-    if isinstance(value, bytes):
-        return {label: NP.frombuffer(result, "uint8")}
-    if isinstance(value, numbers.Number | str | np.generic):
-        return {label: result}
-    parts: dict[str, Expr] = {}
-    for suffix, member in _members(result, value):
-        parts |= parts_of(ctx, member, label + suffix)
-    for reading in () if parts or value is None else _readings(result, value):
-        with suppress(Exception):
-            if np.asarray(ctx.observe(reading)).dtype.kind not in "OV":
-                return {label: reading}
-    return parts
+@dataclass(frozen=True)
+class AnswerReader:
+    """Reads one result. The expression of an array in it is a view of that array."""
+
+    ctx: CaseContext
+    #: How many items are taken from an iterator, which may have no end.
+    most_items: int
+    #: The ids of the containers around the value that is being read.
+    _around: tuple[int, ...] = ()
+
+    def read(self, result: Expr, label: str = "result") -> Answer:
+        value = evaluate(result)
+        if value is None:
+            return Container(label, result, {})
+        if isinstance(value, bytes):
+            return Part.of(label, NP.frombuffer(result, "uint8"), typed=False)
+        if isinstance(value, (*_SINGLE_VALUES, np.generic)) and not isinstance(value, np.void):
+            return Part.of(label, result, isinstance(value, np.generic))
+        if id(value) in self._around:
+            return Container(label, result, {})  # All that it holds is read further out.
+        if len(self._around) > _MOST_DEPTH:
+            return Unread(label, f"nested more than {_MOST_DEPTH} levels deep")
+        inner = replace(self, _around=(*self._around, id(value)))
+        return inner._container(result, value, label) or inner._array(result, value, label)
+
+    def _container(self, result: Expr, value: Any, label: str) -> Answer | None:
+        if isinstance(value, Mapping):
+            return self._mapping(result, value, label)
+        if names := _field_names(value):
+            members = {name: self.read(getattr(result, name), f"{label}.{name}") for name in names}
+            return Container(label, result, members, isinstance(value, tuple))
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            return self._iterator(result, label)
+        if isinstance(value, MappingView):
+            return self.read(self.ctx.let("items", lift(list)(result)), label)
+        if isinstance(value, Set):
+            real = all(isinstance(each, numbers.Real) for each in value)
+            items = NP.sort(lift(list)(result)).tolist() if real else lift(sorted)(result, key=repr)
+            return self.read(self.ctx.let("items", items), label)
+        if isinstance(value, Sequence) and not _has_buffer(value):
+            return self._sequence(result, value, label)
+        return None
+
+    def _mapping(self, result: Expr, value: Mapping[Any, Any], label: str) -> Container:
+        spelled = all(map(_has_literal, value))
+        items = result if spelled else self.ctx.let("items", lift(list)(result.values()))
+        members: dict[Hashable, Answer] = {}
+        for at, key in enumerate(value):
+            name = key if key == key else (None, sum(k != k for k in [*value][:at]))  # A NaN.
+            members[name] = self.read(items[key if spelled else at], f"{label}[{key!r}]")
+        return Container(label, result, members)
+
+    def _iterator(self, result: Expr, label: str) -> Answer:
+        """Run a generator. Its body is part of the call, so an exception is a refusal."""
+        taking = lift(list)(lift(itertools).islice(result, self.most_items + 1))
+        answer = self.read(items := self.ctx.attempt("items", taking), label)
+        if len(evaluate(items)) > self.most_items:
+            return listed([answer, Unread(f"the rest of {label}", "too long to be read")])
+        return answer
+
+    def _sequence(self, result: Expr, value: Sequence[Any], label: str) -> Answer:
+        records = isinstance(value, tuple) and len(value) <= _MANY
+        if not records and (kinds := _kinds_in(value)):
+            with suppress(ValueError):  # It is ragged.
+                part = Part.of(label, NP.asarray(result), kinds == {np.ndarray})
+                if part.array.dtype.kind in NUMBERS or kinds == {str}:
+                    return part
+        members = {at: self.read(result[at], f"{label}[{at}]") for at in range(len(value))}
+        return Container(label, result, members, ordered=True)
+
+    def _array(self, result: Expr, value: Any, label: str) -> Answer:
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            mask = Part.of(f"the mask of {label}", NP.ma.getmaskarray(result))
+            members = {"mask": mask, "data": Part.of(label, result.filled(0))}
+            return Container(label, result, members)
+        for reading in _readings(result, value):
+            try:
+                array = np.asarray(self.ctx.observe(reading))
+            except Exception:
+                continue
+            if names := array.dtype.names:
+                fields = {name: self.read(reading[name], f"{label}[{name!r}]") for name in names}
+                return Container(label, result, fields, ordered=True)
+            if array.dtype.kind not in "OV":
+                return Part(label, reading, array.copy())
+            if array.dtype.kind == "O" and array.ndim:
+                return self.read(self.ctx.let("items", reading.tolist()), label)
+        return Unread(label, f"of the type {type(value).__name__}")
 
 
-def _members(result: Expr, value: Any) -> Iterator[tuple[str, Expr]]:
-    if isinstance(value, dict):
-        yield from ((f"[{key!r}]", result[key]) for key in value if isinstance(key, str | int))
-    elif dataclasses.is_dataclass(value):
-        yield from ((f".{f.name}", getattr(result, f.name)) for f in dataclasses.fields(value))
-    elif isinstance(value, tuple | list) and len(value) <= _MOST_PARTS:
-        plain = isinstance(value, list) and all(isinstance(v, numbers.Number | list) for v in value)
-        yield from ((f"[{at}]", result[at]) for at in range(0 if plain else len(value)))
+def _field_names(value: Any) -> list[str]:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [each.name for each in dataclasses.fields(value) if each.compare]
+    if isinstance(value, SimpleNamespace):
+        return list(vars(value))
+    return list(getattr(value, "_fields", ())) if isinstance(value, tuple) else []
+
+
+def _has_literal(key: object) -> bool:
+    return all(map(_has_literal, key)) if type(key) is tuple else type(key) in (str, int)
+
+
+def _has_buffer(value: Any) -> bool:
+    with suppress(TypeError):
+        return memoryview(value) is not None
+    return False
+
+
+def _kinds_in(items: Sequence[Any], depth: int = 0) -> set[type]:
+    """List what nested lists hold, if that is only numbers, strings and NumPy's plain arrays."""
+    kinds: set[type] = set()
+    for kind in set(map(type, items)):
+        if kind in (list, tuple) and depth < 8:
+            rows = [item for row in items if type(row) is kind for item in row]
+            if not (inner := _kinds_in(rows, depth + 1)):
+                return set()
+            kinds |= inner
+        elif (
+            kind in (bool, int, float, complex, str)
+            or issubclass(kind, np.number | np.bool_)
+            or (kind is np.ndarray and len(items) > _MANY)
+        ):
+            kinds.add(kind)
+        else:
+            return set()
+    return kinds
 
 
 def _readings(result: Expr, value: Any) -> Iterator[Expr]:
@@ -64,96 +228,4 @@ def _readings(result: Expr, value: Any) -> Iterator[Expr]:
         yield result if type(value) is np.ndarray else NP.asarray(result)
         yield NP.from_dlpack(result)
         yield NP.asarray(result.detach())  # An array that records gradients refuses both.
-
-
-def arrays_of(answer: Answer) -> list[np.ndarray]:
-    """Copy the parts of an answer."""
-    return [np.array(evaluate(part)) for part in answer.values()]
-
-
-@dataclass(frozen=True)
-class Rounding:
-    """How far two answers to the same inputs may differ, if each sums in an order of its own."""
-
-    inputs: Sequence[np.ndarray]
-    #: How far each part of the answer was seen to move when the inputs moved by their last bits.
-    spread: Sequence[float] = ()
-    #: Whether the function gives whole numbers for whole numbers. Sums of small ones are exact.
-    whole: bool = False
-
-    def slack(self, found: np.ndarray, expected: np.ndarray, part: int = 0) -> float:
-        inexact = [each.dtype for each in (found, expected) if each.dtype.kind in "fc"]
-        if not inexact or not expected.size:
-            return self.spread[part] * 8 if self.spread else 0
-        # A function is free to compute in float32, whatever it is given and returns.
-        dtypes = [*inexact, *(each.dtype for each in self.inputs if each.dtype.kind in "fc")]
-        epsilon = max(float(np.finfo(dtype).eps) for dtype in (*dtypes, np.dtype("float32")))
-        terms = max((each.size for each in self.inputs), default=expected.size)
-        sizes = np.abs(np.concatenate([found.ravel(), expected.ravel()]).astype("complex128"))
-        if self.whole and is_whole(found) and is_whole(expected) and sizes.max() * epsilon < 1 / 8:
-            slack = 0.0
-        elif terms * epsilon > 1 / 2:  # A plain running sum has lost all its digits by now.
-            return np.inf
-        else:
-            wanted = sizes[found.size :]
-            largest = wanted.max(initial=0, where=np.isfinite(wanted))
-            cancelled = sum(np.abs(each.astype("complex128")).sum() for each in self.inputs)
-            slack = epsilon * ((terms + 16) * largest + 4 * cancelled / expected.size)
-        return float(slack + (self.spread[part] * 8 if self.spread else 0))
-
-    def agree(self, found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
-        pairs = enumerate(zip(found, expected, strict=False))
-        return len(found) == len(expected) and all(
-            same_shape(a, b) and not self.wrong(a, b, part).any() for part, (a, b) in pairs
-        )
-
-    def wrong(self, found: np.ndarray, expected: np.ndarray, part: int = 0) -> np.ndarray:
-        """Mark the elements that differ by more than rounding can explain."""
-        found = found.reshape(expected.shape)
-        if not {found.dtype.kind, expected.dtype.kind} <= set("biufc"):
-            return np.asarray(found.astype(str) != expected.astype(str))
-        differs = np.asarray(found != expected)
-        slack = self.slack(found, expected, part) if differs.any() else 0
-        if slack == np.inf:
-            return np.zeros_like(differs)
-        if slack == 0:
-            return np.asarray(differs & ~(np.isnan(found) & np.isnan(expected)))
-        ours, theirs = (each.astype("complex128") for each in (found, expected))
-        return np.asarray(differs & ~np.isclose(ours, theirs, 0, slack, equal_nan=True))
-
-
-def is_whole(array: np.ndarray) -> bool:
-    return array.dtype.kind not in "fc" or bool((array == np.round(array)).all())
-
-
-def same_shape(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Compare shapes. One number, or none, is the same answer in any rank."""
-    return found.shape == expected.shape or found.size == expected.size <= 1
-
-
-def check_answer(
-    ctx: CaseContext, found: Answer, expected: Answer, rounding: Rounding, fault: Fault
-) -> None:
-    """Check each part of an answer. Of a large array, a script shows the first wrong element."""
-    ctx.check("parts of the result", lift(len(found)), len(expected), fault)
-    for part, ((label, ours), theirs) in enumerate(
-        zip(found.items(), expected.values(), strict=True)
-    ):
-        a, b = np.asarray(evaluate(ours)), np.asarray(evaluate(theirs))
-        if not same_shape(a, b):
-            ctx.check(f"shape of {label}", NP.shape(ours), NP.shape(theirs), fault)
-        if not (wrong := rounding.wrong(a, b, part)).any():
-            continue
-        if b.size > _MOST_SHOWN:
-            index = tuple(int(each) for each in np.argwhere(wrong)[0])
-            label, ours, theirs = f"{label}, at {list(index)}", ours[index], theirs[index]
-        numeric = {a.dtype.kind, b.dtype.kind} <= set("biufc")
-        slack = rounding.slack(a.reshape(b.shape), b, part) if numeric else 0
-        code = f"np.allclose(actual, expected, 0, {slack:.3g}, equal_nan=True)"
-        exact = not slack and not {a.dtype.kind, b.dtype.kind} & set("fc")
-        known_to_differ = Relation("", lambda *_: False, "actual == expected" if exact else code)
-        ctx.check(label, _plain(ours), _plain(theirs), fault, known_to_differ)
-
-
-def _plain(part: Expr) -> Expr:
-    return part.tolist() if isinstance(evaluate(part), np.ndarray | np.generic) else part
+        yield NP.asarray(result.toarray())  # So does a sparse one.

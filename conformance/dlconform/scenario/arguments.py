@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes as ct
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE
+from dlconform.arrays.comparison import same
 from dlconform.cases import calls
 from dlconform.cases.layouts import Shape, reach
 from dlconform.cases.model import Case, Native, Tensor, as_tensor, subscript
@@ -47,8 +49,13 @@ def protocol_of(form: str) -> str:
 
 
 def sample(dtype: str, shape: Shape, position: int, kind: str = "") -> Expr:
-    """Give small whole numbers in no order, so that sums are exact and a misread shows."""
+    """Give small whole numbers in no order, so that sums are exact and a misread shows.
+
+    `kind` asks for other values, where the dtype can hold them.
+    """
     size, code = int(np.prod(shape)), np.dtype(dtype).kind
+    if kind in calls.INEXACT and code in "fc":
+        return NP.asarray(_fractions(shape, position, kind, code == "c"), dtype)
     values = NP.random.default_rng(position).permutation(size)
     values = (values % 23 if size > 23 else values) + (1 + position)
     if code == "b":
@@ -63,6 +70,16 @@ def sample(dtype: str, shape: Shape, position: int, kind: str = "") -> Expr:
     elif kind == calls.SPECIAL and code in "fc":
         values = NP.resize([np.nan, 0.3, -np.inf, 6e4, 0, -1e-4], size)
     return (values if len(shape) == 1 else values.reshape(shape)).astype(dtype)
+
+
+def _fractions(shape: Shape, position: int, kind: str, imaginary: bool) -> Expr:
+    random = NP.random.default_rng(position)
+    values = random.random(shape) if kind == calls.FRACTIONS else random.normal(0, 4, shape)
+    if kind == calls.WITH_NAN:
+        # Of every seven elements one is NaN and one is zero, at other places in each argument.
+        factors = np.roll([1, np.nan, 1, 0, 1, 1, 1], position if math.prod(shape) > 2 else -1)
+        values = values * NP.resize(factors.tolist(), shape)
+    return values * (1 + 2j) if imaginary else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -266,7 +283,7 @@ class FrameworkSupplier(Supplier):
         ctx, framework = self.ctx, self.framework
 
         def is_right(taken: ConsumedExport) -> bool:
-            if not np.array_equal(ctx.observe(taken.array), model):
+            if not same(ctx.observe(taken.array), model):
                 return False
             if not (self.written and model.size) or ctx.observe(taken.read_only):
                 return True
@@ -274,7 +291,7 @@ class FrameworkSupplier(Supplier):
 
         ways = (framework.using(name) for name in (DLPACK, BUFFER, INTERFACE))
         answers = [inspect(way, array, is_right) for way in ways if way.export_route]
-        if False in answers or not np.array_equal(ctx.observe(framework.read(array)), model):
+        if False in answers or not same(ctx.observe(framework.read(array)), model):
             raise Inapplicable(f"{framework.name} itself exports this array wrongly, or as a copy")
 
 

@@ -78,6 +78,10 @@ class Capabilities:
         left_out = {**self.left_out, route_label(side, protocol, name): why}
         return replace(self, routes=routes, left_out=left_out)
 
+    def why_lacking(self, route: Route) -> str:
+        """Say why the installed release lacks a route of the adapter, if it does."""
+        return self.left_out.get(route_label(route.side, route.protocol, route.name), "")
+
     def routes_for(self, side: str, protocol: str) -> list[Route]:
         return [route for route in self.routes if (route.side, route.protocol) == (side, protocol)]
 

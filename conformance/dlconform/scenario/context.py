@@ -70,6 +70,8 @@ class CaseContext:
     #: What became of the array, for a rule that records it: "shared", "copied" and so on.
     outcome: str = ""
     measures: dict[str, int] = field(default_factory=dict)
+    #: The parts of a function's answer that could not be compared, each in a sentence.
+    unread: list[str] = field(default_factory=list)
     #: The simulation's record of the last race.
     timeline: list[StreamEvent] = field(default_factory=list)
 

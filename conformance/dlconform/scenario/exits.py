@@ -21,6 +21,17 @@ class Status(StrEnum):
     ERROR = auto()
 
 
+class Gap(StrEnum):
+    """Why the answer of a function was not compared."""
+
+    #: There is nothing in it, or nothing to hold it to.
+    NO_VALUES = auto()
+    #: The user's model of the function gives no answer.
+    NO_MODEL = auto()
+    #: The same call gives different answers.
+    UNSTEADY = auto()
+
+
 class CaseExit(Exception):
     """Ends a case before its last step."""
 
@@ -53,3 +64,11 @@ class Inapplicable(CaseExit):
     """The case cannot be put to this framework. It does not count as having run."""
 
     status = Status.INAPPLICABLE
+
+
+class NotCompared(Inapplicable):
+    """A function has answered, and nothing shows whether the answer is right."""
+
+    def __init__(self, message: str, gap: Gap = Gap.NO_VALUES) -> None:
+        super().__init__(message)
+        self.gap = gap

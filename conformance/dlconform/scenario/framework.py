@@ -107,6 +107,11 @@ class Framework(Producer, Consumer):
         """Name the adapter's methods that have this mark."""
         return self.capabilities.operations.get(mark, [])
 
+    def _require_present(self, route: Route) -> None:
+        """End a case that comes, by whatever way, to a route which the installed release lacks."""
+        if why := self.capabilities.why_lacking(route):
+            raise Inapplicable(f"{self.name} lacks this route: {why}")
+
     # The framework's own arrays
 
     def new(self, case: Case, *, at: int | None = None) -> Expr:
@@ -212,6 +217,7 @@ class Framework(Producer, Consumer):
         route = self.export_route
         if route is None:
             raise Inapplicable(f"{self.name} cannot export by {self.protocol.name}")
+        self._require_present(route)
         if not route.method:
             return self.protocol.export(source)
         negotiates = self.protocol.has_legacy_form and route.method == self.protocol.export_method
@@ -260,6 +266,7 @@ class Framework(Producer, Consumer):
     def way_in(self) -> Route:
         if self.import_route is None:
             raise Inapplicable(f"{self.name} cannot import by {self.protocol.name}")
+        self._require_present(self.import_route)
         return self.import_route
 
     @property

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import Adapter
+from dlconform.arrays.comparison import same
 from dlconform.cases.calls import (
     MAIN_DTYPES,
     NUMERIC,
@@ -24,11 +25,11 @@ from dlconform.cases.calls import (
 from dlconform.cases.layouts import Shape
 from dlconform.cases.model import Case
 from dlconform.expressions import Expr, Var, evaluate, lift
-from dlconform.scenario.answers import Answer, parts_of
+from dlconform.scenario.answers import Answer, AnswerReader, Container, Part, listed
 from dlconform.scenario.arguments import POINTER, POINTERS, Argument, Supplier
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Inapplicable, Refused
+from dlconform.scenario.exits import Inapplicable, NotCompared, Refused
 
 _NAMES = "xyzuvw"
 MOST_ARGUMENTS = len(_NAMES)
@@ -110,7 +111,10 @@ class Function:
     def aside(self) -> Iterator[Function]:
         """Provide the same function for calls that inform the rule, and that no script shows."""
         self.ctx.observe(self.callee)  # From here on, a crash is not one of the setup.
-        with closing(CaseContext(self.ctx.device, confirming=self.ctx.confirming)) as ctx:
+        ctx = CaseContext(self.ctx.device, confirming=self.ctx.confirming)
+        ctx.progress = self.ctx.progress
+        ctx.progress()  # Judging one answer may take many calls, which together are no hang.
+        with closing(ctx):
             yield replace(self, ctx=ctx, supplier=self.supplier.in_context(ctx))
 
     def arguments(self, case: Case, **options: Any) -> list[Argument]:
@@ -131,10 +135,7 @@ class Function:
             arguments = [twin.supplier.make("x", each, n) for n, each in enumerate(plain)]
             before = [evaluate(each.elements).copy() for each in arguments]
             twin.call(arguments)
-            kept = [
-                np.array_equal(evaluate(a.elements), b)
-                for a, b in zip(arguments, before, strict=True)
-            ]
+            kept = [same(evaluate(a.elements), b) for a, b in zip(arguments, before, strict=True)]
         if all(kept) or any(
             "broadcast" in c.traits and not k for c, k in zip(cases, kept, strict=True)
         ):
@@ -196,20 +197,28 @@ class Function:
             raise Refused(f"it returned the status {status}")
         return result
 
-    def returned(self, result: Var) -> dict[str, Expr]:
-        """Give the parts of a result that can be compared, by the words for each."""
+    def read(self, result: Expr, arrays: Sequence[Expr]) -> Answer:
+        """Read what the function or its model has returned for these arrays."""
+        most = 2**16 + 8 * sum(evaluate(each).size for each in arrays)
+        return AnswerReader(self.ctx, most).read(result)
+
+    def result(self, arguments: Sequence[Argument], name: str = "result") -> Answer:
+        """Call the function and read its result, which waits for any work that is pending."""
+        result = self.call(arguments, name)
         if self.returns_status and isinstance(evaluate(result), int):
-            return {}
-        return parts_of(self.ctx, result)
+            return Container("result", result, {})
+        return self.read(result, [each.elements for each in arguments])
 
     def answer(self, arguments: Sequence[Argument], name: str = "result") -> Answer:
         """Call the function, and give all that it answers: new values first, then its result."""
-        parts = self.returned(self.call(arguments, name))
-        return self.new_values([each.elements for each in arguments]) | parts
+        result = self.result(arguments, name)
+        if not self.contract.mutates:
+            return result
+        return listed([*self.new_values([each.elements for each in arguments]), result])
 
-    def new_values(self, elements: Sequence[Expr]) -> dict[str, Expr]:
-        names = (f"{name} after the call" for name in _NAMES)
-        return dict(zip(names, elements, strict=False)) if self.contract.mutates else {}
+    def new_values(self, elements: Sequence[Expr]) -> list[Part]:
+        named = zip(_NAMES, elements, strict=False)
+        return [Part.of(f"{name} after the call", each) for name, each in named]
 
     def own_answer(self, values: Sequence[Expr]) -> Answer:
         """Give its answer on fresh compact copies, which are column-major if it wants no others."""
@@ -218,4 +227,4 @@ class Function:
             copies = [self.supplier.holding(name, each, transposed) for name, each in named]
             with suppress(Refused):
                 return self.answer(copies, "on_copy")
-        raise Inapplicable("it refuses a compact copy of an array that it accepts")
+        raise NotCompared("it refuses a compact copy of an array that it accepts")

@@ -71,7 +71,7 @@ def snapshot(ctx: CaseContext, name: str, array: Expr) -> Expr:
 def check_elements(ctx: CaseContext, label: str, found: Expr, expected: Expr, fault: Fault) -> None:
     """Check the values of an array. A script spells them out, unless they are many."""
     values = evaluate(expected)
-    if values.size <= _MOST_SPELLED_OUT:
+    if values.size <= _MOST_SPELLED_OUT and (values == values).all():  # No NaN equals itself.
         ctx.check(label, found.tolist(), values.tolist(), fault)
     else:
         ctx.check(f"wrong {label}", lift(count_unequal)(found, expected), 0, fault)

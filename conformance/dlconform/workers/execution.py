@@ -22,7 +22,7 @@ from dlconform.reference.releases import reclaim
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.arguments import FrameworkSupplier, ReferenceSupplier, Supplier
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import CaseExit, Status, Violation
+from dlconform.scenario.exits import CaseExit, NotCompared, Status, Violation
 from dlconform.scenario.faults import DEVICE_FAULT, WRONG_SHAPE
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.function import Function, FunctionAdapter
@@ -125,7 +125,8 @@ def _run_rule(
     gc.collect()
     reclaim()
     poison_freed_memory(0)
-    return replace(outcome, outcome=ctx.outcome, measures=ctx.measures, timeline=ctx.timeline)
+    outcome = replace(outcome, outcome=ctx.outcome, measures=ctx.measures)
+    return replace(outcome, unread=ctx.unread, timeline=ctx.timeline)
 
 
 def _outcome_of(action: Callable[[], None]) -> CaseOutcome:
@@ -133,6 +134,8 @@ def _outcome_of(action: Callable[[], None]) -> CaseOutcome:
         action()
     except Violation as found:
         return CaseOutcome(Status.FAULT, "", found.fault, found.expected, found.actual, found.label)
+    except NotCompared as ending:
+        return CaseOutcome(ending.status, str(ending), gap=ending.gap)
     except CaseExit as ending:
         return CaseOutcome(ending.status, str(ending))
     except ImpossibleTensor as error:

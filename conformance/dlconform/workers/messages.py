@@ -18,7 +18,7 @@ from dlconform.cases.model import Case
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.checkup import Problem
 from dlconform.scenario.context import FULL_SETUP, Setup, StreamEvent
-from dlconform.scenario.exits import Status
+from dlconform.scenario.exits import Gap, Status
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import Responsibility, Step
 from dlconform.targets import Target
@@ -152,9 +152,12 @@ class CaseOutcome:
     actual: str = ""
     #: The label of the check that failed.
     label: str = ""
-    #: These three are copied from the case's context.
+    #: Why the answer of a function was not compared, if it gave one.
+    gap: Gap | None = None
+    #: These four are copied from the case's context.
     outcome: str = ""
     measures: dict[str, int] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
     timeline: list[StreamEvent] = field(default_factory=list)
     #: The call that the case needs and that the simulation lacks, if there is one.
     missing_call: str = ""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dlconform_reports.model import Report
-from dlconform_reports.site.folder import check_folder, write
+from dlconform_reports.site.folder import check_folder, claims, write
 from dlconform_reports.site.pages import Site
 
-__all__ = ["build", "check_folder"]
+__all__ = ["build", "check_folder", "claims"]
 
 
 def build(reports: Sequence[Report], folder: Path) -> None:

@@ -29,6 +29,16 @@ def check_folder(folder: Path) -> None:
             _check_contents(folder)
 
 
+def claims(folder: Path, path: Path) -> bool:
+    """Tell whether a build in `folder` may write or remove this path, or needs it as a folder."""
+    root, real = Path(os.path.realpath(folder)), Path(os.path.realpath(path))
+    if not real.is_relative_to(root):
+        return root.is_relative_to(real)
+    name = real.relative_to(root).as_posix()
+    folders = {".", *(pattern.partition("/")[0] for pattern in paths.PATTERNS)}
+    return name in (MANIFEST, *folders) or paths.is_site_path(name)
+
+
 def write(folder: Path, makers: Mapping[str, Maker]) -> None:
     assert all(map(paths.is_site_path, makers))
     check_folder(folder)

@@ -1,0 +1,1 @@
+"""What the suite knows of arrays as such, whichever library or function they come from."""

@@ -1,0 +1,120 @@
+"""Says how little a check has tested, where a pass would otherwise mislead."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from dlconform.cases import calls
+from dlconform.cases.model import Case
+from dlconform.engine.runner import CaseResult
+from dlconform.functions.survey import Acceptance
+from dlconform.scenario.exits import Gap, Status
+from dlconform.scenario.function import Contract
+from dlconform.scenario.text import tidy
+from dlconform.workers.specs import TestSpec
+
+
+@dataclass(frozen=True)
+class ComparedRoute:
+    """What became of the cases whose results were to be compared, in one form of argument."""
+
+    survey: Acceptance
+    results: Sequence[CaseResult]
+
+    @property
+    def compared(self) -> list[CaseResult]:
+        return [each for each in self.results if each.status is Status.OK or each.fault]
+
+    @property
+    def missed(self) -> list[CaseResult]:
+        return [each for each in self.results if each.status is Status.REFUSED or each.gap]
+
+
+def routes_of(
+    surveys: Mapping[TestSpec, Acceptance], results: Mapping[TestSpec, Sequence[CaseResult]]
+) -> list[ComparedRoute]:
+    return [
+        ComparedRoute(surveys[test], found)
+        for test, found in results.items()
+        if surveys[test].domain
+    ]
+
+
+def without_a_model(routes: Sequence[ComparedRoute]) -> str:
+    """Say why `like` never gave an answer, if that is why nothing was compared."""
+    if any(route.compared for route in routes):
+        return ""
+    missed = (each for route in routes for each in route.missed)
+    return next((each.detail for each in missed if each.gap is Gap.NO_MODEL), "")
+
+
+def warnings_for(routes: Sequence[ComparedRoute], contract: Contract) -> list[str]:
+    """List the gaps. A refusal of a whole form of argument is none, so the best route speaks."""
+    results = [each for route in routes for each in route.results]
+    if not routes:
+        return []
+    best = max(routes, key=lambda route: len(route.compared))
+    unread = next((each.unread[0] for each in results if each.unread), "")
+    advice = "Check a function that returns its arrays, in a tuple or a dict."
+    if not best.compared:
+        why = f"{unread}. {advice}" if unread else _commonest(best.missed)
+        return [f"no result was compared, in {len(best.results):,} cases: {why}"]
+    partly = [f"only part of the result was compared: {unread}. {advice}"] if unread else []
+    named = [*_unaccepted([route.survey for route in routes], contract)]
+    return [*partly, *_mostly_missed(best), *_size_limit(best, contract), *named]
+
+
+def _commonest(missed: Iterable[CaseResult]) -> str:
+    reasons = Counter((each.status is Status.REFUSED, each.detail) for each in missed)
+    if not reasons:
+        return "none of them applies to it"
+    [((refused, detail), _)] = reasons.most_common(1)
+    return f"it refuses ({tidy(detail, 160)})" if refused else tidy(detail, 200)
+
+
+def _mostly_missed(route: ComparedRoute) -> Iterator[str]:
+    compared, missed = len(route.compared), len(route.missed)
+    if missed > compared:
+        refused = sum(each.status is Status.REFUSED for each in route.missed)
+        counts = f"only {compared:,} of {compared + missed:,} cases were compared"
+        counts += f", and {refused:,} were refused" if refused else ""
+        yield f"{counts}. Most often, {_commonest(route.missed)}"
+
+
+def _size(case: Case) -> int:
+    return math.prod(calls.shape_of(case))
+
+
+def _size_limit(route: ComparedRoute, contract: Contract) -> Iterator[str]:
+    survey, largest = route.survey, max(_size(each.case) for each in route.compared)
+    offers = (each for each in survey.results if each.status is Status.REFUSED)
+    missed = [*offers, *survey.refused_large, *route.missed]
+    if larger := [each for each in missed if _size(each.case) > largest]:
+        advice = "" if contract.shapes else ". If it has a fixed size, state that with `shapes`."
+        limit = f"no array of more than {largest:,} element{'s' if largest != 1 else ''}"
+        yield f"{limit} was compared, since {_commonest(larger)}{advice}"
+    elif survey.outgrown:
+        first = min(survey.outgrown, key=lambda each: _size(each.case))
+        shape = calls.shape_of(first.case)
+        yield f"arrays were not compared from the shape {shape} on, since {_commonest([first])}"
+
+
+def _unaccepted(surveys: Sequence[Acceptance], contract: Contract) -> Iterator[str]:
+    """Name what the user has asked for and no route accepts, or else an unlikely set of dtypes."""
+    domains = [survey.domain for survey in surveys if survey.domain]
+    dtypes = list(dict.fromkeys(dtype for domain in domains for dtype in domain.dtypes))
+    shapes = {shape for domain in domains for shape in domain.shapes}
+    lacking = [
+        *(dtype for dtype in contract.dtypes if dtype not in dtypes),
+        *(f"rank {rank}" for rank in contract.ranks if rank not in map(len, shapes)),
+        *(f"the shape {shape}" for shape in contract.shapes if shape not in shapes),
+    ]
+    if lacking:
+        yield f"it refuses what you have asked to be tested: {', '.join(lacking)}"
+    if not contract.dtypes and set(dtypes).isdisjoint(calls.MAIN_DTYPES):
+        counts = f"{len(calls.NUMERIC) - len(dtypes)} of the {len(calls.NUMERIC)} dtypes"
+        only = f"only {', '.join(dtypes)} was tested, since it refuses {counts}"
+        yield f"{only}. If that is right, state it with `dtypes`."
