@@ -17,7 +17,7 @@ from dlconform_reports.causes import causes
 from dlconform_reports.model import Verdict
 from support import LIBRARIES, ROOT, TOY, cli, examine, run_script, shows_its_fault
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_rule_reference_is_current():

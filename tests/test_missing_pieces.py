@@ -208,7 +208,7 @@ def test_a_namespace_may_forbid_writes_in_its_own_way_or_lack_a_keyword(library,
     "methods",
     [
         "@imports('dlpack', 'from_dlpack')\n    def from_dlpack(self, x): return np.of_dlpack(x)",
-        "@exports('dlpack', 'to_dlpack', gives='capsule')\n    def out(self, x): return np.to_dl(x)",
+        "@exports('dlpack', 'to_dlpack', gives='capsule')\n    def to(self, x): return np.to(x)",
     ],
 )
 def test_no_rule_comes_by_another_way_to_a_route_that_the_release_lacks(methods, tmp_path):

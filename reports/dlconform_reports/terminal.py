@@ -62,11 +62,11 @@ def show(screen: Console, parts: Iterable[RenderableType]) -> None:
 
 def fields(rows: Iterable[tuple[str, str]]) -> RenderableType:
     grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", min_width=8, no_wrap=True)
+    grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
     for label, text in rows:
         if text:
-            grid.add_row(plain(label), plain(text))
+            grid.add_row(plain(label.ljust(8)), plain(text))
     return Padding(grid, (0, 0, 0, 2), expand=False)
 
 

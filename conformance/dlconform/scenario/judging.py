@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from dlconform.arrays.comparison import same
+from dlconform.arrays.comparison import same, widened
 from dlconform.cases.model import Case
 from dlconform.expressions import Var, evaluate
 from dlconform.scenario.answers import Answer, Container, Unread, arrays_of, leaves, listed
@@ -147,8 +147,8 @@ class Judge:
             if rounding.is_unbounded:
                 raise NotCompared("its dtype is too narrow for so long a sum to keep any digit")
             return True
-        if not all(map(is_whole, inputs)) and self.oracle.is_undefined(inputs):
-            raise Inapplicable("it casts a value to an integer type that cannot hold it")
+        if self._casts_nan(rounding):
+            raise Inapplicable("NaN is cast to an integer, for which any result will do")
         if function.like is None:
             self._require_steady(rounding)
         elif self._wraps() or self._is_converted(rounding):
@@ -172,6 +172,19 @@ class Judge:
 
     def _wrong(self, rounding: Rounding, count: int | None = None) -> list[PartPair]:
         return [pair for pair in self._pairs[:count] if wrong_elements(pair, rounding).any()]
+
+    def _casts_nan(self, rounding: Rounding) -> bool:
+        """Say whether the answers differ only by the vast integers that NaN may be cast to."""
+        if all((each == each).all() for each in self.inputs):
+            return False
+
+        def is_vast(pair: PartPair) -> bool:
+            wrong = wrong_elements(pair, rounding)
+            sizes = np.maximum(*(np.abs(widened(part.array[wrong])) for part in pair))
+            return bool((np.isfinite(sizes) & (sizes >= 2**24)).all())
+
+        wrong = self._wrong(rounding)
+        return bool(wrong) and all(is_numeric(pair) and is_vast(pair) for pair in wrong)
 
     def _require_steady(self, rounding: Rounding) -> None:
         """End the case unless a compact copy always gets this answer, and the case never does."""

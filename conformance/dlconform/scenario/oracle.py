@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,12 +47,6 @@ class Oracle:
         with self.function.aside() as twin, suppress(Inapplicable, Refused):
             return self.answer([Var("values", each) for each in inputs], twin)
         return None
-
-    def is_undefined(self, inputs: Arrays) -> bool:
-        """Say whether the answer casts NaN to an integer, for which any result will do."""
-        with warnings.catch_warnings(record=True, action="always") as warned:
-            self.on(inputs)
-        return any("encountered in cast" in str(each.message) for each in warned or ())
 
     def conversions(self, inputs: Arrays) -> Iterator[list[np.ndarray]]:
         """Yield the inputs as a binding may have converted them.
