@@ -11,6 +11,9 @@ inputs:
   python:
     description: The interpreter that has the framework, 3.11 or later. Nothing is installed in it.
     default: python
+  plugins:
+    description: Packages that add rules, protocols or devices, as for `pip install`, one on each line.
+    default: ""
   working-directory:
     description: Where to run, and to look for pyproject.toml.
     default: "."
@@ -31,10 +34,12 @@ runs:
       working-directory: ${{ inputs.working-directory }}
       env:
         INPUT_PYTHON: ${{ inputs.python }}
+        INPUT_PLUGINS: ${{ inputs.plugins }}
       # In an environment of its own, so that it changes no version that the framework relies on.
       run: |
         "$INPUT_PYTHON" -I -m venv --clear "$RUNNER_TEMP/dlconform"
-        "$RUNNER_TEMP/dlconform/bin/pip" install --quiet --no-compile "$GITHUB_ACTION_PATH"
+        "$RUNNER_TEMP/dlconform/bin/pip" install --quiet --no-compile "$GITHUB_ACTION_PATH" \
+          --requirement <(printf '%s\n' "$INPUT_PLUGINS")
     - name: Run dlconform
       id: run
       shell: bash

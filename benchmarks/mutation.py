@@ -31,7 +31,7 @@ from dlconform_reports.recording import record
 KNOWN = "expected.toml"
 INHERITED = os.environ.get("PYTHONPATH", "").split(os.pathsep)
 #: The rules that have caught a mutant in this process. They go first, which only saves time.
-catchers = Counter({rule: 1 for rule in RULES if RULES[rule].baseline is not None})
+catchers = Counter({rule: 1 for rule in RULES if RULES[rule].role.plainest is not None})
 
 
 def install(folder, sound, mutant=None):

@@ -134,7 +134,7 @@ def details(section: Section) -> Iterator[str]:
             intermittent = any(finding.intermittent for _, finding in shown)
             spared = [] if intermittent else section.spared(rule, records)
             where = codes(section.releases(records)), codes(spared)
-            summary = prose(first.summary) + " (intermittent)" * intermittent
+            summary = prose(first.summary) + (" (intermittent)" if intermittent else "")
             rows.append(row(first.verdict, code(rule), summary, code(first.input), *where))
     if rows:
         yield from table("Verdict", "Rule", "What happens", "Input", "In", "Not in")

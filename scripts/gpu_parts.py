@@ -34,7 +34,7 @@ def in_turns(tests: Iterable[TestSpec]) -> list[list[TestSpec]]:
     turns: dict[tuple[bool, int], list[TestSpec]] = {}
     for test in tests:
         rule = RULES[test.rule]
-        place = rule.side == "pair" and not rule.races, AREAS.index(rule.area)
+        place = rule.side == "pair" and not rule.execution.races, AREAS.index(rule.area)
         turns.setdefault(place, []).append(test)
     return [turns[place] for place in sorted(turns)]
 
@@ -67,7 +67,7 @@ def run(json: Path, seconds: float, commit: str, **settings: object) -> int:
     files.save(without_folders(whole), json)
     for name, why in session.broken.items():
         print(one_line(f"{name} is not tested: {why}"))
-    simulated = " They are simulated." * (settings["device"] == "cuda-sim")
+    simulated = " They are simulated." if settings["device"] == "cuda-sim" else ""
     print(f"{json} has {len(done):,} of {len(tests):,} results.{simulated}")
     return 0 if len(done) == len(tests) else UNFINISHED
 

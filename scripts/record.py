@@ -147,7 +147,7 @@ class Publisher:
         with tempfile.TemporaryDirectory() as scratch:  # Where no project's settings apply.
             status = subprocess.run(command, cwd=scratch).returncode
         if status:
-            kept = f" Its report is {draft}." * draft.exists()
+            kept = f" Its report is {draft}." if draft.exists() else ""
             raise BadInput(f"`dlconform run {shlex.join(arguments)}` was not conclusive.{kept}")
         draft.rename(part)
 

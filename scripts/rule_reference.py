@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dlconform.cases.families import FAMILIES
-from dlconform.rules.catalogue import AREAS, FUNCTION_RULES, RULES
-from dlconform.rules.definition import Rule
+from dlconform.rules.catalogue import FUNCTION_RULES, RULES
+from dlconform.rules.definition import AREAS, Rule
 
 INTRODUCTION = """\
 # Rules

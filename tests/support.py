@@ -12,9 +12,10 @@ from importlib import resources
 from pathlib import Path
 from unittest import mock
 
-from dlconform.devices import Device
+from dlconform.backends.registry import BACKENDS
 from dlconform.engine import discovery, selection
 from dlconform.engine.combinations import Combinations
+from dlconform.engine.environment import Environment
 from dlconform.engine.session import Options, Session
 from dlconform.rules.catalogue import RULES
 from dlconform.simulation.build import environment
@@ -31,7 +32,7 @@ ACCUSATIONS = {Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL, Verdict.HAZARD}
 
 def examine(variant, *globs, targets=(TOY,), partners=(), profile="quick", device="cpu", **options):
     """The report on one variant of the toy library."""
-    where = discovery.Environment(device=Device.named(device))
+    where = Environment(device=BACKENDS[device].device)
     chosen = [discovery.resolve(words, where) for words in (targets, partners)]
     rules = selection.select_rules(globs)
     with mock.patch.dict(os.environ, TOY_VARIANT=variant):
@@ -105,7 +106,11 @@ def scripts_that_do_not_show_their_fault(findings, folder, simulated=False):
     runs, forked, modules = [], {}, set()
     for result, finding in findings:
         rule = RULES[result.rule]
-        if rule.exits or rule.debug_allocator or os.environ.get("DLCONFORM_FULL"):
+        if (
+            rule.execution.exits
+            or rule.execution.debug_allocator
+            or os.environ.get("DLCONFORM_FULL")
+        ):
             runs.append((finding, run_script(finding.repro, folder, simulated=simulated)))
         else:
             forked[path := folder / f"{finding.id}.py"] = finding

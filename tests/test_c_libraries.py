@@ -14,15 +14,15 @@ from dlconform.engine.corpus import fixed_cases, option_choices, with_fitted
 from dlconform.engine.plan import plan, skip_reason
 from dlconform.engine.replay import replay
 from dlconform.engine.session import Options, Session
-from dlconform.hooks.scope import ALONE
-from dlconform.hooks.scripts import c_program
-from dlconform.hooks.symbols import INCLUDE_DIR
 from dlconform.rules.catalogue import RULES
 from dlconform.settings import configured
+from dlconform.targets.c_library.scripts import c_program, check_of
+from dlconform.targets.c_library.symbols import INCLUDE_DIR
 from dlconform_reports import files
 from dlconform_reports.errors import BadInput
 from support import LIBRARIES, ROOT, cli, examine, findings, run_script, shows_its_fault
 
+ALONE = [rule for rule in RULES if check_of(rule)]
 STRICT = ("-Wall", "-Wextra", "-Werror")
 SHARING = "ADOPT READ DESCRIBE CREATE EXPORT VERSIONED"
 #: It has no arrays but those that it adopts, and shows them only by exporting them.

@@ -11,14 +11,16 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from dlconform.cases import strategies
+from dlconform.arrays.layouts import Irregularities, reach, traits_of
+from dlconform.cases import codec, strategies
 from dlconform.cases.codec import decode, encode
 from dlconform.cases.families import FAMILIES, LAYOUTS
 from dlconform.cases.generate import examples, pool
-from dlconform.cases.layouts import reach, traits_of
 from dlconform.cases.model import Tensor
 from dlconform.cases.shrink import shrink
 from dlconform.cases.values import corner_elements
+from dlconform.diagnosis.exports import describe_array
+from dlconform.diagnosis.variants import unusual_properties
 from dlconform.dtypes import ARITHMETIC, DTYPES, NUMERIC
 from dlconform.engine.corpus import PROFILES, Corpus, fixed_cases
 from dlconform.protocols.registry import PROTOCOLS
@@ -173,3 +175,21 @@ def test_any_reversed_tensor_shrinks_to_the_same_smallest(case):
         return "negative-strides" in case.traits
 
     assert shrink(case, fails) == (Tensor(shape=(2,), strides=(-1,)) if fails(case) else case)
+
+
+def test_the_classifier_agrees_with_the_addresses_of_any_view():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        whole = np.arange(7 * 5 * 3).reshape(7, 5, 3)
+        index = tuple(slice(None, None, random.choice([1, 1, 2, 3, -1, -2])) for _ in range(3))
+        view = whole[index].transpose(random.permutation(3))
+        odd = Irregularities.of(view.shape, view.strides, view.itemsize)
+        assert not odd.overlaps
+        assert bool(odd.gaps) == (view.max() - view.min() + 1 > view.size)
+        assert "overlap" not in unusual_properties(describe_array(view), view.dtype)
+
+
+def test_a_stored_case_keeps_its_name_for_the_other_thread():
+    stored = {"kind": "tensor", "dtype": "float32", "shape": (2, 3), "elsewhere": "released"}
+    assert codec.decode(stored).other_thread == "released"
+    assert codec.encode(codec.decode(stored)) == stored

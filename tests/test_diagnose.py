@@ -14,8 +14,8 @@ import pytest
 
 from dlconform import BadInput, diagnose
 from dlconform.diagnosis.fixes import find_fix
+from dlconform.diagnosis.inspected import InspectedArray
 from dlconform.diagnosis.recipes import Destination
-from dlconform.diagnosis.specimen import Specimen
 from dlconform.diagnosis.transport import pack, unpack
 from dlconform.engine.discovery import resolve
 from dlconform.reference.memory import aligned
@@ -336,7 +336,7 @@ def test_a_pickle_keeps_the_layout(x):
 def test_the_search_for_a_fix_can_be_called_by_itself():
     x, isolation = np.arange(3).astype(">i4"), Isolation(60)
     destination = Destination("numpy", resolve(["numpy"])[0].load, isolation)
-    fix = find_fix(Specimen.survey(lambda: x, isolation), destination)
+    fix = find_fix(InspectedArray.survey(lambda: x, isolation), destination)
     assert fix.outcome == "shared" and converted(fix.source, x) is x
 
 

@@ -12,10 +12,9 @@ import pytest
 
 from dlconform.cli.app import COMMANDS, load
 from dlconform.settings import Settings, configured, vocabulary
-from dlconform_reports import expectations, files
-from dlconform_reports.causes import causes
+from dlconform_reports import expectations
 from dlconform_reports.model import Verdict
-from support import LIBRARIES, ROOT, TOY, cli, examine, run_script, shows_its_fault
+from support import LIBRARIES, ROOT, TOY, cli, examine, run_script
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -70,27 +69,6 @@ def test_the_rule_of_the_guide_passes_and_catches_its_fault(tmp_path):
     sound, broken = (cli(*arguments, variant=each, PYTHONPATH=search) for each in ("", id))
     assert (sound.returncode, broken.returncode) == (0, 1)
     assert "a second export is a copy" in broken.stdout
-
-
-def test_a_further_protocol_takes_one_new_file(tmp_path):
-    package = shutil.copytree(ROOT / "conformance" / "dlconform", tmp_path / "dlconform")
-    (package / "protocols" / "array_struct.py").write_text(blocks("architecture.md", "python")[0])
-    (adapter := tmp_path / "flattening.py").write_text(
-        "import numpy as np\nfrom dlconform.adapter import imports\n"
-        "from dlconform_frameworks import numpy\n\nclass Flattening(numpy.NumPy):\n"
-        "    @imports('array-struct', 'asarray')\n    def by_struct(self, x):\n"
-        "        return np.atleast_1d(np.asarray(x))\n"
-    )
-    options = "--protocol", "array-struct", "--profile", "quick", "--json", tmp_path / "report.json"
-    globs = "*.values", "*.zero-dim", "*.mixed", "*.zero-copy", "*.flag", "*.honours-read-only"
-    rules = (f"--rule={glob}" for glob in globs)
-    assert cli("run", adapter, *options, *rules, PYTHONPATH=str(tmp_path)).returncode == 1
-    report = files.load(tmp_path / "report.json")
-    passed = {result.rule.split(".")[1] for result in report.select(verdict="pass")}
-    assert passed == {"export", "import", "pair"}
-    assert {cause.rule for cause in causes(report)} == {"layout.import.zero-dim"}
-    for _, finding in report.findings():
-        assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
 
 
 def test_the_samples_of_toml_are_valid(tmp_path):

@@ -13,7 +13,7 @@ from dlconform.engine.session import Options, Session
 from dlconform.reference.memory import aligned
 from dlconform.rules.catalogue import RULES
 from dlconform.workers.messages import Returned, RunFunction
-from dlconform.workers.specs import WorkerSpec
+from dlconform.workers.target import WorkerSpec
 from recorded import recorded
 from support import cli
 
@@ -59,7 +59,7 @@ def test_each_kind_of_array_gets_code_that_works_for_all_of_that_kind(library, t
     assert (fixes["complex128"].code, len(fixes["complex128"].inputs)) == ("", 6)
 
 
-@pytest.mark.parametrize("rule", [id for id, rule in RULES.items() if rule.records])
+@pytest.mark.parametrize("rule", [id for id, rule in RULES.items() if rule.role.records])
 def test_no_kind_is_sampled_in_one_shape_alone(rule):
     for kind, cases in samples_of(RULES[rule], Limits()).items():
         layouts = {(case.shape, case.views) for case in cases}

@@ -103,7 +103,7 @@ def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(rul
     ],
 )
 def test_an_unusual_but_legal_library_is_accused_of_nothing(variant, warnings):
-    rules = (id for id in RULES if catalogue.RULES[id].repeats == 1)
+    rules = (id for id in RULES if catalogue.RULES[id].execution.repeats == 1)
     report = examine(variant, *rules, protocols=["dlpack"], jobs=1)
     assert [r for r in report.results if r.verdict in ACCUSATIONS | {Verdict.ERROR}] == []
     assert {r.rule for r in report.results if r.verdict is Verdict.WARN} == warnings

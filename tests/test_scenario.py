@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from dlconform.adapter import Route
+from dlconform.backends.registry import BACKENDS
 from dlconform.cases.model import Native
 from dlconform.devices import HOST, Device
 from dlconform.expressions import Var, evaluate, lift
@@ -23,8 +24,9 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.introspection import capabilities_of
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.steps import Responsibility, Step
+from dlconform.system import facilities
 from dlconform_frameworks.numpy import NumPy
-from support import run_script
+from support import examine, run_script
 
 
 @pytest.mark.parametrize("use", [lambda x: x == 1, lambda x: x != 1, lambda x: x < 1, bool, list])
@@ -34,7 +36,7 @@ def test_an_expression_has_no_value_until_it_is_run(use):
 
 
 def test_a_device_has_a_kind_and_an_index():
-    simulated = Device.named("cuda-sim")
+    simulated = BACKENDS["cuda-sim"].device
     assert (simulated.kind, simulated.name, simulated.dl_device) == ("cuda", "cuda-sim", (2, 0))
     assert (Device("cuda", 1).dl_device, HOST.dl_device) == ((2, 1), (1, 0))
 
@@ -99,3 +101,22 @@ def test_recording_changes_no_wait_and_the_owner_is_no_step():
     ctx.set_owner("somebody")
     ctx.collect()
     assert [type(each) for each in sent] == [Responsibility, Step]
+
+
+@pytest.mark.parametrize(
+    ("facility", "rule"),
+    [
+        ("POISONED_HEAP", "ownership.export.outlives-source"),
+        ("MEMORY_COUNTS", "ownership.export.releases"),
+        ("MEMORY_COUNTS", "ownership.pair.no-leak"),
+        ("THREAD_SCHEDULING", "aliasing.pair.copied-at-once"),
+    ],
+)
+def test_a_rule_is_skipped_without_the_facility_that_it_needs(facility, rule, library):
+    lacking = f"""
+        from dlconform.system.facilities import {facility}
+        object.__setattr__({facility}, "is_available", lambda: False)
+    """
+    report = examine("", rule, targets=[library(lacking)], protocols=["dlpack"])
+    assert report.results and {each.verdict for each in report.results} <= {"skip", "unsupported"}
+    assert getattr(facilities, facility).description in report.results[0].reason

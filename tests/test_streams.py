@@ -10,8 +10,8 @@ from unittest import mock
 import jsonschema
 import pytest
 
-from dlconform.devices import Device
-from dlconform.engine.discovery import Environment
+from dlconform.backends.registry import BACKENDS
+from dlconform.engine.environment import Environment
 from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.runner import CaseRunner
 from dlconform.rules.catalogue import RULES
@@ -173,7 +173,7 @@ def test_only_workers_that_stage_races_on_a_gpu_load_every_kernel():
         for rule in ("streams.export.no-sync", "streams.import.pinned", "layout.export.values")
         for device in ("cuda", "cuda-sim")
         if runner.worker_spec(
-            TestSpec(rule, "dlpack", "lib", "reference", device=Device.named(device))
+            TestSpec(rule, "dlpack", "lib", "reference", device=BACKENDS[device].device)
         ).variables
         == {"CUDA_MODULE_LOADING": "EAGER"}
     }
@@ -210,7 +210,7 @@ def test_nothing_runs_beside_a_rule_that_reads_the_free_memory_of_a_device():
     ],
 )
 def test_a_hint_names_the_build_for_the_device(name, device, package):
-    where = Environment(device=Device.named(device))
+    where = Environment(device=BACKENDS[device].device)
     vars(where)["_inventory"] = {"adapters": {name: ["", name]}}
     assert where.install_command(name) == f"pip install {package}"
 

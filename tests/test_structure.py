@@ -4,7 +4,7 @@ import ast
 import re
 from collections import Counter
 
-from dlconform.rules.catalogue import AREAS
+from dlconform.rules.definition import AREAS
 from support import ROOT
 
 PACKAGE = ROOT / "conformance" / "dlconform"

@@ -17,7 +17,8 @@ from dlconform.engine.session import Options, Session
 from dlconform.system import vitals
 from dlconform.system.death import LOG_BYTES, Died
 from dlconform.workers.process import Worker
-from dlconform.workers.specs import TestSpec, WorkerSpec
+from dlconform.workers.specs import TestSpec
+from dlconform.workers.target import WorkerSpec
 from dlconform_reports.errors import BadInput
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
@@ -174,10 +175,10 @@ def test_time_lost_to_other_work_or_a_stopped_supervisor_is_not_counted(monkeypa
     clock = SimpleNamespace(now=0.0, waited=0.0)
     monkeypatch.setattr(vitals, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(vitals, "seconds_kept_waiting", lambda pid: clock.waited)
-    allowance = vitals.Allowance(1, 2.0)
+    time_limit = vitals.TimeLimit(1, 2.0)
     left = []
     for clock.now, clock.waited in ((0.5, 7), (1.5, 8), (100, 8), (101, 8), (102, 8)):
-        left.append(allowance.left())
+        left.append(time_limit.left())
     assert left == [1.5, 1.5, 1.5, 0.5, -0.5]
 
 

@@ -205,8 +205,6 @@ class Adapter:
     library: ModuleType
     #: Whether the framework promises that its arrays never change.
     immutable = False
-    #: This has no effect. The suite finds out whether `make` keeps the memory it is given.
-    keeps_values = False
     #: Whether the process can be forked once the library has been imported.
     fork_safe = True
     #: The only ranks and dtypes that its arrays can have, if it has few. Every rule then has cases

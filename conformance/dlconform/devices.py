@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-#: The names that `--device` takes. The first two are also the kinds of device.
-CPU, CUDA, CUDA_SIM = DEVICES = ("cpu", "cuda", "cuda-sim")
+#: The kinds of memory. Each is also the name of a value of `--device`.
+CPU, CUDA = KINDS = ("cpu", "cuda")
+CUDA_SIM = "cuda-sim"
 
 _DL_DEVICE_TYPES = {CPU: 1, CUDA: 2}
 
@@ -18,16 +19,18 @@ class Device:
     index: int = 0
     #: Whether the simulated CUDA library stands in for the driver.
     simulated: bool = False
-
-    @classmethod
-    def named(cls, name: str) -> Device:
-        """Return the first device that this value of `--device` selects."""
-        return cls(CUDA, simulated=True) if name == CUDA_SIM else cls(name)
+    #: The name of its backend, where that is not the name of its kind.
+    backend: str = ""
 
     @property
     def name(self) -> str:
         """The name that the command line and reports use."""
-        return CUDA_SIM if self.simulated else self.kind
+        return self.backend or self.kind
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether it is real hardware other than the host."""
+        return not (self.is_host or self.simulated)
 
     @property
     def is_host(self) -> bool:

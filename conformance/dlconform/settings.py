@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dlconform.devices import CPU, DEVICES
+from dlconform.backends.registry import BACKENDS
+from dlconform.devices import CPU
 from dlconform.engine import discovery, selection
 from dlconform.engine.corpus import PROFILES
+from dlconform.engine.environment import Environment
 from dlconform.engine.session import Options
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
@@ -45,7 +47,7 @@ class Settings:
         return replace(self, **{key: _CHECKS[key](value, key) for key, value in values.items()})
 
     def options(self) -> Options:
-        environment = discovery.Environment.of(self.python or None, self.device)
+        environment = Environment.of(self.python or None, self.device)
         discovery.resolve([*self.targets, *self.partners], environment)  # Refuses two of one name.
         partners = discovery.resolve(self.partners, environment)
         targets = discovery.resolve(self.targets, environment)
@@ -86,7 +88,7 @@ class Settings:
 
 
 def vocabulary(frameworks: Iterable[str] = ()) -> Vocabulary:
-    return Vocabulary(list(RULES), PROTOCOLS, DEVICES, list(frameworks))
+    return Vocabulary(list(RULES), PROTOCOLS, BACKENDS, list(frameworks))
 
 
 def vocabulary_of(report: Report) -> Vocabulary:
@@ -132,16 +134,11 @@ def _anchored(settings: Settings, path: Path) -> Settings:
     def anchor(word: str) -> str:
         return os.path.relpath(path.parent / os.path.expanduser(word))  # noqa: PTH111
 
-    def anchor_target(word: str) -> str:
-        if discovery.is_c_library(word) and (library := word.partition(":")[2]):
-            return discovery.C_PREFIX + anchor(library)
-        return anchor(word) if word.lower().endswith(".py") else word
-
     is_command = "/" not in settings.python and not (path.parent / settings.python).is_dir()
     return replace(
         settings,
-        targets=[*map(anchor_target, settings.targets)],
-        partners=[*map(anchor_target, settings.partners)],
+        targets=[discovery.anchored(word, anchor) for word in settings.targets],
+        partners=[discovery.anchored(word, anchor) for word in settings.partners],
         python=settings.python and (settings.python if is_command else anchor(settings.python)),
         expect=settings.expect and anchor(settings.expect),
     )
@@ -198,7 +195,7 @@ _CHECKS: dict[str, Callable[[object, str], Any]] = {
     "partners": _targets,
     "rules": _rules,
     "protocols": _protocols,
-    "device": _choice(DEVICES, "device"),
+    "device": _choice(BACKENDS, "device"),
     "python": _path,
     "profile": _choice(PROFILES, "profile"),
     "seed": _integer(0, 2**64 - 1),

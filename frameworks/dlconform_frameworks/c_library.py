@@ -1,6 +1,6 @@
 """A shared library that defines the hooks of dlconform.h: `c:PATH`.
 
-`dlconform.hooks` knows which of these methods a library's hooks allow, and which rules apply.
+`dlconform.targets.c_library` knows which of these methods a library's hooks allow.
 """
 
 from __future__ import annotations

@@ -32,7 +32,9 @@ class Jax(Adapter):
 
     def settings(self) -> dict[str, str]:
         narrows = not jax.config.jax_enable_x64
-        return dict.fromkeys(("narrowed", "converted") * narrows, "with jax_enable_x64 off")
+        return dict.fromkeys(
+            ("narrowed", "converted") if narrows else (), "with jax_enable_x64 off"
+        )
 
     # Both work on a copy: `make` so as to own its memory, and `read` since an array caches its host
     # value. `jnp.array` compiles for every shape, so it serves only the releases with no other way.

@@ -60,7 +60,7 @@ def _subject(result: Result, omission: Omission) -> str:
 
 def _sentence(why: OmissionKind, omissions: list[Omission], under: str) -> str:
     count = sum(omission.cases for omission in omissions)
-    cases = f"{count:,} case{'s' * (count != 1)} of {under}"
+    cases = f"{count:,} case{'s' if count != 1 else ''} of {under}"
     match why:
         case OmissionKind.FAILS_ALONE:
             features = _listed(feature for each in omissions for feature in each.features)

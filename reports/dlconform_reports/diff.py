@@ -77,7 +77,10 @@ def diff(old: Report, new: Report) -> Diff:
         elif result.route and old.complete:
             changes.append(_arrival(old, result, run))
     changes += [*_departures(old, new), *_framework_changes(old, new)]
-    problems = [*troubles(new), *["The reports have no result in common."] * (not compared)]
+    problems = [
+        *troubles(new),
+        *(["The reports have no result in common."] if not compared else []),
+    ]
     return Diff(old, new, [_counted(change) for change in changes if change], compared, problems)
 
 

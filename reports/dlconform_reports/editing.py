@@ -23,7 +23,7 @@ _NAMES = "|".join(("expect", *baseline_toml.TABLES))
 _HEADER = re.compile(rf"""^[ \t]*\[\[?[ \t]*["']?({_NAMES})["']?[ \t]*\]""", re.MULTILINE)
 
 
-class Sighting(NamedTuple):
+class ObservedState(NamedTuple):
     """Holds a result, and the state that its entry should have."""
 
     result: Result
@@ -42,8 +42,8 @@ class _TableText(NamedTuple):
 class Edits:
     """Lists the changes to an expectations file."""
 
-    added: list[tuple[Entry, Sighting]] = field(default_factory=list)
-    changed: dict[Entry, Sighting] = field(default_factory=dict)
+    added: list[tuple[Entry, ObservedState]] = field(default_factory=list)
+    changed: dict[Entry, ObservedState] = field(default_factory=dict)
     removed: list[Entry] = field(default_factory=list)
     #: True if the generated tables were written anew.
     baseline: bool = False
@@ -65,7 +65,7 @@ def apply(edits: Edits, text: str, entries: Sequence[Entry], baseline: Baseline)
         _edit(block, next(remaining), edits) if name == "expect" else _cut(block)[1].lstrip("\n")
         for name, block in tables
     )
-    added = (f"\n{_block(entry, sighting)}" for entry, sighting in edits.added)
+    added = (f"\n{_block(entry, observed)}" for entry, observed in edits.added)
     generated = "" if baseline == Baseline() else f"\n{baseline_toml.render(baseline)}"
     return (head.text + "".join(edited)).rstrip("\n") + "\n" + "".join(added) + generated
 
@@ -113,8 +113,8 @@ def _edit(block: str, entry: Entry, edits: Edits) -> str:
     return tomlkit.dumps(document) + tail
 
 
-def _set_state(table: Any, sighting: Sighting) -> None:
-    result, _, state = sighting
+def _set_state(table: Any, observed: ObservedState) -> None:
+    result, _, state = observed
     table["verdict"] = str(state.verdict)
     trivia = table.value.item("verdict").trivia
     if trivia.comment.startswith(_WHY):
@@ -153,8 +153,8 @@ def _set_inline(table: Any, name: str, values: Mapping[str, object]) -> None:
         table[name] = inline
 
 
-def _block(entry: Entry, sighting: Sighting) -> str:
-    run = sighting.run
+def _block(entry: Entry, observed: ObservedState) -> str:
+    run = observed.run
     notes = {SIMULATED: "simulated"} | {name: info.note for name, info in run.targets.items()}
     table: Any = tomlkit.table()
     for name, value in entry.key._asdict().items():
@@ -162,7 +162,7 @@ def _block(entry: Entry, sighting: Sighting) -> str:
             table[name] = value
         if name != "route" and notes.get(value):
             table.value.item(name).comment(one_line(notes[value]))
-    _set_state(table, sighting)
+    _set_state(table, observed)
     table.update({name: text for name in ("reason", "issue") if (text := getattr(entry, name))})
     _set_inline(table, "versions", {name: str(specifiers) for name, specifiers in entry.versions})
     return f"[[expect]]\n{table.as_string()}"

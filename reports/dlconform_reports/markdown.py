@@ -36,7 +36,8 @@ def render(judgement: Judgement, report_name: str = "REPORT") -> str:
             f"Against {_code(str(expectations.path))}: {wording.tally(judgement.changes)}."
         )
         notes = judgement.notes
-        parts += [_changes(judgement.changes)] * bool(judgement.changes)
+        if judgement.changes:
+            parts.append(_changes(judgement.changes))
         parts += (_fenced(note[:2000]) for note in notes)
         if judgement.changes or notes:
             command = wording.update_command(report_name, expectations.path)
@@ -52,7 +53,8 @@ def render_diff(diff: Diff) -> str:
     parts += ["Old:", _runs(diff.old.runs), "New:", _runs(diff.new.runs)]
     parts += (_fenced(trouble[:2000]) for trouble in (*diff.troubles, *diff.notes))
     parts.append(f"Results in both: {diff.compared:,}.")
-    parts += [_changes(diff.changes)] * bool(diff.changes)
+    if diff.changes:
+        parts.append(_changes(diff.changes))
     new = [cause for cause in causes(diff.new) if _shows_in(cause, _new_ids(diff.changes))]
     return _with_findings(parts, new, diff.changes)
 
@@ -90,7 +92,9 @@ def _more_ticks_than(text: str, least: int) -> str:
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows[:MAX_ROWS]]
     text = "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in row) + " |" for row in lines)
-    return text + f"\n\nThe report has {len(rows) - MAX_ROWS} more." * (len(rows) > MAX_ROWS)
+    return text + (
+        f"\n\nThe report has {len(rows) - MAX_ROWS} more." if len(rows) > MAX_ROWS else ""
+    )
 
 
 def _runs(runs: Iterable[Run]) -> str:
@@ -135,7 +139,9 @@ def _caveats(report: Report) -> Iterator[str]:
 
 def _lines(texts: Sequence[str]) -> str:
     block = _fenced("\n".join(wording.one_line(text)[:300] for text in texts[:MAX_LINES]))
-    return block + f"\n\nThe report has {len(texts) - MAX_LINES} more." * (len(texts) > MAX_LINES)
+    return block + (
+        f"\n\nThe report has {len(texts) - MAX_LINES} more." if len(texts) > MAX_LINES else ""
+    )
 
 
 def _new_ids(changes: Iterable[Change]) -> set[str]:
@@ -164,15 +170,17 @@ def _with_findings(parts: list[str], found: list[Cause], changes: Sequence[Chang
             shown[at], room = long, room - extra
     if shown != [long for _, long in forms]:
         shown.append("The report has the findings and scripts for which there is no room here.")
-    return "\n\n".join([*parts, *["### Findings"] * bool(found), *shown]) + "\n"
+    return "\n\n".join([*parts, *(["### Findings"] if found else []), *shown]) + "\n"
 
 
 def _forms(cause: Cause, new: set[str]) -> Iterator[str]:
     """Yield a finding's text without its script, and then with it."""
     result, finding = next((each for each in cause.findings if each[1].id in new), cause.first)
-    title = f"{cause.owner}: {cause.rule}: {finding.summary}" + " (simulated)" * result.simulated
-    title += " (intermittent)" * finding.intermittent
-    mark = "\N{CROSS MARK} " * (finding.id in new)
+    title = f"{cause.owner}: {cause.rule}: {finding.summary}" + (
+        " (simulated)" if result.simulated else ""
+    )
+    title += " (intermittent)" if finding.intermittent else ""
+    mark = "\N{CROSS MARK} " if finding.id in new else ""
     summary = f"{mark}<b>{finding.verdict}</b> <code>{html.escape(wording.one_line(title))}</code>"
     facts = _fenced(wording.facts(result, finding))
     for body in (facts, f"{facts}\n\n{_fenced(finding.repro, finding.language)}"):

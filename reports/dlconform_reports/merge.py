@@ -50,7 +50,7 @@ def _differences(one: Run, other: Run) -> list[str]:
     names = (each.name for each in fields(Run) if each.name not in ("date", "shard", "positions"))
     different = [name for name in names if getattr(one, name) != getattr(other, name)]
     # The order of the targets decides which of them stands in the middle of a trio.
-    return different or ["order of targets"] * (list(one.targets) != list(other.targets))
+    return different or (["order of targets"] if list(one.targets) != list(other.targets) else [])
 
 
 def _join(shards: list[_Part], everything: list[_Part]) -> _Part:

@@ -1,6 +1,6 @@
-"""Supplies what the reports and expectations files of dlconform 0.1.0 lack.
+"""Supplies what the reports and expectations files of earlier releases lack.
 
-That release put some facts only into texts, so this is the one module that parses them.
+Those put some facts only into texts, so this is the one module that parses them.
 """
 
 from __future__ import annotations
@@ -20,9 +20,10 @@ OLD_PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer", "cuda-array-
 ADDED_FIELDS = frozenset(
     {"export_route", "import_route", "left_out", "memory", "covered", "unconfirmed", "condition"}
     | {"affects", "intermittent", "seen", "tried", "history", "dispute", "dimensions", "language"}
-    | {"unselected", "commit", "fixes", "warnings", "hypothesis"}
+    | {"unselected", "commit", "fixes", "warnings", "hypothesis", "has_script"}
 )
 
+_NO_SCRIPT = "raise NotImplementedError"
 _HOST_RULES = (
     "dtype.export.sub-byte",
     "layout.export.large",
@@ -48,11 +49,22 @@ def old_rules() -> frozenset[str]:
 def upgrade(report: Report) -> Report:
     """Return the report with the empty fields of its old runs filled."""
     old = {at for at, run in enumerate(report.runs) if is_old(run)}
+    results = [_with_script_flags(_result(r) if r.run in old else r) for r in report.results]
     if not old:
-        return report
-    results = [_result(each) if each.run in old else each for each in report.results]
+        return replace(report, results=results)
     rules = {id: _rule(id, rule) for id, rule in report.rules.items()}
     return replace(report, rules=rules, results=results)
+
+
+def _with_script_flags(result: Result) -> Result:
+    """Mark the findings that have no script, which before 0.3.0 only their text showed."""
+    if not (result.findings or result.unconfirmed):
+        return result
+    findings, unconfirmed = (
+        [replace(each, has_script=not each.repro.startswith(_NO_SCRIPT)) for each in found]
+        for found in (result.findings, result.unconfirmed)
+    )
+    return replace(result, findings=findings, unconfirmed=unconfirmed)
 
 
 def _rule(id: str, rule: RuleInfo) -> RuleInfo:

@@ -20,8 +20,6 @@ REFERENCE = "reference"
 BOTH = "both"
 #: The device whose results come from the simulated CUDA library, and not from hardware.
 SIMULATED = "cuda-sim"
-#: How a finding's `repro` begins if no script could be written.
-NO_SCRIPT = "raise NotImplementedError"
 #: What can become of an array that one framework passes to another, from best to worst.
 OUTCOMES = ("shared", "accepted", "copied", "narrowed", "refused", "wrong", "crashed")
 
@@ -252,11 +250,8 @@ class Finding:
     dispute: str = ""
     #: The language of `repro`. It is C where a C library is tested alone.
     language: Literal["python", "c"] = "python"
-
-    @property
-    def has_script(self) -> bool:
-        """Whether `repro` shows the fault. Otherwise it only says why it cannot."""
-        return not self.repro.startswith(NO_SCRIPT)
+    #: Whether `repro` shows the fault. Otherwise it only says why no script could be written.
+    has_script: bool = True
 
 
 @dataclass(frozen=True)
@@ -438,6 +433,3 @@ class Report:
             if any(fnmatchcase(result.rule, glob.lower()) for glob in (rule, f"{rule}.*"))
             and all(value in (None, getattr(result, name)) for name, value in wanted.items())
         ]
-
-    def is_partner(self, result: Result, name: str) -> bool:
-        return name in self.runs[result.run].partners

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from dlconform_reports import baseline_update, disk, expectations, toml
 from dlconform_reports.baseline import versions_in
-from dlconform_reports.editing import Edits, Sighting, apply
+from dlconform_reports.editing import Edits, ObservedState, apply
 from dlconform_reports.entries import Entry, Vocabulary, entry_key
 from dlconform_reports.errors import BadInput, located
 from dlconform_reports.expectations import Expectations
@@ -57,36 +57,38 @@ def record(report: Report, path: Path, vocabulary: Vocabulary) -> Edits:
 
 def _edits(report: Report, known: Expectations) -> Edits:
     edits = Edits(removed=[entry for entry in known.entries if entry.obsolete])
-    for (key, entry), sightings in _sightings(report, known).items():
-        state, *others = dict.fromkeys(sighting.state for sighting in sightings)
+    for (key, entry), observations in _observations(report, known).items():
+        state, *others = dict.fromkeys(observed.state for observed in observations)
         if others:
-            edits.added += _by_version(key, entry, sightings)
+            edits.added += _by_version(key, entry, observations)
         elif entry is None and state != ResultState():
-            edits.added.append((Entry(key, state), sightings[0]))
+            edits.added.append((Entry(key, state), observations[0]))
         if entry and (others or state == ResultState()):
             edits.removed.append(entry)
         elif entry and state != entry.state:
-            edits.changed[entry] = sightings[0]
+            edits.changed[entry] = observations[0]
     edits.added.sort(key=lambda each: each[0].state.verdict.rank)
     return edits
 
 
-def _sightings(
+def _observations(
     report: Report, known: Expectations
-) -> dict[tuple[Key, Entry | None], list[Sighting]]:
+) -> dict[tuple[Key, Entry | None], list[ObservedState]]:
     """Group the results of all runs by the entry that applies to them, or that they would need."""
     groups: dict[tuple[Key, Entry | None], list[tuple[Result, Run]]] = defaultdict(list)
     for result in report.results:
         run = report.runs[result.run]
         if _is_telling(result, run, known):
             groups[entry_key(result.key), known.entry_for(result.key, run)].append((result, run))
-    sightings = {(key, entry): _with_states(entry, found) for (key, entry), found in groups.items()}
+    observations = {
+        (key, entry): _with_states(entry, found) for (key, entry), found in groups.items()
+    }
     for at, run in enumerate(report.runs):
         for entry in known.unmatched(run, report.keys_of(at)):
             absent = Result(**entry.key._asdict(), run=at, verdict=Verdict.SKIP, cases=0, refused=0)
-            sighting = Sighting(absent, run, ResultState())
-            sightings.setdefault((entry.key, entry), []).append(sighting)
-    return sightings
+            observed = ObservedState(absent, run, ResultState())
+            observations.setdefault((entry.key, entry), []).append(observed)
+    return observations
 
 
 def _is_telling(result: Result, run: Run, known: Expectations) -> bool:
@@ -109,7 +111,7 @@ def _has_spread(before: ResultState, now: ResultState) -> bool:
     return any(features - was[id] for id, features in now.affects if id in was)
 
 
-def _with_states(entry: Entry | None, found: list[tuple[Result, Run]]) -> list[Sighting]:
+def _with_states(entry: Entry | None, found: list[tuple[Result, Run]]) -> list[ObservedState]:
     """Work out the state that each result calls for.
 
     A finding that is intermittent in one run is so in all, including those where it stayed away.
@@ -124,25 +126,25 @@ def _with_states(entry: Entry | None, found: list[tuple[Result, Run]]) -> list[S
     )
     states = (ResultState.of(result, run, earlier) for result, run in found)
     return [
-        Sighting(result, run, ResultState() if state.verdict is Verdict.SKIP else state)
+        ObservedState(result, run, ResultState() if state.verdict is Verdict.SKIP else state)
         for (result, run), state in zip(found, states, strict=True)
     ]
 
 
 def _by_version(
-    key: Key, entry: Entry | None, sightings: list[Sighting]
-) -> Iterator[tuple[Entry, Sighting]]:
+    key: Key, entry: Entry | None, observations: list[ObservedState]
+) -> Iterator[tuple[Entry, ObservedState]]:
     """Yield an entry for each release, for runs that disagree."""
-    found = [versions_in(sighting.run, key.frameworks) for sighting in sightings]
+    found = [versions_in(observed.run, key.frameworks) for observed in observations]
     releases = {name: [release(each[name]) for each in found] for name in key.frameworks}
     telling = {name: each for name, each in releases.items() if len(set(each)) > 1 and all(each)}
     seen: dict[object, ResultState] = {}
-    for at, sighting in enumerate(sightings):
+    for at, observed in enumerate(observations):
         pins = {name: SpecifierSet(f"=={each[at]}") for name, each in telling.items()}
         versions = tuple(sorted((dict(entry.versions if entry else ()) | pins).items()))
-        state = sighting.state
+        state = observed.state
         if versions not in seen and state != ResultState():
-            yield replace(entry or Entry(key, state), state=state, versions=versions), sighting
+            yield replace(entry or Entry(key, state), state=state, versions=versions), observed
         if seen.setdefault(versions, state) != state:
             raise BadInput(
                 f"runs of the same releases disagree on {key.rule}, {key.where}. "

@@ -85,9 +85,10 @@ def _matrices(report: Report, width: int, brief: bool) -> Iterator[RenderableTyp
         yield from _tables(title, texts, names, width, lines=not brief)
     if cells:
         counted = "gives its worst verdict" if brief else "counts its rules by their worst verdict"
+        route = " on the usual route" if brief else ""
         yield Text(
             f"\nRows produce and columns consume. A cell {counted}, under what became of a plain "
-            f"array{' on the usual route' * brief}. The reference is dlconform's own peer.",
+            f"array{route}. The reference is dlconform's own peer.",
             "dim",
         )
 
@@ -135,7 +136,9 @@ def _lines(found: list[Cause]) -> Iterator[RenderableType]:
     yield Text()
     for cause in found:
         result, finding = cause.first
-        marks = " (simulated)" * result.simulated + " (intermittent)" * finding.intermittent
+        marks = (" (simulated)" if result.simulated else "") + (
+            " (intermittent)" if finding.intermittent else ""
+        )
         text = " ".join(f"{cause.owner}{marks}  {cause.rule}: {finding.summary}".split("\n"))
         verdict = f"{finding.verdict.upper():8}", STYLES[finding.verdict]
         parts = verdict, plain(f"{finding.id}  ", "dim"), plain(text)
@@ -204,8 +207,10 @@ def _totals(report: Report) -> Text:
         if counts[verdict]
     )
     cases = sum(result.cases for result in report.results)
-    results = f"{len(report.results):,} result" + "s" * (len(report.results) != 1)
-    totals = Text(f"{results} from {cases:,} case" + "s" * (cases != 1) + ": " * bool(counts))
+    results = f"{len(report.results):,} result" + ("s" if len(report.results) != 1 else "")
+    totals = Text(
+        f"{results} from {cases:,} case" + ("s" if cases != 1 else "") + (": " if counts else "")
+    )
     totals += Text(", ").join(parts)
     if count := len(caveats.unconfirmed(report)):
         totals += Text(f"; {count} unconfirmed", "yellow")

@@ -32,10 +32,14 @@ def one_line(text: str) -> str:
 def environment(run: Run) -> str:
     targets = []
     for name, info in run.targets.items():
-        labels = [info.note, "partner" * (name in run.partners), "not tested" * bool(info.error)]
+        labels = [
+            info.note,
+            "partner" if name in run.partners else "",
+            "not tested" if info.error else "",
+        ]
         label = ", ".join(filter(None, labels))
         targets.append(f"{name} {info.version}" + (label and f" ({label})"))
-    device = run.device + " (simulated)" * (run.device == SIMULATED)
+    device = run.device + (" (simulated)" if run.device == SIMULATED else "")
     facts = [device, run.hardware, run.platform, f"Python {run.python}"]
     facts.append(run.shard and f"shard {run.shard}")
     return one_line(f"{', '.join(targets)} on {', '.join(filter(None, facts))}")
@@ -71,7 +75,7 @@ def distinct(changes: Iterable[Change]) -> list[Change]:
 
 def _folded(alike: list[Change]) -> Change:
     first, others = alike[0], len({change.key.rule for change in alike}) - 1
-    more = f" (and under {others} more rule{'s' * (others != 1)})"
+    more = f" (and under {others} more rule{'s' if others != 1 else ''})"
     return replace(first, text=first.text + more) if others else first
 
 
@@ -80,8 +84,10 @@ def remark(change: Change) -> str:
     news = "".join(f"; {finding.summary} ({_label(finding)})" for finding in change.findings)
     text = change.text + news.replace(";", ":", 1)
     if change.kind is Kind.SUITE:
-        return one_line(f"the suite changed: {text}" + " (not counted)" * change.excused)
-    return one_line(text + " (not counted: it may be the partner's doing)" * change.excused)
+        return one_line(f"the suite changed: {text}" + (" (not counted)" if change.excused else ""))
+    return one_line(
+        text + (" (not counted: it may be the partner's doing)" if change.excused else "")
+    )
 
 
 def _label(finding: Finding) -> str:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from dlconform.arrays.layouts import Shape, packed, reach
 from dlconform.cases.families import Family
-from dlconform.cases.layouts import Shape, packed, reach
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor, View
 from dlconform.dtypes import DTYPES
 
@@ -141,7 +141,7 @@ def stretched(shape: Shape, extent: int) -> list[Shape]:
     if not shape:
         return []
     side = extent if extent < LONG[0] else round(extent**0.5) + 1
-    square = [(side, side)] * (len(shape) == 2 and shape[0] == shape[1])
+    square = [(side, side)] if len(shape) == 2 and shape[0] == shape[1] else []
     return list(dict.fromkeys([(extent, *shape[1:]), (*shape[:-1], extent), *square]))
 
 
@@ -202,7 +202,9 @@ def _long(domain: Domain) -> Iterator[Tensor]:
         yield from (Tensor(dtype, shape) for dtype in rest[:1] if shape[1:] == domain.shapes[0][1:])
     for shape, stride in product(filter(None, domain.shapes[:1]), (LONG[0], LONG[4])):
         strides = (stride * packed(shape)[0], *packed(shape)[1:])
-        yield from [Tensor(first, shape, strides=strides)] * (strides[0] * shape[0] < 2**22)
+        yield from (
+            [Tensor(first, shape, strides=strides)] if strides[0] * shape[0] < 2**22 else []
+        )
 
 
 def _in_each_place(domain: Domain, cases: Iterable[Case], mixing: bool = True) -> Iterator[Case]:

@@ -8,6 +8,8 @@ from typing import Any
 from dlconform.cases.model import Case, Native, Program, Streams, Tensor
 
 KINDS = {kind.__name__.lower(): kind for kind in (Tensor, Native, Program, Streams)}
+#: The fields that have another name in report format 1.
+_STORED_AS = {"other_thread": "elsewhere"}
 _DEFAULTS: dict[type[Case], list[tuple[str, Any]]] = {
     kind: [(f.name, getattr(kind(), f.name)) for f in dataclasses.fields(kind) if f.compare]
     for kind in (Case, *KINDS.values())
@@ -22,12 +24,13 @@ def encode(case: Case) -> dict[str, Any]:
     data = {"kind": type(case).__name__.lower(), "dtype": case.dtype, "shape": case.shape}
     for name, default in _DEFAULTS[type(case)]:
         if (value := getattr(case, name)) != default:
-            data[name] = value
+            data[_STORED_AS.get(name, name)] = value
     return data
 
 
 def decode(data: dict[str, Any]) -> Case:
-    fields = {name: _frozen(value) for name, value in data.items()}
+    names = {stored: name for name, stored in _STORED_AS.items()}
+    fields = {names.get(name, name): _frozen(value) for name, value in data.items()}
     return KINDS[fields.pop("kind")](**fields)
 
 

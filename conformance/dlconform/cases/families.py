@@ -132,7 +132,7 @@ FAMILIES = {
         "small and medium tensors in every layout",
         partial(fixed.single, Tensor),
         lambda s: s.mixed_tensors(_DISJOINT),
-        space=brief(DISJOINT).fixing("elsewhere"),
+        space=brief(DISJOINT).fixing("other_thread"),
     ),
     "read-only": Family(
         "read-only tensors in every layout",
@@ -171,7 +171,7 @@ FAMILIES = {
         "small and medium arrays and views from every source",
         partial(fixed.single, Native),
         lambda s: s.views(),
-        space=brief(VIEWS).fixing("read_only", "elsewhere"),
+        space=brief(VIEWS).fixing("read_only", "other_thread"),
     ),
     "frozen": Family(
         "arrays and views of every dtype and size, to be made read-only",
@@ -213,7 +213,7 @@ FAMILIES = {
         "small and medium views of every kind, from every source",
         fixed.views,
         lambda s: s.views(),
-        space=VIEWS.only(size=("small", "medium")).fixing("elsewhere", "legacy"),
+        space=VIEWS.only(size=("small", "medium")).fixing("other_thread", "legacy"),
     ),
     "copied-views": Family(
         "views of every kind, with and without the `dl_device` keyword",
@@ -231,7 +231,7 @@ FAMILIES = {
         "arrays and views of a megabyte or two, from every source",
         partial(fixed.single, Native, (LARGE,)),
         shrinks=False,
-        space=_BLOCKS.only(size=("large",)).fixing("step", "elsewhere", "order"),
+        space=_BLOCKS.only(size=("large",)).fixing("step", "other_thread", "order"),
     ),
     "every-dtype": Family("a plain array of each dtype", partial(fixed.plain, Native, [*DTYPES])),
     "array-bits": _bits("corner and arbitrary bit patterns of each dtype", Native, WHOLE_BYTE),
@@ -240,13 +240,13 @@ FAMILIES = {
     "placed-arrays": Family(
         "arrays of each dtype and layout, and small and large ones at each alignment",
         fixed.arrays_as_allocated,
-        space=_IN_PAIRS.fixing("size", "dtype", "elsewhere"),
+        space=_IN_PAIRS.fixing("size", "dtype", "other_thread"),
     ),
     "placed-allocations": Family(
         "arrays of 4 KiB and 1 MiB at each alignment, and arrays from every source",
         partial(fixed.as_allocated, [(1024,), (LARGE,)]),
         shrinks=False,
-        space=_BLOCKS.fixing("order", "step", "read_only", "legacy", "elsewhere"),
+        space=_BLOCKS.fixing("order", "step", "read_only", "legacy", "other_thread"),
     ),
     "placed-large": _fixed(
         "large arrays, at each alignment and in a wide dtype", fixed.large_as_allocated

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dlconform.cases.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
+from dlconform.arrays.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
 from dlconform.cases.model import LARGE, Case, Instruction, Native, Program, Streams, Tensor, View
 from dlconform.cases.values import corner_elements
 from dlconform.dtypes import ARITHMETIC, DTYPES

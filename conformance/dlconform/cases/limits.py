@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from dlconform.cases.layouts import Shape, packed
+from dlconform.arrays.layouts import Shape, packed
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.cases.layouts import ALIGNMENT, Shape, packed, traits_of
+from dlconform.arrays.layouts import ALIGNMENT, Shape, packed, traits_of
 from dlconform.dtypes import DTYPES, DType
 
 #: ("index", ((start, stop, step) or an integer, ...)), ("permute", axes) or ("broadcast", shape).
@@ -44,7 +44,7 @@ class Case:
     options: dict[str, Any] = field(default_factory=dict)
     read_only: bool = field(default=False, kw_only=True)
     #: What happens to the array on another thread: it is "made", "exchanged" or "released" there.
-    elsewhere: str = field(default="", kw_only=True)
+    other_thread: str = field(default="", kw_only=True)
     #: Whether it was drawn from a seed, and not one of the fixed cases.
     generated: bool = field(default=False, compare=False, kw_only=True)
     #: Whether it is a point of a covering set.
@@ -80,7 +80,7 @@ class Case:
     @property
     def circumstances(self) -> frozenset[str]:
         """What is unusual about the case, besides its dtype, its layout and its options."""
-        found = {"read-only" * self.read_only, self.elsewhere, self.size_class}
+        found = {"read-only" if self.read_only else "", self.other_thread, self.size_class}
         return frozenset(found - {"", "small"})
 
     def coordinates(self) -> dict[str, list[str]]:
@@ -92,7 +92,7 @@ class Case:
             "size": [self.size_class],
             "writability": ["read-only" if self.read_only else "writable"],
             "capsule": ["legacy" if self.legacy else "versioned"],
-            "thread": [f"{self.elsewhere} on another" if self.elsewhere else "one"],
+            "thread": [f"{self.other_thread} on another" if self.other_thread else "one"],
             **{name: [str(value)] for name, value in self.options.items()},
         }
 
@@ -113,8 +113,8 @@ class Case:
             yield "legacy capsule"
         if self.read_only:
             yield "read-only"
-        if self.elsewhere:
-            yield f"{self.elsewhere} on another thread"
+        if self.other_thread:
+            yield f"{self.other_thread} on another thread"
         for name, value in self.options.items():
             yield f"{name} {value}"
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from dlconform.arrays.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
 from dlconform.cases.codec import identity
-from dlconform.cases.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
 from dlconform.cases.model import Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
 
@@ -71,7 +71,7 @@ def _admissible(candidate: Case, case: Case, keep: str | None) -> bool:
 
 
 def _simpler(case: Case) -> Iterator[Case]:
-    yield from (replace(case, elsewhere=""), replace(case, read_only=False))
+    yield from (replace(case, other_thread=""), replace(case, read_only=False))
     if case.elements:
         for kept in (*((item,) for item in case.elements), *_shorter(case.elements)):
             if kept:

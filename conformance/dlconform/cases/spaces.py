@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dlconform.cases.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
+from dlconform.arrays.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
 from dlconform.cases.limits import Limits
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor, View
 from dlconform.dtypes import DTYPES, NUMERIC
@@ -71,7 +71,7 @@ def tensor_at(
     alignment: str,
     byte_offset: int,
     form: str,
-    elsewhere: str,
+    other_thread: str,
     options: dict[str, Any],
 ) -> Tensor:
     shape, steps = shape_of(size, axes, dtype), [1] * 3
@@ -88,9 +88,9 @@ def tensor_at(
         strides=None if strides == packed(shape) else strides,
         byte_offset=byte_offset,
         misalignment=at,
-        null=("strides",) * (form == "null-strides" and strides == packed(shape)),
+        null=("strides",) if form == "null-strides" and strides == packed(shape) else (),
         read_only=form == "read-only",
-        elsewhere=elsewhere,
+        other_thread=other_thread,
     )
 
 
@@ -103,7 +103,7 @@ def view_at(
     stepped_axis: int,
     read_only: bool,
     legacy: bool,
-    elsewhere: str,
+    other_thread: str,
     options: dict[str, Any],
 ) -> Native:
     """Build an array, and the views of it that end in a shape from the pool."""
@@ -123,7 +123,7 @@ def view_at(
         options=options,
         views=tuple(views),
         read_only=read_only,
-        elsewhere=elsewhere,
+        other_thread=other_thread,
     )
 
 
@@ -156,7 +156,7 @@ TENSORS = Space(
         "alignment": ("full", "malloc", "own"),
         "byte_offset": (0, ALIGNMENT),
         "form": ("versioned", "legacy", "null-strides", "read-only"),
-        "elsewhere": ("", "exchanged", "released"),
+        "other_thread": ("", "exchanged", "released"),
         "options": ({},),
     },
 )
@@ -177,7 +177,7 @@ VIEWS = Space(
         "step": (1, 2, -1, 0, "inner"),
         "read_only": (False, True),
         "legacy": (False, True),
-        "elsewhere": ("", "made", "exchanged", "released"),
+        "other_thread": ("", "made", "exchanged", "released"),
         "options": ({},),
     },
     sources=True,

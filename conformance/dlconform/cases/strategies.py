@@ -12,7 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from dlconform.cases.layouts import ALIGNMENT, Shape, packed
+from dlconform.arrays.layouts import ALIGNMENT, Shape, packed
 from dlconform.cases.model import PRELUDES, Case, Native, Program, Streams, Tensor, View
 from dlconform.cases.values import corner_elements, element, pattern_count
 from dlconform.dtypes import ARITHMETIC, DTYPES, NUMERIC
@@ -139,7 +139,7 @@ def read_only(cases: st.SearchStrategy[Case]) -> st.SearchStrategy[Case]:
 def in_any_circumstances(cases: st.SearchStrategy[Case]) -> st.SearchStrategy[Case]:
     """Draw the cases read-only too, and with a step on another thread."""
     stages = st.sampled_from(("", "", "exchanged", "released"))
-    return st.builds(replace, cases | read_only(cases), elsewhere=stages)
+    return st.builds(replace, cases | read_only(cases), other_thread=stages)
 
 
 @st.composite

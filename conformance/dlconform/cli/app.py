@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
+from dlconform.plugins import PluginError
 from dlconform_reports.errors import BadInput
 
 #: Where each command is in this package, and its line in the help.
@@ -51,7 +52,7 @@ class Commands(click.Group):
         try:
             _check_working_folder()
             return super().main(*args, **options)
-        except BadInput as error:
+        except (BadInput, PluginError) as error:
             _end(str(error), 2)
         except OSError as error:
             _end(f"the machine failed: {error}", 3)

@@ -14,8 +14,8 @@ from dlconform.cli.progress import progress
 from dlconform.cli.shared import OneOf, expect_option, fail_on_option, inputs_of, python_option
 from dlconform.cli.signals import stopping_on_signals
 from dlconform.functions import wording
-from dlconform.functions.request import TIMEOUT, contract_of, require_found, session_named
-from dlconform.functions.session import FORMS
+from dlconform.functions.check import FORMS
+from dlconform.functions.request import TIMEOUT, check_of_name, contract_of
 from dlconform.rules.catalogue import FUNCTION_RULES
 from dlconform.settings import Settings, vocabulary
 from dlconform_reports.errors import BadInput
@@ -68,8 +68,8 @@ def check(
     """
     contract = contract_of(dtypes or None, ranks or None, None, mutates, arguments, takes)
     settings = Settings().updated(**{k: v for k, v in parameters.items() if v is not None})
-    session = session_named(location, like, contract, settings, producers or None)
-    words = vocabulary([location, *(each.name for each in session.options.partners)])
+    prepared = check_of_name(location, like, contract, settings, producers or None)
+    words = vocabulary([location, *(each.name for each in prepared.options.partners)])
     if settings.expect and not Path(settings.expect).exists():
         raise BadInput(
             f"there is no expectations file {settings.expect}. To start one, run this with "
@@ -77,11 +77,10 @@ def check(
         )
     policy = settings.policy(replace(words, rules=[*words.rules, *FUNCTION_RULES]))
     outputs = Outputs(json_path, junit_path, markdown_path, html_path)
-    outputs.check(inputs_of(settings, session.options))
-    with stopping_on_signals(session):
-        with progress() as session.listen:
-            report = session.run()
-        require_found(report)
+    outputs.check(inputs_of(settings, prepared.options))
+    with stopping_on_signals(prepared.session.stop):
+        with progress() as prepared.session.listen:
+            report = prepared.run()
         judgement = judge(report, policy)
         outputs.deliver(judgement)
     if not settings.expect and (found := wording.serious_causes(report)):

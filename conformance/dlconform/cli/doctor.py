@@ -19,7 +19,7 @@ from dlconform.cli.shared import (
     timeout_option,
 )
 from dlconform.cli.signals import stopping_on_signals
-from dlconform.engine.rehearsal import rehearse
+from dlconform.engine.route_checks import check_routes
 from dlconform.engine.session import Session
 from dlconform.workers.process import Stopped
 from dlconform_reports.terminal import console, fields, plain, show
@@ -37,12 +37,12 @@ def doctor(**parameters: Any) -> None:
     system = f"Python {environment.python_version}, {platform.system()} {platform.machine()}"
     show(screen, [plain(f"dlconform {metadata.version('dlconform')}, {system}")])
     try:
-        with stopping_on_signals(session), session.loaded():
+        with stopping_on_signals(session.stop), session.loaded():
             for target in session.options.targets:
                 show(screen, _describe(session, target.name))
     except Stopped:
         sys.exit(TROUBLE)
-    incomplete = any(has.left_out for has in session.capabilities.values())
+    incomplete = any(capabilities.left_out for capabilities in session.capabilities.values())
     sys.exit(TROUBLE if session.broken or incomplete else 0)
 
 
@@ -51,22 +51,22 @@ def _describe(session: Session, name: str) -> Iterator[RenderableType]:
         yield plain(f"\n{name}: broken", "bold red")
         yield fields([("error", session.broken[name])])
         return
-    has, routes = session.capabilities[name], list(rehearse(session.runner, name))
-    rows = [("file", has.file)]
+    capabilities, routes = session.capabilities[name], list(check_routes(session.runner, name))
+    rows = [("file", capabilities.file)]
     rows += [(r.side, f"{r.test.protocol} by {r.test.route}: {r.state}") for r in routes]
-    rows.append(("dtypes", ", ".join(has.dtypes)))
-    if ranks := {rank for each in has.accepted.values() for rank in each.ranks}:
+    rows.append(("dtypes", ", ".join(capabilities.dtypes)))
+    if ranks := {rank for each in capabilities.accepted.values() for rank in each.ranks}:
         rows.append(("ranks", ", ".join(map(str, sorted(ranks)))))
-    rows += [(mark, ", ".join(names)) for mark, names in has.operations.items()]
-    rows += [("left out", f"{method}: {why}") for method, why in has.left_out.items()]
+    rows += [(mark, ", ".join(names)) for mark, names in capabilities.operations.items()]
+    rows += [("left out", f"{method}: {why}") for method, why in capabilities.left_out.items()]
     for reason in dict.fromkeys(route.unquotable for route in routes if route.unquotable):
         rows.append(("warning", f"its findings will have no script: {reason}"))
-    state = "incomplete" if has.left_out else "ok"
+    state = "incomplete" if capabilities.left_out else "ok"
     if not any(route.works for route in routes):
         state = "no route works"
         rows.append(("warning", "no route exchanges a plain array, so a run will show little"))
     if errors := [f"by {route.test.route}: {route.error}" for route in routes if route.error]:
         state, session.broken[name] = "broken", errors[0]
         rows += [("error", error) for error in errors]
-    yield plain(f"\n{name} {has.version}: {state}", "bold")
+    yield plain(f"\n{name} {capabilities.version}: {state}", "bold")
     yield fields(rows)

@@ -43,12 +43,12 @@ def expect(report_path: Path, output: Path | None) -> None:
     edits = record(report, path, vocabulary_of(report))
     for entry in edits.removed:
         remarks = "".join(f", {text}" for text in (entry.reason, entry.issue) if text)
-        why = " (the suite changed: there is no such rule now)" * entry.obsolete
+        why = " (the suite changed: there is no such rule now)" if entry.obsolete else ""
         echo(one_line(f"removed {entry.key.rule}, {entry.key.where}{remarks}{why}"))
     for note in edits.notes:
         echo(one_line(note))
     counts = f"{len(edits.added)} added, {len(edits.changed)} changed, {len(edits.removed)} removed"
-    echo(one_line(f"{path}: {counts}" + ", coverage recorded" * edits.baseline))
+    echo(one_line(f"{path}: {counts}" + (", coverage recorded" if edits.baseline else "")))
     problems = list(troubles(report))
     for problem in problems:
         click.echo(one_line(f"Not recorded: {problem}"), err=True)

@@ -57,15 +57,13 @@ def explore(
     settings = settings.updated(seed=secrets.randbits(32) if seed is None else seed)
     options, outputs = settings.options(), Outputs(json_path, junit_path, markdown_path, html_path)
     outputs.check(inputs_of(settings, options))
-    session = Exploration(options, time, open_database(database or cache.root() / "examples"))
-    with stopping_on_signals(session):
-        with progress() as session.listen:
-            report = session.run()
+    search = Exploration(options, time, open_database(database or cache.root() / "examples"))
+    with stopping_on_signals(search.interrupt):
+        with progress() as search.session.listen:
+            report = search.run()
         judgement = judge(report, Policy(settings.fail_on), named=bool(settings.targets))
         outputs.deliver(judgement)
     click.echo(f"Explored from seed {options.seed}.", err=True)
-    if session.unreached:
-        click.echo(
-            f"{session.unreached} tests had no turn. A longer --time reaches them.", err=True
-        )
+    if search.unreached:
+        click.echo(f"{search.unreached} tests had no turn. A longer --time reaches them.", err=True)
     sys.exit(judgement.status)

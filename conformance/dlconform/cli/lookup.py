@@ -7,9 +7,11 @@ from rich.table import Table
 
 from dlconform.cases.families import FAMILIES
 from dlconform.cli.options import OneOf, device_option, python_option
-from dlconform.engine import discovery, selection
-from dlconform.hooks.symbols import INCLUDE_DIR
+from dlconform.engine import selection
+from dlconform.engine.environment import Environment
+from dlconform.engine.kinds import all_kinds
 from dlconform.rules.catalogue import RULES
+from dlconform.targets.c_library.symbols import INCLUDE_DIR
 from dlconform_reports.terminal import console, fields, plain, show
 
 LEVELS = {
@@ -28,24 +30,15 @@ def list_(what: str, device: str, python: str | None) -> None:
     if what == "rules":
         rows = [(rule.id, str(rule.level), rule.summary) for rule in RULES.values()]
     else:
-        environment = discovery.Environment.of(python, device)
-        rows = [_framework_row(name, environment) for name in environment.adapters]
-        if environment.device.is_host:
-            what_for = "any shared library that defines the hooks of dlconform.h"
-            rows.append((f"{discovery.C_PREFIX}PATH", "built in", what_for))
+        environment = Environment.of(python, device)
+        kinds = reversed(all_kinds().values())
+        rows = [row for kind in kinds for row in kind.listing(environment)]
     table = Table.grid(padding=(0, 2))
     for wraps in (False, False, True):
         table.add_column(no_wrap=not wraps)
     for row in rows:
         table.add_row(*map(plain, row))
     show(console(), [table])
-
-
-def _framework_row(name: str, environment: discovery.Environment) -> tuple[str, str, str]:
-    if name == discovery.GENERIC:
-        return f"{name}:MODULE", "built in", "any library that follows the array API standard"
-    command = environment.install_command(name)
-    return name, "not installed" if command else "installed", command or ""
 
 
 @click.command("include-dir")

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from dlconform.devices import CPU, DEVICES
+from dlconform import plugins
+from dlconform.devices import CPU
 from dlconform_reports.errors import nearest
 
 
@@ -33,7 +34,7 @@ python_option = click.option(
 
 device_option = click.option(
     "--device",
-    type=OneOf(DEVICES),
+    type=OneOf(each.name for each in plugins.in_group(plugins.DEVICES)),
     default=CPU,
     help="Where the memory lives. cuda-sim is a simulation that needs no GPU.",
 )

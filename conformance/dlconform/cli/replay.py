@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from dlconform.backends.registry import BACKENDS
 from dlconform.cli.shared import (
     FINDINGS,
     TROUBLE,
@@ -15,9 +16,9 @@ from dlconform.cli.shared import (
     timeout_option,
 )
 from dlconform.cli.signals import stopping_on_signals
-from dlconform.devices import DEVICES
 from dlconform.engine import discovery
 from dlconform.engine import replay as engine
+from dlconform.engine.environment import Environment
 from dlconform.engine.session import Options, Session
 from dlconform.scenario.exits import Status
 from dlconform.workers.pool import ImportFailed
@@ -71,13 +72,11 @@ def replay(
     if script:
         click.echo(printable(finding.repro), nl=False)
         return
-    environment = discovery.Environment.of(
-        python, OneOf(DEVICES).convert(result.device, None, None)
-    )
+    environment = Environment.of(python, OneOf(BACKENDS).convert(result.device, None, None))
     targets = engine.targets_for(result, discovery.resolve(named, environment), environment)
     session = Session(Options(targets, timeout=timeout, environment=environment))
     try:
-        with stopping_on_signals(session), session.loaded():
+        with stopping_on_signals(session.stop), session.loaded():
             if session.broken:
                 raise ImportFailed("; ".join(session.broken.values()))
             ran, again = engine.replay(session, result, finding)

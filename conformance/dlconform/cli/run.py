@@ -80,15 +80,15 @@ def run(
     outputs.check(inputs_of(settings, options))
     session = Session(options, find_fixes=fixes_for if fixes else None)
     failures = _stop_at(maxfail, session, policy) if maxfail else []
-    with stopping_on_signals(session):
+    with stopping_on_signals(session.stop):
         with progress() as session.listen:
             report = session.run()
         enough = maxfail is not None and len(failures) >= maxfail
         judgement = judge(report, policy, named=bool(settings.targets), cut_short=enough)
         outputs.deliver(judgement)
-    for name, has in session.capabilities.items():
-        if has.file:
-            click.echo(one_line(f"{name} was loaded from {has.file}"), err=True)
+    for name, capabilities in session.capabilities.items():
+        if capabilities.file:
+            click.echo(one_line(f"{name} was loaded from {capabilities.file}"), err=True)
     for line in session.durations.lines(durations) if durations else ():
         click.echo(printable(line), err=True)
     sys.exit(judgement.status)

@@ -98,7 +98,5 @@ def settings_from(parameters: dict[str, Any]) -> Settings:
 
 def inputs_of(settings: Settings, options: Options) -> list[str | Path]:
     """List the files that a run is known to read."""
-    targets = (*options.targets, *options.partners)
-    files = [each for target in targets for each in (target.location, target.argument or "")]
-    named = [each for each in files if Path(each).is_absolute()]
+    named = [path for target in (*options.targets, *options.partners) for path in target.files]
     return [settings.expect, nearest_project(Path.cwd()) or "", options.environment.python, *named]

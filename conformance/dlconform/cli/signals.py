@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from dlconform.engine.session import Session
 
 
 @contextmanager
-def stopping_on_signals(session: Session) -> Iterator[None]:
-    """Have Ctrl-C and SIGTERM end the session's workers, and let the command finish."""
+def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """Have Ctrl-C and SIGTERM call `stop`, and let the command finish."""
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, lambda *_: session.interrupt()) for number in heeded}
+    previous = {number: signal.signal(number, lambda *_: stop()) for number in heeded}
     try:
         yield
     finally:

@@ -6,10 +6,10 @@ import os
 
 import click
 
+from dlconform.backends.registry import BACKENDS
 from dlconform.cli.options import python_option
 from dlconform.devices import CUDA_SIM
-from dlconform.engine.device_setup import prepare
-from dlconform.engine.discovery import Environment
+from dlconform.engine.environment import Environment
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -19,6 +19,6 @@ from dlconform.engine.discovery import Environment
 def simulate(python: str | None, script: str, arguments: tuple[str, ...]) -> None:
     """Run a Python SCRIPT, such as a finding's, on the simulated CUDA library."""
     environment = Environment.of(python, CUDA_SIM)
-    variables = os.environ | prepare(environment).variables
+    variables = os.environ | BACKENDS[CUDA_SIM].prepare(environment.python).variables
     click.echo("Running on a simulated CUDA library, not on a GPU.", err=True)
     os.execve(environment.python, [environment.python, script, *arguments], variables)

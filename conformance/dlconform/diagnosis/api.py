@@ -18,16 +18,17 @@ from typing import Any, TypeVar
 
 from dlconform.devices import CUDA, Device
 from dlconform.diagnosis import stand_in, transport
-from dlconform.diagnosis.examination import Examination, too_large
+from dlconform.diagnosis.diagnoser import Diagnoser, too_large
 from dlconform.diagnosis.exports import UNREADABLE
+from dlconform.diagnosis.inspected import OwnDescription, ending
 from dlconform.diagnosis.result import Diagnosis
-from dlconform.diagnosis.specimen import OwnDescription, ending
-from dlconform.engine.discovery import Environment, installed, resolve
+from dlconform.engine.discovery import installed, resolve
+from dlconform.engine.environment import Environment
 from dlconform.system.death import Died
 from dlconform.system.isolation import ForkUnfit, Isolation
 from dlconform.system.pages import gpu_is_in_use, is_readable
-from dlconform.targets import Target
 from dlconform.workers.pool import IMPORT_SECONDS
+from dlconform.workers.target import Target
 from dlconform_reports.errors import BadInput
 
 T = TypeVar("T")
@@ -53,8 +54,8 @@ def diagnose(
     try:
         own = Isolation(timeout).fork(lambda: OwnDescription.of(x))
         producers = _producers(own, environment)
-        examination = Examination(target, producers, own, Isolation(timeout), route)
-        return _without_fork(x, examination) if on_gpu else _on_host(x, examination)
+        diagnoser = Diagnoser(target, producers, own, Isolation(timeout), route)
+        return _without_fork(x, diagnoser) if on_gpu else _on_host(x, diagnoser)
     except Died as death:
         if death.out_of_memory:
             raise too_large(ending(death)) from None
@@ -99,14 +100,14 @@ def _producers(own: OwnDescription, environment: Environment) -> tuple[Target, .
     )
 
 
-def _on_host(x: object, examination: Examination) -> Diagnosis:
-    wary = replace(examination, isolation=replace(examination.isolation, on_stall="doubt"))
+def _on_host(x: object, diagnoser: Diagnoser) -> Diagnosis:
+    wary = replace(diagnoser, isolation=replace(diagnoser.isolation, on_stall="doubt"))
     # Even the import may wait for a lock that another of the caller's threads held.
     with suppress(ForkUnfit):
         found = Isolation(on_stall="doubt").fork(partial(wary.of_original, x))
-        return _without_fork(x, examination) if _is_not_inherited(found) else found
-    examination = replace(examination, switches=transport.switches())
-    return _as_pickle(x, examination) or _as_stand_in(x, examination)
+        return _without_fork(x, diagnoser) if _is_not_inherited(found) else found
+    diagnoser = replace(diagnoser, switches=transport.switches())
+    return _as_pickle(x, diagnoser) or _as_stand_in(x, diagnoser)
 
 
 def _is_not_inherited(found: Diagnosis) -> bool:
@@ -114,8 +115,8 @@ def _is_not_inherited(found: Diagnosis) -> bool:
     return any(e.message == UNREADABLE and is_readable(e.span) for e in found.exports.values())
 
 
-def _as_pickle(x: object, examination: Examination) -> Diagnosis | None:
-    hasty = Isolation(10 * examination.isolation.seconds, "hang")
+def _as_pickle(x: object, diagnoser: Diagnoser) -> Diagnosis | None:
+    hasty = Isolation(10 * diagnoser.isolation.seconds, "hang")
     try:
         packed = hasty.fork(lambda: transport.pack(x))
     except Died as death:
@@ -123,47 +124,47 @@ def _as_pickle(x: object, examination: Examination) -> Diagnosis | None:
         packed = transport.pack(x) if death.hung else b""
     if not packed:
         return None
-    described = transport.fingerprint(lambda: x, replace(examination.isolation, on_stall="hang"))
+    described = transport.fingerprint(lambda: x, replace(diagnoser.isolation, on_stall="hang"))
     known = {name: each for name, each in described.items() if not each.hung}
-    return _spawn(examination, Examination.of_pickle, packed, known)
+    return _spawn(diagnoser, Diagnoser.of_pickle, packed, known)
 
 
-def _as_stand_in(x: object, examination: Examination) -> Diagnosis:
+def _as_stand_in(x: object, diagnoser: Diagnoser) -> Diagnosis:
     def capture() -> tuple[bytes, Diagnosis, bool]:
-        specimen = examination.survey(lambda: x)
+        inspected = diagnoser.survey(lambda: x)
         packed = b""
-        if examination.target is not None:
-            packed = specimen.isolation.fork(lambda: transport.pack(stand_in.capture(specimen)))
-        survey = Diagnosis(examination.own.type_name, specimen.exports, notes=specimen.notes)
-        return packed, survey, specimen.immutable
+        if diagnoser.target is not None:
+            packed = inspected.isolation.fork(lambda: transport.pack(stand_in.capture(inspected)))
+        survey = Diagnosis(diagnoser.own.type_name, inspected.exports, notes=inspected.notes)
+        return packed, survey, inspected.immutable
 
     packed, survey, immutable = Isolation().fork(capture)
-    if examination.target is None:
+    if diagnoser.target is None:
         return survey
     if not packed:
-        raise BadInput(f"x cannot be sent to a new process, which {examination.target.name} needs")
-    return _spawn(examination, Examination.of_stand_in, packed, survey, immutable)
+        raise BadInput(f"x cannot be sent to a new process, which {diagnoser.target.name} needs")
+    return _spawn(diagnoser, Diagnoser.of_stand_in, packed, survey, immutable)
 
 
-def _without_fork(x: object, examination: Examination) -> Diagnosis:
+def _without_fork(x: object, diagnoser: Diagnoser) -> Diagnosis:
     """Pickle the array here, since no fork can reach the GPU or the memory that it has pinned."""
     packed = transport.pack(x)
-    examination = replace(examination, switches=transport.switches())
-    found = _spawn(examination, Examination.of_pickle, packed, {}) if packed else None
+    diagnoser = replace(diagnoser, switches=transport.switches())
+    found = _spawn(diagnoser, Diagnoser.of_pickle, packed, {}) if packed else None
     if found is None:
         raise BadInput("x has memory that no other process can reach, and cannot be pickled")
-    if examination.own.layout is not None:
+    if diagnoser.own.layout is not None:
         return found
     note = "this is about a pickled copy of x, which may differ in its strides and alignment"
     return replace(found, notes=(*found.notes, note))
 
 
-def _spawn(examination: Examination, method: Callable[..., T], *arguments: object) -> T:
+def _spawn(diagnoser: Diagnoser, method: Callable[..., T], *arguments: object) -> T:
     with suppress(ForkUnfit):
-        return Isolation().spawn(partial(method, examination, *arguments))
-    slow = Isolation(examination.isolation.seconds + IMPORT_SECONDS / 2)
-    examination = replace(examination, isolation=slow, preloads=False)
-    return Isolation().spawn(partial(method, examination, *arguments))
+        return Isolation().spawn(partial(method, diagnoser, *arguments))
+    slow = Isolation(diagnoser.isolation.seconds + IMPORT_SECONDS / 2)
+    diagnoser = replace(diagnoser, isolation=slow, preloads=False)
+    return Isolation().spawn(partial(method, diagnoser, *arguments))
 
 
 def _claims_a_device(x: Any, timeout: float) -> bool:

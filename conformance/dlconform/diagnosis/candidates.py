@@ -13,10 +13,10 @@ import numpy as np
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Route
 from dlconform.diagnosis.elements import is_exotic
 from dlconform.diagnosis.exports import describe_array
+from dlconform.diagnosis.inspected import InspectedArray, OwnValues
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
 from dlconform.diagnosis.readers import by_numpy
 from dlconform.diagnosis.recipes import WITH_DEVICE, Destination, Recipe, protocols_of, route_call
-from dlconform.diagnosis.specimen import OwnValues, Specimen
 from dlconform.dtypes import DTYPES
 from dlconform.system.death import Died
 
@@ -46,27 +46,27 @@ class NumPyForm:
 
 @dataclass
 class Candidates:
-    specimen: Specimen
+    inspected: InspectedArray
     destination: Destination
     values: OwnValues
 
     def direct(self) -> Iterator[Recipe]:
         """Give each route on the array, on its settled form, and on NumPy's view of it."""
-        specimen = self.specimen
-        yield from self._routes(Recipe(), specimen.exports)
-        if specimen.settling:
-            yield from self._routes(self._settled, specimen.settled_exports)
+        inspected = self.inspected
+        yield from self._routes(Recipe(), inspected.exports)
+        if inspected.settling:
+            yield from self._routes(self._settled, inspected.settled_exports)
         if self._numpy:
             yield from self._routes(self._numpy.recipe)
-        if specimen.on_host and specimen.exports[LEGACY].usable and not specimen.own.says_device:
-            yield from self._first(self._routes(Recipe((WITH_DEVICE,)), specimen.exports))
+        if inspected.on_host and inspected.exports[LEGACY].usable and not inspected.own.says_device:
+            yield from self._first(self._routes(Recipe((WITH_DEVICE,)), inspected.exports))
 
     def with_copy_forbidden(self) -> Iterator[Recipe]:
         """Give the routes that have the keyword, since a library may share only if told to."""
-        shown, specimen = (self.values.dtype, self.values.shape), self.specimen
+        shown, inspected = (self.values.dtype, self.values.shape), self.inspected
         for route in self.destination.facts.routes:
-            if "copy" in route.keywords and self._may_serve(route, specimen.exports):
-                call = route_call(route, *shown, is_numpy=specimen.is_numpy, keywords="copy=False")
+            if "copy" in route.keywords and self._may_serve(route, inspected.exports):
+                call = route_call(route, *shown, is_numpy=inspected.is_numpy, keywords="copy=False")
                 yield Recipe(call=call)
 
     def view_tricks(self) -> Iterator[Recipe]:
@@ -89,10 +89,10 @@ class Candidates:
             yield from self._compacted(each, layout)
 
     def copies(self) -> Iterator[Recipe]:
-        specimen = self.specimen
-        if not specimen.is_numpy and specimen.on_host and not specimen.stands_in:
+        inspected = self.inspected
+        if not inspected.is_numpy and inspected.on_host and not inspected.stands_in:
             contiguous = self._settled.then("x = x.contiguous()")
-            yield from self._first(self._routes(contiguous, specimen.settled_exports))
+            yield from self._first(self._routes(contiguous, inspected.settled_exports))
         if self._numpy is None:
             return
         start = self._numpy.recipe
@@ -116,9 +116,9 @@ class Candidates:
     def widenings(self) -> Iterator[Recipe]:
         """Give recipes that keep every value, in a dtype that the consumer may be able to hold."""
         dtype = self.values.dtype
-        if dtype == "bfloat16" and not self.specimen.is_numpy:
+        if dtype == "bfloat16" and not self.inspected.is_numpy:
             widened = self._settled.then("x = x.float().contiguous()", widens=True)
-            yield from self._first(self._routes(widened, self.specimen.settled_exports, "float32"))
+            yield from self._first(self._routes(widened, self.inspected.settled_exports, "float32"))
         if self._numpy is None:
             return
         if dtype == "object":
@@ -140,14 +140,14 @@ class Candidates:
 
     @property
     def _settled(self) -> Recipe:
-        calls = "".join(f".{name}()" for name in self.specimen.settling)
+        calls = "".join(f".{name}()" for name in self.inspected.settling)
         return Recipe((f"x = x{calls}",) if calls else ())
 
     def _routes(
         self, start: Recipe, exports: dict[str, ProtocolExport] | None = None, dtype: str = ""
     ) -> Iterator[Recipe]:
         """End a recipe with each route. It has made a NumPy array, unless `exports` are given."""
-        is_numpy = exports is None or self.specimen.is_numpy
+        is_numpy = exports is None or self.inspected.is_numpy
         for route in self.destination.facts.routes:
             if exports is None or self._may_serve(route, exports):
                 shown = dtype or self.values.dtype, self.values.shape
@@ -155,7 +155,7 @@ class Candidates:
 
     def _may_serve(self, route: Route, exports: dict[str, ProtocolExport]) -> bool:
         if route.form == "any-object":  # What it does depends on the class of its argument.
-            return self.specimen.on_host and not self.specimen.stands_in
+            return self.inspected.on_host and not self.inspected.stands_in
         drawn_on = [exports[protocol] for protocol in protocols_of(route)]
         return any(each.usable and (each.on_host or route.form != "ndarray") for each in drawn_on)
 
@@ -205,34 +205,36 @@ class Candidates:
     def _numpy(self) -> NumPyForm | None:
         for recipe in self._ways_to_numpy():
             with suppress(Died):
-                if form := self.specimen.isolation.fork(partial(self._try_numpy, recipe)):
+                if form := self.inspected.isolation.fork(partial(self._try_numpy, recipe)):
                     return form
         return None
 
     def _ways_to_numpy(self) -> Iterator[Recipe]:
-        specimen, dtype = self.specimen, self.values.dtype
-        if specimen.is_numpy:
-            yield Recipe(("x = np.asarray(x)",) * (specimen.own.type_name != "numpy.ndarray"))
+        inspected, dtype = self.inspected, self.values.dtype
+        if inspected.is_numpy:
+            yield Recipe(
+                ("x = np.asarray(x)",) if inspected.own.type_name != "numpy.ndarray" else ()
+            )
             return
-        if not specimen.on_host:
+        if not inspected.on_host:
             yield Recipe(("x = np.from_dlpack(x, device='cpu')",))
-            if (host := specimen.exports[ARRAY_METHOD]).usable and host.on_host:
+            if (host := inspected.exports[ARRAY_METHOD]).usable and host.on_host:
                 yield Recipe(("x = x.__array__()",))
             return
-        usable = [each for each in specimen.settled_exports.values() if each.usable]
+        usable = [each for each in inspected.settled_exports.values() if each.usable]
         calls = (_TO_NUMPY[each.protocol] for each in sorted(usable, key=lambda e: e.copied))
         yield from (self._settled.then(f"x = {call}") for call in dict.fromkeys(calls))
         if is_exotic(dtype):
-            module = specimen.own.modules[0].partition(".")[0]
+            module = inspected.own.modules[0].partition(".")[0]
             bits = f"np.from_dlpack(x.view({module}.{DTYPES[dtype].storage}))"
             yield self._settled.then(f"x = {bits}.view(ml_dtypes.{dtype})", modules=(module,))
         elif self.values.nbytes <= _MOST_LISTED:
             yield Recipe((f"x = np.array(x.tolist(), {dtype!r})",))
 
     def _try_numpy(self, recipe: Recipe) -> NumPyForm | None:
-        assert self.specimen.reader is not None
+        assert self.inspected.reader is not None
         with suppress(Exception):
-            own = self.specimen.reader(x := self.specimen.get())
+            own = self.inspected.reader(x := self.inspected.get())
             array: Any = recipe.compiled(self.destination.adapter())(x)
             found = by_numpy(array)
             if found.dtype == own.dtype and not (recipe.steps and found.difference(own)):

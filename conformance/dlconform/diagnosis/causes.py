@@ -10,10 +10,10 @@ import numpy as np
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Route
 from dlconform.diagnosis.elements import HUGE, Elements
+from dlconform.diagnosis.inspected import SETTLING, InspectedArray, OwnDescription
 from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport, TrialResult
 from dlconform.diagnosis.readers import ValueReader
 from dlconform.diagnosis.recipes import WITH_DEVICE, Destination, Recipe, protocols_of, route_call
-from dlconform.diagnosis.specimen import SETTLING, OwnDescription, Specimen
 from dlconform.diagnosis.trials import run_trial
 from dlconform.diagnosis.variants import FULL_ALIGNMENT, Variant, unusual_properties
 from dlconform.dtypes import DTYPES
@@ -32,24 +32,24 @@ _NAMES = {**TITLES, DLPACK: "DLPack", LEGACY: "legacy DLPack"}
 
 @dataclass
 class CauseSearch:
-    """Explains `result`, which is what `route` made of the specimen."""
+    """Explains `result`, which is what `route` made of the array."""
 
-    specimen: Specimen
+    inspected: InspectedArray
     destination: Destination
     route: Route
     result: TrialResult
     _tried: dict[Variant, str] = field(default_factory=dict)
 
     def sentence(self) -> str:
-        name, values = self.destination.name, self.specimen.values
+        name, values = self.destination.name, self.inspected.values
         if self.result.outcome == "shared":
             return f"{name} uses the memory of x as it is"
         if self.result.outcome == "accepted":
             if values and 0 in values.shape:
                 return f"it is empty, so {name} accepts it and there is no memory to share"
             return f"{name} accepts it, but there is no way to check the values that arrive"
-        if not self.specimen.on_host:
-            device = next(e.device for e in self.specimen.exports.values() if not e.on_host)
+        if not self.inspected.on_host:
+            device = next(e.device for e in self.inspected.exports.values() if not e.on_host)
             return f"the data is on a device ({device}), and {self._effect}"
         if values and values.missing:
             lost = f"it has masked or null elements ({values.missing})"
@@ -58,7 +58,7 @@ class CauseSearch:
 
     @property
     def _exports(self) -> list[ProtocolExport]:
-        return [self.specimen.exports[protocol] for protocol in protocols_of(self.route)]
+        return [self.inspected.exports[protocol] for protocol in protocols_of(self.route)]
 
     @property
     def _effect(self) -> str:
@@ -71,7 +71,7 @@ class CauseSearch:
             return f"passing it to {name} hangs"
         setting = self.destination.facts.settings.get(result.outcome)
         effect = _EFFECTS[result.outcome].format(name)
-        effect += f" to {result.dtype}" * (result.outcome == "narrowed")
+        effect += f" to {result.dtype}" if result.outcome == "narrowed" else ""
         return f"{effect} ({setting})" if setting else effect
 
     # Causes that show with no consumer
@@ -86,17 +86,17 @@ class CauseSearch:
         if self.result.outcome == "copied" and usable and all(each.copied for each in usable):
             name = _NAMES[usable[0].protocol]
             return f"x itself makes a new copy of its data for each export ({name})"
-        if usable or self.specimen.is_numpy:
+        if usable or self.inspected.is_numpy:
             return ""
         export = next((each for each in offered if each.exported), offered[-1])
         if not self._unsettled:
             return self._own_failure(export)
-        silently = ", which its export leaves out" * export.exported
+        silently = ", which its export leaves out" if export.exported else ""
         return f"{self._unsettled}{silently}, so {self._effect}"
 
     @property
     def _unsettled(self) -> str:
-        return " and ".join(filter(None, map(SETTLING.get, self.specimen.settling)))
+        return " and ".join(filter(None, map(SETTLING.get, self.inspected.settling)))
 
     def _own_failure(self, export: ProtocolExport) -> str:
         name = "DLPack" if export.protocol == LEGACY else _NAMES[export.protocol]
@@ -141,13 +141,13 @@ class CauseSearch:
             each for each in self._exports if each.status != "absent" and not each.usable
         ]:
             return self._own_failure(broken[0])
-        if self._exports[0].protocol == DLPACK and not self.specimen.own.says_device:
+        if self._exports[0].protocol == DLPACK and not self.inspected.own.says_device:
             wrapped = Recipe((WITH_DEVICE,), route_call(self.route, "", (), is_numpy=False))
-            trial = run_trial(self.specimen, self.destination, wrapped)
+            trial = run_trial(self.inspected, self.destination, wrapped)
             if rank(trial.outcome) < rank(self.result.outcome):
                 return f"it has no __dlpack_device__, so {self._effect}"
         return (
-            f"{self._effect} because of its class ({self.specimen.own.type_name}) or its values, "
+            f"{self._effect} because of its class ({self.inspected.own.type_name}) or its values, "
             "since another array of the same dtype and layout fares otherwise"
         )
 
@@ -173,12 +173,11 @@ class CauseSearch:
         while boundary < FULL_ALIGNMENT and self._alike(variant.at(boundary)):
             boundary *= 2
         past, article = address % boundary, "an" if boundary == 8 else "a"
-        return (
-            f"the data starts {past} byte{'s' * (past > 1)} past {article} {boundary}-byte boundary"
-        )
+        distance = f"{past} bytes" if past > 1 else "1 byte"
+        return f"the data starts {distance} past {article} {boundary}-byte boundary"
 
     def _plain(self) -> Variant | None:
-        own = self.specimen.own
+        own = self.inspected.own
         if own.layout is not None and own.numpy_dtype is not None:
             return Variant(own.layout, own.numpy_dtype)
         export = next((each for each in self._exports if each.usable), None)
@@ -201,15 +200,15 @@ class CauseSearch:
 
     def _outcome(self, variant: Variant) -> str:
         if variant not in self._tried:
-            is_numpy = self.specimen.is_numpy
+            is_numpy = self.inspected.is_numpy
             call = route_call(self.route, variant.dtype, variant.shape, is_numpy=is_numpy)
-            trial = run_trial(self._specimen_of(variant), self.destination, Recipe(call=call))
+            trial = run_trial(self._inspected_as(variant), self.destination, Recipe(call=call))
             self._tried[variant] = trial.outcome
         return self._tried[variant]
 
-    def _specimen_of(self, variant: Variant) -> Specimen:
+    def _inspected_as(self, variant: Variant) -> InspectedArray:
         """Offer a variant in the way that the array itself is offered."""
-        protocol = "" if self.specimen.is_numpy else variant.original.protocol
+        protocol = "" if self.inspected.is_numpy else variant.original.protocol
         built: list[np.ndarray] = []
 
         def get() -> Any:
@@ -222,7 +221,7 @@ class CauseSearch:
 
         through = protocol if protocol in (DLPACK, LEGACY, BUFFER) else INTERFACE
         return replace(
-            self.specimen,
+            self.inspected,
             get=get,
             own=OwnDescription(),
             exports={through: ProtocolExport(through, "exported", address=1)},

@@ -26,7 +26,7 @@ from dlconform.reference.consumers import (
 )
 from dlconform.reference.producers import Interface
 from dlconform.reference.structs import IS_COPIED
-from dlconform.scenario.text import show
+from dlconform.scenario.text import show, tidy
 from dlconform.system.pages import is_readable
 
 ATTRIBUTES = {
@@ -69,6 +69,11 @@ class OpenExport:
 _held: list[object] = []
 
 
+def described(error: Exception) -> tuple[str, str]:
+    """Give the class and the text of an exception, from which a stand-in can raise it again."""
+    return type(error).__name__, tidy(str(error))
+
+
 def offers(x: Any, protocol: str) -> bool:
     try:
         memoryview(x) if protocol == BUFFER else getattr(x, ATTRIBUTES[protocol])
@@ -98,7 +103,7 @@ def describe(x: Any, protocol: str) -> ProtocolExport:
     try:
         first = open_export(x, protocol)
     except Exception as error:
-        return ProtocolExport(protocol, "refused", show(error))
+        return ProtocolExport(protocol, "refused", show(error), exception=described(error))
     if first.export.on_host and protocol != ARRAY_METHOD:
         with suppress(Exception):  # If the array says that it is on a device, it is believed.
             kind, index = device_of(x)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dlconform.diagnosis.candidates import Candidates
+from dlconform.diagnosis.inspected import InspectedArray
 from dlconform.diagnosis.model import CheckedFix, TrialResult
 from dlconform.diagnosis.recipes import Destination, Recipe
-from dlconform.diagnosis.specimen import Specimen
 from dlconform.diagnosis.trials import run_trial, write_hazard
 from dlconform_reports.outcomes import rank
 
@@ -18,21 +18,21 @@ _MOST_HANGS = 3
 
 
 def find_fix(
-    specimen: Specimen,
+    inspected: InspectedArray,
     destination: Destination,
     known: Mapping[Recipe, TrialResult] | None = None,
-    alike: Sequence[Specimen] = (),
+    alike: Sequence[InspectedArray] = (),
 ) -> CheckedFix | None:
     """Return the best conversion that works, or None. `known` has trials that were run already.
 
     One that shares the memory is best, then a copy, and last a copy in a wider dtype. It must
     work for the arrays in `alike` too, and is only as good as it is for the worst of them.
     """
-    values = specimen.values
+    values = inspected.values
     if values is None or values.missing:
         return None
-    candidates = Candidates(specimen, destination, values)
-    search = _FixSearch(specimen, destination, dict(known or {}), alike)
+    candidates = Candidates(inspected, destination, values)
+    search = _FixSearch(inspected, destination, dict(known or {}), alike)
     search.consider(candidates.direct(), enough="shared")
     if search.has("copied"):
         search.consider(candidates.with_copy_forbidden(), enough="shared", only=True)
@@ -50,10 +50,10 @@ def _merit(result: TrialResult) -> tuple[tuple[int, str], bool]:
 
 @dataclass
 class _FixSearch:
-    specimen: Specimen
+    inspected: InspectedArray
     destination: Destination
     tried: dict[Recipe, TrialResult]
-    alike: Sequence[Specimen]
+    alike: Sequence[InspectedArray]
     working: list[Recipe] = field(default_factory=list)
     #: The context that was found to keep the consumer from narrowing the dtype.
     context: str = ""
@@ -78,7 +78,7 @@ class _FixSearch:
 
     def _run(self, recipe: Recipe) -> TrialResult:
         if recipe not in self.tried:
-            worst = run_trial(self.specimen, self.destination, recipe)
+            worst = run_trial(self.inspected, self.destination, recipe)
             for other in self.alike:
                 if worst.right:
                     result = run_trial(other, self.destination, recipe)
@@ -105,10 +105,11 @@ class _FixSearch:
         result, name = self.tried[recipe], self.destination.name
         shares = result.outcome == "shared"
         notes = (
-            write_hazard(self.specimen, self.destination, recipe) if shares else "",
-            f"no way keeps the dtype, so the fix gives {result.dtype}" * recipe.widens,
+            write_hazard(self.inspected, self.destination, recipe) if shares else "",
+            f"no way keeps the dtype, so the fix gives {result.dtype}" if recipe.widens else "",
             f"compute on the result under `{recipe.context}` too, or {name} may narrow it then"
-            * bool(recipe.context),
+            if recipe.context
+            else "",
             result.warning and f"the fix gives a warning: {result.warning}",
         )
         return tuple(filter(None, notes))

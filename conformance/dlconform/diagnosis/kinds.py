@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from dlconform.adapter import DLPACK, Adapter
 from dlconform.cases.model import Case
 from dlconform.diagnosis.fixes import find_fix
+from dlconform.diagnosis.inspected import InspectedArray
 from dlconform.diagnosis.recipes import Destination
-from dlconform.diagnosis.specimen import Specimen
 from dlconform.expressions import evaluate
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.scenario.capabilities import Capabilities
@@ -68,25 +68,25 @@ class KindSearch:
     ) -> Fix | None:
         """Return None if the producer has no such array, or exports it only by its own calls."""
         isolation, source = _InPlace(announce=announce, fatal=self.fatal), adapters[self.producer]
-        specimens = {}
+        inspected_arrays = {}
         for case in self.cases:
             with suppress(CaseExit, Died):
                 make = partial(array_of, self.producer, source, self.capabilities, case)
-                specimens[str(case)] = Specimen.survey(make, isolation, [source])
-        exports = (export for each in specimens.values() for export in each.exports.values())
+                inspected_arrays[str(case)] = InspectedArray.survey(make, isolation, [source])
+        exports = (export for each in inspected_arrays.values() for export in each.exports.values())
         if all(export.status == "absent" for export in exports):
             return None
-        first, *others = specimens.values()
+        first, *others = inspected_arrays.values()
         destination = Destination(self.consumer, lambda: adapters[self.consumer], isolation)
         if (found := find_fix(first, destination, alike=others)) is None:
-            return Fix([*specimens])
-        return Fix([*specimens], found.source, found.outcome, [*found.notes])
+            return Fix([*inspected_arrays])
+        return Fix([*inspected_arrays], found.source, found.outcome, [*found.notes])
 
 
-def array_of(name: str, adapter: Adapter, has: Capabilities, case: Case) -> Any:
+def array_of(name: str, adapter: Adapter, capabilities: Capabilities, case: Case) -> Any:
     """Make a framework's array as a pair's rule would. Raise `CaseExit` if it has none such."""
     with closing(CaseContext()) as ctx:
-        way_out = has.route("export", DLPACK)
-        producer = Framework(ctx, name, adapter, has, PROTOCOLS[DLPACK], way_out)
+        way_out = capabilities.route("export", DLPACK)
+        producer = Framework(ctx, name, adapter, capabilities, PROTOCOLS[DLPACK], way_out)
         make = producer.make_read_only if case.read_only else producer.make
         return evaluate(make(case, new_placed(producer, case)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE
+from dlconform.arrays.layouts import span_of
 
 #: The ways out of an array that are tried, with the titles under which they are shown.
 LEGACY, ARRAY_METHOD = "dlpack-legacy", "__array__"
@@ -19,15 +20,6 @@ TITLES = {
 }
 _DEVICES = {1: "cpu", 2: "cuda", 3: "cuda_host", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm"}
 _DEVICES |= {11: "rocm_host", 12: "ext_dev", 13: "cuda_managed", 14: "oneapi"}
-
-
-def span_of(address: int, shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> range:
-    """Give the addresses from the lowest byte of an array to its highest."""
-    if 0 in shape:
-        return range(address, address)
-    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    below, above = sum(min(0, each) for each in reaches), sum(max(0, each) for each in reaches)
-    return range(address + below, address + above + size)
 
 
 @dataclass(frozen=True)
@@ -59,14 +51,14 @@ class ProtocolExport:
     has_values: bool | None = None
     #: Whether only a sample of them was compared.
     sampled: bool = False
+    #: The class and the text of the exception, if it was refused.
+    exception: tuple[str, str] | None = None
+    #: Whether the process hung, if it crashed.
+    hung: bool = False
 
     @property
     def exported(self) -> bool:
         return self.status == "exported"
-
-    @property
-    def hung(self) -> bool:
-        return self.status == "crashed" and self.message == "the process hangs"
 
     @property
     def usable(self) -> bool:
@@ -80,7 +72,9 @@ class ProtocolExport:
     @property
     def device(self) -> str:
         kind, index = self.dl_device
-        return _DEVICES.get(kind, f"type {kind}") + f":{index}" * (kind != 1 and index >= 0)
+        return _DEVICES.get(kind, f"type {kind}") + (
+            f":{index}" if kind != 1 and index >= 0 else ""
+        )
 
     @property
     def span(self) -> range:

@@ -11,7 +11,8 @@ import msgspec
 from dlconform.cases.limits import Limits
 from dlconform.cases.model import Case, Native
 from dlconform.diagnosis.kinds import KindSearch
-from dlconform.engine.corpus import fixed_cases, limits_for
+from dlconform.engine.corpus import fixed_cases
+from dlconform.engine.kinds import limits_for
 from dlconform.engine.runner import CaseRunner
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
@@ -29,15 +30,15 @@ _SHAPES = (7,), (3, 5)
 
 def samples_of(rule: Rule, limits: Limits) -> dict[str, list[Case]]:
     """List the arrays of each kind that the rule records. The likeliest to fail come first."""
-    assert rule.records is not None
+    assert rule.role.records is not None
     kinds: dict[str, list[Native]] = defaultdict(list)
     for case in map(limits.fitted, fixed_cases(rule.cases)):
         assert isinstance(case, Native)
-        alike = kinds[kind := rule.records(case)]
+        alike = kinds[kind := rule.role.records(case)]
         plain = replace(case, legacy=False, read_only=kind == "read-only")
         others = (replace(plain, shape=shape, elements=()) for shape in _SHAPES if not case.views)
         if not alike or case.dtype == alike[0].dtype:
-            alike += (each for each in (plain, *others) if rule.records(each) == kind)
+            alike += (each for each in (plain, *others) if rule.role.records(each) == kind)
     if "mixed" in kinds:  # Such an array may have any feature of the others.
         views = [case for cases in kinds.values() for case in cases if case.views]
         kinds["mixed"] += [case for case in views if 0 not in case.final_shape]
@@ -52,8 +53,11 @@ def _ordered(cases: Sequence[Native], limits: Limits) -> list[Case]:
 def fixes_for(runner: CaseRunner, test: TestSpec) -> dict[str, Fix]:
     """Search for code that takes each kind of array from the test's producer to its consumer."""
     samples = samples_of(RULES[test.rule], limits_for(test, runner.capabilities))
-    has, found = runner.capabilities[test.producer], dict[str, Fix]()
-    pending = [KindSearch(test.producer, test.consumer, has, each, {}) for each in samples.values()]
+    capabilities, found = runner.capabilities[test.producer], dict[str, Fix]()
+    pending = [
+        KindSearch(test.producer, test.consumer, capabilities, each, {})
+        for each in samples.values()
+    ]
     kinds = [*samples]
     while pending:
         with runner.fresh_worker(test) as worker:

@@ -53,7 +53,7 @@ class Recipe:
         bound = {line.split()[-1] for line in needs}
         needs += (line for line in self._imports() if line.split()[-1] not in bound)
         head, _, body = function.partition("\n")
-        comment = f"    # {self.comment}\n" * bool(self.comment)
+        comment = f"    # {self.comment}\n" if self.comment else ""
         return f"{preamble(needs, function)}\n\n\n{head}\n{comment}{body}\n".lstrip()
 
     def compiled(self, adapter: Adapter) -> Callable[[Any], Any]:

@@ -46,7 +46,7 @@ class Diagnosis:
             )
         if self.fix:
             lines += "", textwrap.indent(self.fix.rstrip(), "    ")
-        lines += [""] * bool(self.to) + _aligned([_COLUMNS, *map(_row, self.exports.values())])
+        lines += ([""] if self.to else []) + _aligned([_COLUMNS, *map(_row, self.exports.values())])
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
@@ -84,8 +84,8 @@ class Diagnosis:
             return "no way that was tried shares the memory, so keep the call as it is"
         if self.fix_outcome == "copied":
             return "this was run and checked. It copies, since no way that was tried shares."
-        return "this was run and checked." + " It shares the memory." * (
-            self.fix_outcome == "shared"
+        return "this was run and checked." + (
+            " It shares the memory." if self.fix_outcome == "shared" else ""
         )
 
 
@@ -98,8 +98,8 @@ def _row(export: ProtocolExport) -> tuple[str, ...]:
         title = f"{title.removesuffix(', versioned')} {export.version}"
         title = title.replace("DLPack legacy", "DLPack, versioned (gives legacy)")
     flags = [{True: "read-only", False: "writable", None: "none"}[export.read_only]]
-    flags += ["a copy"] * export.copied + [f"offset {export.byte_offset}"] * bool(
-        export.byte_offset
+    flags += (["a copy"] if export.copied else []) + (
+        [f"offset {export.byte_offset}"] if export.byte_offset else []
     )
     right = "right (sampled)" if export.sampled else "right"
     values = {True: right, False: f"WRONG: {export.message}", None: "not checked"}

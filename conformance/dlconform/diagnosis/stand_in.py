@@ -14,15 +14,16 @@ import numpy as np
 
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE
 from dlconform.diagnosis.elements import Elements
-from dlconform.diagnosis.exports import open_export
+from dlconform.diagnosis.exports import described, open_export
+from dlconform.diagnosis.inspected import InspectedArray
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
-from dlconform.diagnosis.specimen import Specimen
 from dlconform.dtypes import DTYPES
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference.consumers import device_of
 from dlconform.reference.process import raised
 from dlconform.reference.producers import Exporter
-from dlconform.scenario.text import show
+
+Refusals = dict[tuple[str, object], tuple[str, str]]
 
 
 @dataclass
@@ -34,7 +35,7 @@ class StandIn:
     #: What `__dlpack_device__` says, if the array has the method.
     dl_device: tuple[int, ...] | None
     #: The exception that `__dlpack__` raises for each keyword and value that it does not take.
-    refusals: dict[tuple[str, object], str]
+    refusals: Refusals
     #: The methods that settle the array, and the stand-in for what the last of them returns.
     settling: tuple[str, ...] = ()
     settled: StandIn | None = None
@@ -71,8 +72,8 @@ class StandIn:
             while export.hung:
                 time.sleep(1)
             os.abort()
-        if export.status == "refused":
-            raise _exception(export.message)
+        if export.exception:
+            raise _exception(*export.exception)
         return export
 
     def _view(self, protocol: str) -> np.ndarray:
@@ -85,7 +86,7 @@ class StandIn:
     def _dlpack(self, *, max_version: Any = None, **keywords: Any) -> object:
         for keyword in keywords.items():
             if keyword in self.refusals:
-                raise _exception(self.refusals[keyword])
+                raise _exception(*self.refusals[keyword])
         export = self._replay_failure(protocol := DLPACK if max_version else LEGACY)
         fields: dict[str, Any] = {"byte_offset": export.byte_offset, "device": export.dl_device}
         if protocol not in self.views:  # Its pointer is NULL, or means nothing to the host.
@@ -104,26 +105,25 @@ class StandIn:
         return {**layout, **data, "version": int(export.version or 3)}
 
 
-def _exception(message: str) -> Exception:
-    name, _, text = message.partition(": ")
+def _exception(name: str, text: str) -> Exception:
     error: Exception = getattr(builtins, name, type(name, (Exception,), {}))(text)
     return error
 
 
-def capture(specimen: Specimen) -> StandIn:
+def capture(inspected: InspectedArray) -> StandIn:
     """Take down everything that an array exports. Only a fork calls this."""
-    x = specimen.get()
-    own = specimen.reader(x) if specimen.reader else None
-    whole = _record(x, specimen.exports, own)
-    if not specimen.settling:
+    x = inspected.get()
+    own = inspected.reader(x) if inspected.reader else None
+    whole = _record(x, inspected.exports, own)
+    if not inspected.settling:
         return whole
-    exports = specimen.settled_exports
-    settled, again = (_record(specimen.settled(), exports, own) for _ in range(2))
+    exports = inspected.settled_exports
+    settled, again = (_record(inspected.settled(), exports, own) for _ in range(2))
     if _addresses(settled) == _addresses(again):  # It is a view, so it holds the array's values.
         whole.values = settled.values
     else:  # It is a new array each time, at whatever address.
         settled.exports = {name: replace(each, copied=True) for name, each in exports.items()}
-    return replace(whole, settling=specimen.settling, settled=settled)
+    return replace(whole, settling=inspected.settling, settled=settled)
 
 
 def _addresses(stand_in: StandIn) -> list[int]:
@@ -148,13 +148,13 @@ def _record(x: Any, exports: dict[str, ProtocolExport], own: Elements | None) ->
     return StandIn(exports, views, values, dl_device, _refusals(x, exports))
 
 
-def _refusals(x: Any, exports: dict[str, ProtocolExport]) -> dict[tuple[str, object], str]:
+def _refusals(x: Any, exports: dict[str, ProtocolExport]) -> Refusals:
     if not (exports[DLPACK].exported or exports[LEGACY].exported):
         return {}
     usual = {"max_version": VERSION} if exports[DLPACK].exported else {}
     keywords = ("stream", None), ("dl_device", None), ("copy", None), ("copy", False)
     errors = {each: raised(partial(x.__dlpack__, **usual, **dict([each]))) for each in keywords}
-    return {keyword: show(error) for keyword, error in errors.items() if error}
+    return {keyword: described(error) for keyword, error in errors.items() if error}
 
 
 def values_of(x: Any) -> Elements:

@@ -16,8 +16,8 @@ import cloudpickle
 import numpy as np
 
 from dlconform.diagnosis.exports import describe_array, open_export
+from dlconform.diagnosis.inspected import describe_all
 from dlconform.diagnosis.model import ProtocolExport
-from dlconform.diagnosis.specimen import describe_all
 from dlconform.diagnosis.variants import lay_out
 from dlconform.system import pages
 from dlconform.system.isolation import Isolation

@@ -15,10 +15,10 @@ import numpy as np
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements
 from dlconform.diagnosis.elements import HUGE, Elements, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
+from dlconform.diagnosis.inspected import InspectedArray, ending
 from dlconform.diagnosis.model import LEGACY, TrialResult
 from dlconform.diagnosis.readers import result_reader
 from dlconform.diagnosis.recipes import Destination, Recipe
-from dlconform.diagnosis.specimen import Specimen, ending
 from dlconform.dtypes import ARITHMETIC, DTYPES
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.scenario.text import show
@@ -32,16 +32,16 @@ _SMALL = 2**22
 _MAPPED = 2**25
 
 
-def run_trial(specimen: Specimen, destination: Destination, recipe: Recipe) -> TrialResult:
-    spans = specimen.spans
+def run_trial(inspected: InspectedArray, destination: Destination, recipe: Recipe) -> TrialResult:
+    spans = inspected.spans
 
     def work() -> TrialResult:
         for span in spans:
             pages.seal(span)
-        return _Exchange(specimen, destination.adapter(), recipe, specimen.get()).run()
+        return _Exchange(inspected, destination.adapter(), recipe, inspected.get()).run()
 
     try:
-        return specimen.isolation.fork(work)
+        return inspected.isolation.fork(work)
     except Died as death:
         died = TrialResult("crashed", ending(death))
         return replace(died, hung=death.hung, out_of_memory=death.out_of_memory)
@@ -49,13 +49,13 @@ def run_trial(specimen: Specimen, destination: Destination, recipe: Recipe) -> T
 
 @dataclass
 class _Exchange:
-    specimen: Specimen
+    inspected: InspectedArray
     adapter: Adapter
     recipe: Recipe
     x: Any
 
     def __post_init__(self) -> None:
-        self.own = self.specimen.reader(self.x) if self.specimen.reader else None
+        self.own = self.inspected.reader(self.x) if self.inspected.reader else None
         self.size = self.own.array.nbytes if self.own else 0
         #: The values are kept, where that is cheap, in case the consumer writes to its input.
         self.wanted = self.own
@@ -69,7 +69,7 @@ class _Exchange:
             poison_freed_memory()
         kept: list[object] = []
         worst = self._once(kept)
-        repeatable = all(each.repeatable for each in self.specimen.exports.values())
+        repeatable = all(each.repeatable for each in self.inspected.exports.values())
         if worst.outcome != "copied" or not repeatable:
             return worst
         for count in range(16 if self.size <= _SMALL else 4 if self.size <= _MAPPED else 0):
@@ -104,14 +104,14 @@ class _Exchange:
             _ = [np.full(self.size, 0xA5, "uint8") for _ in range(8)]
 
     def _judge(self, result: Any, again: bool) -> TrialResult:
-        if not self.specimen.on_host and (on_device := self._judge_by_address(result)):
+        if not self.inspected.on_host and (on_device := self._judge_by_address(result)):
             return on_device
         try:
             found = self.read(result)
         except Exception as error:
             return TrialResult("refused", f"the result cannot be read: {show(error)}")
         if self.wanted is None:
-            faults = [e.message for e in self.specimen.exports.values() if e.has_values is False]
+            faults = [e.message for e in self.inspected.exports.values() if e.has_values is False]
             if found.dtype == "object" and not found.array.ndim and found.array.item() is self.x:
                 faults.append("the result is x itself, boxed in an array of one object")
             return TrialResult("wrong", faults[0]) if faults else TrialResult("accepted")
@@ -128,7 +128,7 @@ class _Exchange:
 
     def _judge_by_address(self, result: Any) -> TrialResult | None:
         """Judge what became of device memory without reading it, unless it reached the host."""
-        memory = self.specimen.memory
+        memory = self.inspected.memory
         source = next(_open_exports(self.x, [memory.protocol] if memory else []), None)
         arrived = next(_open_exports(result), None)
         if arrived is None or source is None:
@@ -143,7 +143,7 @@ class _Exchange:
     def _compare(self, found: Elements, own: Elements) -> tuple[str, str]:
         difference = found.difference(own)
         if found.dtype == own.dtype or self.recipe.widens:
-            return "wrong" * bool(difference), difference
+            return "wrong" if difference else "", difference
         change = f"{own.dtype} arrives as {found.dtype}" + (difference and f", and {difference}")
         narrows = own.dtype in DTYPES and DTYPES[own.dtype].narrows_to(found.dtype)
         return "narrowed" if narrows and found.array.shape == own.array.shape else "wrong", change
@@ -174,12 +174,12 @@ class _Exchange:
 
     def _shares(self, result: Any, before: bytes) -> bool:
         """Prove sharing by one write, which both the array and the result must show."""
-        assert self.own is not None and self.specimen.reader is not None
+        assert self.own is not None and self.inspected.reader is not None
         if result is self.x:
             return True
         if self.own.array.dtype.hasobject:  # Its bytes are pointers.
             return isinstance(result, np.ndarray) and np.may_share_memory(result, self.own.array)
-        memory, own_before = self.specimen.memory, self.own.first()
+        memory, own_before = self.inspected.memory, self.own.first()
         opened = next(_open_exports(self.x, [memory.protocol]), None) if memory else None
         opened = opened or next(_open_exports(result), None)
         if opened is None or not opened.export.on_host or opened.fault():
@@ -193,7 +193,7 @@ class _Exchange:
             if self.read(result).first() == before:
                 return False
             with suppress(Exception):  # An array that is exported only once was read as a view.
-                own = self.specimen.reader(self.x)
+                own = self.inspected.reader(self.x)
             return own.first() != own_before
         finally:
             byte.value ^= 1
@@ -208,18 +208,18 @@ def _open_exports(x: Any, protocols: list[str] | None = None) -> Iterator[OpenEx
         yield opened
 
 
-def write_hazard(specimen: Specimen, destination: Destination, recipe: Recipe) -> str:
+def write_hazard(inspected: InspectedArray, destination: Destination, recipe: Recipe) -> str:
     """Say what a write to the result does to a read-only array whose memory it shares."""
-    facts, reader, spans = destination.facts, specimen.reader, specimen.spans
-    if not specimen.read_only or facts.immutable or not specimen.on_host:
+    facts, reader, spans = destination.facts, inspected.reader, inspected.spans
+    if not inspected.read_only or facts.immutable or not inspected.on_host:
         return ""
-    if reader is None or specimen.values is None or specimen.values.nbytes > HUGE:
+    if reader is None or inspected.values is None or inspected.values.nbytes > HUGE:
         return ""
 
     def changes() -> bool:
         for span in spans:
             pages.make_private(span)
-        adapter, own = destination.adapter(), reader(x := specimen.get())
+        adapter, own = destination.adapter(), reader(x := inspected.get())
         before, result = replace(own, array=own.array.copy()), recipe.compiled(adapter)(x)
         for method in facts.in_place:
             with suppress(Exception):
@@ -228,9 +228,9 @@ def write_hazard(specimen: Specimen, destination: Destination, recipe: Recipe) -
                     return True
         return False
 
-    kind = "immutable" if specimen.immutable else "read-only"
+    kind = "immutable" if inspected.immutable else "read-only"
     start = f"x is {kind}, but {destination.name} lets you write to the result, and that"
     try:
-        return f"{start} changes x" * specimen.isolation.fork(changes)
+        return f"{start} changes x" if inspected.isolation.fork(changes) else ""
     except Died as death:
         return "" if death.hung or death.out_of_memory else f"{start} kills the process"

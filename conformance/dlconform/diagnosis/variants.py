@@ -6,13 +6,13 @@ import math
 import mmap
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from dlconform.arrays.layouts import Irregularities, span_of
 from dlconform.diagnosis.exports import compact_strides
-from dlconform.diagnosis.model import ProtocolExport, span_of
+from dlconform.diagnosis.model import ProtocolExport
 from dlconform.dtypes import DTYPES
 
 #: The alignment that DLPack asks for. No consumer needs more.
@@ -66,31 +66,34 @@ class Variant:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        has, own, size = self.properties, self.original.strides, self.storage.itemsize
-        if "strides" in has:
+        properties, own, size = self.properties, self.original.strides, self.storage.itemsize
+        if "strides" in properties:
             return own
         axes = [*reversed(range(len(own)))]
-        if "order" in has:
+        if "order" in properties:
             axes.sort(key=lambda axis: abs(own[axis]))
-        strides, step = [0] * len(own), size * (1 + ("step" in has)) + ("fraction" in has)
+        strides, step = (
+            [0] * len(own),
+            size * (1 + ("step" in properties)) + ("fraction" in properties),
+        )
         for axis in axes:
-            if not ("broadcast" in has and own[axis] == 0):
-                strides[axis] = -step if "reversal" in has and own[axis] < 0 else step
-                step *= 1 if "overlap" in has else max(self.shape[axis], 1)
-                step += size * ("padding" in has)
+            if not ("broadcast" in properties and own[axis] == 0):
+                strides[axis] = -step if "reversal" in properties and own[axis] < 0 else step
+                step *= 1 if "overlap" in properties else max(self.shape[axis], 1)
+                step += size * ("padding" in properties)
         return tuple(strides)
 
     def build(self) -> np.ndarray:
-        has = self.properties
+        properties = self.properties
         if self.storage.hasobject:
             return np.zeros(self.shape, self.storage)
-        dtype = self.storage if "byte order" in has else self.storage.newbyteorder("=")
-        at = self.original.address % FULL_ALIGNMENT if "alignment" in has else 0
+        dtype = self.storage if "byte order" in properties else self.storage.newbyteorder("=")
+        at = self.original.address % FULL_ALIGNMENT if "alignment" in properties else 0
         array = lay_out(self.shape, self.strides, dtype, at)
         with suppress(TypeError, ValueError):
             counting = np.tile(np.arange(1, 128, dtype="uint8"), array.size // 127 + 1)
             array[...] = counting[: array.size].reshape(array.shape)
-        array.flags.writeable = "read-only" not in has
+        array.flags.writeable = "read-only" not in properties
         return array
 
 
@@ -100,43 +103,43 @@ def unusual_properties(array: ProtocolExport, storage: np.dtype[Any]) -> dict[st
         return {}
     count = math.prod(array.shape)
     found = {
-        "read-only": "the array is read-only" * bool(array.read_only),
-        "byte order": "its bytes are not in the machine's order" * (not storage.isnative),
+        "read-only": "the array is read-only" if array.read_only else "",
+        "byte order": "its bytes are not in the machine's order" if not storage.isnative else "",
         **(_layout_properties(array) if count else {}),
         "byte offset": f"its export has a byte_offset of {array.byte_offset}"
-        * bool(array.byte_offset),
-        "alignment": "the data is misaligned" * bool(array.address % FULL_ALIGNMENT),
-        "size": f"it is large ({count:,} elements)" * (count > _SMALL),
+        if array.byte_offset
+        else "",
+        "alignment": "the data is misaligned" if array.address % FULL_ALIGNMENT else "",
+        "size": f"it is large ({count:,} elements)" if count > _SMALL else "",
     }
     return {name: words for name, words in found.items() if words}
 
 
 def _layout_properties(array: ProtocolExport) -> dict[str, str]:
     size, found = array.itemsize or 1, {}
-    strides = {axis: step for axis, step in enumerate(array.strides) if array.shape[axis] > 1}
-    if axes := [axis for axis, step in strides.items() if step < 0]:
-        found["reversal"] = f"{_axes(axes)} reversed (a negative stride)"
-    if axes := [axis for axis, step in strides.items() if step == 0]:
-        found["broadcast"] = f"{_axes(axes)} broadcast (a stride of 0)"
-    moving = [axis for axis in reversed(strides) if strides[axis]]
-    order = sorted(moving, key=lambda axis: abs(strides[axis]))
-    if order != moving:
+    odd = Irregularities.of(array.shape, array.strides, size)
+    if odd.reversed_axes:
+        found["reversal"] = f"{_axes(odd.reversed_axes)} reversed (a negative stride)"
+    if odd.broadcast_axes:
+        found["broadcast"] = f"{_axes(odd.broadcast_axes)} broadcast (a stride of 0)"
+    if odd.permuted:
         found["order"] = "its axes are transposed (not in row-major order)"
-    if odd := [abs(step) for step in strides.values() if step % size]:
-        words = f"its stride of {odd[-1]} bytes is not a multiple of the item size, {size}"
+    steps = (
+        abs(step) for step, extent in zip(array.strides, array.shape, strict=True) if extent > 1
+    )
+    if uneven := [step for step in steps if step % size]:
+        words = f"its stride of {uneven[-1]} bytes is not a multiple of the item size, {size}"
         return found | {"fraction": words}
-    if order and (step := abs(strides[order[0]])) > size:
-        found["step"] = (
-            f"it is not contiguous (a stride of {step // size} elements on axis {order[0]})"
-        )
-    for inner, outer in pairwise(order):
-        gap = abs(strides[outer]) - abs(strides[inner]) * array.shape[inner]
-        if gap > 0:
+    for axis, gap in odd.gaps.items():
+        if axis == odd.fastest:
+            stride = f"a stride of {gap // size + 1} elements on axis {axis}"
+            found["step"] = f"it is not contiguous ({stride})"
+        else:
             found["padding"] = (
-                f"it is not contiguous (a gap of {gap} bytes at each step of axis {outer})"
+                f"it is not contiguous (a gap of {gap} bytes at each step of axis {axis})"
             )
-        elif gap < 0 and "step" not in found:
-            found["overlap"] = "its elements overlap in memory"
+    if odd.overlaps:
+        found["overlap"] = "its elements overlap in memory"
     return found
 
 

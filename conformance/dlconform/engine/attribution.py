@@ -14,7 +14,7 @@ from dlconform.engine.proof import Recurrence
 from dlconform.engine.results import TestResult, worst_first
 from dlconform.engine.runner import CaseRunner
 from dlconform.protocols.registry import PROTOCOLS
-from dlconform.rules.catalogue import BASELINES, GENERAL, REPEATING, RULES
+from dlconform.rules.catalogue import GENERAL, PLAINEST_RULES, REPEATING, RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.faults import CRASHED, Fault
 from dlconform.workers.pool import ImportFailed
@@ -44,7 +44,7 @@ class Attribution:
         return replace(result, verdict=verdict, findings=findings)
 
     def _explained(self, test: TestSpec, effect: UnattributedFinding) -> Finding:
-        if RULES[test.rule].is_about_function:  # Such a rule names the owner as it runs.
+        if RULES[test.rule].role.names_owner:
             return effect.finding
         last = self._by_self_pairs if RULES[test.rule].side == "pair" else self._by_simpler_test
         with suppress(ImportFailed):
@@ -96,7 +96,7 @@ class Attribution:
         Any rule may meet such a fault, and one that makes thousands of exchanges always does.
         """
         steady = effect.recurrence is Recurrence.ALWAYS
-        if RULES[test.rule].repeats > 1 or (steady and effect.fault.symptom is None):
+        if RULES[test.rule].execution.repeats > 1 or (steady and effect.fault.symptom is None):
             return None
         for repeating in self._alone(test, REPEATING):
             for cause in self._evaluate(repeating).findings:
@@ -132,7 +132,7 @@ class Attribution:
     def _by_simpler_test(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
         """See whether the array goes wrong in the same way when it is merely exchanged and read."""
         rule = RULES[test.rule]
-        if effect.fault.symptom is None or not rule.probes or rule.baseline is not None:
+        if effect.fault.symptom is None or not rule.role.probes or rule.role.plainest is not None:
             return None
         for simpler, case in self._simpler(test, effect.case):
             if self._runner.run_batch(simpler, [case])[0].kind == effect.fault.kind:
@@ -143,11 +143,11 @@ class Attribution:
 
     def _simpler(self, test: TestSpec, case: Case) -> Iterator[tuple[TestSpec, Case]]:
         """Yield a plain array like the case, and then the case without the rule's own options."""
-        [plain], [general] = self._alone(test, BASELINES), self._alone(test, GENERAL)
-        baseline = RULES[plain.rule].baseline
-        if twin := _plain_twin(case, baseline):
+        [plain], [general] = self._alone(test, PLAINEST_RULES), self._alone(test, GENERAL)
+        plainest = RULES[plain.rule].role.plainest
+        if twin := _plain_twin(case, plainest):
             yield plain, twin
-        if FAMILIES[RULES[test.rule].cases].space and type(case) is type(baseline):
+        if FAMILIES[RULES[test.rule].cases].space and type(case) is type(plainest):
             kept = PROTOCOLS[test.protocol].tensor_options
             bare = replace(case, options={k: v for k, v in case.options.items() if k in kept})
             simpler = general if bare.traits else plain
@@ -155,12 +155,12 @@ class Attribution:
                 yield simpler, bare
 
 
-def _plain_twin(case: Case, baseline: Case | None) -> Case | None:
+def _plain_twin(case: Case, plainest: Case | None) -> Case | None:
     """Strip a case of all but its dtype and shape, if that leaves a small plain array."""
-    if not isinstance(baseline, Tensor | Native) or case.type.exotic:
+    if not isinstance(plainest, Tensor | Native) or case.type.exotic:
         return None
-    twin = replace(baseline, dtype=case.dtype, shape=case.shape)
-    return twin if not twin.traits and case.size <= 2**16 and len(case.shape) <= 8 else baseline
+    twin = replace(plainest, dtype=case.dtype, shape=case.shape)
+    return twin if not twin.traits and case.size <= 2**16 and len(case.shape) <= 8 else plainest
 
 
 def _shows_on(cause: Finding, dtype: str) -> bool:
@@ -170,7 +170,9 @@ def _shows_on(cause: Finding, dtype: str) -> bool:
 
 def _as_declared(test: TestSpec, fault: Fault) -> Fault:
     """Give a crash what its rule says that it explains. Other faults say so themselves."""
-    return replace(fault, explains=RULES[test.rule].crash_explains) if fault == CRASHED else fault
+    return (
+        replace(fault, explains=RULES[test.rule].role.crash_explains) if fault == CRASHED else fault
+    )
 
 
 def _caused_by(effect: Finding, test: TestSpec, cause: Finding) -> Finding:

@@ -11,13 +11,15 @@ from importlib import metadata
 from pathlib import Path
 
 from dlconform import cases, dtypes
+from dlconform.arrays import layouts
 from dlconform.simulation.cache import root
 
 
 @cache
 def _fingerprint() -> str:
     """Hash all that decides which cases a seed gives."""
-    sources = [*sorted(Path(cases.__file__).parent.glob("*.py")), Path(dtypes.__file__)]
+    sources = [*sorted(Path(cases.__file__).parent.glob("*.py"))]
+    sources += Path(dtypes.__file__), Path(layouts.__file__)
     versions = " ".join([sys.version, *map(metadata.version, ("hypothesis", "numpy"))]).encode()
     return hashlib.sha256(b"".join([versions, *map(Path.read_bytes, sources)])).hexdigest()[:16]
 

@@ -9,20 +9,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from dlconform.cases.limits import Limits
-from dlconform.cases.model import PLAIN_DTYPE, Case
-from dlconform.dtypes import NUMERIC
+from dlconform.cases.model import Case
+from dlconform.engine.kinds import all_kinds
 from dlconform.engine.plan import one_sided_tests
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.hooks.fitting import RANKS, accepted_among, trials
-from dlconform.hooks.routes import routes_of
 from dlconform.protocols.registry import protocols_on
-from dlconform.rules.catalogue import BASELINES, RULES
-from dlconform.scenario.capabilities import Accepted, Capabilities
+from dlconform.rules.catalogue import PLAINEST_RULES, RULES
+from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.exits import Status
-from dlconform.scenario.faults import Manner
 from dlconform.system.death import Died
-from dlconform.workers.specs import TestSpec, WorkerSpec
+from dlconform.workers.specs import TestSpec
+from dlconform.workers.target import WorkerSpec
 
 _Results = Mapping[TestSpec, CaseResult]
 #: A fork that takes longer to exit is taken to hang. A mistake only costs spawned workers.
@@ -31,55 +28,32 @@ _EXIT_SECONDS = 8
 
 def check_up(runner: CaseRunner, name: str, *, exits: bool) -> Capabilities:
     """Return a target's capabilities, corrected. `exits` says that some worker is going to exit."""
-    has = runner.capabilities[name]
+    capabilities = runner.capabilities[name]
     if not (tests := list(_plain_tests(runner, name))):
-        return has
+        return capabilities
     results = _run(runner, tests)
     forked = results
-    if has.fork_safe and exits and not any(result.death for result in results.values()):
-        has = replace(has, fork_exits=_exits_in_a_fork(runner, tests))
+    if capabilities.fork_safe and exits and not any(result.death for result in results.values()):
+        capabilities = replace(capabilities, fork_exits=_exits_in_a_fork(runner, tests))
         # As a fork exits, it may clear away what its siblings need, such as a temporary folder.
         forked = _run(runner, tests)
-    if has.fork_safe and _fork_does_harm(runner, forked):
+    if capabilities.fork_safe and _fork_does_harm(runner, forked):
         runner.pool.retire(WorkerSpec((runner.targets[name],)).__eq__, templates=True)
-        has, results = replace(has, fork_safe=False), _run(runner, tests, spawn=True)
+        capabilities, results = (
+            replace(capabilities, fork_safe=False),
+            _run(runner, tests, spawn=True),
+        )
     for test, result in results.items():
         if result.missing_name:
-            has = has.without(RULES[test.rule].side, test.protocol, test.route, result.detail)
-    return _with_accepted(runner, has, results) if has.hooks else has
-
-
-def _with_accepted(runner: CaseRunner, has: Capabilities, plain: _Results) -> Capabilities:
-    """Find out which dtypes and shapes each route of a C library accepts, since no hook says."""
-    tests = (test for test, result in plain.items() if not _hung(result))
-    accepted = {test.route: _accepted(runner, test, has) for test in tests}
-    known = {dtype for each in accepted.values() for dtype in each.dtypes}
-    dtypes = [each for each in has.dtypes if each in known] if accepted else has.dtypes
-    ranks = sorted({rank for each in accepted.values() for rank in each.ranks})
-    limited = any(ranks) and ranks != list(RANKS)
-    limits = Limits(tuple(ranks) * limited, next((d for d in NUMERIC if d in known), PLAIN_DTYPE))
-    return replace(has, accepted=accepted, dtypes=dtypes, limits=limits)
-
-
-def _accepted(runner: CaseRunner, test: TestSpec, has: Capabilities) -> Accepted:
-    reads = bool(test.import_route and routes_of(has.hooks)[test.route].reader)
-
-    def taken(cases: list[Case]) -> list[Case]:
-        refused = [each.case for each in runner.run_batch(test, cases) if _refused(each, reads)]
-        return [case for case in cases if case not in refused]
-
-    return accepted_among(taken(trials(_baseline(test))), lambda case: bool(taken([case])))
-
-
-def _refused(result: CaseResult, reads: bool) -> bool:
-    """Say whether a case was refused. A library that `reads` may refuse only at that point."""
-    loud = result.fault is not None and result.fault.manner is Manner.LOUD
-    return loud or result.status in (Status.REFUSED, *[Status.INAPPLICABLE] * reads)
+            capabilities = capabilities.without(
+                RULES[test.rule].side, test.protocol, test.route, result.detail
+            )
+    return all_kinds()[capabilities.kind].studied(runner, capabilities, results)
 
 
 def _plain_tests(runner: CaseRunner, name: str) -> Iterator[TestSpec]:
     for protocol in protocols_on(runner.capabilities[name].device):
-        for rule in BASELINES.values():
+        for rule in PLAINEST_RULES.values():
             tests = one_sided_tests(rule, protocol, name, runner.capabilities)
             yield from (test for test in tests if test.route)
 
@@ -90,21 +64,21 @@ def _run(runner: CaseRunner, tests: list[TestSpec], *, spawn: bool = False) -> _
     while len(results) < len(tests) and not any(_hung(result) for result in results.values()):
         with runner.fresh_worker(tests[0], spawn=spawn) as worker, suppress(Died):
             for test in tests[len(results) :]:
-                [results[test]] = runner.run_on(worker, test, [_baseline(test)])
+                [results[test]] = runner.run_on(worker, test, [_plainest_case(test)])
     return results
 
 
 def _exits_in_a_fork(runner: CaseRunner, tests: list[TestSpec]) -> bool:
     with runner.fresh_worker(tests[0]) as worker, suppress(Died):
         for test in tests:
-            list(runner.run_on(worker, test, [_baseline(test)]))
+            list(runner.run_on(worker, test, [_plainest_case(test)]))
         worker.exit(min(runner.timeout, _EXIT_SECONDS))
         return True
     return False
 
 
-def _baseline(test: TestSpec) -> Case:
-    case = RULES[test.rule].baseline
+def _plainest_case(test: TestSpec) -> Case:
+    case = RULES[test.rule].role.plainest
     assert case is not None
     return case
 

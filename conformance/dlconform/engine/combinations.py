@@ -16,8 +16,8 @@ from dlconform.cases.covering import Point, alone, pairwise
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.cases.spaces import DEGENERATE
-from dlconform.engine.corpus import completed, distinct, limits_for, option_choices, sources_for
-from dlconform.engine.plan import CapabilitiesByName
+from dlconform.engine.corpus import completed, distinct, option_choices, sources_for
+from dlconform.engine.kinds import CapabilitiesByName, limits_for
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from dlconform.cases.layouts import ALIGNMENT, MALLOC_ALIGNMENT
+from dlconform.arrays.layouts import ALIGNMENT, MALLOC_ALIGNMENT
 from dlconform.cases.model import Case, Native, Tensor
 from dlconform.engine.corpus import chooses_capsule
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.rules.catalogue import RULES
+from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
 
@@ -36,7 +37,7 @@ def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Co
 
     rule, case = RULES[test.rule], failure.case
     words, alignment = [], "misaligned" in case.traits
-    slow = rule.exits or (rule.long and rule.side == "pair")
+    slow = rule.execution.exits or (rule.execution.long and rule.side == "pair")
     if failure.status is Status.TIMEOUT or slow:  # Each try would take too long.
         alignment = True
     else:
@@ -47,10 +48,11 @@ def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Co
         may_be_legacy = chooses_capsule(test, runner.capabilities) and not case.legacy
         if may_be_legacy and vanishes(replace(case, legacy=True)):
             words.append("versioned capsule")
-    if rule.debug_allocator and not runner.capabilities[test.frameworks[0]].hooks:
+    first = runner.capabilities[test.frameworks[0]]
+    if rule.execution.debug_allocator and not first.lacking(Ability.PYTHON):
         words.append("under PYTHONMALLOC=debug")
-    if rule.condition:
-        words.append(rule.condition)
+    if rule.execution.condition:
+        words.append(rule.execution.condition)
     for name in dict.fromkeys(test.frameworks):
         words += runner.capabilities[name].settings_for(failure.kind or "")
     return Conditions(tuple(words), alignment)

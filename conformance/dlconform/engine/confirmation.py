@@ -12,7 +12,7 @@ from dlconform.cases.shrink import complexity, shrink
 from dlconform.engine.conditions import conditions_of
 from dlconform.engine.findings import finding_id
 from dlconform.engine.proof import Proof
-from dlconform.engine.recurrence import Pursuit
+from dlconform.engine.recurrence import FlakyFailureSearch
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.context import FULL_SETUP, Setup
@@ -28,12 +28,12 @@ _DECIDING_REPEATS = 16
 _OTHER_CASES = 3
 
 
-class ForkingMatters(Exception):
+class FailsOnlyInFork(Exception):
     """A failure shows in forked workers and not in a spawned one, so it is of our own making."""
 
 
 @dataclass(frozen=True)
-class Precedents:
+class ConfirmedCauses:
     """The findings that an expectations file knows, and those that this run has confirmed."""
 
     ids: Collection[str] = ()
@@ -50,7 +50,7 @@ class Confirmation:
         test: TestSpec,
         failures: Sequence[CaseResult],
         spawned: bool,
-        precedents: Precedents,
+        confirmed: ConfirmedCauses,
     ) -> None:
         """Begin with the smallest failure. `spawned` says that they came from spawned workers."""
         self._forked = not spawned and runner.worker_spec(test).forks
@@ -58,7 +58,7 @@ class Confirmation:
         self._first, *rest = sorted(failures, key=lambda each: complexity(each.case))
         #: Failures that cannot be put down to what is special about the first.
         self._unlike = [each for each in rest if not each.case.includes(self._first.case)]
-        self._known, self._setups_seen = precedents.ids, precedents.setups
+        self._known, self._setups_seen = confirmed.ids, confirmed.setups
         self._cause = test.rule, self._kind, frozenset(test.frameworks)
 
     def proof(self) -> Proof:
@@ -71,14 +71,18 @@ class Confirmation:
         if family.shrinks and not hangs and not known:
             case = shrink(case, self._fails, family.trait)
         # A fork has lost its parent's threads, which can cause a hang or spoil the exit.
-        found = self._in_spawned_worker(case) if hangs or self._rule.exits else self._steady(case)
+        found = (
+            self._in_spawned_worker(case)
+            if hangs or self._rule.execution.exits
+            else self._steady(case)
+        )
         if found is None and case != self._first.case:  # Shrinking may have leant on a history.
             found = self._steady(self._first.case)
-        if found is None and not (hangs or self._rule.exits):
-            found = self._steady_elsewhere()
+        if found is None and not (hangs or self._rule.execution.exits):
+            found = self._steady_in_another_case()
         if found is not None and self._may_come_from_forking(found.result):
             found = self._in_spawned_worker(found.result.case) or found
-        return found or Pursuit(self._runner, self._test, self._first).proof()
+        return found or FlakyFailureSearch(self._runner, self._test, self._first).proof()
 
     @property
     def _kind(self) -> str:
@@ -92,7 +96,7 @@ class Confirmation:
         result = self._runner.run_alone(self._test, case, setup=setup)
         return result if result.kind == self._kind else None
 
-    def _steady_elsewhere(self) -> Proof | None:
+    def _steady_in_another_case(self) -> Proof | None:
         """Look for a steady fault of the same kind, which one that comes and goes would hide."""
         family = FAMILIES[self._rule.cases]
         for case in (each.case for each in self._unlike[:_OTHER_CASES]):
@@ -117,8 +121,8 @@ class Confirmation:
 
         One such worker serves all of a framework's findings. A crash would cost it an import each.
         """
-        alone = len(self._test.frameworks) == 1 and not self._rule.debug_allocator
-        if not (self._forked and alone) or result.death or self._rule.exits:
+        alone = len(self._test.frameworks) == 1 and not self._rule.execution.debug_allocator
+        if not (self._forked and alone) or result.death or self._rule.execution.exits:
             return False
         return self._runner.run_unforked(self._test, result.case).kind != self._kind
 
@@ -127,7 +131,7 @@ class Confirmation:
         if result.kind == self._kind:
             return Proof(result, conditions=conditions_of(self._runner, self._test, result).words)
         if self._forked and self._fails_alone(case):
-            raise ForkingMatters
+            raise FailsOnlyInFork
         return None
 
     def _steady(self, case: Case) -> Proof | None:
@@ -139,14 +143,14 @@ class Confirmation:
         conditions = conditions_of(self._runner, self._test, replace(self._first, case=case))
         for setup in self._setups(conditions.alignment):
             # Trying a setup in a used worker is cheap, unless the case is long or kills it.
-            untried = setup == FULL_SETUP or self._first.death or self._rule.long
+            untried = setup == FULL_SETUP or self._first.death or self._rule.execution.long
             if (untried or self._fails(case, setup)) and (result := self._fails_alone(case, setup)):
                 self._setups_seen[self._cause] = setup
                 return Proof(result, conditions=conditions.words)
         return None
 
     def _recurs(self, case: Case) -> bool:
-        if self._rule.repeats > 1:
+        if self._rule.execution.repeats > 1:
             return all(self._fails(case) for _ in range(_DECIDING_REPEATS))
         deadline = time.monotonic() + _REPEATING_SECONDS
         for count in range(1, _MOST_REPEATS + 1):
@@ -158,7 +162,7 @@ class Confirmation:
 
     def _setups(self, aligned: bool) -> list[Setup]:
         """List the setups to try, from the one with the shortest script to the full one."""
-        if not self._test.device.is_host or self._rule.guard_pages:
+        if not self._test.device.is_host or self._rule.execution.guard_pages:
             return [FULL_SETUP]
         plainer = [Setup(structs, aligned, guard_pages=False) for structs in (False, True)]
         # Only under an import rule does the reference have memory to do without guard pages.

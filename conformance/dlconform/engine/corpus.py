@@ -12,14 +12,14 @@ from typing import Any
 
 from dlconform.cases.codec import decode, identity
 from dlconform.cases.families import FAMILIES
-from dlconform.cases.limits import Limits
-from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
+from dlconform.cases.model import Case, Native, Tensor
 from dlconform.engine.generator import CaseGenerator
-from dlconform.engine.plan import CapabilitiesByName, subject
-from dlconform.hooks.fitting import fit
+from dlconform.engine.kinds import CapabilitiesByName, kind_of
+from dlconform.engine.plan import subject
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import ABSENT, Rule
+from dlconform.scenario.capabilities import Ability
 from dlconform.workers.specs import TestSpec
 
 QUICK = "quick"
@@ -74,28 +74,17 @@ class Corpus:
         return distinct(with_fitted(cases, test, capabilities), test, capabilities)
 
 
-def limits_for(test: TestSpec, capabilities: CapabilitiesByName) -> Limits:
-    """Return the limits within which all the test's frameworks can work, if there are such."""
-    every = [capabilities[name].limits for name in test.frameworks]
-    ranks = [set(each.ranks) for each in every if each.ranks] or [set()]
-    dtype = next((each.dtype for each in every if each.dtype != PLAIN_DTYPE), PLAIN_DTYPE)
-    return Limits(tuple(sorted(set.intersection(*ranks) - {0})), dtype)
-
-
 def with_fitted(cases: list[Case], test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
-    """Add a twin within the frameworks' limits for each case. Beyond them they must refuse."""
-    if any(capabilities[name].hooks for name in test.frameworks):
-        return list(fit(cases, test, capabilities))
-    limits = limits_for(test, capabilities)
-    return cases if limits == Limits() else [*map(limits.fitted, cases), *cases]
+    """Fit the cases to the dtypes and ranks that the test's targets have."""
+    return list(kind_of(test, capabilities).fit(cases, test, capabilities))
 
 
 def completed(test: TestSpec, case: Case, options: dict[str, Any], source: str) -> Case:
     """Give a case a choice of the rule's options, and one of the adapter's sources."""
     if options:
         case = replace(case, options={**case.options, **options})
-    if case.elsewhere and not test.device.is_host:  # Each thread has streams of its own there.
-        case = replace(case, elsewhere="")
+    if case.other_thread and not test.device.is_host:  # Each thread has streams of its own there.
+        case = replace(case, other_thread="")
     return replace(case, source=source) if source and isinstance(case, Native) else case
 
 
@@ -109,29 +98,29 @@ def sources_for(test: TestSpec, capabilities: CapabilitiesByName) -> list[str]:
 
 def option_choices(test: TestSpec, capabilities: CapabilitiesByName) -> list[dict[str, Any]]:
     """List every combination of the options that the rule and the protocol vary."""
-    rule, (has, route) = RULES[test.rule], subject(test, capabilities)
+    rule, (target, route) = RULES[test.rule], subject(test, capabilities)
     assert route is not None
     vary = dict(rule.vary or {})
     if rule.side == "import" and isinstance(fixed_cases(rule.cases)[0], Tensor):
         vary |= PROTOCOLS[test.protocol].tensor_options
-    values = (each(has, route) if callable(each) else each for each in vary.values())
+    values = (each(target, route) if callable(each) else each for each in vary.values())
     choices = (zip(vary, choice, strict=True) for choice in product(*values))
     return [{name: value for name, value in each if value is not ABSENT} for each in choices]
 
 
 def chooses_capsule(test: TestSpec, capabilities: CapabilitiesByName) -> bool:
     """Say whether a case of this test can choose between a legacy and a versioned capsule."""
-    has, route = subject(test, capabilities)
+    target, route = subject(test, capabilities)
     assert route is not None
     negotiates = PROTOCOLS[test.protocol].has_legacy_form and route.form != "legacy-capsule"
-    return negotiates and RULES[test.rule].side != "pair" and not has.hooks
+    return negotiates and RULES[test.rule].side != "pair" and not target.lacking(Ability.PYTHON)
 
 
 def distinct(cases: Iterable[Case], test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
     """Remove repeats. Where a case cannot choose the kind of capsule, both kinds are one input."""
     chooses, unique = chooses_capsule(test, capabilities), dict[str, Case]()
-    if any(capabilities[name].hooks for name in test.frameworks):  # A script in C has one thread.
-        cases = (replace(case, elsewhere="") for case in cases)
+    if any(capabilities[name].lacking(Ability.THREADS) for name in test.frameworks):
+        cases = (replace(case, other_thread="") for case in cases)
     for case in (replace(c, legacy=False) if c.legacy and not chooses else c for c in cases):
         unique.setdefault(identity(case), case)
     return list(unique.values())

@@ -10,7 +10,7 @@ from functools import partial
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case, Native
 from dlconform.engine.combinations import Combinations
-from dlconform.engine.confirmation import Confirmation, ForkingMatters, Precedents
+from dlconform.engine.confirmation import Confirmation, ConfirmedCauses, FailsOnlyInFork
 from dlconform.engine.corpus import Corpus, distinct
 from dlconform.engine.findings import finding_of
 from dlconform.engine.once import Once
@@ -57,9 +57,9 @@ class TestEvaluator:
     ) -> None:
         """Set it up. The findings whose ids are `known` will be confirmed, but not shrunk.
 
-        How each case ended is put in `ran`, if that is given. A whole matrix has too many to keep.
+        How each case has ended is put in `ran`, if that is given.
         """
-        self._runner, self._corpus, self._precedents = runner, corpus, Precedents(known)
+        self._runner, self._corpus, self._confirmed = runner, corpus, ConfirmedCauses(known)
         self._ran = ran
         self.probes = Probes(runner, self.evaluate)
         self.results = Once[TestSpec, TestResult]()
@@ -90,7 +90,7 @@ class TestEvaluator:
         try:
             if hang := self.probes.hanging(test):
                 return unrun_result(test, Verdict.SKIP, left_out=[hang])
-            return Selection(*self.probes.sift(test, cases))
+            return Selection(*self.probes.without_known_failures(test, cases))
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
 
@@ -98,10 +98,10 @@ class TestEvaluator:
         choices = (RULES[test.rule].vary or {}).get("operation")
         mark = choices.mark if isinstance(choices, Marked) else None
         kind = f"operation marked {mark}" if mark else "such operation"
-        has = subject(test, self._runner.capabilities)[0]
-        if has.needs_kernels:
+        capabilities = subject(test, self._runner.capabilities)[0]
+        if capabilities.needs_kernels:
             return f"the adapter lists no {kind} but those that the simulation cannot launch"
-        return f"the adapter lists no {kind}" + " that works" * bool(has.left_out)
+        return f"the adapter lists no {kind}" + (" that works" if capabilities.left_out else "")
 
     def conclude(
         self, test: TestSpec, selection: Selection | Result, ran: list[CaseResult] | None = None
@@ -126,7 +126,7 @@ class TestEvaluator:
                 errors.append(f"the process {result.detail} before any exchange, on {result.case}")
         found = [finding_of(self._runner, test, p) for p in proofs if not _died_in_setup(p.result)]
         unrun = len(selection.cases) - len(results)
-        left_out = [Omission(OmissionKind.REPEATS_CRASH, unrun)] * bool(unrun) + left_out
+        left_out = ([Omission(OmissionKind.REPEATS_CRASH, unrun)] if unrun else []) + left_out
         return summarise(test, results, found, errors, left_out, self._runner.capabilities)
 
     def _with_combinations(
@@ -145,7 +145,7 @@ class TestEvaluator:
         """Run those of the cases that are new and not left out, and add their results to `ran`."""
         known = selection.cases
         new = distinct([*known, *cases], test, self._runner.capabilities)[len(known) :]
-        new, left_out = self.probes.sift(test, new)
+        new, left_out = self.probes.without_known_failures(test, new)
         ran += self._runner.run_batch(test, new, after=ran)
         return Selection([*known, *new], merged([*selection.left_out, *left_out]))
 
@@ -158,8 +158,10 @@ class TestEvaluator:
             outcome = self._run(test, cases, ran, spawn=False)
             if self._runner.worker_spec(test) == spec:
                 return outcome
-        except ForkingMatters:
-            if not RULES[test.rule].exits:  # The harm could meet any test, or any confirmation.
+        except FailsOnlyInFork:
+            if not RULES[
+                test.rule
+            ].execution.exits:  # The harm could meet any test, or any confirmation.
                 self._runner.stop_forking(test)
         return self._run(test, cases, None, spawn=True)
 
@@ -189,7 +191,7 @@ class TestEvaluator:
     def _batch(
         self, test: TestSpec, cases: list[Case], spawn: bool, first: bool
     ) -> list[CaseResult]:
-        limit = RULES[test.rule].repeats
+        limit = RULES[test.rule].execution.repeats
         if limit == 1 or spawn or not first:
             return self._runner.run_batch(test, cases, spawn=spawn, confirming=not first)
 
@@ -205,7 +207,7 @@ class TestEvaluator:
         for kind in dict.fromkeys(result.kind for result in batch if result.kind):
             failures = [result for result in batch if result.kind == kind]
             if kind not in proofs:
-                confirmation = Confirmation(self._runner, test, failures, spawn, self._precedents)
+                confirmation = Confirmation(self._runner, test, failures, spawn, self._confirmed)
                 proofs[kind] = confirmation.proof()
             elif proofs[kind].recurrence is Recurrence.UNCONFIRMED:
                 proofs[kind] = proofs[kind].seen_again(len(failures), len(batch))

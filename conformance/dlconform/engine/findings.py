@@ -4,31 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import re
-import threading
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dlconform.cases.codec import encode
 from dlconform.cases.model import Case
+from dlconform.devices import HOST
+from dlconform.engine.kinds import kind_of
 from dlconform.engine.levels import assess
 from dlconform.engine.proof import EarlierCase, Proof, Recurrence
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.hooks.scripts import c_program
-from dlconform.repro.assemble import assemble
-from dlconform.repro.definitions import Unquotable
-from dlconform.rules.catalogue import RULES
-from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import CandidateCause, Step, StepKind
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import BOTH, NO_SCRIPT, Event, Finding
+from dlconform_reports.model import BOTH, Event, Finding
 from dlconform_reports.terminal import printable
 
 _STDERR_CHARACTERS = 6000
-#: In Python 3.11, `ast.parse` raises SystemError if another thread enters it meanwhile.
-_PARSING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,7 @@ class UnattributedFinding:
 def finding_id(test: TestSpec, kind: str) -> str:
     """Compute an id. It never depends on the case, so it is the same under every seed."""
     parts = [test.rule, test.producer, test.consumer, test.protocol, test.route, kind]
-    parts += [] if test.device.is_host else [test.device.name]
+    parts += [] if test.device == HOST else [test.device.name]
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:10]
 
 
@@ -56,18 +49,18 @@ def finding_of(runner: CaseRunner, test: TestSpec, proof: Proof) -> Unattributed
     id = finding_id(test, fault.kind)
     sole = test.frameworks[0] if len(set(test.frameworks)) == 1 else None
     assessment = assess(test, result, runner.capabilities)
-    in_c = sole is not None and bool(runner.capabilities[sole].hooks)
-    # The steps of a C library's case are the adapter's, which its script does not have.
-    seen = replace(result, steps=[]) if in_c else result
-    expected, actual = _expected_and_actual(seen, runner.timeout_of(test))
     title = _title(runner, test, proof, id)
+    script = kind_of(test, runner.capabilities).script(runner, test, proof, title)
+    seen = result if script.has_the_steps else replace(result, steps=[])
+    expected, actual = _expected_and_actual(seen, runner.timeout_of(test))
     finding = Finding(
         id=id,
         owner=sole or result.responsibility.owner or BOTH,
         summary=fault.summary,
         case=_as_json(result.case),
-        repro=(_c_script if in_c else _python_script)(runner, test, proof, title),
-        language="c" if in_c else "python",
+        repro=script.text,
+        language=script.language,
+        has_script=script.works,
         verdict=assessment.verdict,
         kind=fault.kind,
         input=proof.input,
@@ -134,51 +127,6 @@ def _title(runner: CaseRunner, test: TestSpec, proof: Proof, id: str) -> str:
             "dlconform simulate repro.py"
         )
     return printable("\n".join(lines))
-
-
-def tries_for(seen: int, tried: int, runs_before: int) -> int:
-    """Return how often to run a case to all but surely see a fault that needs luck or repeats."""
-    return 1 + 4 * runs_before + (20 * tried // seen if seen else 0)
-
-
-def _tries(test: TestSpec, proof: Proof) -> int:
-    repeats = proof.history[0].times if proof.recurrence is Recurrence.AFTER_REPEATS else 0
-    return 1 if RULES[test.rule].exits else tries_for(proof.seen, proof.tried, repeats)
-
-
-def _alarm(result: CaseResult, timeout: float) -> int:
-    return math.ceil(timeout) if result.status is Status.TIMEOUT else 0
-
-
-def _c_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> str:
-    result, repeats = proof.result, proof.recurrence is Recurrence.AFTER_REPEATS
-    earlier = [(each.test, each.case, each.times) for each in proof.history if not repeats]
-    return c_program(
-        [*earlier, (test, result.case, _tries(test, proof))],
-        runner.capabilities,
-        runner.targets[test.frameworks[0]].argument or "",
-        title,
-        kind=result.kind or "",
-        died=result.death is not None,
-        alarm=_alarm(result, runner.timeout_of(test)),
-    )
-
-
-def _python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> str:
-    result, rule = proof.result, RULES[test.rule]
-    try:
-        with _PARSING:
-            return assemble(
-                result.steps,
-                title,
-                died=result.death is not None,
-                alarm=_alarm(result, runner.timeout_of(test)),
-                debug_allocator=rule.debug_allocator,
-                history=[each.steps for each in proof.history if each.steps],
-                tries=_tries(test, proof),
-            )
-    except Unquotable as error:
-        return f"{NO_SCRIPT}({f'the adapter cannot be quoted: {error}'!r})\n"
 
 
 def _scrub(log: str) -> str:

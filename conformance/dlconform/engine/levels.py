@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from dlconform.engine.plan import CapabilitiesByName, subject
+from dlconform.engine.kinds import CapabilitiesByName
+from dlconform.engine.plan import subject
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule

@@ -5,13 +5,11 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from dlconform.hooks.routes import routes_of
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.system.death import RETRIES, Died
-from dlconform.targets import Target
 from dlconform.workers.messages import DescribeTarget, Failed, Trying
 from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Pool
-from dlconform.workers.specs import WorkerSpec
+from dlconform.workers.target import Target, WorkerSpec
 
 #: The least time that one method of an adapter is given, however short the limit on a case.
 _METHOD_SECONDS = 8
@@ -67,9 +65,6 @@ def _describe(
     if isinstance(reply, Failed):
         raise Untestable(_explain(reply, target))
     assert isinstance(reply, Capabilities)
-    if target.hooks:  # One adapter serves every C library, whatever hooks it has.
-        routes = tuple(each.route for each in routes_of(target.hooks).values())
-        return replace(reply, routes=routes, hooks=target.hooks)
     return reply
 
 

@@ -8,11 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from dlconform.cases.layouts import ALIGNMENT
+from dlconform.arrays.layouts import ALIGNMENT
 from dlconform.cases.limits import Limits
 from dlconform.cases.model import Native
-from dlconform.engine.corpus import limits_for
-from dlconform.engine.plan import CapabilitiesByName
+from dlconform.engine.kinds import CapabilitiesByName, limits_for
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.capabilities import Capabilities
@@ -40,15 +39,15 @@ def outcomes_of(
     test: TestSpec, results: Sequence[CaseResult], capabilities: CapabilitiesByName
 ) -> dict[str, list[Outcome]]:
     """Group the results by the rule's kinds of array, and then by outcome and condition."""
-    if (kind_of := RULES[test.rule].records) is None:
+    if (kind_of := RULES[test.rule].role.records) is None:
         return {}
     results = _telling(results)
     by_kind: dict[str, list[CaseResult]] = defaultdict(list)
     for result in filter(_word, results):
         by_kind[kind_of(result.case)].append(result)
-    has, by_alignment = capabilities[test.consumer], _alignment_matters(results)
+    target, by_alignment = capabilities[test.consumer], _alignment_matters(results)
     limits = limits_for(test, capabilities)
-    return {kind: _outcomes(same, has, limits, by_alignment) for kind, same in by_kind.items()}
+    return {kind: _outcomes(same, target, limits, by_alignment) for kind, same in by_kind.items()}
 
 
 def _telling(results: Sequence[CaseResult]) -> list[CaseResult]:

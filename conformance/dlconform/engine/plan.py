@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.devices import Device
-from dlconform.hooks.fitting import no_case_fits
-from dlconform.hooks.scope import out_of_scope
+from dlconform.engine.kinds import CapabilitiesByName, kind_of
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import RULES
-from dlconform.rules.definition import Rule, SkipReason
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.rules.definition import Rule
+from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.reference import REFERENCE
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import shard_of
-
-CapabilitiesByName = Mapping[str, Capabilities]
 
 #: With more frameworks than this, each pair meets only some of them in the middle.
 MAX_VIAS = 5
@@ -77,7 +74,11 @@ def first_recorders(tests: Sequence[TestSpec], capabilities: CapabilitiesByName)
     """Choose each pair's first test of each rule that records outcomes, on the host."""
     first: dict[tuple[str, str, str], TestSpec] = {}
     for test in tests:
-        if RULES[test.rule].records and test.device.is_host and not skip_reason(test, capabilities):
+        if (
+            RULES[test.rule].role.records
+            and test.device.is_host
+            and not skip_reason(test, capabilities)
+        ):
             first.setdefault((test.rule, test.producer, test.consumer), test)
     return set(first.values())
 
@@ -86,15 +87,15 @@ def one_sided_tests(
     rule: Rule, protocol: str, name: str, capabilities: CapabilitiesByName
 ) -> Iterator[TestSpec]:
     """Yield a test for each route. A framework that has none gets one test that says so."""
-    has = capabilities[name]
-    for route in [route.name for route in has.routes_for(rule.side, protocol)] or [""]:
+    target = capabilities[name]
+    for route in [route.name for route in target.routes_for(rule.side, protocol)] or [""]:
         if rule.side == "export":
             yield TestSpec(
-                rule.id, protocol, name, REFERENCE, export_route=route, device=has.device
+                rule.id, protocol, name, REFERENCE, export_route=route, device=target.device
             )
         else:
             yield TestSpec(
-                rule.id, protocol, REFERENCE, name, import_route=route, device=has.device
+                rule.id, protocol, REFERENCE, name, import_route=route, device=target.device
             )
 
 
@@ -111,13 +112,13 @@ def _pair_tests(
 ) -> Iterator[TestSpec]:
     for consumer in capabilities:
         test = TestSpec(rule.id, protocol, producer, consumer, device=capabilities[producer].device)
-        if 2 in rule.frameworks:
+        if 2 in rule.pairing.frameworks:
             routes = _route_pairs(capabilities[producer], capabilities[consumer], protocol)
-            for out, into in routes if rule.every_route else routes[:1]:
+            for out, into in routes if rule.pairing.every_route else routes[:1]:
                 yield replace(test, export_route=out.name, import_route=into.name)
             if not routes and protocol == DLPACK:
                 yield test
-        if 3 in rule.frameworks:
+        if 3 in rule.pairing.frameworks:
             yield from _trio_tests(rule, test, capabilities)
 
 
@@ -139,7 +140,7 @@ def _trio_tests(rule: Rule, test: TestSpec, capabilities: CapabilitiesByName) ->
     A rule that also runs on pairs takes three distinct frameworks, by DLPack. Its programs move
     among all three, so one framework in the middle is enough for each pair.
     """
-    distinct = 2 in rule.frameworks
+    distinct = 2 in rule.pairing.frameworks
     if distinct and (test.protocol != DLPACK or test.producer == test.consumer):
         return
     names = list(capabilities)
@@ -159,13 +160,7 @@ def _trio_tests(rule: Rule, test: TestSpec, capabilities: CapabilitiesByName) ->
 
 def subject(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[Capabilities, Route | None]:
     """Return the framework and the route that a rule's requirements and options refer to."""
-    if RULES[test.rule].is_about_function:  # A function declares no routes: each form is tried.
-        return capabilities[test.frameworks[-1]], Route("import", test.protocol, test.route)
-    if RULES[test.rule].side == "import":
-        has, side, name = capabilities[test.consumer], "import", test.import_route
-    else:
-        has, side, name = capabilities[test.producer], "export", test.export_route
-    return has, has.route(side, test.protocol, name) if name else None
+    return kind_of(test, capabilities).subject(test, capabilities)
 
 
 def skip_reason(test: TestSpec, capabilities: CapabilitiesByName) -> SkipReason | None:
@@ -173,8 +168,7 @@ def skip_reason(test: TestSpec, capabilities: CapabilitiesByName) -> SkipReason 
     rule = RULES[test.rule]
     if reason := wrong_memory(rule, test.device):
         return SkipReason("skip", reason)
-    has, route = subject(test, capabilities)
-    if route is None:
+    if subject(test, capabilities)[1] is None:
         return SkipReason("unsupported", f"there is no such route by {test.protocol}")
     ends = (
         (test.producer, "export", test.export_route),
@@ -184,6 +178,4 @@ def skip_reason(test: TestSpec, capabilities: CapabilitiesByName) -> SkipReason 
         end = capabilities[name].route(side, test.protocol, taken)
         if end is not None and (why := capabilities[name].why_lacking(end)):
             return SkipReason("unsupported", f"{name} lacks this route: {why}")
-    if any(capabilities[name].hooks for name in test.frameworks):
-        return out_of_scope(test, capabilities) or no_case_fits(test, capabilities)
-    return next(filter(None, (requirement(has, route) for requirement in rule.needs)), None)
+    return kind_of(test, capabilities).objection(test, capabilities)

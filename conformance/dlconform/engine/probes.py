@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
+from dlconform.arrays.layouts import Shape
 from dlconform.cases.fixed import SHAPES
-from dlconform.cases.layouts import Shape
 from dlconform.cases.model import IMPLIED, LARGE, PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.dtypes import NUMERIC
 from dlconform.engine.corpus import distinct, fixed_cases, with_fitted
@@ -19,7 +19,7 @@ from dlconform.engine.once import Once
 from dlconform.engine.plan import one_sided_test, skip_reason
 from dlconform.engine.results import TestResult, merged
 from dlconform.engine.runner import CaseRunner
-from dlconform.rules.catalogue import BASELINES, RULES, rules_reporting
+from dlconform.rules.catalogue import PLAINEST_RULES, RULES, rules_reporting
 from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import Manner
 from dlconform.scenario.reference import REFERENCE
@@ -35,13 +35,17 @@ class Probes:
         self._hangs = Once[TestSpec, bool]()
         self._failures = Once[tuple[TestSpec, str], set[Status]]()
 
-    def sift(self, test: TestSpec, cases: list[Case]) -> tuple[list[Case], list[Omission]]:
+    def without_known_failures(
+        self, test: TestSpec, cases: list[Case]
+    ) -> tuple[list[Case], list[Omission]]:
         """Leave out the cases with a dtype or a layout feature that another rule reports."""
-        if not test.import_route or not RULES[test.rule].probes:
+        if not test.import_route or not RULES[test.rule].role.probes:
             return cases, []
         features = {case.dtype for case in cases if case.dtype in NUMERIC} - {PLAIN_DTYPE}
         features |= {trait for case in cases if isinstance(case, Tensor) for trait in case.traits}
-        if not RULES[test.rule].records:  # Else the report is to say what becomes of each layout.
+        if not RULES[
+            test.rule
+        ].role.records:  # Else the report is to say what becomes of each layout.
             views = (case for case in cases if isinstance(case, Native))
             features |= {case.layout for case in views} - {"compact", "mixed"}
         route, omissions = replace(test, producer=REFERENCE, export_route="", via=""), []
@@ -60,14 +64,14 @@ class Probes:
             kept = [
                 case for case in cases if not (isinstance(case, Tensor) and case.shape in misread)
             ]
-            count, rule = len(cases) - len(kept), BASELINES["import"].id
+            count, rule = len(cases) - len(kept), PLAINEST_RULES["import"].id
             omissions.append(Omission(OmissionKind.FAILS_ALONE, count, ["compact"], rule))
             cases = kept
         return cases, merged(omissions)
 
     def _misread_when_plain(self, route: TestSpec, cases: list[Case]) -> set[Shape]:
         """Return the shapes in which even a plain tensor arrives wrong."""
-        plain = replace(route, rule=BASELINES["import"].id)
+        plain = replace(route, rule=PLAINEST_RULES["import"].id)
         tensors = [case for case in cases if isinstance(case, Tensor)]
         if route == plain or not tensors:
             return set()
@@ -84,12 +88,12 @@ class Probes:
 
         Every rule would otherwise wait out its own timeouts, only to report the same fault.
         """
-        if RULES[test.rule].baseline is not None:
+        if RULES[test.rule].role.plainest is not None:
             return None
         ends = [("export", test.producer, test.export_route), ("import", test.via, "")]
         ends += [("export", test.via, ""), ("import", test.consumer, test.import_route)]
         for side, name, route in (end for end in ends if end[1] in test.frameworks):
-            rule, capabilities = BASELINES[side], self._runner.capabilities
+            rule, capabilities = PLAINEST_RULES[side], self._runner.capabilities
             probe = one_sided_test(rule, test.protocol, name, capabilities, route)
             runs = skip_reason(probe, capabilities) is None
             if runs and self._hangs.get(probe, partial(self._hang, probe)):
@@ -98,7 +102,7 @@ class Probes:
 
     def _hang(self, probe: TestSpec) -> bool:
         """Say whether the plainest case hangs, even in a worker that was not forked."""
-        case = RULES[probe.rule].baseline
+        case = RULES[probe.rule].role.plainest
         assert case is not None
         hangs = self._runner.run_batch(probe, [case])[0].status is Status.TIMEOUT
         return hangs and self._runner.run_alone(probe, case, spawn=True).status is Status.TIMEOUT
@@ -125,7 +129,7 @@ class Probes:
                 case for case in fixed_cases(RULES[test.rule].cases) if _has_only(case, feature)
             )
             return bool(self._try(test, feature, cases))
-        plain = replace(test, rule=BASELINES["import"].id)
+        plain = replace(test, rule=PLAINEST_RULES["import"].id)
         if not self._try(plain, feature, [Tensor(feature, (2,))]):
             return False
         return not self._try(plain, PLAIN_DTYPE, [Tensor(shape=(2,))])  # Else it is not the dtype.

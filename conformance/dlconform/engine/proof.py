@@ -50,7 +50,7 @@ class Proof:
     conditions: tuple[str, ...] = ()
 
     def seen_again(self, seen: int, tried: int) -> Proof:
-        """Count further sightings of an unconfirmed failure, which make it an intermittent one."""
+        """Count further runs that show an unconfirmed failure, which make it intermittent."""
         seen, tried = self.seen + seen, self.tried + tried
         return replace(self, recurrence=Recurrence.INTERMITTENT, seen=seen, tried=tried)
 
@@ -62,6 +62,6 @@ class Proof:
             parts.append(f"after {self.history[0].times:,} runs of the same case in one process")
         elif self.history:
             some = "; ".join(f"{each.case} under {each.test.rule}" for each in self.history[:3])
-            more = f"; and {len(self.history) - 3:,} more" * (len(self.history) > 3)
+            more = f"; and {len(self.history) - 3:,} more" if len(self.history) > 3 else ""
             parts.append(f"after a history in the same process: {some}{more}")
         return ", ".join(parts)

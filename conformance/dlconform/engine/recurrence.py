@@ -1,4 +1,4 @@
-"""Pursues a failure that does not show when its case runs alone.
+"""Searches for what it takes to see a failure that does not show when its case runs alone.
 
 The case is repeated, and then run after its history, before the failure counts as unconfirmed.
 """
@@ -58,7 +58,7 @@ def repeat(
     Time does not run out before the `least` number of tries.
     """
     rule, tries, deadline = RULES[test.rule], 0, time.monotonic() + seconds
-    alone = rule.exits or rule.own_process
+    alone = rule.execution.exits
     for _ in range(_PROCESSES if alone else RETRIES):  # A worker may also end for another reason.
         with runner.fresh_worker(test) as worker:
             cases = [case] * (1 if alone else limit - tries)
@@ -101,7 +101,7 @@ def _agree(series: Sequence[Series]) -> bool:
     return all(each.failure and each.tries == series[0].tries > 1 for each in series)
 
 
-class Pursuit:
+class FlakyFailureSearch:
     """Finds out what it takes to see one failure again."""
 
     def __init__(self, runner: CaseRunner, test: TestSpec, failure: CaseResult) -> None:
@@ -110,7 +110,7 @@ class Pursuit:
 
     def proof(self) -> Proof:
         rule = RULES[self._test.rule]
-        history = () if rule.exits or rule.own_process else self._failure.history
+        history = () if rule.execution.exits else self._failure.history
         limit = max(REPEATS, 3 * len(history))
         series = partial(repeat, self._runner, self._test, self._case, self._is_same, limit=limit)
         first = series()

@@ -7,23 +7,24 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from dlconform.arrays.layouts import reach
 from dlconform.cases.codec import decode
-from dlconform.cases.layouts import reach
 from dlconform.cases.model import PRELUDES, STREAM_KINDS, Case, Native, Program, Streams, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.engine import discovery, selection
 from dlconform.engine.corpus import fixed_cases, option_choices, with_fitted
-from dlconform.engine.discovery import Environment
-from dlconform.engine.findings import finding_of, tries_for
+from dlconform.engine.environment import GENERIC, Environment
+from dlconform.engine.findings import finding_of
 from dlconform.engine.plan import plan, skip_reason
 from dlconform.engine.proof import Proof
 from dlconform.engine.recurrence import repeat, run_after
 from dlconform.engine.runner import CaseResult, PastCase
+from dlconform.engine.scripts import tries_for
 from dlconform.engine.session import Session
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.programs import VERBS
-from dlconform.targets import Target
 from dlconform.workers.specs import TestSpec
+from dlconform.workers.target import Target
 from dlconform_reports.errors import BadInput, nearest
 from dlconform_reports.model import REFERENCE, Finding, Result
 
@@ -43,10 +44,9 @@ def targets_for(result: Result, named: Sequence[Target], environment: Environmen
     names = dict.fromkeys(name for name in (result.producer, result.via, result.consumer) if name)
     names.pop(REFERENCE, None)
     for name in names:
-        if name not in given and name not in set(environment.adapters) - {discovery.GENERIC}:
-            if discovery.is_c_library(name):
-                raise BadInput(f"{name!r} is a C library. Name its file with --target c:PATH.")
-            raise BadInput(f"{name!r} is not an installed adapter. Name it with --target.")
+        if name not in given and name not in set(environment.adapters) - {GENERIC}:
+            forms = "an adapter file, array-api:MODULE or c:PATH"
+            raise BadInput(f"{name!r} is not an installed adapter. Name it with --target: {forms}.")
     return [given.get(name) or discovery.resolve([name], environment)[0] for name in names]
 
 
@@ -73,7 +73,7 @@ def replay(session: Session, result: Result, finding: Finding) -> tuple[CaseResu
         return ran, None
     again = finding_of(runner, test, Proof(ran)).finding
     # The stored input also has the conditions, which a replay does not look for.
-    same = again.id == finding.id and finding.input.startswith(again.input)
+    same = again.id == finding.id and again.case == finding.case
     return ran, replace(again, input=finding.input) if same else again
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from dlconform.cases.model import Case
 from dlconform.engine.findings import UnattributedFinding
+from dlconform.engine.kinds import CapabilitiesByName
 from dlconform.engine.outcomes import outcomes_of
-from dlconform.engine.plan import CapabilitiesByName
 from dlconform.engine.proof import Recurrence
 from dlconform.engine.runner import CaseResult
 from dlconform.scenario.exits import Status
@@ -81,7 +81,7 @@ def summarise(
     left_out: Sequence[Omission],
     capabilities: CapabilitiesByName,
 ) -> TestResult:
-    """Build the result of a test whose cases have run and whose failures have been pursued."""
+    """Build the result of a test whose cases have run and whose failures have been confirmed."""
     unconfirmed = [each.finding for each in found if each.recurrence is Recurrence.UNCONFIRMED]
     steady = {each.fault.kind for each in found if each.recurrence is Recurrence.ALWAYS}
     # The fixed cases are the same under every seed and profile, so runs can be compared by them.

@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
-from dlconform.devices import CUDA
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import FULL_SETUP, Setup
@@ -19,11 +18,11 @@ from dlconform.scenario.exits import Status
 from dlconform.scenario.faults import CRASHED, HUNG
 from dlconform.scenario.steps import Responsibility, Step, StepKind
 from dlconform.system.death import RETRIES, Died
-from dlconform.targets import Target
 from dlconform.workers.messages import CaseOutcome, Progress, RunCases
 from dlconform.workers.pool import Pool
 from dlconform.workers.process import Worker
-from dlconform.workers.specs import TestSpec, WorkerSpec
+from dlconform.workers.specs import TestSpec
+from dlconform.workers.target import Target, WorkerSpec
 
 #: After this many deaths a test stops, so that a library that always crashes ends in time. One more
 #: is allowed for each kind of array whose outcome is recorded.
@@ -87,18 +86,25 @@ class CaseRunner:
 
     def worker_spec(self, test: TestSpec) -> WorkerSpec:
         """Describe the test's worker. The costlier import goes first, so that pairs share it."""
-        has = self.capabilities
-        names = sorted(set(test.frameworks), key=lambda name: (-has[name].modules_loaded, name))
+        capabilities = self.capabilities
+        names = sorted(
+            set(test.frameworks), key=lambda name: (-capabilities[name].modules_loaded, name)
+        )
         targets = tuple(self.targets[name] for name in names)
         rule = RULES[test.rule]
-        forks = all(has[n].fork_safe and (has[n].fork_exits or not rule.exits) for n in names)
-        eager_loading = rule.races and test.device.name == CUDA
-        return WorkerSpec(targets, rule.debug_allocator, forks, eager_loading)
+        forks = all(
+            capabilities[n].fork_safe and (capabilities[n].fork_exits or not rule.execution.exits)
+            for n in names
+        )
+        eager_loading = rule.execution.races and test.device.is_gpu
+        return WorkerSpec(targets, rule.execution.debug_allocator, forks, eager_loading)
 
     def timeout_of(self, test: TestSpec) -> float:
         """Return how many seconds one case of the test may take."""
         rule = RULES[test.rule]
-        return self.timeout * (LONG_TIMEOUTS if rule.long or FAMILIES[rule.cases].vast else 1)
+        return self.timeout * (
+            LONG_TIMEOUTS if rule.execution.long or FAMILIES[rule.cases].vast else 1
+        )
 
     def stop_forking(self, test: TestSpec) -> None:
         """Spawn every later worker that loads one of this test's frameworks."""
@@ -129,11 +135,10 @@ class CaseRunner:
         rule, spec = RULES[test.rule], self.worker_spec(test)
         results, deaths, kills = list[CaseResult](), [each for each in after if each.death], 0
         pending = [case for case in cases if not _repeats_crash(case, deaths)]
-        rows = {rule.records(case) for case in cases} if rule.records else ()
+        rows = {rule.role.records(case) for case in cases} if rule.role.records else ()
         while pending and not _too_many(deaths, spare=len(rows)):
-            fresh = spawn or rule.own_process
-            with self.pool.fresh(spec, spawn=spawn) if fresh else self.pool.used(spec) as worker:
-                share = pending[:1] if rule.exits or rule.own_process else pending
+            with self.pool.fresh(spec, spawn=True) if spawn else self.pool.used(spec) as worker:
+                share = pending[:1] if rule.execution.exits else pending
                 ran = list(
                     self.run_on(
                         worker, test, share, record=record, confirming=confirming, setup=setup
@@ -196,7 +201,10 @@ class CaseRunner:
         capabilities = {name: self.capabilities[name] for name in test.frameworks}
         request = RunCases(test, capabilities, list(cases), record, confirming, setup)
         worker.send(request, self.timeout)
-        exits, past = RULES[test.rule].exits and not stay, self._pasts.setdefault(worker, [])
+        exits, past = (
+            RULES[test.rule].execution.exits and not stay,
+            self._pasts.setdefault(worker, []),
+        )
         family = FAMILIES[RULES[test.rule].cases]
         for done, case in enumerate(cases):
             result = self._result(worker, test, case, exits, len(cases) - done, past)

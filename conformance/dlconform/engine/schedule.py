@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 
 from dlconform.engine.corpus import ORDER
 from dlconform.rules.catalogue import RULES
-from dlconform.workers.specs import TestSpec, WorkerSpec
+from dlconform.workers.specs import TestSpec
+from dlconform.workers.target import WorkerSpec
 
 
 class Schedule:
@@ -26,7 +27,7 @@ class Schedule:
         }
         exiting: dict[tuple[WorkerSpec, str], list[TestSpec]] = defaultdict(list)
         for test, spec in sorted(specs.items(), key=lambda each: _family_rank(each[0])):
-            if RULES[test.rule].exits:
+            if RULES[test.rule].execution.exits:
                 exiting[spec, test.rule].append(test)
             else:
                 self._queues[spec].append([test])

@@ -12,26 +12,25 @@ from datetime import UTC, datetime
 from importlib import metadata
 from itertools import count
 
-from dlconform.devices import CUDA
+from dlconform.backends.registry import BACKENDS
 from dlconform.engine.attribution import Attribution
 from dlconform.engine.checkups import check_up
 from dlconform.engine.corpus import PROFILES, QUICK, Corpus
-from dlconform.engine.device_setup import prepare
-from dlconform.engine.discovery import Environment
 from dlconform.engine.durations import Durations
+from dlconform.engine.environment import Environment
 from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.loading import Untestable, load_capabilities
 from dlconform.engine.plan import first_recorders, plan, shard, wrong_memory
-from dlconform.engine.runner import CaseRunner
+from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.engine.schedule import Schedule
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.capabilities import Capabilities
-from dlconform.targets import Target
 from dlconform.workers.pool import ImportFailed, Pool
 from dlconform.workers.process import Stopped
-from dlconform.workers.specs import TestSpec, WorkerSpec
+from dlconform.workers.specs import TestSpec
+from dlconform.workers.target import Target, WorkerSpec
 from dlconform_reports.model import FORMAT, Fix, Report, Result, RuleInfo, Run, TargetInfo
 
 #: A function that is told what the run is doing, how many tests are done, and how many there are.
@@ -70,6 +69,10 @@ class Session:
     durations: Durations = field(default_factory=Durations)
     #: A function that is shown each result as soon as it is known. It may call `stop`.
     watch: Callable[[Result], None] | None = None
+    #: What gives each test its cases, if that is not the corpus of the profile.
+    corpus: Corpus | None = None
+    #: Where to keep how each case has ended. A whole matrix has too many to keep.
+    ran: dict[TestSpec, Sequence[CaseResult]] | None = None
     #: A function that finds the code for each kind of array whose outcome a pair's test records.
     find_fixes: Callable[[CaseRunner, TestSpec], dict[str, Fix]] | None = None
 
@@ -77,14 +80,13 @@ class Session:
         options = self.options
         self._targets = {target.name: target for target in (*options.targets, *options.partners)}
         self._partners = set(self._targets) - {target.name for target in options.targets}
-        self._setup = prepare(options.environment)
+        self._setup = BACKENDS[options.environment.device.name].prepare(options.environment.python)
         self._pool = Pool(options.timeout, options.environment.python, self._setup.variables)
         self.runner = CaseRunner(self._pool, self._targets, self.capabilities, options.timeout)
-        self._corpus = Corpus(
-            options.seed, PROFILES[options.profile], self._pool.stop, options.jobs
-        )
-        self._evaluator = TestEvaluator(self.runner, self._corpus, options.known)
-        self._attribution = Attribution(self.runner, self._evaluator.evaluate)
+        count = PROFILES[options.profile]
+        self._corpus = self.corpus or Corpus(options.seed, count, self._pool.stop, options.jobs)
+        self.evaluator = TestEvaluator(self.runner, self._corpus, options.known, self.ran)
+        self._attribution = Attribution(self.runner, self.evaluator.evaluate)
         self._positions: dict[TestSpec, int] = {}
         self._results: dict[TestSpec, Result] = {}
         self._to_fix: set[TestSpec] = set()
@@ -92,10 +94,6 @@ class Session:
 
     def stop(self) -> None:
         self._pool.stop.set()
-
-    def interrupt(self) -> None:
-        """Respond to Ctrl-C."""
-        self.stop()
 
     def run(self) -> Report:
         complete = False
@@ -128,11 +126,28 @@ class Session:
 
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
         """Run these tests. With `last`, unload their frameworks afterwards."""
-        alone = [t for t in tests if RULES[t.rule].alone_on_device and t.device.name == CUDA]
+        alone = [t for t in tests if RULES[t.rule].execution.alone_on_device and t.device.is_gpu]
         self._evaluate(alone, retire=False, jobs=1)
         self._evaluate([t for t in tests if t not in alone], retire=last, jobs=self.options.jobs)
-        self._results |= zip(tests, self._executor.map(self._attributed, tests), strict=True)
+        self._results |= zip(tests, self.executor.map(self._attributed, tests), strict=True)
         return [self._results[test] for test in tests]
+
+    def evaluate_stage(self, tests: Sequence[TestSpec]) -> None:
+        """Add tests to the run and run them, for a caller whose plan depends on earlier results."""
+        self._positions |= {test: at for at, test in enumerate(tests, len(self._positions))}
+        self.evaluate(tests)
+
+    @property
+    def finished(self) -> list[TestSpec]:
+        """The tests that have run, in the order of the report's results."""
+        return [test for test in self._positions if test in self.evaluator.results.known]
+
+    def add_partner(self, target: Target) -> None:
+        """Load a further partner, unless it is there already. That may raise `Untestable`."""
+        self._targets.setdefault(target.name, target)
+        self._partners.add(target.name)
+        if target.name not in self.capabilities:
+            self.capabilities[target.name] = self._load(target.name, exits=False)
 
     def _attributed(self, test: TestSpec) -> Result:
         with self.durations.of(stage="tracing findings to their causes"):
@@ -141,23 +156,23 @@ class Session:
     @contextmanager
     def _threads(self) -> Iterator[None]:
         # One executor serves the whole session, since a worker dies with the thread that made it.
-        with ThreadPoolExecutor(self.options.jobs) as self._executor:
+        with ThreadPoolExecutor(self.options.jobs) as self.executor:
             try:
                 yield
             finally:
                 self.stop()
-                self._executor.shutdown(cancel_futures=True)
+                self.executor.shutdown(cancel_futures=True)
                 self._pool.close()
                 self._corpus.close()
 
     def _load_all(self, rules: Sequence[Rule]) -> None:
         """Load the targets side by side, and make sure that they can bear what the rules need."""
-        exits = any(rule.exits for rule in rules)
-        loading = {name: self._executor.submit(self._load, name, exits) for name in self._targets}
-        if any(rule.debug_allocator for rule in rules) and len(self.options.targets) == 1:
+        exits = any(rule.execution.exits for rule in rules)
+        loading = {name: self.executor.submit(self._load, name, exits) for name in self._targets}
+        if any(rule.execution.debug_allocator for rule in rules) and len(self.options.targets) == 1:
             # A core would idle meanwhile. With more targets this would only take memory.
             spec = WorkerSpec(tuple(self.options.targets), debug_allocator=True)
-            self._executor.submit(self._pool.preload, spec)
+            self.executor.submit(self._pool.preload, spec)
         for name, future in loading.items():
             try:
                 self.capabilities[name] = future.result()
@@ -166,8 +181,10 @@ class Session:
 
     def _load(self, name: str, exits: bool) -> Capabilities:
         with self.durations.of(stage=f"importing and checking {name}"):
-            has = load_capabilities(self._pool, self.options.timeout, self._targets[name])
-            return check_up(replace(self.runner, capabilities={name: has}), name, exits=exits)
+            capabilities = load_capabilities(self._pool, self.options.timeout, self._targets[name])
+            return check_up(
+                replace(self.runner, capabilities={name: capabilities}), name, exits=exits
+            )
 
     def _evaluate(self, tests: Iterable[TestSpec], retire: bool, jobs: int) -> None:
         """Run tests in parallel. With `retire`, end each worker once no test needs it."""
@@ -180,9 +197,9 @@ class Session:
                 route = " > ".join(turn[0].frameworks)
                 with self.durations.of(stage="testing", frameworks=route, rule=turn[0].rule):
                     if len(turn) > 1:
-                        self._evaluator.evaluate_with_one_exit(turn)
+                        self.evaluator.evaluate_with_one_exit(turn)
                     for test in turn:
-                        self._evaluator.evaluate(test)
+                        self.evaluator.evaluate(test)
                 for test in turn:
                     if self.find_fixes and test in self._to_fix:
                         with self.durations.of(stage="searching for fixes"), suppress(ImportFailed):
@@ -195,7 +212,7 @@ class Session:
                         if schedule.finish(test) and retire:
                             self._retire(schedule.needed)
 
-        for thread in as_completed(self._executor.submit(work) for _ in range(jobs)):
+        for thread in as_completed(self.executor.submit(work) for _ in range(jobs)):
             thread.result()
 
     def _retire(self, needed: list[WorkerSpec]) -> None:
@@ -207,16 +224,19 @@ class Session:
         self._pool.retire(lambda spec: spec not in needed, templates=False)
         self._pool.retire(unneeded, templates=True)
 
-    def report(self, complete: bool = True) -> Report:
-        """Build a report of the tests that have run so far."""
-        options = self.options
-        ran = self._evaluator.results.known
-        done = [test for test in self._positions if test in ran]
-        # A run that was stopped may not have traced its findings to their causes yet.
-        results = [self._results.get(test) or ran[test].result for test in done]
-        for at, test in enumerate(done):
-            if test in self._fixes:
-                results[at] = replace(results[at], fixes=self._fixes[test])
+    def results(self) -> list[Result]:
+        """List the results of the tests that have run so far."""
+        ran, results = self.evaluator.results.known, []
+        for test in self.finished:
+            # A run that was stopped may not have traced its findings to their causes yet.
+            result = self._results.get(test) or ran[test].result
+            results.append(replace(result, fixes=self._fixes.get(test, result.fixes)))
+        return results
+
+    def report(self, complete: bool = True, results: list[Result] | None = None) -> Report:
+        """Build a report of these results, by default those of the tests that have run so far."""
+        options, done = self.options, self.finished
+        results = self.results() if results is None else results
         cited = {rule.id for rule in options.rules}
         cited |= {each.rule for result in results for each in result.left_out}
         cited |= {finding.cause for result in results for finding in result.findings}
@@ -227,9 +247,6 @@ class Session:
         """Describe the run as a report does, once these tests are done."""
         options = self.options
         selected = {*(rule.id for rule in options.rules), *options.protocols}
-        offered = (
-            [] if any(rule.is_about_function for rule in options.rules) else [*RULES, *PROTOCOLS]
-        )
         return Run(
             targets={name: self._info(name) for name in self._targets},
             platform=f"{platform.system()} {platform.machine()}",
@@ -244,24 +261,24 @@ class Session:
             positions=[self._positions[test] for test in done if options.shard[1] > 1],
             rules=[rule.id for rule in options.rules],
             protocols=list(options.protocols),
-            unselected=[each for each in offered if each not in selected],
+            unselected=[each for each in (*RULES, *PROTOCOLS) if each not in selected],
             hypothesis="" if options.profile == QUICK else metadata.version("hypothesis"),
         )
 
     def _info(self, name: str) -> TargetInfo:
-        has = self.capabilities.get(name)
+        capabilities = self.capabilities.get(name)
         role = "partner" if name in self._partners else "target"
         notes = [self._setup.notes.get(name, "")]
-        if has and has.needs_kernels:
-            methods = ", ".join(has.needs_kernels)
+        if capabilities and capabilities.needs_kernels:
+            methods = ", ".join(capabilities.needs_kernels)
             notes.append(f"left out, since the simulation lacks cuLaunchKernel: {methods}")
         note = "; ".join(filter(None, notes))
         return TargetInfo(
-            has.version if has else "unknown",
+            capabilities.version if capabilities else "unknown",
             role,
             self.broken.get(name, ""),
             note,
-            has.left_out if has else {},
+            capabilities.left_out if capabilities else {},
         )
 
 

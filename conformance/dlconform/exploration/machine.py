@@ -52,13 +52,13 @@ class ProgramMachine(RuleBasedStateMachine):
         data=st.data(),
         dtype=st.sampled_from(("float32", *ARITHMETIC)),
         shape=st.sampled_from(((20, 16), (17, 259))) | array_shapes(min_side=2, max_side=9),
-        elsewhere=st.sampled_from(("", "", "exchanged", "released")),
+        other_thread=st.sampled_from(("", "", "exchanged", "released")),
     )
     def begin(
-        self, data: st.DataObject, dtype: str, shape: tuple[int, ...], elsewhere: str
+        self, data: st.DataObject, dtype: str, shape: tuple[int, ...], other_thread: str
     ) -> None:
         start = data.draw(st.sampled_from(self.starts))
-        self._start = replace(start, dtype=dtype, shape=shape, elsewhere=elsewhere)
+        self._start = replace(start, dtype=dtype, shape=shape, other_thread=other_thread)
 
     def _step(self, verb: str, data: st.DataObject, *, of_exports: bool = False) -> int:
         """Add a step on one of the live arrays, and return its position among them."""

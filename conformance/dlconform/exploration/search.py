@@ -77,7 +77,7 @@ class Search:
         #: The smallest failure of each kind, and the kinds that earlier rounds have shrunk.
         self.failures: dict[str, CaseResult] = {}
         self._shrunk: set[str] = set()
-        #: The result as it stood when the last new kind of failure had been pursued.
+        #: The result as it stood when the last new kind of failure had been confirmed.
         self.confirmed: TestResult | None = None
 
     @property
@@ -94,7 +94,7 @@ class Search:
     def run_round(self, examples: int, seed: int) -> None:
         """Draw so many examples, shrink what fails, and confirm it."""
         # A later round would delete the examples of this run, since their kinds fail no more.
-        phases = [Phase.generate, Phase.shrink, *[Phase.reuse] * (not self.rounds)]
+        phases = [Phase.generate, Phase.shrink, *([Phase.reuse] if not self.rounds else [])]
         settings = hypothesis.settings(
             max_examples=examples,
             stateful_step_count=_MOST_STEPS,
@@ -115,7 +115,7 @@ class Search:
             else:
                 settings(seeded(hypothesis.given(self._cases())(lambda case: self._try(case))))()
         except* (_Broken, _Over, Flaky):
-            pass  # `_try` has noted what failed. A failure that comes and goes is pursued below.
+            pass  # `_try` has noted what failed. A failure that comes and goes is confirmed below.
         if self.failures.keys() - self._shrunk:
             self.confirmed, self._shrunk = self._conclude(), set(self.failures)
 
@@ -157,7 +157,7 @@ class Search:
         deaths = [
             each for kind, each in self.failures.items() if each.death and kind in self._shrunk
         ]
-        kept, left_out = self._evaluator.probes.sift(self.test, [case])
+        kept, left_out = self._evaluator.probes.without_known_failures(self.test, [case])
         self._left_out = merged([*self._left_out, *left_out])
         if not kept or any(case.includes(each.case) for each in deaths):
             return None

@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib import metadata
 from itertools import count
 
 from hypothesis.database import ExampleDatabase
 
 from dlconform.engine.attribution import Attribution
-from dlconform.engine.corpus import EXPLORED, option_choices
+from dlconform.engine.corpus import EXPLORED, QUICK, option_choices
 from dlconform.engine.plan import skip_reason, subject
 from dlconform.engine.results import TestResult, unrun_result
 from dlconform.engine.session import Options, Session
@@ -31,11 +32,12 @@ _FIRST_EXAMPLES, _MOST_EXAMPLES = 12, 400
 _BROAD = 3
 
 
-class Exploration(Session):
+class Exploration:
     """Searches for as long as it is told to, counted from when the targets have loaded."""
 
     def __init__(self, options: Options, seconds: float, database: ExampleDatabase) -> None:
-        super().__init__(replace(options, profile="quick"))  # Hypothesis draws all further cases.
+        self.session = Session(replace(options, profile=QUICK))  # Hypothesis draws further cases.
+        self._results: dict[TestSpec, Result] = {}
         self._seconds, self._database, self._deadline = seconds, database, math.inf
         self._searches: dict[TestSpec, Search] = {}
 
@@ -49,42 +51,44 @@ class Exploration(Session):
         if self._searches and not self._is_over():
             self._deadline = time.monotonic()
         else:
-            self.stop()
+            self.session.stop()
 
     def _is_over(self) -> bool:
         return time.monotonic() >= self._deadline
 
     def run(self) -> Report:
-        complete = False
-        with suppress(Stopped), self.planned() as planned:
+        complete, tests = False, list[TestSpec]()
+        with suppress(Stopped), self.session.planned() as planned:
             tests = [test for test in planned if is_searchable(test)]
             self._deadline = time.monotonic() + self._seconds
             try:
                 self._search(tests)
-                self._results |= zip(tests, self._executor.map(self._result_of, tests), strict=True)
+                self._results |= zip(
+                    tests, self.session.executor.map(self._result_of, tests), strict=True
+                )
                 complete = True
             finally:
                 for test, search in self._searches.items():
                     if test not in self._results and search.confirmed:
                         self._results[test] = search.confirmed.result
-                self._positions = {test: at for at, test in enumerate(tests)}
-        return self.report(complete)
+        return self._report([self._results[t] for t in tests if t in self._results], complete)
 
-    def report(self, complete: bool = True) -> Report:
-        report = super().report(complete)
-        results = [self._results[test] for test in self._positions if test in self._results]
+    def _report(self, results: list[Result], complete: bool) -> Report:
+        report = self.session.report(complete, results)
         rules = list(dict.fromkeys(result.rule for result in results))
-        run = replace(report.runs[0], profile=EXPLORED, rules=rules)
-        return replace(report, runs=[run], results=results)
+        run = replace(
+            report.runs[0], profile=EXPLORED, rules=rules, hypothesis=metadata.version("hypothesis")
+        )
+        return replace(report, runs=[run])
 
     def _search(self, tests: Sequence[TestSpec]) -> None:
-        capabilities = self.capabilities
+        capabilities = self.session.capabilities
         runnable = (t for t in tests if not skip_reason(t, capabilities))
         self._searches = {
             test: Search(
                 test,
-                self.runner,
-                self._evaluator,
+                self.session.runner,
+                self.session.evaluator,
                 ExamplesOfTest(self._database, test),
                 self._is_over,
             )
@@ -98,19 +102,20 @@ class Exploration(Session):
                 return
             queue, examples = iter(searches), min(_FIRST_EXAMPLES * 2**done, _MOST_EXAMPLES)
             work = [
-                self._executor.submit(self._work, queue, examples) for _ in range(self.options.jobs)
+                self.session.executor.submit(self._work, queue, examples)
+                for _ in range(self.session.options.jobs)
             ]
             for thread in work:
                 thread.result()
-            # A worker's history is what a passing failure is pursued through, so it is kept short.
-            self._pool.retire(lambda spec: True, templates=False)
+            # A flaky failure is searched for through its worker's history, so that is kept short.
+            self.session.runner.pool.retire(lambda spec: True, templates=False)
 
     def _precedence(self, search: Search) -> tuple[object, ...]:
         """Put first the tests that have failed before, then those that tell the most."""
         test = search.test
-        has, route = subject(test, self.capabilities)
+        capabilities, route = subject(test, self.session.capabilities)
         assert route is not None
-        usual = route == has.route(route.side, test.protocol)
+        usual = route == capabilities.route(route.side, test.protocol)
         loads = sorted(set(test.frameworks))
         return (
             search.examples.is_empty,
@@ -129,34 +134,36 @@ class Exploration(Session):
                 self._turn(search, examples)
 
     def _turn(self, search: Search, examples: int) -> None:
-        if self._pool.stop.is_set():
+        if self.session.runner.pool.stop.is_set():
             raise Stopped
         searches = self._searches.values()
         cases, faults = sum(s.cases for s in searches), sum(len(s.failures) for s in searches)
         spent = self._seconds - (self._deadline - time.monotonic())
         test = search.test
         doing = f"{cases:,} cases, {faults} failing  {' > '.join(test.frameworks)}  {test.rule}"
-        self.listen(doing, int(spent), math.ceil(self._seconds))
+        self.session.listen(doing, int(spent), math.ceil(self._seconds))
         with suppress(ImportFailed):  # The result will meet that again, and report it.
-            if not self._evaluator.probes.hanging(test):
-                search.run_round(examples * (_BROAD if _is_broad(search) else 1), self.options.seed)
+            if not self.session.evaluator.probes.hanging(test):
+                search.run_round(
+                    examples * (_BROAD if _is_broad(search) else 1), self.session.options.seed
+                )
 
     def _found(self, test: TestSpec) -> TestResult:
         """Return what the search has confirmed, or else what the fixed cases show."""
         search = self._searches.get(test)
         if search is not None and search.confirmed and search.confirmed.findings:
             return search.result() or search.confirmed
-        return self._evaluator.evaluate(test)
+        return self.session.evaluator.evaluate(test)
 
     def _result_of(self, test: TestSpec) -> Result:
-        search, fixed = self._searches.get(test), self._evaluator.results.known.get(test)
+        search, fixed = self._searches.get(test), self.session.evaluator.results.known.get(test)
         found = search.result() if search else None
         if (found and found.findings) or (fixed and fixed.findings):
-            return Attribution(self.runner, self._found).result_of(test)
+            return Attribution(self.session.runner, self._found).result_of(test)
         if found is not None:
             return found.result
         if search is None or search.rounds > 1:  # It has nothing to run, and that will say why.
-            return Attribution(self.runner, self._found).result_of(test)
+            return Attribution(self.session.runner, self._found).result_of(test)
         return unrun_result(test, Verdict.SKIP, "the time ran out before its turn")
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from dlconform.cases.calls import NUMERIC
 from dlconform.functions import wording
-from dlconform.functions.request import TIMEOUT, contract_of, require_found, session_for
-from dlconform.functions.session import FunctionSession
+from dlconform.functions.check import FunctionCheck
+from dlconform.functions.request import TIMEOUT, check_of_function, contract_of
 from dlconform.scenario.function import Contract
 from dlconform.settings import Settings
 from dlconform.system.undisturbed import undisturbed
@@ -70,7 +70,7 @@ def check(
     __tracebackhide__ = True
     contract = contract_of(dtypes, ranks, shapes, mutates, arguments, takes)
     settings = Settings().updated(jobs=jobs, timeout=timeout)
-    return _judged(session_for(function, contract, settings, producers, like=like))
+    return _judged(check_of_function(function, contract, settings, producers, like=like))
 
 
 def check_result(
@@ -83,9 +83,9 @@ def check_result(
     __tracebackhide__ = True
     values = undisturbed(partial(_numbers_in, equals))
     settings = Settings().updated(jobs=jobs, timeout=timeout)
-    dtypes = (values.dtype.name,) * (values.dtype.name in NUMERIC)
+    dtypes = (values.dtype.name,) if values.dtype.name in NUMERIC else ()
     contract = Contract(dtypes, shapes=(values.shape,), arguments=0)
-    return _judged(session_for(function, contract, settings, [], equals=values))
+    return _judged(check_of_function(function, contract, settings, [], equals=values))
 
 
 def _numbers_in(equals: Any) -> np.ndarray:
@@ -98,9 +98,9 @@ def _numbers_in(equals: Any) -> np.ndarray:
     return values
 
 
-def _judged(session: FunctionSession) -> Report:
+def _judged(prepared: FunctionCheck) -> Report:
     __tracebackhide__ = True
-    require_found(report := session.run())
+    report = prepared.run()
     if found := wording.serious_causes(report):
         raise Nonconforming(wording.failure(found), report)
     for trouble in troubles(report):

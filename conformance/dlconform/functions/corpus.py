@@ -8,7 +8,7 @@ from dataclasses import replace
 from dlconform.cases import calls
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native
 from dlconform.engine.corpus import Corpus, distinct
-from dlconform.engine.plan import CapabilitiesByName
+from dlconform.engine.kinds import CapabilitiesByName
 from dlconform.functions.survey import Acceptance
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.function_calls import accepts, in_place
@@ -23,8 +23,8 @@ _FEW = 8
 class CallCorpus(Corpus):
     """Gives each test the cases that suit what the function accepts by its route."""
 
-    def __init__(self, stop: threading.Event, contract: Contract) -> None:
-        super().__init__(0, 0, stop)
+    def __init__(self, contract: Contract) -> None:
+        super().__init__(0, 0, threading.Event())
         self._contract = contract
         #: For each route, as its test of the rule `accepts`.
         self.surveys: dict[TestSpec, Acceptance] = {}

@@ -1,4 +1,4 @@
-"""Checks what the user asks for, and turns it into a session."""
+"""Checks what the user asks for, and prepares the check."""
 
 from __future__ import annotations
 
@@ -18,16 +18,17 @@ import numpy as np
 
 from dlconform.cases.calls import NUMERIC
 from dlconform.engine import discovery
+from dlconform.engine.environment import Environment
 from dlconform.engine.session import Options
-from dlconform.functions import spelling
+from dlconform.functions import source
+from dlconform.functions.check import FORMS, FunctionCheck, rules_for
 from dlconform.functions.sending import home_of, pickled
-from dlconform.functions.session import FORMS, FunctionSession, rules_for
 from dlconform.scenario.function import MOST_ARGUMENTS, Contract
 from dlconform.settings import Settings
 from dlconform.system.undisturbed import undisturbed
-from dlconform.workers.function_target import IN_WORKER, FunctionTarget, WrongFunction
+from dlconform.targets.function.target import IN_WORKER, FunctionTarget
 from dlconform_reports.errors import BadInput, one_of
-from dlconform_reports.model import REFERENCE, Report
+from dlconform_reports.model import REFERENCE
 
 #: How many seconds one case may take.
 TIMEOUT = 10.0
@@ -104,9 +105,9 @@ def name_of(function: Any) -> str:
     return f"{getattr(function, '__module__', None) or 'function'}:{name}"
 
 
-def session_for(
+def check_of_function(
     function: Any, contract: Contract, settings: Settings, producers: Any, **more: Any
-) -> FunctionSession:
+) -> FunctionCheck:
     """Prepare the check of a function that is at hand. `more` is its `like` or its `equals`."""
     if os.environ.get(IN_WORKER):
         raise BadInput("a module starts a check as it is imported. Move that call into a function.")
@@ -122,24 +123,24 @@ def session_for(
 
     data, files = undisturbed(pack)
     target = FunctionTarget(
-        name, "", contract=contract, pickled=data, path=path, files=(*files.items(),)
+        name, "", contract=contract, pickled=data, path=path, modules=(*files.items(),)
     )
     own_path = [each for each in path if not each.startswith((sys.prefix, sys.base_prefix))]
 
     @cache
     def spelled(roles: tuple[str, ...], taken: frozenset[str]) -> str:
         named = {role: values[role] for role in roles}
-        return undisturbed(partial(spelling.definitions, named, taken, own_path))
+        return undisturbed(partial(source.definitions, named, taken, own_path))
 
     def definitions(used: Collection[str], taken: Collection[str]) -> str:
         return spelled(tuple(role for role in values if role in used), frozenset(taken))
 
-    return _session(target, settings, producers, definitions)
+    return _prepared(target, settings, producers, definitions)
 
 
-def session_named(
+def check_of_name(
     location: str, like: str, contract: Contract, settings: Settings, producers: Any
-) -> FunctionSession:
+) -> FunctionCheck:
     """Prepare the check of MODULE:FUNCTION, which only the workers import."""
     locations = {
         name: each
@@ -155,19 +156,17 @@ def session_named(
     local = any([*here.glob(f"{re.split('[.:]', each)[0]}*")] for each in locations.values())
 
     def definitions(used: Collection[str], taken: Collection[str]) -> str:
-        return spelling.imports(
-            {k: v for k, v in locations.items() if k in used}, str(here) * local
-        )
+        return source.imports({k: v for k, v in locations.items() if k in used}, str(here) * local)
 
-    return _session(target, settings, producers, definitions)
+    return _prepared(target, settings, producers, definitions)
 
 
-def _session(
+def _prepared(
     target: FunctionTarget,
     settings: Settings,
     producers: Any,
     definitions: Callable[[Collection[str], Collection[str]], str],
-) -> FunctionSession:
+) -> FunctionCheck:
     environment = _environment(settings.python)
     if producers is None:
         partners = discovery.installed(environment)
@@ -178,13 +177,13 @@ def _session(
     protocols = list(dict.fromkeys(each for rule in rules for each in rule.protocols))
     options = Options([target], partners, rules, protocols, "quick", environment=environment)
     options = replace(options, jobs=settings.jobs, timeout=settings.timeout)
-    return FunctionSession(options, partial(_completed, definitions), named=producers is not None)
+    return FunctionCheck(options, partial(_completed, definitions), named=producers is not None)
 
 
 @cache
-def _environment(python: str) -> discovery.Environment:
+def _environment(python: str) -> Environment:
     """Look at what is installed once, however many checks a test suite has."""
-    return discovery.Environment.of(python or None)
+    return Environment.of(python or None)
 
 
 def _completed(definitions: Callable[[Collection[str], Collection[str]], str], script: str) -> str:
@@ -198,12 +197,4 @@ def _completed(definitions: Callable[[Collection[str], Collection[str]], str], s
     at = imports[-1].end_lineno if imports else tree.body[0].lineno - 1
     added = definitions(used, taken | {node.id for node in stored}).split("\n")
     added = [line for line in added if not (line.startswith("import ") and line in lines[:at])]
-    return "\n".join([*lines[:at], "", *added, *[""] * bool(lines[at or 0]), *lines[at:]])
-
-
-def require_found(report: Report) -> None:
-    """Raise BadInput if a worker found that the user named no such function as they said."""
-    for info in report.runs[0].targets.values():
-        _, found, message = info.error.partition(f"{WrongFunction.__name__}: ")
-        if found:
-            raise BadInput(message)
+    return "\n".join([*lines[:at], "", *added, *([""] if lines[at or 0] else []), *lines[at:]])

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any
 
+from dlconform.arrays.layouts import Shape
 from dlconform.cases import calls
 from dlconform.cases.calls import Domain
-from dlconform.cases.layouts import Shape
 from dlconform.cases.model import Case, Native, Tensor
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.rules.function_calls import MILLISECONDS, RESULT_BYTES, TIMED
@@ -141,9 +141,10 @@ class Survey:
         for base in (*typical[:2], *squares):
             rungs = [calls.stretched(base, n) for n in calls.LONG[: 6 if base == typical[0] else 5]]
             for series in [*zip(*rungs, strict=True)][-1 if base in squares else 0 :]:
-                climbed, slow = self._climb(domain, series, "transposed" * transposed)
+                climbed, slow = self._climb(domain, series, "transposed" if transposed else "")
                 large += *climbed[:1], *climbed[4:], *climbed[-1:]
-                too_large += [slow] * bool(slow)
+                if slow:
+                    too_large.append(slow)
         return sorted(dict.fromkeys(large), key=math.prod), min(too_large, default=0)
 
     def _climb(
@@ -160,7 +161,7 @@ class Survey:
                 self._refused_large.append(result)
                 self._outgrown += [result] if climbed else []
             if result.status is not Status.OK:
-                return [*climbed, *[shape] * bool(result.death)], 0
+                return [*climbed, *([shape] if result.death else [])], 0
             climbed.append(shape)
             slow = result.measures[MILLISECONDS] * _GROWTH > budget
             if following and (slow or result.measures[RESULT_BYTES] * _GROWTH > _MOST_BYTES):

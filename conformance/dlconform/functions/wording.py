@@ -83,7 +83,7 @@ def serious_causes(report: Report) -> list[Cause]:
 
 def failure(found: Sequence[Cause]) -> str:
     """Describe each fault by its smallest input, and give the shortest script."""
-    faults = f"{len(found)} fault{'s' * (len(found) != 1)}"
+    faults = f"{len(found)} fault{'s' if len(found) != 1 else ''}"
     parts = [
         f"{found[0].owner} has {faults}: "
         + "; ".join(dict.fromkeys(c.first[1].summary for c in found))

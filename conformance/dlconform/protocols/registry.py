@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
-import importlib
-import inspect
-import pkgutil
-from collections.abc import Iterator
+import re
 
-from dlconform import protocols
-from dlconform.devices import Device
+from dlconform import plugins
+from dlconform.adapter import Adapter
+from dlconform.devices import KINDS, Device
 from dlconform.protocols.base import ExchangeProtocol
 
 
-def _discover() -> Iterator[ExchangeProtocol]:
-    for found in pkgutil.iter_modules(protocols.__path__, f"{protocols.__name__}."):
-        for value in vars(importlib.import_module(found.name)).values():
-            is_protocol = inspect.isclass(value) and issubclass(value, ExchangeProtocol)
-            if is_protocol and value.__module__ == found.name and not inspect.isabstract(value):
-                yield value()
+def _checked(plugin: plugins.Plugin) -> ExchangeProtocol:
+    protocol: ExchangeProtocol = plugin.instance_of(ExchangeProtocol)
+    if not re.fullmatch(r"[a-z0-9-]+", protocol.name):
+        raise plugin.error("a protocol's name has only lower-case letters, digits and hyphens")
+    if not protocol.device_kinds or not set(protocol.device_kinds) <= set(KINDS):
+        raise plugin.error(f"its `device_kinds` must be a tuple of {' and '.join(KINDS)}")
+    if (
+        protocol.export_method
+        and not hasattr(Adapter, protocol.export_method)
+        and not plugin.is_ours
+    ):
+        raise plugin.error(f"adapters have no method {protocol.export_method}. Use `own_routes`.")
+    for route in protocol.own_routes:
+        method = "export" if route.side == "export" else "import_into"
+        if route.protocol != protocol.name:
+            raise plugin.error(f"its route {route.name} is for the protocol {route.protocol}")
+        if getattr(type(protocol), method) is getattr(ExchangeProtocol, method):
+            raise plugin.error(f"its route {route.name} needs the method `{method}`")
+    return protocol
 
 
-PROTOCOLS = {each.name: each for each in sorted(_discover(), key=lambda p: (p.position, p.name))}
+def _load() -> dict[str, ExchangeProtocol]:
+    named = ((each.name, each, _checked(each)) for each in plugins.in_group(plugins.PROTOCOLS))
+    found = plugins.by_name(named, "protocol").values()
+    return {each.name: each for each in sorted(found, key=lambda each: (each.position, each.name))}
+
+
+PROTOCOLS = _load()
 
 
 def protocols_on(device: Device) -> list[str]:

@@ -1,22 +1,10 @@
-"""`pytest --dlconform`. Every pytest run loads this module, so it imports nothing else of ours."""
+"""`pytest --dlconform`. Every pytest run loads this module, so it imports almost nothing."""
 
 from __future__ import annotations
 
 import pytest
 
-#: The options of `dlconform run` that are offered as --dlconform-NAME, with their settings.
-REPEATED = {"with": "partners", "rule": "rules", "protocol": "protocols"}
-SINGLE = {
-    "device": str,
-    "python": str,
-    "profile": str,
-    "seed": int,
-    "jobs": int,
-    "timeout": float,
-    "shard": str,
-    "expect": str,
-    "fail-on": str,
-}
+from dlconform.pytest_plugin.options import REPEATED, SINGLE
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,7 +30,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if (targets := config.getoption("dlconform")) is None:
         return
-    from dlconform.pytest_plugin.suite import Suite, without_test_paths
+    from dlconform.plugins import PluginError
+
+    try:
+        from dlconform.pytest_plugin.suite import Suite, without_test_paths
+    except PluginError as error:
+        raise pytest.UsageError(f"dlconform: {error}") from None
 
     names = REPEATED | {name: name.replace("-", "_") for name in SINGLE}
     given = {setting: config.getoption(f"--dlconform-{name}") for name, setting in names.items()}

@@ -12,12 +12,13 @@ from typing import Any
 
 import pytest
 
-from dlconform.engine import discovery
+from dlconform.devices import HOST
+from dlconform.engine.environment import Environment
 from dlconform.engine.plan import skip_reason
 from dlconform.engine.results import key_of
 from dlconform.engine.session import Session
-from dlconform.pytest_plugin import REPEATED
 from dlconform.pytest_plugin.items import Check, Failure, Tolerated
+from dlconform.pytest_plugin.options import REPEATED
 from dlconform.settings import configured
 from dlconform.workers.specs import TestSpec
 from dlconform_reports import wording
@@ -34,7 +35,7 @@ def without_test_paths(config: pytest.Config, words: list[str]) -> list[str]:
     def is_test_path(word: str) -> bool:
         path = config.invocation_params.dir / word.partition("::")[0]
         if path.is_dir():  # A framework's checkout has a folder of its own name.
-            return word.lower() not in discovery.Environment().adapters
+            return word.lower() not in Environment().adapters
         return path.is_file() and any(map(path.match, config.getini("python_files")))
 
     if paths := list(filter(is_test_path, words)):
@@ -95,8 +96,8 @@ class Suite:
 
     def _name(self, spec: TestSpec) -> str:
         """Name a test, using only characters that -k understands."""
-        device = "" if spec.device.is_host else f"-{spec.device.name}"
-        suffix = device + "-simulated" * spec.device.simulated
+        device = "" if spec.device == HOST else f"-{spec.device.name}"
+        suffix = device + ("-simulated" if spec.device.simulated else "")
         return wording.one_line(f"{spec.rule}[{spec.producer}-to-{spec.consumer}{suffix}]")
 
     def _broken(self, name: str) -> None:

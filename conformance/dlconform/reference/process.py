@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes as ct
 import gc
 import mmap
-import resource
 import sys
 import threading
 import time
@@ -49,17 +48,12 @@ def bytes_in_use() -> int:
     """
     # An int takes 32 bytes. Counted as less, one lost object would show only when pages fill up.
     objects = 32 * sys.getallocatedblocks()
-    if not hasattr(libc, "mallinfo2"):
-        return objects
     counts = ct.CFUNCTYPE(MallocInfo)(("mallinfo2", libc))().counts
     return int(counts[4] + counts[7]) + objects
 
 
 def bytes_resident() -> int:
-    if hasattr(libc, "malloc_trim"):  # What is free but kept, by every thread's arena, is no leak.
-        libc.malloc_trim(0)
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    libc.malloc_trim(0)  # What is free but kept, by every thread's arena, is no leak.
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
@@ -79,7 +73,7 @@ def leak_per_call(
     """
     rounds, levels = list[int](), list[list[int]]()
     # What a timer frees is scattered over the heap, whose pages therefore stay resident.
-    gauges = bytes_in_use, *[bytes_resident] * (not patience), *gauges
+    gauges = bytes_in_use, *([bytes_resident] if not patience else []), *gauges
 
     def growth_since(level: list[int]) -> int:
         return max(0, *(gauge() - was for gauge, was in zip(gauges, level, strict=True)))

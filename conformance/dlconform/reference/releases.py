@@ -82,7 +82,11 @@ class Buffer(_native.BufferExporter):
     def __init__(self, array: np.ndarray, read_only: bool = False) -> None:
         self.array = array
         # With no prefix, a format would promise the type's alignment.
-        order = "=" * (not array.flags.aligned) if array.dtype.isnative else array.dtype.byteorder
+        order = (
+            ("=" if not array.flags.aligned else "")
+            if array.dtype.isnative
+            else array.dtype.byteorder
+        )
         self.description = PyBuffer(
             buf=array.ctypes.data,
             len=array.nbytes,

@@ -40,8 +40,11 @@ def assemble(
     every = [*chain(*earlier), *(step for step, _ in kept)]
     if reason := next((step.unquotable for step in every if step.unquotable), None):
         raise Unquotable(reason)
-    lines = [_DEBUG_ALLOCATOR] * debug_allocator + [f"signal.alarm({alarm})"] * bool(alarm)
-    lines += [_EXPECT_SURVIVAL] * died
+    lines = ([_DEBUG_ALLOCATOR] if debug_allocator else []) + (
+        [f"signal.alarm({alarm})"] if alarm else []
+    )
+    if died:
+        lines.append(_EXPECT_SURVIVAL)
     threads = dict.fromkeys(step.thread for step in every if step.thread)
     lines += (f"{name} = concurrent.futures.ThreadPoolExecutor(1)" for name in threads)
     for case in filter(None, earlier):
@@ -55,7 +58,9 @@ def assemble(
     except SyntaxError as error:  # The worker that quoted the code may have a later Python.
         advice = "Run dlconform itself in the Python that --python names"
         raise Unquotable(f"this Python cannot read it ({error.msg}). {advice}") from error
-    gap = [""] * ("\n\n" in start)  # A script with no definitions is short enough to need none.
+    gap = (
+        [""] if "\n\n" in start else []
+    )  # A script with no definitions is short enough to need none.
     return "\n".join([*heading, start, *gap, wrap(body), ""])
 
 

@@ -50,7 +50,7 @@ def _function_name(method: types.MethodType) -> str:
     if isinstance(library, types.ModuleType):
         prefix = library.__name__
     inherited = getattr(type(method.__self__), function.__name__) is not function
-    return re.sub(r"\W", "_", f"{'base_' * inherited}{prefix}_{function.__name__}")
+    return re.sub(r"\W", "_", f"{'base_' if inherited else ''}{prefix}_{function.__name__}")
 
 
 def _is_effect(node: ast.stmt) -> bool:

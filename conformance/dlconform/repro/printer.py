@@ -92,10 +92,12 @@ class Printer:
 
     def _name_of(self, value: Any) -> str:
         if isinstance(value, types.ModuleType):
-            self.definitions.texts[f"import {value.__name__}" + " as np" * (value is np)] = None
+            self.definitions.texts[
+                f"import {value.__name__}" + (" as np" if value is np else "")
+            ] = None
             return "np" if value is np else value.__name__
         if not hasattr(value, "__module__") or not hasattr(value, "__name__"):
-            raise Unquotable(f"{value!r} has no spelling")
+            raise Unquotable(f"{value!r} cannot be written as source")
         name = STAND_IN_NAMES.get(value.__name__, str(value.__name__))
         if value.__module__ != "builtins":
             self.definitions.add_name(name, value.__module__)

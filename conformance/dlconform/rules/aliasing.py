@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from itertools import chain
 from typing import Any
 
@@ -33,6 +32,7 @@ from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import NONE_OF
 from dlconform.scenario.values import check_elements, snapshot, values_of, viewed_values
+from dlconform.system.facilities import THREAD_SCHEDULING
 
 EXPORT_COPY = array_api("__dlpack__", "copy")
 COPY_KEYWORD = (EXPORT_COPY, array_method("copy"))
@@ -68,7 +68,9 @@ def check_copied_at_once(
     """Check that a large copy is complete when the call returns."""
     ctx, result = consumer.ctx, Var("x")
     plain = case.traits <= {"large", "misaligned"} and case.circumstances == {"large"}
-    if plain and ctx.device.is_host and sys.platform == "linux":
+    if ctx.device.is_host:
+        ctx.require(THREAD_SCHEDULING)
+    if plain and ctx.device.is_host:
         race = lift(sees_next_write)(source, Lambda(copying), Lambda(consumer.read(result), result))
         ctx.check("a later write shows in the copy", race, False, fault)
 
@@ -167,7 +169,7 @@ def export_copy_false(
     header("DLPACK_FLAG_BITMASK_IS_COPIED", "1.0"),
     cases="views",
     protocols=CAPSULES,
-    vary={"copy": lambda has, route: (None,) if route.bare else (None, True, False)},
+    vary={"copy": lambda capabilities, route: (None,) if route.bare else (None, True, False)},
 )
 def copied_flag(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A versioned export has the is-copied flag exactly when it is a copy."""
@@ -277,8 +279,8 @@ def import_in_place(
     check_elements(ctx, "the producer's values", offered.expected, values, fault.through(operation))
 
 
-def every_operation(has: Capabilities, route: Route) -> list[str]:
-    marked = (has.operations.get(mark, []) for mark in ("out-of-place", "in-place"))
+def every_operation(capabilities: Capabilities, route: Route) -> list[str]:
+    marked = (capabilities.operations.get(mark, []) for mark in ("out-of-place", "in-place"))
     return ["compute", *chain(*marked)]
 
 

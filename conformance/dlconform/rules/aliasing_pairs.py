@@ -21,7 +21,7 @@ from dlconform.rules.candidates import (
     consider_all,
     layout_rules,
 )
-from dlconform.rules.definition import mutable_arrays, rule
+from dlconform.rules.definition import Pairing, mutable_arrays, rule
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
@@ -40,7 +40,7 @@ def shared_export(producer: Framework, source: Var) -> ConsumedExport:
     return taken
 
 
-@rule("aliasing.pair.write-through", "hazard", cases="writes", frameworks=(2, 3))
+@rule("aliasing.pair.write-through", "hazard", cases="writes", pairing=Pairing(frameworks=(2, 3)))
 def write_through(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
     """Once shared, writes stay visible both ways, through any in-place operations and views."""
     consider_all(frameworks, "aliasing.export.in-place", "aliasing.import.in-place")
@@ -69,7 +69,13 @@ def receive_with_copy(
     return source, imported
 
 
-@rule("aliasing.pair.copy-true", "must", *IMPORT_COPY, cases="placed-arrays", every_route=True)
+@rule(
+    "aliasing.pair.copy-true",
+    "must",
+    *IMPORT_COPY,
+    cases="placed-arrays",
+    pairing=Pairing(every_route=True),
+)
 def copy_true(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """With `copy=True` the import has memory of its own by the time that the call returns."""
     source, imported = receive_with_copy(producer, consumer, case, copy=True)
@@ -80,7 +86,13 @@ def copy_true(ctx: CaseContext, producer: Framework, consumer: Framework, case: 
         check_copied_at_once(consumer, taken.array, copying, case)
 
 
-@rule("aliasing.pair.copy-false", "must", *IMPORT_COPY, cases="placed-arrays", every_route=True)
+@rule(
+    "aliasing.pair.copy-false",
+    "must",
+    *IMPORT_COPY,
+    cases="placed-arrays",
+    pairing=Pairing(every_route=True),
+)
 def copy_false(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """With `copy=False` the import shares the source's memory, or the call raises."""
     source, imported = receive_with_copy(producer, consumer, case, copy=False)
@@ -93,8 +105,8 @@ def copy_false(ctx: CaseContext, producer: Framework, consumer: Framework, case:
     "hazard",
     cases="placed-large",
     needs=(mutable_arrays,),
-    every_route=True,
     memory="host",
+    pairing=Pairing(every_route=True),
 )
 def copied_at_once(
     ctx: CaseContext, producer: Framework, consumer: Framework, case: Native

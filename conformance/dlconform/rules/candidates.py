@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlconform.adapter import BUFFER
-from dlconform.cases.layouts import ALIGNMENT, traits_of
+from dlconform.arrays.layouts import ALIGNMENT, traits_of
 from dlconform.expressions import evaluate
 from dlconform.reference.consumers import lacks_data, overflowing_strides
 from dlconform.reference.memory import same_values
@@ -46,7 +46,8 @@ def consider(
     waiting = () if producer.ctx.device.is_host else WAITS
     candidates += [(consumer.name, rule) for rule in (*importing, PLAIN_IMPORT, *waiting)]
     # A buffer that is right when it is asked for in full may still ignore the consumer's flags.
-    candidates += [(producer.name, BUFFER_FLAGS)] * (producer.protocol.name == BUFFER)
+    if producer.protocol.name == BUFFER:
+        candidates.append((producer.name, BUFFER_FLAGS))
     _name(producer.ctx, owner.name if owner else None, candidates, [producer], [consumer])
 
 

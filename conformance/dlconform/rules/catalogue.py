@@ -2,78 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
+from types import ModuleType
 
+from dlconform import plugins
 from dlconform.dtypes import DTYPES
-from dlconform.rules import (
-    aliasing,
-    aliasing_pairs,
-    concurrency,
-    device_memory,
-    dtype,
-    function_calls,
-    function_ownership,
-    function_results,
-    layout_export,
-    layout_import,
-    ownership_export,
-    ownership_import,
-    ownership_pairs,
-    pairs,
-    protocol_export,
-    protocol_forms,
-    protocol_import,
-    stream_pairs,
-    stream_settings,
-    streams,
-    writability,
-)
-from dlconform.rules.definition import AREAS, DECLARED, DECLARED_FOR_FUNCTIONS, SIDES, Rule
-
-__all__ = [
-    "AREAS",
-    "BASELINES",
-    "FUNCTION_RULES",
-    "GENERAL",
-    "REPEATING",
-    "RULES",
-    "SIDES",
-    "rules_reporting",
-]
-
-#: Within an area and a side, rules stand in the order of their modules here.
-_MODULES = (
-    ownership_export,
-    ownership_import,
-    concurrency,
-    aliasing,
-    writability,
-    layout_export,
-    layout_import,
-    dtype,
-    protocol_export,
-    protocol_forms,
-    protocol_import,
-    ownership_pairs,
-    aliasing_pairs,
-    pairs,
-    streams,
-    stream_settings,
-    device_memory,
-    stream_pairs,
-    function_calls,
-    function_ownership,
-    function_results,
-)
+from dlconform.rules.definition import AREAS, SIDES, Role, Rule
 
 
-def _place(rule: Rule) -> tuple[int, int, int]:
-    module = [each.__name__ for each in _MODULES].index(rule.body.__module__)
-    return AREAS.index(rule.area), SIDES.index(rule.side), module
+def _declared_by(plugin: plugins.Plugin) -> Iterator[tuple[str, plugins.Plugin, Rule]]:
+    """Yield the rules that a plugin's module defines, and not those that it has imported."""
+    if not isinstance(module := plugin.load(), ModuleType):
+        raise plugin.error(f"{plugin.value} must name a module")
+    rules = [
+        each
+        for each in vars(module).values()
+        if isinstance(each, Rule) and each.body.__module__ == module.__name__
+    ]
+    if not rules:
+        raise plugin.error(f"{plugin.value} has no function with the decorator `@rule`")
+    for rule in rules:
+        if not plugin.is_ours and (rule.bare or rule.is_about_function or _is_relied_on(rule)):
+            raise plugin.error(
+                f"{rule.id} must be an export, import or pair rule, with no `bare`, no `repeats` "
+                "and no `role` that other rules rely on"
+            )
+        yield rule.id, plugin, rule
 
 
+def _is_relied_on(rule: Rule) -> bool:
+    """Say whether a rule would change the verdicts of others, as a second plainest rule would."""
+    own = Role(probes=rule.role.probes, crash_explains=rule.role.crash_explains)
+    return rule.role != own or rule.execution.repeats > 1
+
+
+def _load() -> list[Rule]:
+    declared = (each for plugin in plugins.in_group(plugins.RULES) for each in _declared_by(plugin))
+    rules = plugins.by_name(declared, "rule").values()
+    return sorted(rules, key=lambda rule: (AREAS.index(rule.area), SIDES.index(rule.side)))
+
+
+_ALL = _load()
 #: The rules of `check` and `check_result`.
-FUNCTION_RULES = {rule.id: rule for rule in sorted(DECLARED_FOR_FUNCTIONS.values(), key=_place)}
+FUNCTION_RULES = {rule.id: rule for rule in _ALL if rule.is_about_function}
 
 
 class _Catalogue(dict[str, Rule]):
@@ -83,14 +55,14 @@ class _Catalogue(dict[str, Rule]):
         return FUNCTION_RULES[id]
 
 
-RULES = _Catalogue((rule.id, rule) for rule in sorted(DECLARED.values(), key=_place))
+RULES = _Catalogue((rule.id, rule) for rule in _ALL if not rule.is_about_function)
 
 #: For each side, the rule that has the plainest case.
-BASELINES = {rule.side: rule for rule in RULES.values() if rule.baseline is not None}
+PLAINEST_RULES = {rule.side: rule for rule in RULES.values() if rule.role.plainest is not None}
 #: For each side, the rule that only reads, and gets every combination.
-GENERAL = {rule.side: rule for rule in RULES.values() if rule.general}
+GENERAL = {rule.side: rule for rule in RULES.values() if rule.role.general}
 #: For each side, the rule that repeats a plain exchange many times.
-REPEATING = {rule.side: rule for rule in RULES.values() if rule.repeats > 1}
+REPEATING = {rule.side: rule for rule in RULES.values() if rule.execution.repeats > 1}
 
 
 @cache
@@ -98,5 +70,6 @@ def rules_reporting(feature: str) -> list[Rule]:
     """List the import rules that report a dtype or a layout feature which fails by itself."""
     imports = [rule for rule in RULES.values() if rule.side == "import"]
     if feature in DTYPES:
-        return [*(rule for rule in imports if rule.reports_dtypes), BASELINES["import"]]
-    return [rule for rule in imports if rule.cases == feature] or [BASELINES["import"]]
+        return [*(rule for rule in imports if rule.role.reports_dtypes), PLAINEST_RULES["import"]]
+    # The first is ours, so that no plugin changes what the other rules leave out.
+    return [rule for rule in imports if rule.cases == feature][:1] or [PLAINEST_RULES["import"]]

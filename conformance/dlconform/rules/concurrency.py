@@ -11,7 +11,7 @@ from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.memory import condition, same_values
 from dlconform.reference.threads import at_once, count_wrong, end_at_once, finished, release
 from dlconform.rules.candidates import SEVERAL_IMPORTS
-from dlconform.rules.definition import consumes, rule
+from dlconform.rules.definition import Execution, consumes, rule
 from dlconform.rules.ownership_export import FREED, allocate, builds_on_lifetime
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.faults import Fault
@@ -40,7 +40,7 @@ def _on_threads(actions: list[Expr]) -> Expr:
     cases="one-array",
     protocols=(DLPACK,),
     memory="host",
-    condition=CONDITION,
+    execution=Execution(condition=CONDITION),
 )
 def exports(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Many threads can export the same arrays at once, and release the exports at once.
@@ -72,7 +72,7 @@ def exports(ctx: CaseContext, producer: Framework, reference: Reference, case: N
     protocols=(DLPACK,),
     needs=(consumes,),
     memory="host",
-    condition=CONDITION,
+    execution=Execution(condition=CONDITION),
 )
 def imports(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Many threads can import at once and drop their imports at once. Each is released once.

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.calls import CALL_FAMILIES
@@ -16,7 +16,7 @@ from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.sources import NO_SOURCE, RECOMMENDATION, Source
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Ability, Capabilities, SkipReason
 from dlconform.scenario.faults import Level, Symptom
 
 AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol", "streams")
@@ -24,20 +24,10 @@ AREAS = ("ownership", "aliasing", "writability", "layout", "dtype", "protocol", 
 SIDES = ("export", "import", "pair", "function", "result")
 CAPSULES = (DLPACK, TABLE)
 
-#: What the rules about functions have in common.
-CALLED: dict[str, Any] = {"protocols": (DLPACK, INTERFACE, BUFFER), "probes": False}
 FAMILIES.update(CALL_FAMILIES)
 
 #: As one of the values of an option, this leaves the option out of the case.
 ABSENT = object()
-
-
-@dataclass(frozen=True)
-class SkipReason:
-    """Why a test has nothing to run."""
-
-    verdict: Literal["skip", "unsupported"]
-    text: str
 
 
 #: A function that looks at a framework and its route, and objects if the rule does not apply.
@@ -47,38 +37,35 @@ Choices = Sequence[Any] | Callable[[Capabilities, Route], Sequence[Any]]
 
 
 @dataclass(frozen=True)
-class Rule:
-    """One statement that a framework must, or should, live up to, and how to test it."""
+class Pairing:
+    """Which tests a pair rule has."""
 
-    id: str
-    level: Level
-    sources: tuple[Source, ...]
-    #: The function that runs a case. It takes the context, the participants from producer to
-    #: consumer, and the case.
-    body: Callable[..., None]
-
-    # Where it runs, and on what.
-
-    #: The name of a family in `dlconform.cases.families`.
-    cases: str
-    protocols: tuple[str, ...] = tuple(PROTOCOLS)
-    #: Options that are crossed with the cases.
-    vary: Mapping[str, Choices] | None = None
-    #: What the framework must have. In a pair rule, that is the producer.
-    needs: tuple[Requirement, ...] = ()
-    #: "host" or "device", if it applies to one kind of memory only.
-    memory: str | None = None
-    #: How many frameworks a pair rule runs over: 2, 3 or both.
+    #: How many frameworks it runs over: 2, 3 or both.
     frameworks: tuple[int, ...] = (2,)
-    #: Whether a pair rule runs on every route, or only on the usual one of each protocol.
+    #: Whether it runs on every route, or only on the usual one of each protocol.
     every_route: bool = False
 
-    # What it needs of its worker.
+
+@dataclass(frozen=True)
+class Bare:
+    """How a rule applies to a library that takes and gives bare tensors, with no Python between."""
+
+    #: The name of the check in such a library's scripts. Without one, it needs a partner.
+    check: str = ""
+    needs: tuple[Ability, ...] = ()
+    #: Whether an import is also looked at through each of the library's exports.
+    every_reader: bool = False
+    #: Whether it also gets cases that the library refuses, and the smallest that it accepts.
+    also_refused: bool = False
+    also_tiny: bool = False
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What a rule needs of the worker that runs its cases."""
 
     #: How many times each case is run in a row, in a process that has run nothing else.
     repeats: int = 1
-    #: Whether each case needs a process that has run nothing else.
-    own_process: bool = False
     #: Whether each case ends with the interpreter's own exit.
     exits: bool = False
     debug_allocator: bool = False
@@ -93,21 +80,61 @@ class Rule:
     #: Any other circumstance that its faults need, in words that a finding's input can end with.
     condition: str = ""
 
-    # How it relates to other rules.
+
+@dataclass(frozen=True)
+class Role:
+    """How a rule relates to the others."""
 
     #: Whether to leave out the dtypes and layouts that another rule finds the consumer to get
     #: wrong. That keeps one fault from being reported under every rule.
     probes: bool = True
+    #: Whether the rule names the owner as it runs, so that no cause is searched for.
+    names_owner: bool = False
     #: Whether this is the rule that reports a dtype which goes wrong by itself.
     reports_dtypes: bool = False
     #: The plainest case of its side. Other rules skip a route that hangs on it.
-    baseline: Case | None = None
+    plainest: Case | None = None
     #: Whether this is the rule that reports a combination which is read wrong.
     general: bool = False
     #: What else a crash under this rule can account for in a pair, besides a crash.
     crash_explains: tuple[Symptom, ...] = ()
     #: The function that names the heading under which the report records a case's outcome.
     records: Callable[[Case], str] | None = None
+
+
+#: What the rules about functions have in common.
+CALLED: dict[str, Any] = {
+    "protocols": (DLPACK, INTERFACE, BUFFER),
+    "role": Role(probes=False, names_owner=True),
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One statement that a framework must, or should, live up to, and how to test it."""
+
+    id: str
+    level: Level
+    sources: tuple[Source, ...]
+    #: The function that runs a case. It takes the context, the participants from producer to
+    #: consumer, and the case.
+    body: Callable[..., None]
+    #: The name of a family in `dlconform.cases.families`.
+    cases: str
+    #: Options that are crossed with the cases.
+    vary: Mapping[str, Choices] | None = None
+
+    protocols: tuple[str, ...] = tuple(PROTOCOLS)
+    #: What the framework must have. In a pair rule, that is the producer.
+    needs: tuple[Requirement, ...] = ()
+    #: "host" or "device", if it applies to one kind of memory only.
+    memory: str | None = None
+
+    pairing: Pairing = Pairing()
+    #: Without this, the rule applies only to libraries that speak the protocols of Python.
+    bare: Bare | None = None
+    execution: Execution = Execution()
+    role: Role = Role()
 
     def __post_init__(self) -> None:
         choices = {
@@ -116,6 +143,8 @@ class Rule:
             "level": (self.level, get_args(Level)),
             "family of cases": (self.cases, tuple(FAMILIES)),
         }
+        choices |= {f"protocol {name!r}": (name, tuple(PROTOCOLS)) for name in self.protocols}
+        choices["memory"] = self.memory or "host", ("host", "device")
         for what, (given, known) in choices.items():
             if given not in known:
                 raise ValueError(f"{self.id}: the {what} must be one of {', '.join(known)}")
@@ -123,6 +152,12 @@ class Rule:
             raise ValueError(f"{self.id}: an id is AREA.SIDE.NAME, in lower case with hyphens")
         if not self.summary and sys.flags.optimize < 2:  # -OO strips every docstring.
             raise ValueError(f"{self.id}: the docstring must state the rule")
+        count = 1 if self.is_about_function else max(self.pairing.frameworks)
+        try:
+            inspect.signature(self.body).bind("ctx", *["participant"] * count, case=None)
+        except TypeError:
+            takes = f"the context, {count} participants and `case`"
+            raise ValueError(f"{self.id}: its function must take {takes}") from None
 
     @property
     def area(self) -> str:
@@ -136,6 +171,13 @@ class Rule:
     def is_about_function(self) -> bool:
         """Whether it is for `check` or `check_result`. Its body then takes one `Function`."""
         return self.side in SIDES[3:]
+
+    @property
+    def abilities(self) -> tuple[Ability, ...]:
+        """What a target must be able to do for the rule to show anything of it."""
+        if self.bare is None:
+            return (Ability.PYTHON,)
+        return self.bare.needs if self.bare.every_reader else (Ability.OWN_HOOK, *self.bare.needs)
 
     @property
     def summary(self) -> str:
@@ -162,29 +204,12 @@ class Rule:
         return list(dict.fromkeys(map(self.source_for, self.protocols)))
 
 
-#: By id, as the modules of the catalogue are imported: those about frameworks, and the rest.
-DECLARED: dict[str, Rule] = {}
-DECLARED_FOR_FUNCTIONS: dict[str, Rule] = {}
-
-
 def rule(
     id: str, level: Level, *sources: Source, **options: Any
 ) -> Callable[[Callable[..., None]], Rule]:
     """Declare a rule. Its docstring states it, and `options` are the other fields of `Rule`."""
 
-    def declare(body: Callable[..., None]) -> Rule:
-        if id in DECLARED or id in DECLARED_FOR_FUNCTIONS:
-            raise ValueError(f"{id}: another rule has this id")
-        declared = Rule(id, level, sources, body, **options)
-        if body.__module__.rpartition(".")[0] != __package__:
-            raise ValueError(
-                f"{id}: workers know only the rules in the package {__package__}, "
-                f"so {body.__module__} cannot declare one"
-            )
-        (DECLARED_FOR_FUNCTIONS if declared.is_about_function else DECLARED)[id] = declared
-        return declared
-
-    return declare
+    return lambda body: Rule(id, level, sources, body, **options)
 
 
 @dataclass(frozen=True)
@@ -195,8 +220,12 @@ class Marked:
     #: Further marks, which the check-up gives.
     also: tuple[str, ...] = ()
 
-    def __call__(self, has: Capabilities, route: Route) -> list[str]:
-        return [name for mark in (self.mark, *self.also) for name in has.operations.get(mark, [])]
+    def __call__(self, capabilities: Capabilities, route: Route) -> list[str]:
+        return [
+            name
+            for mark in (self.mark, *self.also)
+            for name in capabilities.operations.get(mark, [])
+        ]
 
 
 def operations(mark: str, *also: str) -> dict[str, Choices]:
@@ -204,51 +233,55 @@ def operations(mark: str, *also: str) -> dict[str, Choices]:
     return {"operation": Marked(mark, also)}
 
 
-def dunder_dlpack(has: Capabilities, route: Route) -> SkipReason | None:
+def dunder_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | None:
     """Require that the framework has a say in the call of `__dlpack__`."""
     return SkipReason("unsupported", "this route passes a bare capsule") if route.bare else None
 
 
-def from_dlpack(has: Capabilities, route: Route) -> SkipReason | None:
+def from_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | None:
     """Require the standard's `from_dlpack`, as opposed to `asarray` and its kin."""
     if route.form == "any-object":
         return SkipReason("unsupported", "this route is not a from_dlpack function")
-    return dunder_dlpack(has, route)
+    return dunder_dlpack(capabilities, route)
 
 
-def wraps(has: Capabilities, route: Route) -> SkipReason | None:
+def wraps(capabilities: Capabilities, route: Route) -> SkipReason | None:
     return (
         None if route.use == "wraps" else SkipReason("unsupported", "this route is meant to copy")
     )
 
 
-def consumes(has: Capabilities, route: Route) -> SkipReason | None:
+def consumes(capabilities: Capabilities, route: Route) -> SkipReason | None:
     """Require a route that owns what it is given. A borrower's capsule is its caller's."""
     return SkipReason("unsupported", "this route only borrows") if route.use == "borrows" else None
 
 
-def read_only_flag(has: Capabilities, route: Route) -> SkipReason | None:
+def read_only_flag(capabilities: Capabilities, route: Route) -> SkipReason | None:
     if route.form == "legacy-capsule":
         text = "this route takes only legacy capsules, which have no read-only flag"
         return SkipReason("unsupported", text)
     return None
 
 
-def read_only_arrays(has: Capabilities, route: Route) -> SkipReason | None:
+def read_only_arrays(capabilities: Capabilities, route: Route) -> SkipReason | None:
     text = "it has no read-only arrays: the adapter has neither `freeze` nor `immutable`"
-    return None if has.has_read_only else SkipReason("skip", text)
+    return None if capabilities.has_read_only else SkipReason("skip", text)
 
 
-def mutable_arrays(has: Capabilities, route: Route) -> SkipReason | None:
-    return SkipReason("skip", "the framework's arrays are immutable") if has.immutable else None
+def mutable_arrays(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    return (
+        SkipReason("skip", "the framework's arrays are immutable")
+        if capabilities.immutable
+        else None
+    )
 
 
 def method(name: str, otherwise: str) -> Requirement:
     """Require an optional method of the adapter."""
     missing = SkipReason("skip", f"{otherwise}: the adapter has no `{name}`")
-    return lambda has, route: None if name in has.methods else missing
+    return lambda capabilities, route: None if name in capabilities.methods else missing
 
 
 def keyword(name: str) -> Requirement:
     missing = SkipReason("unsupported", f"this route has no `{name}` keyword")
-    return lambda has, route: None if name in route.keywords else missing
+    return lambda capabilities, route: None if name in route.keywords else missing

@@ -90,10 +90,14 @@ def managed(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     import_from("managed", reference, consumer, case, refusal)
 
 
-def origins(has: Capabilities, route: Route) -> list[str]:
+def origins(capabilities: Capabilities, route: Route) -> list[str]:
     """List the ways in which the framework can come to hold each kind of memory."""
-    made = [name for name in ("make", "make_pinned", "make_managed") if name in has.methods]
-    return made + [f"{kind} import" for kind in DEVICE_TYPES if has.route("import", DLPACK)]
+    made = [
+        name for name in ("make", "make_pinned", "make_managed") if name in capabilities.methods
+    ]
+    return made + [
+        f"{kind} import" for kind in DEVICE_TYPES if capabilities.route("import", DLPACK)
+    ]
 
 
 @rule(

@@ -13,9 +13,10 @@ from dlconform.dtypes import DTYPES
 from dlconform.expressions import Expr, Var, assign, lift, together
 from dlconform.reference.consumers import sub_byte_codes
 from dlconform.reference.structs import Managed
-from dlconform.rules.definition import CAPSULES, rule
+from dlconform.rules.definition import CAPSULES, Bare, Role, rule
 from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import array_interface, array_method, header, interfaces, pep_3118
+from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import (
@@ -76,7 +77,7 @@ def check_arrival(ctx: CaseContext, consumer: Framework, imported: Var, case: Ca
     check_bits(ctx, values, case)
 
 
-@rule("dtype.export.code", "must", *DATA_TYPE, cases="array-bits")
+@rule("dtype.export.code", "must", *DATA_TYPE, cases="array-bits", bare=Bare("exports"))
 def code(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Each dtype is exported with the right code, bits and lanes, or the right format.
 
@@ -128,8 +129,8 @@ def _codes_from_the_top(managed: Managed) -> list[int]:
     "must",
     *DATA_TYPE,
     cases="tensor-bits",
-    probes=False,
-    reports_dtypes=True,
+    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+    role=Role(probes=False, reports_dtypes=True),
 )
 def values(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Bits arrive unchanged under the same dtype.
@@ -139,7 +140,12 @@ def values(ctx: CaseContext, reference: Reference, consumer: Framework, case: Te
     check_arrival(ctx, consumer, reference.lend(consumer, case).hand_over(), case)
 
 
-@rule("dtype.import.no-narrowing", "hazard", cases="wide-values")
+@rule(
+    "dtype.import.no-narrowing",
+    "hazard",
+    cases="wide-values",
+    bare=Bare("reads", needs=(Ability.OWNS, Ability.DESCRIBES)),
+)
 def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A dtype is not narrowed silently. A warning or an exception is fine."""
     offered = reference.lend(consumer, case)
@@ -166,6 +172,7 @@ def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     protocols=CAPSULES,
     # A finding shows the first case with its fault, so the more serious ones go first.
     vary={"sent as": (*UNUSUAL, *UNDEFINED)},
+    bare=Bare("unknown_dtype", needs=(Ability.READS,)),
 )
 def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Unknown codes, odd widths and several lanes are understood or refused, never misread.

@@ -17,7 +17,7 @@ from dlconform.cases.model import Case
 from dlconform.expressions import Var, assign, evaluate, lift, together
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference.producers import RecordingExporter
-from dlconform.rules.definition import CALLED, rule
+from dlconform.rules.definition import CALLED, Execution, rule
 from dlconform.rules.sources import DESCRIPTION, Source
 from dlconform.rules.writability import FLAG
 from dlconform.scenario.answers import arrays_of, parts_of
@@ -38,8 +38,6 @@ CONTRACT = Source("What `mutates` says of the function", "", "", tuple(PROTOCOLS
 MILLISECONDS, RESULT_BYTES = "milliseconds", "bytes of the result"
 #: The option under which it does so.
 TIMED = "timed"
-#: How the measures begin that name each package which the function has called.
-CALLS = "calls "
 
 CHANGED = Fault(
     "input-changed",
@@ -91,7 +89,7 @@ def _noting_packages(ctx: CaseContext) -> Iterator[None]:
         sys.setprofile(None)
     # A package may lie in its maker's namespace.
     packages = {part for module in modules for part in str(module).split(".")[:2]}
-    ctx.measures |= {CALLS + name: 1 for name in packages - {np.__name__}}
+    ctx.packages += sorted(packages - {np.__name__})
 
 
 @rule("layout.function.values", "must", *DESCRIPTION, cases="call-layouts", **CALLED)
@@ -135,7 +133,12 @@ def _refusal(function: Function, arguments: Sequence[Argument]) -> Refused | Non
 
 
 @rule(
-    "layout.function.bounds", "must", *DESCRIPTION, cases="call-guarded", guard_pages=True, **CALLED
+    "layout.function.bounds",
+    "must",
+    *DESCRIPTION,
+    cases="call-guarded",
+    execution=Execution(guard_pages=True),
+    **CALLED,
 )
 def bounds(ctx: CaseContext, function: Function, case: Case) -> None:
     """No byte before the first element or after the last is touched.
@@ -280,7 +283,7 @@ def _check_changed(ctx: CaseContext, function: Function, case: Case, fault: Faul
     "must",
     *FLAG,
     cases="call-read-only",
-    guard_pages=True,
+    execution=Execution(guard_pages=True),
     **CALLED,
 )
 def read_only(ctx: CaseContext, function: Function, case: Case) -> None:

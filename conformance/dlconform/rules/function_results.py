@@ -19,7 +19,7 @@ from dlconform.reference import forms
 from dlconform.reference.consumers import device_of, managed_in, name_of, overflowing_strides
 from dlconform.reference.memory import condition
 from dlconform.reference.process import release_on_native_thread
-from dlconform.rules.definition import CALLED, rule
+from dlconform.rules.definition import CALLED, Execution, rule
 from dlconform.rules.function_ownership import SOURCES
 from dlconform.rules.layout_export import OVERFLOW
 from dlconform.rules.ownership_export import FREED
@@ -151,11 +151,13 @@ def flag(ctx: CaseContext, function: Function, case: Case) -> None:
         "flag-missing", "read-only memory is exported as writable", symptom=Symptom.FORBIDDEN_WRITE
     )
     protected = bool(evaluate(taken.array).size) and taken.is_write_protected()
-    if protected or (not returned.of_another_library and _read_only_elsewhere(returned, taken)):
+    if protected or (
+        not returned.of_another_library and _read_only_by_another_protocol(returned, taken)
+    ):
         ctx.check("read-only flag", taken.read_only, True, fault)
 
 
-def _read_only_elsewhere(returned: ReturnedArray, taken: ConsumedExport) -> bool:
+def _read_only_by_another_protocol(returned: ReturnedArray, taken: ConsumedExport) -> bool:
     for protocol in (PROTOCOLS[BUFFER], PROTOCOLS[INTERFACE]):
         with suppress(Exception):
             other = returned.ctx.observe(protocol.open(returned.array, returned.ctx.device))
@@ -184,7 +186,7 @@ def outlives(ctx: CaseContext, function: Function, case: Case) -> None:
     others = [returned.take() for _ in range(0 if returned.bare else 2)]
     for other in others[:1]:
         other.release()
-    ctx.drop(offer, *[returned.array] * (not returned.bare))
+    ctx.drop(offer, *([returned.array] if not returned.bare else []))
     for other in others[1:]:
         other.release()
     ctx.collect()
@@ -211,7 +213,13 @@ def releases(ctx: CaseContext, function: Function, case: Case) -> None:
         ctx.check("bytes kept per call", kept, allowed + 2 * own, leak(f"{what} leaks"), AT_MOST)
 
 
-@rule("ownership.result.foreign-thread", "must", *SOURCES, debug_allocator=True, **BY_CAPSULE)
+@rule(
+    "ownership.result.foreign-thread",
+    "must",
+    *SOURCES,
+    execution=Execution(debug_allocator=True),
+    **BY_CAPSULE,
+)
 def foreign_thread(ctx: CaseContext, function: Function, case: Case) -> None:
     """The deleter works on a native thread that does not hold the GIL."""
     returned = ReturnedArray(function, case)

@@ -10,12 +10,12 @@ from dlconform.cases.model import Native, Tensor, as_tensor
 from dlconform.expressions import evaluate, lift
 from dlconform.reference.consumers import lacks_data, overflowing_strides
 from dlconform.rules.candidates import PLAIN_EXPORT
-from dlconform.rules.definition import CAPSULES, operations, rule
+from dlconform.rules.definition import CAPSULES, Bare, Execution, Role, operations, rule
 from dlconform.rules.layout_import import LAST, REPEATS, import_large
 from dlconform.rules.misreads import lost_operation, naming_the_cause
 from dlconform.rules.sources import DESCRIPTION as DESCRIPTION
 from dlconform.rules.sources import cuda_interface, header
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Ability, Capabilities
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
@@ -45,7 +45,14 @@ def check_addressable(
         ctx.check("elements, but NULL data", lift(lacks_data)(taken.export.tensor), False, fault)
 
 
-@rule("layout.export.values", "must", *DESCRIPTION, cases="views", baseline=Native(), general=True)
+@rule(
+    "layout.export.values",
+    "must",
+    *DESCRIPTION,
+    cases="views",
+    bare=Bare("exports"),
+    role=Role(plainest=Native(), general=True),
+)
 def values(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """The export of every native view describes its shape and values, and leaves it as it was."""
     source = producer.make(case)
@@ -89,6 +96,7 @@ def lazy_views(ctx: CaseContext, producer: Framework, reference: Reference, case
     header("DLTensor.strides", "1.2"),
     cases="views",
     protocols=CAPSULES,
+    bare=Bare("strides_present", needs=(Ability.VERSIONS,)),
 )
 def strides_present(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -110,6 +118,7 @@ def strides_present(
     cuda_interface("data (since 2)"),
     cases="empty-arrays",
     protocols=(*CAPSULES, CUDA_INTERFACE),
+    bare=Bare("empty_null"),
 )
 def empty_null(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """An empty array has a NULL data pointer."""
@@ -123,10 +132,12 @@ def empty_null(ctx: CaseContext, producer: Framework, reference: Reference, case
 IMPORTED_FIELD, IMPORTED_SWAPPED = "an imported field of records", "an import in swapped order"
 
 
-def inexpressible_forms(has: Capabilities, route: Route) -> list[str]:
-    into = has.route("import", INTERFACE)
+def inexpressible_forms(capabilities: Capabilities, route: Route) -> list[str]:
+    into = capabilities.route("import", INTERFACE)
     imports = route.protocol in CAPSULES and into is not None and into.use == "wraps"
-    return has.operations.get("inexpressible", []) + [IMPORTED_FIELD, IMPORTED_SWAPPED] * imports
+    return capabilities.operations.get("inexpressible", []) + (
+        [IMPORTED_FIELD, IMPORTED_SWAPPED] if imports else []
+    )
 
 
 def imported_values(
@@ -187,7 +198,14 @@ def large(ctx: CaseContext, producer: Framework, reference: Reference, case: Ten
         ctx.check("last element", last.item(), LAST, WRONG_VALUES)
 
 
-@rule("layout.export.repeated", "must", *DESCRIPTION, cases="plain-array", repeats=REPEATS)
+@rule(
+    "layout.export.repeated",
+    "must",
+    *DESCRIPTION,
+    cases="plain-array",
+    bare=Bare("exports"),
+    execution=Execution(repeats=REPEATS),
+)
 def repeated(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """A plain array is exported right however many exports the process has made before.
 
@@ -200,13 +218,13 @@ def repeated(ctx: CaseContext, producer: Framework, reference: Reference, case: 
 _NOTHING, _FREEZE = "nothing", "freeze"
 
 
-def changes(has: Capabilities, route: Route) -> list[str]:
-    marked = (has.operations.get(mark, []) for mark in ("in-place", "reshapes", "grows"))
-    return [_NOTHING, *chain(*marked), *[_FREEZE] * (_FREEZE in has.methods)]
+def changes(capabilities: Capabilities, route: Route) -> list[str]:
+    marked = (capabilities.operations.get(mark, []) for mark in ("in-place", "reshapes", "grows"))
+    return [_NOTHING, *chain(*marked), *([_FREEZE] if _FREEZE in capabilities.methods else [])]
 
 
-def first_exports(has: Capabilities, route: Route) -> list[str]:
-    keywords = ["a copy", "a legacy capsule"] * (route.protocol == DLPACK and not route.bare)
+def first_exports(capabilities: Capabilities, route: Route) -> list[str]:
+    keywords = ["a copy", "a legacy capsule"] if route.protocol == DLPACK and not route.bare else []
     return ["held", "released", *keywords]
 
 

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dlconform.adapter import ARRAY_METHOD, BUFFER, INTERFACE
-from dlconform.cases.layouts import packed
+from dlconform.arrays.layouts import packed
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Expr, Var, assign, evaluate
 from dlconform.rules.candidates import PLAIN_IMPORT
-from dlconform.rules.definition import CAPSULES, rule
+from dlconform.rules.definition import CAPSULES, Bare, Execution, Role, rule
 from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import header, interfaces, pep_3118
+from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Refused
 from dlconform.scenario.faults import (
@@ -70,7 +71,14 @@ def accepts_and_reads_right(
     return reads_right(reference, consumer, case, loud("refused", summary, "should"))
 
 
-@rule("layout.import.compact", "must", *STRIDES, cases="compact", baseline=Tensor())
+@rule(
+    "layout.import.compact",
+    "must",
+    *STRIDES,
+    cases="compact",
+    bare=Bare("reads", needs=(Ability.READS,)),
+    role=Role(plainest=Tensor()),
+)
 def compact(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Row-major data is read right, with explicit strides and with NULL ones.
 
@@ -80,7 +88,13 @@ def compact(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule("layout.import.size-one-strides", "must", *STRIDES, cases="size-one-strides")
+@rule(
+    "layout.import.size-one-strides",
+    "must",
+    *STRIDES,
+    cases="size-one-strides",
+    bare=Bare("reads", needs=(Ability.READS,)),
+)
 def size_one_strides(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
@@ -88,19 +102,37 @@ def size_one_strides(
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule("layout.import.permuted", "must", *STRIDES, cases="permuted")
+@rule(
+    "layout.import.permuted",
+    "must",
+    *STRIDES,
+    cases="permuted",
+    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+)
 def permuted(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Every order of axes is read right."""
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.stepped", "must", *STRIDES, cases="stepped")
+@rule(
+    "layout.import.stepped",
+    "must",
+    *STRIDES,
+    cases="stepped",
+    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+)
 def stepped(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Gaps between elements and between rows are read right."""
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.negative-strides", "must", *STRIDES, cases="negative-strides")
+@rule(
+    "layout.import.negative-strides",
+    "must",
+    *STRIDES,
+    cases="negative-strides",
+    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+)
 def negative_strides(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
@@ -108,7 +140,13 @@ def negative_strides(
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.broadcast", "must", *STRIDES, cases="broadcast")
+@rule(
+    "layout.import.broadcast",
+    "must",
+    *STRIDES,
+    cases="broadcast",
+    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+)
 def broadcast(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Zero and overlapping strides are read right."""
     reads_right(reference, consumer, case)
@@ -120,13 +158,20 @@ def broadcast(ctx: CaseContext, reference: Reference, consumer: Framework, case:
     header("DLTensor.byte_offset"),
     cases="byte-offset",
     protocols=CAPSULES,
+    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
 )
 def byte_offset(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """`byte_offset` is honoured, for 0-d tensors too."""
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.misaligned", "should", ALIGNMENT, cases="misaligned")
+@rule(
+    "layout.import.misaligned",
+    "should",
+    ALIGNMENT,
+    cases="misaligned",
+    bare=Bare("reads", needs=(Ability.READS,)),
+)
 def misaligned(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data that is aligned only to its element size is read and computed on right.
 
@@ -151,19 +196,34 @@ def padded(ctx: CaseContext, reference: Reference, consumer: Framework, case: Te
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.zero-dim", "must", *SHAPE, cases="zero-dim")
+@rule(
+    "layout.import.zero-dim",
+    "must",
+    *SHAPE,
+    cases="zero-dim",
+    bare=Bare("reads", needs=(Ability.READS,)),
+)
 def zero_dim(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """0-d tensors are read right, with NULL shape and strides too. A refusal is a warning."""
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule("layout.import.empty", "must", *SHAPE, cases="empty")
+@rule(
+    "layout.import.empty", "must", *SHAPE, cases="empty", bare=Bare("reads", needs=(Ability.READS,))
+)
 def empty(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Empty tensors keep their shape, with any strides and NULL data. A refusal is a warning."""
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule("layout.import.mixed", "must", *STRIDES, cases="mixed", general=True)
+@rule(
+    "layout.import.mixed",
+    "must",
+    *STRIDES,
+    cases="mixed",
+    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+    role=Role(general=True),
+)
 def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Combinations of layout features, dtypes and sizes are read right, at ranks 0 to 6.
 
@@ -177,6 +237,7 @@ def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     "must",
     header("DLTensor.ndim").only(lambda case, fault: len(case.shape) <= USUAL_MAX_RANK),
     cases="high-rank",
+    bare=Bare("reads", needs=(Ability.READS,)),
 )
 def high_rank(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Ranks up to 64 and beyond are read right or refused.
@@ -212,7 +273,14 @@ def import_large(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     return offered.hand_over()
 
 
-@rule("layout.import.large", "must", *STRIDES, cases="large", memory="host")
+@rule(
+    "layout.import.large",
+    "must",
+    *STRIDES,
+    cases="large",
+    memory="host",
+    bare=Bare("reads_large", needs=(Ability.READS,), every_reader=True),
+)
 def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Extents, strides and offsets beyond 2^31 and 2^32 survive an import."""
     imported = import_large(ctx, reference, consumer, case)
@@ -232,13 +300,21 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     *SHAPE,
     cases="at-guard-page",
     memory="host",
+    bare=Bare("reads", needs=(Ability.READS,)),
 )
 def in_bounds(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Reading a tensor that ends at a guard page does not fault."""
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.repeated", "must", *STRIDES, cases="plain-tensor", repeats=REPEATS)
+@rule(
+    "layout.import.repeated",
+    "must",
+    *STRIDES,
+    cases="plain-tensor",
+    bare=Bare("reads", needs=(Ability.READS,)),
+    execution=Execution(repeats=REPEATS),
+)
 def repeated(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A plain tensor is read right however many imports the process has made before.
 

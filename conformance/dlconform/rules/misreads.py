@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from dlconform.cases.layouts import packed
+from dlconform.arrays.layouts import packed
 from dlconform.expressions import Expr, evaluate
 from dlconform.scenario.exits import Violation
 from dlconform.scenario.faults import Symptom

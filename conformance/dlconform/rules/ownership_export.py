@@ -16,8 +16,9 @@ from dlconform.reference.process import (
     release_after_shutdown,
     release_on_native_thread,
 )
-from dlconform.rules.definition import CAPSULES, operations, rule
+from dlconform.rules.definition import CAPSULES, Bare, Execution, Role, operations, rule
 from dlconform.rules.sources import array_interface, cuda_interface, pep_3118, python_spec
+from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
@@ -81,7 +82,8 @@ def check_no_leak(
     cuda_interface("Lifetime management"),
     RELEASING,
     cases="allocations",
-    crash_explains=CORRUPTION,
+    bare=Bare("outlives_source", needs=(Ability.KEEPS_SOURCE,)),
+    role=Role(crash_explains=CORRUPTION),
 )
 def outlives_source(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -104,7 +106,8 @@ def outlives_source(
     RELEASING,
     cases="allocations",
     protocols=RELEASED_BY_CALL,
-    crash_explains=CORRUPTION,
+    bare=Bare("source_usable", needs=(Ability.KEEPS_SOURCE,)),
+    role=Role(crash_explains=CORRUPTION),
 )
 def source_usable(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -125,7 +128,8 @@ def source_usable(
     RELEASING,
     cases="megabyte",
     protocols=RELEASED_BY_CALL,
-    alone_on_device=True,
+    bare=Bare("exports_leak", also_tiny=True),
+    execution=Execution(alone_on_device=True),
 )
 def releases(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Releasing an export lets go of the source, so that nothing leaks."""
@@ -134,8 +138,8 @@ def releases(ctx: CaseContext, producer: Framework, reference: Reference, case: 
         return reference.importing(producer.export(array, legacy=case.legacy)).release()
 
     ctx.attempt(None, cycle(producer.new(case)))
-    # Only a C library allows so fine a look, since Python objects would blur it.
-    if producer.capabilities.hooks and case.size < 1000:
+    # Python objects would blur so fine a look.
+    if producer.capabilities.lacking(Ability.PYTHON) and case.size < 1000:
         kept = leak_of(ctx, cycle(producer.new(case)), calls=400, allowed=16, unit=10)
         fault = leak("making, exporting and releasing an array leaks memory")
         return ctx.check("bytes kept per array", kept, 20, fault, AT_MOST)
@@ -148,7 +152,7 @@ def releases(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     IMPLEMENTATION,
     cases="megabyte",
     protocols=(DLPACK,),
-    alone_on_device=True,
+    execution=Execution(alone_on_device=True),
 )
 def unconsumed_capsule(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -165,7 +169,7 @@ def unconsumed_capsule(
     IMPLEMENTATION,
     cases="allocations",
     protocols=(DLPACK,),
-    crash_explains=CORRUPTION,
+    role=Role(crash_explains=CORRUPTION),
 )
 def consumed_capsule(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -193,6 +197,7 @@ def consumed_capsule(
     cases="allocations",
     protocols=RELEASED_BY_CALL,
     vary={"order": list(permutations(range(3)))},
+    bare=Bare("independent_exports", needs=(Ability.KEEPS_SOURCE,)),
 )
 def independent_exports(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -245,7 +250,8 @@ def last_owner(
     IMPLEMENTATION,
     cases="one-array",
     protocols=CAPSULES,
-    debug_allocator=True,
+    bare=Bare("foreign_thread"),
+    execution=Execution(debug_allocator=True),
 )
 def foreign_thread(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -260,7 +266,11 @@ def foreign_thread(
 
 
 @rule(
-    "ownership.export.after-shutdown", "hazard", cases="one-array", protocols=CAPSULES, exits=True
+    "ownership.export.after-shutdown",
+    "hazard",
+    cases="one-array",
+    protocols=CAPSULES,
+    execution=Execution(exits=True),
 )
 def after_shutdown(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native

@@ -20,13 +20,16 @@ from dlconform.reference.producers import (
 )
 from dlconform.rules.definition import (
     CAPSULES,
+    Bare,
+    Execution,
+    Role,
     consumes,
     operations,
     rule,
 )
 from dlconform.rules.ownership_export import RELEASED_BY_CALL
 from dlconform.rules.sources import array_interface, cuda_interface, header, pep_3118, python_spec
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Ability, Capabilities
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Refused
 from dlconform.scenario.faults import (
@@ -93,7 +96,8 @@ def is_copy_released_once(ctx: CaseContext, offered: OfferedTensor, imported: Va
     "must",
     *SOURCES,
     cases="mixed",
-    crash_explains=CORRUPTION,
+    bare=Bare("releases_once", needs=(Ability.OWNS,)),
+    role=Role(crash_explains=CORRUPTION),
 )
 def releases_once(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -109,8 +113,7 @@ def releases_once(
     "should",
     cases="one-tensor",
     protocols=(INTERFACE, CUDA_INTERFACE),
-    alone_on_device=True,
-    long=True,
+    execution=Execution(alone_on_device=True, long=True),
 )
 def no_leak(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Thousands of imports, each from an interface of its own, leave memory flat."""
@@ -131,7 +134,8 @@ def no_leak(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     USERS_DUTY,
     cases="strided",
     vary={"holder": ("import", "view", "re-export")},
-    crash_explains=CORRUPTION,
+    bare=Bare("no_early_release", needs=(Ability.OWNS, Ability.READS)),
+    role=Role(crash_explains=CORRUPTION),
 )
 def no_early_release(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -194,7 +198,7 @@ def independent_imports(
     offered.check_released_once()
 
 
-def oddities(has: Capabilities, route: Route) -> list[str]:
+def oddities(capabilities: Capabilities, route: Route) -> list[str]:
     """List what may be refused besides the layout: an unknown type code, and several lanes."""
     return ["none", "code", "lanes"] if route.protocol == DLPACK else ["none"]
 
@@ -207,6 +211,7 @@ def oddities(has: Capabilities, route: Route) -> list[str]:
     # The C table takes ownership, but does not say who has it after a failure.
     protocols=(DLPACK, INTERFACE, BUFFER, CUDA_INTERFACE),
     vary={"oddity": oddities},
+    bare=Bare("releases_on_refusal", needs=(Ability.OWNS,), also_refused=True),
 )
 def releases_on_refusal(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -229,6 +234,7 @@ def releases_on_refusal(
     header("DLManagedTensor.deleter"),
     cases="any-tensor",
     protocols=CAPSULES,
+    bare=Bare("null_deleter", needs=(Ability.OWNS,)),
 )
 def null_deleter(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A NULL deleter is not called."""

@@ -16,8 +16,9 @@ from dlconform.rules.candidates import (
     consider,
     consider_all,
 )
-from dlconform.rules.definition import ABSENT, rule
+from dlconform.rules.definition import ABSENT, Bare, Execution, Pairing, rule
 from dlconform.rules.ownership_import import SOURCES, USERS_DUTY
+from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import leak, lost_memory
@@ -27,6 +28,7 @@ from dlconform.scenario.placement import make_placed, new_or_kept, new_placed
 from dlconform.scenario.programs import ProgramInterpreter
 from dlconform.scenario.relations import AT_MOST
 from dlconform.scenario.values import values_of
+from dlconform.system.facilities import MEMORY_COUNTS
 
 #: This is musl's default for threads. A chain that overflows it overflows the usual 8 MiB at 64
 #: times the length.
@@ -55,7 +57,13 @@ def _may_choose(route: Route | None) -> bool:
 
 
 @rule(
-    "ownership.pair.drop-order", "must", *SOURCES, USERS_DUTY, cases="lifetimes", frameworks=(2, 3)
+    "ownership.pair.drop-order",
+    "must",
+    *SOURCES,
+    USERS_DUTY,
+    cases="lifetimes",
+    bare=Bare(needs=(Ability.OWNS, Ability.READS)),
+    pairing=Pairing(frameworks=(2, 3)),
 )
 def drop_order(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
     """In any order of export, import, view, drop and collect, every live array reads right.
@@ -79,7 +87,8 @@ def drop_order(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
     *SOURCES,
     USERS_DUTY,
     cases="placed-allocations",
-    every_route=True,
+    bare=Bare(needs=(Ability.OWNS, Ability.READS)),
+    pairing=Pairing(every_route=True),
 )
 def temporary(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """The import of a temporary keeps its values, though nobody waits for it to finish."""
@@ -94,7 +103,12 @@ def temporary(ctx: CaseContext, producer: Framework, consumer: Framework, case: 
 
 
 @rule(
-    "ownership.pair.no-leak", "must", *SOURCES, cases="one-array", alone_on_device=True, long=True
+    "ownership.pair.no-leak",
+    "must",
+    *SOURCES,
+    cases="one-array",
+    bare=Bare("exchanges_leak"),
+    execution=Execution(alone_on_device=True, long=True),
 )
 def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """Thousands of exchanges leave memory flat.
@@ -125,7 +139,9 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
     "hazard",
     cases="one-array",
     vary={"hops": (100, 4000), **ALSO_ISOLATED},
-    condition=f"released on a thread with a stack of {SMALL_STACK // 1024} KiB",
+    execution=Execution(
+        condition=f"released on a thread with a stack of {SMALL_STACK // 1024} KiB"
+    ),
 )
 def round_trip_chain(
     ctx: CaseContext, producer: Framework, consumer: Framework, case: Native
@@ -144,6 +160,7 @@ def round_trip_chain(
     producer.require_expressible(first)
     ctx.attempt(None, hop(hop(first)))
     ctx.set_owner(None)
+    ctx.require(MEMORY_COUNTS)
     if hops > 100 and not ctx.observe(lift(forms_a_chain)(hop, first)):
         raise Inapplicable("no round trip keeps the one before it alive")
     ctx.do(lift(release_chain)(hop, first, hops, SMALL_STACK))
@@ -151,7 +168,7 @@ def round_trip_chain(
         ctx.measures["bytes_per_hop"] = ctx.observe(lift(bytes_per_hop)(hop, first, hops))
 
 
-@rule("ownership.pair.clean-exit", "hazard", cases="one-array", exits=True)
+@rule("ownership.pair.clean-exit", "hazard", cases="one-array", execution=Execution(exits=True))
 def clean_exit(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """A process that ends with live exchanged arrays exits normally."""
     consider(producer, consumer, ["ownership.export.after-shutdown"])

@@ -18,11 +18,12 @@ from dlconform.rules.candidates import (
     consider_all,
     layout_rules,
 )
-from dlconform.rules.definition import operations, read_only_arrays, rule
+from dlconform.rules.definition import Bare, Pairing, Role, operations, read_only_arrays, rule
 from dlconform.rules.dtype import DATA_TYPE, check_arrival
 from dlconform.rules.layout_export import DESCRIPTION
 from dlconform.rules.ownership_pairs import ALSO_ISOLATED, as_shown
 from dlconform.rules.sources import array_api
+from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
@@ -106,8 +107,8 @@ def forbidden_write(kind: str, summary: str) -> Fault:
     "hazard",
     cases="placed-array",
     needs=(read_only_arrays,),
-    every_route=True,
-    records=lambda case: "read-only",
+    pairing=Pairing(every_route=True),
+    role=Role(records=lambda case: "read-only"),
 )
 def read_only_source(
     ctx: CaseContext, producer: Framework, consumer: Framework, case: Native
@@ -135,9 +136,12 @@ def read_only_source(
     "writability.pair.laundering",
     "hazard",
     cases="one-array",
-    vary={"second hop": lambda has, route: protocols_on(has.device), **ALSO_ISOLATED},
+    vary={
+        "second hop": lambda capabilities, route: protocols_on(capabilities.device),
+        **ALSO_ISOLATED,
+    },
     needs=(read_only_arrays,),
-    frameworks=(3,),
+    pairing=Pairing(frameworks=(3,)),
 )
 def laundering(
     ctx: CaseContext, producer: Framework, via: Framework, consumer: Framework, case: Native
@@ -167,8 +171,9 @@ def laundering(
     "must",
     *DESCRIPTION,
     cases="placed-views",
-    every_route=True,
-    records=lambda case: case.layout,
+    bare=Bare(needs=(Ability.READS,), every_reader=True),
+    pairing=Pairing(every_route=True),
+    role=Role(records=lambda case: case.layout),
 )
 def layout_values(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """Every native view arrives with the same shape and values, and keeps its values and flags.
@@ -209,16 +214,16 @@ def lazy_views(ctx: CaseContext, producer: Framework, consumer: Framework, case:
     "must",
     *DATA_TYPE,
     cases="placed-bits",
-    every_route=True,
-    records=lambda case: case.dtype,
-    probes=False,
+    bare=Bare(needs=(Ability.READS,)),
+    pairing=Pairing(every_route=True),
+    role=Role(records=lambda case: case.dtype, probes=False),
 )
 def dtype_values(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """Every dtype that both sides know arrives unchanged. The outcome is recorded per dtype.
 
     A library that refuses its own export gets a warning.
     """
-    importing = [DTYPES, *[MISALIGNED] * bool(case.misalignment)]
+    importing = [DTYPES, *([MISALIGNED] if case.misalignment else [])]
     consider(producer, consumer, ["dtype.export.code"], importing)
     source = make_placed(producer, case)
     imported = receive(producer, consumer, source, case)
@@ -233,7 +238,7 @@ def dtype_values(ctx: CaseContext, producer: Framework, consumer: Framework, cas
     "must",
     array_api("from_dlpack", "device"),
     cases="placed-array",
-    every_route=True,
+    pairing=Pairing(every_route=True),
 )
 def device(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """With `device=` naming the consumer's own device, the array arrives right or is refused."""

@@ -12,7 +12,7 @@ from dlconform.expressions import Expr, Var, lift
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference import forms
 from dlconform.reference.consumers import device_of, managed_in, name_of
-from dlconform.rules.definition import dunder_dlpack, rule
+from dlconform.rules.definition import Bare, dunder_dlpack, rule
 from dlconform.rules.sources import (
     array_api,
     python_spec,
@@ -63,6 +63,7 @@ def only_once(case: Native) -> None:
     "must",
     array_api("__dlpack_device__", "Returns", "2021.12"),
     cases="arrays",
+    bare=Bare("well_formed"),
     **DUNDER,
 )
 def methods(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
@@ -242,7 +243,9 @@ def cpu_stream(ctx: CaseContext, producer: Framework, reference: Reference, case
         lambda case, fault: fault.manner is Manner.LOUD or not case.options["operation"]
     ),
     cases="every-dtype",
-    vary={"operation": lambda has, route: [None, *has.operations.get("unusual", [])]},
+    vary={
+        "operation": lambda capabilities, route: [None, *capabilities.operations.get("unusual", [])]
+    },
     **DUNDER,
 )
 def buffer_error(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:

@@ -15,7 +15,7 @@ from dlconform.reference.memory import is_write_protected, sees_writes
 from dlconform.reference.table import Allocation, table_borrow, table_of
 from dlconform.rules.aliasing import COPIED_ANYWAY, SHARED_ANYWAY
 from dlconform.rules.candidates import PLAIN_EXPORT
-from dlconform.rules.definition import ABSENT, rule
+from dlconform.rules.definition import ABSENT, Execution, rule
 from dlconform.rules.ownership_export import check_no_leak
 from dlconform.rules.protocol_export import ABSENT_DEVICES
 from dlconform.rules.sources import (
@@ -41,7 +41,7 @@ from dlconform.scenario.relations import ONE_OF
 from dlconform.scenario.values import NP, check_elements, values_of, viewed_values
 
 
-def aspects(has: Capabilities, route: Route) -> list[str]:
+def aspects(capabilities: Capabilities, route: Route) -> list[str]:
     listed = {INTERFACE: forms.INTERFACE_ENTRIES, BUFFER: forms.BUFFER_REQUESTS, TABLE: ["entries"]}
     listed[CUDA_INTERFACE] = (*forms.INTERFACE_ENTRIES, "stream")
     return [*listed[route.protocol], "agreement"]
@@ -130,7 +130,7 @@ def wrong_answers(
     header("DLPackDLTensorFromPyObjectNoSync", "1.2"),
     cases="views",
     protocols=(TABLE,),
-    alone_on_device=True,
+    execution=Execution(alone_on_device=True),
 )
 def c_borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """The table's non-owning export describes the same memory, and retains nothing."""

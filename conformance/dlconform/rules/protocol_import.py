@@ -20,17 +20,12 @@ from dlconform.reference.producers import (
     RecordingExporter,
 )
 from dlconform.reference.table import is_table_stream, table_stream
-from dlconform.rules.definition import (
-    CAPSULES,
-    SkipReason,
-    dunder_dlpack,
-    from_dlpack,
-    rule,
-)
+from dlconform.rules.definition import CAPSULES, Bare, dunder_dlpack, from_dlpack, rule
 from dlconform.rules.protocol_export import ABSENT_DEVICES, check_buffer_error, raises
 from dlconform.rules.sources import array_api, header, interfaces, python_spec
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Ability, Capabilities, SkipReason
 from dlconform.scenario.context import CaseContext
+from dlconform.scenario.endpoints import FrameworkEndpoint
 from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import (
     Fault,
@@ -98,6 +93,7 @@ def old_producer(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     "must",
     VERSIONS,
     vary={"version": ((2, 0), (99, 7))},
+    bare=Bare("major_version", needs=(Ability.OWNS, Ability.VERSIONS)),
     **NEGOTIATION,
 )
 def major_version(
@@ -117,7 +113,14 @@ def major_version(
     offered.check_released_once()
 
 
-@rule("protocol.import.minor-version", "should", VERSIONS, cases="one-tensor", protocols=CAPSULES)
+@rule(
+    "protocol.import.minor-version",
+    "should",
+    VERSIONS,
+    cases="one-tensor",
+    protocols=CAPSULES,
+    bare=Bare("minor_version", needs=(Ability.OWNS, Ability.VERSIONS)),
+)
 def minor_version(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
@@ -135,6 +138,7 @@ def minor_version(
     vary={"device type": ABSENT_DEVICES},
     cases="one-tensor",
     protocols=CAPSULES,
+    bare=Bare("unknown_device"),
 )
 def unknown_device(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -160,7 +164,11 @@ def unknown_device(
     "protocol.import.device",
     "must",
     array_api("from_dlpack", "device"),
-    vary={"device given": lambda has, route: (False, True)[: 1 + ("device" in route.keywords)]},
+    vary={
+        "device given": lambda capabilities, route: (False, True)[
+            : 1 + ("device" in route.keywords)
+        ]
+    },
     **NEGOTIATION,
 )
 def device(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
@@ -173,12 +181,12 @@ def device(ctx: CaseContext, reference: Reference, consumer: Framework, case: Te
     consumer.check_values(imported, offered.expected)
     found = ctx.attempt("device", lift(device_of)(imported)[0])
     # What the reference lends on a device is managed memory, which has a device type of its own.
-    types = [ctx.device.dl_device[0], *[CUDA_MANAGED] * (not ctx.device.is_host)]
+    types = [ctx.device.dl_device[0], *([CUDA_MANAGED] if not ctx.device.is_host else [])]
     fault = Fault("wrong-device", "the import is on another device")
     ctx.check("device type", found, types, fault, ONE_OF)
 
 
-def own_parser(has: Capabilities, route: Route) -> SkipReason | None:
+def own_parser(capabilities: Capabilities, route: Route) -> SkipReason | None:
     return (
         SkipReason("unsupported", "NumPy reads the interface") if route.form == "ndarray" else None
     )
@@ -224,7 +232,7 @@ def c_table(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     asking = lift(table_stream)(consumer.array_type(), ctx.device.dl_device)
     ctx.attempt(None, asking, loud("no-stream", "asking for the current stream fails"))
     if consumer.has("use_stream"):
-        endpoint = consumer.on_stream("consumer", "side")
+        endpoint = FrameworkEndpoint(consumer, "consumer", "side")
         endpoint.enter()
         fault = Fault("wrong-stream", "the table's current stream is not the framework's")
         same = lift(is_table_stream)(consumer.array_type(), ctx.device.dl_device, endpoint.handle)

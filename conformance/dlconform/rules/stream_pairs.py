@@ -5,7 +5,7 @@ from __future__ import annotations
 from dlconform.adapter import CUDA_INTERFACE, DLPACK
 from dlconform.cases.model import Streams
 from dlconform.expressions import Expr, Var
-from dlconform.rules.definition import rule
+from dlconform.rules.definition import Pairing, rule
 from dlconform.rules.streams import (
     SEMANTICS,
     SYNCHRONISATION,
@@ -48,7 +48,7 @@ def race_between(
     SEMANTICS,
     SYNCHRONISATION,
     cases="races",
-    every_route=True,
+    pairing=Pairing(every_route=True),
     **on_streams(DLPACK, CUDA_INTERFACE),
 )
 def ordered(ctx: CaseContext, producer: Framework, consumer: Framework, case: Streams) -> None:

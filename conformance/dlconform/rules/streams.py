@@ -12,12 +12,12 @@ from dlconform.cases.model import Native, Streams
 from dlconform.expressions import Expr, Var, lift
 from dlconform.reference.consumers import CapsuleExport
 from dlconform.reference.cuda import driver, state_of
-from dlconform.rules.definition import Requirement, SkipReason, dunder_dlpack, rule
+from dlconform.rules.definition import Execution, Requirement, dunder_dlpack, rule
 from dlconform.rules.protocol_export import device_named, raises
 from dlconform.rules.sources import array_api, cuda_interface, python_spec
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.endpoints import OMITTED, use_stream
+from dlconform.scenario.endpoints import OMITTED, FrameworkEndpoint, use_stream
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import (
     Fault,
@@ -44,16 +44,16 @@ SYNCHRONISATION = cuda_interface("Synchronization (since 3)")
 DEFAULT_STREAM_DISPUTE = "https://github.com/data-apis/array-api/issues/974"
 
 
-def queues_work(has: Capabilities, route: Route) -> SkipReason | None:
+def queues_work(capabilities: Capabilities, route: Route) -> SkipReason | None:
     text = "it cannot be told to work on a given stream"
-    return None if has.queues_work else SkipReason("skip", text)
+    return None if capabilities.queues_work else SkipReason("skip", text)
 
 
-def leaves_work_pending(has: Capabilities, route: Route) -> SkipReason | None:
+def leaves_work_pending(capabilities: Capabilities, route: Route) -> SkipReason | None:
     """Require a producer that writes on a given stream, or that can be fed from one."""
-    into = has.route("import", DLPACK)
-    can_be_fed = "duplicate" in has.methods and into is not None and not into.bare
-    return None if can_be_fed else queues_work(has, route)
+    into = capabilities.route("import", DLPACK)
+    can_be_fed = "duplicate" in capabilities.methods and into is not None and not into.bare
+    return None if can_be_fed else queues_work(capabilities, route)
 
 
 def can_name_stream(ctx: CaseContext, producer: Framework) -> bool:
@@ -66,7 +66,8 @@ def on_streams(
 ) -> dict[str, Any]:
     """Give the options of a rule that stages a race."""
     requirements = (dunder_dlpack, *needs)
-    return {"memory": "device", "races": True, "protocols": protocols, "needs": requirements}
+    racing = Execution(races=True)
+    return {"memory": "device", "execution": racing, "protocols": protocols, "needs": requirements}
 
 
 @rule(
@@ -223,7 +224,7 @@ def writing_stream(
         raise Inapplicable("its interface is older than version 3, and so never names a stream")
 
     def play(race: Race) -> Expr:
-        other = producer.on_stream("other", "side")
+        other = FrameworkEndpoint(producer, "other", "side")
         race.hold(race.writer)
         race.write()
         other.enter()
@@ -271,7 +272,7 @@ def interface_stream(
 def check_stream_outlives_array(
     ctx: CaseContext, reference: Reference, producer: Framework, case: Streams
 ) -> None:
-    endpoint = producer.on_stream("owner", "legacy")
+    endpoint = FrameworkEndpoint(producer, "owner", "legacy")
     default, endpoint.stream = endpoint.stream, ctx.let("own_stream", producer.call("new_stream"))
     source = endpoint.make("array", case, 0)
     endpoint.copy(source, endpoint.make("ones", case, 1, bound=False))

@@ -11,7 +11,8 @@ from dlconform.expressions import Lambda, Var, lift
 from dlconform.reference.memory import sees_writes, write_protect
 from dlconform.reference.producers import RecordingExporter
 from dlconform.rules.definition import (
-    SkipReason,
+    Bare,
+    Execution,
     mutable_arrays,
     operations,
     read_only_arrays,
@@ -19,7 +20,7 @@ from dlconform.rules.definition import (
     rule,
 )
 from dlconform.rules.sources import array_api, header, interfaces, pep_3118
-from dlconform.scenario.capabilities import Capabilities
+from dlconform.scenario.capabilities import Ability, Capabilities, SkipReason
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Unsupported
@@ -127,6 +128,7 @@ def needless_read_only(
     array_api("__dlpack__", "Notes"),
     cases="any-tensor",
     needs=(read_only_flag,),
+    bare=Bare("read_only", needs=(Ability.OWNS, Ability.VERSIONS)),
 )
 def accepts_read_only(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -174,7 +176,7 @@ def honours_read_only(
     check_elements(ctx, "the producer's values", offered.tensor, before, fault)
 
 
-def meant_for_writing(has: Capabilities, route: Route) -> SkipReason | None:
+def meant_for_writing(capabilities: Capabilities, route: Route) -> SkipReason | None:
     text = "this route is meant to give a read-only array"
     return SkipReason("unsupported", text) if route.read_only else None
 
@@ -207,7 +209,8 @@ def keeps_writable(
     cases="read-only",
     needs=(read_only_flag,),
     memory="host",
-    guard_pages=True,
+    bare=Bare("protected_pages", needs=(Ability.VERSIONS, Ability.READS)),
+    execution=Execution(guard_pages=True),
 )
 def protected_pages(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -221,10 +224,12 @@ def protected_pages(
     consumer.check_computed(imported, offered.expected)
 
 
-def ways_out(has: Capabilities, route: Route) -> list[tuple[str, bool]]:
+def ways_out(capabilities: Capabilities, route: Route) -> list[tuple[str, bool]]:
     """List each export route, and `__dlpack__` again with no `max_version`."""
-    names = [out.name for out in has.routes if out.side == "export"]
-    return [(name, False) for name in names] + [("__dlpack__", True)] * ("__dlpack__" in names)
+    names = [out.name for out in capabilities.routes if out.side == "export"]
+    return [(name, False) for name in names] + (
+        [("__dlpack__", True)] if "__dlpack__" in names else []
+    )
 
 
 @rule(
@@ -233,6 +238,7 @@ def ways_out(has: Capabilities, route: Route) -> list[tuple[str, bool]]:
     cases="any-tensor",
     vary={"route, legacy": ways_out},
     needs=(read_only_flag,),
+    bare=Bare("keeps_read_only", needs=(Ability.OWNS, Ability.VERSIONS, Ability.EXPORTS_AGAIN)),
 )
 def re_export(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Read-only memory is still read-only when it is exported again, by any protocol."""

@@ -14,8 +14,8 @@ import numpy as np
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE
 from dlconform.arrays.comparison import same
+from dlconform.arrays.layouts import Shape, reach
 from dlconform.cases import calls
-from dlconform.cases.layouts import Shape, reach
 from dlconform.cases.model import Case, Native, Tensor, as_tensor, subscript
 from dlconform.dtypes import DTYPES
 from dlconform.expressions import Expr, Var, assign, evaluate, lift
@@ -136,7 +136,7 @@ class ReferenceSupplier(Supplier):
         case = Tensor(array.dtype.name, array.shape, strides=strides)
         if self.ctx.setup.guard_pages:  # With another fill, so that a read outside it shows.
             return self.offer(name, self._lay_out(name, case, values, 0))
-        copy = self.ctx.let(name, values.copy(*"F" * transposed), setup=True)
+        copy = self.ctx.let(name, values.copy(*(["F"] if transposed else [])), setup=True)
         return self.offer(name, Argument(case, copy, (), copy, copy, lambda mask: mask))
 
     def relabelled(self, name: str, argument: Argument, dtype: str) -> Argument:
@@ -241,7 +241,7 @@ class FrameworkSupplier(Supplier):
     def holding(self, name: str, values: Expr, transposed: bool = False) -> Argument:
         values = values.T if transposed else values
         array = evaluate(values)
-        views = (("permute", tuple(range(array.ndim))[::-1]),) * transposed
+        views = (("permute", tuple(range(array.ndim))[::-1]),) if transposed else ()
         return self._argument(
             name, Native(array.dtype.name, array.shape, views=views), values.copy()
         )
@@ -253,7 +253,7 @@ class FrameworkSupplier(Supplier):
         previous = ctx.responsibility.owner
         ctx.set_owner(framework.name)
         try:
-            base = ctx.let(name + "_base" * bool(case.views), framework.call("make", values))
+            base = ctx.let(name + ("_base" if case.views else ""), framework.call("make", values))
             view: Expr = base
             for kind, how in case.views:
                 view = framework.call(kind, view, subscript(how) if kind == "index" else how)
@@ -265,7 +265,7 @@ class FrameworkSupplier(Supplier):
         if vet:
             self._vet(array, case.viewed(evaluate(values)))
         ctx.set_owner(previous)
-        holders = (*holders, array, *[base] * (base is not array))
+        holders = (*holders, array, *([base] if base is not array else []))
         elements, memory = framework.read(array), framework.read(base)
         return Argument(case, passed, holders, elements, memory, partial(_viewed, case))
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
+from typing import Literal
 
 from dlconform.adapter import Route
 from dlconform.cases.limits import Limits
@@ -12,6 +14,34 @@ from dlconform.devices import HOST, Device
 def route_label(side: str, protocol: str, name: str) -> str:
     """Name a route among the methods that were left out."""
     return f"{side} by {protocol} ({name})"
+
+
+@dataclass(frozen=True)
+class SkipReason:
+    """Why a test has nothing to run."""
+
+    verdict: Literal["skip", "unsupported"]
+    text: str
+
+
+class Ability(StrEnum):
+    """Something that a library in Python always does, and that another target may not."""
+
+    #: It speaks the protocols of Python itself, with their methods, keywords and capsules.
+    PYTHON = auto()
+    #: Its scripts can use a second thread.
+    THREADS = auto()
+    #: The route has a call of its own, and is not another way to look at what that call gives.
+    OWN_HOOK = auto()
+    #: It knows versioned tensors.
+    VERSIONS = auto()
+    #: It shows the values of an import, states its dtype and shape, owns it, and exports it again.
+    READS = auto()
+    DESCRIBES = auto()
+    OWNS = auto()
+    EXPORTS_AGAIN = auto()
+    #: An export leaves the array that it came from.
+    KEEPS_SOURCE = auto()
 
 
 @dataclass(frozen=True)
@@ -53,6 +83,10 @@ class Capabilities:
     #: The file from which the library was loaded, if it is a module.
     file: str = ""
     limits: Limits = field(default_factory=Limits)
+    #: The name of its `TargetKind`.
+    kind: str = ""
+    #: What it cannot do and why, by the name of a route. What it never does is under "".
+    lacks: dict[str, dict[Ability, SkipReason]] = field(default_factory=dict)
     #: The hooks of a C library, and what each of its routes accepts.
     hooks: tuple[str, ...] = ()
     accepted: dict[str, Accepted] = field(default_factory=dict)
@@ -66,6 +100,10 @@ class Capabilities:
     def queues_work(self) -> bool:
         """Whether it can be told to copy on a given stream."""
         return "copy" in self.methods
+
+    def lacking(self, ability: Ability, route: str = "") -> SkipReason | None:
+        """Say why it cannot do something, by this route or at all, if it cannot."""
+        return self.lacks.get("", {}).get(ability) or self.lacks.get(route, {}).get(ability)
 
     def settings_for(self, outcome: str) -> list[str]:
         """List the settings on which an outcome, or a kind of fault, depends."""

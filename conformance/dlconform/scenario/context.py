@@ -18,6 +18,7 @@ from dlconform.scenario.relations import EQUAL, Relation
 from dlconform.scenario.steps import CandidateCause, Recorder, Responsibility, StepKind
 from dlconform.scenario.text import show
 from dlconform.scenario.usability import AcceptedImport
+from dlconform.system.facilities import Facility
 
 Value = TypeVar("Value")
 
@@ -60,7 +61,7 @@ class CaseContext:
     traits: frozenset[str] = frozenset()
     #: Which steps run on a second thread: those in which arrays are "made", "exchanged" or
     #: "released".
-    elsewhere: str = ""
+    other_thread: str = ""
     #: The shape of the array that is exchanged.
     shape: tuple[int, ...] = ()
     responsibility: Responsibility = field(default_factory=Responsibility)
@@ -72,6 +73,8 @@ class CaseContext:
     measures: dict[str, int] = field(default_factory=dict)
     #: The parts of a function's answer that could not be compared, each in a sentence.
     unread: list[str] = field(default_factory=list)
+    #: The packages whose code a function has called.
+    packages: list[str] = field(default_factory=list)
     #: The simulation's record of the last race.
     timeline: list[StreamEvent] = field(default_factory=list)
 
@@ -96,7 +99,7 @@ class CaseContext:
 
     def thread_for(self, stage: str) -> str:
         """Name the thread on which the case has arrays "made", "exchanged" or "released"."""
-        return "other_thread" if stage and stage == self.elsewhere else ""
+        return "other_thread" if stage and stage == self.other_thread else ""
 
     def set_owner(self, owner: str | None, candidates: Iterable[tuple[str, ...]] = ()) -> None:
         """Say who is at fault if a pair fails from here on, or None if the case cannot tell.
@@ -198,6 +201,11 @@ class CaseContext:
         self.recorder.step(StepKind.ASSUME, actual, expected, label=otherwise)
         if evaluate(actual) != evaluate(expected):
             raise Inapplicable(otherwise)
+
+    def require(self, facility: Facility) -> None:
+        """End the case without this facility, or its pass would show too little."""
+        if not facility.is_available():
+            raise Inapplicable(f"this system lacks {facility.description}")
 
     def live_variables(self) -> list[Var]:
         """List the variables that have not been dropped, oldest first."""

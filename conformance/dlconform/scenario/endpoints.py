@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dlconform.adapter import DLPACK
 from dlconform.cases.model import Case, as_tensor
@@ -13,11 +13,10 @@ from dlconform.reference.cuda_peers import OnlyCudaInterface
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
+from dlconform.scenario.framework import Framework
+from dlconform.scenario.participants import Participant
+from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import NP
-
-if TYPE_CHECKING:
-    from dlconform.scenario.framework import Framework
-    from dlconform.scenario.reference import Reference
 
 #: As the value of a keyword for `__dlpack__`, this leaves the keyword out.
 OMITTED = object()
@@ -36,7 +35,7 @@ class StreamEndpoint(ABC):
         self.ctx, self.role = ctx, role
         self.handle: Expr = lift(DEFAULT_STREAMS.get(kind))
         if kind not in DEFAULT_STREAMS:
-            stream = lift(side_stream)(role, *[ctx.device.index] * bool(ctx.device.index))
+            stream = lift(side_stream)(role, *([ctx.device.index] if ctx.device.index else []))
             self.handle = ctx.let(f"{role}_handle", stream, setup=True)
         #: The object that it last offered, and the export that it last took, where there are any.
         self.offer: Var | None = None
@@ -213,6 +212,14 @@ class FedEndpoint(FrameworkEndpoint):
             "fed", self._feeder.handing_to(importer, self._feed, self._case, True)
         )
         return self.ctx.let("source", self.framework.call("duplicate", fed))
+
+
+def on_stream(participant: Participant, role: str, kind: str) -> StreamEndpoint:
+    """Return a participant as it works on a stream of the given kind."""
+    if isinstance(participant, Framework):
+        return FrameworkEndpoint(participant, role, kind)
+    assert isinstance(participant, Reference)
+    return ReferenceEndpoint(participant, role, kind)
 
 
 def use_stream(framework: Framework, stream: Var) -> None:

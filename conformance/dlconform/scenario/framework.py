@@ -18,7 +18,6 @@ from dlconform.reference.memory import aligned, is_promoted, same_values
 from dlconform.reference.producers import CapsuleHolder
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.endpoints import FrameworkEndpoint
 from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import SOURCE_CHANGED, WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.participants import Consumer, Producer
@@ -74,9 +73,6 @@ class Framework(Producer, Consumer):
         ways = [route.protocol for route in self.capabilities.routes if route.side == "export"]
         return self.using(DLPACK if DLPACK in ways or not ways else ways[0])
 
-    def on_stream(self, role: str, kind: str) -> FrameworkEndpoint:
-        return FrameworkEndpoint(self, role, kind)
-
     def has(self, method: str) -> bool:
         """Say whether the adapter has this optional method, and it can be used here."""
         return method in self.capabilities.methods
@@ -125,7 +121,7 @@ class Framework(Producer, Consumer):
             raise Inapplicable(f"{self.name} has no arrays of this rank")
         values, source = values_of(case), case.source if isinstance(case, Native) else ""
         if at is not None or (source and self.ctx.setup.aligned):  # A source may wrap the values.
-            values = lift(aligned)(values, *[at] * bool(at))
+            values = lift(aligned)(values, *([at] if at else []))
         if source:
             if source not in self.operations("source"):
                 raise Inapplicable(f"{self.name} has no such source of arrays")
@@ -190,7 +186,7 @@ class Framework(Producer, Consumer):
 
     def _finish(self, array: Expr, stage: str) -> None:
         """Wait if the case has two threads. A library may tie pending work to its thread."""
-        if self.ctx.elsewhere:
+        if self.ctx.other_thread:
             self.wait(array, stage)
 
     def sample(self) -> Expr:
@@ -204,8 +200,8 @@ class Framework(Producer, Consumer):
     def churn(self, case: Case) -> None:
         """Have the framework's allocator reuse whatever it believes to be free."""
         self.ctx.collect()
-        has = self.capabilities
-        dtype = case.dtype if case.dtype in has.dtypes else has.limits.dtype
+        capabilities = self.capabilities
+        dtype = case.dtype if case.dtype in capabilities.dtypes else capabilities.limits.dtype
         for _ in range(2 if self.has("make") else 0):
             other = self.ctx.let("other", self.call("make", NP.zeros(case.shape, dtype)))
             self.wait(other, stage="")

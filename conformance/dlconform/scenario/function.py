@@ -13,6 +13,7 @@ import numpy as np
 
 from dlconform.adapter import Adapter
 from dlconform.arrays.comparison import same
+from dlconform.arrays.layouts import Shape
 from dlconform.cases.calls import (
     MAIN_DTYPES,
     NUMERIC,
@@ -22,12 +23,10 @@ from dlconform.cases.calls import (
     cases_of_arguments,
     shape_of,
 )
-from dlconform.cases.layouts import Shape
 from dlconform.cases.model import Case
 from dlconform.expressions import Expr, Var, evaluate, lift
 from dlconform.scenario.answers import Answer, AnswerReader, Container, Part, listed
 from dlconform.scenario.arguments import POINTER, POINTERS, Argument, Supplier
-from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, NotCompared, Refused
 
@@ -63,11 +62,6 @@ class FunctionAdapter(Adapter):
     @property
     def package(self) -> str:
         return str(getattr(self.function, "__module__", "")).partition(".")[0]
-
-    def capabilities(self) -> Capabilities:
-        """Describe it without calling it. It has no routes, so no other rule applies to it."""
-        version = str(getattr(sys.modules.get(self.package), "__version__", "(function)"))
-        return Capabilities(version, (), (), {}, list(NUMERIC), False, "", True, len(sys.modules))
 
 
 @contextmanager
@@ -158,7 +152,10 @@ class Function:
 
     def converts(self, case: Case) -> bool:
         """Say whether it leaves a plain array of this dtype alone, and changes one of another."""
-        dropped = (OTHERS, *[VALUES] * (np.dtype(case.dtype).kind in "ub"))  # These have no sign.
+        dropped = (
+            OTHERS,
+            *([VALUES] if np.dtype(case.dtype).kind in "ub" else []),
+        )  # These have no sign.
         options = {name: value for name, value in case.options.items() if name not in dropped}
         plain = type(case)(case.dtype, shape_of(case), options=options)
         others = (replace(plain, dtype=other) for other in self.other_dtypes(plain))

@@ -53,7 +53,7 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
     dtypes = [name for name, dtype in DTYPES.items() if _knows(adapter, dtype, checkup.limits)]
     if {"make", "read"} <= {*methods}:
         checkup.try_dtypes(adapter, [name for name in dtypes if name in NUMERIC])
-    has = Capabilities(
+    capabilities = Capabilities(
         version=adapter.version(),
         routes=_usable_routes(routes, array, device),
         methods=tuple(method for method in methods if method not in left_out),
@@ -71,8 +71,8 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
         limits=checkup.limits,
     )
     if array is not None and (working := checkup.sources_of(adapter, sources)):
-        has.operations["source"] = working
-    return has
+        capabilities.operations["source"] = working
+    return capabilities
 
 
 def _is_for_cuda(adapter: Adapter, method: str) -> bool:
@@ -93,7 +93,7 @@ def _array_api_version(adapter: Adapter, array: Any) -> str:
 
 def _needing_kernels(adapter: Adapter) -> list[str]:
     names = [name for name, mark in marks_of(adapter) if isinstance(mark, str) and mark != "source"]
-    names = ["compute"] * implements(adapter, "compute") + names
+    names = (["compute"] if implements(adapter, "compute") else []) + names
     return [
         name for name in dict.fromkeys(names) if name not in getattr(adapter, "kernel_free", ())
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dlconform.cases.layouts import packed, reach
+from dlconform.arrays.layouts import packed, reach
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Expr, Var, assign, lift
 from dlconform.reference.arenas import place
@@ -22,7 +22,9 @@ def placed(ctx: CaseContext, values: Expr, start: int = 0) -> Expr:
     if not ctx.setup.aligned:
         return values
     on_host = place if ctx.setup.guard_pages else aligned
-    return lift(on_host if ctx.device.is_host else place_managed)(values, *[start] * bool(start))
+    return lift(on_host if ctx.device.is_host else place_managed)(
+        values, *([start] if start else [])
+    )
 
 
 class Layout(NamedTuple):

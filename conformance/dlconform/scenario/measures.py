@@ -7,6 +7,7 @@ from dlconform.reference.cuda import device_bytes_in_use, driver
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.reference.process import leak_per_call, raised
 from dlconform.scenario.context import CaseContext
+from dlconform.system.facilities import MEMORY_COUNTS, POISONED_HEAP
 
 #: A library may clear out its small records of finished work on a device only every few seconds.
 _TIMER_SECONDS = 6
@@ -19,11 +20,13 @@ def exception_of(call: Expr) -> Expr:
 
 def poison_the_heap(ctx: CaseContext) -> None:
     """Have whatever is freed overwritten, for the rest of the case."""
+    ctx.require(POISONED_HEAP)
     ctx.do(lift(poison_freed_memory)())
 
 
 def leak_of(ctx: CaseContext, action: Expr, *, calls: int, allowed: int, unit: int) -> Expr:
     """Give the bytes that each run of `action` leaks, rounded to a multiple of `unit`."""
+    ctx.require(MEMORY_COUNTS)
     if ctx.device.is_host:
         return lift(leak_per_call)(ctx.repeated(action), calls, allowed, unit=unit)
     # Memory that waits for pending work is not leaked.

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dlconform.adapter import Route
 from dlconform.cases.model import Case
 from dlconform.expressions import Expr, Var
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.scenario.context import CaseContext
-
-if TYPE_CHECKING:
-    from dlconform.scenario.endpoints import StreamEndpoint
 
 
 class Participant(ABC):
@@ -21,10 +18,6 @@ class Participant(ABC):
     ctx: CaseContext
     name: str
     protocol: ExchangeProtocol
-
-    @abstractmethod
-    def on_stream(self, role: str, kind: str) -> StreamEndpoint:
-        """Return this participant as it works on a stream of the given kind."""
 
 
 class Producer(Participant):

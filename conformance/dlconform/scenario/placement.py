@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from dlconform.adapter import Route
-from dlconform.cases.layouts import MALLOC_ALIGNMENT
+from dlconform.arrays.layouts import MALLOC_ALIGNMENT
 from dlconform.cases.model import Case, Native
 from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.consumers import address_of
@@ -15,6 +15,7 @@ from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import NP
+from dlconform.system.facilities import MEMORY_COUNTS
 
 #: For each framework, source of arrays and route, how far past a 64-byte boundary new arrays were
 #: seen to start, when the values that it was given were aligned as malloc aligns them.
@@ -59,6 +60,7 @@ def new_or_kept(producer: Framework, case: Native) -> Expr:
     ctx, array = producer.ctx, new_placed(producer, case)
     varies = len(_offsets_of(producer, case.source)) > 1 and not never_aligns(producer, case.source)
     searched = varies and ctx.setup.aligned
+    ctx.require(MEMORY_COUNTS)
     if searched or (ctx.device.is_host and ctx.observe(lift(keeps_memory)(Lambda(array)))):
         return ctx.let("source", array, setup=True)
     return array

@@ -15,7 +15,7 @@ from dlconform.reference import simulated
 from dlconform.reference.cuda import driver, state_of
 from dlconform.reference.gate import hold_back
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.endpoints import FedEndpoint, StreamEndpoint
+from dlconform.scenario.endpoints import FedEndpoint, StreamEndpoint, on_stream
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import Fault, Symptom
 from dlconform.scenario.framework import Framework
@@ -65,7 +65,7 @@ class Race:
         #: Whether the stream was let go before all the work was queued.
         self.late = False
         self.writer = _writer(producer, case, control)
-        self.reader = consumer.on_stream("consumer", case.reader)
+        self.reader = on_stream(consumer, "consumer", case.reader)
         self._result = self.reader.make("result", case, -1)
         self._values_read: Expr = self._result
         self.source = self.writer.make("source", case, 0)
@@ -96,7 +96,7 @@ class Race:
     def hold(self, side: StreamEndpoint) -> None:
         """Keep one stream back until the race is over."""
         # A framework that is fed waits for its work from threads of its own, and so makes it run.
-        always = [True] * (not side.writes_in_place)
+        always = [True] if not side.writes_in_place else []
         self._held = side
         if always or not simulated.is_lazy():
             self._opens = time.monotonic() + self._seconds
@@ -147,12 +147,12 @@ class Race:
 def _writer(producer: Producer, case: Streams, control: bool) -> StreamEndpoint:
     """Give the producer's end. A fed one has no array to import early, so its feeder stands in."""
     if not isinstance(producer, Framework) or producer.capabilities.queues_work:
-        return producer.on_stream("producer", case.writer)
+        return on_stream(producer, "producer", case.writer)
     if case.before:
         raise Inapplicable("a new array has no earlier work")
     reference = Reference.facing(producer)
     if control:
-        return reference.on_stream("producer", case.writer)
+        return on_stream(reference, "producer", case.writer)
     return FedEndpoint(reference, producer, "producer", case.writer)
 
 

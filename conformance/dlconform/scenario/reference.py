@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar
 
 from dlconform.adapter import Route
-from dlconform.cases.layouts import packed
+from dlconform.arrays.layouts import packed
 from dlconform.cases.model import Case, Tensor, as_tensor
 from dlconform.expressions import Expr, Guarded, Var, evaluate, lift
 from dlconform.protocols.base import ExchangeProtocol
@@ -18,7 +18,6 @@ from dlconform.reference.producers import HostCapsule
 from dlconform.reference.releases import ReleaseCounter
 from dlconform.scenario.consumed import ConsumedExport, TakenByNumPy
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.endpoints import ReferenceEndpoint
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.layout import Layout, lay_out, placed
@@ -56,9 +55,6 @@ class Reference(Producer, Consumer):
     def facing(cls, framework: Framework) -> Reference:
         """Return a reference that speaks the protocol which `framework` is using."""
         return cls(framework.ctx, framework.protocol)
-
-    def on_stream(self, role: str, kind: str) -> ReferenceEndpoint:
-        return ReferenceEndpoint(self, role, kind)
 
     # Producing
 
@@ -115,7 +111,7 @@ class Reference(Producer, Consumer):
         if counted or poisoned:
             if not ctx.setup.structs:
                 raise Inapplicable("NumPy counts no releases")
-            poison = [memory if case.shape else memory.reshape(-1)] * poisoned
+            poison = [memory if case.shape else memory.reshape(-1)] if poisoned else []
             counter = ctx.let("counter", lift(ReleaseCounter)(*poison), setup=True)
         if ctx.setup.structs:
             exporter = producer._exporter(tensor, case, counter, **options)

@@ -25,7 +25,7 @@ from typing import Any, Literal, NoReturn, TypeVar
 
 from dlconform.system import descriptors, forking, keeper
 from dlconform.system.death import LOG_BYTES, RETRIES, Died
-from dlconform.system.vitals import Allowance, bytes_held, memory_limit
+from dlconform.system.vitals import TimeLimit, bytes_held, memory_limit
 from dlconform_reports.errors import BadInput
 
 T = TypeVar("T")
@@ -115,9 +115,9 @@ class Isolation:
                 return
             if forked and not child.answer and child.idle_for() > _STALL:
                 raise _NeverStarted
-        allowance = Allowance(child.worker, self.seconds)
+        time_limit = TimeLimit(child.worker, self.seconds)
         while child.status is None and child.pump():
-            if allowance.left() < 0 or (self.on_stall != "wait" and child.idle_for() > _STALL):
+            if time_limit.left() < 0 or (self.on_stall != "wait" and child.idle_for() > _STALL):
                 if self.on_stall == "doubt":
                     raise ForkUnfit
                 raise Died("hangs", child.log, hung=True)

@@ -45,7 +45,7 @@ def _figures(pid: int, name: str) -> list[int]:
         return []
 
 
-class Allowance:
+class TimeLimit:
     """A time limit on a worker, against which time lost to a busy machine does not count."""
 
     def __init__(self, pid: int, seconds: float) -> None:

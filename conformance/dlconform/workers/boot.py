@@ -1,7 +1,7 @@
-"""Runs a module of ours in any interpreter: `python -P boot.py FILES MODULE ARGUMENT...`.
+"""Runs a module of ours in any interpreter: `python -P boot.py SETUP MODULE ARGUMENT...`.
 
-FILES is JSON that gives the file of each of our packages, and maybe of our extension. Only those
-are made importable. Their parent on the path would let in whatever is installed beside them.
+SETUP is JSON that lists the plugins, and gives the file of each package that they and we need. Only
+those are made importable. Their parent on the path would let in whatever is installed beside them.
 The module runs under a keeper, so that nothing which a library starts there is left behind.
 """
 
@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 
 
-class OurPackages:
+class KnownPackages:
     def __init__(self, files: dict[str, str]) -> None:
         self._files = files
 
@@ -25,8 +25,12 @@ class OurPackages:
 
 
 if __name__ == "__main__":
-    sys.meta_path.insert(0, OurPackages(json.loads(sys.argv.pop(1))))
+    setup = json.loads(sys.argv.pop(1))
+    # A plugin's package may hold the library under test, so the interpreter's own copy comes first.
+    sys.meta_path[:] = KnownPackages(setup["ours"]), *sys.meta_path, KnownPackages(setup["theirs"])
+    from dlconform import plugins
     from dlconform.system.keeper import continue_under_keeper
 
+    plugins.inherited += (plugins.Plugin(**each) for each in setup["plugins"])
     continue_under_keeper()
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

@@ -5,33 +5,28 @@ from __future__ import annotations
 import gc
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 from dlconform.adapter import Adapter, CannotExpress
 from dlconform.cases.model import Case, Native
-from dlconform.expressions import Lambda, evaluate, lift
-from dlconform.protocols.registry import PROTOCOLS
+from dlconform.expressions import evaluate, lift
 from dlconform.reference import simulated
 from dlconform.reference.consumers import ImpossibleTensor, NotHostMemory
 from dlconform.reference.cuda import device_fault, status_of
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.reference.releases import reclaim
 from dlconform.rules.catalogue import RULES
-from dlconform.scenario.arguments import FrameworkSupplier, ReferenceSupplier, Supplier
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import CaseExit, NotCompared, Status, Violation
 from dlconform.scenario.faults import DEVICE_FAULT, WRONG_SHAPE
-from dlconform.scenario.framework import Framework
-from dlconform.scenario.function import Function, FunctionAdapter
-from dlconform.scenario.participants import Participant
-from dlconform.scenario.reference import Reference
 from dlconform.scenario.refusals import names_what_is_missing
 from dlconform.scenario.steps import Recorder
 from dlconform.scenario.text import tidy
 from dlconform.workers.messages import CaseOutcome, RunCases
+from dlconform.workers.target import Target
 
 #: The values that must still be alive when the interpreter exits, under a rule about that.
 _survivors: list[object] = []
@@ -40,23 +35,27 @@ _survivors: list[object] = []
 def run_case(
     request: RunCases,
     case: Case,
+    last: Target,
     adapters: Mapping[str, Adapter],
     recorder: Recorder,
     progress: Callable[[], None] = lambda: None,
 ) -> CaseOutcome:
-    """Run the rule's body on one case, and leave the process ready for the next if possible."""
+    """Run the rule's body on one case, and leave the process ready for the next if possible.
+
+    `last` is the last target of the test, which says what the body is given.
+    """
     device = request.test.device
-    for name, has in request.capabilities.items():
-        if case.dtype in has.left_out:
+    for name, capabilities in request.capabilities.items():
+        if case.dtype in capabilities.left_out:
             return CaseOutcome(Status.INAPPLICABLE, f"{name} cannot read its own {case.dtype}")
     if device.simulated:
         simulated.reset()
     ctx = CaseContext(
-        device, recorder, request.confirming, request.setup, case.traits, case.elsewhere
+        device, recorder, request.confirming, request.setup, case.traits, case.other_thread
     )
     ctx.shape = case.final_shape if isinstance(case, Native) else case.shape
     ctx.progress = progress
-    outcome = _run_rule(ctx, request, case, adapters)
+    outcome = _run_rule(ctx, request, case, last, adapters)
     if device.simulated and (call := simulated.missing()):
         simulated.reset()  # It keeps only a missing call that the process cannot get over.
         detail, stuck = f"the simulation lacks {call}", bool(simulated.missing())
@@ -66,55 +65,16 @@ def run_case(
     return outcome
 
 
-def _participants(
-    ctx: CaseContext, request: RunCases, adapters: Mapping[str, Adapter]
-) -> list[Participant]:
-    """Give each framework the test's route where the test names one, and else its usual one."""
-    test, protocol = request.test, PROTOCOLS[request.test.protocol]
-
-    def participant(name: str, out: str, into: str) -> Participant:
-        if name not in test.frameworks:
-            return Reference(ctx, protocol)
-        has = request.capabilities[name]
-        routes = has.route("export", protocol.name, out), has.route("import", protocol.name, into)
-        framework = Framework(ctx, name, adapters[name], has, protocol, *routes)
-        if framework.has("bytes_in_use"):
-            ctx.gauges[name] = Lambda(framework.call("bytes_in_use"))
-        return framework
-
-    middle = [participant(test.via, "", "")] if test.via else []
-    producer = participant(test.producer, test.export_route, "")
-    return [producer, *middle, participant(test.consumer, "", test.import_route)]
-
-
-def _function(ctx: CaseContext, request: RunCases, adapters: Mapping[str, Adapter]) -> Function:
-    """Join a function with what makes its arguments, in the form that the test's route names."""
-    test, name = request.test, request.test.frameworks[-1]
-    adapter = adapters[name]
-    assert isinstance(adapter, FunctionAdapter)
-    supplier: Supplier = ReferenceSupplier(ctx, test.route)
-    if len(test.frameworks) > 1:
-        has, protocol = request.capabilities[test.producer], PROTOCOLS[test.protocol]
-        way_out = has.route("export", protocol.name)
-        producer = Framework(ctx, test.producer, adapters[test.producer], has, protocol, way_out)
-        supplier = FrameworkSupplier(ctx, test.route, producer, adapter.contract.mutates)
-    return Function(ctx, name, adapter, supplier)
-
-
 def _run_rule(
-    ctx: CaseContext, request: RunCases, case: Case, adapters: Mapping[str, Adapter]
+    ctx: CaseContext, request: RunCases, case: Case, last: Target, adapters: Mapping[str, Adapter]
 ) -> CaseOutcome:
-    rule = RULES[request.test.rule]
-    participants: Sequence[Participant | Function] = (
-        [_function(ctx, request, adapters)]
-        if rule.is_about_function
-        else _participants(ctx, request, adapters)
-    )
+    test, rule = request.test, RULES[request.test.rule]
+    participants = last.participants(ctx, test, request.capabilities, adapters)
     with warnings.catch_warnings(action="ignore"), closing(ctx):
         outcome = _outcome_of(lambda: rule.body(ctx, *participants, case=case))
         while ctx.undo:
             _outcome_of(partial(evaluate, ctx.undo.pop()))
-        if rule.exits:
+        if rule.execution.exits:
             _survivors.extend(map(evaluate, ctx.live_variables()))
         elif outcome.status is not Status.FAULT:
             ending = _outcome_of(ctx.clean_up)
@@ -126,7 +86,7 @@ def _run_rule(
     reclaim()
     poison_freed_memory(0)
     outcome = replace(outcome, outcome=ctx.outcome, measures=ctx.measures)
-    return replace(outcome, unread=ctx.unread, timeline=ctx.timeline)
+    return replace(outcome, unread=ctx.unread, packages=ctx.packages, timeline=ctx.timeline)
 
 
 def _outcome_of(action: Callable[[], None]) -> CaseOutcome:

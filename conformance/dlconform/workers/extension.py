@@ -19,7 +19,7 @@ def built_for(python: str, suffix: str, include: str) -> Path:
 
     def build(folder: Path) -> None:
         flags = ["-O2", "-shared", "-fPIC", f"-I{include}"]
-        flags += ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
+        flags += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
         command = [*tools.compiler("C", "CC", "cc"), *flags, str(_SOURCE)]
         tools.run("build it", [*command, "-o", folder / name])
 

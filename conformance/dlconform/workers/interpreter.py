@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from dlconform import plugins
 from dlconform.workers import extension
 from dlconform.workers.inventory import abi, inventory
 from dlconform_reports.errors import BadInput
@@ -27,19 +28,19 @@ def command(python: str, module: str, *arguments: str) -> list[str]:
     """Build the command line on which `python` runs one of our modules."""
     boot = str(Path(__file__).with_name("boot.py"))
     # -P: in a framework's own repository, the working directory would shadow its build.
-    return [
-        python,
-        "-P",
-        boot,
-        json.dumps(_packages() | _extensions.get(python, {})),
-        module,
-        *arguments,
-    ]
+    setup = {
+        "ours": _files_of(_PACKAGES) | _extensions.get(python, {}),
+        "plugins": [vars(each) for each in plugins.installed()],
+        "theirs": _files_of(
+            tuple(each.package for each in plugins.installed() if not each.is_ours)
+        ),
+    }
+    return [python, "-P", boot, json.dumps(setup), module, *arguments]
 
 
 @cache
-def _packages() -> dict[str, str]:
-    specs = {name: find_spec(name) for name in _PACKAGES}
+def _files_of(packages: tuple[str, ...]) -> dict[str, str]:
+    specs = {name: find_spec(name) for name in packages}
     return {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
 
 
@@ -57,12 +58,12 @@ def locate(python: str | Path | None) -> str:
         raise BadInput(f"{python} is not a Python interpreter")
     if tuple(map(int, version.split("."))) < (3, 11):
         raise BadInput(f"{python} is Python {version}, and workers need 3.11 or later")
-    has = ask(found, "", {}, ["numpy"])
-    if not has["modules"]:
+    capabilities = ask(found, "", {}, ["numpy"])
+    if not capabilities["modules"]:
         install = shlex.join([found, "-m", "pip", "install", "numpy"])
         raise BadInput(f"{python} has no NumPy. Install it with: {install}")
-    if has["abi"] != abi():
-        built = extension.built_for(found, has["suffix"], has["include"])
+    if capabilities["abi"] != abi():
+        built = extension.built_for(found, capabilities["suffix"], capabilities["include"])
         _extensions[found] = {extension.MODULE: str(built)}
     return found
 

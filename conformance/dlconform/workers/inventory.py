@@ -32,7 +32,7 @@ def inventory(group: str, built_in: dict[str, str], modules: list[str]) -> dict[
     points = metadata.entry_points(group=group)
     locations = {point.name: point.value for point in points} | built_in
     return {
-        "python": platform.python_version() + "t" * (abi() != _STABLE),
+        "python": platform.python_version() + ("t" if abi() != _STABLE else ""),
         "abi": abi(),
         "suffix": sysconfig.get_config_var("EXT_SUFFIX"),
         "include": sysconfig.get_path("include"),

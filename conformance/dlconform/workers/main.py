@@ -24,15 +24,14 @@ from dlconform.reference.arenas import keep_freed_blocks
 from dlconform.repro.definitions import read_ahead
 from dlconform.repro.recorder import ScriptRecorder
 from dlconform.scenario.checkup import Checkup
-from dlconform.scenario.function import FunctionAdapter
-from dlconform.scenario.introspection import UnusableAdapter, capabilities_of
+from dlconform.scenario.introspection import UnusableAdapter
 from dlconform.scenario.steps import Recorder
 from dlconform.scenario.text import tidy
 from dlconform.system.keeper import die_with_parent
-from dlconform.targets import Target
 from dlconform.workers import messages
 from dlconform.workers.execution import run_case
 from dlconform.workers.messages import HEADER, Failed, Forked, Loaded, Polled, Reply, Request
+from dlconform.workers.target import Misnamed, Target
 
 _PROGRESS_SECONDS = 0.25
 
@@ -42,6 +41,7 @@ class Server:
 
     def __init__(self, channel: socket.socket) -> None:
         self.channel = channel
+        self.targets: dict[str, Target] = {}
         self.adapters: dict[str, Adapter] = {}
         self.descriptors: list[int] = []
         self.dying: list[int] = []
@@ -98,7 +98,9 @@ class Server:
     def load(self, target: Target) -> Reply:
         gc.disable()  # An import makes little garbage, and would be searched for it many times.
         try:
-            self.adapters[target.name] = target.load()
+            self.targets[target.name], self.adapters[target.name] = target, target.load()
+        except Misnamed as error:
+            return Failed(tidy(str(error)), misnamed=True)
         except BaseException as error:  # A library may call sys.exit() while it is imported.
             traceback.print_exc()
             return Failed(tidy(f"{type(error).__name__}: {error}"))
@@ -110,12 +112,14 @@ class Server:
 
     def describe(self, target: Target, fatal: dict[str, str]) -> Reply:
         try:
-            checkup = Checkup(fatal, self.announce)
-            if isinstance(adapter := self.adapters[target.name], FunctionAdapter):
-                has = adapter.capabilities()
-            else:
-                has = capabilities_of(adapter, target.device, checkup)
-            return replace(has, fork_safe=has.fork_safe and not self.has_threads)
+            capabilities = target.describe(
+                self.adapters[target.name], Checkup(fatal, self.announce)
+            )
+            return replace(
+                capabilities,
+                kind=target.kind,
+                fork_safe=capabilities.fork_safe and not self.has_threads,
+            )
         except UnusableAdapter as error:
             missing = simulated.missing() if target.device.simulated else ""
             return Failed(str(error), error.problems, missing)
@@ -149,9 +153,10 @@ class Server:
         recorder = ScriptRecorder(self.send) if request.record else Recorder()
         if len(request.cases) > 1 and not request.confirming:
             keep_freed_blocks()
+        last = self.targets[request.test.frameworks[-1]]
         for case in request.cases:
             gc.freeze()  # The collection after the case then walks only what the case has made.
-            outcome = run_case(request, case, self.adapters, recorder, self.report_progress)
+            outcome = run_case(request, case, last, self.adapters, recorder, self.report_progress)
             self.send(outcome)
             if outcome.must_restart:
                 return

@@ -21,8 +21,8 @@ from dlconform.scenario.context import FULL_SETUP, Setup, StreamEvent
 from dlconform.scenario.exits import Gap, Status
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import Responsibility, Step
-from dlconform.targets import Target
 from dlconform.workers.specs import TestSpec
+from dlconform.workers.target import Target
 
 #: The length that goes before each request.
 HEADER = struct.Struct("!Q")
@@ -122,6 +122,8 @@ class Failed:
     problems: list[Problem] = field(default_factory=list)
     #: The call that it made and that the simulation lacks, if there was one.
     missing_call: str = ""
+    #: Whether the user has named something that is not there.
+    misnamed: bool = False
 
 
 @dataclass(frozen=True)
@@ -154,10 +156,11 @@ class CaseOutcome:
     label: str = ""
     #: Why the answer of a function was not compared, if it gave one.
     gap: Gap | None = None
-    #: These four are copied from the case's context.
+    #: These five are copied from the case's context.
     outcome: str = ""
     measures: dict[str, int] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
     timeline: list[StreamEvent] = field(default_factory=list)
     #: The call that the case needs and that the simulation lacks, if there is one.
     missing_call: str = ""

@@ -15,10 +15,10 @@ from weakref import WeakKeyDictionary
 from dlconform.adapter import SCRATCH
 from dlconform.system.death import RETRIES, Died
 from dlconform.system.vitals import bytes_held, memory_limit
-from dlconform.targets import Target
 from dlconform.workers.messages import Failed, Loaded, LoadTarget
 from dlconform.workers.process import Stopped, Worker
-from dlconform.workers.specs import WorkerSpec
+from dlconform.workers.target import Target, WorkerSpec
+from dlconform_reports.errors import BadInput
 
 #: The least time that importing a framework is given, however short the limit on a case.
 IMPORT_SECONDS = 120
@@ -162,6 +162,9 @@ class Pool:
             try:
                 reply = worker.ask(LoadTarget(target), self._import_timeout, (Loaded, Failed))
                 error = reply.error if isinstance(reply, Failed) else ""
+                if isinstance(reply, Failed) and reply.misnamed:
+                    worker.kill()
+                    raise BadInput(error)
             except Died as death:
                 if death.killed:
                     raise

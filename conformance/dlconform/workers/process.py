@@ -19,7 +19,7 @@ import msgspec
 
 from dlconform.system import keeper
 from dlconform.system.death import LOG_BYTES, Died
-from dlconform.system.vitals import Allowance, bytes_held, memory_limit
+from dlconform.system.vitals import TimeLimit, bytes_held, memory_limit
 from dlconform.workers.interpreter import command
 from dlconform.workers.messages import (
     Exit,
@@ -163,11 +163,11 @@ class Worker:
         return Died("wrote to the suite's own socket", self.log)
 
     def _await_line(self, timeout: float) -> None:
-        allowance = Allowance(self.pid, timeout)
+        time_limit = TimeLimit(self.pid, timeout)
         while b"\n" not in self._received:
             self._check_memory()
-            if not self._pump() or (allowance.left() < 0 and b"\n" not in self._received):
-                self.wait(allowance.left())
+            if not self._pump() or (time_limit.left() < 0 and b"\n" not in self._received):
+                self.wait(time_limit.left())
                 raise Died("exited with status 0", self.log)
 
     def _check_memory(self) -> None:
@@ -227,8 +227,8 @@ class Worker:
 
     def wait(self, timeout: float) -> None:
         """Let the process end. Raises Died unless it exits with 0 within `timeout` seconds."""
-        allowance, pause = Allowance(self.pid, timeout), 0.001
-        while (status := self._poll()) is None and allowance.left() > 0:
+        time_limit, pause = TimeLimit(self.pid, timeout), 0.001
+        while (status := self._poll()) is None and time_limit.left() > 0:
             self._check_memory()
             if self._stop.is_set():
                 raise Stopped

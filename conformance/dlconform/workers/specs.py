@@ -1,4 +1,4 @@
-"""Describes a test, and the worker in which it can run."""
+"""Describes a test."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from dlconform.devices import HOST, Device
 from dlconform.scenario.reference import REFERENCE
-from dlconform.targets import Target
 
 
 @dataclass(frozen=True)
@@ -42,26 +41,3 @@ class TestSpec:
     def route(self) -> str:
         """The name by which reports and finding ids know the whole route."""
         return " > ".join(filter(None, (self.export_route, self.via, self.import_route)))
-
-
-@dataclass(frozen=True)
-class WorkerSpec:
-    """What a worker has loaded. Its frameworks are imported in this order."""
-
-    targets: tuple[Target, ...]
-    debug_allocator: bool = False
-    #: Whether it may be forked from a template.
-    forks: bool = True
-    #: Whether CUDA loads every kernel as it starts. That takes much time and memory.
-    eager_loading: bool = False
-
-    @property
-    def variables(self) -> dict[str, str]:
-        """What its environment has, besides that of every worker."""
-        allocator = {"PYTHONMALLOC": "debug"} if self.debug_allocator else {}
-        return allocator | ({"CUDA_MODULE_LOADING": "EAGER"} if self.eager_loading else {})
-
-    def descends_from(self, other: WorkerSpec) -> bool:
-        """Say whether such a worker is forked, at some remove, from the template of `other`."""
-        prefix = self.targets[: len(other.targets)] == other.targets
-        return prefix and self.variables == other.variables

@@ -53,7 +53,7 @@ _COMMANDS: dict[str, Callable[[Any, Path], list[str]]] = {
 
 def _build(name: str, folder: Path) -> None:
     flags = ["-shared", "-fPIC", "-O0", "-DNDEBUG", "-w", "-I", sysconfig.get_path("include")]
-    flags += ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
+    flags += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
     command = [*_COMMANDS[name](import_module(name), folder), *flags]
     tools.run(f"build an extension with {name}", [*command, "-o", folder / f"built{_SUFFIX}"])
 

@@ -21,9 +21,11 @@ def badge(scorecards: list[Scorecard]) -> Badge:
         return Badge("not tested", GREY)
     release, simulated = scorecards[0].shown, scorecards[0].device == SIMULATED
     score, counts = release.score, release.score.counts
-    caveats = ["simulated"] * simulated + ["incomplete"] * (not release.complete)
-    caveats += ["partial"] * release.partial + ["all by refusing"] * (
-        score.kept and not score.passed
+    caveats = (["simulated"] if simulated else []) + (
+        ["incomplete"] if not release.complete else []
+    )
+    caveats += (["partial"] if release.partial else []) + (
+        ["all by refusing"] if score.kept and not score.passed else []
     )
     text = ", ".join([f"{score.kept}/{score.judged} rules kept in {release.label}", *caveats])
     if any(counts[verdict] for verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL)):

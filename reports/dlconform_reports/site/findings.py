@@ -38,7 +38,7 @@ class FindingHistory:
         return any(finding.id == self.finding.id for finding in record.result.findings)
 
     @cached_property
-    def sightings(self) -> list[Record]:
+    def observations(self) -> list[Record]:
         return [record for record in self.records if self.shows_in(record)]
 
     @cached_property
@@ -56,7 +56,7 @@ class FindingHistory:
         if self.intermittent:  # A run without it proves nothing.
             return None
         clean = (r for r in reversed(self.records) if r.measured and not self._glimpsed_in(r))
-        return next((r for r in clean if all(map(r.follows, self.sightings))), None)
+        return next((r for r in clean if all(map(r.follows, self.observations))), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,17 +100,17 @@ class FindingGroup:
         return any(
             (record.key.view.device, *release) in releases
             for history in self.histories
-            for record in history.sightings
+            for record in history.observations
             for release in record.releases
         )
 
     @cached_property
     def seen_in(self) -> list[str]:
         """Return the owners' releases that show the fault, the oldest first."""
-        sightings = sorted(
-            (r for t in self.histories for r in t.sightings), key=lambda r: r.recency
+        observations = sorted(
+            (r for t in self.histories for r in t.observations), key=lambda r: r.recency
         )
-        found = dict.fromkeys(release for record in sightings for release in record.releases)
+        found = dict.fromkeys(release for record in observations for release in record.releases)
         labels = {owner: [label for name, label in found if name == owner] for owner in self.owners}
         return [f"{owner} {', '.join(labels[owner])}" for owner in self.owners]
 
@@ -129,7 +129,7 @@ class FindingIndex:
         for fault in self.all:
             for history in fault.histories:
                 self._by_id[history.record.result.device, history.finding.id] = fault
-                for record in history.sightings if history.record.one_sided else ():
+                for record in history.observations if history.record.one_sided else ():
                     key = record.key
                     place = key.view, key.route, key.producer == REFERENCE, *record.releases
                     self._by_route[place].append(fault)
@@ -142,7 +142,7 @@ class FindingIndex:
         leads = (fault.lead for fault in self.latent_in(pair))
         exports = (lead.finding for lead in leads if lead.record.key.consumer == REFERENCE)
         harmful = any(each.verdict != "hazard" and flag_of(each) != "fail" for each in exports)
-        return [*pair.shown.flags, *["bad export"] * harmful]
+        return [*pair.shown.flags, *(["bad export"] if harmful else [])]
 
     def latent_in(self, pair: Pair) -> list[FindingGroup]:
         """Return the harmful faults on the pair's routes that only one-sided rules have shown."""

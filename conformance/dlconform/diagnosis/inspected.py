@@ -84,7 +84,7 @@ class OwnValues:
 
 
 @dataclass(frozen=True)
-class Specimen:
+class InspectedArray:
     #: Returns the array. Only forks call it, so that the process which forks never touches one.
     get: Callable[[], Any]
     isolation: Isolation
@@ -106,20 +106,20 @@ class Specimen:
         *,
         readers: Sequence[ValueReader] | None = None,
         described: dict[str, ProtocolExport] | None = None,
-    ) -> Specimen:
+    ) -> InspectedArray:
         """Find out what an array exports, and whether one of `adapters` can read its values."""
         own = isolation.fork(lambda: OwnDescription.of(get()))
         found = described or describe_all(get, isolation)
         size = max(math.prod(each.shape) * each.itemsize for each in found.values())
         extra = min(size, 2**31) / _BYTES_PER_SECOND
-        specimen = cls(get, replace(isolation, seconds=isolation.seconds + extra), own, found)
+        inspected = cls(get, replace(isolation, seconds=isolation.seconds + extra), own, found)
         candidates = readers_of(adapters, [*found.values()]) if readers is None else readers
-        specimen = specimen._with_reader(list(candidates))
-        checked = {name: specimen._checked(each) for name, each in found.items()}
+        inspected = inspected._with_reader(list(candidates))
+        checked = {name: inspected._checked(each) for name, each in found.items()}
         immutable = bool(adapters) and all(each.immutable for each in adapters)
-        return replace(specimen, exports=checked, immutable=immutable)
+        return replace(inspected, exports=checked, immutable=immutable)
 
-    def _with_reader(self, readers: list[ValueReader]) -> Specimen:
+    def _with_reader(self, readers: list[ValueReader]) -> InspectedArray:
         def read(reader: ValueReader) -> OwnValues | None:
             with suppress(Exception):
                 return OwnValues.of(reader(self.get()))
@@ -233,7 +233,7 @@ def describe_all(get: Callable[[], Any], isolation: Isolation) -> dict[str, Prot
         try:
             return isolation.fork(lambda: exports.describe(get(), protocol))
         except Died as death:
-            return ProtocolExport(protocol, "crashed", ending(death))
+            return ProtocolExport(protocol, "crashed", ending(death), hung=death.hung)
 
     return _hide_device_memory({protocol: describe(protocol) for protocol in TITLES})
 

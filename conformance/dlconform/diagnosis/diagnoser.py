@@ -17,22 +17,22 @@ from dlconform.adapter import Adapter, Route
 from dlconform.diagnosis import stand_in, transport
 from dlconform.diagnosis.causes import CauseSearch
 from dlconform.diagnosis.fixes import find_fix
+from dlconform.diagnosis.inspected import InspectedArray, OwnDescription, ending
 from dlconform.diagnosis.model import TITLES, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader
 from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.result import Diagnosis
-from dlconform.diagnosis.specimen import OwnDescription, Specimen, ending
 from dlconform.diagnosis.trials import run_trial, write_hazard
 from dlconform.scenario.text import show
 from dlconform.system.death import Died
 from dlconform.system.isolation import ForkUnfit, Isolation
-from dlconform.targets import Target
 from dlconform.workers.pool import IMPORT_SECONDS
+from dlconform.workers.target import Target
 from dlconform_reports.errors import BadInput, one_of
 
 
 @dataclass(frozen=True)
-class Examination:
+class Diagnoser:
     target: Target | None
     #: The adapters of the library that the array is from.
     producers: tuple[Target, ...]
@@ -58,8 +58,8 @@ class Examination:
         rebuilt = transport.fingerprint(get, self.isolation)
         if not all(transport.is_faithful(e, rebuilt.get(name)) for name, e in originals.items()):
             return None
-        specimen = self.survey(get, described={name: rebuilt[name] for name in TITLES})
-        found = self._conclude(specimen, self._destination())
+        inspected = self.survey(get, described={name: rebuilt[name] for name in TITLES})
+        found = self._conclude(inspected, self._destination())
         shown = {
             name: replace(each, address=originals.get(name, each).address)
             for name, each in found.exports.items()
@@ -82,28 +82,30 @@ class Examination:
 
     def of_stand_in(self, packed: bytes, survey: Diagnosis, immutable: bool) -> Diagnosis:
         x, reader = transport.unpack(packed).offered(), ValueReader(stand_in.values_of)
-        specimen = Specimen.survey(lambda: x, self.isolation, readers=[reader])
+        inspected = InspectedArray.survey(lambda: x, self.isolation, readers=[reader])
         own = replace(self.own, layout=None, numpy_dtype=None)
         exports = {
             name: each if each.exported or each.status == "absent" else survey.exports[name]
-            for name, each in specimen.exports.items()
+            for name, each in inspected.exports.items()
         }
-        specimen = replace(specimen, own=own, exports=exports, immutable=immutable, stands_in=True)
-        found = self._conclude(specimen, self._destination())
+        inspected = replace(
+            inspected, own=own, exports=exports, immutable=immutable, stands_in=True
+        )
+        found = self._conclude(inspected, self._destination())
         note = "x cannot be sent to a new process, so a stand-in with the same exports was tried"
         return replace(found, exports=survey.exports, notes=(*found.notes, note))
 
     def survey(
         self, get: Callable[[], Any], described: dict[str, ProtocolExport] | None = None
-    ) -> Specimen:
+    ) -> InspectedArray:
         adapters = self._load_producers()
-        specimen = Specimen.survey(get, self.isolation, adapters, described=described)
-        if not self.own.has_shape and all(e.status == "absent" for e in specimen.exports.values()):
+        inspected = InspectedArray.survey(get, self.isolation, adapters, described=described)
+        if not self.own.has_shape and all(e.status == "absent" for e in inspected.exports.values()):
             raise BadInput(
                 f"x is no array: its type, {self.own.type_name}, has no __dlpack__, "
                 "__array_interface__, __cuda_array_interface__, __array__ or buffer"
             )
-        return specimen
+        return inspected
 
     def _load_producers(self) -> list[Adapter]:
         adapters = []
@@ -148,20 +150,20 @@ class Examination:
         except Died:
             raise ForkUnfit from None
 
-    def _conclude(self, specimen: Specimen, destination: Destination | None) -> Diagnosis:
-        survey = Diagnosis(self.own.type_name, specimen.exports, notes=specimen.notes)
+    def _conclude(self, inspected: InspectedArray, destination: Destination | None) -> Diagnosis:
+        survey = Diagnosis(self.own.type_name, inspected.exports, notes=inspected.notes)
         if destination is None:
             return survey
-        route, recipe = _usual_call(specimen, destination, self.route)
-        result = run_trial(specimen, destination, recipe)
+        route, recipe = _usual_call(inspected, destination, self.route)
+        result = run_trial(inspected, destination, recipe)
         if result.out_of_memory:
             raise too_large(result.message)
-        cause = CauseSearch(specimen, destination, route, result).sentence()
-        if result.outcome == "shared" and (hazard := write_hazard(specimen, destination, recipe)):
+        cause = CauseSearch(inspected, destination, route, result).sentence()
+        if result.outcome == "shared" and (hazard := write_hazard(inspected, destination, recipe)):
             cause = f"{cause}; {hazard}"
         needless = result.outcome in ("shared", "accepted")
-        fix = None if needless else find_fix(specimen, destination, {recipe: result})
-        warning = [f"the call gives a warning: {result.warning}"] * bool(result.warning)
+        fix = None if needless else find_fix(inspected, destination, {recipe: result})
+        warning = [f"the call gives a warning: {result.warning}"] if result.warning else []
         return replace(
             survey,
             to=destination.name,
@@ -192,15 +194,15 @@ def _import(target: Target) -> Adapter:
 
 
 def _usual_call(
-    specimen: Specimen, destination: Destination, name: str | None
+    inspected: InspectedArray, destination: Destination, name: str | None
 ) -> tuple[Route, Recipe]:
     """Choose the consumer's first route, or first of that name, by a protocol that x has."""
-    exports, routes = specimen.exports, destination.facts.routes
+    exports, routes = inspected.exports, destination.facts.routes
     if name is not None:
         name = one_of(name, (each.name for each in routes), f"route of {destination.name}")
         routes = tuple(each for each in routes if each.name == name)
     offered = (r for r in routes if any(exports[p].status != "absent" for p in protocols_of(r)))
     route = next(offered, routes[0])
-    known = specimen.values or next((each for each in exports.values() if each.exported), None)
+    known = inspected.values or next((each for each in exports.values() if each.exported), None)
     dtype, shape = (known.dtype, known.shape) if known else ("uint8", (-1,))
-    return route, Recipe(call=route_call(route, dtype, shape, is_numpy=specimen.is_numpy))
+    return route, Recipe(call=route_call(route, dtype, shape, is_numpy=inspected.is_numpy))

@@ -5,19 +5,18 @@ Most rules use a float32 matrix, and would learn nothing from a library that ref
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from dlconform.arrays.layouts import packed, reach
 from dlconform.cases.families import FAMILIES
-from dlconform.cases.layouts import packed, reach
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.dtypes import DTYPES, WHOLE_BYTE
-from dlconform.hooks.routes import HookRoute
-from dlconform.hooks.scope import ways_of
-from dlconform.hooks.symbols import READ
 from dlconform.rules.catalogue import RULES
-from dlconform.rules.definition import SkipReason
-from dlconform.scenario.capabilities import Accepted, Capabilities
+from dlconform.rules.definition import Bare
+from dlconform.scenario.capabilities import Accepted, Capabilities, SkipReason
+from dlconform.targets.c_library.routes import HookRoute, ways_of
+from dlconform.targets.c_library.symbols import READ
 from dlconform.workers.specs import TestSpec
 
 #: The ranks that are tried. A case of a higher one is left as it is.
@@ -27,19 +26,6 @@ CHANNELS = 3
 _TWO_LANES = (*DTYPES[PLAIN_DTYPE].triple[:2], 2)
 
 
-def trials(plain: Case) -> list[Case]:
-    """List a small case of each dtype and rank, in a shape that suits a library of images too."""
-    shapes = [(1, 1, 1, 1, 2, CHANNELS)[6 - rank :] for rank in RANKS]
-    return [replace(plain, dtype=dtype, shape=shape) for dtype in WHOLE_BYTE for shape in shapes]
-
-
-def accepted_among(taken: Sequence[Case], takes: Callable[[Case], bool]) -> Accepted:
-    """Sum up the trials that a route has taken, and try one more with another last axis."""
-    wider = [replace(case, shape=(*case.shape[:-1], 5)) for case in taken if case.shape][:1]
-    dtypes = list(dict.fromkeys(case.dtype for case in taken))
-    return Accepted(dtypes, sorted({len(case.shape) for case in taken}), not all(map(takes, wider)))
-
-
 def fit(
     cases: Iterable[Case], test: TestSpec, capabilities: Mapping[str, Capabilities]
 ) -> Iterator[Case]:
@@ -47,13 +33,14 @@ def fit(
     ways = ways_of(test, capabilities)
     accepted = accepted_by(test, capabilities)
     dtypes, ranks = accepted.dtypes, accepted.ranks
+    bare = RULES[test.rule].bare or Bare()
     vast = FAMILIES[RULES[test.rule].cases].vast
     for case in cases:
         if isinstance(case, Native) and case.views and capabilities[test.producer].hooks:
             continue  # No hook takes a view.
         if vast and not _can_show_large(case, ways[-1], ranks):
             continue
-        if test.rule == "ownership.import.releases-on-refusal":
+        if bare.also_refused:
             yield case
         if accepted.channels and not vast:
             case = _with_channels(case, ranks)
@@ -63,7 +50,7 @@ def fit(
             yield ranked
             if ranked.options.get("sent as") == _TWO_LANES:
                 yield replace(ranked, options={"sent as": (*ranked.type.triple[:2], 2)})
-            if test.rule == "ownership.export.releases":  # A few lost bytes show only here.
+            if bare.also_tiny:  # A few lost bytes show only here.
                 yield replace(ranked, shape=(*(1,) * (len(ranked.shape) - 1), CHANNELS))
 
 

@@ -11,11 +11,8 @@ from itertools import product
 from dlconform.adapter import DLPACK
 from dlconform.cases import calls
 from dlconform.engine import discovery
-from dlconform.engine.attribution import Attribution
-from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.loading import Untestable
 from dlconform.engine.plan import one_sided_test
-from dlconform.engine.probes import Probes
 from dlconform.engine.runner import CaseResult
 from dlconform.engine.session import Options, Session, rule_info
 from dlconform.functions import gaps, wording
@@ -24,13 +21,12 @@ from dlconform.functions.survey import Acceptance, Survey
 from dlconform.rules import function_calls, function_ownership
 from dlconform.rules.catalogue import FUNCTION_RULES, REPEATING
 from dlconform.rules.definition import Rule
-from dlconform.rules.function_calls import CALLS
 from dlconform.scenario import arguments as forms
 from dlconform.scenario.exits import Gap, Status
 from dlconform.scenario.faults import CRASHED, HUNG
 from dlconform.scenario.judging import NOT_DETERMINISTIC
 from dlconform.scenario.reference import REFERENCE
-from dlconform.workers.function_target import FunctionTarget
+from dlconform.targets.function.target import FunctionTarget
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform.workers.specs import TestSpec
@@ -62,42 +58,40 @@ def rules_for(target: FunctionTarget) -> list[Rule]:
     return sorted(rules, key=lambda rule: (rule is not ACCEPTS, rule is not VALUES))
 
 
-class FunctionSession(Session):
+class FunctionCheck:
     """One check. Its only target is the function, and its partners produce the arguments."""
 
     def __init__(
         self, options: Options, define: Callable[[str], str], *, named: bool = True
     ) -> None:
         """Set it up. `define` completes a script. With `named`, the user chose the partners."""
-        super().__init__(options)
         [target] = options.targets
         assert isinstance(target, FunctionTarget)
-        self._target, self._define = target, define
+        self.options, self._target, self._define = options, target, define
         self._named = [each.name for each in options.partners if named]
-        self._calls = CallCorpus(self._pool.stop, target.contract)
-        self._probes = Probes(self.runner, self._evaluator.evaluate)
+        self._calls = CallCorpus(target.contract)
         self._ran: dict[TestSpec, Sequence[CaseResult]] = {}
-        self._evaluator = TestEvaluator(self.runner, self._calls, options.known, self._ran)
-        self._attribution = Attribution(self.runner, self._evaluator.evaluate)
+        self.session = Session(options, corpus=self._calls, ran=self._ran)
+        self._planned: set[TestSpec] = set()
         #: For each framework that was not used, the reason.
         self._unused: dict[str, str] = {}
 
     def run(self) -> Report:
         complete = False
-        self.listen(f"importing {', '.join(self._targets)}", 0, 0)
-        with suppress(Stopped), self.loaded():
-            if self._target.name in self.capabilities:
+        self.session.listen(f"importing {', '.join(self.session.runner.targets)}", 0, 0)
+        with suppress(Stopped), self.session.loaded():
+            if self._target.name in self.session.capabilities:
                 takes_arrays = self._target.contract.arguments > 0
                 for tests in self._call_stages() if takes_arrays else self._result_stages():
                     self._run_stage(tests)
             complete = True
-        return self.report(complete)
+        return self._report(complete)
 
     def _run_stage(self, tests: Sequence[TestSpec]) -> None:
-        self._positions |= {test: at for at, test in enumerate(tests, len(self._positions))}
-        self.evaluate(tests)
+        self._planned.update(tests)
+        self.session.evaluate_stage(tests)
         for test in (test for test in tests if test.rule in (ACCEPTS.id, VALUES.id)):
-            for each in self._evaluator.evaluate(test).steady:
+            for each in self.session.evaluator.evaluate(test).steady:
                 if each.fault in (CRASHED, HUNG) and each.finding.owner == self._target.name:
                     self._calls.avoid(test, each.case, hangs=each.fault == HUNG)
 
@@ -107,7 +101,8 @@ class FunctionSession(Session):
         first = next(rule for rule in rules if rule.area == "layout")
         routes = [TestSpec(first.id, each, name, REFERENCE, each) for each in first.protocols]
         yield routes
-        ran = [t for t in routes if self._results[t].verdict in (Verdict.PASS, Verdict.FAIL)]
+        results = zip(routes, self.session.evaluate(routes), strict=True)
+        ran = [t for t, r in results if r.verdict in (Verdict.PASS, Verdict.FAIL)]
         pairs = product([rule for rule in rules if rule is not first], ran)
         yield [replace(t, rule=rule.id) for rule, t in pairs if t.protocol in rule.protocols]
 
@@ -116,7 +111,7 @@ class FunctionSession(Session):
         routes = self._survey_all()
         accepted = [test for test in routes if self._calls.surveys[test].domain]
         ours = [test for test in accepted if test.producer == REFERENCE]
-        self._executor.submit(self._excuse_frameworks, accepted).result()
+        self.session.executor.submit(self._excuse_frameworks, accepted).result()
         first, *others = sorted(routes, key=lambda test: test not in accepted)
         yield from ([first], others)
         yield from ([replace(test, rule=VALUES.id)] for test in ours or accepted[:1])
@@ -124,13 +119,12 @@ class FunctionSession(Session):
             test
             for rule in self.options.rules
             for test in (replace(each, rule=rule.id) for each in accepted)
-            if test not in self._positions
-            and (test.producer == REFERENCE or rule in _FOR_FRAMEWORKS)
+            if test not in self._planned and (test.producer == REFERENCE or rule in _FOR_FRAMEWORKS)
         ]
 
     def _survey_all(self) -> list[TestSpec]:
         """Survey the reference's routes and then the frameworks', and list those to report."""
-        self.listen("finding out what the function accepts", 0, 0)
+        self.session.listen("finding out what the function accepts", 0, 0)
         surveys, routes = self._calls.surveys, self._survey_reference()
         taken = [test for test in routes if surveys[test].domain]
         if not taken and any(surveys[test].hangs for test in routes):
@@ -139,8 +133,8 @@ class FunctionSession(Session):
         takes = self._target.contract.takes
         form = next(iter(bare), takes if takes in forms.POINTERS else forms.NATIVE)
         theirs = [self._route(name, form) for name in self._producers(form)]
-        surveys |= zip(theirs, self._executor.map(self._survey, theirs), strict=True)
-        understood = self._executor.map(partial(self._is_understood, taken), theirs)
+        surveys |= zip(theirs, self.session.executor.map(self._survey, theirs), strict=True)
+        understood = self.session.executor.map(partial(self._is_understood, taken), theirs)
         return routes + [test for test, keep in zip(theirs, understood, strict=True) if keep]
 
     def _survey_reference(self) -> list[TestSpec]:
@@ -155,7 +149,7 @@ class FunctionSession(Session):
             if not taken and any(each.hangs for each in seen):
                 break  # Each further form would cost its own timeouts.
             test = self._route(REFERENCE, form)
-            surveys[test] = self._executor.submit(self._survey, test).result()
+            surveys[test] = self.session.executor.submit(self._survey, test).result()
             if form in usual or surveys[test].domain:
                 routes.append(test)
         return routes
@@ -163,16 +157,17 @@ class FunctionSession(Session):
     def _excuse_frameworks(self, routes: Sequence[TestSpec]) -> None:
         """Leave out what a framework that the function calls gets wrong on its own."""
         results = [each for test in routes for each in self._calls.surveys[test].results]
-        called = {name.removeprefix(CALLS) for each in results for name in each.measures}
+        called = {name for each in results for name in each.packages}
         known = [*self.options.partners, *discovery.installed(self.options.environment)]
         for target in (each for each in known if each.name in called):
-            self._targets.setdefault(target.name, target)
-            self._partners.add(target.name)
             with suppress(Untestable, ImportFailed):
-                if target.name not in self.capabilities:
-                    self.capabilities[target.name] = self._load(target.name, False)
-                test = one_sided_test(REPEATING["import"], DLPACK, target.name, self.capabilities)
-                for omission in self._probes.sift(test, list(calls.layouts(calls.Domain())))[1]:
+                self.session.add_partner(target)
+                test = one_sided_test(
+                    REPEATING["import"], DLPACK, target.name, self.session.capabilities
+                )
+                for omission in self.session.evaluator.probes.without_known_failures(
+                    test, list(calls.layouts(calls.Domain()))
+                )[1]:
                     why = f"{target.name}, which it calls, fails {omission.rule} by itself"
                     features = set(omission.features) - {"compact"}
                     self._calls.foreign_faults |= dict.fromkeys(sorted(features), why)
@@ -181,16 +176,18 @@ class FunctionSession(Session):
         return TestSpec(ACCEPTS.id, forms.protocol_of(form), producer, self._target.name, "", form)
 
     def _survey(self, test: TestSpec) -> Acceptance:
-        return Survey(self.runner, test, self._target.contract).run()
+        return Survey(self.session.runner, test, self._target.contract).run()
 
     def _producers(self, form: str) -> Iterator[str]:
-        for name in (each.name for each in self.options.partners if each.name in self.capabilities):
-            has = self.capabilities[name]
-            if not {"make", "read"} <= set(has.methods):
+        for name in (
+            each.name for each in self.options.partners if each.name in self.session.capabilities
+        ):
+            capabilities = self.session.capabilities[name]
+            if not {"make", "read"} <= set(capabilities.methods):
                 self._unused[name] = "its adapter cannot both make and read an array"
-            elif has.immutable and self._target.contract.mutates:
+            elif capabilities.immutable and self._target.contract.mutates:
                 self._unused[name] = "its arrays are immutable"
-            elif form != forms.NATIVE and not has.route("export", DLPACK):
+            elif form != forms.NATIVE and not capabilities.route("export", DLPACK):
                 self._unused[name] = "it does not export by DLPack"
             else:
                 yield name
@@ -204,7 +201,7 @@ class FunctionSession(Session):
 
         def plain(rule: Rule, route: TestSpec) -> Status | None:
             ok = (r.case for r in self._calls.surveys[route].results if r.status is Status.OK)
-            results = self.runner.run_batch(replace(route, rule=rule.id), [*ok][:1])
+            results = self.session.runner.run_batch(replace(route, rule=rule.id), [*ok][:1])
             return results[0].status if results else None
 
         reasons = {
@@ -217,14 +214,16 @@ class FunctionSession(Session):
                 self._unused[test.producer] = reasons[rule.id]
         return test.producer not in self._unused
 
-    def report(self, complete: bool = True) -> Report:
+    def _report(self, complete: bool) -> Report:
         """Add what only a check has: refusals, the function's definition, and a lack of answers."""
-        report, name = super().report(complete), self._target.name
-        done = [test for test in self._positions if test in self._evaluator.results.known]
+        report, name = self.session.report(complete), self._target.name
+        done = self.session.finished
         results = list(map(self._finished, done, report.results))
         [run], surveys = report.runs, self._calls.surveys
         # A framework that nobody named, and that does not load, is only left out.
-        broken = {n: why for n, why in self.broken.items() if n != name and n not in self._named}
+        broken = {
+            n: why for n, why in self.session.broken.items() if n != name and n not in self._named
+        }
         targets = {n: info for n, info in run.targets.items() if n not in broken}
         compared = {route_of(t): ran for t, ran in self._ran.items() if t.rule == VALUES.id}
         routes = gaps.routes_of(surveys, compared)
@@ -244,7 +243,12 @@ class FunctionSession(Session):
             | {f"arrays of {each}": why for each, why in (self._unused | broken).items()},
         )
         rules = {rule.id: rule_info(rule) for rule in self.options.rules}
-        return replace(report, runs=[replace(run, targets=targets)], rules=rules, results=results)
+        return replace(
+            report,
+            runs=[replace(run, targets=targets, unselected=[])],
+            rules=rules,
+            results=results,
+        )
 
     def _is_unsteady(self, test: TestSpec) -> bool:
         return any(each.gap is Gap.UNSTEADY for each in self._ran.get(test, ()))
@@ -254,8 +258,7 @@ class FunctionSession(Session):
             [replace(each, repro=self._define(each.repro)) for each in found]
             for found in (result.findings, result.unconfirmed)
         )
-        measures = {k: v for k, v in result.measures.items() if not k.startswith(CALLS)}
-        result = replace(result, findings=findings, unconfirmed=unconfirmed, measures=measures)
+        result = replace(result, findings=findings, unconfirmed=unconfirmed)
         if count := self._calls.avoided.get(test):
             omission = Omission(OmissionKind.REPEATS_CRASH, count)
             result = replace(result, left_out=[*result.left_out, omission])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from dlconform.hooks import symbols
-from dlconform.hooks.symbols import ADOPTS, CREATE, DESCRIBE, EXPORTS, READ, RELEASE
+from dlconform.targets.c_library import symbols
+from dlconform.targets.c_library.symbols import ADOPTS, CREATE, DESCRIBE, EXPORTS, READ, RELEASE
 from dlconform.workers import interpreter
 from dlconform_reports.errors import BadInput
 

@@ -32,7 +32,7 @@ from dlconform.repro.definitions import Unquotable
 _MOST_ITEMS = 100
 
 
-class Speller:
+class SourceWriter:
     """Spells values as a person would: as imports, literals and the source of functions."""
 
     def __init__(self, taken: Collection[str]) -> None:
@@ -74,7 +74,7 @@ class Speller:
             return repr(value)
         if kind in (list, tuple) and len(value) <= _MOST_ITEMS:
             items = ", ".join(map(self.spell, value))
-            return f"[{items}]" if kind is list else f"({items}{',' * (len(value) == 1)})"
+            return f"[{items}]" if kind is list else f"({items}{',' if len(value) == 1 else ''})"
         if kind is dict and len(value) <= _MOST_ITEMS:
             pairs = (f"{self.spell(key)}: {self.spell(each)}" for key, each in value.items())
             return f"{{{', '.join(pairs)}}}"
@@ -95,7 +95,7 @@ class Speller:
             name = value.__name__ if value.__name__.isidentifier() else f"step{len(self._bound)}"
             self.bind(name, value)
             return str(name)
-        raise Unquotable(f"a {kind.__name__} has no spelling")
+        raise Unquotable(f"a {kind.__name__} cannot be written as source")
 
     def _home(self, value: Any) -> tuple[ModuleType, str] | None:
         home = home_of(value)
@@ -106,7 +106,7 @@ class Speller:
             raise Unquotable(f"{module.__name__} cannot be imported")
         if name.partition(".")[0] in self._taken and module is not np and not is_installed(module):
             raise Unquotable(f"the script has another meaning for {name}")
-        alias = f" as {name}" * (name != module.__name__)
+        alias = f" as {name}" if name != module.__name__ else ""
         lines = [*search_lines(module), f"import {module.__name__}{alias}"]
         self.lines += [line for line in lines if line not in self.lines]
 
@@ -156,7 +156,8 @@ def _node_of(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             lines = [node.lineno, *(each.lineno for each in node.decorator_list)]
-            found += [node] * (code.co_firstlineno in lines)
+            if code.co_firstlineno in lines:
+                found.append(node)
         elif isinstance(node, ast.Lambda) and (node.lineno, "<lambda>") == (
             code.co_firstlineno,
             code.co_name,
@@ -166,7 +167,8 @@ def _node_of(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
                 (body.lineno, body.col_offset),
                 (body.end_lineno or 0, body.end_col_offset or 0),
             )
-            found += [node] * all(start <= first and last <= end for first, last in spans)
+            if all(start <= first and last <= end for first, last in spans):
+                found.append(node)
     if not found:
         raise Unquotable(f"{code.co_name} has no source")
     return found[-1]
@@ -185,15 +187,17 @@ def search_lines(module: ModuleType) -> list[str]:
 
 
 def _on_path(folders: Collection[str]) -> list[str]:
-    return ["import sys", *(f"sys.path.append({folder!r})" for folder in folders)] * bool(folders)
+    return (
+        ["import sys", *(f"sys.path.append({folder!r})" for folder in folders)] if folders else []
+    )
 
 
 def definitions(values: dict[str, Any], taken: Collection[str], path: Collection[str]) -> str:
-    """Define each name. What has no spelling is pickled, and `path` is where its modules are."""
-    speller = Speller(set(taken) - set(values))
+    """Define each name. What has no source is pickled, and `path` is where its modules are."""
+    writer = SourceWriter(set(taken) - set(values))
     try:
         for name, value in values.items():
-            speller.bind(name, value)
+            writer.bind(name, value)
     except (Unquotable, ValueError):  # An empty cell of a closure raises the second.
         data, files = pickled(tuple(values.values()), "the function")
         packed = textwrap.wrap(base64.b64encode(zlib.compress(data)).decode(), 92)
@@ -201,15 +205,16 @@ def definitions(values: dict[str, Any], taken: Collection[str], path: Collection
         lines = [*_on_path(folders), "import base64, pickle, zlib"]
         lines.append(f"[{', '.join(values)}] = pickle.loads(zlib.decompress(base64.b64decode(")
         return "\n".join([*lines, *(f'    "{each}"' for each in packed), ")))"])
-    return "\n".join(speller.lines)
+    return "\n".join(writer.lines)
 
 
 def imports(locations: dict[str, str], folder: str) -> str:
     """Define each name as the MODULE:FUNCTION that is given for it, looking in `folder` too."""
-    lines = _on_path([folder] * bool(folder))
+    lines = _on_path([folder] if folder else [])
     for name, location in locations.items():
         module, _, qualified = location.partition(":")
         first, dot, rest = qualified.partition(".")
         lines.append(f"from {module} import {first} as {name}")
-        lines += [f"{name} = {name}.{rest}"] * bool(dot)
+        if dot:
+            lines.append(f"{name} = {name}.{rest}")
     return "\n".join(lines)

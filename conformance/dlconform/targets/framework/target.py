@@ -1,4 +1,4 @@
-"""What the user names on the command line, and how a worker turns it into an adapter."""
+"""How a worker turns the name of a framework into its adapter."""
 
 from __future__ import annotations
 
@@ -12,35 +12,33 @@ from typing import Any
 
 from dlconform.adapter import Adapter
 from dlconform.cuda_adapter import CudaAdapter
-from dlconform.devices import HOST, Device
-
-
-def entry_point_group(device: Device) -> str:
-    return "dlconform.frameworks" if device.is_host else "dlconform.frameworks.cuda"
+from dlconform.workers.target import Target
 
 
 @dataclass(frozen=True)
-class Target:
-    name: str
+class FrameworkTarget(Target):
+    """An adapter, by where its class is."""
+
+    kind = "framework"
+
     #: "module:Class" from an entry point, or the path of a file.
     location: str
-    #: The MODULE of `array-api:MODULE` or the PATH of `c:PATH`, for the adapter's constructor.
+    #: The MODULE of `array-api:MODULE`, for the adapter's constructor.
     argument: str | None = None
-    device: Device = HOST
-    #: The hooks that a C library defines. Any other target has none.
-    hooks: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.location)] if self.location.lower().endswith(".py") else []
 
     def load(self) -> Any:
-        """Import the adapter, and with it the framework. Only workers call this."""
-        if self.location.lower().endswith(".py"):
+        if self.files:
             return _adapter_in(Path(self.location), not self.device.is_host)()
         module, _, name = self.location.partition(":")
         adapter = getattr(importlib.import_module(module), name)
         if self.argument is None:
             return adapter()
         sys.path.append(str(Path.cwd()))  # Last, so that it shadows nothing else.
-        if not self.hooks:
-            _import_from_working_folder(self.argument.partition(".")[0])
+        _import_from_working_folder(self.argument.partition(".")[0])
         return adapter(self.argument)
 
 

@@ -13,14 +13,15 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from dlconform.cases.layouts import reach
+from dlconform.arrays.layouts import reach
 from dlconform.cases.model import Case, Tensor, as_tensor
 from dlconform.expressions import evaluate
-from dlconform.hooks.scope import ALONE, ways_of
-from dlconform.hooks.symbols import ADOPTS, CREATE, EXPORTS, is_legacy
 from dlconform.protocols.dlpack import VERSION
+from dlconform.rules.catalogue import RULES
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.values import counting
+from dlconform.targets.c_library.routes import ways_of
+from dlconform.targets.c_library.symbols import ADOPTS, CREATE, EXPORTS, is_legacy
 from dlconform.workers.specs import TestSpec
 
 #: The values in a tensor's memory repeat after so many, which is a prime that every dtype holds.
@@ -28,6 +29,11 @@ _PERIOD = 127
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
 #: This finds the name that a paragraph of `templates/support.c` defines, if it can be left out.
 _DEFINED = re.compile(r"^(?:static|extern) [^(;=]*?(\w+)[(;]", re.MULTILINE)
+
+
+def check_of(rule: str) -> str:
+    """Name the macro in `templates/checks.c` that tests a rule, if there is one."""
+    return bare.check if (bare := RULES[rule].bare) else ""
 
 
 def c_program(
@@ -44,13 +50,13 @@ def c_program(
 
     `died` says that it crashed or hung, and `alarm` limits a hang to so many seconds.
     """
-    *earlier, last = (run for run in runs if run[0].rule in ALONE)
+    *earlier, last = (run for run in runs if check_of(run[0].rule))
     named = [(f"before_{n}", run, "") for n, run in enumerate(earlier, 1)] + [("check", last, kind)]
     functions, support = [], list[str]()
     for name, (test, case, times), fault in named:
         values = _hook_values(test, capabilities)
-        layout = _layout(case, sparse=ALONE[test.rule][0] == "reads_large")
-        values |= {"name": name, "macro": ALONE[test.rule][0], "repeated": times > 1, "kind": fault}
+        layout = _layout(case, sparse=check_of(test.rule) == "reads_large")
+        values |= {"name": name, "macro": check_of(test.rule), "repeated": times > 1, "kind": fault}
         text = _render("checks.c", **values, **layout, case=case).strip()
         functions.append(re.sub(r"\n+", "\n", text).replace("\n}\n", "\n}\n\n"))
         support += _render("support.c", **values).strip().split("\n\n")
@@ -138,7 +144,7 @@ def _values(case: Case, count: int) -> tuple[str, list[str]]:
 
 
 def _heading(title: str, library: str, threads: bool) -> str:
-    linking = [library, f"-Wl,-rpath,{Path(library).parent}", *["-pthread"] * threads]
+    linking = [library, f"-Wl,-rpath,{Path(library).parent}", *(["-pthread"] if threads else [])]
     lines = [line for part in title.splitlines() for line in textwrap.wrap(part, 96)]
     lines += ["", f"    {shlex.join(['cc', 'repro.c', *linking, '-o', 'repro'])} && ./repro"]
     text = "\n".join(f" * {line}".rstrip() for line in "\n".join(lines).splitlines())

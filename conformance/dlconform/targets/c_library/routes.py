@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dlconform.adapter import DLPACK, ArgumentForm, Route
-from dlconform.hooks.symbols import ADOPTS, BORROW, DESCRIBE, EXPORTS, PRODUCES, READ, is_legacy
+from dlconform.scenario.capabilities import Capabilities
+from dlconform.targets.c_library.symbols import (
+    ADOPTS,
+    BORROW,
+    DESCRIBE,
+    EXPORTS,
+    PRODUCES,
+    READ,
+    is_legacy,
+)
+from dlconform.workers.specs import TestSpec
 
 
 @dataclass(frozen=True)
@@ -54,3 +64,13 @@ def _way_in(hook: str, method: str, suffix: str = "") -> Route:
 
 def _form(hook: str) -> ArgumentForm:
     return "legacy-capsule" if is_legacy(hook) else "capsule"
+
+
+def ways_of(test: TestSpec, capabilities: Mapping[str, Capabilities]) -> list[HookRoute]:
+    """List the routes of C libraries that a test takes, from the producer to the consumer."""
+    ends = (test.producer, test.export_route), (test.consumer, test.import_route)
+    return [
+        routes_of(capabilities[name].hooks)[route]
+        for name, route in ends
+        if route and capabilities[name].hooks
+    ]

@@ -12,7 +12,7 @@ from dlconform.engine.corpus import distinct, fixed_cases, option_choices, with_
 from dlconform.engine.plan import one_sided_tests, skip_reason
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.protocols.registry import protocols_on
-from dlconform.rules.catalogue import BASELINES, RULES
+from dlconform.rules.catalogue import PLAINEST_RULES, RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.exits import Status
 from dlconform.scenario.steps import StepKind
@@ -20,7 +20,7 @@ from dlconform.workers.specs import TestSpec
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class RouteCheck:
     """How one route fared."""
 
     side: str
@@ -33,36 +33,38 @@ class Rehearsal:
     unquotable: str = ""
 
 
-def rehearse(runner: CaseRunner, name: str) -> Iterator[Rehearsal]:
+def check_routes(runner: CaseRunner, name: str) -> Iterator[RouteCheck]:
     """Try each route that the target has, imports first."""
     capabilities = runner.capabilities
     for side, protocol in product(("import", "export"), protocols_on(capabilities[name].device)):
-        for test in one_sided_tests(BASELINES[side], protocol, name, capabilities):
-            rules = [rule for rule in (BASELINES[side], *RULES.values()) if _is_quick(rule, side)]
+        for test in one_sided_tests(PLAINEST_RULES[side], protocol, name, capabilities):
+            rules = [
+                rule for rule in (PLAINEST_RULES[side], *RULES.values()) if _is_quick(rule, side)
+            ]
             tests = (replace(test, rule=rule.id) for rule in rules if protocol in rule.protocols)
             tests_here = [each for each in dict.fromkeys(tests) if _cases(runner, each)]
             if tests_here:
-                yield _rehearse(runner, side, tests_here)
+                yield _check_route(runner, side, tests_here)
 
 
 def _is_quick(rule: Rule, side: str) -> bool:
-    special = rule.exits or rule.own_process or rule.debug_allocator or rule.repeats > 1
+    special = rule.execution.exits or rule.execution.debug_allocator or rule.execution.repeats > 1
     return rule.side == side and not (special or rule.memory or FAMILIES[rule.cases].vast)
 
 
 def _cases(runner: CaseRunner, test: TestSpec) -> list[Case]:
-    """List a baseline's fixed cases, which have each dtype and rank, and another rule's first."""
+    """List the plainest rule's cases, which have each dtype and rank, and another's first."""
     if skip_reason(test, runner.capabilities):
         return []
     rule, choices = RULES[test.rule], option_choices(test, runner.capabilities)[:1]
     fixed = fixed_cases(rule.cases)
-    cases = product([rule.baseline, *fixed] if rule.baseline else fixed, choices)
+    cases = product([rule.role.plainest, *fixed] if rule.role.plainest else fixed, choices)
     optioned = [replace(case, options={**case.options, **extra}) for case, extra in cases]
     fitted = with_fitted(optioned, test, runner.capabilities)
-    return distinct(fitted, test, runner.capabilities)[: None if rule.baseline else 1]
+    return distinct(fitted, test, runner.capabilities)[: None if rule.role.plainest else 1]
 
 
-def _rehearse(runner: CaseRunner, side: str, tests: list[TestSpec]) -> Rehearsal:
+def _check_route(runner: CaseRunner, side: str, tests: list[TestSpec]) -> RouteCheck:
     first = tests[0]
     plain = runner.run_alone(first, _cases(runner, first)[0])
     works = plain.status is Status.OK
@@ -72,7 +74,7 @@ def _rehearse(runner: CaseRunner, side: str, tests: list[TestSpec]) -> Rehearsal
     # Where the plainest case ends the worker, so would all the others.
     if not error and not plain.death:
         error = next(filter(None, _errors(runner, tests)), "")
-    return Rehearsal(side, first, state, works, error, unquotable)
+    return RouteCheck(side, first, state, works, error, unquotable)
 
 
 def _errors(runner: CaseRunner, tests: list[TestSpec]) -> Iterator[str]:

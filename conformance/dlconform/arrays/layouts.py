@@ -1,0 +1,97 @@
+"""The arithmetic of strided layouts, and the one classifier of them.
+
+Strides are in elements, unless a function is also given an item size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+Shape = tuple[int, ...]
+
+#: No library is known to ask for more, so data on this boundary counts as aligned.
+ALIGNMENT = 64
+#: What malloc promises, and so all that an ordinary NumPy array is aligned to.
+MALLOC_ALIGNMENT = 16
+
+
+def packed(shape: Shape, order: Sequence[int] = (), steps: Sequence[int] = ()) -> Shape:
+    """Compute strides for axes laid out in `order`, slowest first, and each taken at its step.
+
+    The defaults give row-major. A negative step reverses its axis and 0 broadcasts it.
+    """
+    strides, span = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        step = steps[axis] if steps else 1
+        strides[axis] = span * step
+        span *= max(1, shape[axis] * abs(step))
+    return tuple(strides)
+
+
+def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """Count how many elements of memory lie before the first element, and how many from it on."""
+    if 0 in shape:
+        return 0, 0
+    ends = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return -sum(end for end in ends if end < 0), 1 + sum(end for end in ends if end > 0)
+
+
+def span_of(address: int, shape: Shape, strides: Shape, itemsize: int) -> range:
+    """Give the addresses from the lowest byte of an array to its highest."""
+    before, after = reach(shape, strides)
+    return range(address - before, address + (after - 1 + itemsize if after else 0))
+
+
+@dataclass(frozen=True)
+class Irregularities:
+    """The ways in which the axes of a layout, but for those of extent 1, are not row-major."""
+
+    reversed_axes: list[int]
+    broadcast_axes: list[int]
+    permuted: bool
+    #: The axis along which elements lie closest together, if any moves at all.
+    fastest: int | None
+    #: For each axis that skips memory, how much it skips at each step.
+    gaps: dict[int, int]
+    #: Whether steps along different axes may lead to the same element.
+    overlaps: bool
+
+    @classmethod
+    def of(cls, shape: Shape, strides: Shape, itemsize: int = 1) -> Irregularities:
+        """Classify the layout of an array that has elements."""
+        long = [axis for axis, extent in enumerate(shape) if extent > 1]
+        moving = [(abs(strides[axis]), shape[axis], axis) for axis in long if strides[axis]]
+        gaps, overlaps, span, period = {}, False, itemsize, itemsize
+        for stride, extent, axis in sorted(moving):
+            # What follows the last element of a stepped axis belongs to that axis's own gaps.
+            if stride > max(span, period):
+                gaps[axis] = stride - max(span, period)
+            overlaps |= stride < span
+            span, period = span + stride * (extent - 1), stride * extent
+        return cls(
+            [axis for axis in long if strides[axis] < 0],
+            [axis for axis in long if strides[axis] == 0],
+            any(slow[0] < fast[0] for slow, fast in pairwise(moving)),
+            min(moving)[2] if moving else None,
+            gaps,
+            overlaps,
+        )
+
+
+def traits_of(shape: Shape, strides: Shape) -> set[str]:
+    """Name the ways in which a layout is not row-major, named after their `layout.import` rules."""
+    if not shape:
+        return {"zero-dim"}
+    if 0 in shape:
+        return {"empty"}
+    odd = Irregularities.of(shape, strides)
+    traits = {
+        "negative-strides": odd.reversed_axes,
+        "broadcast": odd.broadcast_axes or odd.overlaps,
+        "permuted": odd.permuted,
+        "stepped": odd.gaps,
+    }
+    found = {trait for trait, present in traits.items() if present}
+    return found or (set() if strides == packed(shape) else {"size-one-strides"})

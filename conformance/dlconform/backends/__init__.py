@@ -1,0 +1,1 @@
+"""The values of `--device`: how each is made ready for workers."""

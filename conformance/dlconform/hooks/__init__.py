@@ -1,1 +1,0 @@
-"""C libraries that define the hooks of `include/dlconform.h`, as the supervisor sees them."""

@@ -1,0 +1,35 @@
+"""What some rules rely on, and not every system has."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Facility:
+    """A service of the operating system or of its C library."""
+
+    #: What it is and where it is found, in words that follow "this system lacks".
+    description: str
+    is_available: Callable[[], bool]
+
+
+def _in_libc(name: str) -> bool:
+    return hasattr(ctypes.CDLL(None), name)
+
+
+POISONED_HEAP = Facility(
+    "glibc's mallopt, which overwrites freed memory", lambda: _in_libc("mallopt")
+)
+MEMORY_COUNTS = Facility(
+    "glibc's mallinfo2 or /proc, which count the memory in use",
+    lambda: _in_libc("mallinfo2") and Path("/proc/self/statm").exists(),
+)
+THREAD_SCHEDULING = Facility(
+    "Linux's control over the scheduling of other threads",
+    lambda: hasattr(os, "SCHED_BATCH") and Path("/proc/self/task").exists(),
+)

@@ -1,0 +1,1 @@
+"""C libraries that define the hooks of `include/dlconform.h`."""

@@ -1,0 +1,1 @@
+"""Libraries that are driven by an adapter in Python."""

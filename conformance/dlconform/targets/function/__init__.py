@@ -1,0 +1,1 @@
+"""A function of the user's, which takes arrays or returns one."""

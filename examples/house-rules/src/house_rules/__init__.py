@@ -1,0 +1,1 @@
+"""Plugins for dlconform. Every process of a run imports these, so they import no framework."""

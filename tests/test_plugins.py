@@ -1,0 +1,150 @@
+"""Another package can add a rule, a protocol and a device, and is named if it gets one wrong."""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dlconform_reports import files
+from dlconform_reports.causes import causes
+from support import ROOT, cli, run_script, shows_its_fault
+
+RULE = "aliasing.export.always-shared"
+TIRING = """
+    class Tiring(np.ndarray):
+        exports = 0
+
+        def __dlpack__(self, **keywords):
+            self.exports += 1
+            return (np.array if self.exports > 2 else np.asarray)(self).__dlpack__(**keywords)
+
+    def asarray(x, **keywords):
+        return np.asarray(x, **keywords).view(Tiring)
+"""
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    """The folder in which a copy of the example is installed."""
+    copy = shutil.copytree(ROOT / "examples" / "house-rules", tmp_path_factory.mktemp("p") / "copy")
+    options = "--no-deps", "--no-build-isolation", "--no-index", "--target", "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, "."], cwd=copy, check=True)
+    return copy / "site"
+
+
+@pytest.fixture
+def installed(example, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(example), prepend=os.pathsep)
+
+
+def report_of(*arguments, folder, status):
+    ran = cli("run", *arguments, "--profile=quick", "--json=report.json", cwd=folder)
+    assert ran.returncode == status, ran.stdout + ran.stderr
+    return files.load(folder / "report.json")
+
+
+def test_a_rule_is_listed_run_and_recorded_like_our_own(installed, library, tmp_path):
+    assert "The third export" in cli("explain", RULE).stdout
+    options = "numpy", library(TIRING), f"--rule={RULE}", "--protocol=dlpack", "--fail-on=warn"
+    report = report_of(*options, folder=tmp_path, status=1)
+    assert {each.producer: each.verdict for each in report.results} == {
+        "numpy": "pass",
+        "array-api:mine": "warn",
+    }
+    [(_, finding)] = report.findings()
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
+    assert cli("expect", "report.json", "-o", "known.toml", cwd=tmp_path).returncode == 0
+    report_of(*options, "--expect=known.toml", folder=tmp_path, status=0)
+
+
+def test_a_protocol_gets_the_rules_that_list_none(installed, tmp_path):
+    (tmp_path / "flattening.py").write_text(
+        "import numpy as np\nfrom dlconform.adapter import imports\n"
+        "from dlconform_frameworks import numpy\n\nclass Flattening(numpy.NumPy):\n"
+        "    @imports('array-struct', 'asarray')\n    def by_struct(self, x):\n"
+        "        return np.atleast_1d(np.asarray(x))\n"
+    )
+    globs = "*.values", "*.zero-dim", "*.mixed", "*.zero-copy", "*.flag", "*.honours-read-only"
+    options = "--protocol=array-struct", *(f"--rule={glob}" for glob in globs)
+    report = report_of("flattening.py", *options, folder=tmp_path, status=1)
+    passed = {result.rule.split(".")[1] for result in report.select(verdict="pass")}
+    assert passed == {"export", "import", "pair"}
+    assert {cause.rule for cause in causes(report)} == {"layout.import.zero-dim"}
+    for _, finding in report.findings():
+        assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
+
+
+def test_a_device_prepares_the_workers_and_is_named_in_every_result(installed, library, tmp_path):
+    target = library("import os\n__version__ = os.environ['OMP_NUM_THREADS']")
+    options = "--rule=layout.*.values", "--device=cpu-one-thread", "--html=site"
+    report = report_of(target, *options, folder=tmp_path, status=0)
+    assert report.runs[0].targets[target].version == "1"
+    assert {result.device for result in report.results} == {"cpu-one-thread"}
+    assert "cpu-one-thread" in (tmp_path / "site" / "index.html").read_text()
+
+
+def test_workers_in_another_interpreter_need_no_plugin_installed(example, tmp_path):
+    venv.create(tmp_path / "env")
+    [packages] = tmp_path.glob("env/lib/*/site-packages")
+    for folder in Path(np.__file__).parent.parent.glob("numpy*"):
+        (packages / folder.name).symlink_to(folder)
+    # Not by PYTHONPATH, which the workers would inherit.
+    code = f"import sys; sys.path.append({str(example)!r}); from dlconform.cli import main; main()"
+    options = f"--rule={RULE}", "--profile=quick", "--python=env", "--json=report.json"
+    subprocess.run([sys.executable, "-c", code, "run", "numpy", *options], cwd=tmp_path, check=True)
+    assert files.load(tmp_path / "report.json").select(RULE, verdict="pass")
+
+
+HEAD = """
+from dlconform.backends.base import Backend
+from dlconform.protocols.base import ExchangeProtocol
+from dlconform.protocols.buffer import BufferProtocol
+"""
+RULES = """
+from dlconform.cases.model import Tensor
+from dlconform.rules.definition import Role, rule
+
+def declared(id="layout.export.mine", **options):
+    @rule(id, "must", **{"cases": "arrays"} | options)
+    def mine(ctx, producer, reference, case):
+        "It holds."
+    return mine
+"""
+BACKEND = "class Mine(Backend):\n    name = 'mine'\n    def prepare(self, python): pass\n    "
+
+
+@pytest.mark.parametrize(
+    ("group", "source", "words"),
+    [
+        ("rules", "import missing", "No module named 'missing'"),
+        ("rules", "raise SystemExit", "raises SystemExit()"),
+        ("rules", "", "has no function with the decorator `@rule`"),
+        ("rules", "mine = declared('layout.export.values')", "'layout.export.values' already"),
+        ("rules", "mine = declared('speed.export.mine')", "the area must be one of"),
+        ("rules", "mine = declared(cases='all')", "the family of cases must be one of"),
+        ("rules", "mine = declared(protocols=('dlpak',))", "the protocol 'dlpak' must be one of"),
+        ("rules", "mine = declared(role=Role(plainest=Tensor()))", "no `role`"),
+        ("rules", "@rule('layout.pair.a', 'must', cases='arrays')\ndef a(x): 'A.'", "must take"),
+        ("protocols", "class Mine: pass", "is not a subclass of ExchangeProtocol"),
+        ("protocols", "class Mine(ExchangeProtocol): name = 'mine'", "is_offered_by"),
+        ("protocols", "class Mine(BufferProtocol): pass", "must be 'mine'"),
+        ("protocols", RULES, "give a protocol a module with no rule"),
+        ("devices", BACKEND + "kind = 'rocm'", "must be cpu or cuda"),
+        ("devices", BACKEND + "simulated = True", "only the results of cuda-sim"),
+    ],
+)
+def test_a_wrong_plugin_is_named(group, source, words, tmp_path):
+    (tmp_path / "plug.py").write_text(f"{RULES if group == 'rules' else HEAD}\n{source}\n")
+    (info := tmp_path / "my_plugins-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-plugins\nVersion: 1\n")
+    value = "plug" if group == "rules" else "plug:Mine"
+    (info / "entry_points.txt").write_text(f"[dlconform.{group}]\nmine = {value}\n")
+    ran = cli("run", "numpy", PYTHONPATH=str(tmp_path))
+    start = f"Error: the plugin 'mine' of the package my-plugins (dlconform.{group}) cannot be used"
+    assert (ran.returncode, ran.stderr[: len(start)]) == (2, start), ran.stderr
+    assert words in ran.stderr
