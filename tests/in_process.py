@@ -15,7 +15,7 @@ def endings(function, like=None, *, dtypes, shapes, named=True, mutates=False, a
     """Yield each case of the two rules about values, with the exception that ended it or None."""
     contract = Contract(tuple(dtypes) if named else (), (), tuple(shapes), mutates, arguments)
     adapter = FunctionAdapter(function, contract, like)
-    domain = calls.Domain(dtypes, shapes, arguments, mutates)
+    domain = calls.Domain(dtypes, shapes, arguments, mutates, stated=shapes)
     rules = (function_calls.values, calls.layouts), (function_calls.dtypes, calls.each_dtype)
     for rule, cases in rules:
         for case in cases(domain):

@@ -22,7 +22,7 @@ from dlconform_reports import files
 from dlconform_reports.errors import BadInput
 from support import LIBRARIES, ROOT, cli, examine, findings, run_script, shows_its_fault
 
-ALONE = [rule for rule in RULES if check_of(rule)]
+ALONE = {rule for rule in RULES if check_of(rule)}
 STRICT = ("-Wall", "-Wextra", "-Werror")
 SHARING = "ADOPT READ DESCRIBE CREATE EXPORT VERSIONED"
 #: It has no arrays but those that it adopts, and shows them only by exporting them.
@@ -81,9 +81,9 @@ def test_the_example_passes_from_outside_the_checkout(tmp_path):
     passed = {each.rule for each in results if each.verdict == "pass"}
     # It has only matrices, refuses every unknown dtype, and exports version 1.1.
     beyond = {"zero-dim", "high-rank", "unknown", "strides-present"}
-    assert {rule.rpartition(".")[2] for rule in ALONE.keys() - passed} == beyond
+    assert {rule.rpartition(".")[2] for rule in ALONE - passed} == beyond
     paired = {"layout.pair.values", "dtype.pair.values"}
-    assert passed - ALONE.keys() == paired | {
+    assert passed - ALONE == paired | {
         "ownership.pair.drop-order",
         "ownership.pair.temporary",
     }
@@ -172,7 +172,7 @@ def test_a_sound_library_passes_the_script_of_every_test(planted, tmp_path):
             runs += [
                 (test, replace(case, options={**case.options, **each}), 1) for each in choices[::2]
             ]
-    assert {test.rule for test, _, _ in runs} == ALONE.keys()
+    assert {test.rule for test, _, _ in runs} == ALONE
     script = c_program(runs, has, str(planted(macros)), "*/ all", kind="", died=False)
     ran = program_of(script, planted(macros), tmp_path)([])
     assert (ran.returncode, ran.stdout) == (0, "the fault does not show\n")
@@ -208,7 +208,7 @@ def test_a_finding_goes_through_the_outputs_a_replay_and_expectations(planted, t
     session = Session(Options(discovery.resolve([f"c:{library}"])))
     with with_faults(["strides"]), session.loaded():
         assert replay(session, result, alone)[1].repro == alone.repro
-    assert "--target c:PATH" in cli("replay", "report.json", alone.id, cwd=tmp_path).stderr
+    assert "c:PATH" in cli("replay", "report.json", alone.id, cwd=tmp_path).stderr
 
     assert cli("expect", "report.json", "-o", "known.toml", cwd=tmp_path).returncode == 0
     assert cli(*run, "--expect=known.toml", cwd=tmp_path, FAULTS="strides").returncode == 0

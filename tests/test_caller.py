@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
@@ -66,6 +67,25 @@ def test_no_offset_is_moved(use, path):
         file.seek(5), raw.seek(5)
         USES[use](Lazy(lambda: file.read(8) and os.read(raw.fileno(), 8)))
         assert (offset(file), offset(raw), file.read()) == (5, 5, DATA[5:])
+
+
+def test_a_slow_read_moves_no_offset_either(path):
+    with path.open("rb", buffering=0) as raw:
+        raw.seek(5)
+        USES["check_result"](Lazy(lambda: time.sleep(0.8) or raw.read(8)))
+        assert offset(raw) == 5
+
+
+def test_an_object_that_waits_for_one_of_the_callers_threads_is_still_read():
+    def read():
+        values = pool.submit(lambda: DATA[5:13])
+        while not wait([values], timeout=0.2).done:  # As a library that looks for signals does.
+            pass
+        return values.result()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        assert USES["check_result"](Lazy(read)).select(verdict="pass")
 
 
 def test_a_text_file_in_a_closure_is_not_read(path):

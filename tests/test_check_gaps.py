@@ -67,6 +67,26 @@ def counts_its_calls(x, calls=[]):  # noqa: B006
         (at_most(5), SMALL | {"shapes": [(5,), (6,)]}, r"asked to be tested: the shape \(6,\)"),
         (lambda x: ndarray(x) << 1, SMALL | {"dtypes": ["int8", "float32"]}, "tested: float32"),
         (lambda x: ndarray(x) + 1, VECTORS | {"like": at_most(300)}, "`like` gives no answer"),
+        (
+            lambda x: ndarray(x) + 1,
+            SMALL | {"dtypes": ["float64", "int32"], "like": lambda x: np.add(x, 1.0, out=x)},
+            "no array of int32 was compared, since `like` gives no answer",
+        ),
+        (
+            lambda x: ndarray(x) + 1 if x.ndim == 1 else at_most(40)(x),
+            VECTORS | {"ranks": [1, 2]},
+            "no array of rank 2 with more than [0-9]+ elements .*too long",
+        ),
+        (
+            lambda x: ndarray(x) + 1 if x.dtype != "int16" else at_most(40)(x),
+            VECTORS | {"dtypes": ["float32", "int16"]},
+            "no array of int16 with more than 6 elements .*too long",
+        ),
+        (
+            lambda x: ndarray(x).mean() * (1 if x.size < 4000 else 0.9),
+            SMALL | {"dtypes": ["float16"], "shapes": [(5,), (5000,)], "like": np.mean},
+            r"float16 of the shape \(5000,\), the result is off by 1% or more",
+        ),
     ],
 )
 def test_a_warning_says_how_little_was_tested(function, options, words):
@@ -87,6 +107,7 @@ def test_a_warning_says_how_little_was_tested(function, options, words):
             SMALL | {"like": lambda x: np.sort(np.asarray_chkfinite(x))},
         ),
         (lambda x: ndarray(x).astype("f4", casting="no").sum(), SMALL | {"dtypes": None}),
+        (lambda x: np.cross(ndarray(x)[:, :3], x), SMALL | {"dtypes": None, "shapes": None}),
         (lambda x: ndarray(x).sort(), SMALL | {"mutates": True, "like": np.sort}),
     ],
 )

@@ -120,6 +120,22 @@ def test_a_small_error_is_found_among_a_million_elements(function, like):
     assert kind_of(function, like, dtypes=["float32"], shapes=[(1000, 1000)]) == "wrong-result"
 
 
+@pytest.mark.parametrize("like", [np.max, lambda x: np.abs(x).max(axis=0)])
+def test_an_element_that_is_chosen_gets_none_of_a_sums_tolerance(like):
+    options = {"dtypes": ["float16"], "shapes": [(40, 40)]}
+    assert kind_of(lambda x: like(x) * 1.02, like, **options) == "wrong-result"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_every_shape_that_is_stated_is_compared_in_every_dtype(dtype):
+    def function(x):
+        return x + (x.shape == (7,) and x.dtype == dtype)
+
+    options = {"dtypes": ["float64", "float32", "int16"], "shapes": [(5,), (7,), (9,)]}
+    with pytest.raises(dlconform.Nonconforming, match=dtype):
+        dlconform.check(only_numpy(function), like=np.copy, producers=[], jobs=1, **options)
+
+
 def test_one_small_element_is_not_hidden_by_large_ones():
     def function(x):
         return np.where(x == 1, 3, np.exp(x))
@@ -241,6 +257,9 @@ def test_the_order_of_keys_does_not_matter(function):
         (lambda x: {"low": x.min()}, extremes),
         (lambda x: extremes(x) | {"more": None}, extremes),
         (lambda x: nested({"b": x, "a": -x}), lambda x: nested({"a": x, "b": -x})),
+        (lambda x: Extremes(x.min(), x.max()), lambda x: {"high": x.min(), "most": x.max()}),
+        (lambda x: list(x[:6].reshape(3, 2)), lambda x: x[:6].reshape(2, 3)),
+        (lambda x: list(x[:6].reshape(3, 2)), lambda x: x[:6]),
         (lambda x: (x, None), lambda x: (x, x)),
         (lambda x: None, lambda x: x),
         (lambda x: x if x.flags.c_contiguous else None, None),
@@ -273,6 +292,30 @@ def test_containers_are_compared_by_key(function, like):
 def test_every_kind_of_container_is_read(wrap):
     assert kind_of(lambda x: wrap(stepped_wrongly(x))) == "wrong-result"
     assert kind_of(lambda x: wrap(x.copy())) is None
+
+
+@pytest.mark.frameworks
+def test_tables_and_series_are_compared_by_label():
+    import pandas as pd
+
+    def columns(x):
+        return {"low": x - 1, "high": x + 1}
+
+    for table, named in ((pd.DataFrame, columns), (pd.Series, extremes)):
+
+        def like(x, table=table, named=named):
+            return table(named(x))
+
+        def reordered(x, table=table, named=named):
+            return table(dict(reversed(named(x).items())))
+
+        def mislabelled(x, table=table, named=named):
+            return table(dict(zip(["high", "low"], named(x).values(), strict=True)))
+
+        assert kind_of(reordered, like) is None
+        assert kind_of(reordered, named) is None
+        assert kind_of(like, lambda x, like=like: np.asarray(like(x))) is None
+        assert kind_of(mislabelled, like) == "wrong-result"
 
 
 def test_what_a_function_returns_is_compared_under_mutates_too():
@@ -314,6 +357,10 @@ def test_a_returned_array_may_come_from_long_sums():
     assert passes(np.einsum("ij,jk->ik", a, a), exact @ exact)
     assert passes(np.cumsum(np.abs(a)), np.cumsum(np.abs(exact)))
     assert passes(np.sin(np.arange(5) * np.pi / 2), np.array([0, 1, 0, -1, 0]))
+    wave = np.sin(2 * np.pi * 3 * np.arange(64) / 64)
+    transform = np.exp(-2j * np.pi * np.outer(np.arange(64), np.arange(64)) / 64) @ wave
+    assert passes(transform, np.fft.fft(wave))
+    assert not passes(transform + 1e-6, np.fft.fft(wave))
     assert not passes(np.full(9, 0.1, "float32").astype("float64"), np.full(9, 0.1))
 
 
@@ -344,6 +391,13 @@ def test_the_script_of_a_wrong_result_shows_it(function, like, words, tmp_path):
     assert words in str(raised.value)
     for _, finding in raised.value.report.findings():
         assert shows_its_fault(finding, run_script(finding.repro, tmp_path)), finding.repro
+
+
+@pytest.mark.parametrize("function", [np.sum, np.cumsum])
+def test_an_argument_that_comes_back_unopened_was_not_accepted(function):
+    report = dlconform.check(function, like=function, producers=[], jobs=1, **VECTOR)
+    passed = report.select("layout.function.values", verdict="pass")
+    assert passed and not any("__dlpack__" in each.route for each in passed)
 
 
 def test_a_returned_array_of_nan_does_not_pass():

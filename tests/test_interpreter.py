@@ -74,6 +74,12 @@ def test_an_adapter_that_is_installed_only_there_is_found(other):
     assert cli("run", "theirs", *RULE).returncode == 2
 
 
+def test_an_interpreter_in_the_current_folder_is_not_looked_up_on_the_path(other, tmp_path):
+    (tmp_path / "looking.py").write_text(LOOKING)
+    ran = cli("run", tmp_path / "looking.py", "--python", "./python", *RULE, cwd=other / "bin")
+    assert ran.stdout.splitlines()[0] == "looking sees"
+
+
 def test_an_environment_that_prints_as_it_starts_works(other):
     (packages_of(other) / "loud.pth").write_text("import sys; sys.stdout.write('hello')\n")
     assert cli("run", "numpy", "--python", other, *RULE).returncode == 0

@@ -35,6 +35,7 @@ def folder(tmp_path, monkeypatch, shared_library):
     (tmp_path / "adapter.py").write_text("import helper\n")
     (tmp_path / "helper.py").write_text("def first(x):\n    return x[0]\n")
     (tmp_path / "pyproject.toml").write_text("[project]\nname = 'mine'\n")
+    (tmp_path / "modules.zip").write_bytes(b"PK")
     (tmp_path / "link").symlink_to("library")
     (tmp_path / "out.json").symlink_to("helper.py")
     os.link(tmp_path / "library", tmp_path / "twin")
@@ -69,6 +70,9 @@ def contents(folder):
         "merge a.json b.json -o c.json --junit b.json",
         "merge a.json b.json -o a.json --markdown a.json",
         "merge a.json -o known.toml --expect known.toml",
+        "merge a.json -o pyproject.toml",
+        "merge a.json -o c.json --junit known.toml",
+        "check zipped:first --json modules.zip",
         "diff a.json b.json --markdown sub/../b.json",
         "expect a.json -o a.json",
         "site {copy} b.json -o sub/../site",

@@ -68,6 +68,8 @@ class Domain:
     offered: Sequence[Case] = ()
     #: The large shapes that it gets through in good time.
     large: Sequence[Shape] = ()
+    #: The shapes that the user has asked for. Each is tried, and none stands for another.
+    stated: Sequence[Shape] = ()
 
     @property
     def typical(self) -> list[Shape]:
@@ -236,16 +238,19 @@ def _common(domain: Domain) -> Iterator[Case]:
         yield from (Tensor(dtype, each) for each in stretched(small[0], 67)[-1:])
     for dtype, shape in product([first, *rest[:1]], small[:2]):
         yield from (with_options(case, {VALUES: SIGNED}) for case in _basic(dtype, shape)[:3])
+    for dtype, shape in product(domain.dtypes, domain.stated):
+        yield from _basic(dtype, shape)[: None if dtype in (first, *rest[:1]) else 1]
 
 
 def _inexact(domain: Domain) -> Iterator[Case]:
     """Yield fractions and NaN in the basic layouts, around a vector's width, and in long sums."""
     small = _small_shapes(domain)
+    others = [*domain.large[-1:], *(shape for shape in domain.stated if shape not in small[:1])]
     for at, dtype in enumerate(domain.inexact_dtypes[:2]):
         cases = [case for shape in small[: 2 - at] for case in _basic(dtype, shape)[:3]]
         cases += (case for s in stretched(small[0], 67)[-1:] for case in _basic(dtype, s)[:2])
         yield from (with_options(case, {VALUES: kind}) for kind in INEXACT for case in cases)
-        for shape, kind in product(domain.large[-1:], (FRACTIONS, WITH_NAN)[: 2 - at]):
+        for shape, kind in product(others, (FRACTIONS, WITH_NAN)[: 2 - at]):
             yield Tensor(dtype, shape, options={VALUES: kind})
 
 
@@ -306,6 +311,7 @@ def views(domain: Domain) -> Iterator[Case]:
         Native(dtype, base, views=taken) for dtype, s in pairs for base, taken in _native_views(s)
     ]
     cases += (Native(dtype, typical[0]) for dtype in domain.dtypes)
+    cases += (Native(first, shape) for shape in domain.stated if shape not in typical[:3])
     for dtype, kind in product(domain.inexact_dtypes[:1], INEXACT):
         stepped = [*_native_views(typical[0])][:4:3]
         cases += (Native(dtype, s, views=taken, options={VALUES: kind}) for s, taken in stepped)
@@ -337,6 +343,7 @@ def at_guard_pages(domain: Domain) -> Iterator[Case]:
     cases += (Tensor(first, each) for n in (0, *TAILS) for each in stretched(typical[0], n))
     cases += (Tensor(dtype, s) for dtype in domain.dtypes for s in stretched(typical[0], 67)[-1:])
     cases += (Tensor(first, shape) for shape in domain.large if max(shape) in (LONG[0], LONG[4]))
+    cases += (Tensor(first, shape) for shape in domain.stated if shape not in typical[:3])
     guarded = [with_options(case, {GUARD: "before"}) for case in cases if case.size < 10]
     for case in cases:
         past = -reach(case.shape, case.steps)[1] * case.type.itemsize % 256

@@ -39,7 +39,7 @@ def expect(report_path: Path, output: Path | None) -> None:
         raise BadInput(f"{report_path} is of a run that was stopped before its end. Run it again.")
     if any(run.profile == EXPLORED for run in report.runs):
         raise BadInput(f"{report_path} is of an exploration, which no run repeats. Use `run`.")
-    check_outputs([path], [report_path, nearest_project(Path.cwd()) or ""])
+    check_outputs([path], [report_path, nearest_project(Path.cwd()) or ""], are_toml=True)
     edits = record(report, path, vocabulary_of(report))
     for entry in edits.removed:
         remarks = "".join(f", {text}" for text in (entry.reason, entry.issue) if text)

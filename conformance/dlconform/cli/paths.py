@@ -12,7 +12,7 @@ from dlconform_reports import disk
 from dlconform_reports.errors import BadInput
 
 #: Only a worker knows which modules and libraries a target loads, so none at all is replaced.
-_CODE = re.compile(r"\.(py|pyc|pyd|dylib|so(\.\d+)*)$", re.IGNORECASE)
+_CODE = re.compile(r"\.(py|pyc|pyd|zip|whl|egg|dylib|so(\.\d+)*)$", re.IGNORECASE)
 
 Inputs = Iterable[str | Path]
 
@@ -24,7 +24,9 @@ def is_same_file(one: str | Path, other: str | Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Inputs = ()) -> None:
+def check_outputs(
+    outputs: Iterable[Path | None], inputs: Inputs = (), *, are_toml: bool = False
+) -> None:
     """Refuse files that cannot be written, or must not be."""
     taken = [path for path in inputs if path]
     for path in filter(None, outputs):
@@ -33,8 +35,11 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Inputs = ()) -> None:
             continue
         if any(is_same_file(path, each) for each in taken):
             raise BadInput(f"cannot write {path}: this command also uses it for something else")
-        if path.exists() and any(_CODE.search(each.name) for each in (path, path.resolve())):
+        names = (path.name, path.resolve().name) if path.exists() else ()
+        if any(map(_CODE.search, names)):
             raise BadInput(f"cannot write {path}: it is a module or a library, which may be in use")
+        if not are_toml and any(name.lower().endswith(".toml") for name in names):
+            raise BadInput(f"cannot write {path}: it holds settings or expectations")
         taken.append(path)
 
 

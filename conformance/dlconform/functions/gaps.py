@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from dlconform.cases import calls
 from dlconform.cases.model import Case
@@ -15,6 +16,8 @@ from dlconform.scenario.exits import Gap, Status
 from dlconform.scenario.function import Contract
 from dlconform.scenario.text import tidy
 from dlconform.workers.specs import TestSpec
+
+_MOST_KINDS = 3
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,16 @@ def warnings_for(routes: Sequence[ComparedRoute], contract: Contract) -> list[st
         return [f"no result was compared, in {len(best.results):,} cases: {why}"]
     partly = [f"only part of the result was compared: {unread}. {advice}"] if unread else []
     named = [*_unaccepted([route.survey for route in routes], contract)]
-    return [*partly, *_mostly_missed(best), *_size_limit(best, contract), *named]
+    general = [*_mostly_missed(best), *_size_limit(best, contract)]
+    particular = [] if general else [*islice(_missed_kinds(best, contract), _MOST_KINDS)]
+    return [*partly, *_far_off(results), *general, *particular, *named]
+
+
+def _far_off(results: Sequence[CaseResult]) -> Iterator[str]:
+    if cases := [each for each in results if each.gap is Gap.FAR_OFF]:
+        first = min(cases, key=lambda each: _size(each.case))
+        where = f"{first.case.dtype} of the shape {calls.shape_of(first.case)}"
+        yield f"for {where}, {first.detail}. Try the function in a wider dtype."
 
 
 def _commonest(missed: Iterable[CaseResult]) -> str:
@@ -92,7 +104,7 @@ def _size_limit(route: ComparedRoute, contract: Contract) -> Iterator[str]:
     survey, largest = route.survey, max(_size(each.case) for each in route.compared)
     offers = (each for each in survey.results if each.status is Status.REFUSED)
     missed = [*offers, *survey.refused_large, *route.missed]
-    if larger := [each for each in missed if _size(each.case) > largest]:
+    if larger := [r for r in missed if _size(r.case) > largest and r.gap is not Gap.FAR_OFF]:
         advice = "" if contract.shapes else ". If it has a fixed size, state that with `shapes`."
         limit = f"no array of more than {largest:,} element{'s' if largest != 1 else ''}"
         yield f"{limit} was compared, since {_commonest(larger)}{advice}"
@@ -100,6 +112,34 @@ def _size_limit(route: ComparedRoute, contract: Contract) -> Iterator[str]:
         first = min(survey.outgrown, key=lambda each: _size(each.case))
         shape = calls.shape_of(first.case)
         yield f"arrays were not compared from the shape {shape} on, since {_commonest([first])}"
+
+
+def _missed_kinds(route: ComparedRoute, contract: Contract) -> Iterator[str]:
+    """Name each dtype, rank or shape in which far less was compared than in the others."""
+    compared = [each.case for each in route.compared]
+    missed = [r for r in (*route.survey.refused_large, *route.missed) if r.gap is not Gap.FAR_OFF]
+    shapes = set(map(calls.shape_of, compared))
+    for shape in (each for each in contract.shapes if each not in shapes):
+        if theirs := [each for each in missed if calls.shape_of(each.case) == shape]:
+            yield f"no array of the shape {shape} was compared, since {_commonest(theirs)}"
+    asked = [*contract.dtypes, *(f"rank {rank}" for rank in contract.ranks)]
+    # A shape that is refused in every dtype says nothing about one of them.
+    in_others = [each for each in missed if calls.shape_of(each.case) in shapes]
+    for kind_of, results in ((_dtype, in_others), (_rank, missed)):
+        for kind in dict.fromkeys(kind_of(each.case) for each in results):
+            most = max((_size(case) for case in compared if kind_of(case) == kind), default=0)
+            larger = [r for r in results if kind_of(r.case) == kind and _size(r.case) > 4 * most]
+            if larger and (most or kind in asked):
+                limit = f" with more than {most:,} elements" if most else ""
+                yield f"no array of {kind}{limit} was compared, since {_commonest(larger)}"
+
+
+def _dtype(case: Case) -> str:
+    return case.dtype
+
+
+def _rank(case: Case) -> str:
+    return f"rank {len(calls.shape_of(case))}"
 
 
 def _unaccepted(surveys: Sequence[Acceptance], contract: Contract) -> Iterator[str]:

@@ -129,8 +129,9 @@ class Survey:
         unusual += (self._case(dtype, each, options) for each in calls.stretched(shapes[0], 0)[:1])
         told += filter(_refused, self._run(unusual))
         large, too_large = self._sizes(domain, accepted[0].layout == "permuted")
+        stated = shapes if self._contract.shapes else ()
         offered, refused = [r.case for r in told], [r.case for r in told if _refused(r)]
-        domain = replace(domain, offered=offered, refused=refused, large=large)
+        domain = replace(domain, offered=offered, refused=refused, large=large, stated=stated)
         return Acceptance(domain, told, too_large, self._refused_large, self._outgrown)
 
     def _sizes(self, domain: Domain, transposed: bool) -> tuple[list[Shape], int]:

@@ -31,6 +31,7 @@ from dlconform.scenario.placement import make_placed
 from dlconform.scenario.programs import ProgramInterpreter
 from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import viewed_values
+from dlconform.system.facilities import THREAD_SCHEDULING
 
 
 def shared_export(producer: Framework, source: Var) -> ConsumedExport:
@@ -115,12 +116,11 @@ def copied_at_once(
 
     If the copy is made in the background, the source's next values end up in it now and then.
     """
+    ctx.require(THREAD_SCHEDULING)
     consider(producer, consumer, [PLAIN_EXPORT], [MISALIGNED, DTYPES], consumer)
     source = make_placed(producer, case)
-    imported, taken = (
-        consumer.receive(producer, source, case.dtype),
-        shared_export(producer, source),
-    )
+    imported = consumer.receive(producer, source, case.dtype)
+    taken = shared_export(producer, source)
     if ctx.observe(shared := taken.is_seen_by(consumer, imported)):
         return
     ctx.assume(shared, False, "the memory is shared")  # This is for the script.

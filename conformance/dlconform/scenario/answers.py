@@ -8,7 +8,16 @@ import enum
 import io
 import itertools
 import numbers
-from collections.abc import Hashable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import (
+    Collection,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+    Sequence,
+    Set,
+)
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -19,6 +28,7 @@ import numpy as np
 from dlconform.arrays.comparison import NUMBERS
 from dlconform.expressions import Expr, evaluate, lift
 from dlconform.reference.consumers import host_elements_of, managed_in
+from dlconform.reference.producers import RecordingExporter
 from dlconform.reference.structs import capsule_name
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.values import NP
@@ -27,6 +37,7 @@ _SINGLE_VALUES = (numbers.Number, str, enum.Enum, datetime.date, datetime.time, 
 #: A longer sequence of arrays of one shape is read as one array, which is quicker.
 _MANY = 16
 _MOST_DEPTH = 100
+_MOST_LABELS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +65,8 @@ class Container:
     members: Mapping[Any, Answer]
     #: Whether its members can be told by their positions, as those of a tuple can.
     ordered: bool = False
+    #: The same values as one array, if it is an array with named columns or elements.
+    whole: Part | None = None
 
 
 @dataclass(frozen=True)
@@ -176,11 +189,16 @@ class AnswerReader:
             if names := array.dtype.names:
                 fields = {name: self.read(reading[name], f"{label}[{name!r}]") for name in names}
                 return Container(label, result, fields, ordered=True)
-            if array.dtype.kind not in "OV":
-                return Part(label, reading, array.copy())
+            whole = Part(label, reading, array.copy()) if array.dtype.kind not in "OV" else None
+            if labels := _labels(value):
+                named = {name: self.read(result[name], f"{label}[{name!r}]") for name in labels}
+                return Container(label, result, named, whole is None, whole)
+            if whole:
+                return whole
             if array.dtype.kind == "O" and array.ndim:
                 return self.read(self.ctx.let("items", reading.tolist()), label)
-        return Unread(label, f"of the type {type(value).__name__}")
+        dtype = f" and the dtype {value.dtype}" if hasattr(value, "dtype") else ""
+        return Unread(label, f"of the type {type(value).__name__}{dtype}")
 
 
 def _field_names(value: Any) -> list[str]:
@@ -189,6 +207,15 @@ def _field_names(value: Any) -> list[str]:
     if isinstance(value, SimpleNamespace):
         return list(vars(value))
     return list(getattr(value, "_fields", ())) if isinstance(value, tuple) else []
+
+
+def _labels(value: Any) -> Sequence[str]:
+    """List the names of a table's columns, or of a series' elements, if each has its own."""
+    for attribute in ("column_names", "columns", "index"):
+        if isinstance(names := getattr(value, attribute, None), Collection):
+            named = all(type(name) is str for name in names)
+            return list(names) if named and len(set(names)) == len(names) <= _MOST_LABELS else ()
+    return ()
 
 
 def _has_literal(key: object) -> bool:
@@ -222,6 +249,8 @@ def _kinds_in(items: Sequence[Any], depth: int = 0) -> set[type]:
 
 
 def _readings(result: Expr, value: Any) -> Iterator[Expr]:
+    if isinstance(value, RecordingExporter):
+        return  # It is an argument, and only the function may ask it for a capsule.
     if is_capsule(value):
         yield lift(host_elements_of)(lift(managed_in)(result).dl_tensor)
     else:

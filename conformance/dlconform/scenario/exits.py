@@ -30,6 +30,8 @@ class Gap(StrEnum):
     NO_MODEL = auto()
     #: The same call gives different answers.
     UNSTEADY = auto()
+    #: It differs by too much to pass, and rounding may still be the cause.
+    FAR_OFF = auto()
 
 
 class CaseExit(Exception):

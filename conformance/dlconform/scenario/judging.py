@@ -38,6 +38,7 @@ from dlconform.scenario.rounding import (
 from dlconform.scenario.values import NP
 
 NOT_DETERMINISTIC = "it is not deterministic, so its results are not judged"
+FAR_OFF = "the result is off by 1% or more, which a long sum in so narrow a dtype may be"
 
 WRONG_RESULT = Fault(
     "wrong-result", "the result is wrong", "must", Symptom.WRONG_VALUES, manner=Manner.WRONG_DATA
@@ -144,8 +145,8 @@ class Judge:
         if agree(found, expected, rounding):
             if function.like is None and not agree(self.oracle.on(inputs), expected, rounding):
                 unsteady()
-            if rounding.is_unbounded:
-                raise NotCompared("its dtype is too narrow for so long a sum to keep any digit")
+            if not agree(found, expected, rounding.passable):
+                raise NotCompared(FAR_OFF, Gap.FAR_OFF)
             return True
         if self._casts_nan(rounding):
             raise Inapplicable("NaN is cast to an integer, for which any result will do")

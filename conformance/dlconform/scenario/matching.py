@@ -43,18 +43,19 @@ class Unlike(Exception):
 
 
 def pairs_of(found: Answer, expected: Answer) -> list[PartPair]:
-    """PartPair the parts by their keys, or by position where one side is a sequence."""
+    """Match the parts by their keys, or by position where one side is a sequence."""
     return list(_paired(found, expected))
 
 
 def _paired(found: Answer, expected: Answer) -> Iterator[PartPair]:
     if isinstance(found, Unread) or isinstance(expected, Unread):
         return
+    found, expected = _as_wanted(found, expected), _as_wanted(expected, found)
     if isinstance(found, Container) and isinstance(expected, Container):
         ours, theirs = found.members, expected.members
         if ours.keys() == theirs.keys():
             others = [theirs[key] for key in ours]
-        elif len(ours) == len(theirs) and (found.ordered or expected.ordered):
+        elif (found.ordered or expected.ordered) and _can_line_up(ours, theirs):
             others = list(theirs.values())
         else:
             raise Unlike(found, expected)
@@ -68,6 +69,8 @@ def _paired(found: Answer, expected: Answer) -> Iterator[PartPair]:
             if all(map(_is_empty, (found, expected))):
                 return
             raise Unlike(found, expected)
+        if len({_extents(found), _extents(expected)} - {None}) > 1:
+            raise Unlike(found, expected)
         found, expected = _joined(found), _joined(expected)
     shape = expected.array.shape
     if found.array.shape != shape:
@@ -76,6 +79,30 @@ def _paired(found: Answer, expected: Answer) -> Iterator[PartPair]:
             raise Unlike(found, expected)
         found = replace(found, array=found.array.reshape(shape))
     yield PartPair(found, expected)
+
+
+def _as_wanted(answer: Part | Container, other: Part | Container) -> Part | Container:
+    """Give an array with labels as a plain one, unless the other side has names too."""
+    named = isinstance(other, Container) and all(isinstance(key, str) for key in other.members)
+    return (isinstance(answer, Container) and not named and answer.whole) or answer
+
+
+def _can_line_up(ours: Mapping[object, Answer], theirs: Mapping[object, Answer]) -> bool:
+    """Say whether members can be matched by position without parting two of one name."""
+    if len(ours) != len(theirs):
+        return False
+    pairs = zip(ours, theirs, strict=True)
+    return not any(isinstance(key, str) and key != at and key in theirs for key, at in pairs)
+
+
+def _extents(answer: Answer) -> tuple[int, ...] | None:
+    """Give the shape that it has as one array, without lone axes. It has none if it is ragged."""
+    if not isinstance(answer, Container):
+        return tuple(n for n in answer.array.shape if n != 1) if isinstance(answer, Part) else None
+    rows, count = {*map(_extents, answer.members.values())}, len(answer.members)
+    if len(rows) != 1 or (row := rows.pop()) is None:
+        return None
+    return row if count == 1 else (count, *row)
 
 
 def _is_empty(answer: Part | Container) -> bool:

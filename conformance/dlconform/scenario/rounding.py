@@ -24,6 +24,8 @@ Model = Callable[[Arrays], dict[str, np.ndarray]]
 _LAST_BITS = 4
 #: Up to this relative error, a sum is allowed the worst that any order can do.
 _NEGLIGIBLE = 2**-8
+#: A larger relative error is never passed, even where a long sum could leave it.
+_MOST_PASSED = 2**-7
 
 
 def epsilon_of(*arrays: np.ndarray) -> float:
@@ -116,7 +118,9 @@ def without_inputs(pair: PartPair) -> Tolerance:
     typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0
     summed = min(each + 4 * math.sqrt(expected.size) * epsilon, _NEGLIGIBLE)
     common = 32 * np.quantile(_sizes(widened(found) - widened(expected)), 0.9)
-    shared = np.minimum(summed * np.maximum(sizes, typical), common)
+    # Where large terms cancel, as they do in a transform, what is left of them is only noise.
+    explained = np.maximum(summed * np.maximum(sizes, typical), each * sizes.max())
+    shared = np.minimum(explained, common)
     return Tolerance(np.maximum(each * np.where(sizes > 0, sizes, typical), shared))
 
 
@@ -134,6 +138,7 @@ class MeasuredRounding:
         self._takes_floats = takes_floats
         self._whole = all(map(is_whole, inputs))
         self._tolerances: dict[str, Tolerance] = {}
+        self._terms_of: dict[str, float] = {}
         self._nudged: dict[float, list[tuple[dict[str, np.ndarray], ...]]] = {}
 
     def __call__(self, pair: PartPair) -> Tolerance:
@@ -141,24 +146,25 @@ class MeasuredRounding:
             self._tolerances[pair.found.label] = self._tolerance(pair)
         return self._tolerances[pair.found.label]
 
-    @property
-    def is_unbounded(self) -> bool:
-        """Whether some part that differs has so many terms that its dtype keeps no digit."""
-        return any(each.is_unbounded for each in self._tolerances.values())
+    def passable(self, pair: PartPair) -> Tolerance:
+        """Allow as much of the tolerance as is small enough to pass a result by."""
+        return self._tolerance(pair, _MOST_PASSED)
 
-    def _tolerance(self, pair: PartPair) -> Tolerance:
+    def _tolerance(self, pair: PartPair, most: float = math.inf) -> Tolerance:
         if _is_exact(pair) and self._whole:
             return EXACT
         epsilon, sizes = precision(pair, self._inputs), _sizes(pair.expected.array)
-        terms = self._terms(pair)
-        relative = relative_error(epsilon, terms)
+        if pair.found.label not in self._terms_of:
+            self._terms_of[pair.found.label] = self._terms(pair)
+        terms = self._terms_of[pair.found.label]
+        relative = min(relative_error(epsilon, terms), most)
         spread = self._spread(pair, min(relative, 1 / 8))
         if _is_exact(pair):
             return EXACT if spread is None else Tolerance(spread)
         if spread is None:
             spread = np.full(sizes.shape, relative * sizes.max() if terms > 1 else 0)
         elif not spread.any():  # The terms may be one constant, which is always rounded one way.
-            relative = relative_error(epsilon, terms, worst_case=True)
+            relative = min(relative_error(epsilon, terms, worst_case=True), most)
         if self._sums_are_exact(pair, epsilon * (sizes + 8 * spread / min(relative, 1 / 8))):
             return Tolerance(_LAST_BITS * epsilon * sizes)
         if relative > 1 / 2:
@@ -199,8 +205,27 @@ class MeasuredRounding:
         before, after = (self._part(pair, each) for each in (self._start[1], self._marked))
         if before is None or after is None:
             return most
+        if before.size < most and self._selects(pair):
+            return 1
         reached = max(1, int(np.count_nonzero(unequal(after, before))) - 2)
         return min(max(1, reached * most / before.size), most)
+
+    def _selects(self, pair: PartPair) -> bool:
+        """Say whether each element is one of the inputs, as a maximum is, and so is no sum."""
+        inputs, answer = self._dithered
+        part = self._part(pair, answer)
+        if part is None or not (sizes := _sizes(part)).any():
+            return False
+        return bool(np.isin(sizes[sizes > 0], np.hstack([_sizes(a).ravel() for a in inputs])).all())
+
+    @cached_property
+    def _dithered(self) -> tuple[Arrays, dict[str, np.ndarray]]:
+        """Inputs that are so unlike each other that no sum equals one, and their answer."""
+        random = np.random.default_rng(0)
+        inputs = [
+            np.asarray(widened(a) * (1 + random.random(a.shape) / 1024)) for a in self._inputs
+        ]
+        return inputs, self._model(inputs) if self._takes_floats else {}
 
     def _spread(self, pair: PartPair, step: float) -> np.ndarray | None:
         """Measure how far each element moves when the inputs move by this fraction."""

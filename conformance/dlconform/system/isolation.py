@@ -56,6 +56,8 @@ class Isolation:
     seconds: float = float("inf")
     #: A stall raises `ForkUnfit`, counts as a hang at once, or is waited out.
     on_stall: Literal["doubt", "hang", "wait"] = "wait"
+    #: Whether only a wait for a lock is a stall, and a sleep or a slow read is not.
+    locks_only: bool = False
 
     def fork(self, work: Callable[[], T]) -> T:
         """Return `work()` from a fork. Raise `Died` if the fork crashes or hangs."""
@@ -117,7 +119,8 @@ class Isolation:
                 raise _NeverStarted
         time_limit = TimeLimit(child.worker, self.seconds)
         while child.status is None and child.pump():
-            if time_limit.left() < 0 or (self.on_stall != "wait" and child.idle_for() > _STALL):
+            stalled = self.on_stall != "wait" and child.idle_for(self.locks_only) > _STALL
+            if stalled or time_limit.left() < 0:
                 if self.on_stall == "doubt":
                     raise ForkUnfit
                 raise Died("hangs", child.log, hung=True)
@@ -168,15 +171,18 @@ class _Child:
                 self._open.remove(pipe)
         del self._printed[:-LOG_BYTES]
 
-    def idle_for(self) -> float:
+    def idle_for(self, locks_only: bool = False) -> float:
         """Measure how long its main thread has slept, with no thread getting any work done."""
+        process = Path(f"/proc/{self.worker}")
         try:
-            fields = Path(f"/proc/{self.worker}/stat").read_text().rpartition(")")[2].split()
-            wakings = Path(f"/proc/{self.worker}/status").read_text().partition("voluntary")[2]
+            fields = (process / "stat").read_text().rpartition(")")[2].split()
+            wakings = (process / "status").read_text().partition("voluntary")[2]
+            on_lock = "futex" in (process / "wchan").read_text()
         except OSError:
             return 0
-        activity = f"{fields[11:13]} {wakings}"
-        if fields[0] != "S" or activity != self._activity:
+        # A library that waits for one of its threads may wake now and then to look for signals.
+        activity = f"{fields[11:13]} {'' if on_lock else wakings}"
+        if fields[0] != "S" or activity != self._activity or (locks_only and not on_lock):
             self._activity, self._active_at = activity, time.monotonic()
         return time.monotonic() - self._active_at
 

@@ -13,6 +13,9 @@ from dlconform.system.pages import gpu_is_in_use
 
 T = TypeVar("T")
 
+#: A fork that takes longer is taken to be polling for a thread that it does not have.
+_MOST_SECONDS = 60
+
 
 def undisturbed(work: Callable[[], T]) -> T:
     """Return `work()` from a fork, since to pickle or convert a lazy object is to read its file.
@@ -27,5 +30,5 @@ def undisturbed(work: Callable[[], T]) -> T:
 
     if sys.platform == "linux" and not gpu_is_in_use():
         with suppress(ForkUnfit, Died):
-            return Isolation(on_stall="doubt").fork(with_the_callers_streams)
+            return Isolation(_MOST_SECONDS, "doubt", locks_only=True).fork(with_the_callers_streams)
     return work()

@@ -49,7 +49,9 @@ def locate(python: str | Path | None) -> str:
     if python is None:
         return sys.executable
     path = Path(python).expanduser()
-    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+    if path.is_dir():
+        path = path / "bin" / "python"
+    found = shutil.which(path.absolute() if "/" in str(python) else path)  # A Path drops "./".
     if found is None:
         raise BadInput(f"there is no Python interpreter at {python}")
     found = str(Path(found).absolute())  # Not resolved: an environment's interpreter is a link.
