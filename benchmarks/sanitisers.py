@@ -38,9 +38,9 @@ ct.CDLL(f"{folder}/{build.LIBRARY}").cuDriverGetVersion(ct.byref(ct.c_int64(), 1
 
 WORK = {
     "every host rule, on the toy library": [*DLCONFORM, "run", TOY],
-    "the reference peer's tests": [*PYTEST, TESTS / "test_reference.py"],
-    "the simulation's tests": [*PYTEST, TESTS / "test_simulation.py"],
-    "the stream rules' tests": [*PYTEST, TESTS / "test_streams.py"],
+    "the reference peer's tests": [*PYTEST, TESTS / "reference" / "test_reference.py"],
+    "the simulation's tests": [*PYTEST, TESTS / "simulation" / "test_simulation.py"],
+    "the stream rules' tests": [*PYTEST, TESTS / "rules" / "test_streams.py"],
 }
 
 

@@ -11,7 +11,7 @@ from dlconform.rules import catalogue, definition
 from dlconform_reports.model import Verdict
 from support import ACCUSATIONS, ROOT, examine, findings, imports_of, run_script, shows_its_fault
 
-#: tests/test_streams.py has the others.
+#: tests/rules/test_streams.py has the others.
 RULES = [id for id, rule in catalogue.RULES.items() if rule.memory != "device"]
 
 
