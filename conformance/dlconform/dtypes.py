@@ -9,6 +9,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class DType:
+    """An element type, by its name and as DLPack encodes it."""
+
     name: str
     code: int
     bits: int

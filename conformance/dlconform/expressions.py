@@ -81,6 +81,8 @@ class Var(Expr):
 
 
 class Operation(Expr):
+    """An operator, an attribute or an index, applied to expressions."""
+
     __slots__ = ("_function", "_operands")
 
     def __init__(self, function: Callable[..., Any], *operands: Any) -> None:
@@ -91,6 +93,8 @@ class Operation(Expr):
 
 
 class Call(Expr):
+    """A call whose callee and arguments are expressions."""
+
     __slots__ = ("_args", "_callee", "_keywords")
 
     def __init__(self, callee: Expr, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -141,6 +145,8 @@ class LastUse(Call):
 
 
 class Lambda(Expr):
+    """A function whose body is an expression."""
+
     __slots__ = ("_body", "_parameters")
 
     def __init__(self, body: Expr, *parameters: Var) -> None:
@@ -195,8 +201,10 @@ def together(*items: Any) -> Expr:
 
 
 def pack(*items: Any) -> tuple[Any, ...]:
+    """Return the arguments as a tuple."""
     return items
 
 
 def evaluate(value: Any) -> Any:
+    """Compute an expression. Any other value stands for itself."""
     return value._evaluate() if isinstance(value, Expr) else value

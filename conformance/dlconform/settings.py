@@ -25,6 +25,8 @@ from dlconform_reports.model import Report
 
 @dataclass(frozen=True)
 class Settings:
+    """What a user can choose, on the command line, in pyproject.toml or in Python."""
+
     targets: Sequence[str] = ()
     partners: Sequence[str] = ()
     rules: Sequence[str] = ()
@@ -88,6 +90,7 @@ class Settings:
 
 
 def vocabulary(frameworks: Iterable[str] = ()) -> Vocabulary:
+    """List the names that an expectations file may use."""
     return Vocabulary(list(RULES), PROTOCOLS, BACKENDS, list(frameworks))
 
 

@@ -15,6 +15,8 @@ DTYPE_NAMES = [*INTEGERS, "bool", "float16", "float32", "float64", "complex64", 
 
 
 class ArrayAPI(Adapter):
+    """Adapts any namespace that follows the array API standard."""
+
     def __init__(self, module: str) -> None:
         self.library = importlib.import_module(module)
         for name in ("asarray", "from_dlpack"):

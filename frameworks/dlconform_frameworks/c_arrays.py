@@ -219,6 +219,7 @@ class CArray:
 
 
 def defined(hooks: Hooks, *names: str) -> list[str]:
+    """List those of the hooks that the library has."""
     return [name for name in names if name in hooks]
 
 
@@ -240,6 +241,7 @@ def destructor() -> Any:
 
 
 def call_deleter(managed: Managed) -> None:
+    """Release a managed tensor, if it has a deleter."""
     if managed.deleter:
         Deleter(managed.deleter)(ct.addressof(managed))
 
@@ -268,11 +270,13 @@ def hand_over_unknown(hooks: Hooks, managed: Managed) -> int | None:
 
 
 def array_like(hooks: Hooks, tensor: DLTensor, reader: str = "") -> CArray:
+    """Make an array with a tensor's dtype and shape, and no contents yet."""
     triple = tensor.code, tensor.bits, tensor.lanes
     return CArray(hooks, triple, tuple(tensor.shape[: tensor.ndim]), reader)
 
 
 def adopt(hooks: Hooks, capsule: object, reader: str = "") -> CArray:
+    """Hand the tensor in a capsule over to the library."""
     versioned = isinstance(managed_in(capsule), Versioned)
     hook = "adopt" if versioned else "adopt_legacy"
     if hook not in hooks:
@@ -291,6 +295,7 @@ def adopt(hooks: Hooks, capsule: object, reader: str = "") -> CArray:
 
 
 def borrow(hooks: Hooks, capsule: object) -> CArray:
+    """Have the library read the tensor in a capsule, which keeps it."""
     tensor = managed_in(capsule).dl_tensor
     array = array_like({}, tensor)
     reading = functools.partial(hooks["borrow"], ct.addressof(tensor))

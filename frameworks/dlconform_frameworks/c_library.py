@@ -14,6 +14,8 @@ from dlconform_frameworks.c_arrays import CArray, Hooks, adopt, borrow, load_hoo
 
 
 class CLibrary(Adapter):
+    """Adapts a shared library that defines the hooks of dlconform.h."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.library: Any = load_hooks(path)

@@ -12,6 +12,8 @@ from dlconform.adapter import Adapter, imports
 
 
 class DaliDynamic(Adapter):
+    """Adapts the tensors of DALI's dynamic mode."""
+
     library = dali
 
     def make(self, values: np.ndarray) -> Any:

@@ -16,12 +16,14 @@ PIPELINES: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def run_on(pipeline: Any, sample: Any) -> Any:
+    """Feed a pipeline one sample, and return its output."""
     pipeline.feed_input("sample", [sample])
     [batch] = pipeline.run()
     return batch[0]
 
 
 def first_output(sample: Any, exec_dynamic: bool, no_copy: bool = False) -> Any:
+    """Build a pipeline, and pass one sample through it."""
     pipeline = Pipeline(
         batch_size=1,
         num_threads=1,

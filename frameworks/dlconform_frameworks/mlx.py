@@ -11,6 +11,8 @@ from dlconform.adapter import Adapter, imports, in_place, moves_storage, source
 
 
 class Mlx(Adapter):
+    """Adapts MLX's arrays."""
+
     library = mx
 
     def make(self, values: np.ndarray) -> Any:

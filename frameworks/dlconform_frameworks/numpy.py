@@ -19,6 +19,8 @@ from dlconform.adapter import (
 
 
 class NumPy(Adapter):
+    """Adapts NumPy's arrays."""
+
     library = np
 
     def make(self, values: np.ndarray) -> Any:

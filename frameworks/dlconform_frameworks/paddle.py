@@ -11,6 +11,8 @@ from dlconform.adapter import Adapter, exports, imports, in_place, reshapes, sou
 
 
 class Paddle(Adapter):
+    """Adapts PaddlePaddle's tensors."""
+
     library = paddle
 
     def make(self, values: np.ndarray) -> Any:

@@ -11,10 +11,13 @@ from dlconform.adapter import Adapter, CannotExpress, exports, imports, in_place
 
 
 def labelled(values: Any, **keywords: Any) -> Any:
+    """Make a series of a vector, and a frame of a matrix."""
     return (pd.Series if np.ndim(values) == 1 else pd.DataFrame)(values, **keywords)
 
 
 class Pandas(Adapter):
+    """Adapts pandas' series and frames."""
+
     library = pd
     ranks = (1, 2)
 

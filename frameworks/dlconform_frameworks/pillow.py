@@ -12,6 +12,8 @@ from dlconform.adapter import Adapter, CannotExpress, imports, in_place, source
 
 
 class Pillow(Adapter):
+    """Adapts Pillow's images."""
+
     library = PIL
     ranks = (2, 3)
     dtypes = ("float32", "int32", "uint8", "uint16", "bool")

@@ -11,12 +11,15 @@ from dlconform.adapter import Adapter, CannotExpress, exports, imports, source, 
 
 
 def innermost(dtype: Any) -> str:
+    """Name the element type of a column, as NumPy does."""
     while isinstance(dtype, pl.Array):
         dtype = dtype.inner
     return str(dtype).lower().replace("boolean", "bool")
 
 
 class Polars(Adapter):
+    """Adapts Polars' columns."""
+
     library = pl
     immutable = True
     ranks = (1, 2, 3)

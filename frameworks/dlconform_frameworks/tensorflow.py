@@ -19,10 +19,13 @@ from dlconform.adapter import (
 
 
 def dtype_named(name: str) -> Any:
+    """Look up a dtype, which may be an experimental one."""
     return getattr(tf, name, None) or getattr(tf.dtypes.experimental, name)
 
 
 class TensorFlow(Adapter):
+    """Adapts TensorFlow's eager tensors."""
+
     library = tf
     immutable = True
 

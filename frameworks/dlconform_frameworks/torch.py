@@ -23,6 +23,8 @@ from dlconform.adapter import (
 
 
 class Torch(Adapter):
+    """Adapts PyTorch's tensors."""
+
     library = torch
 
     def make(self, values: np.ndarray) -> Any:

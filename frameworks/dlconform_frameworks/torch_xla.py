@@ -14,6 +14,7 @@ from dlconform.adapter import Adapter, exports, imports, in_place
 
 
 def xla_device() -> Any:
+    """Return XLA's device for the CPU."""
     os.environ["PJRT_DEVICE"] = "CPU"
     return torch_xla.device()
 

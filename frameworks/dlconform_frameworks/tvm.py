@@ -35,6 +35,7 @@ def copy_kernel(dtype: str, rank: int, strided: bool) -> Any:
 
 
 def run_kernel(source: Any, dtype: str, shape: Shape, strided: bool = False) -> Any:
+    """Pass an array through a compiled kernel that copies it."""
     if len(shape) > MAX_KERNEL_RANK:
         raise CannotExpress("no kernel is compiled for such a rank")
     if dtype.startswith("float4"):

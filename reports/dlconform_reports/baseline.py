@@ -64,6 +64,7 @@ def route_key(key: Key) -> Key:
 
 
 def versions_in(run: Run, names: Iterable[str]) -> dict[str, str]:
+    """Give each framework's version in a run, or "" if the run lacks it."""
     return {name: run.targets[name].version if name in run.targets else "" for name in names}
 
 

@@ -11,6 +11,7 @@ UNCONFIRMED = "It was seen once and not again, so it accuses nobody and fails no
 
 
 def unconfirmed(report: Report) -> list[tuple[Result, Finding]]:
+    """List the failures that were seen and did not come again."""
     return [(result, finding) for result in report.results for finding in result.unconfirmed]
 
 

@@ -101,6 +101,7 @@ def parse(
 
 
 def check_keys(table: dict[str, Any], required: Iterable[str], optional: Iterable[str]) -> None:
+    """Refuse a table that lacks a key, or has an unknown one."""
     for key in table:
         if (meant := one_of(key, [*required, *optional], "key")) != key:
             raise BadInput(f"unknown key {key!r}. Did you mean {meant}?")

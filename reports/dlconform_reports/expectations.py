@@ -158,11 +158,13 @@ class Expectations:
 
 
 def load(path: Path, vocabulary: Vocabulary) -> Expectations:
+    """Read an expectations file, or raise BadInput with its path."""
     with disk.reading(path):
         return parse(toml.read(path), vocabulary, path)
 
 
 def parse(text: str, vocabulary: Vocabulary, path: Path = Path()) -> Expectations:
+    """Read the text of an expectations file, or raise BadInput."""
     data = toml.parse(text)
     files.check_format(data, FORMAT)
     entries.check_keys(data, ["format"], ["expect", *baseline_toml.TABLES])

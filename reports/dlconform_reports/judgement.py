@@ -18,6 +18,8 @@ NOTHING_RAN = "Nothing ran: no selected rule applies to these targets and protoc
 
 @dataclass(frozen=True)
 class Policy:
+    """Says which results turn a run red."""
+
     fail_on: str = "fail"
     expectations: Expectations | None = None
 
@@ -51,6 +53,8 @@ class Policy:
 
 @dataclass(frozen=True)
 class Judgement:
+    """A report, and how it stands against a policy."""
+
     report: Report
     policy: Policy
     changes: list[Change]
@@ -88,6 +92,7 @@ def judge(
 
 
 def troubles(report: Report, *, named: bool = True, cut_short: bool = False) -> Iterator[str]:
+    """Yield the reasons why a run cannot be relied on, whatever it found."""
     if not (report.complete or cut_short):
         yield "The run was stopped before its end."
     broken = [

@@ -28,6 +28,7 @@ _TITLES = {0: "passed", FINDINGS: "failed", TROUBLE: "not conclusive"}
 
 
 def render(judgement: Judgement, report_name: str = "REPORT") -> str:
+    """Write the summary of a run, as a CI job shows it."""
     report, expectations = judgement.report, judgement.policy.expectations
     parts = [f"## dlconform: {_TITLES[judgement.status]}", _runs(report.runs)]
     parts += (_fenced(trouble[:2000]) for trouble in judgement.troubles)
@@ -49,6 +50,7 @@ def render(judgement: Judgement, report_name: str = "REPORT") -> str:
 
 
 def render_diff(diff: Diff) -> str:
+    """Write the changes between two reports."""
     parts = [f"## dlconform: {wording.tally(diff.changes)}"]
     parts += ["Old:", _runs(diff.old.runs), "New:", _runs(diff.new.runs)]
     parts += (_fenced(trouble[:2000]) for trouble in (*diff.troubles, *diff.notes))
@@ -92,9 +94,11 @@ def _more_ticks_than(text: str, least: int) -> str:
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows[:MAX_ROWS]]
     text = "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in row) + " |" for row in lines)
-    return text + (
-        f"\n\nThe report has {len(rows) - MAX_ROWS} more." if len(rows) > MAX_ROWS else ""
-    )
+    return text + _and_more(len(rows) - MAX_ROWS)
+
+
+def _and_more(count: int) -> str:
+    return f"\n\nThe report has {count} more." if count > 0 else ""
 
 
 def _runs(runs: Iterable[Run]) -> str:
@@ -139,9 +143,7 @@ def _caveats(report: Report) -> Iterator[str]:
 
 def _lines(texts: Sequence[str]) -> str:
     block = _fenced("\n".join(wording.one_line(text)[:300] for text in texts[:MAX_LINES]))
-    return block + (
-        f"\n\nThe report has {len(texts) - MAX_LINES} more." if len(texts) > MAX_LINES else ""
-    )
+    return block + _and_more(len(texts) - MAX_LINES)
 
 
 def _new_ids(changes: Iterable[Change]) -> set[str]:
@@ -176,9 +178,8 @@ def _with_findings(parts: list[str], found: list[Cause], changes: Sequence[Chang
 def _forms(cause: Cause, new: set[str]) -> Iterator[str]:
     """Yield a finding's text without its script, and then with it."""
     result, finding = next((each for each in cause.findings if each[1].id in new), cause.first)
-    title = f"{cause.owner}: {cause.rule}: {finding.summary}" + (
-        " (simulated)" if result.simulated else ""
-    )
+    title = f"{cause.owner}: {cause.rule}: {finding.summary}"
+    title += " (simulated)" if result.simulated else ""
     title += " (intermittent)" if finding.intermittent else ""
     mark = "\N{CROSS MARK} " if finding.id in new else ""
     summary = f"{mark}<b>{finding.verdict}</b> <code>{html.escape(wording.one_line(title))}</code>"

@@ -48,6 +48,7 @@ class ResultState:
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Return the most severe of these verdicts."""
     return min(verdicts, key=lambda verdict: verdict.rank)
 
 

@@ -44,6 +44,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def console(*, stderr: bool = False) -> Console:
+    """Open a console that prints text as it is, with no markup."""
     screen = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
     if hasattr(screen.file, "reconfigure"):
         screen.file.reconfigure(errors="backslashreplace")
@@ -61,6 +62,7 @@ def show(screen: Console, parts: Iterable[RenderableType]) -> None:
 
 
 def fields(rows: Iterable[tuple[str, str]]) -> RenderableType:
+    """Lay out labels beside their texts, leaving out the empty ones."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -71,11 +73,13 @@ def fields(rows: Iterable[tuple[str, str]]) -> RenderableType:
 
 
 def place(result: Result) -> str:
+    """Say between whom, by which route and on which device a test ran."""
     place = f"{result.producer} > {result.consumer} by {result.protocol} ({result.route})"
     return place + {"cpu": "", SIMULATED: ", SIMULATED"}.get(result.device, f" on {result.device}")
 
 
 def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
+    """List the facts of a finding, each with its label."""
     return [
         ("problem", finding.summary),
         ("occurs", caveats.frequency(finding)),
@@ -91,6 +95,7 @@ def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
 
 
 def heading(verdict: Verdict, *words: str) -> Text:
+    """Make a line that starts with a verdict in its colour."""
     return Text.assemble(
         "\n", (verdict.upper(), STYLES[verdict]), " ", plain("  ".join(words), "bold")
     )

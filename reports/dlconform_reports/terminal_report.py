@@ -136,9 +136,8 @@ def _lines(found: list[Cause]) -> Iterator[RenderableType]:
     yield Text()
     for cause in found:
         result, finding = cause.first
-        marks = (" (simulated)" if result.simulated else "") + (
-            " (intermittent)" if finding.intermittent else ""
-        )
+        marks = " (simulated)" if result.simulated else ""
+        marks += " (intermittent)" if finding.intermittent else ""
         text = " ".join(f"{cause.owner}{marks}  {cause.rule}: {finding.summary}".split("\n"))
         verdict = f"{finding.verdict.upper():8}", STYLES[finding.verdict]
         parts = verdict, plain(f"{finding.id}  ", "dim"), plain(text)

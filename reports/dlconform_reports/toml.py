@@ -44,6 +44,7 @@ def encoded(text: str) -> bytes:
 
 
 def parse(text: str) -> dict[str, Any]:
+    """Parse TOML, or raise BadInput."""
     if _DEEP_KEY.search(text):
         raise BadInput(f"it is nested too deeply: the limit is {MAX_DEPTH} levels")
     try:
@@ -53,6 +54,7 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def string(value: object, name: str) -> str:
+    """Return a value if it is a string, and else raise BadInput."""
     if not isinstance(value, str):
         raise BadInput(f"{name} must be a string")
     return value

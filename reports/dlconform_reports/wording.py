@@ -26,10 +26,12 @@ _NOUNS = {
 
 
 def one_line(text: str) -> str:
+    """Put a text on one line, with no control characters."""
     return printable(" ".join(text.split()))
 
 
 def environment(run: Run) -> str:
+    """Describe a run by its targets and by how it was made."""
     targets = []
     for name, info in run.targets.items():
         labels = [
@@ -46,6 +48,7 @@ def environment(run: Run) -> str:
 
 
 def facts(result: Result, finding: Finding) -> str:
+    """Write the facts of a finding as plain lines."""
     rows = dict(describe(result, finding))
     rows |= {"where": result.key.where, "owner": finding.owner, "id": finding.id}
     lines = (
@@ -60,6 +63,7 @@ def unconfirmed(result: Result, finding: Finding) -> str:
 
 
 def script(finding: Finding) -> str:
+    """Write a finding's script under a line that names it."""
     return printable(f"This script shows finding {finding.id}:\n\n{finding.repro.rstrip()}")
 
 
@@ -95,6 +99,7 @@ def _label(finding: Finding) -> str:
 
 
 def tally(changes: Iterable[Change]) -> str:
+    """Count the changes of each kind, in words."""
     counts = Counter(change.kind for change in distinct(changes))
     return ", ".join(f"{n} {_NOUNS[kind][n != 1]}" for kind, n in counts.items()) or "no change"
 
@@ -120,4 +125,5 @@ def failure(changes: Sequence[Change]) -> str:
 
 
 def update_command(report: str | Path, expectations: Path) -> str:
+    """Give the command that brings an expectations file up to date."""
     return printable(shlex.join(["dlconform", "expect", str(report), "-o", str(expectations)]))

@@ -123,6 +123,20 @@ def test_a_red_job_has_its_summary_and_inputs_are_not_expanded(runner):
     assert ran.log.index("REGRESSION") < ran.log.index(f"\n::{token}::\n")
 
 
+def test_a_plugin_that_is_named_is_installed_and_run(runner):
+    shutil.copytree(ROOT / "examples" / "house-rules", runner.workspace / "rules", ignore=BUILT)
+    temporary = runner.environment["RUNNER_TEMP"]
+    runner.environment["RUNNER_TEMP"] = str(runner.folder / "with plugins")
+    try:
+        installed = runner.step(INSTALL, plugins="./rules")
+        ran = runner.step(RUN, targets="numpy", args="--rule *.always-shared --expect ''")
+    finally:
+        runner.environment["RUNNER_TEMP"] = temporary
+    assert (installed.status, ran.status) == (0, 0), installed.log + ran.log
+    report = dlconform.load(Path(ran.outputs["results"]) / "report.json")
+    assert report.select("aliasing.export.always-shared", verdict="pass")
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [({"targets": "gridlit"}, "Did you mean gridlet?"), ({"args": "'"}, "No closing quotation")],

@@ -10,6 +10,7 @@ from dlconform.reference.cuda import driver
 
 
 def describe() -> dict[str, str]:
+    """Ask the driver which GPU this is."""
     name, version = ct.create_string_buffer(256), ct.c_int()
     try:
         driver("cuDeviceGetName", name, len(name), 0)

@@ -92,6 +92,7 @@ class Domain:
 
 
 def with_options(case: Case, options: dict[str, Any]) -> Any:
+    """Return the case with these options added."""
     return replace(case, options={**case.options, **options})
 
 
@@ -333,6 +334,7 @@ def each_dtype(domain: Domain) -> Iterator[Case]:
 
 
 def plain_dtypes(domain: Domain) -> Iterator[Case]:
+    """Yield one compact array of each dtype that is accepted."""
     return (Tensor(dtype, domain.shapes[0], options=domain.options) for dtype in domain.dtypes)
 
 
@@ -362,15 +364,18 @@ def _paths(domain: Domain) -> list[Case]:
 
 
 def paths(domain: Domain) -> Iterator[Case]:
+    """Yield one case for each path that a function is likely to have."""
     return _in_each_place(domain, _paths(domain), mixing=False)
 
 
 def paths_and_refusals(domain: Domain) -> Iterator[Case]:
+    """Yield the cases of `paths`, and then those that the function has refused."""
     yield from paths(domain)
     yield from domain.refused
 
 
 def read_only(domain: Domain) -> Iterator[Case]:
+    """Yield small arrays that are read-only by a flag, or by page protection too."""
     signs: tuple[dict[str, str], ...] = ({}, {VALUES: SIGNED})
     options = [{READ_ONLY: "flag", **sign} for sign in signs] + [{READ_ONLY: "page protection"}]
     small = [case for case in _paths(domain) if not case.legacy and case.size < LONG[0]]

@@ -29,12 +29,14 @@ def encode(case: Case) -> dict[str, Any]:
 
 
 def decode(data: dict[str, Any]) -> Case:
+    """Rebuild a case from the data that `encode` gives."""
     names = {stored: name for name, stored in _STORED_AS.items()}
     fields = {names.get(name, name): _frozen(value) for name, value in data.items()}
     return KINDS[fields.pop("kind")](**fields)
 
 
 def identity(case: Case) -> str:
+    """Give a text that is equal for equal cases."""
     return repr(encode(case))
 
 

@@ -15,6 +15,8 @@ from dlconform.dtypes import ARITHMETIC, DTYPES, SUB_BYTE, WHOLE_BYTE
 
 @dataclass(frozen=True)
 class Family:
+    """A set of cases that rules can name. Some are fixed, and some are generated."""
+
     description: str
     #: Lists the corner cases, which every profile runs.
     fixed: Callable[[], Iterable[Case]]

@@ -35,14 +35,17 @@ def varied(cases: Iterable[C], dtypes: Sequence[str] = ARITHMETIC) -> list[C]:
 
 
 def plain(kind: type[C], dtypes: Sequence[str] = ARITHMETIC) -> list[C]:
+    """List compact arrays of the usual shapes."""
     return varied((kind(dtypes[0], shape) for shape in (*SHAPES, (1,), (67,))), dtypes)
 
 
 def single(kind: type[C], shape: Shape = (2, 3), dtype: str = "float32") -> list[C]:
+    """List one array, in a versioned capsule and in a legacy one."""
     return [kind(dtype, shape), kind(dtype, shape, legacy=True)]
 
 
 def bit_patterns(kind: type[C], dtypes: Sequence[str]) -> Iterator[C]:
+    """Yield a vector of each dtype that holds its corner values."""
     for dtype, legacy in product(dtypes, (False, True)):
         elements = corner_elements(DTYPES[dtype])
         yield kind(dtype, (len(elements),), elements, legacy)
@@ -57,11 +60,14 @@ def wide_values() -> Iterator[Tensor]:
 
 
 def compact() -> list[Tensor]:
+    """List compact tensors, with their strides given and with NULL in their place."""
     null = [Tensor(shape=shape, null=("strides",)) for shape in SHAPES]
     return [*plain(Tensor), *null, *(replace(case, legacy=True) for case in null)]
 
 
 def size_one_strides() -> list[Tensor]:
+    """List tensors that have odd strides on axes of one element."""
+
     def cases() -> Iterator[Tensor]:
         for shape in ((1, 3), (1,), (3, 1), (2, 1, 3), (1, 1)):
             for stride in (7, 0, 1, -1, 2**40):
@@ -72,6 +78,7 @@ def size_one_strides() -> list[Tensor]:
 
 
 def permuted() -> list[Tensor]:
+    """List tensors whose axes lie in every order but row-major."""
     return varied(
         Tensor(shape=shape, strides=packed(shape, order))
         for shape in SHAPES
@@ -89,20 +96,24 @@ def stepped_by(step: int) -> list[Tensor]:
 
 
 def stepped() -> list[Tensor]:
+    """List tensors that have gaps between their elements or their rows."""
     return [*stepped_by(2), Tensor(shape=(2, 3), strides=(4, 1)), Tensor(shape=(67,), strides=(3,))]
 
 
 def broadcast() -> list[Tensor]:
+    """List tensors in which several indices lead to one element."""
     windows = [Tensor(shape=(3, 2), strides=(1, 1)), Tensor(shape=(2, 4), strides=(2, 1))]
     return [*stepped_by(0), *windows]
 
 
 def byte_offsets() -> list[Tensor]:
+    """List tensors that start some way after their data pointer."""
     shapes = ((2,), (), (2, 3))
     return varied(Tensor(shape=s, byte_offset=n) for s in shapes for n in (64, 256, 4096 + 128))
 
 
 def misaligned() -> Iterator[Tensor]:
+    """Yield tensors that start at an address which is not a multiple of 256."""
     for shape, distance in product(((2,), (2, 3), (67,)), (4, 8, 16, 32)):
         yield Tensor(shape=shape, misalignment=distance)
     yield Tensor(shape=(2,), misalignment=4, legacy=True)
@@ -128,11 +139,14 @@ def padded() -> Iterator[Tensor]:
 
 
 def zero_dim() -> list[Tensor]:
+    """List scalars, with and without pointers to a shape and strides."""
     nulls = ((), ("strides",), ("shape", "strides"))
     return varied(Tensor(shape=(), null=n, legacy=old) for old in (False, True) for n in nulls)
 
 
 def empty() -> list[Tensor]:
+    """List tensors that have no elements, with and without a data pointer."""
+
     def cases() -> Iterator[Tensor]:
         for shape, null in product(((0,), (0, 3), (2, 0), (2, 0, 3)), (("data",), ())):
             yield Tensor(shape=shape, null=null)
@@ -160,6 +174,7 @@ def strided() -> list[Tensor]:
 
 
 def at_guard_page() -> Iterator[Tensor]:
+    """Yield vectors that are aligned so as to end where a page does."""
     for dtype, length in product(("float32", "uint8", "float64"), (1, 3, 16, 17, 64, 67)):
         for step in (1, 2):
             span = ((length - 1) * step + 1) * DTYPES[dtype].itemsize
@@ -167,11 +182,13 @@ def at_guard_page() -> Iterator[Tensor]:
 
 
 def high_rank() -> list[Tensor]:
+    """List tensors whose ranks lie around the limits that libraries have."""
     ranks = (7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 255, 256, 300)
     return [Tensor(shape=(1,) * (rank - 2) + (2, 3)) for rank in ranks]
 
 
 def large() -> Iterator[Tensor]:
+    """Yield tensors with an extent, a stride or an offset that 32 bits cannot hold."""
     for count in (2**31 + 256, 2**32 + 256):
         yield Tensor("uint8", (2,), strides=(count,))
         yield Tensor("uint8", (2,), byte_offset=count)
@@ -181,6 +198,8 @@ def large() -> Iterator[Tensor]:
 
 
 def views() -> list[Native]:
+    """List the slices, transposes and other views that a framework is asked to take."""
+
     def index(shape: Shape, *items: Any) -> Native:
         return Native(shape=shape, views=(("index", items),))
 
@@ -229,6 +248,7 @@ def views_as_allocated() -> list[Native]:
 
 
 def large_as_allocated() -> list[Native]:
+    """List large matrices, at each place where malloc can put one."""
     return [*as_allocated([_LARGE_MATRIX]), Native("float64", _LARGE_MATRIX)]
 
 

@@ -29,6 +29,7 @@ from dlconform.system.keeper import die_with_parent
 
 
 def examples(strategy: Any, seed: int, count: int) -> list[Any]:
+    """Draw so many values from a strategy. One seed always gives the same ones."""
     drawn: list[Any] = []
 
     @hypothesis.seed(seed)
@@ -61,6 +62,7 @@ def pool(seed: int, count: int) -> list[Case]:
 
 
 def main(seed: str, count: str, *names: str) -> None:
+    """Draw the cases of these families, and print them for the supervisor."""
     with tempfile.TemporaryDirectory() as home:
         set_hypothesis_home_dir(home)  # Or it writes .hypothesis/ into the user's folder.
         strategies.POOL += pool(int(seed), int(count))

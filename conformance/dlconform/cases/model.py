@@ -301,6 +301,7 @@ def as_tensor(case: Case) -> Tensor:
 
 
 def subscript(index: tuple[Any, ...]) -> tuple[int | slice, ...]:
+    """Turn an index that is stored as plain data into one that an array takes."""
     return tuple(item if isinstance(item, int) else slice(*item) for item in index)
 
 

@@ -74,6 +74,7 @@ def tensor_at(
     other_thread: str,
     options: dict[str, Any],
 ) -> Tensor:
+    """Build the tensor that has this value in each dimension of the space."""
     shape, steps = shape_of(size, axes, dtype), [1] * 3
     if shape:
         steps[stepped_axis % len(shape)] = step

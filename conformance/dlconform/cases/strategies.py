@@ -45,6 +45,7 @@ def _permutations(rank: int) -> st.SearchStrategy[list[int]]:
 def shapes(
     draw: st.DrawFn, *, min_rank: int = 1, max_rank: int = MAX_RANK, min_extent: int = 1
 ) -> Shape:
+    """Draw shapes of at most `MAX_ELEMENTS` elements."""
     shape: list[int] = []
     room = MAX_ELEMENTS
     for left in reversed(range(draw(st.integers(min_rank, max_rank)))):
@@ -76,6 +77,7 @@ def blanks(
 
 
 def plain_cases(kind: type[Case], dtypes: tuple[str, ...] = ARITHMETIC) -> st.SearchStrategy[Case]:
+    """Draw compact arrays in these dtypes."""
     # Only what the reference lends is computed on, so a framework's own arrays need no pool.
     free = st.builds(Case, _among(dtypes), shapes(max_rank=4))
     drawn = blanks(dtypes, max_rank=4) if kind is Tensor else free
@@ -116,23 +118,28 @@ def tensors(draw: st.DrawFn, features: frozenset[str]) -> Tensor:
 
 
 def tensors_with(trait: str) -> st.SearchStrategy[Tensor]:
+    """Draw tensors that have this trait and no other."""
     return tensors(frozenset({trait})).filter(lambda case: case.traits == {trait})
 
 
 def mixed_tensors(features: Sequence[str]) -> st.SearchStrategy[Tensor]:
+    """Draw tensors that combine up to four of these features."""
     return st.frozensets(st.sampled_from(features), min_size=1, max_size=4).flatmap(tensors)
 
 
 def unaligned_tensors() -> st.SearchStrategy[Tensor]:
+    """Draw strided tensors whose address does not suit their dtype."""
     moved = st.builds(replace, mixed_tensors(_STRIDED), misalignment=st.integers(1, 255))
     return moved.filter(lambda case: "unaligned" in case.traits)
 
 
 def padded_tensors() -> st.SearchStrategy[Tensor]:
+    """Draw strided tensors with a few bytes of padding after each element."""
     return st.builds(replace, mixed_tensors(_STRIDED), padding=st.integers(1, 17))
 
 
 def read_only(cases: st.SearchStrategy[Case]) -> st.SearchStrategy[Case]:
+    """Make each case read-only, which takes a versioned capsule."""
     return cases.map(lambda case: replace(case, read_only=True, legacy=False))
 
 
@@ -144,6 +151,7 @@ def in_any_circumstances(cases: st.SearchStrategy[Case]) -> st.SearchStrategy[Ca
 
 @st.composite
 def bit_patterns(draw: st.DrawFn, kind: type[Case], dtypes: tuple[str, ...]) -> Case:
+    """Draw vectors whose elements are given bit for bit."""
     dtype = draw(_among(dtypes))
     elements = tuple(draw(_elements_of(dtype)))
     return kind(dtype, (len(elements),), elements, draw(st.booleans()))
@@ -158,6 +166,7 @@ def _elements_of(name: str) -> st.SearchStrategy[list[str]]:
 
 @st.composite
 def views(draw: st.DrawFn, *, broadcast: bool = True) -> Native:
+    """Draw a framework's own arrays, each with one to three views taken in turn."""
     dtype, shape = draw(_among(NUMERIC)), draw(shapes(max_rank=4, min_extent=2))
     case = Native(dtype, shape, legacy=draw(st.booleans()))
     for _ in range(draw(st.integers(1, 3))):
@@ -196,6 +205,7 @@ def programs(
 
 
 def races(writers: Sequence[str], readers: Sequence[str]) -> st.SearchStrategy[Streams]:
+    """Draw exchanges between a stream that writes and one that reads."""
     lengths = st.integers(1, 64) | st.integers(6, 17).map(lambda power: 2**power + 1)
     return st.builds(
         Streams,

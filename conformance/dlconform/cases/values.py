@@ -10,6 +10,7 @@ _MANTISSA_BITS = {16: 10, 32: 23, 64: 52}
 
 
 def element(dtype: DType, pattern: int) -> str:
+    """Write a bit pattern as a case stores it: the element's bytes, in hexadecimal."""
     return pattern.to_bytes(dtype.itemsize, sys.byteorder).hex()
 
 

@@ -33,6 +33,7 @@ COMMANDS = {
 
 
 def load(name: str) -> click.Command:
+    """Import one command, so that none pays for the imports of the others."""
     module, _, attribute = COMMANDS[name][0].partition(":")
     command: click.Command = getattr(import_module(f"dlconform.cli.{module}"), attribute)
     return command

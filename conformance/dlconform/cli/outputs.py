@@ -24,6 +24,7 @@ PATH = click.Path(path_type=Path, readable=False)
 
 
 def file_option(flag: str, help: str) -> Callable[[Any], Any]:
+    """Declare an option that names a file to write."""
     return click.option(flag, f"{flag[2:]}_path", type=PATH, metavar="FILE", help=help)
 
 
@@ -47,6 +48,8 @@ def echo(text: str) -> None:
 
 @dataclass(frozen=True)
 class Outputs:
+    """The files and the folder that a command is asked to write."""
+
     report: Path | None
     junit: Path | None
     markdown: Path | None

@@ -18,6 +18,7 @@ LOG_INTERVAL = 10
 
 @contextmanager
 def progress() -> Iterator[Listener]:
+    """Show how far a run has come: live in a terminal, and line by line in a log."""
     screen = console(stderr=True)
     if not screen.is_interactive:
         last = -float("inf")

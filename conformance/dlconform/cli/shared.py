@@ -30,6 +30,7 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float) ->
 
 
 def seconds_option(flag: str, default: float, help: str) -> Callable[[Any], Any]:
+    """Declare an option that takes a time of up to a day."""
     return click.option(
         flag,
         type=click.FloatRange(0, 86400, min_open=True),

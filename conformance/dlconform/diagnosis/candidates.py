@@ -46,6 +46,8 @@ class NumPyForm:
 
 @dataclass
 class Candidates:
+    """Proposes the conversions that may work for one array and one library."""
+
     inspected: InspectedArray
     destination: Destination
     values: OwnValues

@@ -33,6 +33,8 @@ from dlconform_reports.errors import BadInput, one_of
 
 @dataclass(frozen=True)
 class Diagnoser:
+    """Diagnoses one array, whether it has the original, a pickle or a stand-in."""
+
     target: Target | None
     #: The adapters of the library that the array is from.
     producers: tuple[Target, ...]
@@ -178,6 +180,7 @@ class Diagnoser:
 
 
 def too_large(ending: str) -> BadInput:
+    """Return the error for an experiment that has run out of memory."""
     return BadInput(f"x is too large: {ending}. Raise DLCONFORM_MEMORY_GIB to allow more.")
 
 

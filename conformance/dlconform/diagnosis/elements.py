@@ -17,6 +17,8 @@ _SAMPLE = 2**20
 
 @dataclass(frozen=True)
 class Elements:
+    """The values of an array, with the name of their dtype."""
+
     dtype: str
     #: A type that NumPy lacks is held as its bit patterns.
     array: np.ndarray
@@ -60,6 +62,7 @@ class Elements:
 
 
 def is_exotic(dtype: str) -> bool:
+    """Say whether DLPack has this dtype and NumPy lacks it."""
     return dtype in DTYPES and DTYPES[dtype].exotic
 
 

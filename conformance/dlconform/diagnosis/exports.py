@@ -42,6 +42,8 @@ _NAMES = {dtype.triple: name for name, dtype in DTYPES.items()}
 
 @dataclass(frozen=True)
 class OpenExport:
+    """One export of an array, held open so that its memory can be read."""
+
     export: ProtocolExport
     #: The capsule or array that keeps the memory alive.
     holder: Any
@@ -75,6 +77,7 @@ def described(error: Exception) -> tuple[str, str]:
 
 
 def offers(x: Any, protocol: str) -> bool:
+    """Say whether an object has a protocol, even one that then refuses it."""
     try:
         memoryview(x) if protocol == BUFFER else getattr(x, ATTRIBUTES[protocol])
     except Exception as error:
@@ -85,6 +88,7 @@ def offers(x: Any, protocol: str) -> bool:
 
 
 def open_export(x: Any, protocol: str) -> OpenExport:
+    """Ask an object for its memory by one protocol."""
     if protocol == DLPACK:
         return _open_capsule(x.__dlpack__(max_version=VERSION), protocol)
     if protocol == LEGACY:
@@ -137,6 +141,7 @@ def check(x: Any, export: ProtocolExport, own: Elements) -> ProtocolExport:
 
 
 def compact_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """Give the strides of a row-major array, in bytes."""
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -172,6 +177,7 @@ def _open_capsule(capsule: object, protocol: str) -> OpenExport:
 
 
 def describe_array(array: np.ndarray, protocol: str = "") -> ProtocolExport:
+    """Describe a NumPy array as an export."""
     plain = array.dtype.isnative and (array.dtype.kind in "biufc" or is_exotic(array.dtype.name))
     return ProtocolExport(
         protocol,

@@ -85,6 +85,8 @@ class OwnValues:
 
 @dataclass(frozen=True)
 class InspectedArray:
+    """The user's array, with all that its exports have shown."""
+
     #: Returns the array. Only forks call it, so that the process which forks never touches one.
     get: Callable[[], Any]
     isolation: Isolation
@@ -229,6 +231,8 @@ class InspectedArray:
 
 
 def describe_all(get: Callable[[], Any], isolation: Isolation) -> dict[str, ProtocolExport]:
+    """Try each protocol in a fork of its own, so that a crash costs only that one."""
+
     def describe(protocol: str) -> ProtocolExport:
         try:
             return isolation.fork(lambda: exports.describe(get(), protocol))

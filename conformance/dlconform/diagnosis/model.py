@@ -72,9 +72,8 @@ class ProtocolExport:
     @property
     def device(self) -> str:
         kind, index = self.dl_device
-        return _DEVICES.get(kind, f"type {kind}") + (
-            f":{index}" if kind != 1 and index >= 0 else ""
-        )
+        name = _DEVICES.get(kind, f"type {kind}")
+        return f"{name}:{index}" if kind != 1 and index >= 0 else name
 
     @property
     def span(self) -> range:

@@ -25,6 +25,8 @@ _MOST_LISTED = 2**20
 
 @dataclass(frozen=True)
 class ValueReader:
+    """One way to read an array's values."""
+
     read: Read
     #: The protocols that it reads by. It is no check on those.
     through: tuple[str, ...] = ()
@@ -37,12 +39,14 @@ class ValueReader:
 
 
 def by_numpy(x: Any) -> Elements:
+    """Read one of NumPy's own arrays or scalars."""
     if not isinstance(x, np.ndarray | np.generic):
         raise TypeError("this is not a NumPy array")
     return Elements.of(np.asarray(x))
 
 
 def by_adapter(adapter: Adapter, x: Any) -> Elements:
+    """Read an array through the adapter of its library."""
     dtype = ""
     with suppress(Exception):
         dtype = adapter.dtype(x)
@@ -53,10 +57,12 @@ def by_adapter(adapter: Adapter, x: Any) -> Elements:
 
 
 def by_export(protocol: str, x: Any) -> Elements:
+    """Read an array through one of its exports."""
     return open_export(x, protocol).elements()
 
 
 def by_list(export: ProtocolExport, x: Any) -> Elements:
+    """Read an array through its method `tolist`."""
     values = np.array(x.tolist(), export.dtype)
     return Elements.of(values if values.size else values.reshape(export.shape))
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ast
 import html
-import re
 import textwrap
 from dataclasses import dataclass
 
@@ -46,7 +46,9 @@ class Diagnosis:
             )
         if self.fix:
             lines += "", textwrap.indent(self.fix.rstrip(), "    ")
-        lines += ([""] if self.to else []) + _aligned([_COLUMNS, *map(_row, self.exports.values())])
+        if self.to:
+            lines.append("")
+        lines += _aligned([_COLUMNS, *map(_row, self.exports.values())])
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
@@ -64,9 +66,8 @@ class Diagnosis:
         return f"{self.type_name} to {self.to}: {self.outcome}" if self.to else self.type_name
 
     def _facts(self) -> list[tuple[str, str]]:
-        call = re.search(r"^def convert\(x\):\n +return (.*)", self.call or "", re.M | re.S)
         facts = [
-            ("Call", call[1].strip() if call else ""),
+            ("Call", _returned_by(self.call) if self.call else ""),
             ("Result", "" if self.message in (self.cause or "") else self.message),
             ("Cause", self.cause or ""),
             *(("Note", note) for note in self.notes),
@@ -84,9 +85,17 @@ class Diagnosis:
             return "no way that was tried shares the memory, so keep the call as it is"
         if self.fix_outcome == "copied":
             return "this was run and checked. It copies, since no way that was tried shares."
-        return "this was run and checked." + (
-            " It shares the memory." if self.fix_outcome == "shared" else ""
-        )
+        if self.fix_outcome == "shared":
+            return "this was run and checked. It shares the memory."
+        return "this was run and checked."
+
+
+def _returned_by(source: str) -> str:
+    """Give the expression that `convert` returns, if that is all that it does."""
+    match ast.parse(source).body[-1]:
+        case ast.FunctionDef(body=[ast.Return(value=ast.expr() as value)]):
+            return ast.get_source_segment(source, value) or ""
+    return ""
 
 
 def _row(export: ProtocolExport) -> tuple[str, ...]:
@@ -98,9 +107,10 @@ def _row(export: ProtocolExport) -> tuple[str, ...]:
         title = f"{title.removesuffix(', versioned')} {export.version}"
         title = title.replace("DLPack legacy", "DLPack, versioned (gives legacy)")
     flags = [{True: "read-only", False: "writable", None: "none"}[export.read_only]]
-    flags += (["a copy"] if export.copied else []) + (
-        [f"offset {export.byte_offset}"] if export.byte_offset else []
-    )
+    if export.copied:
+        flags.append("a copy")
+    if export.byte_offset:
+        flags.append(f"offset {export.byte_offset}")
     right = "right (sampled)" if export.sampled else "right"
     values = {True: right, False: f"WRONG: {export.message}", None: "not checked"}
     return (

@@ -28,6 +28,8 @@ Refusals = dict[tuple[str, object], tuple[str, str]]
 
 @dataclass
 class StandIn:
+    """What it takes to offer the exports of an array that cannot be sent to a new process."""
+
     exports: dict[str, ProtocolExport]
     #: The elements of each export that the host can read.
     views: dict[str, np.ndarray]
@@ -158,6 +160,7 @@ def _refusals(x: Any, exports: dict[str, ProtocolExport]) -> Refusals:
 
 
 def values_of(x: Any) -> Elements:
+    """Return the values that a stand-in was made with."""
     values = Elements.of(np.asarray(x)) if isinstance(x, memoryview) else x.values
     if values is None:
         raise ValueError("the array's values could not be read")

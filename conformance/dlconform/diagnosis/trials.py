@@ -33,6 +33,7 @@ _MAPPED = 2**25
 
 
 def run_trial(inspected: InspectedArray, destination: Destination, recipe: Recipe) -> TrialResult:
+    """Convert the array in a fork. A crash or a hang is one of the outcomes."""
     spans = inspected.spans
 
     def work() -> TrialResult:

@@ -34,6 +34,7 @@ ORDER = sorted(FAMILIES, key=lambda name: FAMILIES[name].strategy is not None)
 
 @cache
 def fixed_cases(family: str) -> list[Case]:
+    """List the cases of a family that every profile runs."""
     return list(FAMILIES[family].fixed())
 
 

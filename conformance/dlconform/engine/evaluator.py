@@ -125,8 +125,8 @@ class TestEvaluator:
             else:
                 errors.append(f"the process {result.detail} before any exchange, on {result.case}")
         found = [finding_of(self._runner, test, p) for p in proofs if not _died_in_setup(p.result)]
-        unrun = len(selection.cases) - len(results)
-        left_out = ([Omission(OmissionKind.REPEATS_CRASH, unrun)] if unrun else []) + left_out
+        if unrun := len(selection.cases) - len(results):
+            left_out.insert(0, Omission(OmissionKind.REPEATS_CRASH, unrun))
         return summarise(test, results, found, errors, left_out, self._runner.capabilities)
 
     def _with_combinations(
@@ -159,9 +159,8 @@ class TestEvaluator:
             if self._runner.worker_spec(test) == spec:
                 return outcome
         except FailsOnlyInFork:
-            if not RULES[
-                test.rule
-            ].execution.exits:  # The harm could meet any test, or any confirmation.
+            # The harm could meet any test, or any confirmation.
+            if not RULES[test.rule].execution.exits:
                 self._runner.stop_forking(test)
         return self._run(test, cases, None, spawn=True)
 

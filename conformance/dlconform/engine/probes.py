@@ -43,9 +43,8 @@ class Probes:
             return cases, []
         features = {case.dtype for case in cases if case.dtype in NUMERIC} - {PLAIN_DTYPE}
         features |= {trait for case in cases if isinstance(case, Tensor) for trait in case.traits}
-        if not RULES[
-            test.rule
-        ].role.records:  # Else the report is to say what becomes of each layout.
+        # A rule that records outcomes must say what becomes of each layout.
+        if not RULES[test.rule].role.records:
             views = (case for case in cases if isinstance(case, Native))
             features |= {case.layout for case in views} - {"compact", "mixed"}
         route, omissions = replace(test, producer=REFERENCE, export_route="", via=""), []

@@ -70,6 +70,7 @@ def merged(omissions: Iterable[Omission]) -> list[Omission]:
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Sort findings by their verdicts, and then by their kinds."""
     return sorted(findings, key=lambda finding: (finding.verdict.rank, finding.kind))
 
 

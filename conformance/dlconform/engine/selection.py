@@ -27,6 +27,7 @@ def select_rules(globs: Sequence[str]) -> list[Rule]:
 
 
 def find_rule(id: str) -> Rule:
+    """Return the rule with this id in any letter case, or raise BadInput with the nearest."""
     if id.lower() not in RULES and id.lower() not in FUNCTION_RULES:
         raise BadInput(f"unknown rule {id!r}. {_nearest_rules(id)}")
     return RULES[id.lower()]

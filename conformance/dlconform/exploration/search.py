@@ -52,6 +52,7 @@ class _Over(BaseException):
 
 
 def is_searchable(test: TestSpec) -> bool:
+    """Say whether new cases can be drawn for a test."""
     family = FAMILIES[RULES[test.rule].cases]
     return bool(family.strategy or family.space)
 

@@ -23,6 +23,7 @@ class _SymbolInfo(ct.Structure):
 
 
 def is_c_function(value: object) -> bool:
+    """Say whether a value is a function that ctypes has loaded."""
     return isinstance(value, _FUNCTION)
 
 
@@ -43,6 +44,7 @@ def origin_of(function: Any) -> tuple[type[ct.CDLL], str | None, str]:
 
 
 def signature_of(function: Any) -> dict[str, Any]:
+    """Return what the user has declared about a ctypes function."""
     values = {name: getattr(function, name) for name in _SIGNATURE}
     return {name: value for name, value in values.items() if value is not None or name == "restype"}
 
@@ -53,6 +55,7 @@ def signatures_in(library: ct.CDLL) -> dict[str, dict[str, Any]]:
 
 
 def declare(library: ct.CDLL, signatures: dict[str, dict[str, Any]]) -> None:
+    """Give a library's functions the signatures that they had in the caller."""
     for name, signature in signatures.items():
         _set(getattr(library, name), signature)
 

@@ -39,6 +39,7 @@ class ComparedRoute:
 def routes_of(
     surveys: Mapping[TestSpec, Acceptance], results: Mapping[TestSpec, Sequence[CaseResult]]
 ) -> list[ComparedRoute]:
+    """List the forms of argument that the function accepts, each with its results."""
     return [
         ComparedRoute(surveys[test], found)
         for test, found in results.items()

@@ -87,6 +87,7 @@ def _holder_of(value: object) -> tuple[ModuleType, str] | None:
 
 
 def is_bound(value: object) -> bool:
+    """Say whether a value is a method that is bound to an object."""
     return callable(value) and hasattr(type(value), "__func__") and hasattr(value, "__self__")
 
 

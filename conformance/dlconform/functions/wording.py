@@ -58,6 +58,7 @@ def _feature(case: Case, accepted_dtype: str) -> str:
 
 
 def size_limit(surveys: Mapping[TestSpec, Acceptance]) -> Iterator[str]:
+    """Yield a remark if the function was too slow for the largest arrays."""
     if sizes := [survey.too_large for survey in surveys.values() if survey.too_large]:
         yield f"some arrays of {min(sizes):,} elements or more would cost it too much to be tried"
 

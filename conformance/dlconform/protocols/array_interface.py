@@ -20,6 +20,8 @@ _VERSION = "interface version"
 
 
 class ArrayInterface(ExchangeProtocol):
+    """NumPy's `__array_interface__`."""
+
     name = INTERFACE
     position = 3
     export_method = "export_interface"
@@ -56,6 +58,8 @@ class ArrayInterface(ExchangeProtocol):
 
 
 class CudaArrayInterface(ArrayInterface):
+    """The array interface for device memory, `__cuda_array_interface__`."""
+
     name = CUDA_INTERFACE
     position = 5
     device_kinds = (CUDA,)

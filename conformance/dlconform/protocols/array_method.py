@@ -16,6 +16,8 @@ from dlconform.reference.producers import Interface, OnlyArrayMethod
 
 
 class ArrayMethod(ExchangeProtocol):
+    """NumPy's `__array__`, which returns an array and describes no memory."""
+
     name = ARRAY_METHOD
     position = 6
     export_method = "export_array"

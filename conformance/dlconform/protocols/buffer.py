@@ -17,6 +17,8 @@ from dlconform.reference.releases import Buffer
 
 
 class BufferProtocol(ExchangeProtocol):
+    """Python's buffer protocol, of PEP 3118."""
+
     name = BUFFER
     position = 4
     exports_when_opened = True

@@ -50,6 +50,8 @@ class CapsuleProtocol(ExchangeProtocol):
 
 
 class DLPack(CapsuleProtocol):
+    """DLPack through `__dlpack__` and its capsules."""
+
     name = DLPACK
     position = 1
     has_legacy_form = True
@@ -69,6 +71,8 @@ class DLPack(CapsuleProtocol):
 
 
 class ExchangeTable(CapsuleProtocol):
+    """DLPack through the C functions in `__dlpack_c_exchange_api__`."""
+
     name = TABLE
     position = 2
     export_method = "export_table"

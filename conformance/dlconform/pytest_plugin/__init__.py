@@ -8,6 +8,7 @@ from dlconform.pytest_plugin.options import REPEATED, SINGLE
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--dlconform` and the options that go with it."""
     group = parser.getgroup("dlconform", "conformance of zero-copy tensor exchange")
     group.addoption(
         "--dlconform",
@@ -28,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Load the suite, if `--dlconform` is given."""
     if (targets := config.getoption("dlconform")) is None:
         return
     from dlconform.plugins import PluginError

@@ -20,6 +20,8 @@ class Tolerated(Exception):
 
 
 class Check(pytest.Item):
+    """One of the suite's tests, as an item of pytest."""
+
     def __init__(
         self, name: str, *, body: Callable[[], None], environment: str, **keywords: Any
     ) -> None:

@@ -148,6 +148,8 @@ class Suite:
 
 
 class Tests(pytest.Collector):
+    """Collects an item for each test that the suite plans."""
+
     def __init__(self, *, suite: Suite, **keywords: Any) -> None:
         super().__init__(**keywords)
         self._suite = suite

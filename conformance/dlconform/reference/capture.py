@@ -13,6 +13,7 @@ def begin_capture(stream: int) -> None:
 
 
 def is_capturing(stream: int) -> bool:
+    """Say whether work on a stream goes into a graph."""
     status = ct.c_int()
     driver("cuStreamIsCapturing", stream, ct.byref(status))
     return bool(status.value)

@@ -77,6 +77,7 @@ def overflowing_strides(tensor: DLTensor) -> list[int]:
 
 
 def lacks_data(tensor: DLTensor) -> bool:
+    """Say whether a tensor has elements and points to none."""
     return not tensor.data and not tensor.byte_offset and 0 not in tensor.shape[: tensor.ndim]
 
 
@@ -86,20 +87,24 @@ def device_of(array: Any) -> list[int]:
 
 
 def is_flagged_as_copy(managed: Managed) -> bool:
+    """Say whether the producer has marked a tensor as a copy."""
     return bool(managed.flags & IS_COPIED)
 
 
 def name_of(capsule: object) -> str:
+    """Return the name of a capsule."""
     return str(capsule_name(capsule).decode())
 
 
 def managed_in(capsule: object) -> Managed:
+    """Return the struct in a capsule, which still owns it."""
     name = capsule_name(capsule)
     struct = Versioned if name.endswith(b"_versioned") else Legacy
     return struct.from_address(capsule_pointer(capsule, name))
 
 
 def consume(capsule: object) -> Managed:
+    """Take the struct out of a capsule, and mark the capsule as used."""
     managed = managed_in(capsule)
     name = b"used_dltensor_versioned" if hasattr(managed, "flags") else b"used_dltensor"
     ct.pythonapi["PyCapsule_SetName"](ct.py_object(capsule), name)

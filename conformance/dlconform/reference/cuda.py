@@ -30,10 +30,12 @@ def libcuda() -> ct.CDLL:
 
 
 def status_of(name: str, *args: Any) -> int:
+    """Call the driver, and return its status."""
     return int(libcuda()[name](*(ct.c_void_p(a) if isinstance(a, int) else a for a in args)))
 
 
 def driver(name: str, *args: Any) -> None:
+    """Call the driver, and raise OSError if that fails."""
     if status := status_of(name, *args):
         raise OSError(f"{name} failed with error {status}")
 
@@ -56,6 +58,7 @@ def use_device(index: int) -> None:
 
 
 def current_device() -> int:
+    """Return the index of the device that the current context is on."""
     return integer("cuCtxGetDevice")
 
 
@@ -91,6 +94,7 @@ def make_wait(waiting: int, busy: int) -> None:
 
 
 def state_of(stream: int) -> str:
+    """Say whether a handle is an idle stream, a busy one, or none."""
     return {0: "idle", 600: "busy"}.get(status_of("cuStreamQuery", stream), "not a stream")
 
 
@@ -123,6 +127,7 @@ def moved_to(kind: str, memory: np.ndarray, view: np.ndarray) -> np.ndarray:
 
 
 def device_bytes_in_use() -> int:
+    """Return how much of the device's memory is not free."""
     free, total = ct.c_size_t(), ct.c_size_t()
     driver("cuMemGetInfo_v2", ct.byref(free), ct.byref(total))
     return total.value - free.value
@@ -164,6 +169,7 @@ class DeviceArray:
 
 
 def upload(values: np.ndarray) -> DeviceArray:
+    """Copy values into new device memory."""
     array = DeviceArray(np.ndarray(values.shape, values.dtype, allocate(values.nbytes or 1)))
     array[...] = values
     return array
@@ -176,4 +182,5 @@ def copy_to(kind: str, array: np.ndarray) -> np.ndarray:
 
 
 def queue_copy(target: DeviceArray, source: DeviceArray, stream: int) -> None:
+    """Copy one device array to another on a stream, without waiting."""
     driver("cuMemcpyAsync", target.ctypes.data, source.ctypes.data, target.nbytes, stream)

@@ -67,6 +67,8 @@ class OrderingExporter(Exporter):
 
 
 class DeviceCapsuleExport(CapsuleExport):
+    """A consumed capsule whose memory may be on a device."""
+
     def array(self) -> Any:
         elements = elements_of(self.tensor)
         return elements if self.tensor.device[0] == 1 else DeviceArray(elements)

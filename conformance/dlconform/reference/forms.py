@@ -30,10 +30,12 @@ BUFFER_REQUESTS = {
 
 
 def broken(requirements: dict[str, object]) -> list[str]:
+    """List the complaints whose requirements do not hold."""
     return [complaint for complaint, holds in requirements.items() if not holds]
 
 
 def capsule_problems(capsule: object) -> list[str]:
+    """List what is malformed about a DLPack capsule."""
     if type(capsule).__name__ != "PyCapsule":
         return [f"a {type(capsule).__name__} is not a capsule"]
     if capsule_name(capsule) not in (b"dltensor", b"dltensor_versioned"):
@@ -109,6 +111,7 @@ def answers_wrongly(exporter: object, request: int) -> bool:
 
 
 def table_problems(array_type: Any) -> list[str]:
+    """List what is malformed about a type's C exchange table."""
     capsule = array_type.__dlpack_c_exchange_api__
     if type(capsule).__name__ != "PyCapsule" or capsule_name(capsule) != b"dlpack_exchange_api":
         return ["the table is not in a capsule named dlpack_exchange_api"]

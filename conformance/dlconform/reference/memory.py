@@ -61,6 +61,7 @@ def first_at(at: int, make: Callable[[], Any], address: Callable[[Any], int]) ->
 
 
 def aligned_bytearray(size: int) -> bytearray:
+    """Allocate a bytearray of at least this size, at a multiple of 256."""
     owner = bytearray(size + 256)
     skip = -np.frombuffer(owner, "uint8").ctypes.data % 256
     del owner[:skip]  # Moves the start without reallocating, while most of the block is in use.
@@ -68,11 +69,13 @@ def aligned_bytearray(size: int) -> bytearray:
 
 
 def pages_of(array: np.ndarray) -> tuple[ct.c_void_p, ct.c_size_t]:
+    """Give the start and the length of an array's pages, as libc takes them."""
     lead = array.ctypes.data % mmap.PAGESIZE
     return ct.c_void_p(array.ctypes.data - lead), ct.c_size_t(lead + array.nbytes)
 
 
 def write_protect(memory: np.ndarray) -> None:
+    """Make a write to this memory kill the process."""
     if libc.mprotect(*pages_of(memory), mmap.PROT_READ):
         raise OSError("mprotect failed")
 
@@ -104,6 +107,7 @@ def is_promoted(shape: tuple[int, ...], offered: tuple[int, ...]) -> bool:
 
 
 def same_values(array: np.ndarray, values: np.ndarray) -> bool:
+    """Say whether two arrays hold the same values, in whatever shapes."""
     return bool(np.array_equal(array.ravel(), values.ravel()))
 
 

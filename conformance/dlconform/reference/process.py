@@ -38,6 +38,8 @@ def settled(count: Callable[[], int], seconds: float, *nudges: Callable[[], obje
 
 
 class MallocInfo(ct.Structure):
+    """The struct that glibc's mallinfo2 returns."""
+
     _fields_ = (("counts", ct.c_size_t * 10),)
 
 
@@ -53,6 +55,7 @@ def bytes_in_use() -> int:
 
 
 def bytes_resident() -> int:
+    """Return how much memory the process holds."""
     libc.malloc_trim(0)  # What is free but kept, by every thread's arena, is no leak.
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 

@@ -77,6 +77,8 @@ class OldExporter(Exporter):
 
 
 class NullDeleterExporter(Exporter):
+    """Gives a tensor that has no deleter."""
+
     def __dlpack__(self, **keywords: Any) -> object:
         capsule = super().__dlpack__(**keywords)
         managed_in(capsule).deleter = None
@@ -122,6 +124,8 @@ class ForeignExporter(Exporter):
 
 
 class FailingExporter(Exporter):
+    """Raises an exception when it is asked for a capsule."""
+
     def __init__(self, *args: Any, error: Callable[[str], Exception], **options: Any) -> None:
         super().__init__(*args, **options)
         self.error = error

@@ -22,6 +22,8 @@ _memoryview_of = ct.PYFUNCTYPE(ct.py_object, ct.c_void_p)(("PyMemoryView_FromBuf
 
 
 class Account(ct.Structure):
+    """What the C deleter counts, and the memory that it overwrites."""
+
     _fields_ = (("outstanding", ct.c_int64), ("poison", ct.c_void_p), ("poison_size", ct.c_size_t))
 
 

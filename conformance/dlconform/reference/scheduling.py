@@ -13,6 +13,7 @@ import numpy as np
 
 
 def schedule_others(cores: set[int], policy: int) -> None:
+    """Move all threads to these cores, and give all but this one a policy."""
     for thread in (int(task.name) for task in Path("/proc/self/task").iterdir()):
         with contextlib.suppress(OSError):  # It may have ended.
             os.sched_setaffinity(thread, cores)

@@ -9,6 +9,8 @@ libc = ct.CDLL(None)
 
 
 class DLTensor(ct.Structure):
+    """The struct of that name in dlpack.h."""
+
     _fields_ = (
         ("data", ct.c_void_p),
         ("device", ct.c_int32 * 2),
@@ -23,10 +25,14 @@ class DLTensor(ct.Structure):
 
 
 class Legacy(ct.Structure):
+    """The struct DLManagedTensor."""
+
     _fields_ = (("dl_tensor", DLTensor), ("manager_ctx", ct.c_void_p), ("deleter", ct.c_void_p))
 
 
 class Versioned(ct.Structure):
+    """The struct DLManagedTensorVersioned."""
+
     _fields_ = (
         ("version", ct.c_uint32 * 2),
         ("manager_ctx", ct.c_void_p),
@@ -37,6 +43,8 @@ class Versioned(ct.Structure):
 
 
 class PyBuffer(ct.Structure):
+    """The struct Py_buffer."""
+
     _fields_ = (
         ("buf", ct.c_void_p),
         ("obj", ct.c_void_p),
@@ -72,4 +80,5 @@ _ARRAY_TYPES = [ct.c_int64 * rank for rank in range(8)]
 
 
 def int64s(values: Any) -> Any:
+    """Make a C array of these values. None stays NULL."""
     return None if values is None else (ct.c_int64 * len(values))(*values)

@@ -10,6 +10,8 @@ from dlconform.reference.structs import DLTensor, capsule_pointer, int64s, new_c
 
 
 class Table(ct.Structure):
+    """The struct DLPackExchangeAPI."""
+
     _fields_ = (
         ("version", ct.c_uint32 * 2),
         ("prev_api", ct.c_void_p),
@@ -48,6 +50,7 @@ def table_export(array: object) -> object:
 
 
 def table_import(array_type: type, capsule: object) -> Any:
+    """Have a type's table make an array from a capsule."""
     result = ct.py_object()
     entry = table_of(array_type).managed_tensor_to_py_object_no_sync
     call_entry(entry, ct.byref(consume(capsule)), ct.byref(result))
@@ -57,6 +60,7 @@ def table_import(array_type: type, capsule: object) -> Any:
 
 
 def table_borrow(array: object) -> DLTensor:
+    """Have an array's table describe it, with no change of owner."""
     tensor = DLTensor()
     entry = table_of(type(array)).dltensor_from_py_object_no_sync
     call_entry(entry, ct.py_object(array), ct.byref(tensor))
@@ -64,12 +68,14 @@ def table_borrow(array: object) -> DLTensor:
 
 
 def table_stream(array_type: type, device: tuple[int, int]) -> int | None:
+    """Ask a type's table for its current stream on a device."""
     stream = ct.c_void_p()
     call_entry(table_of(array_type).current_work_stream, *device, ct.byref(stream))
     return stream.value
 
 
 def is_table_stream(array_type: type, device: tuple[int, int], stream: int) -> bool:
+    """Say whether a type's table names this stream as the current one."""
     return table_stream(array_type, device) == stream
 
 

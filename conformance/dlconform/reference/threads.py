@@ -38,6 +38,7 @@ def end_at_once(results: list[list[Any]], end: Callable[[Any], object] = id) -> 
 
 
 def release(export: Any) -> None:
+    """Call the deleter of an export."""
     export.release()
 
 
@@ -54,5 +55,6 @@ def count_wrong(results: list[list[Any]], read: Callable[[Any], Any], *values: n
 
 
 def finished(array: Any, wait: Callable[[Any], object]) -> Any:
+    """Return an array once its pending work is done."""
     wait(array)
     return array

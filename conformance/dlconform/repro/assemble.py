@@ -40,9 +40,9 @@ def assemble(
     every = [*chain(*earlier), *(step for step, _ in kept)]
     if reason := next((step.unquotable for step in every if step.unquotable), None):
         raise Unquotable(reason)
-    lines = ([_DEBUG_ALLOCATOR] if debug_allocator else []) + (
-        [f"signal.alarm({alarm})"] if alarm else []
-    )
+    lines = [_DEBUG_ALLOCATOR] if debug_allocator else []
+    if alarm:
+        lines.append(f"signal.alarm({alarm})")
     if died:
         lines.append(_EXPECT_SURVIVAL)
     threads = dict.fromkeys(step.thread for step in every if step.thread)

@@ -60,6 +60,7 @@ class CtypesReleaseCounter:
 
 
 def Buffer(array: np.ndarray, read_only: bool = False) -> memoryview:
+    """Offer an array by the buffer protocol alone."""
     view = array.view()
     view.flags.writeable = not read_only
     return view.data

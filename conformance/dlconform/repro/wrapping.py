@@ -9,6 +9,7 @@ WIDTH = 100
 
 
 def wrap(code: str) -> str:
+    """Break the lines of a script that are too long."""
     return "\n".join(part for line in code.split("\n") for part in _wrap_line(line))
 
 

@@ -52,6 +52,7 @@ NO_EFFECT = Fault("no-effect", "an in-place operation leaves its array as it was
 
 
 def parted(summary: str) -> Fault:
+    """Return the fault of two arrays that have stopped sharing their memory."""
     return Fault("parted", summary, symptom=Symptom.MISSED_WRITE)
 
 
@@ -94,6 +95,7 @@ def import_keywords(consumer: Framework, case: Case) -> dict[str, Any]:
 
 
 def not_bools(case: Case) -> None:
+    """End a case of bools, which a library need not share."""
     if case.dtype == "bool":
         raise Inapplicable("a library may keep bools as bits, which takes a copy")
 
@@ -280,6 +282,7 @@ def import_in_place(
 
 
 def every_operation(capabilities: Capabilities, route: Route) -> list[str]:
+    """List `compute`, and the operations that the adapter marks as in place or out of place."""
     marked = (capabilities.operations.get(mark, []) for mark in ("out-of-place", "in-place"))
     return ["compute", *chain(*marked)]
 

@@ -246,6 +246,7 @@ def from_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | None:
 
 
 def wraps(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    """Require a route that is meant to share the memory."""
     return (
         None if route.use == "wraps" else SkipReason("unsupported", "this route is meant to copy")
     )
@@ -257,6 +258,7 @@ def consumes(capabilities: Capabilities, route: Route) -> SkipReason | None:
 
 
 def read_only_flag(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    """Require a route whose capsules can be flagged as read-only."""
     if route.form == "legacy-capsule":
         text = "this route takes only legacy capsules, which have no read-only flag"
         return SkipReason("unsupported", text)
@@ -264,11 +266,13 @@ def read_only_flag(capabilities: Capabilities, route: Route) -> SkipReason | Non
 
 
 def read_only_arrays(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    """Require a framework that has read-only arrays."""
     text = "it has no read-only arrays: the adapter has neither `freeze` nor `immutable`"
     return None if capabilities.has_read_only else SkipReason("skip", text)
 
 
 def mutable_arrays(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    """Require a framework whose arrays can be written."""
     return (
         SkipReason("skip", "the framework's arrays are immutable")
         if capabilities.immutable
@@ -283,5 +287,6 @@ def method(name: str, otherwise: str) -> Requirement:
 
 
 def keyword(name: str) -> Requirement:
+    """Require a route that takes this keyword."""
     missing = SkipReason("unsupported", f"this route has no `{name}` keyword")
     return lambda capabilities, route: None if name in route.keywords else missing

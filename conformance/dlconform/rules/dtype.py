@@ -56,10 +56,12 @@ def check_bits(ctx: CaseContext, array: Expr, case: Case) -> None:
 
 
 def has_bits(ctx: CaseContext, array: Expr, case: Case) -> bool:
+    """Say whether an array holds exactly the bit patterns of the case."""
     return bool(ctx.observe(array.tobytes().hex()) == "".join(case.elements))
 
 
 def check_arrival(ctx: CaseContext, consumer: Framework, imported: Var, case: Case) -> None:
+    """Check an imported array against the case, unless its dtype was narrowed."""
     dtype = consumer.call("dtype", imported)
     if case.type.narrows_to(ctx.observe(dtype)):
         ctx.outcome = "narrowed"

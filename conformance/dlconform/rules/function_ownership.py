@@ -44,14 +44,17 @@ _never_freed: list[object] = []
 
 
 def counting(memory: Expr) -> Expr:
+    """Give a deleter that counts its calls."""
     return lift(ReleaseCounter)()
 
 
 def poisoning(memory: Expr) -> Expr:
+    """Give a deleter that counts its calls and overwrites the memory."""
     return lift(ReleaseCounter)(memory)
 
 
 def require_owned(function: Function) -> None:
+    """End the case if the function only borrows its argument."""
     if function.supplier.form in POINTERS:
         raise Inapplicable("a pointer is only borrowed")
 

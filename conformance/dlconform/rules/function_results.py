@@ -82,6 +82,7 @@ class ReturnedArray:
 
 
 def check_values(function: Function, taken: ConsumedExport) -> None:
+    """Check that an export has the shape and the values of `equals`."""
     equals = Part.of("values", NP.asarray(Var("equals", function.adapter.equals)))
     ctx, shape = function.ctx, np.shape(function.adapter.equals)
     ctx.check("shape", taken.array.shape, shape, WRONG_SHAPE)

@@ -65,6 +65,7 @@ def values(ctx: CaseContext, producer: Framework, reference: Reference, case: Na
 def unusual_values(
     ctx: CaseContext, reference: Reference, producer: Framework, case: Native
 ) -> None:
+    """Check the export of an array that one of the adapter's operations has made."""
     operation = case.options["operation"]
     source = producer.derive(operation, producer.make(case))
     expected = snapshot(ctx, "values", producer.read(source))
@@ -133,16 +134,17 @@ IMPORTED_FIELD, IMPORTED_SWAPPED = "an imported field of records", "an import in
 
 
 def inexpressible_forms(capabilities: Capabilities, route: Route) -> list[str]:
+    """List the kinds of array that the route's protocol cannot describe."""
     into = capabilities.route("import", INTERFACE)
     imports = route.protocol in CAPSULES and into is not None and into.use == "wraps"
-    return capabilities.operations.get("inexpressible", []) + (
-        [IMPORTED_FIELD, IMPORTED_SWAPPED] if imports else []
-    )
+    own = capabilities.operations.get("inexpressible", [])
+    return [*own, IMPORTED_FIELD, IMPORTED_SWAPPED] if imports else [*own]
 
 
 def imported_values(
     ctx: CaseContext, reference: Reference, producer: Framework, case: Native
 ) -> None:
+    """Check the export of an array that the framework has imported in an odd form."""
     form, importer = case.options["operation"], producer.using(INTERFACE)
     if case.type.itemsize == 1 or case.traits or case.source or case.circumstances:
         raise Inapplicable("only plain arrays of wider elements are imported for this")
@@ -219,11 +221,13 @@ _NOTHING, _FREEZE = "nothing", "freeze"
 
 
 def changes(capabilities: Capabilities, route: Route) -> list[str]:
+    """List what can be done to an array between two exports."""
     marked = (capabilities.operations.get(mark, []) for mark in ("in-place", "reshapes", "grows"))
     return [_NOTHING, *chain(*marked), *([_FREEZE] if _FREEZE in capabilities.methods else [])]
 
 
 def first_exports(capabilities: Capabilities, route: Route) -> list[str]:
+    """List the earlier exports that a second one must not depend on."""
     keywords = ["a copy", "a legacy capsule"] if route.protocol == DLPACK and not route.bare else []
     return ["held", "released", *keywords]
 

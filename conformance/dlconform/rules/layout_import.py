@@ -44,6 +44,7 @@ USUAL_MAX_RANK = 64
 def reads_right(
     reference: Reference, consumer: Framework, case: Tensor, refusal: Fault | None = None
 ) -> None:
+    """Lend a tensor to the consumer, and check the values that it sees."""
     offered = reference.lend(consumer, case)
     imported = offered.hand_over(refusal)
     with naming_the_cause(lambda: ignored_field(offered, imported)):

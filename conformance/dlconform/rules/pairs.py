@@ -99,6 +99,7 @@ def check_unchangeable(
 
 
 def forbidden_write(kind: str, summary: str) -> Fault:
+    """Return the fault of a write that should not have reached the memory."""
     return Fault(kind, summary, symptom=Symptom.FORBIDDEN_WRITE)
 
 

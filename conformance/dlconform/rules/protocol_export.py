@@ -42,6 +42,7 @@ OWN_DEVICE, PLAIN_DEVICE = "dl_device=own", "dl_device=integers"
 def well_formed_capsule(
     ctx: CaseContext, source: Var, refusal: Fault | None = None, **keywords: Any
 ) -> Var:
+    """Ask for a capsule with these keywords, and check its form."""
     capsule = ctx.attempt("capsule", source.__dlpack__(**keywords), refusal)
     ctx.check("problems", lift(forms.capsule_problems)(capsule), [], MALFORMED)
     return capsule
@@ -54,6 +55,7 @@ def check_buffer_error(ctx: CaseContext, export: Expr, refusal: str) -> None:
 
 
 def only_once(case: Native) -> None:
+    """End the legacy twin of a case, for a rule that chooses the capsule itself."""
     if case.legacy:
         raise Inapplicable("the rule chooses its own keywords")
 

@@ -42,6 +42,7 @@ from dlconform.scenario.values import NP, check_elements, values_of, viewed_valu
 
 
 def aspects(capabilities: Capabilities, route: Route) -> list[str]:
+    """List the parts of a protocol whose form is checked, each in a case of its own."""
     listed = {INTERFACE: forms.INTERFACE_ENTRIES, BUFFER: forms.BUFFER_REQUESTS, TABLE: ["entries"]}
     listed[CUDA_INTERFACE] = (*forms.INTERFACE_ENTRIES, "stream")
     return [*listed[route.protocol], "agreement"]

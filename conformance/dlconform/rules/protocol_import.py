@@ -48,6 +48,7 @@ VERSIONS = header("DLPackVersion", "1.0")
 def require_versioned(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
+    """End the case unless the consumer takes versioned capsules."""
     if case.legacy:
         raise Inapplicable("the rule is about versioned capsules")
     control = reference.lend(consumer, case, exporter=RecordingExporter)
@@ -187,6 +188,7 @@ def device(ctx: CaseContext, reference: Reference, consumer: Framework, case: Te
 
 
 def own_parser(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    """Require a route on which the framework reads the interface itself."""
     return (
         SkipReason("unsupported", "NumPy reads the interface") if route.form == "ndarray" else None
     )

@@ -15,6 +15,8 @@ _ARRAY_API = "https://data-apis.org/array-api/2025.12/API_specification/generate
 
 @dataclass(frozen=True)
 class Source:
+    """A place in a specification that a rule rests on."""
+
     document: str
     #: The section, and the version from which it says so.
     section: str
@@ -51,16 +53,19 @@ class Source:
 
 
 def header(section: str, since: str = "0.2") -> Source:
+    """Cite dlpack.h."""
     url = "https://github.com/dmlc/dlpack/blob/main/include/dlpack/dlpack.h"
     return Source("dlpack.h", f"{section} (since {since})", url, (DLPACK, TABLE))
 
 
 def python_spec(section: str) -> Source:
+    """Cite DLPack's specification for Python."""
     url = f"https://dmlc.github.io/dlpack/latest/python_spec.html#{section.lower()}"
     return Source("DLPack Python specification", section, url, (DLPACK, TABLE))
 
 
 def array_api(function: str, section: str, since: str = "2023.12") -> Source:
+    """Cite the array API standard."""
     page = "from_dlpack" if function == "from_dlpack" else f"array.{function}"
     where = f"`{function}`: {section} (since {since})"
     return Source("Array API standard", where, f"{_ARRAY_API}.{page}.html", (DLPACK,), since=since)
@@ -76,16 +81,19 @@ ASARRAY_COPY = Source(
 
 
 def array_interface(entry: str) -> Source:
+    """Cite NumPy's array interface."""
     url = "https://numpy.org/doc/stable/reference/arrays.interface.html"
     return Source("NumPy array interface version 3", entry, url, (INTERFACE,))
 
 
 def array_method(parameter: str) -> Source:
+    """Cite NumPy's description of `__array__`."""
     url = "https://numpy.org/doc/stable/reference/arrays.classes.html#numpy.class.__array__"
     return Source("NumPy reference", f"`__array__`: {parameter}", url, (ARRAY_METHOD,))
 
 
 def cuda_interface(section: str, level: Level | None = None) -> Source:
+    """Cite the CUDA array interface."""
     url = "https://nvidia.github.io/numba-cuda/user/cuda_array_interface.html"
     return Source("CUDA array interface", section, url, (CUDA_INTERFACE,), level)
 
@@ -96,6 +104,7 @@ def interfaces(entry: str) -> tuple[Source, Source]:
 
 
 def pep_3118(section: str) -> Source:
+    """Cite the buffer protocol."""
     return Source("PEP 3118", section, "https://peps.python.org/pep-3118/", (BUFFER,))
 
 

@@ -103,6 +103,7 @@ def queue_read(race: Race) -> Expr:
 
 
 def overwrite(race: Race) -> Expr:
+    """Queue a read, write the source again, and give what was read."""
     later = race.writer.make("later", race.case, -2, bound=False)
     queue_read(race)
     race.write(later)

@@ -107,6 +107,7 @@ def on_second_device(ctx: CaseContext, case: Streams) -> Callable[[Race], Expr]:
 
 
 def stale_on_second_device(case: Streams) -> Fault:
+    """Return the fault of a stale read, which is a hazard if another device is current."""
     if case.options["current device"]:
         return STALE
     summary = "while device 0 is current, work on device 1 is not put in order"

@@ -45,6 +45,7 @@ DEFAULT_STREAM_DISPUTE = "https://github.com/data-apis/array-api/issues/974"
 
 
 def queues_work(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    """Require a framework that can be told to work on a given stream."""
     text = "it cannot be told to work on a given stream"
     return None if capabilities.queues_work else SkipReason("skip", text)
 
@@ -57,6 +58,7 @@ def leaves_work_pending(capabilities: Capabilities, route: Route) -> SkipReason 
 
 
 def can_name_stream(ctx: CaseContext, producer: Framework) -> bool:
+    """Say whether the producer's version of the protocol has a place for a stream."""
     version = producer.sample().__cuda_array_interface__["version"]
     return producer.protocol.name != CUDA_INTERFACE or ctx.observe(version) >= 3
 
@@ -272,6 +274,7 @@ def interface_stream(
 def check_stream_outlives_array(
     ctx: CaseContext, reference: Reference, producer: Framework, case: Streams
 ) -> None:
+    """Check that the stream which an export names lives as long as the array."""
     endpoint = FrameworkEndpoint(producer, "owner", "legacy")
     default, endpoint.stream = endpoint.stream, ctx.let("own_stream", producer.call("new_stream"))
     source = endpoint.make("array", case, 0)

@@ -47,6 +47,7 @@ USERS_MISUSE = "https://github.com/data-apis/array-api/issues/191"
 
 
 def lend_read_only(reference: Reference, consumer: Framework, case: Tensor) -> OfferedTensor:
+    """Offer the tensor with its read-only flag set."""
     if case.legacy:
         raise Inapplicable("a legacy capsule has no read-only flag")
     return reference.lend(consumer, replace(case, read_only=True))
@@ -60,6 +61,7 @@ def lend_recording(reference: Reference, consumer: Framework, case: Tensor) -> O
 
 
 def asked_for_legacy(ctx: CaseContext, offered: OfferedTensor) -> bool:
+    """Say whether the consumer has asked for a capsule that has no flags."""
     negotiates = offered.consumer.protocol.has_legacy_form
     return negotiates and not ctx.observe(offered.exporter.keywords.get("max_version"))
 
@@ -177,6 +179,7 @@ def honours_read_only(
 
 
 def meant_for_writing(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    """Require a route that is meant to give a writable array."""
     text = "this route is meant to give a read-only array"
     return SkipReason("unsupported", text) if route.read_only else None
 
@@ -227,9 +230,8 @@ def protected_pages(
 def ways_out(capabilities: Capabilities, route: Route) -> list[tuple[str, bool]]:
     """List each export route, and `__dlpack__` again with no `max_version`."""
     names = [out.name for out in capabilities.routes if out.side == "export"]
-    return [(name, False) for name in names] + (
-        [("__dlpack__", True)] if "__dlpack__" in names else []
-    )
+    ways = [(name, False) for name in names]
+    return [*ways, ("__dlpack__", True)] if "__dlpack__" in names else ways
 
 
 @rule(

@@ -82,6 +82,7 @@ Answer = Part | Container | Unread
 
 
 def leaves(answer: Answer) -> Iterator[Part | Unread]:
+    """Yield everything in an answer that is not a container."""
     if isinstance(answer, Container):
         for member in answer.members.values():
             yield from leaves(member)
@@ -90,10 +91,12 @@ def leaves(answer: Answer) -> Iterator[Part | Unread]:
 
 
 def parts_of(answer: Answer) -> list[Part]:
+    """List the parts of an answer that can be compared."""
     return [each for each in leaves(answer) if isinstance(each, Part)]
 
 
 def arrays_of(answer: Answer) -> list[np.ndarray]:
+    """List the values of those parts of an answer that can be compared."""
     return [part.array for part in parts_of(answer)]
 
 
@@ -103,6 +106,7 @@ def listed(parts: Iterable[Answer]) -> Container:
 
 
 def is_capsule(value: object) -> bool:
+    """Say whether a value is a DLPack capsule that nobody has consumed."""
     return type(value).__name__ == "PyCapsule" and (capsule_name(value) or b"")[:8] == b"dltensor"
 
 

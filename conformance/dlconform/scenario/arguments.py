@@ -44,6 +44,7 @@ _MARGIN = 64
 
 
 def protocol_of(form: str) -> str:
+    """Name the protocol by which a form of argument offers its memory."""
     protocols = {NDARRAY: INTERFACE, INTERFACE_OBJECT: INTERFACE, BUFFER_OBJECT: BUFFER}
     return protocols.get(form, DLPACK)
 

@@ -93,7 +93,8 @@ def _array_api_version(adapter: Adapter, array: Any) -> str:
 
 def _needing_kernels(adapter: Adapter) -> list[str]:
     names = [name for name, mark in marks_of(adapter) if isinstance(mark, str) and mark != "source"]
-    names = (["compute"] if implements(adapter, "compute") else []) + names
+    if implements(adapter, "compute"):
+        names.insert(0, "compute")
     return [
         name for name in dict.fromkeys(names) if name not in getattr(adapter, "kernel_free", ())
     ]

@@ -54,6 +54,7 @@ _REPEATS = 12
 
 
 def unsteady() -> NoReturn:
+    """End the case, since the same call gives different answers."""
     raise NotCompared(NOT_DETERMINISTIC, Gap.UNSTEADY)
 
 

@@ -31,6 +31,7 @@ Rounding = Callable[[PartPair], Tolerance]
 
 
 def exactly(pair: PartPair) -> Tolerance:
+    """Allow no rounding at all."""
     return EXACT
 
 
@@ -119,6 +120,7 @@ def _joined(answer: Part | Container) -> Part:
 
 
 def is_numeric(pair: PartPair) -> bool:
+    """Say whether both parts hold numbers."""
     return {part.array.dtype.kind for part in pair} <= NUMBERS
 
 

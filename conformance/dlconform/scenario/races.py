@@ -157,6 +157,7 @@ def _writer(producer: Producer, case: Streams, control: bool) -> StreamEndpoint:
 
 
 def synchronise(ctx: CaseContext) -> None:
+    """Wait for all work on the device."""
     ctx.do(lift(driver)("cuCtxSynchronize"))
 
 

@@ -62,6 +62,7 @@ def precision(pair: PartPair, inputs: Arrays) -> float:
 
 
 def is_whole(array: np.ndarray) -> bool:
+    """Say whether no element has a fraction, or is NaN."""
     return array.dtype.kind not in "fc" or bool((array == np.round(array)).all())
 
 

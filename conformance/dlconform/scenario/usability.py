@@ -33,6 +33,7 @@ _VIEWS = {
 
 
 def unusable(use: str) -> Fault:
+    """Return the fault of an import that raises an exception at this use."""
     summary = f"an import is accepted, but raises an exception when it is {use}"
     return Fault("unusable", summary, symptom=Symptom.UNUSABLE)
 

@@ -29,6 +29,8 @@ CHECK_LOADED = "import ctypes; ctypes.CDLL(None).dlconform_sim_reset"
 
 @dataclass(frozen=True)
 class Simulation:
+    """A built simulation, and how a worker comes to load it."""
+
     variables: dict[str, str]
     """What to add to a worker's environment. Search paths include their present values."""
     notes: dict[str, str]

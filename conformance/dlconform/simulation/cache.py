@@ -10,6 +10,7 @@ from dlconform.simulation.tools import SimulationError
 
 
 def root() -> Path:
+    """Return the folder in which dlconform keeps what it builds and draws."""
     if chosen := os.environ.get("DLCONFORM_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "dlconform"

@@ -19,6 +19,8 @@ print("\\n" + json.dumps([sys.executable, sys.prefix, sys.path, *settings]))
 
 @dataclass(frozen=True)
 class Interpreter:
+    """The paths of the Python in which the workers run."""
+
     executable: str
     prefix: Path
     search_path: tuple[Path, ...]

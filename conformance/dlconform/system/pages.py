@@ -19,6 +19,8 @@ _mmap = ct.CFUNCTYPE(ct.c_void_p, ct.c_void_p, ct.c_size_t, *[ct.c_int] * 3, ct.
 
 
 class MemoryMapping(NamedTuple):
+    """One range of a process's address space."""
+
     start: int
     end: int
     permissions: str
@@ -26,6 +28,7 @@ class MemoryMapping(NamedTuple):
 
 
 def mappings() -> Iterator[MemoryMapping]:
+    """Yield the mappings of this process."""
     for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
         span, permissions, _, _, _, *path = line.split(maxsplit=5)
         start, end = (int(each, 16) for each in span.split("-"))
@@ -33,6 +36,7 @@ def mappings() -> Iterator[MemoryMapping]:
 
 
 def gpu_is_in_use() -> bool:
+    """Say whether this process has mapped an NVIDIA device, which no fork can use."""
     return any(each.path.startswith("/dev/nvidia") for each in mappings())
 
 
@@ -45,16 +49,19 @@ def _within(span: range) -> Iterator[MemoryMapping]:
 
 
 def is_readable(span: range) -> bool:
+    """Say whether every address in a span can be read."""
     pages = [each for each in _within(span) if each.permissions.startswith("r")]
     covered = sum(min(each.end, span.stop) - max(each.start, span.start) for each in pages)
     return covered == max(0, span.stop - span.start)
 
 
 def is_protected(span: range) -> bool:
+    """Say whether some page in a span can be read and not written."""
     return any(each.permissions.startswith("r-") for each in _within(span))
 
 
 def protect(span: range) -> None:
+    """Make the pages of a span read-only."""
     for each in _within(span):
         libc.mprotect(ct.c_void_p(each.start), ct.c_size_t(each.end - each.start), mmap.PROT_READ)
 

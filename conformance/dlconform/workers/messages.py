@@ -110,6 +110,8 @@ class Trying:
 
 @dataclass(frozen=True)
 class Returned:
+    """Carries what a request has returned."""
+
     value: Any
 
 
@@ -128,11 +130,15 @@ class Failed:
 
 @dataclass(frozen=True)
 class Forked:
+    """Names the worker that a template has forked."""
+
     pid: int
 
 
 @dataclass(frozen=True)
 class Polled:
+    """Says whether a template's child has ended."""
+
     #: The exit status, which is negative for a signal, or None if the child is still running.
     status: int | None
 
@@ -177,6 +183,7 @@ Reply = Loaded | Trying | Returned | Failed | Capabilities | _ProcessReply | _Ca
 
 
 def encode_request(request: Request) -> bytes:
+    """Pickle a request, with its length in front."""
     body = pickle.dumps(request, protocol=5)
     return HEADER.pack(len(body)) + body
 
@@ -185,4 +192,5 @@ _to_json = json.JSONEncoder(default=vars).encode
 
 
 def encode_reply(reply: Reply) -> bytes:
+    """Write a reply as a line of JSON, since the supervisor unpickles nothing from a worker."""
     return _to_json([type(reply).__name__, reply]).encode() + b"\n"

@@ -66,6 +66,7 @@ def __getattr__(name: str) -> ModuleType:
 
 @cache
 def load_extension(name: str) -> ModuleType:
+    """Import the extension that uses this binding tool, and build it if the cache lacks it."""
     tool = import_module(name)
     sources = [each.read_bytes() for each in (_HERE / "held.h", *_HERE.glob(f"with_{name}.*"))]
     inputs = [*sources, f"{tool.__version__} {tool.__file__} {_SUFFIX}".encode()]

@@ -21,6 +21,8 @@ def typed(x: Any, vector: Any, matrix: Any) -> Any:
 
 
 class Cython(Adapter):
+    """Adapts Cython's typed memoryviews."""
+
     library = cython
     ranks = (1, 2)
     dtypes = ("float32", "float64", "int32", "uint8")

@@ -16,6 +16,8 @@ ONLY_IF_NAMED = True
 
 
 class Nanobind(HeldArrays):
+    """Adapts nanobind's `ndarray`."""
+
     library = nanobind
 
     def __init__(self) -> None:

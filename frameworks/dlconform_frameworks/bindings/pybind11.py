@@ -15,6 +15,8 @@ ONLY_IF_NAMED = True
 
 
 class Pybind11(HeldArrays):
+    """Adapts pybind11's arrays and buffers."""
+
     library = pybind11
 
     def __init__(self) -> None:

@@ -12,6 +12,8 @@ from dlconform.cuda_adapter import CudaAdapter, download
 
 
 class CuPy(CudaAdapter):
+    """Adapts CuPy's arrays."""
+
     library = cupy
     kernel_free = ("zero", "copy_into", "flatten")
     stream_lifetime_caveat = "Interoperability, CUDA Stream Pointers"

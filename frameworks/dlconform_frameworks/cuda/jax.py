@@ -14,6 +14,8 @@ from dlconform_frameworks.jax import Jax
 
 
 class JaxCuda(CudaAdapter, Jax):
+    """Adapts JAX's arrays on a GPU."""
+
     platforms = "cuda,cpu"
     kernel_free = ("delete",)
 

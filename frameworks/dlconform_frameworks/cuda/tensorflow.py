@@ -15,6 +15,8 @@ ONLY_IF_NAMED = True
 
 
 class TensorFlowCuda(CudaAdapter, TensorFlow):
+    """Adapts TensorFlow's tensors on a GPU."""
+
     def make(self, values: np.ndarray) -> Any:
         with tf.device("GPU:0"):
             x = tf.identity(tf.constant(values))

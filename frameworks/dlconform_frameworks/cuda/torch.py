@@ -13,6 +13,8 @@ from dlconform_frameworks.torch import Torch
 
 
 class TorchCuda(CudaAdapter, Torch):
+    """Adapts PyTorch's tensors on a GPU."""
+
     kernel_free = ("copy_into", "transpose", "unsqueeze", "resize", "with_gradient")
 
     def make(self, values: np.ndarray) -> Any:

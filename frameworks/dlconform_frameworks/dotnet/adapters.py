@@ -13,6 +13,8 @@ from dlconform_frameworks.dotnet.runtime import Lifetime, assembly, system
 
 
 class Disposed(Adapter):
+    """Adapts a .NET owner that is released by `Dispose`."""
+
     library = dotnet
     lifetime: Lifetime = "dispose"
 
@@ -53,8 +55,12 @@ class Disposed(Adapter):
 
 
 class Scoped(Disposed):
+    """Adapts a .NET owner that is released at the end of a scope."""
+
     lifetime = "scope"
 
 
 class Finalized(Disposed):
+    """Adapts a .NET owner that is released by its finalizer."""
+
     lifetime = "finalizer"

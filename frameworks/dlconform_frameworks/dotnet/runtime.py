@@ -32,6 +32,7 @@ _STEADY = {"DOTNET_TieredCompilation": "0"}
 
 
 def sdk_root() -> Path:
+    """Return the folder of the .NET SDK."""
     program = shutil.which("dotnet")
     # The last is where conda-forge's SDK lies in this interpreter's environment.
     default = Path(program).resolve().parent if program else Path(sys.prefix, "lib", "dotnet")
@@ -46,6 +47,7 @@ def _newest(pattern: str) -> Path:
 
 
 def compiler() -> Path:
+    """Return the path of the newest C# compiler."""
     return _newest("sdk/*/Roslyn/bincore/csc.dll")
 
 
@@ -107,6 +109,7 @@ def namespace() -> Any:
 
 
 def system() -> Any:
+    """Start the runtime, and return its namespace System."""
     _start()
     return importlib.import_module("System")
 

@@ -18,6 +18,8 @@ ONLY_IF_NAMED = True
 
 
 class TorchSharp(Adapter):
+    """Adapts TorchSharp's tensors, released by `Dispose`."""
+
     library = bridge
     lifetime: Lifetime = "dispose"
 
@@ -79,8 +81,12 @@ class TorchSharp(Adapter):
 
 
 class TorchSharpScoped(TorchSharp):
+    """Adapts TorchSharp's tensors, released at the end of a dispose scope."""
+
     lifetime = "scope"
 
 
 class TorchSharpFinalized(TorchSharp):
+    """Adapts TorchSharp's tensors, released by their finalizer."""
+
     lifetime = "finalizer"

@@ -50,6 +50,8 @@ class HistoryKey(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Record:
+    """One result, with the run and the releases that it is from."""
+
     result: Result
     recording: RecordedRun
     key: HistoryKey
@@ -91,6 +93,7 @@ class Record:
 
 
 def worst(records: Iterable[Record]) -> Record:
+    """Return the record with the most severe verdict."""
     return min(records, key=lambda record: SEVERITY[record.result.verdict])
 
 
@@ -101,6 +104,8 @@ def runs_of(records: Iterable[Record]) -> list[RecordedRun]:
 
 
 class Archive:
+    """Holds every result that the site is built from."""
+
     def __init__(self, reports: Sequence[Report]) -> None:
         self.copies = runs.copies(reports)
         self.recordings = [each for copy in self.copies for each in copy.recordings]

@@ -11,6 +11,8 @@ RED, AMBER, GREEN, GREY = "#b3261e", "#8a5a00", "#1a7a3e", "#59616c"
 
 
 class Badge(NamedTuple):
+    """The text and the colour of a framework's badge."""
+
     text: str
     colour: str
 
@@ -21,12 +23,13 @@ def badge(scorecards: list[Scorecard]) -> Badge:
         return Badge("not tested", GREY)
     release, simulated = scorecards[0].shown, scorecards[0].device == SIMULATED
     score, counts = release.score, release.score.counts
-    caveats = (["simulated"] if simulated else []) + (
-        ["incomplete"] if not release.complete else []
-    )
-    caveats += (["partial"] if release.partial else []) + (
-        ["all by refusing"] if score.kept and not score.passed else []
-    )
+    applies = {
+        "simulated": simulated,
+        "incomplete": not release.complete,
+        "partial": release.partial,
+        "all by refusing": score.kept and not score.passed,
+    }
+    caveats = [caveat for caveat, holds in applies.items() if holds]
     text = ", ".join([f"{score.kept}/{score.judged} rules kept in {release.label}", *caveats])
     if any(counts[verdict] for verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FAIL)):
         return Badge(text, RED)

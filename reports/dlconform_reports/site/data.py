@@ -28,6 +28,7 @@ def summary(
     scorecards: Mapping[str, list[Scorecard]],
     histories: Iterable[FindingHistory],
 ) -> str:
+    """Write the data file that sums up the whole site."""
     document = {
         "format": FORMAT,
         "reports": [copy.path for copy in archive.copies],
@@ -178,6 +179,7 @@ def _brief(finding: Finding) -> str:
 
 
 def by_provenance(recordings: Iterable[RecordedRun]) -> dict[str, list[RecordedRun]]:
+    """Group the runs that were made on one day and in one way."""
     found = defaultdict(list)
     for recording in recordings:
         found[provenance(recording)].append(recording)
@@ -185,6 +187,7 @@ def by_provenance(recordings: Iterable[RecordedRun]) -> dict[str, list[RecordedR
 
 
 def provenance(recording: RecordedRun) -> str:
+    """Say when, where and how a run was made."""
     run = recording.run
     device = run.hardware or words.DEVICES.get(run.device, run.device)
     return (

@@ -116,10 +116,13 @@ class FindingGroup:
 
 
 def owners(record: Record, finding: Finding) -> list[str]:
+    """List the frameworks that a finding is charged to."""
     return sorted(dict(record.releases)) if finding.owner == BOTH else [finding.owner]
 
 
 class FindingIndex:
+    """Holds every finding of the archive, grouped by fault."""
+
     def __init__(self, archive: Archive) -> None:
         self.histories = _histories(archive)
         #: Those that are still there come first, and of those the worst.

@@ -40,6 +40,7 @@ def claims(folder: Path, path: Path) -> bool:
 
 
 def write(folder: Path, makers: Mapping[str, Maker]) -> None:
+    """Write the site's files, and remove those of an earlier build that it no longer has."""
     assert all(map(paths.is_site_path, makers))
     check_folder(folder)
     with _explained(folder):

@@ -25,6 +25,7 @@ SIDES = ("producer", "consumer")
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], Group]) -> dict[Group, list[Record]]:
+    """Sort records into lists by a key, keeping their order."""
     groups: dict[Group, list[Record]] = defaultdict(list)
     for record in records:
         groups[key(record)].append(record)
@@ -32,6 +33,7 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Group]) -> dict[G
 
 
 def side_of(record: Record) -> str:
+    """Name the side that the framework takes in a one-sided test."""
     return SIDES[record.key.producer == REFERENCE]
 
 
@@ -65,6 +67,8 @@ class Score:
 
 @dataclass(frozen=True, eq=False)
 class Release:
+    """The results of one release of a framework."""
+
     label: str
     records: list[Record]
 

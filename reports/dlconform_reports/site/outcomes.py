@@ -40,6 +40,7 @@ class Outcomes:
 
 
 def by_kind(result: Result) -> dict[str, Outcomes]:
+    """Give the outcomes that a result records for each kind of array."""
     return {kind: _ordered(result, kind, found) for kind, found in result.outcomes.items() if found}
 
 
@@ -64,6 +65,7 @@ def _severity(outcome: str) -> tuple[int, str]:
 
 
 def in_order(group: str, kinds: Iterable[str]) -> list[str]:
+    """Sort dtypes or layouts as the pages list them."""
     if group == "dtype":
         return sorted(set(kinds), key=_dtype_order)
     return sorted(set(kinds), key=lambda kind: words.place(kind, words.LAYOUTS))

@@ -32,6 +32,8 @@ Files = Iterator[tuple[str, Maker]]
 
 
 class Site:
+    """Lists the site's files, each with the function that makes it."""
+
     def __init__(self, reports: Sequence[Report]) -> None:
         self.archive = Archive(reports)
         self.pairs = pairs.pairs(self.archive)

@@ -24,6 +24,8 @@ _FLAGS = {
 
 @dataclass(frozen=True)
 class RouteResults:
+    """The results of one route between two frameworks."""
+
     name: str
     #: By rule.
     records: dict[str, Record]
@@ -198,6 +200,7 @@ def _flags(record: Record) -> Iterator[str | None]:
 
 
 def flag_of(finding: Finding) -> str | None:
+    """Give the words with which a pair's cell warns of a finding, if it does."""
     stale = finding.kind == "stale" and finding.verdict is Verdict.FAIL
     if stale or finding.kind.startswith("wrong-"):
         return "wrong data"
@@ -206,6 +209,8 @@ def flag_of(finding: Finding) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class Pair:
+    """The results from one producer to one consumer, in each pair of their releases."""
+
     view: View
     producer: str
     consumer: str
@@ -233,6 +238,7 @@ class Pair:
 
 
 def pairs(archive: Archive) -> dict[tuple[View, str, str], Pair]:
+    """Gather the archive's records by view, producer and consumer."""
     found: dict[tuple[View, str, str], dict[tuple[str, str], list[Record]]] = defaultdict(dict)
     for record in archive.records:
         key = record.key

@@ -36,6 +36,7 @@ _PATHS = re.compile(
 
 
 def is_site_path(path: str) -> bool:
+    """Say whether a build may write to this path."""
     return _PATHS.fullmatch(path) is not None
 
 
@@ -49,6 +50,7 @@ def slug(name: str) -> str:
 
 
 def matrix(device: str, protocol: str) -> str:
+    """Give the path of the matrix for a device and a protocol."""
     return f"matrix/{slug(device)}/{slug(protocol)}.html"
 
 
@@ -59,20 +61,25 @@ def pair(producer: str, consumer: str, device: str, protocol: str, *releases: st
 
 
 def answers(producer: str, consumer: str) -> str:
+    """Give the path of the script that holds a pair's answers."""
     return f"pairs/{slug(producer)}/{slug(consumer)}/answers.js"
 
 
 def framework(name: str) -> str:
+    """Give the path of a framework's page."""
     return f"frameworks/{slug(name)}.html"
 
 
 def badge(name: str) -> str:
+    """Give the path of a framework's badge."""
     return f"badges/{slug(name)}.svg"
 
 
 def rule(id: str) -> str:
+    """Give the path of a rule's page."""
     return f"rules/{slug(id)}.html"
 
 
 def finding(device: str, id: str, suffix: str = "html") -> str:
+    """Give the path of a finding's page, or with another suffix of its script."""
     return f"findings/{slug(device)}/{slug(id)}.{suffix}"

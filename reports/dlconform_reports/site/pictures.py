@@ -22,6 +22,8 @@ MAX_CELLS = 126
 
 @dataclass(frozen=True)
 class Misread:
+    """Which cells of memory a tensor addresses, and which a consumer has read."""
+
     cells: int
     #: For each element in row-major order, the cell that holds it, counted from 1.
     addressed: list[int]

@@ -33,6 +33,8 @@ _READ_ONLY = {
 
 @dataclass(frozen=True)
 class Answer:
+    """One question about a pair, with the answer that its results give."""
+
     question: str
     #: The verdict or outcome whose mark goes with the text.
     mark: str

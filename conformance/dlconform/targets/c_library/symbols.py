@@ -20,6 +20,7 @@ HOOKS = (BORROW, *ADOPTS, READ, DESCRIBE, RELEASE, CREATE, *EXPORTS, *PRODUCES, 
 
 
 def is_legacy(hook: str) -> bool:
+    """Say whether a hook deals in DLManagedTensor, which has no version."""
     return hook.endswith("_legacy")
 
 
