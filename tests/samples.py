@@ -1,6 +1,7 @@
 """Small made-up reports, for the code that only reads reports, and commands run in this process."""
 
 import io
+from dataclasses import replace
 
 from click.testing import CliRunner
 from rich.console import Console
@@ -10,7 +11,16 @@ from dlconform.settings import vocabulary
 from dlconform_reports import expectations, terminal, terminal_report, wording
 from dlconform_reports.judgement import Policy, judge
 from dlconform_reports.merge import merge
-from dlconform_reports.model import Finding, Report, Result, RuleInfo, Run, TargetInfo, Verdict
+from dlconform_reports.model import (
+    Citation,
+    Finding,
+    Report,
+    Result,
+    RuleInfo,
+    Run,
+    TargetInfo,
+    Verdict,
+)
 
 RULE, OTHER_RULE, PAIR_RULE = "layout.import.permuted", "layout.import.empty", "layout.pair.values"
 RULES = [RULE, OTHER_RULE, PAIR_RULE]
@@ -40,7 +50,8 @@ def report(*results, version="1.0", note="", complete=True, **fields):
     usual = {"targets": targets, "platform": "Linux x86_64", "python": "3.11.7", "seed": 0}
     usual |= {"date": "2026-01-01T00:00:00+00:00", "rules": RULES, "protocols": ["dlpack"]}
     usual |= {"dlconform": "0.2.0"}
-    rules = dict.fromkeys(RULES, RuleInfo("layout", "must", "It is read right.", "dlpack.h"))
+    rule = RuleInfo("layout", "must", "It is read right.", "dlpack.h")
+    rules = dict.fromkeys(RULES, replace(rule, citations=[Citation("dlpack.h")]))
     return Report(1, complete, [Run(**usual | fields)], rules, list(results))
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from html.parser import HTMLParser
 
 from dlconform_reports.model import (
+    Citation,
     Event,
     Finding,
     Fix,
@@ -68,6 +69,7 @@ def report(versions, *results, day=1, complete=True, **fields):
         each.rule: RuleInfo(
             each.rule.partition(".")[0], "must", f"The statement of `{each.rule}`.",
             "dlpack.h, DLTensor", links=["https://example.org/dlpack.h"],
+            citations=[Citation("dlpack.h, DLTensor", "https://example.org/dlpack.h")],
         )
         for each in results
     }  # fmt: skip
@@ -113,7 +115,7 @@ def collection():
     trace = [Event("producer", "write", "the new values"), Event("consumer", "read", "the import")]
     race = finding("race", "beta", kind="stale", trace=trace)
     simulated = report(
-        {"alpha": TargetInfo("1.0", note="relinked: one module"), "beta": "0.10"},
+        {"alpha": TargetInfo("1.0", note="relinked: one module", build="relinked"), "beta": "0.10"},
         result("streams.import.waits", "reference", "beta", race),
         layouts("alpha", "beta"),
         result("dtype.pair.values", "alpha", "beta", outcomes=floats),

@@ -12,7 +12,16 @@ from dataclasses import replace
 from functools import cache
 from importlib import resources
 
-from dlconform_reports.model import REFERENCE, Omission, OmissionKind, Report, Result, RuleInfo, Run
+from dlconform_reports.model import (
+    REFERENCE,
+    Citation,
+    Omission,
+    OmissionKind,
+    Report,
+    Result,
+    RuleInfo,
+    Run,
+)
 
 OLD_VERSION = "0.1.0"
 OLD_PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer", "cuda-array-interface")
@@ -20,7 +29,8 @@ OLD_PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer", "cuda-array-
 ADDED_FIELDS = frozenset(
     {"export_route", "import_route", "left_out", "memory", "covered", "unconfirmed", "condition"}
     | {"affects", "intermittent", "seen", "tried", "history", "dispute", "dimensions", "language"}
-    | {"unselected", "commit", "fixes", "warnings", "hypothesis", "has_script"}
+    | {"unselected", "commit", "fixes", "warnings", "hypothesis"}
+    | {"has_script", "citations", "build"}
 )
 
 _NO_SCRIPT = "raise NotImplementedError"
@@ -50,10 +60,30 @@ def upgrade(report: Report) -> Report:
     """Return the report with the empty fields of its old runs filled."""
     old = {at for at, run in enumerate(report.runs) if is_old(run)}
     results = [_with_script_flags(_result(r) if r.run in old else r) for r in report.results]
-    if not old:
-        return replace(report, results=results)
-    rules = {id: _rule(id, rule) for id, rule in report.rules.items()}
-    return replace(report, rules=rules, results=results)
+    rules = {id: _cited(_rule(id, rule) if old else rule) for id, rule in report.rules.items()}
+    return replace(report, runs=[*map(_with_builds, report.runs)], rules=rules, results=results)
+
+
+def _with_builds(run: Run) -> Run:
+    """Name the special builds, which before 0.3.0 only the first word of a note did."""
+    targets = dict(run.targets)
+    for name, target in run.targets.items():
+        if not target.build and (label := re.match(r"\w+(?=:|$)", target.note)):
+            targets[name] = replace(target, build=label[0])
+    return replace(run, targets=targets)
+
+
+def _cited(rule: RuleInfo) -> RuleInfo:
+    """Pair each source with its link. One that names no section has none."""
+    if rule.citations:
+        return rule
+    texts = rule.source.split("; ")
+    documents = [text for text in texts if ", " in text]
+    if len(documents) == len(rule.links):
+        link_of = dict(zip(documents, rule.links, strict=True))
+        return replace(rule, citations=[Citation(text, link_of.get(text, "")) for text in texts])
+    links = (Citation(link, link) for link in rule.links)
+    return replace(rule, citations=[*map(Citation, texts), *links])
 
 
 def _with_script_flags(result: Result) -> Result:

@@ -104,6 +104,8 @@ class TargetInfo:
     left_out: dict[str, str] = field(default_factory=dict)
     #: For a function, the ways in which its check has tested too little for a pass to be trusted.
     warnings: list[str] = field(default_factory=list)
+    #: One word for a special build, such as `relinked`, which counts as a release of its own.
+    build: str = ""
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,16 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Citation:
+    """Names one place in a document that a rule rests on."""
+
+    #: The document and its section.
+    text: str
+    #: Empty if the source is dlconform's own recommendation.
+    url: str = ""
+
+
+@dataclass(frozen=True)
 class RuleInfo:
     """States one rule, so that the report can be read without the suite."""
 
@@ -187,6 +199,8 @@ class RuleInfo:
     links: list[str] = field(default_factory=list)
     #: The only kind of memory to which it applies. Empty if it applies to both.
     memory: Annotated[str, SchemaKeywords(enum=["host", "device", ""])] = ""
+    #: Each part of `source`, with its link.
+    citations: list[Citation] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def test_each_omission_is_read_from_its_own_sentence():
 
 def test_the_texts_of_a_later_release_are_not_parsed():
     later = report(result(reason=next(iter(OMISSIONS))), dlconform="0.2.0")
-    assert upgrade(later) == later
+    assert upgrade(later).results == later.results
 
 
 @pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.name)
@@ -57,6 +57,15 @@ def test_the_fields_of_a_published_report_agree_with_its_texts(path):
             assert loaded.rules[each.rule].memory == "device"
         if "it needs host memory" in each.reason:
             assert loaded.rules[each.rule].memory == "host"
+
+
+def test_a_stored_report_gets_its_citations_and_builds():
+    loaded = files.load(ROOT / "reports" / "published" / "cuda-sim.json.gz")
+    for id, rule in loaded.rules.items():
+        assert "; ".join(each.text for each in rule.citations) == rule.source, id
+        assert [each.url for each in rule.citations if each.url] == rule.links, id
+    builds = {name: info.build for name, info in loaded.runs[0].targets.items() if info.build}
+    assert builds == {"cupy": "relinked"}
 
 
 def test_the_sites_copy_of_an_old_report_keeps_the_path_that_0_1_0_gave_it():

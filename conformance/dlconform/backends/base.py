@@ -18,6 +18,8 @@ class DeviceSetup:
     #: By the name of a framework's module: how it differs from the one that users install.
     notes: dict[str, str] = field(default_factory=dict)
     hardware: str = ""
+    #: By the same names: one word for a build that is not the one that users install.
+    builds: dict[str, str] = field(default_factory=dict)
 
 
 class Backend(ABC):

@@ -47,4 +47,5 @@ class SimulatedCuda(Backend):
             simulation = environment(python)
         except SimulationError as error:
             raise BadInput(f"cannot set up cuda-sim: {error}") from None
-        return DeviceSetup(simulation.variables, simulation.notes)
+        builds = dict.fromkeys(simulation.notes, "relinked")
+        return DeviceSetup(simulation.variables, simulation.notes, builds=builds)

@@ -31,7 +31,7 @@ from dlconform.workers.pool import ImportFailed, Pool
 from dlconform.workers.process import Stopped
 from dlconform.workers.specs import TestSpec
 from dlconform.workers.target import Target, WorkerSpec
-from dlconform_reports.model import FORMAT, Fix, Report, Result, RuleInfo, Run, TargetInfo
+from dlconform_reports.model import FORMAT, Citation, Fix, Report, Result, RuleInfo, Run, TargetInfo
 
 #: A function that is told what the run is doing, how many tests are done, and how many there are.
 Listener = Callable[[str, int, int], None]
@@ -279,13 +279,13 @@ class Session:
             self.broken.get(name, ""),
             note,
             capabilities.left_out if capabilities else {},
+            build=self._setup.builds.get(name, ""),
         )
 
 
 def rule_info(rule: Rule) -> RuleInfo:
     """Describe a rule as a report holds it."""
-    source = "; ".join(map(str, rule.citations))
-    links = [each.url for each in rule.citations if each.url]
-    return RuleInfo(
-        rule.area, rule.level, rule.summary, source, rule.details, links, memory=rule.memory or ""
-    )
+    cited = [Citation(str(each), each.url) for each in rule.citations]
+    source, links = "; ".join(each.text for each in cited), [c.url for c in cited if c.url]
+    memory = rule.memory or ""
+    return RuleInfo(rule.area, rule.level, rule.summary, source, rule.details, links, memory, cited)

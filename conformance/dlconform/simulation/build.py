@@ -34,7 +34,7 @@ class Simulation:
     variables: dict[str, str]
     """What to add to a worker's environment. Search paths include their present values."""
     notes: dict[str, str]
-    """By top-level module, how a framework differs from the one that is installed."""
+    """By top-level module, how a relinked framework differs from the one that is installed."""
 
 
 def environment(python: str = sys.executable) -> Simulation:

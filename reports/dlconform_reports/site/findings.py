@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from dlconform_reports.causes import causes
-from dlconform_reports.model import BOTH, FORMAT, REFERENCE, Finding, Report
+from dlconform_reports.model import BOTH, FORMAT, REFERENCE, Finding, Report, Verdict
 from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
 from dlconform_reports.site.pairs import Pair, flag_of
@@ -86,7 +85,8 @@ class FindingGroup:
         for history in self.histories:
             result, finding = history.record.result, history.finding
             found += [finding.id, result.export_route, result.import_route]
-            found += re.findall(r"\bSIG[A-Z]+\b", finding.actual)
+            if finding.verdict is Verdict.CRASH:
+                found.append(finding.actual[:100])  # It names the signal.
         return list(dict.fromkeys(filter(None, found)))
 
     @cached_property

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib import resources
 from typing import Any
 
-from dlconform_reports.model import Report, RuleInfo
+from dlconform_reports.model import Report
 from dlconform_reports.site import (
     data,
     findings,
@@ -129,7 +128,6 @@ class Site:
                 "rule.html",
                 id=id,
                 rule=rule,
-                citations=_citations(rule),
                 faults=[fault for fault in self.faults.all if id in fault.rules],
                 grids=rule_grids(by_rule.get(id, [])),
             )
@@ -139,12 +137,10 @@ class Site:
         for history in self.faults.histories:
             area = self.archive.rules[history.record.key.rule].area
             misread = pictures.misread(area, history.finding)
-            cited = _citations(self.archive.rules[history.record.key.rule])
-            sources = [
-                (text, dict(cited).get(text, "")) for text in history.finding.source.split("; ")
-            ]
+            cited = self.archive.rules[history.record.key.rule].citations
+            link = next((each.url for each in cited if each.text == history.finding.source), "")
             yield self._page(
-                history.path, "finding.html", history=history, misread=misread, sources=sources
+                history.path, "finding.html", history=history, misread=misread, link=link
             )
             yield history.script_path, partial(printable, history.finding.repro)
         yield self._page("findings.html", "findings.html")
@@ -158,17 +154,6 @@ class Site:
 
 def _answers(found: list[pairs.Pair], path_of: data.PathOf) -> str:
     return data.Answers(found, path_of).script()
-
-
-def _citations(rule: RuleInfo) -> list[tuple[str, str]]:
-    """Pair each source with its link. A source that is not a document has none."""
-    texts = rule.source.split("; ")
-    documents = [text for text in texts if ", " in text]
-    links = [link if re.match("https?://", link) else "" for link in rule.links]
-    if len(documents) != len(links):
-        return [*((text, "") for text in texts), *((link, link) for link in links if link)]
-    link_of = dict(zip(documents, links, strict=True))
-    return [(text, link_of.get(text, "")) for text in texts]
 
 
 def _as_example(names: tuple[str, str]) -> tuple[bool, list[tuple[int, str]]]:

@@ -44,11 +44,9 @@ class RecordedRun:
 
     @cached_property
     def releases(self) -> dict[str, str]:
-        """Name each framework's release. That includes a note's label, such as "relinked"."""
+        """Name each framework's release. That includes its build, such as "relinked"."""
         return {
-            name: f"{target.version} ({label[0]})"
-            if (label := re.match(r"\w+(?=:|$)", target.note))
-            else target.version
+            name: f"{target.version} ({target.build})" if target.build else target.version
             for name, target in self.run.targets.items()
         }
 
@@ -82,7 +80,8 @@ def copies(reports: Sequence[Report]) -> list[ReportCopy]:
             RecordedRun(run, path, report.complete and is_whole(run)) for run in report.runs
         ]
         found[path] = ReportCopy(report, path, gzip.compress(data, 6, mtime=0), recorded)
-    return [found[path] for path in sorted(found)]
+    # By date first, since a path changes with every field that is added to the format.
+    return sorted(found.values(), key=lambda copy: ([r.when for r in copy.recordings], copy.path))
 
 
 def _path(report: Report) -> str:

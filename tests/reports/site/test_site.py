@@ -48,7 +48,7 @@ def built(tmp_path_factory):
         ("2.9.1+cpu", "2.13.0+cu130"),
         ("8.0.9 (.NET)", "8.0.10 (.NET)"),
         ("3fa2c1", "0.1"),
-        (TargetInfo("1.0", note="relinked"), "1.0"),
+        (TargetInfo("1.0", build="relinked"), "1.0"),
     ],
 )
 def test_a_cell_shows_the_newer_release_though_it_was_recorded_first(older, newer):
@@ -217,7 +217,7 @@ def test_streams_are_asked_about_only_where_they_were_measured():
 def test_only_a_note_of_one_word_sets_a_release_apart():
     notes = {"a": "relinked: one module; left out: add", "b": "left out, for want of kernels: add"}
     targets = {name: TargetInfo("1", note=note) for name, note in notes.items()}
-    assert shown(report(targets, layouts("a", "b"))).releases == ("1 (relinked)", "1")
+    assert shown(upgrade(report(targets, layouts("a", "b")))).releases == ("1 (relinked)", "1")
 
 
 def test_a_pair_lists_what_each_side_does_alone_only_for_its_own_releases(tmp_path):
@@ -338,7 +338,8 @@ def test_memory_is_drawn_only_where_the_values_tell_their_cells(case, expected, 
     ],
 )
 def test_a_finding_says_what_its_script_needs_and_links_its_source(script, text, tmp_path):
-    build([alone("1", finding("x", "a", repro=script, source="dlpack.h, DLTensor"))], tmp_path)
+    stored = alone("1", finding("x", "a", repro=script, source="dlpack.h, DLTensor"))
+    build([upgrade(stored)], tmp_path)
     page = Page(tmp_path / "findings/cpu/x.html")
     assert text in page.text
     assert "https://example.org/dlpack.h" in page.values("href")

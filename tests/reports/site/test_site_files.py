@@ -9,7 +9,7 @@ import pytest
 
 from dlconform_reports import files
 from dlconform_reports.errors import BadInput
-from dlconform_reports.model import Event, Outcome, Report, RuleInfo, TargetInfo
+from dlconform_reports.model import Citation, Event, Outcome, Report, RuleInfo, TargetInfo
 from dlconform_reports.site import build, check_folder, paths
 from dlconform_reports.site.folder import write
 from site_samples import MARKUP, Page, collection, contents, finding, layouts, report, result
@@ -59,7 +59,8 @@ def hostile(text):
     )
     words = ("platform", "python", "date", "profile", "dlconform", "hardware", "shard")
     run = dataclasses.replace(made.runs[0], **dict.fromkeys(words, text))
-    rules = {text: RuleInfo(text, text, text, f"{text}, {text}", text, ["javascript:alert(1)"])}
+    cited = [Citation(text, "javascript:alert(1)")]
+    rules = {text: RuleInfo(text, text, text, text, text, [cited[0].url], citations=cited)}
     return dataclasses.replace(made, runs=[run], rules=rules)
 
 
