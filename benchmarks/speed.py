@@ -54,7 +54,7 @@ with session.loaded():
 adapters, start = {{"numpy": targets[0].load()}}, time.process_time()
 for case in request.cases:
     gc.freeze()
-    assert run_case(request, case, adapters, Recorder()).status == "ok"
+    assert run_case(request, case, targets[0], adapters, Recorder()).status == "ok"
 open({path!r}, "w").write(str(len(request.cases) / (time.process_time() - start)))
 """
 PULL_REQUEST = "torch", "--with", "numpy"

@@ -8,9 +8,9 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+import traceback
+from dataclasses import replace
 
-from dlconform.devices import HOST
 from dlconform.engine.combinations import Combinations
 from dlconform.engine.corpus import completed, distinct, fixed_cases, option_choices
 from dlconform.engine.levels import assess
@@ -19,12 +19,14 @@ from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.checkup import Checkup
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.introspection import capabilities_of
 from dlconform.scenario.steps import Recorder
+from dlconform.targets.framework.target import FrameworkTarget
 from dlconform.workers.execution import run_case
 from dlconform.workers.messages import RunCases
 from toy import variants
 from toylib import Toy
+
+TARGET = FrameworkTarget("toy", "")
 
 
 def base(kind):
@@ -35,17 +37,14 @@ def base(kind):
 def results_of(rule, protocols):
     """Yield the test and the result for each corner case, and for each value of a dimension."""
     adapters = {"toy": Toy()}
-    has = {
-        "toy": capabilities_of(
-            adapters["toy"], HOST, Checkup({"imported": "an exchange may crash"})
-        )
-    }
+    described = TARGET.describe(adapters["toy"], Checkup({"imported": "an exchange may crash"}))
+    has = {"toy": replace(described, kind=TARGET.kind)}
     for test in plan([RULES[rule]], protocols, has, ()):
         if not skip_reason(test, has) and (choices := option_choices(test, has)):
             corners = fixed_cases(RULES[rule].cases)
             cases = [completed(test, case, choice, "") for case in corners for choice in choices]
             for case in distinct(cases + Combinations(test, has).singles(), test, has):
-                outcome = run_case(RunCases(test, has, []), case, adapters, Recorder())
+                outcome = run_case(RunCases(test, has, []), case, TARGET, adapters, Recorder())
                 yield test, CaseResult(**vars(outcome), case=case), has
 
 
@@ -77,8 +76,10 @@ def in_a_fork(function, *arguments):
     reader, writer = os.pipe()
     if not (child := os.fork()):
         signal.alarm(120)
-        with suppress(Exception):
+        try:
             os.write(writer, function(*arguments).encode())
+        except Exception:
+            traceback.print_exc()
         os._exit(0)
     os.close(writer)
     with os.fdopen(reader) as answer:

@@ -44,17 +44,20 @@ class Vocabulary:
             producer=names.get(key.producer.lower(), key.producer),
             consumer=names.get(key.consumer.lower(), key.consumer),
             via=names.get(key.via.lower(), key.via),
-            protocol=one_of(key.protocol, self.protocols, "protocol"),
-            device=one_of(key.device, self.devices, "device"),
+            protocol=_known_or_foreign(key.protocol, self.protocols, "protocol"),
+            device=_known_or_foreign(key.device, self.devices, "device"),
         )
 
     def _rule(self, word: str, former_rules: Collection[str]) -> str:
-        """Refuse a slip of a letter or two. Any other unknown rule is from another release."""
-        word = word.lower()
-        if word in former_rules:
-            return word
-        is_close = not word or get_close_matches(word, self.rules, 1, max(0, 1 - 2 / len(word)))
-        return one_of(word, self.rules, "rule") if is_close else word
+        is_former = word.lower() in former_rules
+        return word.lower() if is_former else _known_or_foreign(word, self.rules, "rule")
+
+
+def _known_or_foreign(word: str, names: Collection[str], what: str) -> str:
+    """Refuse a slip of a letter or two. Any other name is from a plugin or another release."""
+    word = word.strip().lower()
+    is_close = not word or get_close_matches(word, names, 1, max(0, 1 - 2 / len(word)))
+    return one_of(word, names, what) if is_close else word
 
 
 @dataclass(frozen=True)

@@ -105,13 +105,13 @@ def troubles(report: Report, *, named: bool = True, cut_short: bool = False) -> 
     yield from untested
     if errors := report.select(verdict=Verdict.ERROR):
         yield (
-            f"dlconform or an adapter went wrong in {len(errors)} of the results, "
+            f"dlconform, an adapter or a plugin went wrong in {len(errors)} of the results, "
             f"first under {errors[0].rule}: {errors[0].reason}"
         )
     # One shard of a small selection may well be empty. Merging them shows if all are.
     sharded = any(run.shard for run in report.runs)
     ran = any(result.cases for result in report.results)
-    if report.complete and not (sharded or ran or untested):
+    if report.complete and not (sharded or ran or untested or errors):
         yield nothing_ran([name for name, _, _ in broken])
 
 

@@ -241,7 +241,7 @@ def test_help_imports_no_command():
 
 def test_list_imports_none_of_the_supervisor():
     ran = cli("list", "frameworks", PYTHONPROFILEIMPORTTIME="1")
-    assert "dlconform.engine.discovery" in ran.stderr
+    assert "dlconform.engine.environment" in ran.stderr
     assert "dlconform.engine.session" not in ran.stderr
 
 

@@ -113,4 +113,4 @@ def test_the_package_and_the_plugin_import_nothing_more():
     code = "import sys, pytest; a = {*sys.modules}; import dlconform.pytest_plugin\n"
     code += "print(*sorted({*sys.modules} - a))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert loaded == ["dlconform", "dlconform.pytest_plugin"]
+    assert loaded == ["dlconform", "dlconform.pytest_plugin", "dlconform.pytest_plugin.options"]

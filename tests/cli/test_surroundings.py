@@ -102,7 +102,8 @@ def test_pytest_takes_a_path_after_the_flag_for_a_path(tmp_path):
 def test_a_rule_in_a_conftest_is_refused_with_the_reason(tmp_path):
     (tmp_path / "conftest.py").write_text(
         "from dlconform.rules.definition import rule\n"
-        "@rule('layout.export.mine', 'must', cases='arrays')\ndef mine(): 'It holds.'\n"
+        "@rule('layout.export.mine', 'must', cases='arrays')\n"
+        "def mine(ctx, a, b, case): 'It holds.'\n"
     )
     ran = shell(f"{shlex.quote(sys.executable)} -m pytest --dlconform=numpy", tmp_path)
     assert ran.returncode == 4 and "so conftest cannot declare one" in ran.stderr

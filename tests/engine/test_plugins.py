@@ -101,7 +101,7 @@ def test_workers_in_another_interpreter_need_no_plugin_installed(example, tmp_pa
 
 
 HEAD = """
-from dlconform.backends.base import Backend
+from dlconform.backends.base import Backend, DeviceSetup
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.buffer import BufferProtocol
 """
@@ -109,13 +109,52 @@ RULES = """
 from dlconform.cases.model import Tensor
 from dlconform.rules.definition import Role, rule
 
-def declared(id="layout.export.mine", **options):
-    @rule(id, "must", **{"cases": "arrays"} | options)
+def declared(id="layout.export.mine", *sources, **options):
+    @rule(id, "must", *sources, **{"cases": "arrays"} | options)
     def mine(ctx, producer, reference, case):
         "It holds."
     return mine
 """
+DECORATOR = "@rule('layout.export.a', 'must', cases='arrays')"
 BACKEND = "class Mine(Backend):\n    name = 'mine'\n    def prepare(self, python): pass\n    "
+
+
+def install(folder, **sources):
+    """Make a package in this folder that has a plugin `mine` in each of these groups."""
+    (info := folder / "my_plugins-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-plugins\nVersion: 1\n")
+    with (info / "entry_points.txt").open("w") as points:
+        for group, source in sources.items():
+            head, name = (RULES, "") if group == "rules" else (HEAD, ":Mine")
+            (folder / f"my_{group}.py").write_text(f"{head}\n{source}\n")
+            points.write(f"[dlconform.{group}]\nmine = my_{group}{name}\n")
+
+
+def test_a_rule_that_cites_nothing_fails_on_its_device_and_in_its_script(tmp_path, monkeypatch):
+    body = """
+import os
+from dlconform.expressions import lift
+from dlconform.scenario.faults import Fault
+
+@rule("layout.export.mine", "must", cases="arrays", protocols=("dlpack",))
+def mine(ctx, producer, reference, case):
+    "The mode is not odd."
+    ctx.check("mode", lift(os).environ.get("MODE"), None, Fault("odd", "the mode is odd"))
+"""
+    device = BACKEND + "def prepare(*_): return DeviceSetup({'MODE': 'odd'})"
+    install(tmp_path / "plugins", rules=body, devices=device)
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tmp_path / "plugins"))
+        report = report_of("numpy", "--rule=*.mine", "--device=mine", folder=tmp_path, status=1)
+    [(_, finding)] = report.findings()
+    assert (finding.verdict, finding.source) == ("fail", "A rule of the package my-plugins")
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
+
+    # The entry is recorded and kept where the plugin is not installed, and is not judged there.
+    assert cli("expect", "report.json", "-o", "known.toml", cwd=tmp_path).returncode == 0
+    assert 'device = "mine"' in (tmp_path / "known.toml").read_text()
+    options = "--rule=layout.export.values", "--protocol=dlpack", "--expect=known.toml"
+    report_of("numpy", *options, folder=tmp_path, status=0)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +169,13 @@ BACKEND = "class Mine(Backend):\n    name = 'mine'\n    def prepare(self, python
         ("rules", "mine = declared(protocols=('dlpak',))", "the protocol 'dlpak' must be one of"),
         ("rules", "mine = declared(role=Role(plainest=Tensor()))", "no `role`"),
         ("rules", "@rule('layout.pair.a', 'must', cases='arrays')\ndef a(x): 'A.'", "must take"),
+        ("rules", "mine = declared('layout.import.mine')", "needs a family of Tensor cases"),
+        ("rules", "mine = declared(vary={'k': 3})", "each value of `vary`"),
+        ("rules", "mine = declared(needs=(lambda a: 1,))", "each of `needs`"),
+        ("rules", "mine = declared('layout.export.mine', 'https://a.example')", "each source"),
+        ("rules", f"{DECORATOR}\ndef a(ctx, x, y, case): 'A.'; yield", "would never run"),
+        ("devices", BACKEND + "pass", "`prepare` must return a"),
+        ("devices", BACKEND + "def prepare(*_): return DeviceSetup({'A': 1})", "must be strings"),
         ("protocols", "class Mine: pass", "is not a subclass of ExchangeProtocol"),
         ("protocols", "class Mine(ExchangeProtocol): name = 'mine'", "is_offered_by"),
         ("protocols", "class Mine(BufferProtocol): pass", "must be 'mine'"),
@@ -139,12 +185,8 @@ BACKEND = "class Mine(Backend):\n    name = 'mine'\n    def prepare(self, python
     ],
 )
 def test_a_wrong_plugin_is_named(group, source, words, tmp_path):
-    (tmp_path / "plug.py").write_text(f"{RULES if group == 'rules' else HEAD}\n{source}\n")
-    (info := tmp_path / "my_plugins-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-plugins\nVersion: 1\n")
-    value = "plug" if group == "rules" else "plug:Mine"
-    (info / "entry_points.txt").write_text(f"[dlconform.{group}]\nmine = {value}\n")
-    ran = cli("run", "numpy", PYTHONPATH=str(tmp_path))
+    install(tmp_path, **{group: source})
+    ran = cli("run", "numpy", *["--device=mine"][: group == "devices"], PYTHONPATH=str(tmp_path))
     start = f"Error: the plugin 'mine' of the package my-plugins (dlconform.{group}) cannot be used"
     assert (ran.returncode, ran.stderr[: len(start)]) == (2, start), ran.stderr
     assert words in ran.stderr

@@ -293,3 +293,16 @@ def test_the_command_gives_the_usual_outputs_and_statuses(tmp_path):
     missing = cli("check", "mine:frist", *options, cwd=tmp_path)
     assert missing.returncode == 2
     assert "mine has no frist. Did you mean first?" in missing.stderr
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("limit", [{"ranks": [1]}, {"shapes": [(4,)]}])
+def test_the_crash_of_a_framework_that_it_calls_is_not_the_functions(limit):
+    def doubled(x):
+        import torch
+
+        return torch.from_dlpack(x) * 2
+
+    report = dlconform.check(doubled, dtypes=["float64"], producers=[], jobs=1, **limit)
+    [function] = (each for each in report.runs[0].targets.values() if each.role == "target")
+    assert "torch, which it calls, fails layout.import.negative" in str(function.left_out)

@@ -317,6 +317,13 @@ def test_tables_and_series_are_compared_by_label():
         assert kind_of(like, lambda x, like=like: np.asarray(like(x))) is None
         assert kind_of(mislabelled, like) == "wrong-result"
 
+    def by_value(x):
+        return pd.Series(x.copy()).sort_values(kind="stable")
+
+    assert kind_of(by_value, by_value) is None
+    assert kind_of(by_value, np.sort) is None
+    assert kind_of(lambda x: pd.Series(np.sort(x)), by_value) == "wrong-result"
+
 
 def test_what_a_function_returns_is_compared_under_mutates_too():
     def double(x):

@@ -274,7 +274,7 @@ def test_a_bad_file_exits_2_and_is_left_as_it_is(text, message, path, tmp_path):
     ("unsound", "status", "message"),
     [
         (report(result(), complete=False), 2, "stopped before its end"),
-        (report(result(verdict="error", reason="oops")), 3, "Not recorded: dlconform or an"),
+        (report(result(verdict="error", reason="oops")), 3, "Not recorded: dlconform, an adapter"),
     ],
 )
 def test_an_unsound_report_takes_nothing_out_of_the_file(unsound, status, message, path, tmp_path):

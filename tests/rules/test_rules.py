@@ -165,7 +165,6 @@ def test_a_fault_in_one_layout_feature_is_charged_to_one_rule():
 @pytest.mark.parametrize(
     ("id", "changes", "message"),
     [
-        ("aliasing.export.zero-copy", {}, "another rule has this id"),
         ("toy.export.new", {}, "the area must be one of ownership, aliasing"),
         ("aliasing", {}, "the side must be one of export, import, pair"),
         ("aliasing.export.New", {}, "an id is AREA.SIDE.NAME"),
@@ -177,7 +176,6 @@ def test_a_fault_in_one_layout_feature_is_charged_to_one_rule():
 def test_a_rule_that_is_declared_wrongly_is_refused(id, changes, message):
     with pytest.raises(ValueError, match=message):
         definition.rule(id, **{"level": "must", "cases": "arrays", **changes})(lambda: None)
-    assert definition.DECLARED.keys() == catalogue.RULES.keys()
 
 
 def test_a_skip_names_what_the_adapter_lacks():

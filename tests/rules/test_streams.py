@@ -192,7 +192,7 @@ def test_nothing_runs_beside_a_rule_that_reads_the_free_memory_of_a_device():
             running.discard(test.rule)
 
     leaks = "ownership.export.releases", "ownership.export.unconsumed-capsule"
-    as_on_a_gpu = mock.patch("dlconform.engine.session.CUDA", "cuda-sim")
+    as_on_a_gpu = mock.patch("dlconform.devices.Device.is_gpu", True)
     with as_on_a_gpu, mock.patch.object(TestEvaluator, "evaluate", watched):
         simulate("", *leaks, "streams.export.zero", "layout.export.values", protocols=["dlpack"])
     assert {each for each in beside if not each.isdisjoint(leaks)} == {

@@ -31,6 +31,8 @@ class Backend(ABC):
     kind: ClassVar[str] = CPU
     #: Whether the simulated CUDA library stands in for the driver.
     simulated: ClassVar[bool] = False
+    #: Whether the script of a finding sets the workers' variables too.
+    shows_in_scripts: ClassVar[bool] = True
 
     @abstractmethod
     def prepare(self, python: str) -> DeviceSetup:

@@ -10,6 +10,7 @@ class Cpu(Backend):
     """Hides every GPU, since a framework's CUDA build would put new arrays there."""
 
     name = CPU
+    shows_in_scripts = False
 
     def prepare(self, python: str) -> DeviceSetup:
         return DeviceSetup({"CUDA_VISIBLE_DEVICES": ""})

@@ -22,6 +22,7 @@ class Cuda(Backend):
     """The first GPU."""
 
     name = kind = CUDA
+    shows_in_scripts = False
 
     def prepare(self, python: str) -> DeviceSetup:
         # In a process of its own: one that has started the driver cannot be forked.
@@ -39,6 +40,7 @@ class SimulatedCuda(Backend):
     """The simulated CUDA library, which is built on first use."""
 
     name, kind, simulated = CUDA_SIM, CUDA, True
+    shows_in_scripts = False  # `dlconform simulate` sets them.
 
     def prepare(self, python: str) -> DeviceSetup:
         from dlconform.simulation.build import SimulationError, environment

@@ -82,6 +82,8 @@ class CaseRunner:
     targets: Mapping[str, Target]
     capabilities: dict[str, Capabilities]
     timeout: float
+    #: The variables of the workers' environment that a script must set too.
+    script_variables: Mapping[str, str] = field(default_factory=dict)
     _pasts: WeakKeyDictionary[Worker, list[PastCase]] = field(default_factory=WeakKeyDictionary)
 
     def worker_spec(self, test: TestSpec) -> WorkerSpec:

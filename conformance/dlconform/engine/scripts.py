@@ -58,6 +58,7 @@ def python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) 
                 died=result.death is not None,
                 alarm=alarm_for(result, runner.timeout_of(test)),
                 debug_allocator=RULES[test.rule].execution.debug_allocator,
+                variables=runner.script_variables,
                 history=[each.steps for each in proof.history if each.steps],
                 tries=tries_of(test, proof),
             )

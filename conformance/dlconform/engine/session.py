@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from importlib import metadata
 from itertools import count
 
-from dlconform.backends.registry import BACKENDS
+from dlconform.backends.registry import BACKENDS, prepare
 from dlconform.engine.attribution import Attribution
 from dlconform.engine.checkups import check_up
 from dlconform.engine.corpus import PROFILES, QUICK, Corpus
@@ -80,9 +80,11 @@ class Session:
         options = self.options
         self._targets = {target.name: target for target in (*options.targets, *options.partners)}
         self._partners = set(self._targets) - {target.name for target in options.targets}
-        self._setup = BACKENDS[options.environment.device.name].prepare(options.environment.python)
+        self._setup = prepare(options.environment.device, options.environment.python)
         self._pool = Pool(options.timeout, options.environment.python, self._setup.variables)
         self.runner = CaseRunner(self._pool, self._targets, self.capabilities, options.timeout)
+        if BACKENDS[options.environment.device.name].shows_in_scripts:
+            self.runner = replace(self.runner, script_variables=self._setup.variables)
         count = PROFILES[options.profile]
         self._corpus = self.corpus or Corpus(options.seed, count, self._pool.stop, options.jobs)
         self.evaluator = TestEvaluator(self.runner, self._corpus, options.known, self.ran)

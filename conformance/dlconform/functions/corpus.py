@@ -43,6 +43,8 @@ class CallCorpus(Corpus):
         self._deadly.append((case, None if everywhere else route_of(test)))
 
     def cases(self, test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
+        if not RULES[test.rule].is_about_function:  # It tests a framework that the function calls.
+            return super().cases(test, capabilities)
         cases = [*filter(self._is_fair, distinct(self._listed(test), test, capabilities))]
         deadly = [case for case, route in self._deadly if route in (None, route_of(test))]
         kept = [case for case in cases if not any(_is_like(case, each) for each in deadly)]

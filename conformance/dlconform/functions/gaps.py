@@ -68,7 +68,7 @@ def warnings_for(routes: Sequence[ComparedRoute], contract: Contract) -> list[st
         return [f"no result was compared, in {len(best.results):,} cases: {why}"]
     partly = [f"only part of the result was compared: {unread}. {advice}"] if unread else []
     named = [*_unaccepted([route.survey for route in routes], contract)]
-    general = [*_mostly_missed(best), *_size_limit(best, contract)]
+    general = [*_mostly_missed(best, contract), *_size_limit(best, contract)]
     particular = [] if general else [*islice(_missed_kinds(best, contract), _MOST_KINDS)]
     return [*partly, *_far_off(results), *general, *particular, *named]
 
@@ -88,13 +88,15 @@ def _commonest(missed: Iterable[CaseResult]) -> str:
     return f"it refuses ({tidy(detail, 160)})" if refused else tidy(detail, 200)
 
 
-def _mostly_missed(route: ComparedRoute) -> Iterator[str]:
+def _mostly_missed(route: ComparedRoute, contract: Contract) -> Iterator[str]:
     compared, missed = len(route.compared), len(route.missed)
     if missed > compared:
         refused = sum(each.status is Status.REFUSED for each in route.missed)
         counts = f"only {compared:,} of {compared + missed:,} cases were compared"
         counts += f", and {refused:,} were refused" if refused else ""
-        yield f"{counts}. Most often, {_commonest(route.missed)}"
+        advice = ". If it takes only some shapes, state them with `shapes`."
+        advice = advice if refused > compared and not contract.shapes else ""
+        yield f"{counts}. Most often, {_commonest(route.missed)}{advice}"
 
 
 def _size(case: Case) -> int:

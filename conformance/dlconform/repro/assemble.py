@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from dlconform.repro.definitions import Unquotable
@@ -18,6 +18,9 @@ _EXPECT_SURVIVAL = 'print("expected: the process runs to its end and exits with 
 _DEBUG_ALLOCATOR = """\
 if os.environ.get("PYTHONMALLOC") != "debug":  # It aborts when used without the GIL.
     os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONMALLOC": "debug"})"""
+_WITH_VARIABLES = """\
+if not variables.items() <= os.environ.items():  # They must be set before anything is imported.
+    os.execve(sys.executable, sys.orig_argv, {**os.environ, **variables})"""
 
 
 def assemble(
@@ -27,6 +30,7 @@ def assemble(
     died: bool,
     alarm: int = 0,
     debug_allocator: bool = False,
+    variables: Mapping[str, str] = {},
     history: Sequence[Sequence[Step]] = (),
     tries: int = 1,
 ) -> str:
@@ -34,6 +38,7 @@ def assemble(
 
     `died` says that it crashed or hung, and `alarm` limits a hang to so many seconds. `history`
     has the steps of the cases that must run first, and `tries` is how often to run the case.
+    The script starts itself again if its environment lacks the `variables`.
     """
     kept = _relevant([step for step in steps if step.kind is not StepKind.EXIT])
     earlier = [[step for step in case if step.kind in _EFFECTS] for case in history]
@@ -41,6 +46,8 @@ def assemble(
     if reason := next((step.unquotable for step in every if step.unquotable), None):
         raise Unquotable(reason)
     lines = [_DEBUG_ALLOCATOR] if debug_allocator else []
+    if variables:
+        lines.append(f"variables = {dict(variables)!r}\n{_WITH_VARIABLES}")
     if alarm:
         lines.append(f"signal.alarm({alarm})")
     if died:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from types import ModuleType
 
 from dlconform import plugins
+from dlconform.cases.families import FAMILIES
+from dlconform.cases.model import Native, Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.rules.definition import AREAS, SIDES, Role, Rule
+from dlconform.rules.sources import Source
 
 
 def _declared_by(plugin: plugins.Plugin) -> Iterator[tuple[str, plugins.Plugin, Rule]]:
@@ -23,12 +27,23 @@ def _declared_by(plugin: plugins.Plugin) -> Iterator[tuple[str, plugins.Plugin, 
     if not rules:
         raise plugin.error(f"{plugin.value} has no function with the decorator `@rule`")
     for rule in rules:
-        if not plugin.is_ours and (rule.bare or rule.is_about_function or _is_relied_on(rule)):
-            raise plugin.error(
-                f"{rule.id} must be an export, import or pair rule, with no `bare`, no `repeats` "
-                "and no `role` that other rules rely on"
-            )
-        yield rule.id, plugin, rule
+        yield rule.id, plugin, rule if plugin.is_ours else _adopted(rule, plugin)
+
+
+def _adopted(rule: Rule, plugin: plugins.Plugin) -> Rule:
+    """Check another package's rule. Where it cites nothing, it rests on that package's word."""
+    if rule.bare or rule.is_about_function or _is_relied_on(rule):
+        raise plugin.error(
+            f"{rule.id} must be an export, import or pair rule, with no `bare`, no `repeats` "
+            "and no `role` that other rules rely on"
+        )
+    unfit, wanted = (Native, Tensor) if rule.side == "import" else (Tensor, Native)
+    if any(isinstance(case, unfit) for case in FAMILIES[rule.cases].fixed()):
+        raise plugin.error(
+            f"{rule.id} needs a family of {wanted.__name__} cases, which {rule.cases!r} is not"
+        )
+    own = Source(f"A rule of the package {plugin.distribution}", "", "", rule.protocols)
+    return replace(rule, sources=(*rule.sources, own))
 
 
 def _is_relied_on(rule: Rule) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
 
+from dlconform import plugins
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.calls import CALL_FAMILIES
 from dlconform.cases.families import FAMILIES
@@ -109,6 +110,17 @@ CALLED: dict[str, Any] = {
 }
 
 
+_DEFERRED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def _takes(function: Any, count: int, **keywords: object) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count, **keywords)
+    except TypeError:
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class Rule:
     """One statement that a framework must, or should, live up to, and how to test it."""
@@ -153,11 +165,19 @@ class Rule:
         if not self.summary and sys.flags.optimize < 2:  # -OO strips every docstring.
             raise ValueError(f"{self.id}: the docstring must state the rule")
         count = 1 if self.is_about_function else max(self.pairing.frameworks)
-        try:
-            inspect.signature(self.body).bind("ctx", *["participant"] * count, case=None)
-        except TypeError:
+        if not _takes(self.body, 1 + count, case=None):
             takes = f"the context, {count} participants and `case`"
-            raise ValueError(f"{self.id}: its function must take {takes}") from None
+            raise ValueError(f"{self.id}: its function must take {takes}")
+        if self.body.__code__.co_flags & _DEFERRED:
+            raise ValueError(f"{self.id}: its function would never run, with `yield` or `async`")
+        if not all(isinstance(each, Source) for each in self.sources):
+            raise ValueError(f"{self.id}: each source must be a dlconform.rules.sources.Source")
+        computed = (each for each in (self.vary or {}).values() if not isinstance(each, Sequence))
+        if not all(_takes(each, 2) for each in (*self.needs, *computed)):
+            raise ValueError(
+                f"{self.id}: each of `needs`, and each value of `vary` that is no list, must be a "
+                "function of the capabilities and the route"
+            )
 
     @property
     def area(self) -> str:
@@ -209,7 +229,16 @@ def rule(
 ) -> Callable[[Callable[..., None]], Rule]:
     """Declare a rule. Its docstring states it, and `options` are the other fields of `Rule`."""
 
-    return lambda body: Rule(id, level, sources, body, **options)
+    def declare(body: Callable[..., None]) -> Rule:
+        declared = Rule(id, level, sources, body, **options)
+        if body.__module__ not in (each.value for each in plugins.in_group(plugins.RULES)):
+            raise ValueError(
+                f"{id}: workers know only the modules in the entry points {plugins.RULES}, "
+                f"so {body.__module__} cannot declare one"
+            )
+        return declared
+
+    return declare
 
 
 @dataclass(frozen=True)

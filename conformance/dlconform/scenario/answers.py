@@ -197,6 +197,9 @@ class AnswerReader:
             if labels := _labels(value):
                 named = {name: self.read(result[name], f"{label}[{name!r}]") for name in labels}
                 return Container(label, result, named, whole is None, whole)
+            if whole and (axes := _axes(value)):
+                held = {axis: self.read(getattr(result, axis), f"{label}.{axis}") for axis in axes}
+                return Container(label, result, {**held, "values": whole}, whole=whole)
             if whole:
                 return whole
             if array.dtype.kind == "O" and array.ndim:
@@ -211,6 +214,11 @@ def _field_names(value: Any) -> list[str]:
     if isinstance(value, SimpleNamespace):
         return list(vars(value))
     return list(getattr(value, "_fields", ())) if isinstance(value, tuple) else []
+
+
+def _axes(value: Any) -> list[str]:
+    """Name the attributes in which a series or a table has an array of labels."""
+    return [name for name in ("index", "columns") if hasattr(getattr(value, name, 0), "__array__")]
 
 
 def _labels(value: Any) -> Sequence[str]:

@@ -98,7 +98,7 @@ def _modelled(function: Function, values: Sequence[Expr], arguments: Sequence[Ar
         raise NoAnswer(str(error) if isinstance(error, Refused) else show(error)) from None
     if not function.contract.mutates:
         return answer
-    returned = parts_of(answer)
+    returned = parts_of(getattr(answer, "whole", None) or answer)
     given = [evaluate(each) for each in values]
     in_place = not all(map(same, map(evaluate, copies), given))
     shapes = {each.shape for each in given}
