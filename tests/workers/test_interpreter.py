@@ -113,7 +113,7 @@ def of_another_abi(other, tmp_path, monkeypatch):
     """It claims to be free-threaded. The workflow on GitHub runs the tests on one that is."""
     claim = "import sysconfig; sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1\n"
     (packages_of(other) / "abi.pth").write_text(claim)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("DLCONFORM_CACHE", str(tmp_path / "cache"))
     return other
 
 
