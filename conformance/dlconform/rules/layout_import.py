@@ -40,6 +40,10 @@ REPEATS = 1100
 #: The highest rank that NumPy and the buffer protocol allow. DLPack requires none in particular.
 USUAL_MAX_RANK = 64
 
+#: How a rule that only reads the values applies to a library with no Python binding.
+_BY_ONE_READER = Bare("reads", needs=(Ability.READS,))
+_BY_EVERY_READER = Bare("reads", needs=(Ability.READS,), every_reader=True)
+
 
 def reads_right(
     reference: Reference, consumer: Framework, case: Tensor, refusal: Fault | None = None
@@ -77,7 +81,7 @@ def accepts_and_reads_right(
     "must",
     *STRIDES,
     cases="compact",
-    bare=Bare("reads", needs=(Ability.READS,)),
+    bare=_BY_ONE_READER,
     role=Role(plainest=Tensor()),
 )
 def compact(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
@@ -94,7 +98,7 @@ def compact(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     "must",
     *STRIDES,
     cases="size-one-strides",
-    bare=Bare("reads", needs=(Ability.READS,)),
+    bare=_BY_ONE_READER,
 )
 def size_one_strides(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -103,25 +107,13 @@ def size_one_strides(
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule(
-    "layout.import.permuted",
-    "must",
-    *STRIDES,
-    cases="permuted",
-    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
-)
+@rule("layout.import.permuted", "must", *STRIDES, cases="permuted", bare=_BY_EVERY_READER)
 def permuted(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Every order of axes is read right."""
     reads_right(reference, consumer, case)
 
 
-@rule(
-    "layout.import.stepped",
-    "must",
-    *STRIDES,
-    cases="stepped",
-    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
-)
+@rule("layout.import.stepped", "must", *STRIDES, cases="stepped", bare=_BY_EVERY_READER)
 def stepped(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Gaps between elements and between rows are read right."""
     reads_right(reference, consumer, case)
@@ -132,7 +124,7 @@ def stepped(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     "must",
     *STRIDES,
     cases="negative-strides",
-    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+    bare=_BY_EVERY_READER,
 )
 def negative_strides(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -141,13 +133,7 @@ def negative_strides(
     reads_right(reference, consumer, case)
 
 
-@rule(
-    "layout.import.broadcast",
-    "must",
-    *STRIDES,
-    cases="broadcast",
-    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
-)
+@rule("layout.import.broadcast", "must", *STRIDES, cases="broadcast", bare=_BY_EVERY_READER)
 def broadcast(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Zero and overlapping strides are read right."""
     reads_right(reference, consumer, case)
@@ -159,20 +145,14 @@ def broadcast(ctx: CaseContext, reference: Reference, consumer: Framework, case:
     header("DLTensor.byte_offset"),
     cases="byte-offset",
     protocols=CAPSULES,
-    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+    bare=_BY_EVERY_READER,
 )
 def byte_offset(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """`byte_offset` is honoured, for 0-d tensors too."""
     reads_right(reference, consumer, case)
 
 
-@rule(
-    "layout.import.misaligned",
-    "should",
-    ALIGNMENT,
-    cases="misaligned",
-    bare=Bare("reads", needs=(Ability.READS,)),
-)
+@rule("layout.import.misaligned", "should", ALIGNMENT, cases="misaligned", bare=_BY_ONE_READER)
 def misaligned(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data that is aligned only to its element size is read and computed on right.
 
@@ -197,21 +177,13 @@ def padded(ctx: CaseContext, reference: Reference, consumer: Framework, case: Te
     reads_right(reference, consumer, case)
 
 
-@rule(
-    "layout.import.zero-dim",
-    "must",
-    *SHAPE,
-    cases="zero-dim",
-    bare=Bare("reads", needs=(Ability.READS,)),
-)
+@rule("layout.import.zero-dim", "must", *SHAPE, cases="zero-dim", bare=_BY_ONE_READER)
 def zero_dim(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """0-d tensors are read right, with NULL shape and strides too. A refusal is a warning."""
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule(
-    "layout.import.empty", "must", *SHAPE, cases="empty", bare=Bare("reads", needs=(Ability.READS,))
-)
+@rule("layout.import.empty", "must", *SHAPE, cases="empty", bare=_BY_ONE_READER)
 def empty(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Empty tensors keep their shape, with any strides and NULL data. A refusal is a warning."""
     accepts_and_reads_right(ctx, reference, consumer, case)
@@ -222,7 +194,7 @@ def empty(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     "must",
     *STRIDES,
     cases="mixed",
-    bare=Bare("reads", needs=(Ability.READS,), every_reader=True),
+    bare=_BY_EVERY_READER,
     role=Role(general=True),
 )
 def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
@@ -238,7 +210,7 @@ def mixed(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     "must",
     header("DLTensor.ndim").only(lambda case, fault: len(case.shape) <= USUAL_MAX_RANK),
     cases="high-rank",
-    bare=Bare("reads", needs=(Ability.READS,)),
+    bare=_BY_ONE_READER,
 )
 def high_rank(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Ranks up to 64 and beyond are read right or refused.
@@ -301,7 +273,7 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     *SHAPE,
     cases="at-guard-page",
     memory="host",
-    bare=Bare("reads", needs=(Ability.READS,)),
+    bare=_BY_ONE_READER,
 )
 def in_bounds(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Reading a tensor that ends at a guard page does not fault."""
@@ -313,7 +285,7 @@ def in_bounds(ctx: CaseContext, reference: Reference, consumer: Framework, case:
     "must",
     *STRIDES,
     cases="plain-tensor",
-    bare=Bare("reads", needs=(Ability.READS,)),
+    bare=_BY_ONE_READER,
     execution=Execution(repeats=REPEATS),
 )
 def repeated(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:

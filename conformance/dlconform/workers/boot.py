@@ -15,7 +15,7 @@ from importlib.util import spec_from_file_location
 
 
 class KnownPackages:
-    """Finds our packages and the plugins at their files, and nothing that lies beside them."""
+    """Finds the given modules at their files, and nothing that lies beside them."""
 
     def __init__(self, files: dict[str, str]) -> None:
         self._files = files

@@ -10,8 +10,6 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from importlib.machinery import ModuleSpec
-from importlib.util import spec_from_file_location
 from typing import Any
 
 from dlconform.adapter import Adapter
@@ -23,6 +21,7 @@ from dlconform.scenario.checkup import Checkup
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.function import Contract, Function, FunctionAdapter
+from dlconform.workers.boot import KnownPackages
 from dlconform.workers.specs import TestSpec
 from dlconform.workers.target import Misnamed, Target
 
@@ -50,7 +49,7 @@ class FunctionTarget(Target):
         os.environ[IN_WORKER] = "1"
         importlib.import_module("numpy.random")  # Once in the template, and not in every fork.
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
-        sys.meta_path.insert(0, _KnownFiles(dict(self.modules)))
+        sys.meta_path.insert(0, KnownPackages(dict(self.modules)))
         if self.pickled:
             adapter = FunctionAdapter(contract=self.contract, **pickle.loads(self.pickled))
         else:
@@ -84,14 +83,6 @@ class FunctionTarget(Target):
             producer = Framework(ctx, name, adapters[name], capabilities[name], protocol, way_out)
             supplier = FrameworkSupplier(ctx, test.route, producer, self.contract.mutates)
         return [Function(ctx, self.name, adapter, supplier)]
-
-
-class _KnownFiles:
-    def __init__(self, files: dict[str, str]) -> None:
-        self._files = files
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        return spec_from_file_location(name, self._files[name]) if name in self._files else None
 
 
 def find(location: str) -> Callable[..., Any]:
