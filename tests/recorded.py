@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from dlconform_reports import files
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs, owners_of
 from dlconform_reports.model import Verdict
 from support import ROOT
 
@@ -35,7 +35,12 @@ def recorded(name):
 
 def causes_at(report, *verdicts):
     """The (owner, rule, kind) of each cause that has one of these verdicts."""
-    return {(c.owner, c.rule, c.kind) for c in causes(report) if c.first[1].verdict in verdicts}
+    found = {}
+    for result, finding in (each for bug in bugs(report) for each in bug.findings):
+        owner = " and ".join(owners_of(result, finding))
+        cause = owner, finding.cause or result.rule, finding.cause_kind or finding.kind
+        found.setdefault(cause, finding.verdict)
+    return {cause for cause, verdict in found.items() if verdict in verdicts}
 
 
 def faults(report):

@@ -29,6 +29,7 @@ RULES = [RULE, OTHER_RULE, PAIR_RULE]
 def finding(id="aaa", verdict="fail", owner="lib", **fields):
     texts = {"summary": "it is wrong", "repro": f"print({id!r})\n", "kind": id, "case": {}}
     texts |= {"input": "float32 (2, 2)", "expected": "1", "actual": "2"}
+    texts |= {"bug": f"bug-{id}", "title": f"`lib.from_dlpack` goes wrong in way {id}"}
     return Finding(id=id, owner=owner, verdict=Verdict(verdict), **texts | fields)
 
 

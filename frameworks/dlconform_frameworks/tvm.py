@@ -9,6 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import tirx
 
 from dlconform.adapter import CannotExpress, exports, imports, in_place
@@ -52,6 +53,7 @@ class Tvm(TvmFfi):
     """
 
     library = tvm
+    built_on = tvm_ffi
     #: That route is tvm-ffi's, and takes layouts that the runtime tensor never has.
     convert = None  # type: ignore[assignment]
 

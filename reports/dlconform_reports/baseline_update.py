@@ -94,7 +94,9 @@ def updated(known: Expectations, report: Report, rules: Collection[str], *, new:
     else:  # A rule that the file does not know stays new until it has been run.
         existing = old.rules.keys() & set(rules)
     existing |= {rule for run in report.runs for rule in run.rules}
-    return Baseline(suite, _tried(existing, old, routes), routes, frameworks, generators)
+    return Baseline(
+        suite, _tried(existing, {} if renew else old.rules, routes), routes, frameworks, generators
+    )
 
 
 def _within(record: RouteRecord, rules: Collection[str]) -> RouteRecord:
@@ -170,20 +172,16 @@ def _records(
 
 
 def _tried(
-    rules: Collection[str], old: Baseline, routes: Mapping[Key, Sequence[RouteRecord]]
+    rules: Collection[str],
+    before: Mapping[str, frozenset[str]],
+    routes: Mapping[Key, Sequence[RouteRecord]],
 ) -> dict[str, frozenset[str]]:
     """Work out what each rule tries, from what its routes accept.
 
-    A feature that no route accepts any more stays, so that losing it changes one line of the file.
+    What one release of the suite has tried `before` stays, so that a loss shows on a route's line.
     """
     accepted: dict[str, set[str]] = defaultdict(set)
-    offered: dict[str, set[str]] = defaultdict(set)
     for record in (record for records in routes.values() for record in records):
-        on_route = {feature for each in record.by_rule.values() for feature in each.accepted}
         for rule, coverage in record.by_rule.items():
             accepted[rule] |= coverage.accepted
-            offered[rule] |= on_route
-    return {
-        rule: (old.rules.get(rule, frozenset()) - offered[rule]) | accepted[rule]
-        for rule in {*rules, *accepted}
-    }
+    return {rule: before.get(rule, frozenset()) | accepted[rule] for rule in {*rules, *accepted}}

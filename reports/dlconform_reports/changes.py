@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from dlconform_reports.coverage import Coverage, differences, lacks_coverage
@@ -29,6 +29,28 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
+class BugName:
+    """Names a bug, as one of its findings or an expectations file does."""
+
+    id: str
+    title: str
+    verdict: Verdict
+    #: The finding is traced to another, whose title says more.
+    is_traced: bool = False
+
+    @classmethod
+    def of(cls, finding: Finding) -> BugName:
+        return cls(finding.bug, finding.title, finding.verdict, bool(finding.cause))
+
+    @property
+    def precedence(self) -> tuple[bool, int]:
+        return self.is_traced, self.verdict.rank
+
+    def __str__(self) -> str:
+        return f"{self.title} ({self.verdict}, bug {self.id})"
+
+
+@dataclass(frozen=True)
 class Change:
     """Describes one difference from the expectations, or from an older report."""
 
@@ -42,6 +64,8 @@ class Change:
     excused: bool = False
     #: A change of coverage shows under many rules at once, and is listed once for them all.
     of_coverage: bool = False
+    #: The bugs that have come, gone or changed.
+    bugs: tuple[BugName, ...] = ()
 
     @property
     def where(self) -> str:
@@ -63,6 +87,8 @@ class Prior:
     new: str = ""
     #: The frameworks are known to have had the versions that they have now.
     same_versions: bool = False
+    #: The bug of each finding in `state`, if that is known.
+    bugs: Mapping[str, BugName] = field(default_factory=dict)
 
 
 def compare(prior: Prior, result: Result, run: Run) -> Change | None:
@@ -70,6 +96,7 @@ def compare(prior: Prior, result: Result, run: Run) -> Change | None:
     now = ResultState.of(result, run, prior.state)
     found = [
         *_verdict_change(prior, now, result, run),
+        *_hidden_worsening(prior, now, result),
         *_spread(prior.state, now, result, run),
         *_coverage_changes(prior, now, result, run),
     ]
@@ -81,7 +108,16 @@ def compare(prior: Prior, result: Result, run: Run) -> Change | None:
     findings = tuple(finding for change in found for finding in change.findings)
     # After a new finding or a lost pass, the coverage that went with it is no news.
     shown = [each for each in found if each is lead or lead.of_coverage or not each.of_coverage]
-    return replace(lead, text="; ".join(each.text for each in shown), findings=findings)
+    bugs = [*map(BugName.of, findings)] or _bugs_concerned(prior, now, result)
+    text = "; ".join(each.text for each in shown)
+    return replace(lead, text=text, findings=findings, bugs=() if lead.of_coverage else (*bugs,))
+
+
+def _bugs_concerned(prior: Prior, now: ResultState, result: Result) -> list[BugName]:
+    """Name the bugs that are gone or have shrunk, or else those whose verdict has changed."""
+    before, names = prior.state, {**prior.bugs, **{f.id: BugName.of(f) for f in result.findings}}
+    ids = (before.findings - now.findings) | {id for id, _ in before.affects - now.affects}
+    return [names[id] for id in sorted(ids or now.findings) if id in names]
 
 
 def attributed(change: Change, prior: Prior) -> Change:
@@ -142,6 +178,19 @@ def _verdict_change(prior: Prior, now: ResultState, result: Result, run: Run) ->
         yield Change(Kind.SUITE, result.key, text, result, excused=True)
     else:
         yield Change(_kind(before, now), result.key, text, result)
+
+
+def _hidden_worsening(prior: Prior, now: ResultState, result: Result) -> Iterator[Change]:
+    """Yield a change for each finding that has got worse behind a still worse one."""
+    steady = now.findings - dict(now.intermittent).keys()
+    for finding in result.findings if now.verdict is prior.state.verdict else ():
+        was = prior.bugs.get(finding.id)
+        if was and finding.id in steady and finding.verdict.rank < was.verdict.rank:
+            text = f"{prior.verb} {was.verdict}, now {finding.verdict}"
+            if prior.other_suite:
+                yield Change(Kind.SUITE, result.key, text, result, excused=True)
+            else:
+                yield Change(Kind.REGRESSION, result.key, text, result, (finding,))
 
 
 def _is_regraded(before: ResultState, now: ResultState) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from dlconform_reports.baseline import versions_in
 from dlconform_reports.changes import (
+    BugName,
     Change,
     Kind,
     Prior,
@@ -117,7 +118,8 @@ def _change(before: Result, old_run: Run, result: Result, run: Run) -> Change | 
         coverage = replace(coverage, accepted=frozenset(result.covered))
     # The old result is seen with the new run's roles, so that a change of roles alone is no change.
     state = ResultState.of(before, run)
-    prior = replace(_prior(result.key, old_run, run), state=state, coverage=coverage)
+    bugs = {finding.id: BugName.of(finding) for finding in before.findings}
+    prior = replace(_prior(result.key, old_run, run), state=state, coverage=coverage, bugs=bugs)
     if change := compare(prior, result, run):
         return change
     if not (text := _minor_change(before, old_run, result, run)):
@@ -145,13 +147,15 @@ def _signature(result: Result) -> tuple[object, ...]:
 def _arrival(old: Report, result: Result, run: Run) -> Change | None:
     """Describe a result that the old report lacks, unless it lacks it only by its selection."""
     own = tuple(own_findings(result, run))
+    bugs = tuple(map(BugName.of, own))
     if old_run := next((each for each in old.runs if each.covers(result.key)), None):
         kind = Kind.REGRESSION if own else Kind.OTHER
-        change = Change(kind, result.key, f"a new route, with {result.verdict}", result, own)
+        text = f"a new route, with {result.verdict}"
+        change = Change(kind, result.key, text, result, own, bugs=bugs)
         return attributed(change, _prior(result.key, old_run, run))
     if own and any(_predates(each, result.key, run) for each in old.runs):
         text = f"the old report does not have this rule, which gives {result.verdict}"
-        return Change(Kind.SUITE, result.key, text, result, own, excused=True)
+        return Change(Kind.SUITE, result.key, text, result, own, excused=True, bugs=bugs)
     return None
 
 

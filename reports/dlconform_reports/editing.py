@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,22 +13,21 @@ from dlconform_reports import baseline_toml, toml
 from dlconform_reports.baseline import Baseline
 from dlconform_reports.entries import Entry
 from dlconform_reports.errors import BadInput
-from dlconform_reports.model import SIMULATED, Result, Run
-from dlconform_reports.states import ResultState
+from dlconform_reports.expectations import FORMAT, Expectations
+from dlconform_reports.known_bugs import KnownBug, row_of
+from dlconform_reports.model import SIMULATED, Verdict
+from dlconform_reports.regrouping import Observed, Regrouping
 from dlconform_reports.wording import one_line
 
-#: Starts the one comment that is ours to replace.
+#: Starts a comment that format 1 has from us.
 _WHY = "# as reported: "
-_NAMES = "|".join(("expect", *baseline_toml.TABLES))
+_SIMULATED = "simulated"
+_WRITTEN = ("bug", "expect")
+_NAMES = "|".join((*_WRITTEN, *baseline_toml.TABLES))
 _HEADER = re.compile(rf"""^[ \t]*\[\[?[ \t]*["']?({_NAMES})["']?[ \t]*\]""", re.MULTILINE)
-
-
-class ObservedState(NamedTuple):
-    """Holds a result, and the state that its entry should have."""
-
-    result: Result
-    run: Run
-    state: ResultState
+_STRING_OR_COMMENT = re.compile(
+    r'''"""(?:\\.|.)*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"])*"|'[^']*'|(#[^\n]*)''', re.DOTALL
+)
 
 
 class _TableText(NamedTuple):
@@ -40,34 +39,82 @@ class _TableText(NamedTuple):
 
 @dataclass
 class Edits:
-    """Lists the changes to an expectations file."""
+    """Lists the changes to what an expectations file says of results."""
 
-    added: list[tuple[Entry, ObservedState]] = field(default_factory=list)
-    changed: dict[Entry, ObservedState] = field(default_factory=dict)
+    added: list[Observed] = field(default_factory=list)
+    #: The [[expect]] tables that are edited where they stand.
+    changed: list[Observed] = field(default_factory=list)
     removed: list[Entry] = field(default_factory=list)
-    #: True if the generated tables were written anew.
-    baseline: bool = False
-    #: What may explain these changes, other than the frameworks.
-    notes: list[str] = field(default_factory=list)
+    #: The title of each bug in the report, by its id.
+    titles: Mapping[str, str] = field(default_factory=dict)
+    #: The comments that we wrote ourselves, which need not outlive their table.
+    generated: Collection[str] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.added or self.changed or self.removed or self.baseline)
+        return bool(self.added or self.changed or self.removed)
 
 
-def apply(edits: Edits, text: str, entries: Sequence[Entry], baseline: Baseline) -> str:
-    """Return the text with its `entries` edited, and with `baseline` as its generated tables."""
-    head, *tables = _split(text)
-    written = toml.parse(head.text).keys() & {"expect", *baseline_toml.TABLES}
-    if written or sum(table.name == "expect" for table in tables) != len(entries):
-        raise BadInput("each entry must start with [[expect]], and each other table with its name")
-    remaining = iter(entries)
-    edited = (
-        _edit(block, next(remaining), edits) if name == "expect" else _cut(block)[1].lstrip("\n")
-        for name, block in tables
-    )
-    added = (f"\n{_block(entry, observed)}" for entry, observed in edits.added)
-    generated = "" if baseline == Baseline() else f"\n{baseline_toml.render(baseline)}"
-    return (head.text + "".join(edited)).rstrip("\n") + "\n" + "".join(added) + generated
+def apply(edits: Edits, text: str, known: Expectations, baseline: Baseline) -> str:
+    """Return the text of `known` with these edits, and with `baseline` in its generated table."""
+    head, *blocks = _split(text)
+    tables, old_bugs = ([each.text for each in blocks if each.name == n] for n in ("expect", "bug"))
+    written = toml.parse(head.text).keys() - {"format"}
+    if written or (len(tables), len(old_bugs)) != (len(known.tables), len(known.bugs)):
+        raise BadInput("each entry must start with [[bug]], and each other table with its name")
+    gone = {part for entry in edits.removed for part in entry.parts or [entry]}
+    unsupported = [each for each in known.unsupported if each not in gone]
+    groups = Regrouping(known.bugs)
+    groups.drop(gone)
+    for each in edits.added:
+        groups.add(each, edits.titles)
+        if each.state.verdict is Verdict.UNSUPPORTED:
+            unsupported.append(Entry(each.entry.key, each.state, versions=each.entry.versions))
+
+    # The comments of a table that goes follow its findings.
+    pairs = list(zip(known.tables, tables, strict=True))
+    leaving: dict[object, str] = {table.key: block for table, block in pairs if table in gone}
+    for old, new, block in zip(known.bugs, groups.bugs, old_bugs, strict=False):
+        leaving |= {} if new.findings else {(each.key, each.bug): block for each in old.findings}
+    bugs = []
+    for at, bug in enumerate(groups.bugs):
+        places = ((each.key, each.bug) if each.bug else each.key for each in groups.origins[at])
+        comments = (c for place in places for c in comments_in(leaving.get(place, ""), edits))
+        was, block = (known.bugs[at], old_bugs[at]) if at < len(old_bugs) else (None, "")
+        bugs.append(_bug_block(block, was, bug, [*dict.fromkeys(comments)]))
+    changed = {each.entry: each for each in edits.changed}
+    edited = {
+        "bug": iter(bugs),
+        "expect": (
+            _without(block) if table in gone else _edited(block, changed.get(table))
+            for table, block in pairs
+        ),
+    }
+    body = (next(edited[n]) if n in edited else _cut(block)[1].lstrip("\n") for n, block in blocks)
+    text = (_with_format(head.text) + "".join(body)).rstrip("\n") + "\n"
+    text += "".join(f"\n{block}" for block in edited["bug"])
+    if baseline == Baseline() and not unsupported:
+        return text
+    return f"{text}\n{baseline_toml.render(baseline, unsupported)}"
+
+
+def comments_in(block: str, edits: Edits) -> list[str]:
+    """List the comments that people wrote in a table and right around it."""
+    found = (each.strip() for each in _STRING_OR_COMMENT.findall(_cut(block)[0]))
+    ours = {"", f"# {_SIMULATED}", *(f"# {one_line(text)}" for text in edits.generated)}
+    return [each for each in found if each not in ours and not each.startswith(_WHY)]
+
+
+def commented(text: str, known: Expectations, edits: Edits) -> set[Entry]:
+    """Return the [[expect]] tables in which people have written a comment."""
+    blocks = (each.text for each in _split(text) if each.name == "expect")
+    pairs = zip(known.tables, blocks, strict=False)
+    return {table for table, block in pairs if comments_in(block, edits)}
+
+
+def _with_format(head: str) -> str:
+    document = tomlkit.parse(head)
+    document["format"] = FORMAT
+    return tomlkit.dumps(document)
 
 
 def _split(text: str) -> list[_TableText]:
@@ -103,67 +150,62 @@ def _cut(block: str) -> tuple[str, str]:
     return block[:end], block[end:]
 
 
-def _edit(block: str, entry: Entry, edits: Edits) -> str:
-    table, tail = _cut(block)
-    if entry in edits.removed:
-        return tail.partition("\n")[2]
-    if entry not in edits.changed:
+def _without(block: str) -> str:
+    return _cut(block)[1].partition("\n")[2]
+
+
+def _bug_block(block: str, old: KnownBug | None, bug: KnownBug, comments: Sequence[str]) -> str:
+    """Write a bug's table, or bring the one in `block` up to date."""
+    if not bug.findings:
+        return _without(block)
+    if bug == old:
         return block
-    document: Any = tomlkit.parse(table.rstrip("\n") + "\n")
-    _set_state(document["expect"][0], edits.changed[entry])
-    return tomlkit.dumps(document) + tail
-
-
-def _set_state(table: Any, observed: ObservedState) -> None:
-    result, _, state = observed
-    table["verdict"] = str(state.verdict)
-    trivia = table.value.item("verdict").trivia
-    if trivia.comment.startswith(_WHY):
-        trivia.comment = trivia.comment_ws = ""
-    if state.findings:
-        summaries = {finding.id: finding.summary for finding in result.findings}
-        kept = dict.fromkeys(sorted(state.findings - summaries.keys()), "")
-        _set_findings(table, {id: s for id, s in summaries.items() if id in state.findings} | kept)
-    else:
-        if not trivia.comment:
-            trivia.comment_ws, trivia.comment = " ", _WHY + one_line(result.reason)[:200]
-        table.pop("findings", None)
-    _set_inline(table, "affects", {id: sorted(features) for id, features in state.affects})
-    _set_inline(table, "intermittent", {id: str(verdict) for id, verdict in state.intermittent})
-
-
-def _set_findings(table: Any, wanted: dict[str, str]) -> None:
-    """List the `wanted` ids. A new one gets its summary as a comment."""
-    if not isinstance(table.get("findings"), list):
-        table["findings"] = tomlkit.array()
-    ids = table["findings"]
-    for at in reversed(range(len(ids))):
-        if wanted.pop(ids[at].strip().lower(), None) is None:
-            del ids[at]
-    for id, summary in wanted.items():
-        ids.add_line(id, comment=one_line(summary))
-    ids.multiline(True)
-
-
-def _set_inline(table: Any, name: str, values: Mapping[str, object]) -> None:
-    if not values:
-        table.pop(name, None)
-    elif table.get(name) != values:
-        inline = tomlkit.inline_table()
-        inline.update(sorted(values.items()))
-        table[name] = inline
-
-
-def _block(entry: Entry, observed: ObservedState) -> str:
-    run = observed.run
-    notes = {SIMULATED: "simulated"} | {name: info.note for name, info in run.targets.items()}
-    table: Any = tomlkit.table()
-    for name, value in entry.key._asdict().items():
-        if value or name != "via":
+    text, tail = _cut(block or "[[bug]]\n")
+    document: Any = tomlkit.parse(text.rstrip("\n") + "\n")
+    table = document["bug"][0]
+    values = {"id": bug.id, "title": one_line(bug.title), "verdict": str(bug.verdict)}
+    for name, value in {**values, "reason": bug.reason, "issue": bug.issue}.items():
+        if value and (old is None or getattr(old, name) != getattr(bug, name)):
             table[name] = value
-        if name != "route" and notes.get(value):
-            table.value.item(name).comment(one_line(notes[value]))
-    _set_state(table, observed)
-    table.update({name: text for name in ("reason", "issue") if (text := getattr(entry, name))})
-    _set_inline(table, "versions", {name: str(specifiers) for name, specifiers in entry.versions})
-    return f"[[expect]]\n{table.as_string()}"
+    if old is None:
+        if any(each.key.device == SIMULATED for each in bug.findings):
+            table.value.item("verdict").comment(_SIMULATED)
+        if bug.versions:
+            table["versions"] = toml.inline({name: str(each) for name, each in bug.versions})
+        table["findings"] = tomlkit.array()
+    _set_rows(table["findings"], old.findings if old else (), bug)
+    return "".join(f"{each}\n" for each in comments) + tomlkit.dumps(document) + tail
+
+
+def _set_rows(rows: Any, before: Sequence[Entry], bug: KnownBug) -> None:
+    """Edit the list of findings line by line, so that a comment stays with its own."""
+    wanted = {(each.key, each.state.findings): row_of(each, bug.verdict) for each in bug.findings}
+    for at, entry in reversed(list(enumerate(before))):
+        if (row := wanted.pop((entry.key, entry.state.findings), None)) is None:
+            del rows[at]
+        elif rows[at] != row:
+            rows[at] = toml.inline(row)
+    rows.extend(map(toml.inline, wanted.values()))
+    if len(rows) > 1:
+        rows.multiline(True)
+
+
+def _edited(block: str, observed: Observed | None) -> str:
+    """Edit an [[expect]] table that cannot become part of a bug's."""
+    if observed is None:
+        return block
+    text, tail = _cut(block)
+    document: Any = tomlkit.parse(text.rstrip("\n") + "\n")
+    table, state = document["expect"][0], observed.state
+    table["verdict"] = str(state.verdict)
+    values = {
+        "findings": sorted(state.findings),
+        "affects": {id: sorted(features) for id, features in sorted(state.affects)},
+        "intermittent": {id: str(verdict) for id, verdict in sorted(state.intermittent)},
+    }
+    for name, value in values.items():
+        if not value:
+            table.pop(name, None)
+        elif table.get(name) != value:
+            table[name] = toml.inline(value)
+    return tomlkit.dumps(document) + tail

@@ -1,9 +1,9 @@
-"""Reads the entries of an expectations file, which list the failures that a project knows of."""
+"""Defines what an expectations file says of one result, and reads the [[expect]] tables."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -11,18 +11,17 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from dlconform_reports import toml
-from dlconform_reports.changes import EVERY_RULE
+from dlconform_reports.changes import EVERY_RULE, BugName
 from dlconform_reports.errors import BadInput, located, one_of
 from dlconform_reports.model import REFERENCE, Key, Run, Verdict
 from dlconform_reports.states import ResultState
 from dlconform_reports.versions import Ranges, is_within
 
-HEADER = re.compile(r"""^[ \t]*\[\[[ \t]*["']?expect["']?[ \t]*\]\]""", re.MULTILINE)
-
 _REQUIRED = ("rule", "producer", "consumer", "protocol", "route", "device", "verdict")
 _OPTIONAL = ("via", "findings", "affects", "intermittent", "reason", "issue", "versions")
-_ACCUSING = [verdict for verdict in Verdict if verdict.accuses]
-_VERDICTS = [*_ACCUSING, Verdict.UNSUPPORTED]
+ACCUSING = [verdict for verdict in Verdict if verdict.accuses]
+_UNSAID: dict[str, Any] = {"via": "", "device": "cpu"}
+_VERDICTS = [*ACCUSING, Verdict.UNSUPPORTED]
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,16 @@ class Entry:
     versions: Ranges = ()
     #: This release of dlconform does not have the entry's rule.
     obsolete: bool = False
+    #: The bug under which the file lists its one finding.
+    bug: BugName | None = None
+    #: The entries of which it is made, unless it is an [[expect]] table.
+    parts: tuple[Entry, ...] = ()
+
+    @property
+    def bugs(self) -> dict[str, BugName]:
+        """Return the bug of each of its findings, as far as the file names them."""
+        named = ((part.state.findings, part.bug) for part in reversed(self.parts))
+        return {id: bug for ids, bug in named for id in ids if bug}
 
     def holds_in(self, run: Run) -> bool:
         return all(
@@ -89,18 +98,37 @@ def parse(
     text: str, tables: object, vocabulary: Vocabulary, former_rules: Collection[str]
 ) -> list[Entry]:
     """Check the [[expect]] tables of a text. `former_rules` existed when it was written."""
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise BadInput("each entry must start with [[expect]]")
-    lines = [at for at, line in enumerate(text.split("\n"), 1) if HEADER.match(line)]
     entries: dict[tuple[object, ...], tuple[Entry, str]] = {}
-    for at, table in enumerate(tables):
-        place = f"the entry at line {lines[at]}" if len(lines) == len(tables) else f"entry {at + 1}"
+    for place, table in with_places(text, tables, "expect"):
         with located(place):
             entry = _entry(table, vocabulary, former_rules)
             if twin := entries.get((entry.key, entry.versions)):
                 raise BadInput(f"it repeats {twin[1]}")
         entries[entry.key, entry.versions] = entry, place
     return [entry for entry, _ in entries.values()]
+
+
+def with_places(text: str, tables: object, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each table of this name, after the words that lead a reader to it."""
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise BadInput(f"each entry must start with [[{name}]]")
+    header = re.compile(rf"""[ \t]*\[\[[ \t]*["']?{name}["']?[ \t]*\]\]""")
+    lines = [at for at, line in enumerate(text.split("\n"), 1) if header.match(line)]
+    for at, table in enumerate(tables):
+        place = f"the entry at line {lines[at]}" if len(lines) == len(tables) else f"entry {at + 1}"
+        yield place, table
+
+
+def key_in(table: dict[str, Any], vocabulary: Vocabulary, former_rules: Collection[str]) -> Key:
+    """Read which result a table is about."""
+    parts = (toml.string((_UNSAID | table).get(name), name).strip() for name in Key._fields)
+    return vocabulary.respell(Key(*parts), former_rules)
+
+
+def route_fields(key: Key) -> dict[str, str]:
+    """Return the keys by which a table names a route, less those that go without saying."""
+    fields = (each for each in key._asdict().items() if each[0] != "rule")
+    return {name: value for name, value in fields if value != _UNSAID.get(name)}
 
 
 def check_keys(table: dict[str, Any], required: Iterable[str], optional: Iterable[str]) -> None:
@@ -114,10 +142,9 @@ def check_keys(table: dict[str, Any], required: Iterable[str], optional: Iterabl
 
 def _entry(table: dict[str, Any], vocabulary: Vocabulary, former_rules: Collection[str]) -> Entry:
     check_keys(table, _REQUIRED, _OPTIONAL)
-    parts = (toml.string(table.get(name, ""), name).strip() for name in Key._fields)
-    key = vocabulary.respell(Key(*parts), former_rules)
+    key = key_in(table, vocabulary, former_rules)
     reason, issue = (toml.string(table.get(name, ""), name) for name in ("reason", "issue"))
-    versions = _versions(table.get("versions", {}), key)
+    versions = ranges_in(table.get("versions", {}), key.frameworks)
     obsolete = bool(key.route) and key.rule not in vocabulary.rules
     return Entry(key, _state(table), reason, issue, versions, obsolete)
 
@@ -132,7 +159,7 @@ def _state(table: dict[str, Any]) -> ResultState:
             f"the verdict {verdict} {'takes no' if ids else 'needs the ids of its'} findings"
         )
     intermittent = (
-        (id, Verdict(one_of(toml.string(word, f"intermittent.{id}"), _ACCUSING, "verdict")))
+        (id, Verdict(one_of(toml.string(word, f"intermittent.{id}"), ACCUSING, "verdict")))
         for id, word in _by_finding(table, "intermittent", '"crash"', ids).items()
     )
     affects = (
@@ -154,7 +181,8 @@ def _by_finding(
     return {id.strip().lower(): value for id, value in found.items()}
 
 
-def _versions(table: object, key: Key) -> Ranges:
+def ranges_in(table: object, frameworks: Collection[str]) -> Ranges:
+    """Read a range of versions for some of these frameworks."""
     if not isinstance(table, dict):
         raise BadInput('versions must be a table, such as { torch = ">=2.5,<2.9" }')
     ranges = {}
@@ -163,5 +191,5 @@ def _versions(table: object, key: Key) -> Ranges:
             specifiers = SpecifierSet(toml.string(text, f"versions.{name}"))
         except InvalidSpecifier:
             raise BadInput(f'versions.{name} is {text!r}, not a range like ">=2.5,<2.9"') from None
-        ranges[one_of(name, key.frameworks, "framework")] = specifiers
+        ranges[one_of(name, frameworks, "framework")] = specifiers
     return tuple(sorted(ranges.items()))

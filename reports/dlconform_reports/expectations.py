@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from dlconform_reports import baseline_toml, disk, entries, files, toml
+from dlconform_reports import baseline_toml, disk, entries, files, known_bugs, toml
 from dlconform_reports.baseline import Baseline, RouteRecord, record_for, route_key, versions_in
 from dlconform_reports.changes import (
     Change,
@@ -22,34 +22,54 @@ from dlconform_reports.changes import (
 )
 from dlconform_reports.coverage import Coverage, lacks_coverage, other_generator
 from dlconform_reports.entries import Entry, Vocabulary, entry_key
+from dlconform_reports.known_bugs import KnownBug, combined
 from dlconform_reports.migration import OLD_PROTOCOLS, is_old
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
 from dlconform_reports.states import ResultState
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Expectations:
     """Holds the contents of an expectations file."""
 
-    def __init__(self, path: Path, found: Iterable[Entry], baseline: Baseline) -> None:
-        self.path, self.entries, self.baseline = path, list(found), baseline
+    def __init__(
+        self,
+        path: Path,
+        tables: Iterable[Entry],
+        bugs: Iterable[KnownBug],
+        unsupported: Iterable[Entry],
+        baseline: Baseline,
+    ) -> None:
+        """`tables` are the [[expect]] tables, each of which says all about one result."""
+        self.path, self.tables, self.bugs = path, list(tables), list(bugs)
+        self.unsupported, self.baseline = list(unsupported), baseline
+        parts = [*(each for bug in self.bugs for each in bug.findings), *self.unsupported]
+        self.entries = [*self.tables, *parts]
         #: Every range of versions that some entry names.
         self.ranges = tuple(dict.fromkeys(r for entry in self.entries for r in entry.versions))
         keys = [*baseline.routes, *(entry.key for entry in self.entries)]
         #: The protocols that the file's author can have known.
         self._protocols = {"", *OLD_PROTOCOLS, *(key.protocol for key in keys)}
-        self._by_key: dict[Key, list[Entry]] = defaultdict(list)
-        for entry in sorted(self.entries, key=lambda entry: not entry.versions):
-            self._by_key[entry.key].append(entry)
+        self._tables, self._parts = _by_key(self.tables), _by_key(parts)
 
     @property
     def finding_ids(self) -> set[str]:
         return {id for entry in self.entries for id in entry.state.findings}
 
     def entry_for(self, key: Key, run: Run) -> Entry | None:
-        """Return the first entry whose versions fit the run, or else the one that names none."""
-        return next((e for e in self._by_key.get(entry_key(key), ()) if e.holds_in(run)), None)
+        """Return what the file expects of a result. A word on some versions beats one on all."""
+        table, parts = (
+            [each for each in found.get(entry_key(key), ()) if each.holds_in(run)]
+            for found in (self._tables, self._parts)
+        )
+        if table and (table[0].versions or not any(part.versions for part in parts)):
+            return table[0]
+        return combined(parts) if parts else None
+
+    def is_sole(self, table: Entry) -> bool:
+        """Tell whether an [[expect]] table is all that the file says of its result."""
+        return self._tables.get(table.key) == [table] and table.key not in self._parts
 
     def coverage_of(self, result: Result, run: Run) -> Coverage | None:
         """Return the coverage to record for a result, allowing for intermittent findings."""
@@ -68,6 +88,7 @@ class Expectations:
             state = ResultState(Verdict.SKIP)  # A skip needs no entry, but it may lose coverage.
         coverage = record.by_rule.get(result.rule) if record else None
         prior = replace(self._prior(result.key, run), state=state, coverage=coverage)
+        prior = replace(prior, bugs=entry.bugs if entry else {})
         change = compare(prior, result, run)
         return change and replace(change, key=entry_key(change.key))
 
@@ -75,9 +96,9 @@ class Expectations:
         """Yield the entries that the run selected, but that match none of its result `keys`."""
         met = {key for key in keys if key.route}
         routed = {entry_key(key._replace(route="")) for key in met}
-        for entry in self.entries:
-            due = run.covers(entry.key) if entry.key.route else entry.key in routed
-            if due and entry.key not in met and entry.holds_in(run):
+        for key in dict.fromkeys(entry.key for entry in self.entries):
+            due = run.covers(key) if key.route else key in routed
+            if due and key not in met and (entry := self.entry_for(key, run)):
                 yield entry
 
     def leftovers(self, run: Run, keys: Iterable[Key]) -> Iterator[Change]:
@@ -91,6 +112,7 @@ class Expectations:
             excused = not entry.key.route and of_partner(entry.key, run)
             text = f"expected {entry.state.verdict}, but {now}"
             change = Change(Kind.UNMATCHED, entry.key, text, excused=excused)
+            change = replace(change, bugs=tuple(entry.bugs.values()))
             yield attributed(change, self._prior(entry.key, run))
         yield from self._lost_routes(run, met)
         yield from self._framework_changes(run)
@@ -156,6 +178,13 @@ class Expectations:
                     yield attributed(change, self._prior(key, run))
 
 
+def _by_key(found: Iterable[Entry]) -> dict[Key, list[Entry]]:
+    by_key = defaultdict(list)
+    for entry in sorted(found, key=lambda entry: not entry.versions):
+        by_key[entry.key].append(entry)
+    return dict(by_key)
+
+
 def load(path: Path, vocabulary: Vocabulary) -> Expectations:
     """Read an expectations file, or raise BadInput with its path."""
     with disk.reading(path):
@@ -166,7 +195,12 @@ def parse(text: str, vocabulary: Vocabulary, path: Path = Path()) -> Expectation
     """Read the text of an expectations file, or raise BadInput."""
     data = toml.parse(text)
     files.check_format(data, FORMAT)
-    entries.check_keys(data, ["format"], ["expect", *baseline_toml.TABLES])
-    baseline = baseline_toml.parse(data)
-    found = entries.parse(text, data.get("expect", []), vocabulary, baseline.rules)
-    return Expectations(path, found, baseline)
+    entries.check_keys(data, ["format"], ["bug", "expect", *baseline_toml.TABLES])
+    baseline, unsupported = baseline_toml.parse(data)
+    unsupported = [
+        replace(each, obsolete=bool(each.key.route) and each.key.rule not in vocabulary.rules)
+        for each in unsupported
+    ]
+    tables = entries.parse(text, data.get("expect", []), vocabulary, baseline.rules)
+    bugs = known_bugs.parse(text, data.get("bug", []), vocabulary, baseline.rules)
+    return Expectations(path, tables, bugs, unsupported, baseline)

@@ -46,12 +46,13 @@ def load(path: str | os.PathLike[str]) -> Report:
 
 
 def check_format(data: dict[str, Any], ours: int) -> None:
-    """Refuse another format. Call this first, since another format may have other keys."""
+    """Refuse a later format. Call this first, since another format may have other keys."""
     found = data.get("format", ours)
     if type(found) is not int:  # Not isinstance: to Python, true is an integer.
         raise BadInput("format must be an integer")
-    if found != ours:
-        raise BadInput(f"it has format {found}, and this dlconform reads {ours}")
+    if not 1 <= found <= ours:
+        known = " and ".join(map(str, range(1, ours + 1)))
+        raise BadInput(f"it has format {found}, and this dlconform reads {known}")
 
 
 def _json_in(path: Path) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from dlconform_reports.caveats import frequency
-from dlconform_reports.changes import Change, Kind
+from dlconform_reports.changes import BugName, Change, Kind
 from dlconform_reports.expectations import Expectations
 from dlconform_reports.model import Report, Result, Run, Verdict
 from dlconform_reports.states import own_findings
@@ -31,9 +31,10 @@ class Policy:
             return None
         mildest = Verdict(self.fail_on).rank
         found = tuple(f for f in own_findings(result, run) if f.verdict.rank <= mildest)
-        return (
-            Change(Kind.REGRESSION, result.key, found[0].verdict, result, found) if found else None
-        )
+        if not found:
+            return None
+        bugs = tuple(map(BugName.of, found))
+        return Change(Kind.REGRESSION, result.key, found[0].verdict, result, found, bugs=bugs)
 
     def fails(self, change: Change) -> bool:
         return self.fail_on != "never" and not change.excused

@@ -9,15 +9,21 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from dlconform_reports import wording
 from dlconform_reports.baseline import versions_in
+from dlconform_reports.bugs import Bug, bugs
+from dlconform_reports.changes import Kind
 from dlconform_reports.judgement import Judgement, Policy
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
 from dlconform_reports.terminal import printable
 
+_WORSE = (Kind.REGRESSION, Kind.SUITE)
+
 
 def render(judgement: Judgement) -> bytes:
-    """Return a suite for each run, with a test for each result, and a suite for other failures."""
+    """Return a suite of the bugs, one of the results of each run, and one of other failures."""
     report, policy = judgement.report, judgement.policy
     root = Element("testsuites", name="dlconform")
+    if found := bugs(report):
+        _add_bugs(_add(root, "testsuite", name="bugs"), found, judgement)
     titles = _numbered(map(wording.environment, report.runs))
     suites = [_add(root, "testsuite", name=title) for title in titles]
     for result, name in zip(report.results, _names(report), strict=True):
@@ -47,6 +53,22 @@ def render(judgement: Judgement) -> bytes:
     indent(root)
     document: bytes = tostring(root, "utf-8", xml_declaration=True)
     return document + b"\n"
+
+
+def _add_bugs(suite: Element, found: list[Bug], judgement: Judgement) -> None:
+    """Add a test for each bug, which fails if the bug is a reason why the run does."""
+    grave = (change for change in judgement.changes if judgement.policy.fails(change))
+    failing = {bug.id for change in grave if change.kind in _WORSE for bug in change.bugs}
+    for bug in found:
+        test = _add_test(suite, f"bugs.{bug.owner}", f"{wording.headline(bug)} [{bug.id}]")
+        result, finding = bug.plainest
+        text = wording.facts(result, finding)
+        if bug.id in failing:
+            text += f"\n\n{wording.script(finding)}"
+            _add(test, "failure", text, type=bug.verdict, message=wording.one_line(bug.title))
+        else:
+            why = judgement.policy.tolerance(result, judgement.report.runs[result.run])
+            _add(test, "skipped", text, message=why)
 
 
 def _names(report: Report) -> Iterator[str]:

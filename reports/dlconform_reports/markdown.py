@@ -1,6 +1,7 @@
 """Renders Markdown for a job summary or a pull request.
 
-Text from a report is always set as code, where no link, mention or tag takes effect.
+Text from a report is set as code, unless it is plain words, so that no link, mention or tag
+takes effect.
 """
 
 from __future__ import annotations
@@ -12,18 +13,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from dlconform_reports import caveats, wording
-from dlconform_reports.causes import Cause, causes
+from dlconform_reports.bugs import Bug, bugs
 from dlconform_reports.changes import Change
 from dlconform_reports.diff import Diff
 from dlconform_reports.judgement import FINDINGS, TROUBLE, Judgement
-from dlconform_reports.model import Finding, Report, Result, RuleInfo, Run, Verdict
-from dlconform_reports.terminal import printable
+from dlconform_reports.model import Report, RuleInfo, Run, Verdict
+from dlconform_reports.terminal import SIMULATION_NOTICE, describe, printable
 
 #: GitHub refuses a comment of more than 65,536 characters.
 MAX_CHARACTERS = 60_000
 MAX_ROWS = 60
 MAX_LINES = 20
 
+_URL = re.compile(r"https?://[^\s<>]+")
+#: A word or a code span, with no more than plain punctuation around it.
+_INERT = re.compile(r"""[("]*(`[^`]+`|(?!www\.)[^\W_]+([-=.'_][^\W_]+)*|-\d+)?('s)?[)",.:;]*""")
 _TITLES = {0: "passed", FINDINGS: "failed", TROUBLE: "not conclusive"}
 
 
@@ -43,10 +47,8 @@ def render(judgement: Judgement, report_name: str = "REPORT") -> str:
         if judgement.changes or notes:
             command = wording.update_command(report_name, expectations.path)
             parts += ["To accept these:", _fenced(command, "sh")]
-    if report.results:
-        parts += ["### Results by verdict", _totals(report)]
-    parts += _caveats(report)
-    return _with_findings(parts, causes(report), judgement.changes)
+    after = ["### Results by verdict", _totals(report)] if report.results else []
+    return _with_bugs(parts, bugs(report), judgement.changes, [*after, *_caveats(report)])
 
 
 def render_diff(diff: Diff) -> str:
@@ -57,23 +59,45 @@ def render_diff(diff: Diff) -> str:
     parts.append(f"Results in both: {diff.compared:,}.")
     if diff.changes:
         parts.append(_changes(diff.changes))
-    new = [cause for cause in causes(diff.new) if _shows_in(cause, _new_ids(diff.changes))]
-    return _with_findings(parts, new, diff.changes)
+    new = [bug for bug in bugs(diff.new) if _shows_in(bug, _new_ids(diff.changes))]
+    return _with_bugs(parts, new, diff.changes, [])
 
 
-def bug_report(result: Result, finding: Finding, run: Run, rule: RuleInfo) -> str:
-    """Word a finding for a framework's tracker."""
+def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
+    """Word a bug for a framework's tracker. `run` and `rule` are those of its first finding."""
+    result, finding = bug.first
     tested = {name: info for name, info in run.targets.items() if name in result.key.frameworks}
-    ran = replace(run, targets=tested)
-    parts = [
-        _code(finding.summary),
-        f"Seen with {_code(wording.environment(ran))}.",
-        _fenced(finding.repro, finding.language),
-        _fenced(wording.facts(result, finding)),
-        f"It breaks dlconform's rule {_code(result.rule)}: {_code(rule.summary)}",
-        *(f"<{link}>" for link in rule.links if re.fullmatch(r"https?://[^\s<>]+", link)),
-    ]
-    return "\n\n".join(parts) + "\n"
+    ran = replace(run, targets={n: replace(info, role="target") for n, info in tested.items()})
+    facts = dict(describe(result, finding))
+    links = {"Known upstream": bug.upstream, "Documented": bug.documented}
+    links["Disputed"] = finding.dispute
+    cited = (each.url for each in rule.citations if finding.source.startswith(each.text))
+    sections = {
+        "Script": [_fenced(finding.repro, finding.language)],
+        "Expected": [_fenced(finding.expected)],
+        "Actual": [
+            _fenced("\n".join(filter(None, (finding.actual, facts["occurs"], facts["stderr"]))))
+        ],
+        "Versions": [_fenced(wording.environment(ran))],
+        "Source": [
+            _prose(rule.summary),
+            _prose(finding.source),
+            *(f"<{url}>" for url in cited if _URL.fullmatch(url)),
+            *(f"{label}: <{url}>" for label, url in links.items() if _URL.fullmatch(url)),
+        ],
+    }
+    parts = [f"# {_prose(bug.title)}", SIMULATION_NOTICE if result.simulated else ""]
+    parts += (text for name, texts in sections.items() for text in (f"### {name}", *texts))
+    parts.append(f"Found by dlconform's rule {_code(result.rule)}, as bug {_code(bug.id)}.")
+    if others := wording.elsewhere_in(bug):
+        parts[-1] += f" It also shows in {_code(others)}."
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _prose(text: str) -> str:
+    """Keep the code spans of a text. Any other word that could take effect is set as code too."""
+    words = re.findall(r"(?:`[^`]+`|\S)+", wording.one_line(text))
+    return " ".join(word if _INERT.fullmatch(word) else _code(word) for word in words)
 
 
 def _code(text: str) -> str:
@@ -107,16 +131,16 @@ def _runs(runs: Iterable[Run]) -> str:
 
 
 def _changes(changes: Sequence[Change]) -> str:
-    rows = [
-        (
-            change.kind,
-            _code(change.key.rule),
-            _code(change.where),
-            _code(wording.remark(change)),
-        )
-        for change in wording.distinct(changes)
-    ]
-    return _table(["Kind", "Rule", "Where", "What"], rows)
+    """Give a row to each bug that has changed, and to each other change."""
+    rows = []
+    for kind, subject, same in wording.by_subject(changes):
+        is_bug = not isinstance(subject, str)
+        more = f", and {len(same) - 1} more" if is_bug and same[1:] else ""
+        for change in same[:1] if is_bug else same:
+            where = f"{change.key.rule}, {change.where}" if is_bug else change.where
+            cells = _code(str(subject)), _code(where) + more, _code(wording.remark(change))
+            rows.append((kind, *cells))
+    return _table(["Kind", "Bug or rule", "Where", "What"], rows)
 
 
 def _totals(report: Report) -> str:
@@ -150,16 +174,18 @@ def _new_ids(changes: Iterable[Change]) -> set[str]:
     return {finding.id for change in changes for finding in change.findings}
 
 
-def _shows_in(cause: Cause, ids: set[str]) -> bool:
-    return any(finding.id in ids for _, finding in cause.findings)
+def _shows_in(bug: Bug, ids: set[str]) -> bool:
+    return any(finding.id in ids for _, finding in bug.findings)
 
 
-def _with_findings(parts: list[str], found: list[Cause], changes: Sequence[Change]) -> str:
-    """Append the findings, the failing ones first. If room is short, leave out scripts first."""
+def _with_bugs(
+    parts: list[str], found: list[Bug], changes: Sequence[Change], after: list[str]
+) -> str:
+    """Put the bugs between, the failing ones first. If room is short, leave out scripts first."""
     new = _new_ids(changes)
-    found = sorted(found, key=lambda cause: not _shows_in(cause, new))
-    forms = [tuple(_forms(cause, new)) for cause in found]
-    room = MAX_CHARACTERS - sum(len(part) + 2 for part in parts)
+    found = sorted(found, key=lambda bug: not _shows_in(bug, new))
+    forms = [tuple(_forms(bug, new)) for bug in found]
+    room = MAX_CHARACTERS - sum(len(part) + 2 for part in (*parts, *after))
     shown: list[str] = []
     for short, long in forms:
         form = long if not shown and len(long) < room else short
@@ -171,18 +197,16 @@ def _with_findings(parts: list[str], found: list[Cause], changes: Sequence[Chang
         if (extra := len(long) - len(shown[at])) <= room:
             shown[at], room = long, room - extra
     if shown != [long for _, long in forms]:
-        shown.append("The report has the findings and scripts for which there is no room here.")
-    return "\n\n".join([*parts, *(["### Findings"] if found else []), *shown]) + "\n"
+        shown.append("The report has the bugs and scripts for which there is no room here.")
+    return "\n\n".join([*parts, *(["### Bugs"] if found else []), *shown, *after]) + "\n"
 
 
-def _forms(cause: Cause, new: set[str]) -> Iterator[str]:
-    """Yield a finding's text without its script, and then with it."""
-    result, finding = next((each for each in cause.findings if each[1].id in new), cause.first)
-    title = f"{cause.owner}: {cause.rule}: {finding.summary}"
-    title += " (simulated)" if result.simulated else ""
-    title += " (intermittent)" if finding.intermittent else ""
-    mark = "\N{CROSS MARK} " if finding.id in new else ""
-    summary = f"{mark}<b>{finding.verdict}</b> <code>{html.escape(wording.one_line(title))}</code>"
-    facts = _fenced(wording.facts(result, finding))
+def _forms(bug: Bug, new: set[str]) -> Iterator[str]:
+    """Yield a bug's text without its script, and then with it."""
+    failing = [each for each in bug.findings if each[1].id in new]
+    result, finding = Bug(bug.id, failing or bug.findings).plainest
+    mark = "\N{CROSS MARK} " if failing else ""
+    summary = f"{mark}<b>{bug.verdict}</b> <code>{html.escape(wording.headline(bug))}</code>"
+    facts = _fenced(f"{'rule':10}{wording.one_line(bug.rule)}\n{wording.facts(result, finding)}")
     for body in (facts, f"{facts}\n\n{_fenced(finding.repro, finding.language)}"):
         yield f"<details>\n<summary>{summary}</summary>\n\n{body}\n\n</details>"

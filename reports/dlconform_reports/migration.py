@@ -12,15 +12,18 @@ from dataclasses import replace
 from functools import cache
 from importlib import resources
 
+from dlconform_reports.bugs import bug_id, owners_of
 from dlconform_reports.model import (
     REFERENCE,
     Citation,
+    Finding,
     Omission,
     OmissionKind,
     Report,
     Result,
     RuleInfo,
     Run,
+    Verdict,
 )
 from dlconform_reports.versions import order
 
@@ -31,7 +34,7 @@ ADDED_FIELDS = frozenset(
     {"export_route", "import_route", "left_out", "memory", "covered", "unconfirmed", "condition"}
     | {"affects", "intermittent", "seen", "tried", "history", "dispute", "dimensions", "language"}
     | {"unselected", "commit", "fixes", "warnings", "hypothesis"}
-    | {"has_script", "citations", "build"}
+    | {"has_script", "citations", "build", "library", "bug", "title", "upstream", "documented"}
 )
 
 _NO_SCRIPT = "raise NotImplementedError"
@@ -65,8 +68,32 @@ def upgrade(report: Report) -> Report:
     runs = [_with_builds(run) if at in early else run for at, run in enumerate(report.runs)]
     results = [_result(r) if r.run in old else r for r in report.results]
     results = [_with_script_flags(r) if r.run in early else r for r in results]
+    results = [with_bugs(result) for result in results]
     rules = {id: _cited(_rule(id, rule) if old else rule) for id, rule in report.rules.items()}
     return replace(report, runs=runs, rules=rules, results=results)
+
+
+def with_bugs(result: Result) -> Result:
+    """Give a bug and a title to each finding that has none, from its cause and its input."""
+
+    def filled(finding: Finding) -> Finding:
+        cause = finding.cause or result.rule, finding.cause_kind or finding.kind
+        call = f"{result.consumer} {result.import_route}"
+        if result.consumer == REFERENCE:
+            call = f"{result.producer} {result.export_route}"
+        end = (
+            finding.actual if finding.kind in (Verdict.CRASH, Verdict.TIMEOUT) else finding.summary
+        )
+        return replace(
+            finding,
+            bug=finding.bug or bug_id(owners_of(result, finding), result.device, *cause),
+            title=finding.title or f"`{call.strip()}` of {finding.input}: {end}",
+        )
+
+    if all(each.bug and each.title for each in (*result.findings, *result.unconfirmed)):
+        return result
+    findings, unconfirmed = ([*map(filled, f)] for f in (result.findings, result.unconfirmed))
+    return replace(result, findings=findings, unconfirmed=unconfirmed)
 
 
 def _with_builds(run: Run) -> Run:

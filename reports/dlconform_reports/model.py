@@ -106,6 +106,12 @@ class TargetInfo:
     warnings: list[str] = field(default_factory=list)
     #: One word for a special build, such as `relinked`, which counts as a release of its own.
     build: str = ""
+    #: The package that it exercises. Targets with the same one share their bugs.
+    library: str = ""
+
+    def is_base(self, name: str) -> bool:
+        """Tell whether the target of this name is its library itself, and no further mode of it."""
+        return self.library.rpartition(".")[2] == name.replace("-", "_")
 
 
 @dataclass(frozen=True)
@@ -266,6 +272,15 @@ class Finding:
     language: Literal["python", "c"] = "python"
     #: Whether `repro` shows the fault. Otherwise it only says why no script could be written.
     has_script: bool = True
+    #: The id of its bug, which all findings with the same cause and owner share. It is the same
+    #: under every seed, selection and release.
+    bug: str = ""
+    #: The call, the input and the result, in one line. Code stands between backticks.
+    title: str = ""
+    #: The URL of a report of this bug in the library's tracker.
+    upstream: str = ""
+    #: The URL of a page of the library's docs that describes this behaviour.
+    documented: str = ""
 
 
 @dataclass(frozen=True)

@@ -4,91 +4,155 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from dlconform_reports import baseline_update, disk, expectations, toml
 from dlconform_reports.baseline import versions_in
-from dlconform_reports.editing import Edits, ObservedState, apply
+from dlconform_reports.bugs import bugs
+from dlconform_reports.editing import Edits, apply, commented
 from dlconform_reports.entries import Entry, Vocabulary, entry_key
 from dlconform_reports.errors import BadInput, located
 from dlconform_reports.expectations import Expectations
+from dlconform_reports.known_bugs import KnownBug
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
+from dlconform_reports.regrouping import Observed
 from dlconform_reports.states import ResultState, own_findings
-from dlconform_reports.versions import release
+from dlconform_reports.versions import Ranges, release
 
 PREAMBLE = f"""\
-# The known departures from passing. `dlconform expect REPORT -o FILE` updates this file, and keeps
-# your comments and each entry's `reason`, `issue` and `versions`.
+# The known bugs. `dlconform expect REPORT -o FILE` updates this file, and keeps your comments and
+# each entry's `reason`, `issue` and `versions`.
 format = {expectations.FORMAT}
 """
 
+Seen = tuple[Result, Run]
+#: The run of a result that stands for one which the report lacks.
+_ABSENT = -1
 
-def record(report: Report, path: Path, vocabulary: Vocabulary) -> Edits:
+
+@dataclass(frozen=True)
+class Update:
+    """Says what an update has done to the entries of a file, and to its generated table."""
+
+    added: list[KnownBug]
+    changed: list[KnownBug | Entry]
+    removed: list[KnownBug | Entry]
+    is_recorded_anew: bool
+    #: What may explain these changes, other than the frameworks.
+    notes: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.changed or self.removed or self.is_recorded_anew)
+
+
+def record(report: Report, path: Path, vocabulary: Vocabulary) -> Update:
     """Write or update an expectations file, and return what changed in it."""
     with disk.reading(path):
         saved = toml.read(path) if path.is_file() else ""
-        text = saved.replace("\r\n", "\n") if saved.strip() else PREAMBLE
-        known = expectations.parse(text, vocabulary)
-    done = Edits()
+        text = original = saved.replace("\r\n", "\n") if saved.strip() else PREAMBLE
+        known = before = expectations.parse(text, vocabulary)
     with located(f"cannot update {path}"):
         # Removing an entry for some versions may uncover one for all, so one round is not enough.
-        while edits := _edits(report, known):
-            text, before = apply(edits, text, known.entries, known.baseline), text
-            known = expectations.parse(text, vocabulary)
-            if text == before:
+        drafts = set()
+        while edits := _edits(report, text, known):
+            drafts.add(text)
+            if (text := apply(edits, text, known, known.baseline)) in drafts:
                 raise BadInput("the runs in the report contradict each other")
-            done.added += edits.added
-            done.changed |= edits.changed
-            done.removed += edits.removed
+            known = expectations.parse(text, vocabulary)
         baseline = baseline_update.updated(known, report, vocabulary.rules, new=not saved.strip())
         if baseline != known.baseline:
-            text, done.baseline = apply(Edits(), text, known.entries, baseline), True
-        if done or not saved.strip():
-            expectations.parse(text, vocabulary)  # Nothing is written that could not be read.
-            data = toml.encoded(text.replace("\n", "\r\n") if "\r\n" in saved else text)
-    if done or not saved.strip():
+            text = apply(Edits(), text, known, baseline)
+        after = expectations.parse(text, vocabulary)  # Nothing is written that could not be read.
+        data = toml.encoded(text.replace("\n", "\r\n") if "\r\n" in saved else text)
+    if text != original or not saved.strip():
         disk.write_atomically(path, data)
-    done.notes += known.other_generators(report)
-    return done
+    return _update(before, after, [*before.other_generators(report)])
 
 
-def _edits(report: Report, known: Expectations) -> Edits:
-    edits = Edits(removed=[entry for entry in known.entries if entry.obsolete])
-    for (key, entry), observations in _observations(report, known).items():
-        state, *others = dict.fromkeys(observed.state for observed in observations)
-        if others:
-            edits.added += _by_version(key, entry, observations)
-        elif entry is None and state != ResultState():
-            edits.added.append((Entry(key, state), observations[0]))
-        if entry and (others or state == ResultState()):
-            edits.removed.append(entry)
-        elif entry and state != entry.state:
-            edits.changed[entry] = observations[0]
-    edits.added.sort(key=lambda each: each[0].state.verdict.rank)
+def _update(before: Expectations, after: Expectations, notes: list[str]) -> Update:
+    old, new = ({(bug.id, bug.versions): bug for bug in each.bugs} for each in (before, after))
+    now = {(entry.key, entry.versions) for entry in after.entries}
+    changed: list[KnownBug | Entry] = [b for at, b in new.items() if old.get(at, b) != b]
+    changed += (table for table in after.tables if table not in before.tables)
+    removed: list[KnownBug | Entry] = [bug for at, bug in old.items() if at not in new]
+    removed += (table for table in before.tables if (table.key, table.versions) not in now)
+    added = [bug for at, bug in new.items() if at not in old]
+    is_same = (before.baseline, {*before.unsupported}) == (after.baseline, {*after.unsupported})
+    return Update(added, changed, removed, not is_same, notes)
+
+
+def _edits(report: Report, text: str, known: Expectations) -> Edits:
+    edits = Edits(
+        removed=[entry for entry in known.entries if entry.obsolete],
+        titles={bug.id: bug.title for bug in bugs(report)},
+        generated={
+            *(finding.summary for _, finding in report.findings()),
+            *(info.note for run in report.runs for info in run.targets.values()),
+        },
+    )
+    annotated = commented(text, known, edits)
+    for (key, entry), seen in _observations(report, known).items():
+        states = _states(entry, seen)
+        observed = Observed(entry or Entry(key, states[0]), states[0], seen)
+        if len(set(states)) > 1:
+            new = [*_by_version(observed.entry, seen, states)]
+        elif states[0] == ResultState():
+            new = []
+        elif entry and not entry.parts and not _can_move(observed, known, annotated):
+            edits.changed += [observed] if observed.state != entry.state else []
+            continue
+        elif entry and _is_current(observed):
+            continue
+        else:
+            new = [observed]
+        edits.added += new
+        edits.removed += [entry] if entry else []
+    order = {id: at for at, id in enumerate(edits.titles)}
+    edits.added.sort(key=lambda each: _position(each, order))
     return edits
+
+
+def _position(observed: Observed, order: dict[str, int]) -> tuple[int, bool]:
+    """Put the worst bug first, and within a bug the findings that show its cause."""
+    places = ((order.get(f.bug, 0), bool(f.cause)) for f in observed.findings.values())
+    return min(places, default=(0, False))
+
+
+def _can_move(observed: Observed, known: Expectations, annotated: set[Entry]) -> bool:
+    """Tell whether an [[expect]] table can go into the tables of format 2 with nothing lost."""
+    table, ids = observed.entry, observed.state.findings
+    has_remarks = table.reason or table.issue or table in annotated
+    return known.is_sole(table) and (ids <= observed.findings.keys() if ids else not has_remarks)
+
+
+def _is_current(observed: Observed) -> bool:
+    """Tell whether the file has each finding under its bug already, with its verdict."""
+    entry = observed.entry
+    filed = (
+        old.bug and (old.bug.id, old.state) == (id, state) for id, state, old in observed.parts()
+    )
+    return bool(entry.parts) and entry.state == observed.state and all(filed)
 
 
 def _observations(
     report: Report, known: Expectations
-) -> dict[tuple[Key, Entry | None], list[ObservedState]]:
+) -> dict[tuple[Key, Entry | None], list[Seen]]:
     """Group the results of all runs by the entry that applies to them, or that they would need."""
-    groups: dict[tuple[Key, Entry | None], list[tuple[Result, Run]]] = defaultdict(list)
+    groups: dict[tuple[Key, Entry | None], list[Seen]] = defaultdict(list)
     for result in report.results:
         run = report.runs[result.run]
         if _is_telling(result, run, known):
             groups[entry_key(result.key), known.entry_for(result.key, run)].append((result, run))
-    observations = {
-        (key, entry): _with_states(entry, found) for (key, entry), found in groups.items()
-    }
     for at, run in enumerate(report.runs):
         for entry in known.unmatched(run, report.keys_of(at)):
-            absent = Result(**entry.key._asdict(), run=at, verdict=Verdict.SKIP, cases=0, refused=0)
-            observed = ObservedState(absent, run, ResultState())
-            observations.setdefault((entry.key, entry), []).append(observed)
-    return observations
+            absent = Result(
+                **entry.key._asdict(), run=_ABSENT, verdict=Verdict.SKIP, cases=0, refused=0
+            )
+            groups[entry.key, entry].append((absent, run))
+    return groups
 
 
 def _is_telling(result: Result, run: Run, known: Expectations) -> bool:
@@ -111,42 +175,40 @@ def _has_spread(before: ResultState, now: ResultState) -> bool:
     return any(features - was[id] for id, features in now.affects if id in was)
 
 
-def _with_states(entry: Entry | None, found: list[tuple[Result, Run]]) -> list[ObservedState]:
+def _states(entry: Entry | None, seen: list[Seen]) -> list[ResultState]:
     """Work out the state that each result calls for.
 
     A finding that is intermittent in one run is so in all, including those where it stayed away.
     """
     earlier = entry.state if entry else ResultState()
     intermittent, affects = dict(earlier.intermittent), dict(earlier.affects)
-    for state in (ResultState.of(result, run) for result, run in found):
+    for state in (ResultState.of(result, run) for result, run in seen):
         intermittent |= dict(state.intermittent)
         affects = dict(state.affects) | affects
     earlier = replace(
         earlier, intermittent=frozenset(intermittent.items()), affects=frozenset(affects.items())
     )
-    states = (ResultState.of(result, run, earlier) for result, run in found)
-    return [
-        ObservedState(result, run, ResultState() if state.verdict is Verdict.SKIP else state)
-        for (result, run), state in zip(found, states, strict=True)
-    ]
+    states = (ResultState.of(r, run, None if r.run == _ABSENT else earlier) for r, run in seen)
+    return [ResultState() if state.verdict is Verdict.SKIP else state for state in states]
 
 
-def _by_version(
-    key: Key, entry: Entry | None, observations: list[ObservedState]
-) -> Iterator[tuple[Entry, ObservedState]]:
-    """Yield an entry for each release, for runs that disagree."""
-    found = [versions_in(observed.run, key.frameworks) for observed in observations]
+def _by_version(entry: Entry, seen: list[Seen], states: list[ResultState]) -> Iterator[Observed]:
+    """Yield what each release calls for, for runs that disagree."""
+    key = entry.key
+    found = [versions_in(run, key.frameworks) for _, run in seen]
     releases = {name: [release(each[name]) for each in found] for name in key.frameworks}
     telling = {name: each for name, each in releases.items() if len(set(each)) > 1 and all(each)}
-    seen: dict[object, ResultState] = {}
-    for at, observed in enumerate(observations):
+    by_versions: dict[Ranges, list[int]] = defaultdict(list)
+    for at in range(len(seen)):
         pins = {name: SpecifierSet(f"=={each[at]}") for name, each in telling.items()}
-        versions = tuple(sorted((dict(entry.versions if entry else ()) | pins).items()))
-        state = observed.state
-        if versions not in seen and state != ResultState():
-            yield replace(entry or Entry(key, state), state=state, versions=versions), observed
-        if seen.setdefault(versions, state) != state:
+        by_versions[tuple(sorted((dict(entry.versions) | pins).items()))].append(at)
+    for versions, places in by_versions.items():
+        state, *others = {states[at] for at in places}
+        if others:
             raise BadInput(
                 f"runs of the same releases disagree on {key.rule}, {key.where}. "
                 "Keep one expectations file for each of these environments."
             )
+        if state != ResultState():
+            pinned = replace(entry, versions=versions)
+            yield Observed(pinned, state, [seen[at] for at in places], is_pinned=True)

@@ -91,6 +91,8 @@ def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
         ("trace", "\n".join(f"{e.stream:<18} {e.action:<6} {e.text}" for e in finding.trace)),
         ("source", finding.source),
         ("disputed", finding.dispute),
+        ("upstream", finding.upstream),
+        ("docs", finding.documented),
     ]
 
 

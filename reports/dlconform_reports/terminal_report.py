@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from rich import box
 from rich.console import RenderableType
@@ -13,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dlconform_reports import caveats
-from dlconform_reports.causes import Cause, causes
+from dlconform_reports.bugs import Bug, bug_with, bugs
 from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Verdict
 from dlconform_reports.outcomes import plain_words
 from dlconform_reports.terminal import (
@@ -26,24 +25,27 @@ from dlconform_reports.terminal import (
     place,
     plain,
 )
-from dlconform_reports.wording import counted
+from dlconform_reports.wording import counted, elsewhere_in, one_line
 
-FEW_CAUSES = 5
+FEW_BUGS = 5
 
 
 def is_long(report: Report) -> bool:
-    """Say whether a report has too many causes to show each in full unasked."""
-    return len(causes(report)) > FEW_CAUSES
+    """Say whether a report has too many bugs to show each in full unasked."""
+    return len(bugs(report)) > FEW_BUGS
 
 
 def render(report: Report, width: int = WIDTH, *, brief: bool = False) -> Iterator[RenderableType]:
-    """Render a report. With `brief`, a cause takes one line, and all protocols share one matrix."""
+    """Render a report. With `brief`, a bug takes one line, and all protocols share one matrix."""
     targets = {name: info for run in report.runs for name, info in run.targets.items()}
     tested = (f"{n} {t.version}" for r in report.runs for n, t in r.targets.items() if not t.error)
     yield plain(", ".join(dict.fromkeys(tested)), "bold")
     yield from _setting(report)
-    for cause in () if brief else causes(report):
-        yield from _cause(cause)
+    found = bugs(report)
+    if brief:
+        yield from _lines(found)
+    for bug in () if brief else found:
+        yield from _in_full(bug)
     for result, finding in caveats.unconfirmed(report):
         yield from _unconfirmed(result, finding)
     yield from _errors(report)
@@ -52,14 +54,12 @@ def render(report: Report, width: int = WIDTH, *, brief: bool = False) -> Iterat
             yield Text.assemble("\n", ("NOT TESTED", STYLES[Verdict.ERROR]), " ", plain(name))
             yield fields([("error", info.error)])
     yield from _left_out(report)
-    if brief:
-        yield from _lines(causes(report))
     yield from _matrices(report, width, brief)
     yield Text()
     yield from _skipped_for_want_of_a_device(report)
     for name, text in caveats.warnings(report):
         yield Text.assemble(("WARNING", STYLES[Verdict.WARN]), " ", plain(f"{name}: {text}"))
-    yield _totals(report)
+    yield _totals(report, found)
 
 
 def _setting(report: Report) -> Iterator[RenderableType]:
@@ -132,17 +132,18 @@ def _cell(results: list[Result], brief: bool) -> Text:
     return Text("\n").join([*headline, *lines])
 
 
-def _lines(found: list[Cause]) -> Iterator[RenderableType]:
-    """Give one line to each cause, cut off at the edge of the screen."""
-    yield Text()
-    for cause in found:
-        result, finding = cause.first
-        marks = " (simulated)" if result.simulated else ""
-        marks += " (intermittent)" if finding.intermittent else ""
-        text = " ".join(f"{cause.owner}{marks}  {cause.rule}: {finding.summary}".split("\n"))
-        verdict = f"{finding.verdict.upper():8}", STYLES[finding.verdict]
-        parts = verdict, plain(f"{finding.id}  ", "dim"), plain(text)
-        yield Padding(Text.assemble(*parts, no_wrap=True, overflow="ellipsis"), 0)
+def _lines(found: list[Bug]) -> Iterator[RenderableType]:
+    """Give one row to each bug."""
+    grid = Table.grid(padding=(0, 2))
+    for wraps in (False, False, False, True):
+        grid.add_column(no_wrap=not wraps, overflow="fold", max_width=None if wraps else 28)
+    for bug in found:
+        title = plain(one_line(bug.title))
+        if bug.marks:
+            title.append(f" ({', '.join(bug.marks)})", "dim")
+        verdict = Text(bug.verdict.upper(), STYLES[bug.verdict])
+        grid.add_row(verdict, plain(bug.id, "dim"), plain(one_line(bug.owner)), title)
+    yield from (Text(), grid)
 
 
 def _skipped_for_want_of_a_device(report: Report) -> Iterator[RenderableType]:
@@ -155,17 +156,11 @@ def _skipped_for_want_of_a_device(report: Report) -> Iterator[RenderableType]:
         yield plain(f"Skipped: {area}.* ({len(reasons)} rules): {min(reasons.values())}.", "dim")
 
 
-def _cause(cause: Cause) -> Iterator[RenderableType]:
-    (result, finding), *others = cause.findings
-    routes = [
-        f"{r.protocol} ({r.route})" for r, f in others if not f.cause and r.rule == result.rule
-    ]
-    pairs = [f"{r.producer} > {r.consumer}" for r, f in others if not r.one_sided]
-    also = routes + pairs if result.one_sided else pairs
-    yield heading(finding.verdict, cause.owner, cause.rule)
-    yield fields(
-        [*describe(result, finding), ("also", ", ".join(dict.fromkeys(also))), ("id", finding.id)]
-    )
+def _in_full(bug: Bug) -> Iterator[RenderableType]:
+    result, finding = bug.first
+    yield heading(finding.verdict, bug.owner, bug.rule)
+    rows = [("title", bug.title), *describe(result, finding), ("also", elsewhere_in(bug))]
+    yield fields([*rows, ("bug", bug.id), ("id", finding.id)])
 
 
 def _unconfirmed(result: Result, finding: Finding) -> Iterator[RenderableType]:
@@ -174,12 +169,9 @@ def _unconfirmed(result: Result, finding: Finding) -> Iterator[RenderableType]:
 
 
 def in_full(report: Report, result: Result, finding: Finding) -> Iterator[RenderableType]:
-    """Render one finding, with the other places in which its cause shows."""
-    for cause in causes(report):
-        if (result, finding) in cause.findings:
-            others = [each for each in cause.findings if each[1] is not finding]
-            return _cause(replace(cause, findings=[(result, finding), *others]))
-    return _unconfirmed(result, finding)
+    """Render one finding, with the other places in which its bug shows."""
+    bug = bug_with(report, result, finding)
+    return _in_full(bug) if bug else _unconfirmed(result, finding)
 
 
 def _left_out(report: Report) -> Iterator[RenderableType]:
@@ -199,7 +191,7 @@ def _errors(report: Report) -> Iterator[RenderableType]:
         yield fields([("where", place(first)), ("error", reason), ("also", also)])
 
 
-def _totals(report: Report) -> Text:
+def _totals(report: Report, found: list[Bug]) -> Text:
     counts = Counter(result.verdict for result in report.results)
     parts = (
         Text(f"{counts[verdict]} {verdict}", STYLES[verdict])
@@ -210,6 +202,8 @@ def _totals(report: Report) -> Text:
     tested = f"{counted(len(report.results), 'result')} from {counted(cases, 'case')}"
     totals = Text(f"{tested}: " if counts else tested)
     totals += Text(", ").join(parts)
+    if found:
+        totals += Text(f"; {counted(len(found), 'bug')}")
     if count := len(caveats.unconfirmed(report)):
         totals += Text(f"; {count} unconfirmed", "yellow")
     if any(result.simulated for result in report.results):

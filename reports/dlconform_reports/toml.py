@@ -1,4 +1,4 @@
-"""Reads TOML as people save it, within limits."""
+"""Reads TOML as people save it, within limits, and writes values on one line."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from dlconform_reports.decoding import MAX_DEPTH
 from dlconform_reports.errors import BadInput
@@ -51,6 +53,19 @@ def parse(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except ValueError as error:
         raise BadInput(f"it is not whole TOML: {error}") from None
+
+
+def inline(value: object) -> Any:
+    """Make tomlkit's item for a value, which is written on one line however deep it is."""
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: inline(each) for key, each in value.items()})
+        return table
+    if isinstance(value, list):
+        array = tomlkit.array()
+        array.extend(map(inline, value))
+        return array
+    return tomlkit.item(value)
 
 
 def string(value: object, name: str) -> str:

@@ -10,8 +10,9 @@ from itertools import groupby
 from pathlib import Path
 
 from dlconform_reports.baseline import route_key
+from dlconform_reports.bugs import Bug
 from dlconform_reports.caveats import UNCONFIRMED, frequency
-from dlconform_reports.changes import Change, Kind
+from dlconform_reports.changes import BugName, Change, Kind
 from dlconform_reports.model import SIMULATED, Finding, Result, Run
 from dlconform_reports.terminal import describe, printable
 
@@ -54,12 +55,34 @@ def environment(run: Run) -> str:
 
 def facts(result: Result, finding: Finding) -> str:
     """Write the facts of a finding as plain lines."""
-    rows = dict(describe(result, finding))
-    rows |= {"where": result.key.where, "owner": finding.owner, "id": finding.id}
+    rows = {"title": finding.title, **dict(describe(result, finding)), "where": result.key.where}
+    rows |= {"owner": finding.owner, "bug": finding.owner and finding.bug, "id": finding.id}
     lines = (
         f"{label:10}{text}".replace("\n", "\n" + " " * 10) for label, text in rows.items() if text
     )
     return printable("\n".join(lines))
+
+
+def elsewhere_in(bug: Bug) -> str:
+    """List the other rules, routes and pairs in which a bug shows."""
+    (first, _), *others = bug.findings
+    places = []
+    for result, _ in sorted(others, key=lambda each: not each[0].one_sided):
+        if not result.one_sided:
+            places.append(f"{result.producer} > {result.consumer}")
+        elif result.rule != first.rule:
+            places.append(result.rule)
+        elif result.key != first.key:
+            [name] = result.key.frameworks
+            mode = "" if name in first.key.frameworks else f"{name} by "
+            places.append(f"{mode}{result.protocol} ({result.route})")
+    return ", ".join(dict.fromkeys(places))
+
+
+def headline(bug: Bug) -> str:
+    """Name a bug in one line, with its owner and what a reader must know beside it."""
+    marks = f" ({', '.join(bug.marks)})" if bug.marks else ""
+    return one_line(f"{bug.owner}: {bug.title}{marks}")
 
 
 def unconfirmed(result: Result, finding: Finding) -> str:
@@ -110,10 +133,31 @@ def tally(changes: Iterable[Change]) -> str:
 
 
 def listing(changes: Iterable[Change]) -> Iterator[str]:
-    """Yield a paragraph for each kind of change under each rule."""
-    for (kind, rule), same in groupby(distinct(changes), lambda c: (c.kind, c.key.rule)):
-        lines = (f"  {one_line(change.where)}\n    {remark(change)}" for change in same)
-        yield "\n".join([f"{kind.upper()} {one_line(rule)}", *lines])
+    """Yield a paragraph for each kind of change to each bug, and then under each rule."""
+    for kind, subject, same in by_subject(changes):
+        rule = same[0].key.rule
+        lines = [one_line(f"{kind.upper()} {rule}" + ("" if subject == rule else f": {subject}"))]
+        for change in same:
+            other = "" if change.key.rule == rule else f", under {change.key.rule}"
+            lines += (f"  {one_line(change.where + other)}", f"    {remark(change)}")
+        yield "\n".join(lines)
+
+
+def by_subject(changes: Iterable[Change]) -> Iterator[tuple[Kind, BugName | str, list[Change]]]:
+    """Group the changes of each kind by their bugs, the worst first, and the rest by rule."""
+    for kind, same in groupby(distinct(changes), lambda change: change.kind):
+        names: dict[str, BugName] = {}
+        of_bug, of_rule = defaultdict(list), defaultdict(list)
+        for change in same:
+            for bug in change.bugs:
+                names[bug.id] = min(bug, names.get(bug.id, bug), key=lambda each: each.precedence)
+            for id in dict.fromkeys(bug.id for bug in change.bugs):
+                of_bug[id].append(change)
+            if not change.bugs:
+                of_rule[change.key.rule].append(change)
+        for name in sorted(names.values(), key=lambda bug: bug.verdict.rank):
+            yield kind, name, sorted(of_bug[name.id], key=lambda change: name not in change.bugs)
+        yield from ((kind, *each) for each in of_rule.items())
 
 
 def worst_new(changes: Iterable[Change]) -> tuple[Result, Finding] | None:

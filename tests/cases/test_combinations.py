@@ -12,7 +12,7 @@ from dlconform.cases.model import Native, Tensor
 from dlconform.cases.shrink import shrink
 from dlconform.cases.spaces import TENSORS, VIEWS
 from dlconform.dtypes import NUMERIC
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from dlconform_reports.model import Verdict
 from support import examine, findings, run_script, shows_its_fault
 
@@ -111,7 +111,7 @@ def test_any_three_of_rank_strides_offset_and_capsule_meet():
 @pytest.mark.parametrize("variant", ["strided-bools", "half-aligned-complex"])
 def test_a_combination_that_many_rules_meet_is_one_cause(variant):
     rules = "layout.import.mi*", "aliasing.import.copy-true", "*.protected-pages"
-    assert len(causes(examine(variant, *rules, **DLPACK))) == 1
+    assert len(bugs(examine(variant, *rules, **DLPACK))) == 1
 
 
 def test_a_result_says_which_dimensions_it_covered():

@@ -8,7 +8,7 @@ import pytest
 
 from dlconform.cli.outputs import Outputs
 from dlconform_reports import files
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from dlconform_reports.judgement import Policy, judge
 from recorded import path_of, recorded
 from site_samples import finding, report, result
@@ -17,9 +17,9 @@ from support import cli
 
 def test_a_long_report_ends_with_a_line_for_each_cause_and_one_matrix(tmp_path):
     ran = cli("merge", path_of("pinned"), "-o", tmp_path / "all.json")
-    found, lines = causes(recorded("pinned")), ran.stdout.splitlines()
+    found, lines = bugs(recorded("pinned")), ran.stdout.splitlines()
     listed = re.findall(r"^[A-Z]+ +([0-9a-f]{10}) ", ran.stdout, re.MULTILINE)
-    assert listed == [cause.first[1].id for cause in found]
+    assert listed == [bug.id for bug in found]
     assert len(lines) < len(found) + 50
     [matrix] = [block for block in ran.stdout.split("\n\n") if "protocols" in block]
     assert "tensorflow" in matrix and len(matrix.splitlines()) <= 24

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from dlconform_reports import files
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from support import ROOT, cli, run_script, shows_its_fault
 
 RULE = "aliasing.export.always-shared"
@@ -74,7 +74,7 @@ def test_a_protocol_gets_the_rules_that_list_none(installed, tmp_path):
     report = report_of("flattening.py", *options, folder=tmp_path, status=1)
     passed = {result.rule.split(".")[1] for result in report.select(verdict="pass")}
     assert passed == {"export", "import", "pair"}
-    assert {cause.rule for cause in causes(report)} == {"layout.import.zero-dim"}
+    assert {cause.rule for cause in bugs(report)} == {"layout.import.zero-dim"}
     for _, finding in report.findings():
         assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dlconform_reports import files
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from dlconform_reports.model import Verdict
 from support import cli, examine, findings, run_script, shows_its_fault
 
@@ -75,7 +75,7 @@ def test_a_history_is_shrunk_to_the_case_that_matters(spoiled, kind, tmp_path):
 def test_a_fault_that_comes_and_goes_is_intermittent_and_one_cause(spoiled, kind, rate, tmp_path):
     target = spoiled(f"one_in({rate})", kind)
     report = examine("", PERMUTED, "layout.import.repeated", targets=[target], **DLPACK)
-    [cause] = causes(report)
+    [cause] = bugs(report)
     finding = cause.first[1]
     assert (cause.owner, cause.rule, cause.kind) == (target, "layout.import.repeated", kind)
     assert finding.intermittent and 2 <= finding.seen <= finding.tried

@@ -6,7 +6,7 @@ import pytest
 
 from dlconform.engine import discovery
 from dlconform.rules.catalogue import RULES
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from dlconform_reports.model import Verdict
 from recorded import hazards, unconfirmed
 from support import examine, run_script, shows_its_fault, without_combinations
@@ -171,6 +171,6 @@ def test_kernels_take_the_tensors_of_a_real_producer():
     ],
 )
 def test_a_script_shows_its_fault(reports, name, rule, tmp_path):
-    _, finding = next(cause for cause in causes(reports[name]) if cause.rule == rule).first
+    _, finding = next(cause for cause in bugs(reports[name]) if cause.rule == rule).first
     assert "dlconform." not in finding.repro
     assert shows_its_fault(finding, run_script(finding.repro, tmp_path))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dlconform.reference.producers import CapsuleHolder, OnlyArrayMethod
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
 
@@ -146,8 +146,8 @@ class Lazy(Adapter):
 def test_nobody_waits_for_a_copy(tmp_path):
     (path := tmp_path / "lazy.py").write_text(LATE_COPY)
     report = examine("", "*.copy-true", targets=[str(path)], partners=["numpy"], **DLPACK)
-    [cause] = causes(report)
-    assert (cause.owner, cause.rule, cause.kind) == (
+    [cause] = bugs(report)
+    assert (cause.owner, cause.rule, cause.first[1].kind) == (
         "lazy",
         "aliasing.import.copy-true",
         "late-copy",

@@ -11,7 +11,7 @@ from itertools import product
 import pytest
 
 from dlconform_reports import files
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from dlconform_reports.model import Verdict
 from recorded import RECORDINGS, hazards, path_of, recorded
 from support import ROOT
@@ -234,7 +234,7 @@ def test_the_page_of_frameworks_is_current():
 def test_the_page_of_frameworks_counts_the_causes_that_the_newest_report_has():
     page = (ROOT / "docs" / "frameworks.md").read_text()
     for name in ("numpy", "jax", "tensorflow"):
-        own = Counter(c.first[1].verdict for c in causes(recorded("newest")) if c.owner == name)
+        own = Counter(c.first[1].verdict for c in bugs(recorded("newest")) if c.owner == name)
         counts = (own[verdict] for verdict in ("crash", "timeout", "fail", "hazard", "warn"))
         [row] = re.findall(rf"^\| `{name}` \|.*", page, re.MULTILINE)
         assert row.endswith(f"| {' | '.join(map(str, counts))} |")

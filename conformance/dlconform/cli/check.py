@@ -83,6 +83,6 @@ def check(
             report = prepared.run()
         judgement = judge(report, policy)
         outputs.deliver(judgement)
-    if not settings.expect and (found := wording.serious_causes(report)):
+    if not settings.expect and (found := wording.serious_bugs(report)):
         echo(f"\n{wording.shortest_script(found)}")
     sys.exit(judgement.status)

@@ -14,6 +14,7 @@ from dlconform.settings import configured, nearest_project, vocabulary_of
 from dlconform_reports import files
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import TROUBLE, troubles
+from dlconform_reports.known_bugs import KnownBug
 from dlconform_reports.recording import record
 from dlconform_reports.wording import one_line
 
@@ -28,7 +29,7 @@ from dlconform_reports.wording import one_line
     help="The file to write or update. By default, `expect` in [tool.dlconform].",
 )
 def expect(report_path: Path, output: Path | None) -> None:
-    """Write the failures and the coverage of REPORT to an expectations file.
+    """Write the bugs and the coverage of REPORT to an expectations file.
 
     In a file that exists, comments and reasons stay, as do entries for what the report did not run.
     """
@@ -43,12 +44,16 @@ def expect(report_path: Path, output: Path | None) -> None:
     edits = record(report, path, vocabulary_of(report))
     for entry in edits.removed:
         remarks = "".join(f", {text}" for text in (entry.reason, entry.issue) if text)
-        why = " (the suite changed: there is no such rule now)" if entry.obsolete else ""
-        echo(one_line(f"removed {entry.key.rule}, {entry.key.where}{remarks}{why}"))
+        if isinstance(entry, KnownBug):
+            what, obsolete = f"bug {entry.id}, {entry.title}", entry.findings[0].obsolete
+        else:
+            what, obsolete = f"{entry.key.rule}, {entry.key.where}", entry.obsolete
+        why = " (the suite changed: there is no such rule now)" if obsolete else ""
+        echo(one_line(f"removed {what}{remarks}{why}"))
     for note in edits.notes:
         echo(one_line(note))
     counts = f"{len(edits.added)} added, {len(edits.changed)} changed, {len(edits.removed)} removed"
-    echo(one_line(f"{path}: {counts}" + (", coverage recorded" if edits.baseline else "")))
+    echo(one_line(f"{path}: {counts}" + (", coverage recorded" if edits.is_recorded_anew else "")))
     problems = list(troubles(report))
     for problem in problems:
         click.echo(one_line(f"Not recorded: {problem}"), err=True)

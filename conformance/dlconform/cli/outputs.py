@@ -87,7 +87,7 @@ class Outputs:
             screen, terminal_report.render(judgement.report, screen.width, brief=bool(kept))
         )
         if kept:
-            echo(f"For a finding in full: dlconform show {shlex.quote(str(kept))} ID")
+            echo(f"For a bug in full: dlconform show {shlex.quote(str(kept))} ID")
         if self.html and (self.html / "index.html").is_file():
             click.echo(wording.one_line(f"The site is in {self.html / 'index.html'}"), err=True)
         for paragraph in self._departures(judgement):

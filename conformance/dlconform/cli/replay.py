@@ -20,7 +20,7 @@ from dlconform.scenario.exits import Status
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform_reports import files
-from dlconform_reports.causes import find
+from dlconform_reports.bugs import find
 from dlconform_reports.judgement import FINDINGS, TROUBLE
 from dlconform_reports.terminal import (
     SIMULATION_NOTICE,

@@ -14,6 +14,7 @@ from dlconform.engine.plan import one_sided_test, plan
 from dlconform.engine.proof import Recurrence
 from dlconform.engine.results import TestResult, worst_first
 from dlconform.engine.runner import CaseRunner
+from dlconform.engine.twins import TwinSearch
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import GENERAL, PLAINEST_RULES, REPEATING, RULES
 from dlconform.rules.definition import Rule
@@ -34,6 +35,7 @@ class Attribution:
 
     def __init__(self, runner: CaseRunner, evaluate: Callable[[TestSpec], TestResult]) -> None:
         self._runner, self._evaluate = runner, evaluate
+        self._twins = TwinSearch(evaluate)
 
     def result_of(self, test: TestSpec) -> Result:
         """Return a test's result, where each explained finding has its cause's owner and level."""
@@ -52,6 +54,7 @@ class Attribution:
             for search in (self._by_candidates, self._by_repeating, last):
                 if finding := search(test, effect):
                     return finding
+            return _same_bug(effect.finding, self._twins.most_basic(test, effect).finding)
         return effect.finding
 
     def _by_candidates(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
@@ -180,9 +183,14 @@ def _as_declared(test: TestSpec, fault: Fault) -> Fault:
     )
 
 
+def _same_bug(finding: Finding, twin: Finding) -> Finding:
+    return replace(finding, bug=twin.bug, upstream=finding.upstream or twin.upstream)
+
+
 def _caused_by(effect: Finding, test: TestSpec, cause: Finding) -> Finding:
     return replace(
-        effect,
+        _same_bug(effect, cause),
+        documented=cause.documented,
         owner=cause.owner,
         verdict=_level_of(cause, effect),
         source=cause.source,

@@ -127,7 +127,8 @@ class TestEvaluator:
                 left_out.append(Omission(OmissionKind.DIES_UNEXCHANGED, detail=str(result.case)))
             else:
                 errors.append(f"the process {result.detail} before any exchange, on {result.case}")
-        found = [finding_of(self._runner, test, p) for p in proofs if not _died_in_setup(p.result)]
+        proofs = [proof for proof in proofs if not _died_in_setup(proof.result)]
+        found = [finding_of(self._runner, test, proof, results) for proof in proofs]
         if unrun := len(selection.cases) - len(results):
             left_out.insert(0, Omission(OmissionKind.REPEATS_CRASH, unrun))
         return summarise(test, results, found, errors, left_out, self._runner.capabilities)

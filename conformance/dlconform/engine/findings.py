@@ -5,19 +5,25 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dlconform.cases.codec import encode
 from dlconform.cases.model import Case
 from dlconform.devices import HOST
+from dlconform.engine.evidence import Evidence, evidence_of
 from dlconform.engine.kinds import kind_of
 from dlconform.engine.levels import assess
+from dlconform.engine.links import linked
 from dlconform.engine.proof import EarlierCase, Proof, Recurrence
 from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.engine.titles import place_of, title_of
+from dlconform.rules.catalogue import RULES
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import CandidateCause, Step, StepKind
 from dlconform.workers.specs import TestSpec
+from dlconform_reports.bugs import bug_id
 from dlconform_reports.model import BOTH, Event, Finding
 from dlconform_reports.terminal import printable
 
@@ -32,7 +38,10 @@ class UnattributedFinding:
     fault: Fault
     case: Case
     recurrence: Recurrence
+    evidence: Evidence
     candidates: tuple[CandidateCause, ...] = ()
+    #: The number of the signal by which the process died, or 0.
+    signal: int = 0
 
 
 def finding_id(test: TestSpec, kind: str) -> str:
@@ -42,8 +51,24 @@ def finding_id(test: TestSpec, kind: str) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:10]
 
 
-def finding_of(runner: CaseRunner, test: TestSpec, proof: Proof) -> UnattributedFinding:
-    """Describe the fault that a proof shows."""
+def _bug_id(test: TestSpec, libraries: list[str], evidence: Evidence) -> str:
+    """Compute the id of a finding's own bug. No route, protocol or partner goes into it."""
+    rule = RULES[test.rule]
+    signature = [test.rule, evidence.kind]
+    if evidence.mechanism:
+        signature = [rule.side, evidence.mechanism]
+    elif rule.side in (
+        "import",
+        "export",
+    ):  # Elsewhere, the partner decides which inputs are tried.
+        signature += (f"{name} {value}" for name, value in evidence.needs)
+    return bug_id(libraries, test.device.name, *signature)
+
+
+def finding_of(
+    runner: CaseRunner, test: TestSpec, proof: Proof, results: Sequence[CaseResult] = ()
+) -> UnattributedFinding:
+    """Describe the fault that a proof shows. `results` are those of all the test's cases."""
     result, fault = proof.result, proof.result.fault
     assert fault is not None
     id = finding_id(test, fault.kind)
@@ -53,9 +78,15 @@ def finding_of(runner: CaseRunner, test: TestSpec, proof: Proof) -> Unattributed
     script = kind_of(test, runner.capabilities).script(runner, test, proof, title)
     seen = result if script.has_the_steps else replace(result, steps=[])
     expected, actual = _expected_and_actual(seen, runner.timeout_of(test))
+    owner = sole or result.responsibility.owner or BOTH
+    owners = {n: runner.capabilities[n] for n in test.frameworks if owner in (n, BOTH)}
+    libraries = [each.names.library or name for name, each in owners.items()] or [owner]
+    evidence = evidence_of(result, results)
     finding = Finding(
         id=id,
-        owner=sole or result.responsibility.owner or BOTH,
+        bug=_bug_id(test, libraries, evidence),
+        title=title_of(test, runner.capabilities, seen, evidence),
+        owner=owner,
         summary=fault.summary,
         case=_as_json(result.case),
         repro=script.text,
@@ -75,8 +106,15 @@ def finding_of(runner: CaseRunner, test: TestSpec, proof: Proof) -> Unattributed
         tried=proof.tried,
         history=[_earlier_as_json(each) for each in proof.history],
     )
-    candidates = result.responsibility.candidates
-    return UnattributedFinding(finding, fault, result.case, proof.recurrence, candidates)
+    return UnattributedFinding(
+        linked(finding, test, [*owners.values()]),
+        fault,
+        result.case,
+        proof.recurrence,
+        evidence,
+        result.responsibility.candidates,
+        result.death.signal if result.death else 0,
+    )
 
 
 def _as_json(case: Case) -> dict[str, Any]:
@@ -94,20 +132,11 @@ def _expected_and_actual(result: CaseResult, timeout: float) -> tuple[str, str]:
     if result.death is None:
         return result.expected, result.actual
     last = result.steps[-1] if result.steps else Step(StepKind.SETUP)
-    where = f" {_where(last)}" if result.death.located and result.steps else ""
+    where = f" {place_of(last)}" if result.death.located and result.steps else ""
     if result.death.hung:
         return "a result or an exception", f"no answer for {timeout:g} s{where}"
     expected = "a normal exit" if last.kind is StepKind.EXIT else "a result or an exception"
     return expected, f"it {result.death.how}{where}"
-
-
-def _where(step: Step) -> str:
-    if step.kind is StepKind.EXIT:
-        return "as it exits"
-    if step.kind is StepKind.DROP:
-        return f"at `del {', '.join(step.targets)}`"
-    code = step.code.partition("\n")[0]
-    return f"in `{code if len(code) < 70 else code[:66] + '...'}`"
 
 
 def _title(runner: CaseRunner, test: TestSpec, proof: Proof, id: str) -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from dlconform.engine.links import links_of
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.system.death import RETRIES, Died
 from dlconform.workers.messages import DescribeTarget, Failed, Trying
 from dlconform.workers.pool import IMPORT_SECONDS, ImportFailed, Pool
 from dlconform.workers.target import Target, WorkerSpec
+from dlconform_reports.errors import BadInput
 
 #: The least time that one method of an adapter is given, however short the limit on a case.
 _METHOD_SECONDS = 8
@@ -65,6 +67,10 @@ def _describe(
     if isinstance(reply, Failed):
         raise Untestable(_explain(reply, target))
     assert isinstance(reply, Capabilities)
+    try:
+        links_of(reply)
+    except BadInput as error:
+        raise Untestable(str(error)) from None
     return reply
 
 

@@ -303,6 +303,7 @@ class Session:
             note,
             capabilities.left_out if capabilities else {},
             build=self._setup.builds.get(name, ""),
+            library=capabilities.names.library if capabilities else "",
         )
 
 

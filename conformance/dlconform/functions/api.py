@@ -18,7 +18,7 @@ from dlconform.functions.request import TIMEOUT, check_of_example, check_of_func
 from dlconform.scenario.function import Contract
 from dlconform.settings import Settings
 from dlconform.system.undisturbed import undisturbed
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import troubles
 from dlconform_reports.model import Report, Verdict
@@ -111,7 +111,7 @@ def _numbers_in(equals: Any) -> np.ndarray:
 def _judged(prepared: FunctionCheck | ExampleCheck) -> Report:
     __tracebackhide__ = True
     report = prepared.run()
-    if found := wording.serious_causes(report):
+    if found := wording.serious_bugs(report):
         raise Nonconforming(wording.failure(found), report)
     for trouble in troubles(report):
         raise (RuntimeError if report.select(verdict=Verdict.ERROR) else BadInput)(
@@ -120,9 +120,9 @@ def _judged(prepared: FunctionCheck | ExampleCheck) -> Report:
     for name, info in report.runs[0].targets.items():
         for gap in info.warnings:
             warnings.warn(printable(f"{name}: {gap}"), IncompleteCheckWarning, stacklevel=3)
-    for cause in causes(report):
-        if cause.owner not in report.runs[0].partners:
-            finding = cause.first[1]
-            text = f"{cause.owner}: {finding.summary}. Input: {finding.input}"
+    for bug in bugs(report):
+        if bug.owner not in report.runs[0].partners:
+            finding = bug.first[1]
+            text = f"{bug.owner}: {finding.summary}. Input: {finding.input}"
             warnings.warn(printable(text), stacklevel=3)
     return report

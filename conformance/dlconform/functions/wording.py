@@ -13,7 +13,7 @@ from dlconform.scenario.reference import REFERENCE
 from dlconform.scenario.text import tidy
 from dlconform.workers.specs import TestSpec
 from dlconform_reports import wording
-from dlconform_reports.causes import Cause, causes
+from dlconform_reports.bugs import Bug, bugs
 from dlconform_reports.model import Finding, Report, Result, Verdict
 
 _LAYOUTS = {trait: name for name, trait in LAYOUT_TRAITS.items()}
@@ -75,28 +75,27 @@ def untested(results: Sequence[Result]) -> str:
     return ""
 
 
-def serious_causes(report: Report) -> list[Cause]:
+def serious_bugs(report: Report) -> list[Bug]:
     """List the function's own faults of level `hazard` or worse, the worst first."""
     partners = report.runs[0].partners
-    serious = (c for c in causes(report) if c.first[1].verdict.rank <= Verdict.HAZARD.rank)
-    return [cause for cause in serious if cause.owner not in partners]
+    return [bug for bug in bugs(report) if bug.is_serious and bug.owner not in partners]
 
 
-def failure(found: Sequence[Cause]) -> str:
+def failure(found: Sequence[Bug]) -> str:
     """Describe each fault by its smallest input, and give the shortest script."""
     faults = f"{len(found)} fault{'s' if len(found) != 1 else ''}"
     parts = [
         f"{found[0].owner} has {faults}: "
-        + "; ".join(dict.fromkeys(c.first[1].summary for c in found))
+        + "; ".join(dict.fromkeys(bug.first[1].summary for bug in found))
     ]
-    for result, finding in (cause.first for cause in found):
+    for result, finding in (bug.first for bug in found):
         parts.append(f"{finding.verdict.upper()} {result.rule}\n{wording.facts(result, finding)}")
     return "\n\n".join([*parts, shortest_script(found)])
 
 
-def shortest_script(found: Sequence[Cause]) -> str:
+def shortest_script(found: Sequence[Bug]) -> str:
     """Give one script. One that prints a wrong value tells more than one that crashes."""
-    findings = (cause.first[1] for cause in found)
+    findings = (finding for bug in found for _, finding in (bug.first, bug.plainest))
     return wording.script(min(findings, key=_script_merit))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dlconform.functions.wording import failure
 from dlconform.recording.log import Log
 from dlconform.recording.replay import dotted
-from dlconform_reports.causes import Cause, causes
+from dlconform_reports.bugs import Bug, bugs
 from dlconform_reports.model import Report, Verdict
 from dlconform_reports.wording import counted, one_line
 
@@ -17,21 +17,21 @@ from dlconform_reports.wording import counted, one_line
 _IN_FULL, _MOST_NAMED = 10, 30
 
 
-def faulty_functions(report: Report, mildest: Verdict) -> dict[str, list[Cause]]:
+def faulty_functions(report: Report, mildest: Verdict) -> dict[str, list[Bug]]:
     """List the faults of this level or worse, by function, the worst first."""
     found = defaultdict(list)
-    for cause in causes(report):
-        if cause.first[1].verdict.rank <= mildest.rank:
-            found[cause.owner].append(cause)
+    for bug in bugs(report):
+        if bug.verdict.rank <= mildest.rank:
+            found[bug.owner].append(bug)
     return dict(found)
 
 
-def details(faulty: Mapping[str, Sequence[Cause]]) -> Iterator[tuple[str, str]]:
+def details(faulty: Mapping[str, Sequence[Bug]]) -> Iterator[tuple[str, str]]:
     """Yield the name of each of the first faulty functions, with its faults and a script."""
     return ((name, failure(found)) for name, found in [*faulty.items()][:_IN_FULL])
 
 
-def fault_line(name: str, found: Sequence[Cause]) -> str:
+def fault_line(name: str, found: Sequence[Bug]) -> str:
     """Describe a faulty function in one line."""
     finding = found[0].first[1]
     more = f", and {counted(len(found) - 1, 'more fault')}" if len(found) > 1 else ""

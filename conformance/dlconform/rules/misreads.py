@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import numpy as np
 
 from dlconform.arrays.layouts import packed
 from dlconform.expressions import Expr, evaluate
 from dlconform.scenario.exits import Violation
-from dlconform.scenario.faults import Symptom
+from dlconform.scenario.faults import IGNORES_STRIDES, Symptom
 from dlconform.scenario.offered import OfferedTensor
 
 
@@ -22,7 +25,8 @@ def naming_the_cause(find_cause: Callable[[], str]) -> Iterator[None]:
     except Violation as violation:
         if violation.fault.symptom is Symptom.WRONG_VALUES:
             with suppress(Exception):  # The fault stands even if a second look at it fails.
-                violation.fault = violation.fault.because(find_cause())
+                cause = find_cause()
+                violation.fault = replace(violation.fault.because(cause), mechanism=cause)
         raise
 
 
@@ -36,7 +40,7 @@ def ignored_field(offered: OfferedTensor, imported: Expr) -> str:
     first = (tensor.ctypes.data - memory.ctypes.data) // tensor.itemsize
     readings = {
         "`byte_offset` is ignored": (first - case.byte_offset // tensor.itemsize, case.steps),
-        "the strides are ignored": (first, packed(case.shape)),
+        IGNORES_STRIDES: (first, packed(case.shape)),
     }
     for cause, (start, steps) in readings.items():
         positions = start + np.array(steps, int) @ np.indices(case.shape).reshape(-1, case.size)
@@ -49,12 +53,13 @@ def _explains(
     memory: np.ndarray, positions: np.ndarray, found: np.ndarray, right: np.ndarray
 ) -> bool:
     """Say whether `found` is what lies at these positions, and that differs from `right`."""
-    # Zeros follow the memory up to the next 256-byte boundary. What lies further off is unknown.
-    padding = -(memory.ctypes.data + memory.nbytes) % 256 // memory.itemsize
-    readable = np.concatenate([memory, np.zeros(padding, memory.dtype)])
+    # The rest of the memory's last page can be read. What lies further off is unknown.
+    start = memory.ctypes.data
+    size = memory.nbytes + -(start + memory.nbytes) % mmap.PAGESIZE
+    readable = np.frombuffer(ctypes.string_at(start, size), memory.dtype, size // memory.itemsize)
     known = (positions >= 0) & (positions < readable.size)
     there = readable[positions[known]]
-    return np.array_equal(found[known], there) and not np.array_equal(right[known], there)
+    return bool(found[known].tobytes() == there.tobytes() != right[known].tobytes())
 
 
 def lost_operation(exported: np.ndarray, logical: np.ndarray) -> str:

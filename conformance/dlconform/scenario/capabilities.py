@@ -9,6 +9,7 @@ from typing import Literal
 from dlconform.adapter import Route
 from dlconform.cases.limits import Limits
 from dlconform.devices import HOST, Device
+from dlconform.scenario.naming import Names
 
 
 def route_label(side: str, protocol: str, name: str) -> str:
@@ -90,6 +91,7 @@ class Capabilities:
     #: The hooks of a C library, and what each of its routes accepts.
     hooks: tuple[str, ...] = ()
     accepted: dict[str, Accepted] = field(default_factory=dict)
+    names: Names = field(default_factory=Names)
 
     @property
     def has_read_only(self) -> bool:

@@ -66,16 +66,22 @@ class Fault:
     manner: Manner | None = None
     #: The address of a public discussion in which maintainers dispute that it is a fault.
     dispute: str = ""
+    #: The mistake that gives exactly the wrong values that were seen, if one is known.
+    mechanism: str = ""
+    #: The summary without the operation, if it is told apart by one.
+    plain: str = ""
 
     def because(self, cause: str) -> Fault:
         """Give the same fault with its cause in the summary, if that is known."""
-        return replace(self, summary=f"{self.summary}: {cause}") if cause else self
+        if not cause:
+            return self
+        plain = f"{self.plain or self.summary}: {cause}"
+        return replace(self, summary=f"{self.summary}: {cause}", plain=plain)
 
     def through(self, operation: str) -> Fault:
         """Give the same fault, told apart by the operation that shows it."""
-        return replace(
-            self, kind=f"{self.kind}:{operation}", summary=f"{self.summary} ({operation})"
-        )
+        kind, summary = f"{self.kind}:{operation}", f"{self.summary} ({operation})"
+        return replace(self, kind=kind, summary=summary, plain=self.summary)
 
     @property
     def operation(self) -> str:
@@ -86,6 +92,8 @@ class Fault:
         """Say whether a framework that has this fault can account for `effect` in a pair."""
         return effect.symptom is not None and effect.symptom in (self.symptom, *self.explains)
 
+
+IGNORES_STRIDES = "the strides are ignored"
 
 CRASHED = Fault("crash", "the process dies", symptom=Symptom.CRASH)
 HUNG = Fault("timeout", "the process hangs", symptom=Symptom.HANG)

@@ -16,6 +16,7 @@ from dlconform.dtypes import DTYPES, NUMERIC, DType
 from dlconform.protocols.registry import PROTOCOLS, protocols_on
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.checkup import Checkup, Problem, sample
+from dlconform.scenario.naming import names_of
 
 #: The marks of methods that need not work on the usual small array, and that only the host tries.
 _CHOOSY = ("computes", "only-reads", "everyday")
@@ -58,9 +59,10 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
     dtypes = [name for name, dtype in DTYPES.items() if _knows(adapter, dtype, checkup.limits)]
     if {"make", "read"} <= {*methods}:
         checkup.try_dtypes(adapter, [name for name in dtypes if name in NUMERIC])
+    usable = _usable_routes(routes, array, device)
     capabilities = Capabilities(
         version=adapter.version(),
-        routes=_usable_routes(routes, array, device),
+        routes=usable,
         methods=tuple(method for method in methods if method not in left_out),
         operations={mark: names for mark, names in operations.items() if names},
         dtypes=dtypes,
@@ -74,6 +76,7 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
         settings=adapter.settings(),
         file=str(getattr(adapter.library, "__file__", None) or ""),
         limits=checkup.limits,
+        names=names_of(adapter, usable, array),
     )
     for mark, names in choosy.items() if array is not None and device.is_host else ():
         if working := checkup.working_on_some(adapter, names, makes=mark == "everyday"):

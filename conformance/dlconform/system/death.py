@@ -26,6 +26,8 @@ class Died(Exception):
     out_of_memory: bool = False
     #: False if the steps that go with it are those of another run, and do not show where it died.
     located: bool = True
+    #: The number of the signal that ended it, or 0.
+    signal: int = 0
 
 
 def how_it_ended(status: int) -> str:

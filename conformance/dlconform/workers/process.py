@@ -240,7 +240,8 @@ class Worker:
         if status is None:
             raise Died("hangs", self.log, hung=True)
         if status:
-            raise Died(how_it_ended(status), self.log, killed=-status in _OUTSIDE)
+            number = max(0, -status)
+            raise Died(how_it_ended(status), self.log, killed=number in _OUTSIDE, signal=number)
 
     def kill(self) -> None:
         """End the process and whatever it started."""

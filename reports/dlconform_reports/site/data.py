@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from dlconform_reports.bugs import owners_of
 from dlconform_reports.caveats import frequency
 from dlconform_reports.migration import is_old
 from dlconform_reports.model import Finding
 from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import Archive, Record
-from dlconform_reports.site.findings import FindingHistory, owners
+from dlconform_reports.site.findings import FindingHistory
 from dlconform_reports.site.frameworks import Scorecard
 from dlconform_reports.site.outcomes import Outcomes
 from dlconform_reports.site.pairs import Pair, RouteResults, VersionPair, flag_of
@@ -81,8 +82,10 @@ def _finding(history: FindingHistory) -> dict[str, Any]:
         "simulated": result.simulated,
         "rule": result.rule,
         "verdict": finding.verdict,
-        "owners": owners(history.record, finding),
+        "owners": owners_of(history.record.result, finding),
         "summary": finding.summary,
+        "bug": finding.bug,
+        "title": finding.title,
         "last_seen": dict(history.record.releases),
         "gone_in": history.gone and dict(history.gone.releases),
         "page": history.path,

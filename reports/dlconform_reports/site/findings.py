@@ -1,4 +1,4 @@
-"""Follows findings across releases, and groups them by cause."""
+"""Follows findings across releases, and groups them by bug."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from dlconform_reports.causes import causes
-from dlconform_reports.model import BOTH, FORMAT, REFERENCE, Finding, Report, Verdict
+from dlconform_reports.bugs import Bug, grouped, owners_of
+from dlconform_reports.model import REFERENCE, Finding, Verdict
 from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
 from dlconform_reports.site.pairs import Pair, flag_of
@@ -60,7 +60,7 @@ class FindingHistory:
 
 @dataclass(frozen=True, eq=False)
 class FindingGroup:
-    """Holds all the findings that have one cause. The first represents them."""
+    """Holds all the findings of one bug. The first represents them."""
 
     rule: str
     histories: list[FindingHistory]
@@ -69,9 +69,14 @@ class FindingGroup:
     def lead(self) -> FindingHistory:
         return self.histories[0]
 
+    def led_by(self, history: FindingHistory) -> Bug:
+        """Return the bug with one of its findings first."""
+        others = (each for each in self.histories if each is not history)
+        return Bug(history.finding.bug, [(h.record.result, h.finding) for h in (history, *others)])
+
     @cached_property
     def owners(self) -> list[str]:
-        return owners(self.lead.record, self.lead.finding)
+        return owners_of(self.lead.record.result, self.lead.finding)
 
     @cached_property
     def rules(self) -> set[str]:
@@ -84,7 +89,7 @@ class FindingGroup:
         found = [*sorted(self.rules), *(words.FEATURED.get(name, "") for name in self.owners)]
         for history in self.histories:
             result, finding = history.record.result, history.finding
-            found += [finding.id, result.export_route, result.import_route]
+            found += [finding.id, finding.bug, result.export_route, result.import_route]
             if finding.verdict is Verdict.CRASH:
                 found.append(finding.actual[:100])  # It names the signal.
         return list(dict.fromkeys(filter(None, found)))
@@ -113,11 +118,6 @@ class FindingGroup:
         found = dict.fromkeys(release for record in observations for release in record.releases)
         labels = {owner: [label for name, label in found if name == owner] for owner in self.owners}
         return [f"{owner} {', '.join(labels[owner])}" for owner in self.owners]
-
-
-def owners(record: Record, finding: Finding) -> list[str]:
-    """List the frameworks that a finding is charged to."""
-    return sorted(dict(record.releases)) if finding.owner == BOTH else [finding.owner]
 
 
 class FindingIndex:
@@ -178,10 +178,11 @@ def _faults(histories: Iterable[FindingHistory]) -> list[FindingGroup]:
         by_device[history.record.result.device][id(history.finding)] = history
     found = []
     for known in by_device.values():
-        results = {id(history.record): history.record.result for history in known.values()}
-        for cause in causes(Report(FORMAT, True, [], {}, list(results.values()))):
-            if members := [known[id(each)] for _, each in cause.findings if id(each) in known]:
-                found.append(FindingGroup(cause.rule, sorted(members, key=_precedence)))
+        runs = {id(each.record.recording): each.record.recording.run for each in known.values()}
+        located = ((history.record.result, history.finding) for history in known.values())
+        for bug in grouped(located, runs.values()):
+            members = [known[id(each)] for _, each in bug.findings]
+            found.append(FindingGroup(bug.rule, sorted(members, key=_precedence)))
     return sorted(found, key=lambda f: (*_precedence(f.lead)[1:], f.owners, f.rule))
 
 

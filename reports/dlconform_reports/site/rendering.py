@@ -10,11 +10,12 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup, escape
 
+from dlconform_reports.bugs import owners_of
 from dlconform_reports.caveats import frequency
 from dlconform_reports.markdown import bug_report
 from dlconform_reports.migration import is_old
 from dlconform_reports.model import SIMULATED
-from dlconform_reports.site import data, findings, matrix, paths, words
+from dlconform_reports.site import data, matrix, paths, words
 from dlconform_reports.site.archive import View, runs_of, worst
 from dlconform_reports.terminal import printable
 from dlconform_reports.wording import counted
@@ -41,7 +42,7 @@ def _templates() -> jinja2.Environment:
         words=words,
         worst=worst,
         frequency=frequency,
-        owners=findings.owners,
+        owners=lambda record, finding: owners_of(record.result, finding),
         provenance=data.provenance,
         by_provenance=data.by_provenance,
         runs_of=runs_of,

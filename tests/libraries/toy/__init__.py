@@ -1,6 +1,7 @@
-"""A small array library that gets every rule right, unless TOY_VARIANT names another way to be.
+"""A small array library that gets every rule right, unless TOY_VARIANT names other ways to be.
 
-It shares no code with dlconform, so that the two cannot agree on a mistake.
+Several are joined by `+`. It shares no code with dlconform, so that the two cannot agree on a
+mistake.
 """
 
 import os
@@ -11,8 +12,8 @@ from toy.arrays import Array
 __version__ = "1.0"
 __all__ = ["Array", "asarray", "convert", "from_dlpack"]
 
-if os.environ.get("TOY_VARIANT"):
-    variants.ALL[os.environ["TOY_VARIANT"]]()
+for name in filter(None, os.environ.get("TOY_VARIANT", "").split("+")):
+    variants.ALL[name]()
 
 
 def from_dlpack(x, *, device=None, copy=None):

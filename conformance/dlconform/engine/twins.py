@@ -1,0 +1,86 @@
+"""Decides which bug a finding belongs to, once no simpler finding explains it."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from dlconform.arrays.layouts import reach
+from dlconform.cases.model import Tensor
+from dlconform.engine.findings import UnattributedFinding
+from dlconform.engine.results import TestResult
+from dlconform.rules.catalogue import RULES, rules_reporting
+from dlconform.rules.consequences import bases_of
+from dlconform.rules.definition import Execution
+from dlconform.scenario.faults import IGNORES_STRIDES
+from dlconform.workers.specs import TestSpec
+
+#: Between them, these are all the ways in which strides can differ from row-major ones.
+_STRIDED = ("permuted", "stepped", "negative-strides", "broadcast")
+
+Twin = tuple[TestSpec, UnattributedFinding]
+
+
+class TwinSearch:
+    """Looks under the other rules of a route for a finding that is the same fault."""
+
+    def __init__(self, evaluate: Callable[[TestSpec], TestResult]) -> None:
+        self._evaluate = evaluate
+
+    def most_basic(self, test: TestSpec, found: UnattributedFinding) -> UnattributedFinding:
+        """Return the finding that stands for the bug of this one, which may be itself."""
+        searches = self._bases, self._same_assertion, self._misread_strides, self._all_strides
+        twin = next((twin for search in searches for twin in search(test, found)), None)
+        return self.most_basic(*twin) if twin else found
+
+    def _under(self, test: TestSpec, rule: str) -> Iterator[Twin]:
+        if test.protocol in RULES[rule].protocols:
+            other = replace(test, rule=rule)
+            yield from ((other, each) for each in self._evaluate(other).steady)
+
+    def _bases(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
+        """Yield a fault from which this one follows, unless that one needs another input."""
+        has = found.evidence.case.coordinates()
+        for rule, kind in bases_of(test.rule, found.fault.kind):
+            for other, base in self._under(test, rule):
+                needs = (each for each in base.evidence.needs if each[0] in has)
+                if base.fault.kind == kind and all(value in has[name] for name, value in needs):
+                    yield other, base
+
+    def _same_assertion(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
+        """Yield a death by the same failed assertion, under an earlier rule of the same area."""
+        own = RULES[test.rule]
+        for rule in RULES.values() if found.evidence.assertion else ():
+            if rule.id == own.id:
+                return
+            is_sibling = (rule.area, rule.side) == (own.area, own.side) and own.side != "pair"
+            if is_sibling and rule.execution == Execution():
+                twins = self._under(test, rule.id)
+                yield from (t for t in twins if t[1].evidence.assertion == found.evidence.assertion)
+
+    def _misread_strides(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
+        """Explain a bad access by ignored strides, if ignoring them leads out of this tensor."""
+        case = found.evidence.case
+        if found.signal not in (signal.SIGSEGV, signal.SIGBUS) or not isinstance(case, Tensor):
+            return
+        if RULES[test.rule].side == "import" and reach(case.shape, case.steps)[1] < case.size:
+            twins = self._under(test, rules_reporting("stepped")[0].id)
+            yield from (t for t in twins if t[1].evidence.mechanism == IGNORES_STRIDES)
+
+    def _all_strides(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
+        """Yield the first of the rules on strides, if every one of them fails in this way."""
+        first, *others = (rules_reporting(feature)[0].id for feature in _STRIDED)
+        if test.rule not in others or found.evidence.mechanism:
+            return
+        twins = []
+        for rule in (first, *others):
+            alike = (t for t in self._under(test, rule) if _end(t[1]) == _end(found))
+            if (twin := next(alike, None)) is None:
+                return
+            twins.append(twin)
+        yield twins[0]
+
+
+def _end(found: UnattributedFinding) -> tuple[str, int, str]:
+    return found.fault.kind, found.signal, found.evidence.assertion
