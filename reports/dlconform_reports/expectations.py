@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dlconform_reports import baseline_toml, disk, entries, files, known_bugs, toml
@@ -30,25 +30,24 @@ from dlconform_reports.states import ResultState
 FORMAT = 2
 
 
+@dataclass
 class Expectations:
     """Holds the contents of an expectations file."""
 
-    def __init__(
-        self,
-        path: Path,
-        tables: Iterable[Entry],
-        bugs: Iterable[KnownBug],
-        unsupported: Iterable[Entry],
-        baseline: Baseline,
-    ) -> None:
-        """`tables` are the [[expect]] tables, each of which says all about one result."""
-        self.path, self.tables, self.bugs = path, list(tables), list(bugs)
-        self.unsupported, self.baseline = list(unsupported), baseline
+    path: Path
+    format: int
+    #: The [[expect]] tables, each of which says all about one result.
+    tables: list[Entry]
+    bugs: list[KnownBug]
+    unsupported: list[Entry]
+    baseline: Baseline
+
+    def __post_init__(self) -> None:
         parts = [*(each for bug in self.bugs for each in bug.findings), *self.unsupported]
         self.entries = [*self.tables, *parts]
         #: Every range of versions that some entry names.
         self.ranges = tuple(dict.fromkeys(r for entry in self.entries for r in entry.versions))
-        keys = [*baseline.routes, *(entry.key for entry in self.entries)]
+        keys = [*self.baseline.routes, *(entry.key for entry in self.entries)]
         #: The protocols that the file's author can have known.
         self._protocols = {"", *OLD_PROTOCOLS, *(key.protocol for key in keys)}
         self._tables, self._parts = _by_key(self.tables), _by_key(parts)
@@ -203,4 +202,4 @@ def parse(text: str, vocabulary: Vocabulary, path: Path = Path()) -> Expectation
     ]
     tables = entries.parse(text, data.get("expect", []), vocabulary, baseline.rules)
     bugs = known_bugs.parse(text, data.get("bug", []), vocabulary, baseline.rules)
-    return Expectations(path, tables, bugs, unsupported, baseline)
+    return Expectations(path, data["format"], tables, bugs, unsupported, baseline)

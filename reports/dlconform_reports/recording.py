@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -16,7 +17,7 @@ from dlconform_reports.editing import Edits, apply, commented
 from dlconform_reports.entries import Entry, Vocabulary, entry_key
 from dlconform_reports.errors import BadInput, located
 from dlconform_reports.expectations import Expectations
-from dlconform_reports.known_bugs import KnownBug
+from dlconform_reports.known_bugs import KnownBug, combined
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
 from dlconform_reports.regrouping import Observed
 from dlconform_reports.states import ResultState, own_findings
@@ -49,27 +50,36 @@ class Update:
 
 
 def record(report: Report, path: Path, vocabulary: Vocabulary) -> Update:
-    """Write or update an expectations file, and return what changed in it."""
+    """Write or update an expectations file, and return what changed in it.
+
+    A file of an earlier format becomes one of the present format with its first change.
+    """
     with disk.reading(path):
         saved = toml.read(path) if path.is_file() else ""
-        text = original = saved.replace("\r\n", "\n") if saved.strip() else PREAMBLE
-        known = before = expectations.parse(text, vocabulary)
+        is_new = not saved.strip()
+        text = original = PREAMBLE if is_new else saved.replace("\r\n", "\n")
+        before = expectations.parse(text, vocabulary)
     with located(f"cannot update {path}"):
-        # Removing an entry for some versions may uncover one for all, so one round is not enough.
-        drafts = set()
-        while edits := _edits(report, text, known):
-            drafts.add(text)
-            if (text := apply(edits, text, known, known.baseline)) in drafts:
-                raise BadInput("the runs in the report contradict each other")
-            known = expectations.parse(text, vocabulary)
-        baseline = baseline_update.updated(known, report, vocabulary.rules, new=not saved.strip())
-        if baseline != known.baseline:
-            text = apply(Edits(), text, known, baseline)
+        text = _updated(text, report, vocabulary, is_new=is_new)
+        if text != original and before.format < expectations.FORMAT:  # Now the other tables move.
+            text = _updated(text, report, vocabulary, is_new=is_new)
         after = expectations.parse(text, vocabulary)  # Nothing is written that could not be read.
         data = toml.encoded(text.replace("\n", "\r\n") if "\r\n" in saved else text)
-    if text != original or not saved.strip():
+    if is_new or text != original:
         disk.write_atomically(path, data)
     return _update(before, after, [*before.other_generators(report)])
+
+
+def _updated(text: str, report: Report, vocabulary: Vocabulary, *, is_new: bool) -> str:
+    known, drafts = expectations.parse(text, vocabulary), set()
+    # Removing an entry for some versions may uncover one for all, so one round is not enough.
+    while edits := _edits(report, text, known):
+        drafts.add(text)
+        if (text := apply(edits, text, known, known.baseline)) in drafts:
+            raise BadInput("the runs in the report contradict each other")
+        known = expectations.parse(text, vocabulary)
+    baseline = baseline_update.updated(known, report, vocabulary.rules, new=is_new)
+    return text if baseline == known.baseline else apply(Edits(), text, known, baseline)
 
 
 def _update(before: Expectations, after: Expectations, notes: list[str]) -> Update:
@@ -93,26 +103,48 @@ def _edits(report: Report, text: str, known: Expectations) -> Edits:
             *(info.note for run in report.runs for info in run.targets.values()),
         },
     )
-    annotated = commented(text, known, edits)
+    may_move = partial(_can_move, known, commented(text, known, edits) if known.tables else set())
     for (key, entry), seen in _observations(report, known).items():
-        states = _states(entry, seen)
-        observed = Observed(entry or Entry(key, states[0]), states[0], seen)
-        if len(set(states)) > 1:
-            new = [*_by_version(observed.entry, seen, states)]
-        elif states[0] == ResultState():
-            new = []
-        elif entry and not entry.parts and not _can_move(observed, known, annotated):
-            edits.changed += [observed] if observed.state != entry.state else []
-            continue
-        elif entry and _is_current(observed):
-            continue
+        by_entry = defaultdict(list)
+        for result, run in seen:
+            by_entry[known.entry_for(key, run)].append((result, run))
+        if entry is None and len(by_entry) > 1:
+            _edit_together(edits, key, by_entry)
         else:
-            new = [observed]
-        edits.added += new
-        edits.removed += [entry] if entry else []
+            _edit(edits, next(iter(by_entry)) or Entry(key, ResultState()), seen, may_move)
     order = {id: at for at, id in enumerate(edits.titles)}
     edits.added.sort(key=lambda each: _position(each, order))
     return edits
+
+
+def _edit(
+    edits: Edits, entry: Entry, seen: list[Seen], may_move: Callable[[Observed], bool]
+) -> None:
+    """Bring one entry in line with the runs in which it holds. It is blank if the file has none."""
+    states = _states(entry, seen)
+    observed, exists = Observed(entry, states[0], seen), entry.state != ResultState()
+    if len(set(states)) > 1:
+        edits.added += _by_version(entry, seen, states)
+    elif observed.state != ResultState():
+        if exists and not entry.parts and not may_move(observed):
+            edits.changed += [observed] if observed.state != entry.state else []
+            return
+        if _is_current(observed):
+            return
+        edits.added.append(observed)
+    edits.removed += [entry] if exists else []
+
+
+def _edit_together(edits: Edits, key: Key, by_entry: dict[Entry | None, list[Seen]]) -> None:
+    """Write anew the entries of several releases, which may share findings, unless all fit."""
+    trial = Edits()
+    for entry, seen in by_entry.items():
+        _edit(trial, entry or Entry(key, ResultState()), seen, lambda _: True)
+    if trial:
+        whole = combined([part for entry in by_entry if entry for part in entry.parts])
+        seen = [each for found in by_entry.values() for each in found]
+        edits.added += _by_version(replace(whole, versions=()), seen, _states(whole, seen))
+        edits.removed.append(whole)
 
 
 def _position(observed: Observed, order: dict[str, int]) -> tuple[int, bool]:
@@ -121,9 +153,11 @@ def _position(observed: Observed, order: dict[str, int]) -> tuple[int, bool]:
     return min(places, default=(0, False))
 
 
-def _can_move(observed: Observed, known: Expectations, annotated: set[Entry]) -> bool:
+def _can_move(known: Expectations, annotated: set[Entry], observed: Observed) -> bool:
     """Tell whether an [[expect]] table can go into the tables of format 2 with nothing lost."""
     table, ids = observed.entry, observed.state.findings
+    if known.format < expectations.FORMAT and observed.state == table.state:
+        return False
     has_remarks = table.reason or table.issue or table in annotated
     return known.is_sole(table) and (ids <= observed.findings.keys() if ids else not has_remarks)
 
@@ -140,18 +174,23 @@ def _is_current(observed: Observed) -> bool:
 def _observations(
     report: Report, known: Expectations
 ) -> dict[tuple[Key, Entry | None], list[Seen]]:
-    """Group the results of all runs by the entry that applies to them, or that they would need."""
+    """Group the results of all runs by key. An entry that stands by itself has its own group."""
+
+    def alone(entry: Entry | None) -> Entry | None:
+        return entry if entry and (entry.versions or not entry.parts) else None
+
     groups: dict[tuple[Key, Entry | None], list[Seen]] = defaultdict(list)
     for result in report.results:
         run = report.runs[result.run]
         if _is_telling(result, run, known):
-            groups[entry_key(result.key), known.entry_for(result.key, run)].append((result, run))
+            place = entry_key(result.key), alone(known.entry_for(result.key, run))
+            groups[place].append((result, run))
     for at, run in enumerate(report.runs):
         for entry in known.unmatched(run, report.keys_of(at)):
             absent = Result(
                 **entry.key._asdict(), run=_ABSENT, verdict=Verdict.SKIP, cases=0, refused=0
             )
-            groups[entry.key, entry].append((absent, run))
+            groups[entry.key, alone(entry)].append((absent, run))
     return groups
 
 
@@ -175,12 +214,12 @@ def _has_spread(before: ResultState, now: ResultState) -> bool:
     return any(features - was[id] for id, features in now.affects if id in was)
 
 
-def _states(entry: Entry | None, seen: list[Seen]) -> list[ResultState]:
+def _states(entry: Entry, seen: list[Seen]) -> list[ResultState]:
     """Work out the state that each result calls for.
 
     A finding that is intermittent in one run is so in all, including those where it stayed away.
     """
-    earlier = entry.state if entry else ResultState()
+    earlier = entry.state
     intermittent, affects = dict(earlier.intermittent), dict(earlier.affects)
     for state in (ResultState.of(result, run) for result, run in seen):
         intermittent |= dict(state.intermittent)

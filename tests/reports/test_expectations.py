@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from dlconform.settings import vocabulary
@@ -32,6 +32,7 @@ verdict = "fail"
 findings = ["aaa"]
 """
 FILE = f"format = 1\n\n{ENTRY}"
+UPGRADED = FILE.replace("format = 1", "format = 2")
 
 
 @pytest.fixture
@@ -105,7 +106,7 @@ def test_entries_for_what_did_not_run_are_left_alone(selection, path):
     assert judged(report(FINE), path).changes
     assert not judged(report(FINE, **selection), path).changes
     record(report(FINE, **selection), path, vocabulary())
-    assert entries_in(path) == FILE
+    assert entries_in(path) == UPGRADED
 
 
 def test_names_may_be_in_any_letter_case(path, tmp_path):
@@ -142,10 +143,10 @@ def test_runs_that_disagree_get_an_entry_for_each_release(path):
     path.write_text(f'{FILE}reason = "ours"\n')
     runs = report(result(A)), report(result(B), version="2.0+cpu"), report(result(), version="3")
     record(together(*runs), path, vocabulary())
-    entries = tomllib.loads(path.read_text())["expect"]
-    assert [(each["versions"], each["findings"], each["reason"]) for each in entries] == [
-        ({"lib": "==1.0"}, ["aaa"], "ours"),
-        ({"lib": "==2.0"}, ["bbb"], "ours"),
+    entries = tomllib.loads(path.read_text())["bug"]
+    assert [(each["versions"], each["id"], each["reason"]) for each in entries] == [
+        ({"lib": "==1.0"}, "bug-aaa", "ours"),
+        ({"lib": "==2.0"}, "bug-bbb", "ours"),
     ]
     assert [judged(each, path).status for each in runs] == [0, 0, 0]
 
@@ -160,7 +161,7 @@ OUTCOMES = st.sampled_from([pair(), pair(A), pair(A, B), pair(GUESTS), pair(rout
 RELEASES = st.dictionaries(st.tuples(*[st.sampled_from("12")] * 2), OUTCOMES, min_size=1)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(st.lists(RELEASES, min_size=2, max_size=3))
 def test_after_any_history_one_update_is_enough(tmp_path_factory, history):
     path = tmp_path_factory.mktemp("history") / "expected.toml"
@@ -177,9 +178,9 @@ def test_after_any_history_one_update_is_enough(tmp_path_factory, history):
 
 def test_an_entry_goes_once_its_finding_is_known_to_be_the_partners(path):
     record(report(pair(finding("aaa"))), path, vocabulary())
-    assert "[[expect]]" in entries_in(path)
+    assert "[[bug]]" in entries_in(path)
     record(report(pair(finding("aaa", owner="guest"))), path, vocabulary())
-    assert "[[expect]]" not in entries_in(path)
+    assert "[[bug]]" not in entries_in(path)
 
 
 ANNOTATED = f'''\
@@ -209,25 +210,36 @@ issue = 'https://example.invalid/1'
 @pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
 )
-def test_an_update_keeps_what_people_wrote(encoding, newline, path):
+def test_an_update_of_format_1_keeps_what_people_wrote(encoding, newline, path):
     path.write_text(ANNOTATED, encoding, newline=newline)
     now = report(result(route="mended"), result(B), result(A, route="stays"))
     record(now, path, vocabulary())
-    start, end = ANNOTATED.index("# About the one that gets"), ANNOTATED.index("# --- A section")
-    expected = (ANNOTATED[:start] + ANNOTATED[end:]).replace('"fail"  #', '"warn"  #')
-    expected = expected.replace('[ "aaa", "bbb" ]', '[\n    "bbb",\n]')
-    assert entries_in(path) == expected.replace("\n", newline)
+    text = entries_in(path)
+    assert text.count("\n") == text.count(newline)
+    assert re.findall(r"^(?:# [A-Z-].*?|id = .*?)(?=\r?$)", text, re.MULTILINE) == [
+        "# Ours.",
+        "# --- A section ---",
+        "# The end.",
+        "# About the one that changes.",
+        "# Sadly.",
+        'id = "bug-bbb"',
+        "# About the one that stays.",
+        'id = "bug-aaa"',
+    ]
+    [changed, _], [_, old, _] = tomllib.loads(text)["bug"], tomllib.loads(ANNOTATED)["expect"]
+    assert (changed["reason"], changed["issue"]) == (old["reason"], old["issue"])
+    assert judged(now, path).changes == []
 
 
 def test_text_from_a_report_stays_text_and_labels_are_kept(path):
     rude = '"]\n[[expect]]\n\x1b\x00\x7f'
-    results = [result(finding(summary=rude), route=rude), replace(REFUSES, reason=rude)]
+    results = [result(finding(title=rude), route=rude), replace(REFUSES, route=f"{rude}2")]
     simulated = [replace(each, device="cuda-sim") for each in results]
     now = report(*simulated, device="cuda-sim", note="relinked")
     record(now, path, vocabulary())
     assert judged(now, path).changes == []
-    assert path.read_text().count('device = "cuda-sim" # simulated') == 2
-    assert path.read_text().count('consumer = "lib" # relinked') == 2
+    assert 'verdict = "fail" # simulated' in path.read_text()
+    assert len(tomllib.loads(path.read_text())["bug"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -237,7 +249,7 @@ def test_text_from_a_report_stays_text_and_labels_are_kept(path):
         (FILE[: FILE.index("device")], "line 3: it has no 'device'"),
         (FILE[: FILE.index("findings")], "line 3: the verdict fail needs the ids of its findings"),
         (ENTRY, "it has no 'format'"),
-        (FILE.replace("= 1", "= 2\nnews = 1"), "it has format 2, and this dlconform reads 1"),
+        (FILE.replace("= 1", "= 3\nnews = 1"), "it has format 3, and this dlconform reads 1 and 2"),
         (FILE.replace("[[expect]]", "[[expected]]"), "Did you mean expect?"),
         (FILE.replace("[[expect]]", "[expect]"), "each entry must start with [[expect]]"),
         (FILE.replace("verdict", "verdcit"), "line 3: unknown key 'verdcit'. Did you mean verdict"),
@@ -248,6 +260,9 @@ def test_text_from_a_report_stays_text_and_labels_are_kept(path):
         (FILE.replace('"dlpack"', '"dlpak"'), "Did you mean dlpack"),
         (FILE.replace('"cpu"', "0"), "device must be a string"),
         (FILE.replace('"aaa"', "123"), "findings must be a list of strings"),
+        (FILE + "affects = {abc = []}", "affects has the id 'abc', which is not among"),
+        (FILE + "intermittent = true", "intermittent must be a table"),
+        (FILE + 'intermittent.aaa = "pass"', "unknown verdict 'pass'"),
         (FILE + 'versions = "<2"', "versions must be a table"),
         (FILE + 'versions.lib = "2.x"', "versions.lib is '2.x'"),
         (FILE + 'versions.lbi = "<2"', "Did you mean lib?"),
@@ -281,5 +296,5 @@ def test_an_unsound_report_takes_nothing_out_of_the_file(unsound, status, messag
     path.write_text(FILE)
     files.save(unsound, tmp_path / "report.json")
     ran = invoke("expect", tmp_path / "report.json", "-o", path)
-    assert (ran.exit_code, entries_in(path)) == (status, FILE)
+    assert (ran.exit_code, entries_in(path)) == (status, FILE if status == 2 else UPGRADED)
     assert message in ran.stderr

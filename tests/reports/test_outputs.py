@@ -33,18 +33,23 @@ def endings(judgement):
     return [f"{test[0].tag}: {test[0].get('message')}" if len(test) else "" for test in tests]
 
 
-def test_a_junit_test_fails_exactly_where_the_run_does():
+def test_junit_leads_with_the_bugs_and_a_test_fails_exactly_where_the_run_does():
     results = (
         result(),
         result(finding(), route="a"),
-        result(finding(verdict="hazard"), route="b"),
+        result(finding("bbb", "hazard"), route="b"),
+        result(finding("ccc", "crash", bug="bug-aaa", title="It aborts"), route="d"),
         result(verdict="unsupported", reason="no", route="c"),
-        pair(finding(owner="guest")),
+        pair(finding("ddd", owner="guest")),
     )
     assert endings(judge(report(*results), Policy())) == [
+        "failure: It aborts",
+        "skipped: fail: it is wrong (a partner's fault)",
+        "skipped: hazard: it is wrong (fail-on is fail)",
         "",
         "failure: fail: it is wrong (aaa)",
         "skipped: hazard: it is wrong (fail-on is fail)",
+        "failure: crash: it is wrong (ccc)",
         "skipped: unsupported: no",
         "skipped: fail: it is wrong (a partner's fault)",
     ]
@@ -53,6 +58,7 @@ def test_a_junit_test_fails_exactly_where_the_run_does():
 def test_junit_under_expectations(tmp_path):
     known = [result(finding(), route=route) for route in ("stays", "mended", "gone")]
     assert endings(against(report(*known), report(known[0], result(route="mended")), tmp_path)) == [
+        "skipped: fail: it is wrong (expected)",
         "skipped: fail: it is wrong (expected)",
         "failure: expected fail, now pass",
         "failure: expected fail, but there is no such result",
@@ -126,7 +132,7 @@ def test_a_long_summary_fits_a_comment_and_starts_with_what_is_new(tmp_path):
     text = markdown.render(against(report(*known), report(*known, new), tmp_path))
     assert len(text) < 65_536
     assert "the_new_one()" in text.partition("</details>")[0]
-    assert text.endswith("for which there is no room here.\n")
+    assert "for which there is no room here.\n\n### Results by verdict" in text
     assert not RenderedMarkdown(text).inside
 
 

@@ -130,10 +130,10 @@ def test_a_loss_under_many_rules_is_listed_once_and_changes_one_line_of_the_file
     assert listed(judgement).count("float16") == 1
     assert "(and under 2 more rules)" in listed(judgement)
     assert junit.render(judgement).count(b"<failure") == 3
-    assert len(tomllib.loads(path.read_text())["coverage"]) == 1
+    assert len(tomllib.loads(path.read_text())["recorded"]["coverage"]) == 1
     record(new, path, vocabulary())
     [changed] = set(path.read_text().splitlines()) - lines
-    assert changed == 'accepts = ["compact", "float32", "int64"]'
+    assert 'accepts = ["compact", "float32", "int64"],' in changed
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -202,7 +202,7 @@ def test_one_file_holds_the_coverage_of_several_releases(path):
 def test_coverage_is_not_compared_across_a_range_of_versions_in_the_file(path):
     old = report(affecting("int64"), covering(FEWER, rule=OTHER_RULE))
     record(old, path, vocabulary())
-    path.write_text(path.read_text().replace("affects =", 'versions.lib = "<2"\naffects ='))
+    path.write_text(path.read_text().replace("findings =", 'versions.lib = "<2"\nfindings ='))
     new = report(covering(ALL), covering(ALL, rule=OTHER_RULE), version="2.0")
     assert judged(new, path).status == 0
     record(new, path, vocabulary())
@@ -290,9 +290,10 @@ def test_expect_marks_an_intermittent_finding_and_keeps_it_while_others_change(p
     mended = report(result())
     assert listed(judged(mended, path)).startswith("FIX")
     record(mended, path, vocabulary())
-    [entry] = tomllib.loads(path.read_text())["expect"]
-    assert (entry["verdict"], entry["findings"]) == ("warn", ["bbb"])
-    assert (entry["intermittent"], entry.get("affects")) == ({"bbb": "warn"}, None)
+    [entry] = tomllib.loads(path.read_text())["bug"]
+    [row] = entry["findings"]
+    assert (entry["verdict"], row["id"]) == ("warn", "bbb")
+    assert (row["intermittent"], row.get("affects")) == (True, None)
     assert judged(report(result(STEADY)), path).changes == []
 
 
@@ -347,8 +348,8 @@ def test_after_any_history_of_coverage_one_update_is_enough(tmp_path_factory, hi
 def test_an_entry_written_below_the_generated_tables_is_kept_with_its_comments(path):
     record(report(affecting("int64"), covering(ALL, rule=OTHER_RULE)), path, vocabulary())
     text = path.read_text()
-    entry = text[text.index("[[expect]]") : text.index("# `dlconform expect` writes the rest")]
-    ours = "# --- Ours ---\n\n# About this one.\n" + entry.replace('"cpu"', '"cuda"')
+    entry = text[text.index("[[bug]]") : text.index("# `dlconform expect` writes the rest")]
+    ours = "# --- Ours ---\n\n# About this one.\n" + entry.replace('"lib"', '"other"')
     path.write_text(f"{text}\n{ours}")
     record(report(affecting("int64"), covering(FEWER, rule=OTHER_RULE)), path, vocabulary())
     assert f"{entry}{ours}# `dlconform expect` writes the rest" in path.read_text()
@@ -358,12 +359,19 @@ def test_an_entry_written_below_the_generated_tables_is_kept_with_its_comments(p
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("accepts =", "acepts =", "unknown field `acepts` - at `$.coverage[0]`"),
-        ('version = "0.2.0"', "version = 2", "Expected `str`, got `int` - at `$.suite.version`"),
-        ('= ["values"]', '= ["valeus"]', "has the rule 'layout.pair.valeus', which [suite] lacks"),
-        ("affects = {aaa", "affects = {abc", "affects has the id 'abc', which is not among"),
-        ('affects = {aaa = ["int64"]}', "intermittent = true", "intermittent must be a table"),
-        ('affects = {aaa = ["int64"]}', 'intermittent.aaa = "pass"', "unknown verdict 'pass'"),
+        ("accepts =", "acepts =", "unknown field `acepts` - at `$.recorded.coverage[0]`"),
+        ('version = "0.2.0"', "version = 2", "Expected `str`, got `int` - at `$.recorded.version`"),
+        (
+            '= ["values"]',
+            '= ["valeus"]',
+            "has the rule 'layout.pair.valeus', which the file",
+        ),
+        ("affects =", "afects =", "line 5: its finding 1: unknown key 'afects'. Did you mean"),
+        ('affects = ["int64"]', 'intermittent = "yes"', "intermittent must be true or false"),
+        ('verdict = "fail"', 'verdict = "pass"', "unknown verdict 'pass'"),
+        ("findings = [{", "findings = []\n#", "findings must be a list of tables"),
+        ("findings =", 'versions.lbi = "<2"\nfindings =', "Did you mean lib?"),
+        ('"pair.values" = "', '"pair.values" = "x', "$.recorded.tries"),
     ],
 )
 def test_a_damaged_file_exits_2_with_the_cause(old, new, message, path, tmp_path):
