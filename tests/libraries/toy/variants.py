@@ -338,4 +338,5 @@ UNRULY = {
     "exits-at-import": lambda: sys.exit(0),
 }
 
-ALL = {**FAULTS, **KINDS, **LEGAL, **RARE, **COMBINED, **UNRULY}
+ALL = {"ignores-strides": imported(lambda t: {"strides": None})}
+ALL |= {**FAULTS, **KINDS, **LEGAL, **RARE, **COMBINED, **UNRULY}

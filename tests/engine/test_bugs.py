@@ -1,0 +1,181 @@
+"""One fault is one bug, wherever it shows, and two faults are two."""
+
+import pytest
+
+from dlconform_reports.bugs import bugs
+from support import TOY, examine, findings
+
+STRIDES = [
+    f"layout.import.{name}" for name in ("permuted", "stepped", "negative-strides", "broadcast")
+]
+DLPACK = {"protocols": ["dlpack"], "jobs": 1}
+
+#: A library over NumPy, whose two ways in first pass the array to `first` and to `second`.
+ADAPTER = """
+import os, sys, types
+import numpy as np
+from dlconform.adapter import Adapter, imports
+
+lib = sys.modules["{library}"] = types.ModuleType("{library}")
+lib.take = lambda x: first(np.from_dlpack(x))
+lib.wrap = lambda x: second(np.asarray(memoryview(x)))
+
+def stop(message):
+    print("lib.c:12: Assertion failed:", message, file=sys.stderr, flush=True)
+    os.abort()
+
+first = lambda a: {first}
+second = lambda a: {second}
+
+class Lib(Adapter):
+    library = lib
+    def make(self, values):
+        return values.copy()
+    def read(self, x):
+        return np.array(x)
+    @imports("dlpack", "take")
+    def take(self, x):
+        return lib.take(x)
+    @imports("buffer", "wrap")
+    def wrap(self, x):
+        return lib.wrap(x)
+"""
+
+
+@pytest.fixture
+def adapter(tmp_path):
+    def write(first="a", second="a", name="mine", library="mylib"):
+        path = tmp_path / f"{name}.py"
+        path.write_text(ADAPTER.format(first=first, second=second, library=library))
+        return str(path)
+
+    return write
+
+
+def run(target, *rules, **options):
+    options = {"protocols": ["dlpack", "buffer"], "jobs": 1} | options
+    report = examine(
+        "", *rules, targets=target if isinstance(target, list) else [target], **options
+    )
+    assert not report.select(verdict="error")
+    return report
+
+
+def zeroed_if(condition):
+    return f"np.zeros_like(a) if {condition} else a"
+
+
+def test_ignored_strides_are_one_bug_under_every_rule_route_and_pair():
+    report = examine(
+        "ignores-strides", *STRIDES, "layout.pair.values", protocols=["dlpack", "dlpack-c"]
+    )
+    [bug] = bugs(report)
+    assert {result.rule for result, _ in bug.findings} == {*STRIDES, "layout.pair.values"}
+    assert bug.title == (
+        "`toy.from_dlpack` of a transposed array: the values are wrong: the strides are ignored"
+    )
+    alone = examine("ignores-strides", "layout.import.broadcast", seed=5, **DLPACK)
+    assert [each.id for each in bugs(alone)] == [bug.id]
+
+
+def test_faults_of_one_kind_with_different_causes_are_different_bugs():
+    faults = [
+        "layout.import.byte-offset",
+        "layout.import.broadcast",
+        "layout.import.negative-strides",
+    ]
+    found = bugs(examine("+".join(faults), *STRIDES, faults[0], **DLPACK))
+    assert sorted(bug.rule for bug in found) == sorted(faults)
+
+
+def test_a_fault_and_what_must_follow_from_it_are_one_bug_only_where_both_show():
+    rules = "writability.import.honours-read-only", "writability.import.re-export"
+    [both] = bugs(examine(rules[0], *rules, **DLPACK))
+    assert {result.rule for result, _ in both.findings} == set(rules)
+    [selected] = bugs(examine(rules[0], rules[1], **DLPACK))
+    [other] = bugs(examine(rules[1], *rules, **DLPACK))
+    assert selected.id == both.id != other.id
+
+
+@pytest.mark.parametrize(("dtypes", "count"), [(("int16", "int16"), 1), (("int16", "uint64"), 2)])
+def test_two_routes_share_a_bug_only_if_it_needs_the_same_input(dtypes, count, adapter):
+    found = bugs(
+        run(adapter(*(zeroed_if(f"a.dtype == '{d}'") for d in dtypes)), "dtype.import.values")
+    )
+    assert len(found) == count
+    assert found[0].title == "`mylib.take` of an int16 array: the values are wrong"
+
+
+def test_a_bug_keeps_its_id_when_a_release_mends_one_route(adapter):
+    wrong = zeroed_if("a.dtype == 'int16'")
+    before, after = (
+        bugs(run(adapter(first, wrong), "dtype.import.values")) for first in (wrong, "a")
+    )
+    assert [bug.id for bug in before] == [bug.id for bug in after] != []
+    assert after[0].title.startswith("`mylib.wrap` of")
+
+
+@pytest.mark.parametrize(("second", "count"), [("stride 4 > 0", 1), ("rank > 0", 2)])
+def test_aborts_are_one_bug_if_the_same_assertion_fails(second, count, adapter):
+    reverses, repeats = "min(a.strides, default=1) < 0", "0 in a.strides and a.size > 1"
+    code = f"stop('stride -8 > 0') if {reverses} else stop('{second}') if {repeats} else a"
+    found = bugs(run(adapter(code), *STRIDES[2:], protocols=["dlpack"]))
+    assert len(found) == count
+    assert found[0].title == "`mylib.take` aborts on an array with a negative stride"
+
+
+def test_failing_alike_on_every_kind_of_strides_is_one_bug(adapter):
+    [bug] = bugs(
+        run(adapter(zeroed_if("not a.flags.c_contiguous")), *STRIDES, protocols=["dlpack"])
+    )
+    assert len(bug.findings) == len(STRIDES)
+
+
+@pytest.mark.parametrize(("other", "owners"), [("mylib", ["mylib"]), ("yours", ["mode", "mylib"])])
+def test_the_modes_of_one_library_share_its_bugs(other, owners, adapter):
+    wrong = zeroed_if("a.dtype == 'int16'")
+    targets = [adapter(wrong, name="mode", library=other), adapter(wrong, name="mylib")]
+    assert [bug.owner for bug in bugs(run(targets, "dtype.import.values"))] == owners
+
+
+def test_an_operation_is_named_in_the_librarys_own_words():
+    rule = "ownership.export.metadata-stable"
+    [bug] = bugs(examine(rule, rule, targets=[TOY], **DLPACK))
+    assert bug.title == (
+        "`toy.Array.__dlpack__` of an array, with `x.transpose_in_place()`: "
+        "changing the source changes a live export's shape or strides"
+    )
+
+
+LINKS = """\
+[[link]]
+rule = "dtype.import.*"
+route = "take"
+upstream = "https://example.invalid/issues/1"
+documented = "https://example.invalid/docs"
+"""
+
+
+def test_a_link_changes_no_finding_but_for_the_level_of_what_is_documented(adapter, tmp_path):
+    target = adapter(*[zeroed_if("a.dtype == 'int16'")] * 2)
+    before = findings(run(target, "dtype.*.values"))
+    (tmp_path / "mine.links.toml").write_text(LINKS, "utf-8-sig", newline="\r\n")
+    report = run(target, "dtype.*.values")
+    assert [(f.id, f.bug) for f in findings(report)] == [(f.id, f.bug) for f in before]
+    assert {
+        (r.import_route, f.verdict, f.upstream, f.documented) for r, f in report.findings()
+    } == {
+        ("take", "hazard", "https://example.invalid/issues/1", "https://example.invalid/docs"),
+        ("wrap", "fail", "", ""),
+    }
+    assert any(finding.cause and finding.documented for finding in findings(report))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [("https://example.invalid/docs", "javascript:x", "documented"), ("route", "rout", "`rout`")],
+)
+def test_a_bad_file_of_links_is_named(old, new, message, adapter, tmp_path):
+    (tmp_path / "mylib.links.toml").write_text(LINKS.replace(old, new))
+    error = run(adapter(), "dtype.import.values").runs[0].targets["mine"].error
+    assert "mylib.links.toml" in error and message in error
