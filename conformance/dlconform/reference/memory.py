@@ -55,8 +55,9 @@ def offsets_given(
 def first_at(at: int, make: Callable[[], Any], address: Callable[[Any], int]) -> Any:
     """Make arrays until the allocator gives one that starts `at` bytes past a 64-byte boundary."""
     kept = [make()]
-    while address(kept[-1]) % 64 != at and len(kept) < 200:
-        kept += np.empty(1024 + 16 * len(kept) // 2, "uint8"), make()
+    with suppress(Exception):  # A refusal to export is for the rules to meet.
+        while address(kept[-1]) % 64 != at and len(kept) < 200:
+            kept += np.empty(1024 + 16 * len(kept) // 2, "uint8"), make()
     return kept[-1]
 
 
