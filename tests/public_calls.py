@@ -17,7 +17,8 @@ from dlconform.adapter import Route, marks_of
 
 LISTED = tomllib.loads((Path(__file__).parent / "data" / "public_calls.toml").read_text())
 PROJECT = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
-ADAPTERS = PROJECT["entry-points"]["dlconform.frameworks"]
+GROUPS = PROJECT["entry-points"]
+ADAPTERS = GROUPS["dlconform.frameworks.cuda"] | GROUPS["dlconform.frameworks"]
 
 #: Conversions, constructors, compiled functions, sessions, and updates from another array.
 NAME = re.compile(

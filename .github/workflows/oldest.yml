@@ -29,6 +29,10 @@ jobs:
           - { targets: polars, install: polars==0.20.6 numpy==1.26.4 }
           - { targets: pillow, install: pillow==11.1.0 numpy }
           - { targets: onnxruntime, install: onnxruntime==1.20.1 }
+          - { targets: mlx, install: mlx==0.21.1 numpy==1.26.4 }
+          - { targets: tvm, install: apache-tvm==0.25.0 apache-tvm-ffi==0.1.12 }
+          - { targets: paddle, install: paddlepaddle==2.6.2 numpy==1.26.4 setuptools }
+          - { targets: warp, install: warp-lang==1.5.1 numpy==1.26.4 }
     env:
       # PyPI's torch is a CUDA build of several GB more.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu

@@ -10,7 +10,7 @@ from nvidia import dali
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 from nvidia.dali.types import to_numpy_type
 
-from dlconform.adapter import Adapter, imports, reshapes, source
+from dlconform.adapter import Adapter, exports, imports, reshapes, source
 
 
 class Dali(Adapter):
@@ -39,6 +39,14 @@ class Dali(Adapter):
     @imports("buffer", "TensorCPU")
     def tensor(self, x: Any) -> Any:
         return TensorCPU(x)
+
+    @imports("dlpack", "from_dlpack_list", minor=True)
+    def from_list(self, x: Any) -> Any:
+        return TensorListCPU.from_dlpack_list([x])[0]
+
+    @exports("array-interface", "as_array", minor=True)
+    def as_array(self, x: Any) -> Any:
+        return TensorListCPU([x]).as_array()[0, ...]
 
     @source
     def imported(self, values: np.ndarray) -> Any:

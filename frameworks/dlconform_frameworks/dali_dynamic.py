@@ -58,3 +58,13 @@ class DaliDynamic(Adapter):
     @imports("dlpack", "Tensor", takes="any-object", minor=True)
     def construct(self, x: Any, **keywords: Any) -> Any:
         return ndd.Tensor(x, **keywords)
+
+    @promises(converts="dtype")
+    @imports("dlpack", "as_batch", takes="any-object", minor=True)
+    def as_batch(self, x: Any, **keywords: Any) -> Any:
+        return ndd.as_batch([x], **keywords).tensors[0]
+
+    @promises(always_copies={"copy": True}, converts="dtype")
+    @imports("dlpack", "Batch", takes="any-object", minor=True)
+    def batch(self, x: Any, **keywords: Any) -> Any:
+        return ndd.Batch([x], **keywords).tensors[0]

@@ -46,6 +46,8 @@ class DaliPipeline(Dali):
     """
 
     exec_dynamic = True
+    #: These routes have nothing to do with a pipeline.
+    from_list = as_array = None  # type: ignore[assignment]
 
     def make(self, values: np.ndarray) -> Any:
         return first_output(values, self.exec_dynamic)

@@ -57,10 +57,18 @@ class OnnxRuntime(Adapter):
     def shape(self, x: Any) -> tuple[int, ...]:
         return tuple(x.shape())
 
-    @imports("dlpack", "from_dlpack")
-    @imports("dlpack", "from_dlpack(capsule)", takes="legacy-capsule")
-    def from_dlpack(self, x: Any) -> Any:
-        return ort.OrtValue.from_dlpack(x)
+    if hasattr(ort.OrtValue, "from_dlpack"):
+
+        @imports("dlpack", "from_dlpack")
+        @imports("dlpack", "from_dlpack(capsule)", takes="legacy-capsule")
+        def from_dlpack(self, x: Any) -> Any:
+            return ort.OrtValue.from_dlpack(x)
+
+    else:  # The users of earlier releases call the binding itself.
+
+        @imports("dlpack", "from_dlpack(capsule)", takes="legacy-capsule")
+        def from_capsule(self, x: Any) -> Any:
+            return ort.OrtValue(ort.capi._pybind_state.OrtValue.from_dlpack(x, False))
 
     @imports("array-interface", "ortvalue_from_numpy", takes="ndarray")
     def from_numpy(self, x: Any) -> Any:

@@ -52,6 +52,12 @@ class Paddle(Adapter):
     def from_dlpack(self, x: Any, **keywords: Any) -> Any:
         return paddle.from_dlpack(x, **keywords)
 
+    if not hasattr(paddle, "from_dlpack"):  # Earlier releases have only this, for capsules.
+
+        @imports("dlpack", "utils.dlpack.from_dlpack", takes="legacy-capsule")
+        def from_capsule(self, capsule: Any) -> Any:
+            return paddle.utils.dlpack.from_dlpack(capsule)
+
     @promises(converts="dtype")
     @imports("array-interface", "to_tensor", takes="ndarray", use="copies")
     def to_tensor(self, x: Any, **keywords: Any) -> Any:
@@ -60,6 +66,10 @@ class Paddle(Adapter):
     @imports("array-interface", "from_numpy", takes="ndarray", minor=True)
     def from_numpy(self, x: Any) -> Any:
         return paddle.from_numpy(x)
+
+    @imports("array-interface", "assign", takes="ndarray", use="copies", minor=True)
+    def assign(self, x: Any) -> Any:
+        return paddle.assign(x)
 
     @exports("array-interface", "numpy", minor=True)
     def to_numpy(self, x: Any) -> Any:

@@ -63,6 +63,14 @@ class Pandas(Adapter):
     def construct(self, x: Any, **keywords: Any) -> Any:
         return labelled(x, **keywords)
 
+    # Without a dtype it would choose a nullable one, and take NaN for a missing value.
+    @promises(always_copies={"copy": True})
+    @imports("array-interface", "array", takes="ndarray", use="copies", minor=True)
+    def array(self, x: Any, **keywords: Any) -> Any:
+        if x.ndim != 1:
+            raise CannotExpress("pandas' own arrays are vectors")
+        return pd.Series(pd.array(x, x.dtype, **keywords), copy=False)
+
     # `copy=False` is documented not to rule out a copy.
     @promises(always_copies={"copy": True}, converts="dtype")
     @exports("array-interface", "to_numpy")

@@ -49,6 +49,7 @@ class Pillow(Adapter):
         return (x.height, x.width, bands) if bands > 1 else (x.height, x.width)
 
     @imports("array-interface", "fromarray", takes="ndarray")
+    @imports("array-interface", "fromarray(object)", minor=True)
     def fromarray(self, x: Any) -> Any:
         return Image.fromarray(x)
 

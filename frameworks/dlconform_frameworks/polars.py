@@ -1,4 +1,4 @@
-"""Polars: its `Series`, which is a vector or, with the dtype `Array`, has more axes."""
+"""Polars: its frames, and its `Series`, which has more than one axis with the dtype `Array`."""
 
 from __future__ import annotations
 
@@ -28,6 +28,13 @@ def innermost(dtype: Any) -> str:
     return str(dtype).lower().replace("boolean", "bool")
 
 
+def framed(construct: Any, array: np.ndarray) -> Any:
+    """Give the frame that was made of a matrix, or the one column that was made of a vector."""
+    if array.ndim not in (1, 2) or not array.size:
+        raise CannotExpress("a frame has no other shapes, and no dtype without a column")
+    return construct(array) if array.ndim == 2 else construct(array).to_series()
+
+
 class Polars(Adapter):
     """Adapts Polars' columns."""
 
@@ -42,9 +49,9 @@ class Polars(Adapter):
         return pl.Series(values)
 
     def read(self, x: Any) -> np.ndarray:
-        if x.dtype == pl.Object:
+        if self.dtype(x) == "object":
             raise CannotExpress("a series of objects has no dtype of NumPy's")
-        return np.array(x.to_list(), self.dtype(x)).reshape(self.shape(x))
+        return np.array(self.meaning(x), self.dtype(x)).reshape(self.shape(x))
 
     def meaning(self, x: Any) -> Any:
         return x.rows() if isinstance(x, pl.DataFrame) else x.to_list()
@@ -53,14 +60,18 @@ class Polars(Adapter):
         return pl.Series(np.zeros(1, name)).dtype
 
     def dtype(self, x: Any) -> str:
-        return innermost(x.dtype)
+        return innermost(x.dtypes[0] if isinstance(x, pl.DataFrame) else x.dtype)
 
     def shape(self, x: Any) -> tuple[int, ...]:
+        if isinstance(x, pl.DataFrame):
+            return tuple(x.shape)
         if x.dtype in (pl.List, pl.Object):
             return tuple(np.shape(x.to_list()))
         return (len(x), *getattr(x.dtype, "shape", ()))
 
     def compute(self, x: Any) -> Any:
+        if isinstance(x, pl.DataFrame):
+            return x + 1
         return x.to_frame().select(pl.first() + 1).to_series()
 
     def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
@@ -74,11 +85,19 @@ class Polars(Adapter):
     def series(self, x: Any, **keywords: Any) -> Any:
         return pl.Series(x, **keywords)
 
+    @imports("array-interface", "from_numpy", takes="ndarray", minor=True)
+    def from_numpy(self, x: Any) -> Any:
+        return framed(pl.from_numpy, x)
+
+    @imports("array-interface", "DataFrame", takes="ndarray", minor=True)
+    def data_frame(self, x: Any) -> Any:
+        return framed(pl.DataFrame, x)
+
     # Earlier releases have `zero_copy_only` and `use_pyarrow`, and later ones `allow_copy`.
     @promises(
         never_copies={"allow_copy": False, "zero_copy_only": True},
         writable={"writable": True},
-        others={"use_pyarrow": (False,)},
+        others={"use_pyarrow": (False,), "order": ("c",)},
     )
     @exports("array-interface", "to_numpy")
     def to_numpy(self, x: Any, **keywords: Any) -> Any:
@@ -113,6 +132,15 @@ class Polars(Adapter):
     @everyday
     def frame(self, values: np.ndarray) -> Any:
         return pl.from_numpy(values, orient="row")
+
+    @everyday
+    def chunked_frame(self, values: np.ndarray) -> Any:
+        whole = pl.DataFrame({"a": values.ravel(), "b": values.ravel()[::-1]})
+        return pl.concat([whole[:2], whole[2:]], rechunk=False)
+
+    @everyday
+    def lists(self, values: np.ndarray) -> Any:
+        return pl.Series(values.reshape(len(values), -1).tolist())
 
     @everyday
     def mixed_frame(self, values: np.ndarray) -> Any:

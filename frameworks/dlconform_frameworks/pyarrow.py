@@ -101,6 +101,12 @@ class ArrowArray(Adapter):
     def device(self, x: Any) -> Any:
         return x.__dlpack_device__()
 
+    def index(self, x: Any, index: tuple[int | slice, ...]) -> Any:
+        rows, *others = index
+        if isinstance(rows, int) or rows.step or any(each != slice(None) for each in others):
+            raise CannotExpress("only a run of rows is a view")
+        return x[rows]
+
     @imports("dlpack", "Array.from_dlpack", keywords=("copy", "device"))
     def from_dlpack(self, x: Any, **keywords: Any) -> Any:
         return pa.Array.from_dlpack(x, **keywords)
@@ -128,6 +134,13 @@ class ArrowArray(Adapter):
         if isinstance(x, pa.FixedShapeTensorArray):
             raise CannotExpress("to NumPy, an array of tensors is a vector of objects")
         return x.to_numpy(**keywords)
+
+    @promises(never_copies={"zero_copy_only": True})
+    @exports("array-interface", "to_pandas", minor=True)
+    def to_pandas(self, x: Any, **keywords: Any) -> Any:
+        if isinstance(x, pa.FixedShapeTensorArray | pa.DictionaryArray | pa.Table):
+            raise CannotExpress("pandas would have to convert the result again")
+        return x.to_pandas(**keywords).values
 
     @exports("array-method", "__array__")
     def export_array(self, x: Any, **keywords: Any) -> Any:
@@ -172,6 +185,10 @@ class ArrowArray(Adapter):
     @everyday
     def after_a_gap(self, values: np.ndarray) -> Any:
         return pa.array(values, mask=np.arange(len(values)) == 0)[1:]
+
+    @everyday
+    def lists(self, values: np.ndarray) -> Any:
+        return pa.array(values.reshape(len(values), -1).tolist())
 
     @everyday
     def mixed_table(self, values: np.ndarray) -> Any:

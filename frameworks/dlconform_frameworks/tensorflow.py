@@ -82,6 +82,10 @@ class TensorFlow(Adapter):
     def through_function(self, x: Any) -> Any:
         return tf.function(tf.identity, autograph=False)(x)
 
+    @imports("array-interface", "numpy_function", takes="ndarray", minor=True)
+    def from_callback(self, x: Any) -> Any:
+        return tf.numpy_function(lambda: x, [], tf.as_dtype(x.dtype))
+
     @source
     def imported(self, values: np.ndarray) -> Any:
         return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
@@ -97,6 +101,12 @@ class TensorFlow(Adapter):
     @exports("array-interface", "numpy", minor=True)
     def to_numpy(self, x: Any) -> Any:
         return x.numpy()
+
+    @exports("array-interface", "numpy_function", minor=True)
+    def to_callback(self, x: Any) -> Any:
+        given: list[Any] = []
+        tf.numpy_function(given.append, [x], [])
+        return given[0]
 
     # A variable cannot be exported. Its updates matter where it may adopt a tensor's memory.
 

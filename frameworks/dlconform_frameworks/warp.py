@@ -2,12 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 import warp as wp
 
 from dlconform.adapter import Adapter, CannotExpress, exports, imports, in_place, source
+
+
+@functools.cache
+def copy_kernel(rank: int) -> Any:
+    """Make `kernel(source, result)` for vectors or matrices of float32. Each takes seconds."""
+
+    def copy_vector(source: Any, result: Any) -> None:
+        i = wp.tid()
+        result[i] = source[i]
+
+    def copy_matrix(source: Any, result: Any) -> None:
+        i, j = wp.tid()
+        result[i, j] = source[i, j]
+
+    copy, array = (copy_vector, copy_matrix)[rank - 1], wp.array(dtype=wp.float32, ndim=rank)
+    copy.__annotations__ = {"source": array, "result": array}
+    return wp.Kernel(copy, module=wp.get_module(copy.__name__))
 
 
 class Warp(Adapter):
@@ -44,6 +62,36 @@ class Warp(Adapter):
     @imports("array-interface", "array", takes="ndarray", keywords=("copy",), use="copies")
     def from_numpy(self, x: Any, **keywords: Any) -> Any:
         return wp.array(x, wp.dtype_from_numpy(x.dtype), device="cpu", **keywords)
+
+    @imports("array-interface", "launch", use="calls", minor=True)
+    def launch(self, x: Any, dtype: str, shape: tuple[int, ...]) -> Any:
+        if len(shape) not in (1, 2) or dtype != "float32":
+            raise CannotExpress("no kernel is compiled for such an array")
+        result = wp.empty(shape, wp.float32, device="cpu")
+        wp.launch(copy_kernel(len(shape)), shape, [x, result], device="cpu")
+        return result
+
+    @imports("array-interface", "assign", takes="ndarray", use="copies", minor=True)
+    def assign(self, x: Any) -> Any:
+        if not x.ndim:
+            raise CannotExpress("Warp has no 0-d array to assign to")
+        target = wp.empty(x.shape, wp.dtype_from_numpy(x.dtype), device="cpu")
+        target.assign(x)
+        return target
+
+    @imports("array-interface", "from_torch", takes="ndarray", minor=True)
+    def from_torch(self, x: Any) -> Any:
+        import torch
+
+        wp.init()
+        return wp.from_torch(torch.from_numpy(x))
+
+    @imports("array-interface", "from_paddle", takes="ndarray", use="copies", minor=True)
+    def from_paddle(self, x: Any) -> Any:
+        import paddle
+
+        wp.init()
+        return wp.from_paddle(paddle.to_tensor(x))
 
     @source
     def over_numpy(self, values: np.ndarray) -> Any:

@@ -2,6 +2,8 @@ import ctypes
 import importlib
 import sys
 import types
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -16,11 +18,11 @@ TensorCPU = dali.tensors.TensorCPU
 COMPACT = (ctypes.c_int64 * 1)(1)
 
 
-def piped(sample, exec_dynamic):
+def piped(sample, exec_dynamic, no_copy=False):
     """The output of a pipeline that passes one sample through."""
     pipeline = dali.Pipeline(1, 1, None, prefetch_queue_depth=1, exec_dynamic=exec_dynamic)
     with pipeline:
-        pipeline.set_outputs(dali.fn.external_source(name="input"))
+        pipeline.set_outputs(dali.fn.external_source(name="input", no_copy=no_copy))
     pipeline.build()
     pipeline.feed_input("input", [sample])
     return pipeline.run()[0][0]
@@ -232,3 +234,28 @@ def test_a_later_run_overwrites_an_output_whose_buffer_is_held():
         pipeline.feed_input("input", [np.zeros(1024, "float32")])
         pipeline.run()
     assert held[0] == 0
+
+
+def vector(**fields):
+    return edited(np.ones(3, "float32").__dlpack__(), **fields)
+
+
+@seen_in(dali, "2.4.0")
+def test_a_null_shape_or_null_data_kills_every_mode(ndd):
+    ways_in = [
+        ("shape", TensorCPU),
+        ("shape", lambda capsule: ndd.as_tensor(Producer(capsule)).evaluate()),
+        ("data", lambda capsule: ndd.tensor(Producer(capsule)).evaluate()),
+    ]
+    for dynamic, no_copy in product((True, False), repeat=2):
+        ways_in.append(("data", partial(piped, exec_dynamic=dynamic, no_copy=no_copy)))
+    for field, take in ways_in:
+        assert fate(partial(take, vector())) == "returned"
+        assert fate(partial(take, vector(**{field: None}))) == "SIGSEGV"
+
+
+@seen_in(dali, "2.4.0")
+def test_batches_ignore_byte_offset(ndd):
+    for batch in dali.tensors.TensorListCPU.from_dlpack_list, ndd.as_batch, ndd.Batch:
+        made = batch([Producer(tail_by_offset(np.array([1, 2, 3], "float32")))])
+        assert np.array(getattr(made, "tensors", made)[0]).tolist() == [1, 2]

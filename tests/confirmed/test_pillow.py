@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows
+from .marks import seen_in, shows, unpublished
 
 Image = pytest.importorskip("PIL.Image")
 
@@ -51,3 +51,14 @@ def test_an_image_stops_sharing_when_it_is_saved():
     image.save(io.BytesIO(), "TIFF")
     source += 1
     assert image.getpixel((0, 0)) == 1
+
+
+@unpublished("pillow", "protocol.import.own-buffer", "wrong-values")
+@seen_in(Image, "13.0.0")
+def test_the_offset_into_an_objects_own_buffer_is_ignored():
+    class Pixels(bytearray):
+        pass
+
+    pixels = Pixels([9, 1, 2])
+    pixels.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (1, 2), "offset": 1}
+    assert np.asarray(Image.fromarray(pixels)).tolist() == [[9, 1]]

@@ -42,3 +42,18 @@ def test_two_chunks_are_joined_in_spite_of_zero_copy_only():
     assert column.n_chunks() == 2
     assert column.to_numpy(zero_copy_only=True, use_pyarrow=False).tolist() == [1, 2]
     assert column.n_chunks() == 1
+
+
+@unpublished("polars", "protocol.export.promises", "wrong-values")
+@seen_in(pl, "0.20.31")
+def test_a_frame_of_two_chunks_is_scrambled_in_row_major_order():
+    frame = pl.DataFrame({"a": [1.0, 2, 3, 4], "b": [5.0, 6, 7, 8]})
+    chunked = pl.concat([frame[:2], frame[2:]], rechunk=False)
+    assert chunked.to_numpy()[1].tolist() == [2, 6]
+    assert chunked.to_numpy(order="c")[1].tolist() == [3, 7]
+
+
+@unpublished("polars", "layout.export.rows", "wrong-values")
+@seen_in(pl, "0.20.31", "1.8.2")
+def test_a_slice_of_lists_leaves_with_the_first_values():
+    assert pl.Series([[1], [2]])[1:].to_numpy()[0].tolist() == [1]

@@ -70,3 +70,10 @@ def test_any_dl_device_raises_runtime_error():
 def test_a_true_byte_of_255_is_still_true_when_negated():
     imported = tf.convert_to_tensor(np.array([255, 0], "uint8").view(bool))
     assert tf.logical_not(imported).numpy().tolist() == [True, True]
+
+
+@seen_in(tf, "2.22.0")
+def test_bools_that_are_not_aligned_to_64_bytes_abort_a_computation():
+    at_64, at_16 = (placed(np.zeros(40, bool), past) for past in (64, 16))
+    assert fate(lambda: tf.logical_not(from_dlpack(at_64.__dlpack__()))) == "returned"
+    assert fate(lambda: tf.logical_not(from_dlpack(at_16.__dlpack__()))) == "SIGABRT"

@@ -1,3 +1,5 @@
+import ctypes as ct
+import mmap
 import sys
 from contextlib import suppress
 from importlib.util import find_spec
@@ -333,3 +335,23 @@ def test_a_wrapper_subclass_is_exported_with_null_data():
 
     imported = torch.from_dlpack(torch.Tensor._make_wrapper_subclass(Wrapper, (6,)).__dlpack__())
     assert (type(imported), imported.numel(), imported.data_ptr()) == (torch.Tensor, 6, 0)
+
+
+@seen_in(torch, "2.13.0")
+def test_the_c_table_reads_a_tensor_of_major_version_2():
+    """Only the first 32 bytes are the same in every major version, so a page ends after them."""
+    pointer_in = ct.PYFUNCTYPE(ct.c_void_p, ct.py_object, ct.c_char_p)(
+        ("PyCapsule_GetPointer", ct.pythonapi)
+    )
+    table = pointer_in(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    to_object = ct.PYFUNCTYPE(ct.c_int)(ct.c_void_p.from_address(table + 32).value)
+    result, managed = ct.py_object(), opened(np.ones(2).__dlpack__(max_version=(1, 0)))
+    managed.major, managed.deleter = 2, None
+    assert to_object(ct.byref(managed), ct.byref(result)) == 0
+    assert result.value.tolist() == [1, 1]
+
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), "uint8")
+    end = pages.ctypes.data + mmap.PAGESIZE
+    ct.memmove(end - 32, ct.byref(managed), 32)
+    assert ct.CDLL(None).mprotect(ct.c_void_p(end), mmap.PAGESIZE, 0) == 0
+    assert fate(lambda: to_object(ct.c_void_p(end - 32), ct.byref(result))) == "SIGSEGV"

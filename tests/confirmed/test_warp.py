@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,18 @@ def test_the_stride_of_a_vector_type_is_counted_in_lanes():
     capsule = edited(values.view("uint32").__dlpack__(), bits=8, lanes=4)
     assert (opened(capsule).shape[0], opened(capsule).strides[0]) == (2, 1)
     assert warp.from_dlpack(capsule).numpy().tolist() == [[0, 1, 2, 3], [1, 2, 3, 4]]
+
+
+@seen_in(warp, "1.20.1")
+def test_a_kernel_takes_the_first_byte_of_an_interfaces_buffer_for_an_address():
+    @warp.kernel
+    def double(values: warp.array(dtype=warp.float32)):
+        values[warp.tid()] *= 2.0
+
+    def launch(**entries):
+        given = SimpleNamespace(__array_interface__={**values.__array_interface__, **entries})
+        warp.launch(double, 2, [given], device="cpu")
+
+    values = np.ones(2, "float32")
+    assert fate(launch) == "returned"
+    assert fate(lambda: launch(data=bytearray(values.tobytes()))) == "SIGSEGV"

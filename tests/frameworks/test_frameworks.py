@@ -124,6 +124,7 @@ def test_ids_are_distinct(matrix):
         ("jax", "dtype.import.no-narrowing", "hazard", "narrowed", "('int32', [5])"),
         ("jax", "protocol.import.asks-versioned", "warn", "no-max-version", "None"),
         ("tensorflow", "layout.import.misaligned", "crash", "crash", "SIGABRT in `imported + 1`"),
+        ("tensorflow", "layout.import.misaligned-bools", "crash", "crash", "SIGABRT"),
         ("torch", "layout.import.misaligned", "crash", "crash", "SIGSEGV"),
         ("torch", "layout.export.lazy-views", "fail", "null-data:zero_gradient", "NULL data"),
         ("dali", "layout.import.byte-offset", "fail", "wrong-values", "[1.0]"),

@@ -9,12 +9,17 @@ import pytest
 import public_calls
 
 
-@pytest.mark.frameworks
-@pytest.mark.parametrize("library", public_calls.LISTED)
+@pytest.mark.parametrize(
+    "library",
+    [
+        pytest.param(name, marks=pytest.mark.cupy if name == "cupy" else pytest.mark.frameworks)
+        for name in public_calls.LISTED
+    ],
+)
 def test_each_call_and_each_of_its_promising_keywords_is_tried_or_excluded(library):
     package = public_calls.LISTED[library]["namespaces"][0].partition(".")[0]
     if not find_spec(package):
-        pytest.skip("needs requirements/others.txt")
+        pytest.skip(f"needs {package}, from requirements/others.txt or cuda-sim.txt")
     command = [sys.executable, public_calls.__file__, library]
     ran = subprocess.run(command, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr

@@ -153,6 +153,9 @@ FAMILIES = {
         "a matrix and a vector, of floats and of bytes",
         lambda: [Tensor(d, shape) for d in ("float32", "uint8") for shape in ((2, 3), (4,))],
     ),
+    "wide-elements": _fixed(
+        "a matrix and a vector of floats", lambda: [Tensor(), Tensor(shape=(4,))]
+    ),
     "real-and-complex": _fixed(
         "a real and a complex vector", lambda: [Tensor(d, (4,)) for d in ("float32", "complex64")]
     ),
@@ -184,6 +187,7 @@ FAMILIES = {
     "wide-values": _fixed("values that need the full width of their dtype", fixed.wide_values),
     "operands": Family("each dtype at two alignments, its corner values, and views", uses.operands),
     "nonzero-bools": _fixed("bools whose true bytes are not 1", uses.nonzero_bools),
+    "misaligned-bools": _fixed("bools that are not aligned to 64 bytes", uses.misaligned_bools),
     "common-tensors": _fixed("a few tensors of the commonest dtypes", uses.common, Tensor),
     "keyword-tensors": Family("tensors that can be shared, and some that may not", uses.shareable),
     "flagged-tensors": Family("writable and read-only tensors", uses.flagged),
@@ -261,6 +265,7 @@ FAMILIES = {
     "sub-byte": _bits("bit patterns of the 4- and 6-bit dtypes", Native, SUB_BYTE),
     "common-arrays": _fixed("a few arrays of the commonest dtypes", uses.common, Native),
     "keyword-arrays": Family("plain arrays, and views that may not be shared", uses.viewed),
+    "several-rows": _fixed("a matrix, a vector and eleven bools", uses.several_rows),
     "everyday-values": _fixed("small values, and an integer that no float holds", uses.everyday),
     # The same in a pair, where they also lie wherever the producer's allocator may put them.
     "placed-arrays": Family(

@@ -23,7 +23,8 @@ def operands() -> Iterator[Tensor]:
     """Yield each dtype at two alignments, and the commonest with corner values and as views."""
     for dtype in NUMERIC:
         yield Tensor(dtype, _VECTOR)
-        yield Tensor(dtype, _VECTOR, misalignment=MALLOC_ALIGNMENT)
+        if dtype != "bool":
+            yield Tensor(dtype, _VECTOR, misalignment=MALLOC_ALIGNMENT)
     for dtype in ("float32", "int32", "uint8", "float16"):
         elements = corner_elements(DTYPES[dtype])
         yield Tensor(dtype, (len(elements),), elements)
@@ -35,6 +36,16 @@ def nonzero_bools() -> list[Tensor]:
     """List bools as a mask of 255s has them, and as a cast from bytes leaves them."""
     rows = (("ff", "00", "ff", "ff"), ("02", "00", "80", "01") * 10)
     return [Tensor("bool", (len(row),), row) for row in rows]
+
+
+def misaligned_bools() -> list[Tensor]:
+    """List bools at the alignment that `malloc` gives, and one byte into a block."""
+    return [Tensor("bool", _VECTOR, misalignment=at) for at in (MALLOC_ALIGNMENT, 1)]
+
+
+def several_rows() -> list[Native]:
+    """List arrays that have inner rows. A library may pack eight bools into a byte."""
+    return [Native(shape=(4, 2)), Native(shape=(4,)), Native("bool", (11,))]
 
 
 def common(kind: type[C]) -> list[C]:

@@ -61,6 +61,23 @@ class StructExporter:
         return self.array.__array_struct__
 
 
+class OwnBuffer(bytearray):
+    """Has an interface with no address, and notes whether it was `asked` for.
+
+    The array starts at `offset` in the object's own buffer. `entries` are added to the interface.
+    """
+
+    def __init__(self, array: np.ndarray, offset: int, **entries: Any) -> None:
+        super().__init__(bytes(offset) + array.tobytes())
+        self.asked = False
+        self.entries = dict(shape=array.shape, typestr=array.dtype.str, offset=offset, **entries)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        self.asked = True
+        return {"version": 3, **self.entries}
+
+
 class IndirectBuffer:
     """Has a `view` of a matrix whose rows are reached through pointers and a suboffset."""
 

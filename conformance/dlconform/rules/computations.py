@@ -19,8 +19,9 @@ from dlconform.rules.candidates import (
     consider,
     consider_handing_back,
 )
-from dlconform.rules.definition import rule, wraps
+from dlconform.rules.definition import Role, rule, wraps
 from dlconform.rules.dtype import code
+from dlconform.rules.layout_import import ALIGNMENT
 from dlconform.rules.sources import DESCRIPTION
 from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.context import CaseContext
@@ -97,11 +98,30 @@ def import_computations(
 ) -> None:
     """Each computation gives the same result on an import as on the library's own array.
 
-    That is tried for every dtype, at the alignment that `malloc` gives, and on corner values.
+    That is tried for every dtype, on corner values, and for numbers at `malloc`'s alignment.
     """
     ctx.set_owner(None, [(consumer.name, MISALIGNED)] if case.misalignment else [])
     offered = reference.lend(consumer, case)
     check_computations(consumer, offered.hand_over(), offered.expected, case, WRONG_RESULT)
+
+
+@rule(
+    "layout.import.misaligned-bools",
+    "should",
+    ALIGNMENT,
+    cases="misaligned-bools",
+    needs=(has_computations, wraps),
+    memory="host",
+    role=Role(probes=False),
+)
+def misaligned_bools(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
+    """Bools at any address are computed on right.
+
+    `layout.import.misaligned` adds 1 to an import, and so says nothing of bools.
+    """
+    import_computations.body(ctx, reference, consumer, case=case)
 
 
 @rule(

@@ -17,17 +17,22 @@ from dlconform.scenario.reference import Reference
 Control = Callable[[CaseContext], None]
 
 
-def shows_a_fault(ctx: CaseContext, control: Control) -> bool:
-    """Run a control outside the script, and say whether it shows a fault. A refusal is none."""
+def early_end_of(ctx: CaseContext, control: Control) -> type[Exception] | None:
+    """Run a control outside the script, and say how it ends if it does not run to its end."""
     aside = CaseContext(ctx.device, traits=ctx.traits, shape=ctx.shape)
     try:
         control(aside)
     except (CaseExit, CannotExpress) as ending:
-        return isinstance(ending, Violation)
+        return type(ending)
     finally:
         aside.clean_up()
         aside.close()
-    return False
+    return None
+
+
+def shows_a_fault(ctx: CaseContext, control: Control) -> bool:
+    """Say whether a control shows a fault. A refusal is none."""
+    return early_end_of(ctx, control) is Violation
 
 
 @contextmanager

@@ -19,14 +19,15 @@ from dlconform.adapter import Route
 from dlconform.cases.model import Native
 from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.consumers import lacks_data
-from dlconform.rules.candidates import DTYPES, consider, layout_rules
-from dlconform.rules.controls import Control, shows_a_fault, unless_it_fails_too
-from dlconform.rules.definition import Marked, Pairing, Role, rule
+from dlconform.rules.candidates import DTYPES, PLAIN_EXPORT, consider, layout_rules
+from dlconform.rules.controls import Control, early_end_of, shows_a_fault, unless_it_fails_too
+from dlconform.rules.definition import ABSENT, Marked, Pairing, Role, method, rule
 from dlconform.rules.dtype import byte_order
+from dlconform.rules.sources import DESCRIPTION
 from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Violation
-from dlconform.scenario.faults import CORRUPTION, SOURCE_CHANGED, Fault, Symptom
+from dlconform.scenario.faults import CORRUPTION, SOURCE_CHANGED, WRONG_VALUES, Fault, Symptom, loud
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import NP, values_of
@@ -42,6 +43,7 @@ LOST_MEANING = Fault(
 NO_DATA = Fault(
     "null-data", "an array that has elements is exported with NULL data", explains=CORRUPTION
 )
+ROWS_REFUSED = loud("refused", "an array is exported, but a slice of its rows is refused", "should")
 
 
 def flat(nest: Any) -> list[Any]:
@@ -69,24 +71,26 @@ def meaning_of(framework: Framework, array: Expr) -> Expr:
     return lift(flat)(framework.call("meaning", array))
 
 
-def exchange(ctx: CaseContext, call: Expr) -> Expr | None:
+def exchange(ctx: CaseContext, call: Expr, refusal: Fault | None = None) -> Expr | None:
     """Make the call under test, and give its result. None says that it has given a warning."""
-    answer = ctx.attempt("answer", lift(with_warnings)(Lambda(call)))
+    answer = ctx.attempt("answer", lift(with_warnings)(Lambda(call)), refusal)
     if ctx.observe(answer[1]):
         return None
     ctx.assume(answer[1], [], "the exchange gives a warning")
     return answer[0]
 
 
-def check_meaning(ctx: CaseContext, arrived: Expr, expected: list[Any], case: Native) -> None:
+def check_meaning(ctx: CaseContext, arrived: Expr, expected: list[Any], fault: Fault) -> None:
     """Check the elements that have arrived. A consumer may refuse only as they are read."""
     found = ctx.attempt("arrived", arrived)
     if not all(each is None or isinstance(each, Number) for each in ctx.observe(found)):
         raise Inapplicable("it arrives as objects, which are not compared")
-    ctx.check("values", found, expected, LOST_MEANING.through(case.options[MADE_BY]))
+    ctx.check("values", found, expected, fault)
 
 
-def exported_values(producer: Framework, source: Var, made_by: str) -> Expr | None:
+def exported_values(
+    producer: Framework, source: Var, made_by: str, refusal: Fault | None = None
+) -> Expr | None:
     """Export an array, and give what a consumer sees. None says that the producer has warned."""
     ctx, protocol, route = producer.ctx, producer.protocol, producer.export_route
     export, reference = producer.export(source), Reference.facing(producer)
@@ -96,8 +100,8 @@ def exported_values(producer: Framework, source: Var, made_by: str) -> Expr | No
     else:
         taking = NP.asanyarray(export)  # A masked array stays one.
     if taking is not None:
-        return exchange(ctx, taking)
-    if (opened := exchange(ctx, reference.importing(export))) is None:
+        return exchange(ctx, taking, refusal)
+    if (opened := exchange(ctx, reference.importing(export), refusal)) is None:
         return None
     taken = reference.hold(ctx.let("export", opened))
     if protocol.uses_capsules:
@@ -112,7 +116,7 @@ def check_export(producer: Framework, case: Native, made_by: str) -> None:
     ctx, source = producer.ctx, producer.make_by(made_by, case)
     expected = ctx.observe(meaning_of(producer, source))
     if (values := exported_values(producer, source, made_by)) is not None:
-        check_meaning(ctx, lift(flat)(values), expected, case)
+        check_meaning(ctx, lift(flat)(values), expected, LOST_MEANING.through(made_by))
     ctx.check("values in the source", meaning_of(producer, source), expected, SOURCE_CHANGED)
 
 
@@ -140,6 +144,51 @@ def export_meaning(
         check_export(producer, case, case.options[MADE_BY])
 
 
+def keeps_meaning(producer: Framework, case: Native, made_by: str) -> bool:
+    """Say whether the plain export of such an array has the right values, and gives no warning."""
+
+    def control(aside: CaseContext) -> None:
+        exporter = replace(producer, ctx=aside)
+        source = exporter.make_by(made_by, case)
+        expected = aside.observe(meaning_of(exporter, source))
+        if (values := exported_values(exporter, source, made_by)) is None:
+            raise Inapplicable("the export gives a warning")
+        check_meaning(aside, lift(flat)(values), expected, LOST_MEANING)
+
+    return early_end_of(producer.ctx, control) is None
+
+
+def makers(capabilities: Capabilities, route: Route) -> list[Any]:
+    """Choose the usual array, and each further source and everyday array."""
+    return [ABSENT, *Marked("source", ("everyday",))(capabilities, route)]
+
+
+@rule(
+    "layout.export.rows",
+    "must",
+    *DESCRIPTION,
+    cases="several-rows",
+    vary={MADE_BY: makers},
+    needs=(method("index", "it has no slices"),),
+    memory="host",
+    role=Role(every_call=True),
+)
+def rows(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
+    """Where an array of any kind is exported right, so are its rows without the first and last.
+
+    Such a slice often keeps the storage of the whole, with an offset and a length of its own. A
+    refusal is a warning.
+    """
+    made_by = case.options.get(MADE_BY, "make")
+    ctx.set_owner(None, [(producer.name, PLAIN_EXPORT)])
+    if not keeps_meaning(producer, case, made_by):
+        raise Inapplicable("the whole array is not exported right")
+    part = producer.derive("index", producer.make_by(made_by, case), (slice(1, -1),))
+    expected = ctx.observe(meaning_of(producer, part))
+    if (values := exported_values(producer, part, made_by, ROWS_REFUSED)) is not None:
+        check_meaning(ctx, lift(flat)(values), expected, WRONG_VALUES)
+
+
 def check_arrival(producer: Framework, consumer: Framework, case: Native, made_by: str) -> None:
     """Check that an array keeps its meaning when a user passes it, as it is, to the consumer."""
     ctx, source, route = producer.ctx, producer.make_by(made_by, case), consumer.way_in
@@ -147,7 +196,7 @@ def check_arrival(producer: Framework, consumer: Framework, case: Native, made_b
     by_capsule = route.bare or (producer.export_route is not None and producer.export_route.bare)
     offer = producer.offering(source, route) if by_capsule else source
     if (imported := exchange(ctx, consumer.importing(offer, case.dtype, case.shape))) is not None:
-        check_meaning(ctx, meaning_of(consumer, imported), expected, case)
+        check_meaning(ctx, meaning_of(consumer, imported), expected, LOST_MEANING.through(made_by))
 
 
 def name_the_owner(producer: Framework, consumer: Framework, case: Native) -> None:

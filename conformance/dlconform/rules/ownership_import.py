@@ -159,6 +159,8 @@ def no_early_release(
         values = consumer.read(view)
     elif case.options["holder"] == "re-export":
         values = reference.take(consumer.using_any(), imported).array
+        if ctx.observe(values.dtype.hasobject):
+            raise Inapplicable("the import leaves as objects, which are not compared")
     ctx.drop(offered.exporter, *([] if case.options["holder"] == "import" else [imported]))
     ctx.collect()
     ctx.do(consumer.sample())

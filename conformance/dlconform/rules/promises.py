@@ -15,14 +15,14 @@ from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference.memory import sees_writes
 from dlconform.rules.aliasing import import_copy_false, import_copy_true
 from dlconform.rules.controls import plain_import, unless_it_fails_too
-from dlconform.rules.definition import ABSENT, Role, rule
-from dlconform.rules.meaning import MADE_BY
+from dlconform.rules.definition import Role, rule
+from dlconform.rules.meaning import MADE_BY, flat, keeps_meaning, makers, meaning_of
 from dlconform.rules.sources import Source
 from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Refused
-from dlconform.scenario.faults import Fault, Symptom
+from dlconform.scenario.faults import WRONG_VALUES, Fault, Symptom
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import NP, viewed_values
@@ -64,23 +64,17 @@ def settings_of(route: Route) -> dict[str, Promise]:
 
 
 def keyword_sets(capabilities: Capabilities, route: Route) -> list[tuple[str, ...]]:
-    """List every one, two and three settings that fit together and promise something."""
+    """List every one, two and three settings that fit together."""
     settings = settings_of(route)
     own = {each.keyword for each in route.promises}
 
     def fit(labels: tuple[str, ...]) -> bool:
         kinds, names = ({getattr(settings[n], f) for n in labels} for f in ("kind", "keyword"))
         clash = len(names) < len(labels) or {"never-copies", "always-copies"} <= kinds
-        return bool(names & own) and kinds != {"none"} and not clash
+        return bool(names & own) and not clash
 
     sizes = range(1, _MOST_COMBINED + 1)
     return [labels for size in sizes for labels in combinations(settings, size) if fit(labels)]
-
-
-def makers(capabilities: Capabilities, route: Route) -> list[Any]:
-    """Choose the usual array, and each further source and everyday array."""
-    marked = (capabilities.operations.get(mark, []) for mark in ("source", "everyday"))
-    return [ABSENT, *(name for names in marked for name in names)]
 
 
 def has_promises(capabilities: Capabilities, route: Route) -> SkipReason | None:
@@ -182,6 +176,16 @@ def is_seen_in_source(producer: Framework, taken: ConsumedExport, source: Var) -
     return lift(sees_writes)(taken.array, Lambda(meaning))
 
 
+def check_same_meaning(request: Request, taken: ConsumedExport, source: Var, made_by: str) -> None:
+    """Check the values of an export, where those of the call without keywords are right."""
+    producer, ctx = request.framework, request.framework.ctx
+    assert isinstance(request.case, Native)
+    is_plain = ctx.observe(taken.array.dtype.kind) in "biufc"
+    if is_plain and keeps_meaning(producer, request.case, made_by):
+        expected = ctx.observe(meaning_of(producer, source))
+        ctx.check("values", lift(flat)(taken.array), expected, WRONG_VALUES)
+
+
 def check_not_moved(request: Request, reference: Reference, source: Var, fault: Fault) -> None:
     """Check that a call does not copy the source into new memory, and then share that."""
     producer, ctx = request.framework, request.framework.ctx
@@ -207,13 +211,16 @@ def export_promises(
 ) -> None:
     """An export does what each of its keywords promises, or raises, for every kind of array.
 
-    A call that moves the source into one new block, and then shares that, has made a copy.
+    A call that moves the source into one new block, and then shares that, has made a copy. No
+    keyword but a dtype changes the values of an array that is exported right without it.
     """
     request, made_by = Request.of(producer, producer.export_route, case), case.options.get(MADE_BY)
     if made_by and case.views:
         raise Inapplicable("views are taken only of the usual array")
     source = producer.make_by(made_by, case) if made_by else producer.make(case)
     taken = reference.take(producer, source, **request.keywords)
+    if made_by and all(each.kind != "converts" for each in request.settings):
+        check_same_meaning(request, taken, source, made_by)
     request.check(taken.array.dtype.name, is_seen_in_source(producer, taken, source))
     for fault in request.faults("writable", READ_ONLY):
         ctx.check("read-only", lift(bool)(taken.read_only), False, fault)

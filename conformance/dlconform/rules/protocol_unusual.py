@@ -11,12 +11,13 @@ from dlconform.expressions import Expr, Var, lift
 from dlconform.reference.unusual import (
     DownloadingExporter,
     IndirectBuffer,
+    OwnBuffer,
     StructExporter,
     SubByteExporter,
     raw_buffer,
 )
 from dlconform.rules.candidates import DTYPES, PLAIN_IMPORT
-from dlconform.rules.definition import CAPSULES, keyword, rule
+from dlconform.rules.definition import CAPSULES, Role, keyword, rule
 from dlconform.rules.protocol_export import ABSENT_DEVICES
 from dlconform.rules.protocol_import import own_parser, require_accepted, unknown_device
 from dlconform.rules.sources import array_api, array_interface, header, interfaces, pep_3118
@@ -37,6 +38,19 @@ def take(consumer: Framework, offer: Expr, case: Tensor) -> Var:
     imported = consumer.accept(consumer.importing(producer, case.dtype, case.shape), case.dtype)
     consumer.wait(imported)
     return imported
+
+
+def check_if_asked(consumer: Framework, offer: Expr, tensor: Expr, case: Tensor) -> None:
+    """Check an import, if the consumer has asked for the description and has taken its dtype."""
+    if not consumer.capabilities.limits.has_rank(case.shape):
+        raise Inapplicable(f"{consumer.name} has no arrays of this rank")
+    ctx, exporter = consumer.ctx, consumer.ctx.let("exporter", offer, setup=True)
+    imported = consumer.accept(consumer.importing(exporter, case.dtype, case.shape), None)
+    dtype = ctx.attempt("dtype", consumer.call("dtype", imported))
+    if not ctx.observe(exporter.asked) or ctx.observe(dtype) != case.dtype:
+        raise Unsupported("it does not take the object for such an array")
+    consumer.wait(imported)
+    consumer.check_values(imported, consumer.shaped(tensor))
 
 
 def unless_usual_form_fails(consumer: Framework) -> None:
@@ -65,6 +79,28 @@ def data_buffer(ctx: CaseContext, reference: Reference, consumer: Framework, cas
     entries = {"data": whole.data.cast("B")} if case.options["data"] == "a buffer" else {}
     offer = consumer.protocol.exporter(tensor, case, ctx.device, None, offset=offset, **entries)
     consumer.check_values(take(consumer, offer, case), consumer.shaped(tensor))
+
+
+@rule(
+    "protocol.import.own-buffer",
+    "must",
+    array_interface("data and offset"),
+    cases="wide-elements",
+    vary={"data": ("None", "left out"), "offset": (0, 64)},
+    role=Role(every_call=True),
+    **BY_INTERFACE,
+)
+def own_buffer(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
+    """Where an interface's `data` is None or left out, the array is in the object's own buffer.
+
+    It starts there at `offset`. A consumer may prefer the buffer protocol, and so take the bytes.
+    """
+    unless_usual_form_fails(consumer)
+    tensor = lay_out(ctx, case).tensor
+    entries = {"data": None} if case.options["data"] == "None" else {}
+    check_if_asked(
+        consumer, lift(OwnBuffer)(tensor, case.options["offset"], **entries), tensor, case
+    )
 
 
 @rule(
@@ -120,13 +156,7 @@ def array_struct(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     """A consumer that takes `__array_struct__` reads it right. It need not know the attribute."""
     unless_usual_form_fails(consumer)
     tensor = lay_out(ctx, case).tensor
-    exporter = ctx.let("exporter", lift(StructExporter)(tensor), setup=True)
-    imported = consumer.accept(consumer.importing(exporter, case.dtype, case.shape), None)
-    dtype = ctx.attempt("dtype", consumer.call("dtype", imported))
-    if not ctx.observe(exporter.asked) or ctx.observe(dtype) != case.dtype:
-        raise Unsupported("it does not take the object for such an array")
-    consumer.wait(imported)
-    consumer.check_values(imported, consumer.shaped(tensor))
+    check_if_asked(consumer, lift(StructExporter)(tensor), tensor, case)
 
 
 @rule(

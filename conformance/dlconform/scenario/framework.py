@@ -128,6 +128,8 @@ class Framework(Producer, Consumer):
             return Guarded(lift(getattr(self.adapter, source)), (values,), _not_made)
         if case.type.exotic:
             return self.call("make_bits", values, case.dtype)
+        if not case.size and self.has("make"):  # A release may lack some empty shapes.
+            return Guarded(lift(self.adapter.make), (values,), _not_made)
         return self.call("make", values)
 
     def make(self, case: Case, base: Expr | None = None) -> Var:
@@ -176,10 +178,10 @@ class Framework(Producer, Consumer):
     def make_read_only(self, case: Case, base: Expr | None = None) -> Var:
         return self.make(replace(case, read_only=self.has("freeze")), base)
 
-    def derive(self, operation: str, source: Var) -> Var:
+    def derive(self, operation: str, source: Var, *arguments: Any) -> Var:
         """Make the unusual array that the adapter's `operation` gives for `source`."""
         try:
-            return self.ctx.let("unusual", self.call(operation, source), setup=True)
+            return self.ctx.let("unusual", self.call(operation, source, *arguments), setup=True)
         except Exception:
             raise Inapplicable(f"{operation} does not apply to this array") from None
 

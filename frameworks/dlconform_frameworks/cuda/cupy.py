@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from dlconform.adapter import imports, in_place, reshapes
+from dlconform.adapter import exports, imports, in_place, reshapes
 from dlconform.cuda_adapter import CudaAdapter, download
 
 
@@ -72,6 +72,25 @@ class CuPy(CudaAdapter):
     @imports("cuda-array-interface", "asarray", takes="any-object", keywords=("copy",))
     def asarray(self, x: Any, **keywords: Any) -> Any:
         return cupy.asarray(x, **keywords)
+
+    @imports(
+        "cuda-array-interface",
+        "array",
+        takes="any-object",
+        keywords=("copy",),
+        use="copies",
+        minor=True,
+    )
+    def array(self, x: Any, **keywords: Any) -> Any:
+        return cupy.array(x, **keywords)
+
+    @imports("dlpack", "fromDlpack", takes="legacy-capsule", minor=True)
+    def from_capsule(self, capsule: Any) -> Any:
+        return cupy.fromDlpack(capsule)
+
+    @exports("dlpack", "toDlpack", gives="legacy-capsule", minor=True)
+    def to_capsule(self, x: Any) -> Any:
+        return x.toDlpack()
 
     @in_place
     def add(self, x: Any) -> None:

@@ -348,6 +348,14 @@ def hold_only_the_exporter(x):
     return np.asarray(importing.Holder(x, x.__array__().__array_interface__))
 
 
+def in_views(change):
+    """Change the export of each view: `change(t, x)` gives new fields. `x.whole` is its base."""
+    return together(
+        after(Array, "view", lambda view, x, _: {"whole": x.data}),
+        exported(lambda t, x, _: hasattr(x, "whole") and change(t, x)),
+    )
+
+
 def with_keywords(change):
     """Change the library's own keywords: `change(fresh, kind, mutable)` gives what it obeys."""
     return around(exporting, "converted", lambda f, data, *given: f(data, *change(*given)))
@@ -472,6 +480,10 @@ FAULTS = {
     "layout.import.large": restrided(lambda stride: stride % 2**32),
     "layout.import.in-bounds": after(importing, "build", read_ahead),
     "layout.import.computations": around(Array, "total", total_of_aligned_part),
+    "layout.import.misaligned-bools": around(
+        Array, "total", lambda f, x: total_of_aligned_part(f, x) if x.dtype == "bool" else f(x)
+    ),
+    "layout.export.rows": in_views(lambda t, x: {"data": x.whole.ctypes.data}),
     "layout.pair.computations": around(Array, "total", total_of_aligned_part),
     "layout.pair.values": misread_if(is_permuted),
     "dtype.export.code": exported(lambda t, x, _: {"code": 2} if x.dtype == "bfloat16" else None),
@@ -515,6 +527,7 @@ FAULTS = {
     "protocol.import.copy-error": around(importing, "finish", cannot_share_strided),
     "protocol.import.no-methods": around(importing, "from_dlpack", type_error_without_methods),
     "protocol.import.data-buffer": entries(lambda _: {"offset": 0}),
+    "protocol.import.own-buffer": entries(lambda _: {"offset": 0}),
     "protocol.import.descr": entries(
         lambda given: "descr" in given and {"typestr": given["descr"][0][1]}
     ),

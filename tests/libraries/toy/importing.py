@@ -143,9 +143,9 @@ def asarray(x, copy):
 
 def entries_of(x):
     entries = x.__array_interface__
-    if not {"shape", "typestr", "data"} <= entries.keys():
+    if not {"shape", "typestr"} <= entries.keys():
         raise ValueError("the interface lacks an entry")
-    return entries
+    return {**entries, "data": entries.get("data") or memoryview(x)}
 
 
 def from_struct(x):

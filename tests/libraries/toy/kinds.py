@@ -14,6 +14,7 @@ from toy.faults import (
     CopiedOnUse,
     exported,
     imported,
+    in_views,
     native,
     release_twice,
     with_keywords,
@@ -282,6 +283,15 @@ KINDS = {
         lambda f, data, *given: f(data[None] if any(given) else data, *given),
     ),
     "keyword-scribbles": around(exporting, "converted", copy_and_scribble),
+    "keyword-misreads-frozen": around(
+        exporting,
+        "converted",
+        lambda f, data, *given: f(
+            data[::-1] if given[0] and not data.flags.writeable else data, *given
+        ),
+    ),
+    "views-are-refused": in_views(lambda t, x: throw(ValueError("cannot reshape"))),
+    "views-have-no-data": in_views(lambda t, x: {"data": 0}),
     "keyword-moves-the-source": around(exporting, "to_numpy", move_first),
     "total-refuses-imports": around(
         Array,
