@@ -114,7 +114,8 @@ class Confirmation:
         )
         if result.kind != self._kind:
             return None
-        return Proof(result, conditions=conditions_of(self._runner, self._test, result).words)
+        conditions = conditions_of(self._runner, self._test, result)
+        return Proof(result, conditions=conditions.words, known=True)
 
     def _may_come_from_forking(self, result: CaseResult) -> bool:
         """Say whether a framework's own fault stays away in a worker that was not forked.

@@ -115,8 +115,7 @@ def _title(runner: CaseRunner, test: TestSpec, proof: Proof, id: str) -> str:
     assert fault is not None
     names = dict.fromkeys(test.frameworks)
     versions = ", ".join(f"{name} {runner.capabilities[name].version}" for name in names)
-    lines = [f"{versions}: {fault.summary}. Input: {proof.input}"]
-    lines.append(f"Found by dlconform: {test.rule}, finding {id}")
+    lines = [f"{versions}: {fault.summary} (dlconform {id})"]
     if proof.tried:
         lines.append(f"It does not show every time: seen {proof.seen:,} of {proof.tried:,}.")
     if death and death.out_of_memory:

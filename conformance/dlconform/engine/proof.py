@@ -48,6 +48,8 @@ class Proof:
     history: tuple[EarlierCase, ...] = ()
     #: What the fault needs, and the case does not state, in words.
     conditions: tuple[str, ...] = ()
+    #: Whether the finding is a known one, and not worth any fresh process.
+    known: bool = False
 
     def seen_again(self, seen: int, tried: int) -> Proof:
         """Count further runs that show an unconfirmed failure, which make it intermittent."""

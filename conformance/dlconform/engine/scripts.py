@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Literal
 
 from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.repro.assemble import assemble
+from dlconform.engine.script_trials import ScriptTrials
+from dlconform.repro.assemble import assemble, heading, relevant
 from dlconform.repro.definitions import Unquotable
+from dlconform.repro.pruning import without_last_name
+from dlconform.repro.rewrites import Rewrite, rewrites
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status
+from dlconform.scenario.steps import Step, StepKind
 from dlconform.workers.specs import TestSpec
 
 #: In Python 3.11, `ast.parse` raises SystemError if another thread enters it meanwhile.
 _PARSING = threading.Lock()
+_UNPROVED = "This script did not show the fault when it was tried, although the case did."
 
 
 @dataclass(frozen=True)
@@ -48,21 +55,79 @@ def alarm_for(result: CaseResult, timeout: float) -> int:
 
 
 def python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> Script:
-    """Assemble the steps that the worker has recorded."""
-    result = proof.result
+    """Assemble the steps that the worker has recorded, in the plainest form that still fails."""
+    result, rule = proof.result, RULES[test.rule]
+    write = partial(
+        assemble,
+        died=result.death is not None,
+        alarm=alarm_for(result, runner.timeout_of(test)),
+        debug_allocator=rule.execution.debug_allocator,
+        variables=runner.script_variables,
+        history=[each.steps for each in proof.history if each.steps],
+        tries=tries_of(test, proof),
+    )
     try:
         with _PARSING:
-            text = assemble(
-                result.steps,
-                title,
-                died=result.death is not None,
-                alarm=alarm_for(result, runner.timeout_of(test)),
-                debug_allocator=RULES[test.rule].execution.debug_allocator,
-                variables=runner.script_variables,
-                history=[each.steps for each in proof.history if each.steps],
-                tries=tries_of(test, proof),
-            )
+            text = write(result.steps)
     except Unquotable as error:
         why = f"the adapter cannot be quoted: {error}"
         return Script(f"raise NotImplementedError({why!r})\n", works=False)
-    return Script(text)
+    if _can_be_proved(proof):
+        trials = ScriptTrials(runner, test, result)
+        plainest = _plainest(trials, write, relevant(result.steps), _rewrites(test, result))
+        text, title = plainest or text, title if plainest else f"{title}\n{_UNPROVED}"
+    return Script(heading(title) + text)
+
+
+def _can_be_proved(proof: Proof) -> bool:
+    """Say whether one run tells if a script shows the fault, and costs no timeout or gigabytes."""
+    death = proof.result.death
+    costly = death is not None and (death.hung or death.out_of_memory)
+    steady = proof.recurrence is Recurrence.ALWAYS and bool(relevant(proof.result.steps))
+    return steady and not costly and not proof.known
+
+
+def _rewrites(test: TestSpec, result: CaseResult) -> list[Rewrite]:
+    assert result.fault is not None
+    died, raised = result.death is not None, relevant(result.steps)[-1].raised
+    found = rewrites(
+        result.fault, result.case, died=died, raised=raised, on_host=test.device.is_host
+    )
+    at_exit = result.steps[-1].kind is StepKind.EXIT
+    return [*found, *([without_last_name] if died and not at_exit else [])]
+
+
+def _plainest(
+    trials: ScriptTrials,
+    write: Callable[[list[Step]], str],
+    steps: list[Step],
+    every: list[Rewrite],
+) -> str | None:
+    """Return the script with each rewrite that a run bears out, or None if even none will do.
+
+    Mostly all of them are right, so one run is enough. Otherwise each half is tried in turn.
+    """
+
+    def rewritten(steps: list[Step], chosen: Sequence[Rewrite]) -> tuple[list[Step], str]:
+        with _PARSING:
+            try:
+                new = reduce(lambda done, rewrite: rewrite(done), chosen, steps)
+                return new, write(new)
+            except Unquotable:  # A name that it brings in is taken.
+                return steps, write(steps)
+
+    def with_those_that_hold(steps: list[Step], chosen: Sequence[Rewrite]) -> list[Step]:
+        new, text = rewritten(steps, chosen)
+        if trials.shows_the_fault(text):
+            return new
+        if len(chosen) == 1:
+            return steps
+        half = len(chosen) // 2
+        return with_those_that_hold(with_those_that_hold(steps, chosen[:half]), chosen[half:])
+
+    hopeful, recorded = rewritten(steps, every)[1], rewritten(steps, [])[1]
+    if trials.shows_the_fault(hopeful):
+        return hopeful
+    if not trials.take_as_standard(recorded):
+        return None
+    return rewritten(with_those_that_hold(steps, every), [])[1]

@@ -95,7 +95,10 @@ def is_write_protected(array: np.ndarray) -> bool:
 
 
 def poison_freed_memory(byte: int = 0xA5) -> None:
-    """Have glibc overwrite what is freed, which otherwise often still reads right. 0 ends it."""
+    """Have glibc overwrite what is freed, which otherwise often still reads right.
+
+    A byte of 0 ends it.
+    """
     if hasattr(libc, "mallopt"):
         libc.mallopt(-6, byte)
 

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, groupby
 
 from dlconform.repro.definitions import Unquotable
 from dlconform.repro.tidy import preamble
-from dlconform.repro.wrapping import wrap
+from dlconform.repro.wrapping import WIDTH, wrap
 from dlconform.scenario.steps import Step, StepKind
 
 _MODULES = ("concurrent.futures", "contextlib", "os", "signal", "sys")
 #: The steps of an earlier case that may have left a trace. A check reads, and so may have.
 _EFFECTS = set(StepKind) - {StepKind.OBSERVE, StepKind.REFUSED, StepKind.EXIT}
-_EXPECT_SURVIVAL = 'print("expected: the process runs to its end and exits with 0", flush=True)'
 _DEBUG_ALLOCATOR = "# Python's debug allocator aborts when it is used without the GIL."
 _WITH_VARIABLES = """\
 if not variables.items() <= os.environ.items():  # They must be set before anything is imported.
     os.execve(sys.executable, sys.orig_argv, {**os.environ, **variables})"""
+#: A name such as `tensor2`, which is neither an attribute nor in a string.
+_NUMBERED = re.compile(r"(?<![\w.'\"])([a-z_]+)\d+\b(?!['\"])")
+
+
+def heading(title: str) -> str:
+    """Write the comment that a script begins with."""
+    lines = (line for part in title.splitlines() for line in textwrap.wrap(part, WIDTH - 2))
+    return "".join(f"# {line}\n" for line in lines)
 
 
 def assemble(
     steps: Sequence[Step],
-    title: str,
     *,
     died: bool,
     alarm: int = 0,
@@ -32,15 +40,15 @@ def assemble(
     history: Sequence[Sequence[Step]] = (),
     tries: int = 1,
 ) -> str:
-    """Write the script of a case.
+    """Write the script of a case, but for its heading.
 
     `died` says that it crashed or hung, and `alarm` limits a hang to so many seconds. `history`
     has the steps of the cases that must run first, and `tries` is how often to run the case.
     The script starts itself again if its environment lacks the `variables`.
     """
-    kept = _relevant([step for step in steps if step.kind is not StepKind.EXIT])
+    kept = relevant(steps)
     earlier = [[step for step in case if step.kind in _EFFECTS] for case in history]
-    every = [*chain(*earlier), *(step for step, _ in kept)]
+    every = [*chain(*earlier), *kept]
     if reason := next((step.unquotable for step in every if step.unquotable), None):
         raise Unquotable(reason)
     lines = []
@@ -52,7 +60,7 @@ def assemble(
     if alarm:
         lines.append(f"signal.alarm({alarm})")
     if died:
-        lines.append(_EXPECT_SURVIVAL)
+        lines.append(f"print('expected: no {'hang' if alarm else 'crash'}', flush=True)")
     threads = dict.fromkeys(step.thread for step in every if step.thread)
     lines += (f"{name} = concurrent.futures.ThreadPoolExecutor(1)" for name in threads)
     for case in filter(None, earlier):
@@ -60,27 +68,38 @@ def assemble(
     main = "\n".join(_case(kept, died, repeated=tries > 1))
     body = "\n".join([*lines, f"for _ in range({tries}):\n{_indent(main)}" if tries > 1 else main])
     needs = [f"import {name}" for name in _MODULES] + [text for s in every for text in s.needs]
-    heading = (f"# {line}" for part in title.splitlines() for line in textwrap.wrap(part, 96))
     try:
         start = preamble(dict.fromkeys(needs), body)
     except SyntaxError as error:  # The worker that quoted the code may have a later Python.
         advice = "Run dlconform itself in the Python that --python names"
         raise Unquotable(f"this Python cannot read it ({error.msg}). {advice}") from error
-    # A script with no definitions is short enough to need no empty line.
+    # A script with no functions is short enough to need no empty line.
     gap = [""] if "\n\n" in start else []
-    return "\n".join([*heading, start, *gap, wrap(body), ""])
+    targets = {name for step in every for name in step.targets}
+    return "\n".join([*filter(None, [start]), *gap, wrap(_renumbered(body, targets, start)), ""])
 
 
-def _relevant(steps: list[Step]) -> list[tuple[Step, bool]]:
-    """Pair each step with whether it raised, leaving out observations and passed checks."""
+def relevant(steps: Sequence[Step]) -> list[Step]:
+    """Mark each step that raised, and leave out observations and the checks that passed."""
+    steps = [step for step in steps if step.kind is not StepKind.EXIT]
     raised = [step.kind is StepKind.REFUSED for step in steps[1:]] + [False]
     quiet = (StepKind.OBSERVE, StepKind.CHECK)
     return [
-        (step, raises)
+        replace(step, raised=raises or step.raised)
         for step, raises in zip(steps, raised, strict=False)
         if step.kind is not StepKind.REFUSED
-        and (raises or step.kind not in quiet or step is steps[-1])
+        and (raises or step.raised or step.kind not in quiet or step is steps[-1])
     ]
+
+
+def _renumbered(body: str, variables: set[str], start: str) -> str:
+    """Call `tensor2` plain `tensor`, if the script has no other of that name."""
+
+    def plain(found: re.Match[str]) -> str:
+        namesakes = set(re.findall(rf"(?<![\w.]){found[1]}\d*\b", f"{start}\n{body}"))
+        return found[1] if found[0] in variables and len(namesakes) == 1 else found[0]
+
+    return _NUMBERED.sub(plain, body)
 
 
 def _indent(code: str) -> str:
@@ -89,6 +108,11 @@ def _indent(code: str) -> str:
 
 def _suppressing(code: str, comment: str = "A refusal is fine.") -> str:
     return f"with contextlib.suppress(Exception):  # {comment}\n{_indent(code)}"
+
+
+def _trying(steps: Sequence[Step]) -> str:
+    code = "\n".join(map(_statement, steps))
+    return f"try:\n{_indent(code)}\nexcept Exception as error:"
 
 
 def _statement(step: Step) -> str:
@@ -105,39 +129,58 @@ def _effect(step: Step) -> str:
     return _suppressing(_statement(step)) if step.kind is StepKind.TOLERATE else _statement(step)
 
 
-def _case(steps: list[tuple[Step, bool]], died: bool, repeated: bool) -> Iterator[str]:
+def _case(steps: list[Step], died: bool, repeated: bool) -> Iterator[str]:
     """Print the steps. Unless the process died, the last one sets the exit status."""
-    *before, (last, raised) = steps or [(Step(StepKind.DO, "pass"), False)]
-    for step, refused in before:
-        yield from _lines(step, refused)
-    if died and last.kind is StepKind.ATTEMPT:
-        yield _suppressing(_statement(last))
-    elif raised and not died:
-        yield f"try:\n{_indent(_statement(last))}\nexcept Exception as error:"
-        yield '    sys.exit(print(f"expected: no exception\\nactual:   {error!r}") or 1)'
+    *before, last = steps or [Step(StepKind.DO, "pass")]
+    if last.raised and not died:
+        yield from _leading_up(before)
+        yield _trying([last if repeated else _unnamed(last)])
+        yield "    print(f'expected: no exception\\nactual:   {error!r}')\n    raise SystemExit(1)"
     elif last.kind is StepKind.CHECK and not died:
-        yield f"actual = {last.code}\nexpected = {last.expected}"
-        words = f"{last.words}{{expected!r}}\\nactual:   {{actual!r}}"
-        report = f'print({last.label!r}, f"expected: {words}", sep="\\n")'
-        if repeated:
-            yield f"if not ({last.comparison}):\n    sys.exit({report} or 1)"
-        else:
-            yield f"{report}\nsys.exit(0 if {last.comparison} else 1)"
+        yield from _leading_up(before)
+        yield from _verdict(last, repeated)
+    elif last.kind is StepKind.ATTEMPT and not (before and _is_accepted(before[-1])):
+        yield from _leading_up(before)
+        yield _suppressing(_statement(last))
     else:
-        yield from _lines(last, raised)
+        yield from _leading_up(steps)
 
 
-def _lines(step: Step, refused: bool) -> Iterator[str]:
-    """Print one step that only leads up to the fault."""
+def _unnamed(step: Step) -> Step:
+    return step if step.kind is StepKind.DROP else replace(step, targets=())
+
+
+def _verdict(check: Step, repeated: bool) -> Iterator[str]:
+    both = f"actual, expected = {check.code}, {check.expected}"
+    yield both if len(both) <= WIDTH else f"actual = {check.code}\nexpected = {check.expected}"
+    words = f"{check.words}{{expected!r}}\\nactual:   {{actual!r}}"
+    report = f"print({check.label!r}, f'expected: {words}', sep='\\n')"
+    if repeated:
+        yield f"if not ({check.comparison}):\n    {report}\n    raise SystemExit(1)"
+    else:
+        yield f"{report}\nraise SystemExit(0 if {check.comparison} else 1)"
+
+
+def _is_accepted(step: Step) -> bool:
+    return step.kind is StepKind.ATTEMPT and not step.raised
+
+
+def _leading_up(steps: Sequence[Step]) -> Iterator[str]:
+    """Print steps that only lead up to the fault. Calls in a row that may refuse share a `try`."""
+    for accepted, group in groupby(steps, _is_accepted):
+        if accepted:
+            yield _trying(list(group))
+            yield "    raise SystemExit(print('refused, which is allowed:', error))"
+        else:
+            yield from map(_lone, group)
+
+
+def _lone(step: Step) -> str:
     if step.kind is StepKind.ASSUME:
-        yield f"if {step.code} != {step.expected}:"
-        yield f"    sys.exit(print({'does not apply: ' + step.label!r}))"
-    elif step.kind is StepKind.ATTEMPT:
-        yield f"try:\n{_indent(_statement(step))}\nexcept Exception as error:"
-        if refused:
-            yield '    print("refused:", error)'
-            yield 'else:\n    sys.exit(print("does not apply: it is accepted"))'
-        else:
-            yield '    sys.exit(print("refused, which is allowed:", error))'
-    else:
-        yield _effect(step)
+        truths = {"True": f"not {step.code}", "False": step.code}
+        unmet = truths.get(step.expected, f"{step.code} != {step.expected}")
+        return f"if {unmet}:\n    raise SystemExit(print({'does not apply: ' + step.label!r}))"
+    if step.kind is StepKind.ATTEMPT:
+        accepted = "else:\n    raise SystemExit(print('does not apply: it is accepted'))"
+        return f"{_trying([_unnamed(step)])}\n    print('refused:', error)\n{accepted}"
+    return _effect(step)

@@ -37,6 +37,8 @@ class Printer:
 
     def __init__(self) -> None:
         self.definitions = Definitions()
+        #: What `Step.reads` has.
+        self.reads: list[tuple[str, str]] = []
 
     def code(self, value: Any, *, statement: bool = False) -> str:
         tree = self._call(value, statement) if isinstance(value, Call) else self._tree(value)
@@ -85,8 +87,17 @@ class Printer:
         callee = call._callee._value if isinstance(call._callee, Lifted) else None
         if isinstance(callee, types.MethodType):
             unnamed = ast.Call(ast.Name(""), args, keywords)
-            return quote_call(callee, unnamed, self.definitions, statement=statement)
+            quoted = quote_call(callee, unnamed, self.definitions, statement=statement)
+            if callee.__name__ == "read" and isinstance(quoted, ast.expr):
+                self._note_read(quoted, *call._args)
+            return quoted
         return ast.Call(self._tree(call._callee), args, keywords)
+
+    def _note_read(self, quoted: ast.expr, array: Any) -> None:
+        if isinstance(array, Var) and array._bound:
+            has_list = hasattr(type(array._evaluate()), "tolist")
+            code = ast.unparse(_Idioms().visit(quoted))
+            self.reads.append((code, array._name if has_list else ""))
 
     def _literal(self, value: Any) -> ast.expr:
         if isinstance(value, list | tuple):

@@ -33,7 +33,8 @@ class ScriptRecorder(Recorder):
             fields = {"unquotable": str(error)}
         except Exception as error:  # A finding without a script is still a finding.
             fields = {"unquotable": f"{type(error).__name__}: {error}"}
-        self._send(Step(kind, needs=tuple(printer.definitions.texts), **fields))
+        needs, reads = tuple(printer.definitions.texts), tuple(printer.reads)
+        self._send(Step(kind, needs=needs, reads=reads, **fields))
 
     def responsibility(self, responsibility: Responsibility) -> None:
         self._send(responsibility)

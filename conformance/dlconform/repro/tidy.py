@@ -12,19 +12,29 @@ from dlconform.repro.definitions import Unquotable
 from dlconform.repro.effects import is_effect, stored_by
 from dlconform.repro.wrapping import wrap
 
+#: Whatever else of ours a script needs is quoted, and not imported.
+_BRIDGE = (
+    "# This needs dlconform installed, for its bridge to a compiled binding or another runtime."
+)
 _DOCSTRING = re.compile(r':\n( +)"""(.*?)(?:\n.*?)?"""', re.DOTALL)
 
 
 def preamble(needs: Iterable[str], body: str) -> str:
     """Print the imports and definitions, less whatever `body` does not reach."""
     tree = ast.parse(body)
-    variables = frozenset(name for line in tree.body for name in _bound(line))
+    variables = frozenset(name for line in tree.body for name in bound_by(line))
     return _preamble(tuple(needs), _mentions(tree), variables)
+
+
+def reached(needs: Iterable[str], code: str) -> list[ast.stmt]:
+    """Parse those of the imports and definitions that the code reaches."""
+    nodes = [ast.parse(text).body[0] for text in dict.fromkeys(needs)]
+    return _pruned(nodes, _mentions(ast.parse(code)))
 
 
 @lru_cache(64)  # The findings of a rule on several routes mostly share theirs.
 def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozenset[str]) -> str:
-    nodes = _reached([ast.parse(text).body[0] for text in needs], wanted)
+    nodes = _pruned([ast.parse(text).body[0] for text in needs], wanted)
     _require_distinct_names(nodes, variables)
     for node in (part for each in nodes for part in ast.walk(each)):
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
@@ -34,9 +44,11 @@ def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozens
     imports = [line for line in imports if not _is_idle_submodule(line, imports, mentioned)]
     constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
     others = [n for n in nodes if n not in constants and not _is_import(n)]
+    imports.sort(key=_import_order)
+    if ours := [line for line in imports if line.split()[1].startswith("dlconform")]:
+        imports.insert(imports.index(ours[0]), _BRIDGE)
     blocks = [
-        "\n".join(sorted(imports, key=_import_order)),
-        wrap("\n".join(map(ast.unparse, constants))),
+        "\n".join([*imports, *(wrap(ast.unparse(node)) for node in constants)]),
         *(_DOCSTRING.sub(_as_comment, wrap(ast.unparse(n).replace("\n\n", "\n"))) for n in others),
     ]
     return "\n\n".join(filter(None, blocks))
@@ -58,17 +70,17 @@ def _require_distinct_names(nodes: list[ast.stmt], variables: frozenset[str]) ->
     meanings = dict.fromkeys(variables, "a variable")
     for node in (each for each in nodes if not isinstance(each, ast.For)):  # Its name is passing.
         package = isinstance(node, ast.Import) and not node.names[0].asname
-        for name in _bound(node):
+        for name in bound_by(node):
             meaning = "the package" if package else ast.unparse(node)
             if meanings.setdefault(name, meaning) != meaning:
                 raise Unquotable(f"the script would have two meanings for `{name}`")
 
 
-def _reached(nodes: list[ast.stmt], wanted: frozenset[str]) -> list[ast.stmt]:
+def _pruned(nodes: list[ast.stmt], wanted: frozenset[str]) -> list[ast.stmt]:
     mentions = cache(_mentions)
     while True:
         mentioned = wanted.union(*(mentions(part) for node in nodes for part in _parts(node)))
-        kept = [node for node in nodes if _bound(node) & mentioned or is_effect(node)]
+        kept = [node for node in nodes if bound_by(node) & mentioned or is_effect(node)]
         pruned = len(kept) < len(nodes)
         for cls in (node for node in kept if isinstance(node, ast.ClassDef)):
             members = [each for each in cls.body if not _is_unused_method(each, mentioned)]
@@ -94,7 +106,8 @@ def _is_import(node: ast.stmt) -> bool:
     return isinstance(node, ast.Import | ast.ImportFrom)
 
 
-def _bound(node: ast.stmt) -> set[str]:
+def bound_by(node: ast.stmt) -> set[str]:
+    """Return the names that a statement binds."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
@@ -104,12 +117,12 @@ def _bound(node: ast.stmt) -> set[str]:
 
 def _needs_others(node: ast.stmt, nodes: list[ast.stmt]) -> bool:
     mentioned = _mentions(node)
-    return any(_bound(other) & mentioned for other in nodes if not _is_import(other))
+    return any(bound_by(other) & mentioned for other in nodes if not _is_import(other))
 
 
 def _is_unused_method(node: ast.stmt, mentioned: frozenset[str]) -> bool:
     is_method = isinstance(node, ast.FunctionDef) and not node.name.startswith("__")
-    return is_method and not {f".{name}" for name in _bound(node)} & mentioned
+    return is_method and not {f".{name}" for name in bound_by(node)} & mentioned
 
 
 def _import_order(line: str) -> tuple[bool, bool, str]:

@@ -37,7 +37,9 @@ from dlconform.system.facilities import THREAD_SCHEDULING
 def shared_export(producer: Framework, source: Var) -> ConsumedExport:
     """Take an export through which the source's own memory can be written."""
     taken = Reference.facing(producer).take(producer, source)
-    producer.ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
+    producer.ctx.assume(
+        taken.is_seen_by(producer, source), True, "the export is a copy", control=True
+    )
     return taken
 
 

@@ -51,7 +51,12 @@ def exports(ctx: CaseContext, producer: Framework, reference: Reference, case: N
     sources, values = zip(*(allocate(ctx, producer, c) for c in _two_shapes(case)), strict=True)
     kept = [reference.take(producer, source, case) for source in sources]
     for export, expected in zip(kept, values, strict=True):
-        ctx.assume(lift(condition)(export.array, expected), "intact", "one export is wrong alone")
+        ctx.assume(
+            lift(condition)(export.array, expected),
+            "intact",
+            "one export is wrong alone",
+            control=True,
+        )
     opening = [reference.importing(producer.export(each, legacy=case.legacy)) for each in sources]
     taken = ctx.attempt("exports", _on_threads(opening))
     one = Var("one")
@@ -85,7 +90,7 @@ def imports(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     for offered in offers:
         alone = offered.hand_over()
         right = lift(same_values)(consumer.read(alone), offered.expected)
-        ctx.assume(right, True, "one import is wrong alone")
+        ctx.assume(right, True, "one import is wrong alone", control=True)
         ctx.drop(alone)
     importing = [offered.importing() for offered in offers]
     if consumer.has("wait"):

@@ -243,7 +243,12 @@ def byte_order(ctx: CaseContext, reference: Reference, consumer: Framework, case
     if consumer.takes_bytes or case.type.itemsize == 1:
         raise Inapplicable("no byte order is stated")
     control = consumer.read(reference.lend(consumer, case).hand_over())
-    ctx.assume(NP.array_equal(control, values_of(case)), True, "it is misread in native order too")
+    ctx.assume(
+        NP.array_equal(control, values_of(case)),
+        True,
+        "it is misread in native order too",
+        control=True,
+    )
     offered = reference.lend(consumer, case, swapped=True)
     imported = offered.hand_over()
     with naming_the_cause(lambda: ignored_field(offered, imported)):

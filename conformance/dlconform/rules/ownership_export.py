@@ -64,7 +64,12 @@ def builds_on_lifetime(producer: Framework) -> None:
 
 def arrives_whole(ctx: CaseContext, taken: ConsumedExport, values: Var) -> None:
     """End the case if the export is wrong before anything is released."""
-    ctx.assume(lift(condition)(taken.array, values), "intact", "the export is wrong from the start")
+    ctx.assume(
+        lift(condition)(taken.array, values),
+        "intact",
+        "the export is wrong from the start",
+        control=True,
+    )
 
 
 def check_no_leak(

@@ -187,7 +187,7 @@ def independent_imports(
     expected = snapshot(ctx, "values", offered.expected)
     imports = [offered.hand_over() for _ in range(3)]
     right = lift(same_values)(consumer.read(imports[0]), expected)
-    ctx.assume(right, True, "the import is wrong from the start")
+    ctx.assume(right, True, "the import is wrong from the start", control=True)
     ctx.drop(offered.exporter)
     first, second, last = (imports[index] for index in case.options["order"])
     for dropped, survivor in ((first, second), (second, last)):

@@ -96,7 +96,12 @@ def temporary(ctx: CaseContext, producer: Framework, consumer: Framework, case: 
     poison_the_heap(ctx)
     values = ctx.let("values", values_of(case), setup=True)
     control = consumer.receive(producer, make_placed(producer, case), case.dtype)
-    ctx.assume(lift(same_values)(consumer.read(control), values), True, "it always arrives wrong")
+    ctx.assume(
+        lift(same_values)(consumer.read(control), values),
+        True,
+        "it always arrives wrong",
+        control=True,
+    )
     imported = consumer.receive(producer, new_placed(producer, case), case.dtype)
     producer.churn(case)
     consumer.check_values(imported, consumer.shaped(values), FREED)

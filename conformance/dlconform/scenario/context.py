@@ -15,7 +15,7 @@ from dlconform.scenario.exits import Inapplicable, Refused, Violation
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.refusals import refusal_of
 from dlconform.scenario.relations import EQUAL, Relation
-from dlconform.scenario.steps import CandidateCause, Recorder, Responsibility, StepKind
+from dlconform.scenario.steps import CandidateCause, Recorder, Responsibility, Role, StepKind
 from dlconform.scenario.text import show
 from dlconform.scenario.usability import AcceptedImport
 from dlconform.system.facilities import Facility
@@ -110,18 +110,26 @@ class CaseContext:
         self.responsibility = Responsibility(owner, causes)
         self.recorder.responsibility(self.responsibility)
 
-    def let(self, name: str, expr: Expr, *, setup: bool = False, thread: str = "") -> Var:
+    def let(
+        self,
+        name: str,
+        expr: Expr,
+        *,
+        setup: bool = False,
+        thread: str = "",
+        role: Role | None = None,
+    ) -> Var:
         """Bind a variable. With `setup` nothing is under test yet, so a crash accuses nobody."""
         variable = self._declare(name)
         kind = StepKind.SETUP if setup else StepKind.DO
         thread = thread or self.thread_for("made") * setup
-        self.recorder.step(kind, expr, targets=(variable._name,), thread=thread)
+        self.recorder.step(kind, expr, targets=(variable._name,), thread=thread, role=role)
         self._run(thread, lambda: variable._bind(evaluate(expr)))
         return variable
 
-    def do(self, expr: Expr, *, thread: str = "") -> None:
+    def do(self, expr: Expr, *, thread: str = "", role: Role | None = None) -> None:
         """Run an expression for its effect."""
-        self.recorder.step(StepKind.DO, expr, thread=thread)
+        self.recorder.step(StepKind.DO, expr, thread=thread, role=role)
         self._run(thread, lambda: _discard(expr))
 
     def observe(self, expr: Expr) -> Any:
@@ -155,7 +163,7 @@ class CaseContext:
 
     def collect(self) -> None:
         """Collect garbage."""
-        self.do(lift(gc).collect())
+        self.do(lift(gc).collect(), role=Role.COLLECT)
 
     def attempt(
         self, name: str | None, expr: Expr, refusal: Fault | None = None, *, thread: str = ""
@@ -196,9 +204,13 @@ class CaseContext:
         self.recorder.step(StepKind.REFUSED)
         raise Violation(fault, "no exception", message) from None
 
-    def assume(self, actual: Expr, expected: Any, otherwise: str) -> None:
-        """End the case as inapplicable unless `actual` is as expected."""
-        self.recorder.step(StepKind.ASSUME, actual, expected, label=otherwise)
+    def assume(self, actual: Expr, expected: Any, otherwise: str, *, control: bool = False) -> None:
+        """End the case as inapplicable unless `actual` is as expected.
+
+        A `control` would still hold if the fault were mended, so a script may leave it out.
+        """
+        role = Role.CONTROL if control else None
+        self.recorder.step(StepKind.ASSUME, actual, expected, label=otherwise, role=role)
         if evaluate(actual) != evaluate(expected):
             raise Inapplicable(otherwise)
 

@@ -22,6 +22,7 @@ from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import SOURCE_CHANGED, WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.participants import Consumer, Producer
 from dlconform.scenario.refusals import is_the_frameworks, refusal_of
+from dlconform.scenario.steps import Role
 from dlconform.scenario.text import show
 from dlconform.scenario.usability import USES, AcceptedImport, unusable
 from dlconform.scenario.values import NP, check_elements, values_of, viewed_values
@@ -189,10 +190,10 @@ class Framework(Producer, Consumer):
     def read(self, imported: Expr, dtype: str = "float32") -> Expr:
         return self.call("read_bits" if DTYPES[dtype].exotic else "read", imported)
 
-    def wait(self, array: Expr, stage: str = "exchanged") -> None:
+    def wait(self, array: Expr, stage: str = "exchanged", role: Role = Role.WAIT) -> None:
         """Wait for the framework's pending work on `array`, on the thread that has begun it."""
         if self.has("wait"):
-            self.ctx.do(self.call("wait", array), thread=self.ctx.thread_for(stage))
+            self.ctx.do(self.call("wait", array), thread=self.ctx.thread_for(stage), role=role)
 
     def _finish(self, array: Expr, stage: str) -> None:
         """Wait if the case has two threads. A library may tie pending work to its thread."""
@@ -213,8 +214,8 @@ class Framework(Producer, Consumer):
         capabilities = self.capabilities
         dtype = case.dtype if case.dtype in capabilities.dtypes else capabilities.limits.dtype
         for _ in range(2 if self.has("make") else 0):
-            other = self.ctx.let("other", self.call("make", NP.zeros(case.shape, dtype)))
-            self.wait(other, stage="")
+            zeros = self.call("make", NP.zeros(case.shape, dtype))
+            self.wait(self.ctx.let("other", zeros, role=Role.REUSE), "", Role.REUSE)
 
     # Exporting
 

@@ -27,6 +27,18 @@ class StepKind(StrEnum):
     EXIT = auto()
 
 
+class Role(StrEnum):
+    """Why a rule takes a step that a script may be able to do without."""
+
+    #: It makes sure that the fault is this rule's to report.
+    CONTROL = auto()
+    #: These two make it likelier that a read of freed memory shows.
+    POISON = auto()
+    REUSE = auto()
+    COLLECT = auto()
+    WAIT = auto()
+
+
 @dataclass(frozen=True)
 class Step:
     """One step of a case, as source code."""
@@ -47,6 +59,12 @@ class Step:
     needs: tuple[str, ...] = ()
     #: Why it has no code, if the adapter's source cannot be quoted.
     unquotable: str = ""
+    role: Role | None = None
+    #: The code of each call of an adapter's `read`, with the variable that it reads if that has a
+    #: `tolist` of its own.
+    reads: tuple[tuple[str, str], ...] = ()
+    #: Whether it raised an exception. A worker says so by the next step, which is `REFUSED`.
+    raised: bool = False
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from dlconform.reference import simulated
 from dlconform.reference.arenas import keep_freed_blocks
 from dlconform.repro.definitions import read_ahead
 from dlconform.repro.recorder import ScriptRecorder
+from dlconform.repro.running import run_script
 from dlconform.scenario.checkup import Checkup
 from dlconform.scenario.introspection import UnusableAdapter
 from dlconform.scenario.steps import Recorder
@@ -65,6 +66,9 @@ class Server:
                     self.run(request)
                 case messages.RunFunction(function):
                     self.send(messages.Returned(function(self.adapters, self.announce)))
+                case messages.RunScript(text, name):
+                    names = self.targets[name].script_names(self.adapters[name])
+                    self.send(messages.Returned(run_script(text, names, self.announce)))
                 case messages.Exit():
                     gc.unfreeze()
                     sys.exit(0)

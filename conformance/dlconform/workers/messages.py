@@ -85,6 +85,18 @@ class RunFunction:
 
 
 @dataclass(frozen=True)
+class RunScript:
+    """Asks a worker to run a script that it is about to give out. The last reply is `Returned`.
+
+    A `Trying` says that the script has come to its last step.
+    """
+
+    text: str
+    #: The target that gives it the names which it does not define.
+    target: str
+
+
+@dataclass(frozen=True)
 class Exit:
     """Asks a worker to exit as any program would. There is no reply."""
 
@@ -176,7 +188,7 @@ class CaseOutcome:
     must_restart: bool = False
 
 
-Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | RunFunction | Exit
+Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | RunFunction | RunScript | Exit
 _CaseReply = Step | Responsibility | Progress | CaseOutcome
 _ProcessReply = Started | Forked | Polled
 Reply = Loaded | Trying | Returned | Failed | Capabilities | _ProcessReply | _CaseReply

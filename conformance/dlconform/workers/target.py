@@ -55,6 +55,10 @@ class Target(ABC):
         """Try the adapter out, and say what the target can do."""
         return capabilities_of(adapter, self.device, checkup)
 
+    def script_names(self, adapter: Adapter) -> dict[str, object]:
+        """Give the values of the names that its scripts use, and that are defined only later."""
+        return {}
+
     def participants(
         self,
         ctx: CaseContext,

@@ -91,6 +91,9 @@ class FunctionTarget(Target):
         version = str(getattr(sys.modules.get(adapter.package), "__version__", "(function)"))
         return Capabilities(version, (), (), {}, list(NUMERIC), False, "", True, len(sys.modules))
 
+    def script_names(self, adapter: Adapter) -> dict[str, object]:
+        return {name: getattr(adapter, name) for name in ("function", "like", "equals")}
+
     def participants(
         self,
         ctx: CaseContext,

@@ -1,0 +1,85 @@
+"""Runs the candidates for a finding's script, to see whether they fail as its case did."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import msgspec
+
+from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.scenario.faults import Symptom
+from dlconform.scenario.steps import StepKind
+from dlconform.system.death import Died
+from dlconform.workers.messages import Returned, RunScript, Trying
+from dlconform.workers.specs import TestSpec
+
+
+class Failure(NamedTuple):
+    """How a script has failed at its last step."""
+
+    expected: str
+    #: The value that it found, the exception, or how the process died.
+    actual: str
+    #: The class of that value or exception. A death has none.
+    type: str = ""
+
+
+class ScriptTrials:
+    """Runs each text once, in a fresh worker."""
+
+    def __init__(self, runner: CaseRunner, test: TestSpec, result: CaseResult) -> None:
+        self._runner, self._test, self._result = runner, test, result
+        self._failures: dict[str, Failure | None] = {}
+        self._standard: Failure | None = None
+        #: Whether the value differs from run to run, as a leak's size and freed memory do.
+        self._varies = result.fault is not None and result.fault.symptom is Symptom.LEAK
+
+    def shows_the_fault(self, text: str) -> bool:
+        """Say whether a script dies of the same signal, or finds the same value or exception."""
+        found, standard, result = self._failure(text), self._standard, self._result
+        if found is None or bool(found.type) == bool(result.death):
+            return False
+        if standard is not None:
+            return (
+                found._replace(actual=standard.actual if self._varies else found.actual) == standard
+            )
+        if result.death:
+            return found.actual == result.death.how
+        label = f"{result.label}: " if result.label else ""
+        return self._varies or f"{label}{found.actual}" == result.actual
+
+    def take_as_standard(self, text: str) -> bool:
+        """Hold other scripts to how the recorded steps fail as one, and say whether they do.
+
+        That may differ from the case's outcome, which a rule can word in its own way.
+        """
+        found = self._failure(text)
+        if found is None or bool(found.type) == bool(self._result.death):
+            return False
+        if not self.shows_the_fault(text) and (again := self._run(text)) != found:
+            self._varies = again is not None
+        self._standard = found
+        return True
+
+    def _failure(self, text: str) -> Failure | None:
+        if text not in self._failures:
+            self._failures[text] = self._run(text)
+        return self._failures[text]
+
+    def _run(self, text: str) -> Failure | None:
+        runner, test = self._runner, self._test
+        at_exit, at_last_step = self._result.steps[-1].kind is StepKind.EXIT, False
+        timeout, returned = runner.timeout_of(test), False
+        with runner.fresh_worker(test) as worker:
+            try:
+                worker.send(RunScript(text, test.frameworks[-1]), timeout)
+                while isinstance(reply := worker.receive(timeout), Trying):
+                    at_last_step = bool(reply.method)
+                returned = True
+                if at_exit and self._result.death:
+                    worker.exit(timeout)
+                value = reply.value if isinstance(reply, Returned) else None
+                return msgspec.convert(value, Failure) if value else None
+            except Died as death:
+                is_in_place = at_last_step and returned == at_exit
+                return Failure("", death.how) if is_in_place and not death.hung else None

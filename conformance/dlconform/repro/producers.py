@@ -1,0 +1,182 @@
+"""Puts something smaller in the place of the reference's producers.
+
+That is the array itself, a namespace with one protocol, or NumPy's own capsule with a field
+overwritten.
+"""
+
+from __future__ import annotations
+
+import ast
+import textwrap
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from dlconform.reference.structs import DLTensor, Legacy, Versioned
+from dlconform.repro.syntax import changed, expression, mentions, unused_name, value_of
+from dlconform.scenario.steps import Step, StepKind
+
+_CTYPES = "import ctypes as ct"
+_GET_POINTER = """\
+get_pointer = ct.pythonapi['PyCapsule_GetPointer']
+get_pointer.restype = ct.c_void_p"""
+_CLASS = """\
+class Producer:
+    def __dlpack_device__(self):
+        return 1, 0
+    def __dlpack__(self, **keywords):
+{}
+        return capsule"""
+_TYPES = {"ndim": "c_int32", "code": "c_uint8", "bits": "c_uint8", "lanes": "c_uint16"}
+_OPTIONS = {"version", "read_only", "shape", "strides", "data", "byte_offset", "field", "value"}
+
+
+def with_bare_arrays(steps: list[Step]) -> list[Step]:
+    """Offer the array itself, where a wrapper showed only one of its protocols."""
+
+    def change(node: ast.AST) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name("OnlyDLPack" | "OnlyInterface" | "OnlyArrayMethod"), [array]):
+                return array
+        return node
+
+    return [changed(step, change) for step in steps]
+
+
+def with_namespaces(steps: list[Step]) -> list[Step]:
+    """Offer a protocol by a `SimpleNamespace`, in place of a class."""
+    deleted = _deleted(steps)
+
+    def change(node: ast.AST) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name("OnlyDLPack"), [ast.Name(x)]):
+                members = f"__dlpack__={x}.__dlpack__, __dlpack_device__={x}.__dlpack_device__"
+            case ast.Call(ast.Name("HostCapsule"), [capsule]):
+                members = f"__dlpack__=lambda **_: {ast.unparse(capsule)}"
+            # An interface has only an address, so the variable must keep the memory alive.
+            case ast.Call(ast.Name("Interface" | "OnlyInterface"), [ast.Name(x)], keywords) if (
+                x not in deleted
+            ):
+                entries = {each.arg: ast.unparse(each.value) for each in keywords}
+                if entries.pop("read_only", "") == "True":
+                    entries.setdefault("data", f"({x}.ctypes.data, True)")
+                more = "".join(f", {key}={value}" for key, value in entries.items())
+                members = f"__array_interface__=dict({x}.__array_interface__{more})"
+            case _:
+                return node
+        return expression(f"SimpleNamespace({members})")
+
+    needs = ("from types import SimpleNamespace",)
+    pairs = ((step, changed(step, change)) for step in steps)
+    return [old if new == old else replace(new, needs=old.needs + needs) for old, new in pairs]
+
+
+def with_numpys_capsule(steps: list[Step], *, own: tuple[int, ...], versioned: bool) -> list[Step]:
+    """Overwrite fields of NumPy's capsule, where the reference built a whole one.
+
+    `own` is the DLDataType that NumPy gives the array. An object's capsule is `versioned` or not,
+    whatever the consumer asks for.
+    """
+    # A consumer may leave a copy to its producer, which would then have to make one.
+    if any("copy=" in step.code.replace("copy=False", "") for step in steps):
+        return steps
+    for at, step in enumerate(steps[:-1]):
+        match step.targets, value_of(step):
+            case [_], ast.Call(
+                ast.Name("Exporter" | "MalformedExporter" | "NullDeleterExporter" as kind),
+                [ast.Name(array), dtype],
+                keywords,
+            ) if {each.arg for each in keywords} <= _OPTIONS and not step.thread:
+                try:
+                    options = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+                    fields = _fields(kind, options, ast.literal_eval(dtype), own)
+                except ValueError:
+                    return steps
+                if array in _deleted(steps) or {"capsule", "address"} & {*mentions(steps)}:
+                    return steps
+                return _replaced(steps, at, array, fields, options, versioned)
+    return steps
+
+
+def _deleted(steps: list[Step]) -> set[str]:
+    return {name for step in steps if step.kind is StepKind.DROP for name in step.targets}
+
+
+def _fields(
+    kind: str, options: dict[str, Any], dtype: tuple[int, ...], own: tuple[int, ...]
+) -> dict[str, Any]:
+    """Give the fields in which the reference's capsule differs from NumPy's."""
+    parts = zip(("code", "bits", "lanes"), dtype, own, strict=True)
+    fields: dict[str, Any] = {name: value for name, value, numpys in parts if value != numpys}
+    fields |= {n: options[n] for n in ("data", "byte_offset", "shape", "strides") if n in options}
+    if options.get("shape"):
+        fields["ndim"] = len(options["shape"])
+    if "field" in options:
+        fields[options["field"]] = options["value"]
+    if options.get("read_only"):
+        fields["flags"] = 1
+    return fields | ({"deleter": None} if kind == "NullDeleterExporter" else {})
+
+
+def _replaced(
+    steps: list[Step],
+    at: int,
+    array: str,
+    fields: dict[str, Any],
+    options: dict[str, Any],
+    versioned: bool,
+) -> list[Step]:
+    step, rest = steps[at], steps[at + 1 :]
+    [name] = step.targets
+    calls = [
+        node
+        for each in rest
+        for node in ast.walk(ast.parse(each.code))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == f"{name}.__dlpack__"
+    ]
+    is_bare = len(calls) == mentions(rest).count(name) == 1
+    is_bare = is_bare and not any("lambda" in s.code and name in mentions([s]) for s in rest)
+    versioned = bool(calls[0].keywords) if is_bare else versioned or "flags" in fields
+    versioned = versioned and options.get("version", True) is not None
+    if "flags" in fields and not versioned:
+        return steps
+    arrays = {
+        field: unused_name(field, mentions(steps))
+        for field, value in fields.items()
+        if isinstance(value, tuple | list)
+    }
+    start = [f"{arrays[n]} = (ct.c_int64 * {len(fields[n])})(*{fields[n]})" for n in arrays]
+    start += [_GET_POINTER] if fields else []
+    lines = "\n".join(_making(array, fields, arrays, versioned))
+    if is_bare:
+        call, capsule = ast.unparse(calls[0]), ast.Name("capsule")
+        rest = [changed(s, lambda n: capsule if ast.unparse(n) == call else n) for s in rest]
+        start.append(lines)
+    else:
+        start.append(_CLASS.format(textwrap.indent(lines, " " * 8)))
+        rest = [replace(step, code="Producer()"), *rest]
+    made = (Step(StepKind.SETUP, code, needs=(*step.needs, _CTYPES)) for code in start)
+    return [*steps[:at], *made, *rest]
+
+
+def _making(
+    array: str, fields: dict[str, Any], arrays: dict[str, str], versioned: bool
+) -> Iterator[str]:
+    struct, name = (Versioned, b"dltensor_versioned") if versioned else (Legacy, b"dltensor")
+
+    def place(field: str) -> str:
+        if hasattr(DLTensor, field):
+            offset = struct.dl_tensor.offset + getattr(DLTensor, field).offset
+        else:
+            offset = getattr(struct, field).offset
+        address = f"address + {offset}" if offset else "address"
+        return f"ct.{_TYPES.get(field, 'c_uint64')}.from_address({address}).value"
+
+    yield f"capsule = {array}.__dlpack__({'max_version=(1, 0)' if versioned else ''})"
+    if fields:
+        yield f"address = get_pointer(ct.py_object(capsule), {name!r})"
+    if "byte_offset" in fields and "data" not in fields:
+        yield f"{place('data')} -= {fields['byte_offset']}  # data"
+    for field, value in fields.items():
+        code = f"ct.addressof({arrays[field]})" if field in arrays else value or 0
+        yield f"{place(field)} = {code}  # {field}"

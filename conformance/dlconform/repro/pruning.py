@@ -1,0 +1,67 @@
+"""Leaves out the steps that a fault may not need.
+
+A run shows whether a script still fails. It cannot show that a mended library would still pass:
+without its `del`, the script of a leak fails for ever. So a step goes only if its role says that
+no sound library depends on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from dlconform.repro.syntax import mentions, names_in
+from dlconform.scenario.steps import Role, Step, StepKind
+
+
+def without(roles: Collection[Role], steps: list[Step]) -> list[Step]:
+    """Leave out the steps that have one of these roles. The last step is the fault, and stays."""
+    gone = {name for step in steps[:-1] if step.role in roles for name in step.targets}
+    kept = [*(step for step in steps[:-1] if step.role not in roles), steps[-1]]
+    needed = mentions(step for step in kept if step.kind is not StepKind.DROP)
+    return steps if gone.intersection(needed) else _not_deleting(gone, kept)
+
+
+def without_wait_before_read(steps: list[Step]) -> list[Step]:
+    """Leave out a wait for an array that the next and last step reads, since a read waits too."""
+    read = {name for code, _ in steps[-1].reads for name in names_in(code)}
+    is_idle = len(steps) > 1 and steps[-2].role is Role.WAIT
+    return [*steps[:-2], steps[-1]] if is_idle and read & _variables(steps[-2], steps) else steps
+
+
+def without_unrelated(steps: list[Step]) -> list[Step]:
+    """Leave out the arrays that nothing connects with the last step, such as those of a control."""
+    groups = [_variables(step, steps) for step in steps if step.kind is not StepKind.DROP]
+    if not (related := _variables(steps[-1], steps)):
+        return steps
+    related = related.union(*(_variables(s, steps) for s in steps if s.kind is StepKind.ASSUME))
+    while more := [group for group in groups if group & related and group - related]:
+        related = related.union(*more)
+    gone = set[str]().union(*groups) - related
+    kept = [s for s in steps if s.kind is StepKind.DROP or not gone & _variables(s, steps)]
+    return _not_deleting(gone, kept)
+
+
+def without_last_name(steps: list[Step]) -> list[Step]:
+    """Give no name to the result of a last step that kills the process."""
+    last = steps[-1]
+    return steps if last.kind is StepKind.DROP else [*steps[:-1], replace(last, targets=())]
+
+
+def in_one_try(steps: list[Step]) -> list[Step]:
+    """Put a call that may be refused in the `try` of the import before it."""
+    joined = steps[:1]
+    for step in steps[1:]:
+        follows = joined[-1].kind is StepKind.ATTEMPT and not joined[-1].raised
+        joins = follows and step.kind is StepKind.TOLERATE
+        joined.append(replace(step, kind=StepKind.ATTEMPT) if joins else step)
+    return joined
+
+
+def _variables(step: Step, steps: list[Step]) -> set[str]:
+    return {name for each in steps for name in each.targets}.intersection(mentions([step]))
+
+
+def _not_deleting(gone: set[str], steps: list[Step]) -> list[Step]:
+    kept = (replace(s, targets=tuple(n for n in s.targets if n not in gone)) for s in steps)
+    return [step for step in kept if step.targets or step.kind is not StepKind.DROP]

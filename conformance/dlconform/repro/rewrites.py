@@ -1,0 +1,58 @@
+"""Chooses the rewrites that may make the script of a fault plainer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from dlconform.cases.model import Case
+from dlconform.dtypes import DTYPES
+from dlconform.repro import idioms, producers, pruning
+from dlconform.repro.inlining import with_functions_inlined
+from dlconform.scenario.faults import Fault, Symptom
+from dlconform.scenario.steps import Role, Step
+
+Rewrite = Callable[[list[Step]], list[Step]]
+
+#: Faults whose outcome says so much that no other fault is likely to give the very same.
+_DISTINCTIVE = (Symptom.CRASH, Symptom.WRONG_VALUES, Symptom.WRONG_SHAPE, Symptom.WRONG_DTYPE)
+
+
+def rewrites(
+    fault: Fault, case: Case, *, died: bool, raised: bool, on_host: bool
+) -> Iterator[Rewrite]:
+    """Yield the rewrites in the order in which they apply. Each is kept only if a run bears it out.
+
+    `died` and `raised` say how the last step ended. A rewrite is offered only where a mended
+    library would pass the new script as it would the old.
+    """
+    about_lifetime = fault.symptom in (Symptom.LEAK, Symptom.FREED)
+    if on_host:  # On a device, a step may order others with which it shares no variable.
+        yield lambda steps: pruning.without_unrelated(pruning.without({Role.CONTROL}, steps))
+        yield partial(pruning.without, {Role.REUSE})
+        if died or fault.symptom is Symptom.FREED:
+            yield partial(pruning.without, {Role.COLLECT})
+        # Without it, what freed memory holds would differ from one process to the next.
+        if fault.symptom is not Symptom.FREED:
+            yield partial(pruning.without, {Role.POISON})
+        yield partial(pruning.without, {Role.WAIT}) if died else pruning.without_wait_before_read
+        yield idioms.with_plain_reads
+        if not case.elements and not died:
+            yield idioms.with_plain_write
+        if fault.symptom in _DISTINCTIVE:
+            yield producers.with_bare_arrays
+        yield idioms.without_aliases
+        yield producers.with_namespaces
+        own = DTYPES[case.type.storage].triple
+        for versioned in () if raised else (False, True):  # It may rightly refuse that kind.
+            yield partial(producers.with_numpys_capsule, own=own, versioned=versioned)
+    if died:
+        yield idioms.with_bare_call
+    elif not about_lifetime:  # The script would keep the exception, and with it a capsule.
+        yield idioms.with_plain_try
+    yield partial(with_functions_inlined, statements=fault.symptom is not Symptom.LEAK, died=died)
+    yield idioms.with_plain_values
+    yield idioms.without_aliases
+    if not about_lifetime:
+        yield idioms.with_fewer_names
+    yield pruning.in_one_try
