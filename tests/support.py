@@ -147,6 +147,15 @@ def imports_of(script):
     return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
 
 
+def unused_definitions(script):
+    """The imports, functions and classes of a script that nothing in it mentions."""
+    tree = ast.parse(script)
+    names = {n.name for n in tree.body if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+    aliases = (node for node in ast.walk(tree) if isinstance(node, ast.alias))
+    names |= {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+    return names - {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
 def heed_ctrl_c():
     """Undo what a shell does to a job in the background, whose children would ignore Ctrl-C."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)

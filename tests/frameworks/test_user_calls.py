@@ -263,10 +263,9 @@ def test_a_route_that_flattens_every_matrix_is_accused_of_nothing_else(library):
     ("variant", "rule", "most_lines", "absent"),
     [
         ("aborts", "layout.import.negative-strides", 9, "ctypes"),
-        ("layout.import.permuted", "layout.import.permuted", 20, "ctypes"),
-        ("layout.export.values", "layout.export.values", 20, "ctypes"),
-        ("layout.import.permuted", "layout.pair.values", 20, "aligned"),
-        ("layout.import.byte-offset", "layout.import.byte-offset", 90, "mprotect"),
+        ("layout.import.permuted", "layout.import.permuted", 15, "ctypes"),
+        ("layout.export.values", "layout.export.values", 15, "ctypes"),
+        ("layout.import.permuted", "layout.pair.values", 15, "aligned"),
     ],
 )
 def test_a_script_has_only_the_machinery_that_its_fault_needs(variant, rule, most_lines, absent):

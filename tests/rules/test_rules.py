@@ -9,7 +9,16 @@ import pytest
 
 from dlconform.rules import catalogue, definition
 from dlconform_reports.model import Verdict
-from support import ACCUSATIONS, ROOT, examine, findings, imports_of, run_script, shows_its_fault
+from support import (
+    ACCUSATIONS,
+    ROOT,
+    examine,
+    findings,
+    imports_of,
+    run_script,
+    shows_its_fault,
+    unused_definitions,
+)
 
 #: tests/rules/test_streams.py has the others.
 RULES = [id for id, rule in catalogue.RULES.items() if rule.memory != "device"]
@@ -77,6 +86,8 @@ def test_the_planted_fault_is_caught_and_its_script_tells_broken_from_mended(rul
     finding = next(each for each in findings(report) if each.kind.split(":")[0] == planted.kind)
     assert (finding.verdict, finding.owner) == (planted.verdict, "toylib")
     assert imports_of(finding.repro) <= {"numpy", "toy"}
+    assert "did not show the fault" not in finding.repro
+    assert unused_definitions(finding.repro) == set()
     broken = run_script(finding.repro, tmp_path, rule)
     assert shows_its_fault(finding, broken), finding.repro + broken.stdout + broken.stderr
     mended = run_script(finding.repro, tmp_path)

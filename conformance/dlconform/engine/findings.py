@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dlconform.cases.codec import encode
-from dlconform.cases.model import Case
+from dlconform.cases.model import Case, Variation
 from dlconform.devices import HOST
 from dlconform.engine.kinds import kind_of
 from dlconform.engine.levels import assess
@@ -22,6 +22,7 @@ from dlconform_reports.model import BOTH, Event, Finding
 from dlconform_reports.terminal import printable
 
 _STDERR_CHARACTERS = 6000
+_TITLE_CHARACTERS = 98
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,10 @@ def _title(runner: CaseRunner, test: TestSpec, proof: Proof, id: str) -> str:
     assert fault is not None
     names = dict.fromkeys(test.frameworks)
     versions = ", ".join(f"{name} {runner.capabilities[name].version}" for name in names)
-    lines = [f"{versions}: {fault.summary} (dlconform {id})"]
+    full = f"{versions}: {fault.summary}. Input: {proof.input} (dlconform:{id})"
+    # The script shows its input, but not which argument of a function is the unusual one.
+    says_input = len(full) <= _TITLE_CHARACTERS or isinstance(proof.result.case, Variation)
+    lines = [full if says_input else f"{versions}: {fault.summary} (dlconform:{id})"]
     if proof.tried:
         lines.append(f"It does not show every time: seen {proof.seen:,} of {proof.tried:,}.")
     if death and death.out_of_memory:

@@ -12,7 +12,7 @@ from typing import Literal
 from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.engine.script_trials import ScriptTrials
-from dlconform.repro.assemble import assemble, heading, relevant
+from dlconform.repro.assemble import assemble, relevant
 from dlconform.repro.definitions import Unquotable
 from dlconform.repro.pruning import without_last_name
 from dlconform.repro.rewrites import Rewrite, rewrites
@@ -59,6 +59,7 @@ def python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) 
     result, rule = proof.result, RULES[test.rule]
     write = partial(
         assemble,
+        title=title,
         died=result.death is not None,
         alarm=alarm_for(result, runner.timeout_of(test)),
         debug_allocator=rule.execution.debug_allocator,
@@ -75,8 +76,9 @@ def python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) 
     if _can_be_proved(proof):
         trials = ScriptTrials(runner, test, result)
         plainest = _plainest(trials, write, relevant(result.steps), _rewrites(test, result))
-        text, title = plainest or text, title if plainest else f"{title}\n{_UNPROVED}"
-    return Script(heading(title) + text)
+        with _PARSING:
+            text = plainest or write(result.steps, title=f"{title}\n{_UNPROVED}")
+    return Script(text)
 
 
 def _can_be_proved(proof: Proof) -> bool:

@@ -23,7 +23,11 @@ def completed(definitions: Definitions, script: str) -> str:
     at = imports[-1].end_lineno if imports else tree.body[0].lineno - 1
     added = definitions(used, taken | {node.id for node in stored}).split("\n")
     added = [line for line in added if not (line.startswith("import ") and line in lines[:at])]
-    return "\n".join([*lines[:at], "", *added, *([""] if lines[at or 0] else []), *lines[at:]])
+    if any(line.startswith(("def ", "class ")) for line in added):
+        added = ["", *added, *([""] if lines[at or 0] else [])]
+    else:
+        added = [line for line in added if line]
+    return "\n".join([*lines[:at], *added, *lines[at:]])
 
 
 def shortened(script: str) -> str:

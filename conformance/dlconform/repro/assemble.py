@@ -24,14 +24,9 @@ if not variables.items() <= os.environ.items():  # They must be set before anyth
 _NUMBERED = re.compile(r"(?<![\w.'\"])([a-z_]+)\d+\b(?!['\"])")
 
 
-def heading(title: str) -> str:
-    """Write the comment that a script begins with."""
-    lines = (line for part in title.splitlines() for line in textwrap.wrap(part, WIDTH - 2))
-    return "".join(f"# {line}\n" for line in lines)
-
-
 def assemble(
     steps: Sequence[Step],
+    title: str,
     *,
     died: bool,
     alarm: int = 0,
@@ -40,7 +35,7 @@ def assemble(
     history: Sequence[Sequence[Step]] = (),
     tries: int = 1,
 ) -> str:
-    """Write the script of a case, but for its heading.
+    """Write the script of a case.
 
     `died` says that it crashed or hung, and `alarm` limits a hang to so many seconds. `history`
     has the steps of the cases that must run first, and `tries` is how often to run the case.
@@ -76,7 +71,11 @@ def assemble(
     # A script with no functions is short enough to need no empty line.
     gap = [""] if "\n\n" in start else []
     targets = {name for step in every for name in step.targets}
-    return "\n".join([*filter(None, [start]), *gap, wrap(_renumbered(body, targets, start)), ""])
+    heading = (
+        f"# {line}" for each in title.splitlines() for line in textwrap.wrap(each, WIDTH - 2)
+    )
+    body = wrap(_renumbered(body, targets, start))
+    return "\n".join([*heading, *filter(None, [start]), *gap, body, ""])
 
 
 def relevant(steps: Sequence[Step]) -> list[Step]:

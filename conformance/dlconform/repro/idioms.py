@@ -22,6 +22,9 @@ from dlconform.scenario.steps import Step, StepKind
 _LONG_RUN = 8
 #: A value is written where it is used only if that line stays so short.
 _SHORT_LINE = 88
+#: Each only offers an array that has a variable of its own.
+_WRAPPERS = ("memoryview(", "SimpleNamespace(", "Producer(")
+_CALLS = (StepKind.ATTEMPT, StepKind.TOLERATE)
 
 
 def with_plain_values(steps: list[Step]) -> list[Step]:
@@ -71,6 +74,10 @@ def _shorter(node: ast.AST) -> ast.AST:
             ast.unparse(made).lstrip("(").startswith("np.arange(") and len(extents) < _LONG_RUN
         ):
             return ast.Call(ast.Attribute(made, "reshape"), extents, [])
+        case ast.Attribute(
+            ast.Call(ast.Attribute(ast.Name("np"), "array"), [array], []), "tolist" | "tobytes"
+        ) if isinstance(array, ast.Call) and ast.unparse(array.func).endswith(".numpy"):
+            return ast.Attribute(array, node.attr)
         case ast.Call(ast.Name("getattr"), [owner, ast.Constant(str(name))], []):
             return ast.Attribute(owner, name)
         case ast.Tuple(items, ast.Load()) if all(isinstance(i, ast.Constant) for i in items):
@@ -149,7 +156,7 @@ def with_fewer_names(steps: list[Step]) -> list[Step]:
         if mentions(steps).count(name) != 2 or name not in names_in(user.code):
             continue
         is_derived = user.kind is StepKind.SETUP and _receiver(use) == name
-        is_wrapper = step.code.startswith("memoryview(") and user.kind is StepKind.ATTEMPT
+        is_wrapper = step.code.startswith(_WRAPPERS) and user.kind in _CALLS
         code = changed_code(user.code, substituting({name: value}))
         fits = len(f"{', '.join(user.targets)} = {code}") <= _SHORT_LINE
         if (is_derived or is_wrapper) and fits and "lambda" not in code:

@@ -9,6 +9,7 @@ from dlconform.cases.model import Case
 from dlconform.dtypes import DTYPES
 from dlconform.repro import idioms, producers, pruning
 from dlconform.repro.inlining import with_functions_inlined
+from dlconform.repro.specialising import with_definitions_fitted
 from dlconform.scenario.faults import Fault, Symptom
 from dlconform.scenario.steps import Role, Step
 
@@ -30,7 +31,7 @@ def rewrites(
     if on_host:  # On a device, a step may order others with which it shares no variable.
         yield lambda steps: pruning.without_unrelated(pruning.without({Role.CONTROL}, steps))
         yield partial(pruning.without, {Role.REUSE})
-        if died or fault.symptom is Symptom.FREED:
+        if died or fault.symptom in (Symptom.FREED, Symptom.WRONG_VALUES):
             yield partial(pruning.without, {Role.COLLECT})
         # Without it, what freed memory holds would differ from one process to the next.
         if fault.symptom is not Symptom.FREED:
@@ -56,3 +57,4 @@ def rewrites(
     if not about_lifetime:
         yield idioms.with_fewer_names
     yield pruning.in_one_try
+    yield with_definitions_fitted

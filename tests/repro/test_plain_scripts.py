@@ -1,0 +1,128 @@
+"""A script is as plain as its fault allows, and only a run decides that."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from dlconform.engine import scripts
+from dlconform.repro.assemble import assemble
+from dlconform.repro.idioms import with_plain_values
+from dlconform.repro.inlining import with_functions_inlined
+from dlconform.repro.printer import Printer
+from dlconform.repro.specialising import with_definitions_fitted
+from dlconform.scenario.steps import Step, StepKind
+from dlconform.scenario.values import counting
+from support import examine, findings
+
+NEGATIVE = "layout.import.negative-strides"
+
+
+def script_of(variant, rule, protocol="dlpack"):
+    return findings(examine(variant, rule, protocols=[protocol], jobs=1))[0].repro
+
+
+usual_script_of = cache(script_of)
+
+
+@pytest.mark.parametrize(
+    ("rule", "protocol", "most_lines", "absent"),
+    [
+        ("aliasing.import.copy-true", "dlpack", 13, "def "),
+        ("dtype.import.byte-order", "array-interface", 12, "does not apply"),
+        ("layout.import.misaligned", "dlpack", 14, "def "),
+        ("layout.import.byte-offset", "dlpack", 24, "Structure"),
+        ("ownership.export.storage-stable", "dlpack", 29, "gc."),
+    ],
+)
+def test_a_script_has_only_what_its_fault_needs(rule, protocol, most_lines, absent):
+    script = script_of(rule, rule, protocol)
+    assert len(script.splitlines()) <= most_lines, script
+    assert absent not in script
+
+
+def ahead(code):
+    return lambda steps: [Step(StepKind.DO, code, needs=("import os",)), *steps]
+
+
+def instead(code):
+    return lambda steps: [*steps[:-1], replace(steps[-1], code=code)]
+
+
+@pytest.mark.parametrize(
+    ("variant", "wrong"),
+    [
+        (NEGATIVE, ahead("undefined")),
+        (NEGATIVE, instead("[0.5, 0.5]")),
+        (NEGATIVE, instead("os.abort()")),
+        ("aborts", ahead("os.abort()")),
+        ("aborts", instead("os.kill(os.getpid(), 8)")),
+    ],
+    ids=["a slip", "other values", "a crash for values", "an earlier crash", "another signal"],
+)
+def test_a_rewrite_that_fails_for_another_reason_is_left_out_alone(variant, wrong, monkeypatch):
+    right, usual = usual_script_of(variant, NEGATIVE), scripts.rewrites
+    monkeypatch.setattr(scripts, "rewrites", lambda *a, **k: [wrong, *usual(*a, **k)])
+    assert script_of(variant, NEGATIVE) == right
+
+
+def test_a_script_that_does_not_show_its_fault_says_so(monkeypatch):
+    monkeypatch.setattr(scripts, "assemble", lambda _, **k: assemble([], **k))
+    assert "# This script did not show the fault" in script_of(NEGATIVE, NEGATIVE)
+
+
+def test_a_script_that_imports_a_bridge_says_so():
+    needs = ("import dlconform_frameworks.bindings.built as built",)
+    assert "needs dlconform" in assemble([Step(StepKind.DO, "built.x", needs=needs)], "", died=True)
+    assert "dlconform" not in assemble([Step(StepKind.DO, "print()", needs=needs)], "", died=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "complex64"])
+@pytest.mark.parametrize("shape", [(), (0, 2), (5,), (2, 3), (300,), (20, 30), (1,) * 9 + (2, 2)])
+def test_plainer_values_are_the_same_values(dtype, shape):
+    code = Printer().code(counting(int(np.prod(shape)), dtype, shape))
+    [plain] = with_plain_values([Step(StepKind.SETUP, code)])
+    np.testing.assert_array_equal(eval(plain.code), eval(code), strict=True)
+    assert "tile" not in plain.code
+
+
+HELPERS = (
+    "def note(log, item):\n    log.append(item)\n    return len(log)",
+    "def double(x):\n    return x + x",
+    "def scaled(x, by=3):\n    result = x * by\n    return result",
+)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_inlined"),
+    [
+        ("note(log, 1)", True),
+        ("scaled(result)", True),
+        ("double(log.pop())", True),
+        ("(log.pop(), note(log, 1))", False),
+        ("log or note(log, 1)", False),
+        ("[note(log, each) for each in (1, 2)]", False),
+    ],
+)
+def test_an_inlined_function_does_what_its_call_did(code, is_inlined):
+    steps = [Step(StepKind.SETUP, "[5, 7]", ("log",)), Step(StepKind.SETUP, "2", ("result",))]
+    steps.append(Step(StepKind.DO, code, ("answer",), needs=HELPERS))
+    inlined = with_functions_inlined(steps, statements=True, died=False)
+    outcomes = []
+    for each in (steps, inlined):
+        exec(script := assemble(each, "", died=False), variables := {})
+        outcomes.append([variables[name] for name in ("log", "result", "answer")])
+    assert outcomes[0] == outcomes[1]
+    assert ("def " not in script) == is_inlined
+
+
+def test_a_definition_loses_idle_parameters_and_attributes_but_keeps_its_object_alive():
+    held = (
+        "class Held:\n    def __init__(self, x):\n        self.x, self.a, self.b = x, x + 1, x + 2"
+    )
+    steps = [Step(StepKind.DO, "Held(scaled(1) + scaled(2))", ("held",), needs=(held, *HELPERS))]
+    steps.append(Step(StepKind.DO, "held.b", ("answer",)))
+    exec(script := assemble(with_definitions_fitted(steps), "", died=False), variables := {})
+    assert vars(variables["held"]) == {"x": 9, "b": 11}
+    assert "def scaled(x):" in script
