@@ -358,6 +358,15 @@ class Omission:
                 return f"left out {self.cases} of the cases, since {lacks}"
 
 
+class Tier(StrEnum):
+    """Lists how many of its cases a test can get."""
+
+    #: Every case that the profile has.
+    FULL = "full"
+    #: Only the corner cases, since they have shown nothing wrong or the route is a minor one.
+    CORNERS = "corners"
+
+
 @dataclass(frozen=True)
 class Result:
     """A result holds the verdict of one rule for one producer, consumer, protocol and route."""
@@ -407,6 +416,8 @@ class Result:
     unconfirmed: list[Finding] = field(default_factory=list)
     #: With `--fixes`, the code for each kind of array. Only a pair's first route has it.
     fixes: dict[str, Fix] = field(default_factory=dict)
+    #: Whether it got every case of the profile, or only the corner cases.
+    tier: Tier = Tier.FULL
 
     @property
     def simulated(self) -> bool:

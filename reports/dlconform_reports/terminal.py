@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from dlconform_reports import caveats
-from dlconform_reports.model import SIMULATED, Finding, Result, Verdict
+from dlconform_reports.controls import printable as printable
+from dlconform_reports.model import SIMULATED, Finding, Result, Tier, Verdict
 
 WIDTH = 100
 SIMULATION_NOTICE = "SIMULATED: these results come from a simulated CUDA library, not a GPU."
@@ -27,15 +28,6 @@ STYLES = {
     Verdict.UNSUPPORTED: "dim",
     Verdict.SKIP: "dim",
 }
-
-_CONTROLS = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def printable(text: str) -> str:
-    """Spell out the control characters in text from a framework or a file."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -85,6 +77,7 @@ def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
         ("occurs", caveats.frequency(finding)),
         ("where", place(result)),
         ("input", finding.input),
+        ("tried", "only the corner cases" if result.tier is Tier.CORNERS else ""),
         ("expected", finding.expected),
         ("actual", finding.actual),
         ("stderr", _telling_lines(finding.stderr)),

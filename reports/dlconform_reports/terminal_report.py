@@ -13,7 +13,7 @@ from rich.text import Text
 
 from dlconform_reports import caveats
 from dlconform_reports.bugs import Bug, bug_with, bugs
-from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Verdict
+from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Tier, Verdict
 from dlconform_reports.outcomes import plain_words
 from dlconform_reports.terminal import (
     SIMULATION_NOTICE,
@@ -57,6 +57,7 @@ def render(report: Report, width: int = WIDTH, *, brief: bool = False) -> Iterat
     yield from _matrices(report, width, brief)
     yield Text()
     yield from _skipped_for_want_of_a_device(report)
+    yield from _tiers(report)
     for name, text in caveats.warnings(report):
         yield Text.assemble(("WARNING", STYLES[Verdict.WARN]), " ", plain(f"{name}: {text}"))
     yield _totals(report, found)
@@ -154,6 +155,13 @@ def _skipped_for_want_of_a_device(report: Report) -> Iterator[RenderableType]:
             areas[rule.area][result.rule] = result.reason
     for area, reasons in areas.items():
         yield plain(f"Skipped: {area}.* ({len(reasons)} rules): {min(reasons.values())}.", "dim")
+
+
+def _tiers(report: Report) -> Iterator[RenderableType]:
+    tiers = Counter(result.tier for result in report.results if result.cases)
+    if corners := tiers[Tier.CORNERS]:
+        full = counted(tiers[Tier.FULL], "result")
+        yield plain(f"Tiers: {full} got all cases, and {corners:,} the corner cases.", "dim")
 
 
 def _in_full(bug: Bug) -> Iterator[RenderableType]:

@@ -242,7 +242,7 @@ def test_help_imports_no_command():
 def test_list_imports_none_of_the_supervisor():
     ran = cli("list", "frameworks", PYTHONPROFILEIMPORTTIME="1")
     assert "dlconform.engine.environment" in ran.stderr
-    assert "dlconform.engine.session" not in ran.stderr
+    assert "dlconform.engine.runner" not in ran.stderr and "rich" not in ran.stderr
 
 
 def test_the_supervisor_imports_no_framework_and_no_hypothesis():

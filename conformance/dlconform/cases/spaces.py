@@ -19,6 +19,8 @@ _LARGE_BYTES = 2**21
 
 #: These shapes leave no room for other dimensions to show.
 DEGENERATE = ("vector", "zero-dim", "empty")
+#: The dimensions that say how the elements lie in memory.
+LAYOUT = ("order", "step", "alignment", "byte_offset")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ COMMANDS = {
     "run": ("run:run", "Test frameworks, alone and in pairs."),
     "explore": ("explore:explore", "Search for faults for a given time."),
     "check": ("check:check", "Test a function that takes arrays."),
-    "list": ("lookup:list_", "List the frameworks or the rules."),
+    "list": ("listing:list_", "List the frameworks or the rules."),
     "explain": ("lookup:explain", "Show what a rule requires."),
     "doctor": ("doctor:doctor", "Check that an adapter works."),
     "include-dir": ("lookup:include_dir", "Print the folder of dlconform.h, for a C library."),

@@ -1,16 +1,11 @@
-"""`dlconform list` and `dlconform explain`."""
+"""`dlconform explain` and `dlconform include-dir`."""
 
 from __future__ import annotations
 
 import click
-from rich.table import Table
 
 from dlconform.cases.families import FAMILIES
-from dlconform.cli.options import OneOf, device_option, python_option
 from dlconform.engine import selection
-from dlconform.engine.environment import Environment
-from dlconform.engine.kinds import all_kinds
-from dlconform.rules.catalogue import RULES
 from dlconform.targets.c_library.symbols import INCLUDE_DIR
 from dlconform_reports.terminal import console, fields, plain, show
 
@@ -19,26 +14,6 @@ LEVELS = {
     "should": "should: breaking it is a warn",
     "hazard": "hazard: no specification forbids it, but a user can lose or corrupt data",
 }
-
-
-@click.command("list")
-@click.argument("what", type=OneOf(["frameworks", "rules"]))
-@device_option
-@python_option
-def list_(what: str, device: str, python: str | None) -> None:
-    """List the frameworks that have an adapter, or the rules."""
-    if what == "rules":
-        rows = [(rule.id, str(rule.level), rule.summary) for rule in RULES.values()]
-    else:
-        environment = Environment.of(python, device)
-        kinds = reversed(all_kinds().values())
-        rows = [row for kind in kinds for row in kind.listing(environment)]
-    table = Table.grid(padding=(0, 2))
-    for wraps in (False, False, True):
-        table.add_column(no_wrap=not wraps)
-    for row in rows:
-        table.add_row(*map(plain, row))
-    show(console(), [table])
 
 
 @click.command("include-dir")

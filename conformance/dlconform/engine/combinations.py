@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 from dlconform.cases.codec import identity
 from dlconform.cases.covering import Point, alone, pairwise
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
-from dlconform.cases.spaces import DEGENERATE
+from dlconform.cases.spaces import DEGENERATE, LAYOUT
 from dlconform.engine.corpus import completed, distinct, option_choices, sources_for
 from dlconform.engine.kinds import CapabilitiesByName, limits_for
 from dlconform.engine.runner import CaseResult
@@ -50,7 +50,7 @@ class Combinations:
 
     def rebase(self, results: Sequence[CaseResult]) -> bool:
         """If the plainest case was not taken, make a value that was the plainest, and say so."""
-        statuses = _statuses(results)
+        statuses = _statuses(results) if self._space else {}
         if self._space is None or self._status((0,) * len(self.sizes), statuses) not in _NOT_TAKEN:
             return False
         # A value that is taken and then fails will do, or no other choice would be tried with it.
@@ -72,6 +72,13 @@ class Combinations:
             points += ((*vector[:-1], source) for source in range(1, self.sizes[-1]))
         return [self._single(point) for point in points]
 
+    def layout_pairs(self) -> list[Case]:
+        """List a small plain case for each two values of the dimensions that make up a layout."""
+        names = list(self._dimensions)
+        alone = [point for (axis, _), point in self._alone.items() if names[axis] in LAYOUT]
+        points = (tuple(map(max, one, other)) for one, other in combinations(alone, 2))
+        return [self._single(point) for point in dict.fromkeys(points)]
+
     def _single(self, point: Point) -> Case:
         if point not in self._built:
             self._built[point] = self.at(point)
@@ -86,8 +93,8 @@ class Combinations:
 
     def pairs(self, results: Sequence[CaseResult]) -> list[Case]:
         """List cases in which every two values meet, given how the singles ended."""
-        statuses = _statuses(results)
-        if self._space is None or Status.OK not in statuses.values():
+        statuses = _statuses(results) if self._space else {}
+        if Status.OK not in statuses.values():
             return []
         plain = self._status((0,) * len(self.sizes), statuses)
         if plain not in (Status.OK, *_NOT_TAKEN):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
+from dlconform.cases.codec import identity
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.cases.shrink import complexity, shrink
@@ -37,8 +38,8 @@ class ConfirmedCauses:
     """The findings that an expectations file knows, and those that this run has confirmed."""
 
     ids: Collection[str] = ()
-    #: The setup that showed a steady fault, by its rule, its kind and the frameworks.
-    setups: dict[tuple[str, str, frozenset[str]], Setup] = field(default_factory=dict)
+    #: The smallest case of each steady fault, by all that was seen of the fault before that.
+    cases: dict[Hashable, Case] = field(default_factory=dict)
 
 
 class Confirmation:
@@ -58,17 +59,26 @@ class Confirmation:
         self._first, *rest = sorted(failures, key=lambda each: complexity(each.case))
         #: Failures that cannot be put down to what is special about the first.
         self._unlike = [each for each in rest if not each.case.includes(self._first.case)]
-        self._known, self._setups_seen = confirmed.ids, confirmed.setups
-        self._cause = test.rule, self._kind, frozenset(test.frameworks)
+        self._is_known = finding_id(test, self._kind) in confirmed.ids
+        self._confirmed, self._signature = confirmed.cases, self._signature_of(failures)
+
+    def _signature_of(self, failures: Sequence[CaseResult]) -> Hashable:
+        """Give what is equal for one bug on two routes, or with two partners."""
+        test, first = self._test, self._first
+        framework = () if self._rule.side == "pair" else test.frameworks
+        fixed = (each.case for each in failures if not (each.case.generated or each.case.combined))
+        failing = frozenset(identity(case) for case in fixed if not case.legacy)
+        end = first.death.how if first.death else first.label
+        return test.rule, self._kind, end, framework, self._is_known, identity(first.case), failing
 
     def proof(self) -> Proof:
-        """Gather the evidence. A known finding is not shrunk, and its cause is confirmed once."""
+        """Gather the evidence. A bug is shrunk once, and a known finding not at all."""
         hangs, family = self._first.status is Status.TIMEOUT, FAMILIES[self._rule.cases]
-        case, known = self._first.case, finding_id(self._test, self._kind) in self._known
-        if known and (found := self._as_on_another_route()):
+        case = self._first.case
+        if found := self._as_in_another_test():
             return found
         # Each step of shrinking a hang would cost a whole timeout.
-        if family.shrinks and not hangs and not known:
+        if family.shrinks and not hangs and not self._is_known:
             case = shrink(case, self._fails, family.trait)
         # A fork has lost its parent's threads, which can cause a hang or spoil the exit.
         found = (
@@ -82,6 +92,8 @@ class Confirmation:
             found = self._steady_in_another_case()
         if found is not None and self._may_come_from_forking(found.result):
             found = self._in_spawned_worker(found.result.case) or found
+        if found is not None and not (hangs or self._rule.execution.exits):
+            self._confirmed.setdefault(self._signature, found.result.case)
         return found or FlakyFailureSearch(self._runner, self._test, self._first).proof()
 
     @property
@@ -105,17 +117,27 @@ class Confirmation:
                 return self._steady(shrunk)
         return None
 
-    def _as_on_another_route(self) -> Proof | None:
-        """Record the fault in a used worker, if a fresh one has shown it on another route."""
-        if (setup := self._setups_seen.get(self._cause)) is None:
+    def _as_in_another_test(self) -> Proof | None:
+        """Record the fault with the case that another test has shrunk and confirmed.
+
+        A used worker will do, unless the case kills it. The finding's script still runs in a fresh
+        one, if the finding is new.
+        """
+        if (case := self._confirmed.get(self._signature)) is None:
             return None
-        [result] = self._runner.run_batch(
-            self._test, [self._first.case], confirming=True, record=True, setup=setup
-        )
-        if result.kind != self._kind:
+        runner, test, dies = self._runner, self._test, self._first.death is not None
+        if not (dies or self._rule.execution.long or self._recurs(case)):
             return None
-        conditions = conditions_of(self._runner, self._test, result)
-        return Proof(result, conditions=conditions.words, known=True)
+        conditions = conditions_of(runner, test, replace(self._first, case=case))
+        for setup in self._setups(conditions.alignment):
+            [result] = (
+                [runner.run_alone(test, case, setup=setup)]
+                if dies
+                else runner.run_batch(test, [case], confirming=True, record=True, setup=setup)
+            )
+            if result.kind == self._kind:
+                return Proof(result, conditions=conditions.words, known=self._is_known)
+        return None
 
     def _may_come_from_forking(self, result: CaseResult) -> bool:
         """Say whether a framework's own fault stays away in a worker that was not forked.
@@ -149,7 +171,6 @@ class Confirmation:
             # Trying a setup in a used worker is cheap, unless the case is long or kills it.
             untried = setup == FULL_SETUP or self._first.death or self._rule.execution.long
             if (untried or self._fails(case, setup)) and (result := self._fails_alone(case, setup)):
-                self._setups_seen[self._cause] = setup
                 return Proof(result, conditions=conditions.words)
         return None
 

@@ -23,8 +23,10 @@ from dlconform.scenario.capabilities import Ability
 from dlconform.workers.specs import TestSpec
 
 QUICK = "quick"
+#: The profile under which every test gets all its cases.
+THOROUGH = "thorough"
 #: How many cases are generated for each family, on top of its fixed ones.
-PROFILES = {QUICK: 0, "default": 40, "thorough": 1000}
+PROFILES = {QUICK: 0, "default": 40, THOROUGH: 1000}
 #: What a report of `dlconform explore` has in place of a profile.
 EXPLORED = "explore"
 

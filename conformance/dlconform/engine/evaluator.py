@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dlconform.cases.families import FAMILIES
@@ -20,6 +20,7 @@ from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.recurrence import repeat
 from dlconform.engine.results import TestResult, merged, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.engine.tiers import Tiers, corners_of
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
 from dlconform.scenario.exits import Status
@@ -27,12 +28,14 @@ from dlconform.scenario.faults import Symptom
 from dlconform.scenario.steps import StepKind
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import Omission, OmissionKind, Result, Verdict
+from dlconform_reports.model import Omission, OmissionKind, Result, Tier, Verdict
 
 #: How often the cases that a passing failure has cost are run again.
 _ROUNDS = 4
 #: How long a rule that repeats its case may take over it.
 _REPEATING_SECONDS = 3
+#: A secondary route repeats its case so many times less often, which still passes a count of 256.
+_FEWER_REPEATS = 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Selection:
 
     cases: list[Case]
     left_out: list[Omission] = field(default_factory=list)
+    #: Those of the cases that a secondary test starts with. Other tests have none.
+    corners: list[Case] = field(default_factory=list)
 
 
 class TestEvaluator:
@@ -52,6 +57,7 @@ class TestEvaluator:
         self,
         runner: CaseRunner,
         corpus: Corpus,
+        profile: str,
         known: Collection[str] = (),
         ran: dict[TestSpec, Sequence[CaseResult]] | None = None,
     ) -> None:
@@ -60,7 +66,7 @@ class TestEvaluator:
         How each case has ended is put in `ran`, if that is given.
         """
         self._runner, self._corpus, self._confirmed = runner, corpus, ConfirmedCauses(known)
-        self._ran = ran
+        self._ran, self._tiers = ran, Tiers(runner.capabilities, profile)
         self.probes = Probes(runner, self.evaluate)
         self.results = Once[TestSpec, TestResult]()
 
@@ -86,15 +92,18 @@ class TestEvaluator:
             return unrun_result(test, Verdict(reason.verdict), reason.text)
         if not (cases := self._corpus.cases(test, capabilities)):
             return unrun_result(test, Verdict.SKIP, self._no_operation(test))
+        is_secondary = self._tiers.is_secondary(test)
         if not has_minor_route(test, capabilities):
-            singles = Combinations(test, capabilities).singles()
-            cases = distinct([*cases, *singles], test, capabilities)
+            combinations = Combinations(test, capabilities)
+            pairs = combinations.layout_pairs() if is_secondary else []
+            cases = distinct([*cases, *combinations.singles(), *pairs], test, capabilities)
         try:
             if hang := self.probes.hanging(test):
                 return unrun_result(test, Verdict.SKIP, left_out=[hang])
-            return Selection(*self.probes.without_known_failures(test, cases))
+            cases, left_out = self.probes.without_known_failures(test, cases)
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
+        return Selection(cases, left_out, corners_of(test, cases) if is_secondary else [])
 
     def _no_operation(self, test: TestSpec) -> str:
         choices = (RULES[test.rule].vary or {}).values()
@@ -111,10 +120,10 @@ class TestEvaluator:
         """Reach the verdict. `ran` holds the results of the first batch, if it has been run."""
         if isinstance(selection, Result):
             return TestResult(selection)
+        tier = Tier.FULL
         try:
-            is_minor = has_minor_route(test, self._runner.capabilities)
-            if ran is None and FAMILIES[RULES[test.rule].cases].space and not is_minor:
-                selection, ran = self._with_combinations(test, selection)
+            if ran is None:
+                tier, selection, ran = self._first_batch(test, selection)
             results, proofs = self._run_unharmed(test, selection.cases, ran)
         except ImportFailed as failure:
             return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))
@@ -131,14 +140,49 @@ class TestEvaluator:
         found = [finding_of(self._runner, test, proof, results) for proof in proofs]
         if unrun := len(selection.cases) - len(results):
             left_out.insert(0, Omission(OmissionKind.REPEATS_CRASH, unrun))
-        return summarise(test, results, found, errors, left_out, self._runner.capabilities)
+        capabilities = self._runner.capabilities
+        return summarise(
+            test, results, found, errors, left_out, capabilities, tier, selection.corners
+        )
+
+    def _first_batch(
+        self, test: TestSpec, selection: Selection
+    ) -> tuple[Tier, Selection, list[CaseResult] | None]:
+        """Run the cases of the tier that the test needs. None says that they are yet to be run."""
+        rule = RULES[test.rule]
+        family, repeats = FAMILIES[rule.cases], rule.execution.repeats
+        has_more = bool(family.space or family.strategy)
+        if has_minor_route(test, self._runner.capabilities):
+            return Tier.CORNERS if has_more else Tier.FULL, selection, None
+        corners, ran = selection.corners, []
+        if corners and repeats > 1:
+            ran = self._repeated(test, corners, repeats // _FEWER_REPEATS)
+        elif corners and has_more:
+            ran = self._runner.run_batch(test, corners, until_death=True)
+        if ran and self._tiers.are_enough(test, ran):
+            return Tier.CORNERS, replace(selection, cases=corners), ran
+        if repeats > 1:
+            return Tier.FULL, selection, ran if any(each.fault for each in ran) else None
+        return Tier.FULL, *self._with_combinations(
+            test, selection, self._rest(test, selection, ran)
+        )
+
+    def _rest(
+        self, test: TestSpec, selection: Selection, ran: list[CaseResult]
+    ) -> list[CaseResult]:
+        """Return the results of all the selected cases, of which some have run already."""
+        if ran and ran[-1].death:
+            # Which cases repeat a crash depends on their order, so it must be the usual one.
+            again = self._runner.run_batch(test, selection.cases)
+            return again if any(each.death for each in again) else [*again, ran[-1]]
+        done = {id(result.case) for result in ran}
+        return ran + self._runner.run_batch(test, [c for c in selection.cases if id(c) not in done])
 
     def _with_combinations(
-        self, test: TestSpec, selection: Selection
+        self, test: TestSpec, selection: Selection, ran: list[CaseResult]
     ) -> tuple[Selection, list[CaseResult]]:
-        """Run the selected cases, and then the combinations that their results call for."""
+        """Run the combinations that the results of the selected cases call for."""
         combinations = Combinations(test, self._runner.capabilities)
-        ran = self._runner.run_batch(test, selection.cases)
         if combinations.rebase(ran):
             selection = self._extended(test, selection, combinations.singles(), ran)
         return self._extended(test, selection, combinations.pairs(ran), ran), ran
@@ -147,11 +191,15 @@ class TestEvaluator:
         self, test: TestSpec, selection: Selection, cases: list[Case], ran: list[CaseResult]
     ) -> Selection:
         """Run those of the cases that are new and not left out, and add their results to `ran`."""
+        if not cases:
+            return selection
         known = selection.cases
         new = distinct([*known, *cases], test, self._runner.capabilities)[len(known) :]
         new, left_out = self.probes.without_known_failures(test, new)
         ran += self._runner.run_batch(test, new, after=ran)
-        return Selection([*known, *new], merged([*selection.left_out, *left_out]))
+        return Selection(
+            [*known, *new], merged([*selection.left_out, *left_out]), selection.corners
+        )
 
     def _run_unharmed(
         self, test: TestSpec, cases: list[Case], ran: list[CaseResult] | None
@@ -197,7 +245,9 @@ class TestEvaluator:
         limit = RULES[test.rule].execution.repeats
         if limit == 1 or spawn or not first:
             return self._runner.run_batch(test, cases, spawn=spawn, confirming=not first)
+        return self._repeated(test, cases, limit)
 
+    def _repeated(self, test: TestSpec, cases: list[Case], limit: int) -> list[CaseResult]:
         def stops(result: CaseResult) -> bool:
             return result.status is not Status.OK
 

@@ -42,10 +42,6 @@ class TargetKind:
         """List the targets that are tested when none is named."""
         return []
 
-    def listing(self, environment: Environment) -> list[tuple[str, str, str]]:
-        """Give its rows of `dlconform list frameworks`: a name, a state and a remark."""
-        return []
-
     def studied(
         self, runner: CaseRunner, capabilities: Capabilities, plain: Mapping[TestSpec, CaseResult]
     ) -> Capabilities:

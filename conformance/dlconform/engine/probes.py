@@ -6,7 +6,7 @@ is run for the purpose, so what is left out never depends on which rules were se
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -32,6 +32,8 @@ class Probes:
 
     def __init__(self, runner: CaseRunner, evaluate: Callable[[TestSpec], TestResult]) -> None:
         self._runner, self._evaluate = runner, evaluate
+        #: The tests that the run will evaluate anyway, for which a quick look would save nothing.
+        self.planned: Collection[TestSpec] = ()
         self._hangs = Once[TestSpec, bool]()
         self._failures = Once[tuple[TestSpec, str], set[Status]]()
 
@@ -115,7 +117,11 @@ class Probes:
             if rule.id == route.rule:
                 break  # The test is the one to report it.
             test = replace(route, rule=rule.id)
-            if route.protocol in rule.protocols and self._seems_to_fail(test, feature):
+            # Two rules that report features must not wait for each other.
+            is_due = test in self.planned and not RULES[route.rule].is_basic
+            if route.protocol in rule.protocols and (
+                (is_due and feature not in NUMERIC) or self._seems_to_fail(test, feature)
+            ):
                 failing = self._evaluate(test).failing
                 if dtypes := {case.dtype for case in failing if _has_only(case, feature)}:
                     return rule.id, dtypes

@@ -14,7 +14,7 @@ from dlconform.engine.proof import Recurrence
 from dlconform.engine.runner import CaseResult
 from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import Finding, Key, Omission, OmissionKind, Result, Verdict
+from dlconform_reports.model import Finding, Key, Omission, OmissionKind, Result, Tier, Verdict
 
 NOT_RUN = (Status.INAPPLICABLE, Status.UNSUPPORTED, Status.ERROR)
 
@@ -81,8 +81,13 @@ def summarise(
     errors: Sequence[str],
     left_out: Sequence[Omission],
     capabilities: CapabilitiesByName,
+    tier: Tier,
+    corners: Sequence[Case],
 ) -> TestResult:
-    """Build the result of a test whose cases have run and whose failures have been confirmed."""
+    """Build the result of a test whose cases have run and whose failures have been confirmed.
+
+    If it has `corners`, only they count as covered, so that another tier is no change of coverage.
+    """
     unconfirmed = [each.finding for each in found if each.recurrence is Recurrence.UNCONFIRMED]
     steady = {each.fault.kind for each in found if each.recurrence is Recurrence.ALWAYS}
     # The fixed cases are the same under every seed and profile, so runs can be compared by them.
@@ -94,6 +99,7 @@ def summarise(
     if verdict is not Verdict.SKIP:  # The reason for a skip names the missing calls already.
         left_out = [*_not_simulated(results), *left_out]
     accepted = [each for each in results if each.status not in (*NOT_RUN, Status.REFUSED)]
+    common = set(map(id, corners or (each.case for each in fixed)))
     typical = [result for result in results if result.kind in (None, *steady)]
     result = replace(
         unrun_result(test, verdict, reason, left_out),
@@ -101,7 +107,10 @@ def summarise(
         refused=sum(result.status is Status.REFUSED for result in results),
         findings=findings,
         unconfirmed=unconfirmed,
-        covered=_covered_by([each for each in accepted if not each.case.generated]),
+        covered=_covered_by(
+            [each for each in accepted if id(each.case) in common and not each.case.generated]
+        ),
+        tier=tier,
         dimensions=_dimensions_of(accepted),
         outcomes=outcomes_of(test, typical, capabilities),
         measures={name: value for result in results for name, value in result.measures.items()},

@@ -129,6 +129,7 @@ class CaseRunner:
         record: bool = False,
         setup: Setup = FULL_SETUP,
         after: Sequence[CaseResult] = (),
+        until_death: bool = False,
     ) -> list[CaseResult]:
         """Run the cases in order. After a crash, a new worker continues with the next one.
 
@@ -138,7 +139,7 @@ class CaseRunner:
         results, deaths, kills = list[CaseResult](), [each for each in after if each.death], 0
         pending = [case for case in cases if not _repeats_crash(case, deaths)]
         rows = {rule.role.records(case) for case in cases} if rule.role.records else ()
-        while pending and not _too_many(deaths, spare=len(rows)):
+        while pending and not _too_many(deaths, spare=len(rows)) and not (until_death and deaths):
             with self.pool.fresh(spec, spawn=True) if spawn else self.pool.used(spec) as worker:
                 share = pending[:1] if rule.execution.exits else pending
                 ran = list(

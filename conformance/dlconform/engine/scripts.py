@@ -127,9 +127,8 @@ def _plainest(
         half = len(chosen) // 2
         return with_those_that_hold(with_those_that_hold(steps, chosen[:half]), chosen[half:])
 
-    hopeful, recorded = rewritten(steps, every)[1], rewritten(steps, [])[1]
-    if trials.shows_the_fault(hopeful):
+    if trials.shows_the_fault(hopeful := rewritten(steps, every)[1]):
         return hopeful
-    if not trials.take_as_standard(recorded):
+    if not trials.take_as_standard(rewritten(steps, [])[1]):
         return None
     return rewritten(with_those_that_hold(steps, every), [])[1]

@@ -98,7 +98,9 @@ class Session:
             self.runner = replace(self.runner, script_variables=self._setup.variables)
         count = PROFILES[options.profile]
         self._corpus = self.corpus or Corpus(options.seed, count, self._pool.stop, options.jobs)
-        self.evaluator = TestEvaluator(self.runner, self._corpus, options.known, self.ran)
+        self.evaluator = TestEvaluator(
+            self.runner, self._corpus, options.profile, options.known, self.ran
+        )
         self._attribution = Attribution(self.runner, self.evaluator.evaluate)
         self._positions: dict[TestSpec, int] = {}
         self._results: dict[TestSpec, Result] = {}
@@ -133,6 +135,7 @@ class Session:
             self._load_all(rules)
             tests = plan(options.rules, options.protocols, self.capabilities, self._partners)
             self._positions = shard(tests, *options.shard)
+            self.evaluator.probes.planned = self._positions
             if self.find_fixes:
                 self._to_fix = first_recorders(tests, self.capabilities)
             yield list(self._positions)

@@ -16,7 +16,7 @@ from dlconform.repro.syntax import (
     unused_name,
     value_of,
 )
-from dlconform.repro.tidy import bound_by, reached
+from dlconform.repro.tidy import bound_by, reached, text_of
 from dlconform.scenario.steps import Step, StepKind
 
 _SCOPES = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -36,7 +36,7 @@ def with_functions_inlined(steps: list[Step], *, statements: bool, died: bool) -
     """
     code = "\n".join(each for step in steps for each in (step.code, step.expected))
     definitions = reached([text for step in steps for text in step.needs], code)
-    inside = [name for node in definitions for name in names_in(ast.unparse(node))]
+    inside = [name for node in definitions for name in names_in(text_of(node))]
     defined = [name for node in definitions for name in bound_by(node)]
     taken = {*mentions(steps), *defined, *_RESERVED}
     for function in (node for node in definitions if isinstance(node, ast.FunctionDef)):

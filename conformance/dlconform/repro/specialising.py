@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
 from dlconform.repro.syntax import changed_code, substituting
-from dlconform.repro.tidy import reached
+from dlconform.repro.tidy import nodes_in, reached, text_of
 from dlconform.scenario.steps import Step
 
 #: Gives the new text of a definition, or None. Its second argument is every node of the script.
@@ -25,9 +26,9 @@ def _edited(steps: list[Step], edit: Edit) -> list[Step]:
     )
     code = "\n".join([*bound, *(step.expected for step in steps)])
     definitions = reached([text for step in steps for text in step.needs], code)
-    nodes = [node for tree in (*definitions, ast.parse(code)) for node in ast.walk(tree)]
-    texts = tuple(edit(each, nodes) or ast.unparse(each) for each in definitions)
-    if texts == tuple(map(ast.unparse, definitions)):
+    nodes = [*chain(*map(nodes_in, definitions)), *ast.walk(ast.parse(code))]
+    texts = tuple(edit(each, nodes) or text_of(each) for each in definitions)
+    if texts == tuple(map(text_of, definitions)):
         return steps
     return [replace(step, needs=texts) for step in steps]
 
@@ -40,12 +41,14 @@ def _calls_of(name: str, nodes: list[ast.AST]) -> list[ast.Call] | None:
 
 
 def _without_idle_parameters(node: ast.stmt, nodes: list[ast.AST]) -> str | None:
-    if not isinstance(node, ast.FunctionDef) or not (calls := _calls_of(node.name, nodes)):
+    if not isinstance(node, ast.FunctionDef) or not node.args.defaults:
+        return None
+    if not (calls := _calls_of(node.name, nodes)):
         return None
     passed = {keyword.arg for call in calls for keyword in call.keywords}
     if None in passed or any(isinstance(a, ast.Starred) for call in calls for a in call.args):
         return None
-    [function] = ast.parse(ast.unparse(node)).body
+    [function] = ast.parse(text_of(node)).body
     assert isinstance(function, ast.FunctionDef)
     inner = [part for line in function.body for part in ast.walk(line)]
     passed |= {n.id for n in inner if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
@@ -103,4 +106,4 @@ def _without_idle_attributes(node: ast.stmt, nodes: list[ast.AST]) -> str | None
             part.body = [new for line in part.body for new in kept(line)] or [ast.Pass()]
         return part
 
-    return changed_code(ast.unparse(node), change)
+    return changed_code(text_of(node), change)

@@ -48,10 +48,15 @@ class _Changing(ast.NodeTransformer):
 
 def changed_code(code: str, change: Change) -> str:
     """Apply a change to each node, from the inside out. Code that it leaves keeps its comments."""
-    tree = ast.parse(code)
-    before = ast.unparse(tree)
-    after = ast.unparse(ast.fix_missing_locations(_Changing(change).visit(tree)))
-    return code if after == before else after
+    if not code:
+        return code
+    after = ast.unparse(ast.fix_missing_locations(_Changing(change).visit(ast.parse(code))))
+    return code if after == code or after == _normalised(code) else after
+
+
+@lru_cache(1024)
+def _normalised(code: str) -> str:
+    return ast.unparse(ast.parse(code))
 
 
 def changed(step: Step, change: Change) -> Step:

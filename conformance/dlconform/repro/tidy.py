@@ -6,7 +6,8 @@ import ast
 import re
 import sys
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from copy import copy
+from functools import lru_cache
 
 from dlconform.repro.definitions import Unquotable
 from dlconform.repro.effects import is_effect, stored_by
@@ -16,6 +17,8 @@ from dlconform.repro.wrapping import wrap
 _BRIDGE = (
     "# This needs dlconform installed, for its bridge to a compiled binding or another runtime."
 )
+#: Most scripts quote the same few definitions, so this many are parsed and printed only once.
+_KEPT = 1024
 _DOCSTRING = re.compile(r':\n( +)"""(.*?)(?:\n.*?)?"""', re.DOTALL)
 
 
@@ -27,19 +30,47 @@ def preamble(needs: Iterable[str], body: str) -> str:
 
 
 def reached(needs: Iterable[str], code: str) -> list[ast.stmt]:
-    """Parse those of the imports and definitions that the code reaches."""
-    nodes = [ast.parse(text).body[0] for text in dict.fromkeys(needs)]
-    return _pruned(nodes, _mentions(ast.parse(code)))
+    """Parse those of the imports and definitions that the code reaches. The trees are shared."""
+    return _pruned([*map(_parsed, dict.fromkeys(needs))], _mentions(ast.parse(code)))
 
 
-@lru_cache(64)  # The findings of a rule on several routes mostly share theirs.
-def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozenset[str]) -> str:
-    nodes = _pruned([ast.parse(text).body[0] for text in needs], wanted)
-    _require_distinct_names(nodes, variables)
-    for node in (part for each in nodes for part in ast.walk(each)):
+@lru_cache(_KEPT)
+def _parsed(definition: str) -> ast.stmt:
+    tree = ast.parse(definition).body[0]
+    for node in ast.walk(tree):
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             node.body[1:] = node.body[1:] or [ast.Pass()]  # The docstring becomes a comment.
-    imports = [ast.unparse(n) for n in nodes if _is_import(n)]
+    return tree
+
+
+@lru_cache(_KEPT)
+def text_of(definition: ast.stmt) -> str:
+    """Return the code of a tree that `reached` has given."""
+    return ast.unparse(definition)
+
+
+@lru_cache(_KEPT)
+def nodes_in(tree: ast.AST) -> tuple[ast.AST, ...]:
+    """List every node of a tree that nothing changes."""
+    return tuple(ast.walk(tree))
+
+
+@lru_cache(_KEPT)
+def _with_members(cls: ast.ClassDef, members: tuple[ast.stmt, ...]) -> ast.ClassDef:
+    pruned = copy(cls)
+    pruned.body = [*members] or [ast.Pass()]
+    return pruned
+
+
+@lru_cache(_KEPT)
+def _block(definition: ast.stmt) -> str:
+    return _DOCSTRING.sub(_as_comment, wrap(text_of(definition).replace("\n\n", "\n")))
+
+
+def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozenset[str]) -> str:
+    nodes = _pruned([*map(_parsed, needs)], wanted)
+    _require_distinct_names(nodes, variables)
+    imports = [text_of(n) for n in nodes if _is_import(n)]
     mentioned = wanted.union(*map(_mentions, nodes))
     imports = [line for line in imports if not _is_idle_submodule(line, imports, mentioned)]
     constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
@@ -48,8 +79,8 @@ def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozens
     if ours := [line for line in imports if line.split()[1].startswith("dlconform")]:
         imports.insert(imports.index(ours[0]), _BRIDGE)
     blocks = [
-        "\n".join([*imports, *(wrap(ast.unparse(node)) for node in constants)]),
-        *(_DOCSTRING.sub(_as_comment, wrap(ast.unparse(n).replace("\n\n", "\n"))) for n in others),
+        "\n".join([*imports, *(wrap(text_of(node)) for node in constants)]),
+        *map(_block, others),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -71,21 +102,21 @@ def _require_distinct_names(nodes: list[ast.stmt], variables: frozenset[str]) ->
     for node in (each for each in nodes if not isinstance(each, ast.For)):  # Its name is passing.
         package = isinstance(node, ast.Import) and not node.names[0].asname
         for name in bound_by(node):
-            meaning = "the package" if package else ast.unparse(node)
+            meaning = "the package" if package else text_of(node)
             if meanings.setdefault(name, meaning) != meaning:
                 raise Unquotable(f"the script would have two meanings for `{name}`")
 
 
 def _pruned(nodes: list[ast.stmt], wanted: frozenset[str]) -> list[ast.stmt]:
-    mentions = cache(_mentions)
     while True:
-        mentioned = wanted.union(*(mentions(part) for node in nodes for part in _parts(node)))
+        mentioned = wanted.union(*(_mentions(part) for node in nodes for part in _parts(node)))
         kept = [node for node in nodes if bound_by(node) & mentioned or is_effect(node)]
         pruned = len(kept) < len(nodes)
-        for cls in (node for node in kept if isinstance(node, ast.ClassDef)):
-            members = [each for each in cls.body if not _is_unused_method(each, mentioned)]
-            pruned |= len(members) < len(cls.body)
-            cls.body = members or [ast.Pass()]
+        for at, node in enumerate(kept):
+            if isinstance(node, ast.ClassDef):
+                members = tuple(m for m in node.body if not _is_unused_method(m, mentioned))
+                if len(members) < len(node.body):
+                    kept[at], pruned = _with_members(node, members), True
         if not pruned:
             return kept
         nodes = kept
@@ -96,6 +127,7 @@ def _parts(node: ast.stmt) -> Iterable[ast.AST]:
     return ast.iter_child_nodes(node) if isinstance(node, ast.ClassDef) else [node]
 
 
+@lru_cache(_KEPT)
 def _mentions(tree: ast.AST) -> frozenset[str]:
     nodes = list(ast.walk(tree))
     loaded = [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]

@@ -196,11 +196,15 @@ class Rule:
         return self.side in SIDES[3:]
 
     @property
+    def is_basic(self) -> bool:
+        """Whether it reports a dtype or a layout feature that fails by itself."""
+        role = self.role
+        return role.plainest is not None or role.reports_dtypes or self.cases in LAYOUTS | BYTEWISE
+
+    @property
     def suits_every_call(self) -> bool:
         """Whether it runs on minor routes. The rules that other tests rely on always do."""
-        role = self.role
-        basic = role.plainest is not None or role.reports_dtypes or self.cases in LAYOUTS | BYTEWISE
-        return basic or role.every_call
+        return self.is_basic or self.role.every_call
 
     @property
     def abilities(self) -> tuple[Ability, ...]:

@@ -56,14 +56,6 @@ class CLibraries(TargetKind):
         library = word[len(PREFIX) :]
         return PREFIX + anchor(library) if word.lower().startswith(PREFIX) and library else None
 
-    def listing(self, environment: Environment) -> list[tuple[str, str, str]]:
-        row = (
-            f"{PREFIX}PATH",
-            "built in",
-            "any shared library that defines the hooks of dlconform.h",
-        )
-        return [row] if environment.device.is_host else []
-
     def studied(
         self, runner: CaseRunner, capabilities: Capabilities, plain: Mapping[TestSpec, CaseResult]
     ) -> Capabilities:

@@ -52,16 +52,6 @@ class Frameworks(TargetKind):
             if environment.is_default(name)
         ]
 
-    def listing(self, environment: Environment) -> list[tuple[str, str, str]]:
-        return [_row(name, environment) for name in environment.adapters]
-
-
-def _row(name: str, environment: Environment) -> tuple[str, str, str]:
-    if name == GENERIC:
-        return f"{name}:MODULE", "built in", "any library that follows the array API standard"
-    command = environment.install_command(name)
-    return name, "not installed" if command else "installed", command or ""
-
 
 def _unknown(word: str, environment: Environment) -> str:
     given, _, module = word.lower().partition(":")
