@@ -27,7 +27,8 @@ def corners(cases: Sequence[Case], *, every_layout: bool) -> list[Case]:
 
 def _unusualness(case: Case) -> tuple[int, ...]:
     """Count what could get a case refused, which would hide the value that it stands for."""
-    return case.generated, len(case.circumstances) + len(case.traits) + case.legacy
+    oddities = len(case.circumstances) + len(case.traits) + len(case.options) + case.legacy
+    return case.generated, oddities
 
 
 def _values_of(case: Case, every_layout: bool) -> Iterator[Hashable]:

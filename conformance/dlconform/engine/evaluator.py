@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from dlconform.cases.families import FAMILIES
+from dlconform.cases.codec import identity
 from dlconform.cases.model import Case, Native
 from dlconform.engine.combinations import Combinations
 from dlconform.engine.confirmation import Confirmation, ConfirmedCauses, FailsOnlyInFork
@@ -20,7 +20,7 @@ from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.recurrence import repeat
 from dlconform.engine.results import TestResult, merged, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.engine.tiers import Tiers, corners_of
+from dlconform.engine.tiers import Tiers, corners_of, has_tiers, hide_each_other, with_other_options
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
 from dlconform.scenario.exits import Status
@@ -149,34 +149,45 @@ class TestEvaluator:
         self, test: TestSpec, selection: Selection
     ) -> tuple[Tier, Selection, list[CaseResult] | None]:
         """Run the cases of the tier that the test needs. None says that they are yet to be run."""
-        rule = RULES[test.rule]
-        family, repeats = FAMILIES[rule.cases], rule.execution.repeats
-        has_more = bool(family.space or family.strategy)
+        repeats = RULES[test.rule].execution.repeats
         if has_minor_route(test, self._runner.capabilities):
-            return Tier.CORNERS if has_more else Tier.FULL, selection, None
-        corners, ran = selection.corners, []
-        if corners and repeats > 1:
-            ran = self._repeated(test, corners, repeats // _FEWER_REPEATS)
-        elif corners and has_more:
-            ran = self._runner.run_batch(test, corners, until_death=True)
-        if ran and self._tiers.are_enough(test, ran):
-            return Tier.CORNERS, replace(selection, cases=corners), ran
+            return Tier.CORNERS if has_tiers(test) else Tier.FULL, selection, None
+        ran = []
+        if selection.corners and repeats > 1:
+            ran = self._repeated(test, selection.corners, repeats // _FEWER_REPEATS)
+        elif selection.corners:
+            selection, ran = self._with_corners(test, selection)
+        if hide_each_other(ran):
+            selection = replace(selection, corners=[])
+        elif ran and self._tiers.are_enough(test, ran):
+            return Tier.CORNERS, replace(selection, cases=selection.corners), ran
         if repeats > 1:
             return Tier.FULL, selection, ran if any(each.fault for each in ran) else None
-        return Tier.FULL, *self._with_combinations(
-            test, selection, self._rest(test, selection, ran)
-        )
+        ran = self._with_the_rest(test, selection.cases, ran)
+        return Tier.FULL, *self._with_combinations(test, selection, ran)
 
-    def _rest(
-        self, test: TestSpec, selection: Selection, ran: list[CaseResult]
+    def _with_corners(
+        self, test: TestSpec, selection: Selection
+    ) -> tuple[Selection, list[CaseResult]]:
+        """Run the corner cases, and a dtype that one option refuses again with the others."""
+        ran = self._runner.run_batch(test, selection.corners, until_death=True)
+        if ran[-1].death or not (others := with_other_options(ran)):
+            return selection, ran
+        known = {identity(case): case for case in selection.cases}
+        again = [known.setdefault(identity(case), case) for case in others]
+        ran += self._runner.run_batch(test, again, until_death=True)
+        return Selection([*known.values()], selection.left_out, selection.corners + again), ran
+
+    def _with_the_rest(
+        self, test: TestSpec, cases: list[Case], ran: list[CaseResult]
     ) -> list[CaseResult]:
-        """Return the results of all the selected cases, of which some have run already."""
+        """Return the results of all these cases, of which some have run already."""
         if ran and ran[-1].death:
             # Which cases repeat a crash depends on their order, so it must be the usual one.
-            again = self._runner.run_batch(test, selection.cases)
+            again = self._runner.run_batch(test, cases)
             return again if any(each.death for each in again) else [*again, ran[-1]]
         done = {id(result.case) for result in ran}
-        return ran + self._runner.run_batch(test, [c for c in selection.cases if id(c) not in done])
+        return ran + self._runner.run_batch(test, [case for case in cases if id(case) not in done])
 
     def _with_combinations(
         self, test: TestSpec, selection: Selection, ran: list[CaseResult]

@@ -7,7 +7,9 @@ each other route gets the rest only if its corner cases go wrong.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from dlconform.cases.codec import identity
 from dlconform.cases.corners import corners
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
@@ -32,7 +34,11 @@ class Tiers:
     def is_secondary(self, test: TestSpec) -> bool:
         """Say whether another test of this rule and these frameworks stands for this one."""
         rule = RULES[test.rule]
-        if rule.is_about_function or has_minor_route(test, self._capabilities):
+        if (
+            rule.is_about_function
+            or not has_tiers(test)
+            or has_minor_route(test, self._capabilities)
+        ):
             return False
         if test.via:
             return 2 in rule.pairing.frameworks
@@ -42,16 +48,10 @@ class Tiers:
         return test not in (usual if rule.role.general else usual[:1])
 
     def are_enough(self, test: TestSpec, ran: Sequence[CaseResult]) -> bool:
-        """Say whether the corner cases have shown no sign that further cases could differ.
-
-        Where the plainest case is refused and others are not, the corners may hide each other.
-        """
+        """Say whether a secondary test may stop after these results of its corner cases."""
         if self._profile == THOROUGH or (RULES[test.rule].role.general and self._profile != QUICK):
             return False
-        statuses = [result.status for result in ran]
-        if Status.ERROR in statuses or any(result.fault for result in ran):
-            return False
-        return Status.OK not in statuses or statuses[0] is Status.OK
+        return not any(result.fault or result.status is Status.ERROR for result in ran)
 
     def _first_by_protocol(self, test: TestSpec) -> dict[str, TestSpec]:
         capabilities = {name: self._capabilities[name] for name in test.frameworks}
@@ -65,15 +65,36 @@ class Tiers:
         return first
 
 
+def has_tiers(test: TestSpec) -> bool:
+    """Say whether a test's rule has anything besides corner cases."""
+    rule = RULES[test.rule]
+    family = FAMILIES[rule.cases]
+    return bool(family.strategy or family.space or rule.execution.repeats > 1)
+
+
 def corners_of(test: TestSpec, cases: Sequence[Case]) -> list[Case]:
     """Choose the cases that a secondary test starts with."""
     rule = RULES[test.rule]
     family = FAMILIES[rule.cases]
-    if family.strategy is None and family.space is None:
-        return list(cases)  # It has nothing but corners.
     chosen = corners(cases, every_layout=family.trait is not None or rule.role.general)
     if rule.role.records is None:
         return chosen
     # The report says what becomes of each kind of array, on every route.
     kept = set(map(id, chosen))
     return [case for case in cases if id(case) in kept or not (case.generated or case.combined)]
+
+
+def with_other_options(ran: Sequence[CaseResult]) -> list[Case]:
+    """List each plain case that was refused, with the other options that some case has passed."""
+    passed = {repr(e.case.options): e.case.options for e in ran if e.status is Status.OK}
+    tried = {identity(each.case) for each in ran}
+    refused = (e.case for e in ran if e.status is Status.REFUSED and not e.case.generated)
+    plain = (case for case in refused if case.options and not case.traits | case.circumstances)
+    others = (replace(case, options=each) for case in plain for each in passed.values())
+    return [case for key, case in {identity(c): c for c in others}.items() if key not in tried]
+
+
+def hide_each_other(ran: Sequence[CaseResult]) -> bool:
+    """Say whether the plainest case was not taken and others were, so that they must be varied."""
+    taken = [result.status is Status.OK or result.fault is not None for result in ran]
+    return any(taken) and not taken[0]
