@@ -58,6 +58,25 @@ class Lifted(Expr):
         return self._value
 
 
+class Announced(Lifted):
+    """A function that tells `listener` its name as it is entered, and None as it is left."""
+
+    __slots__ = ("_listener", "_name")
+
+    def __init__(self, value: Any, listener: Callable[[Any], None], name: object) -> None:
+        self._value, self._listener, self._name = value, listener, name
+
+    def _evaluate(self) -> Any:
+        def function(*args: Any, **keywords: Any) -> Any:
+            self._listener(self._name)
+            try:
+                return self._value(*args, **keywords)
+            finally:
+                self._listener(None)
+
+        return function
+
+
 class Var(Expr):
     """A variable of the script. It holds the only reference that the suite has to its value."""
 

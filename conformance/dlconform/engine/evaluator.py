@@ -20,6 +20,7 @@ from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.recurrence import repeat
 from dlconform.engine.results import TestResult, merged, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
+from dlconform.engine.unexchanged import death_in_an_operation
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
 from dlconform.scenario.exits import Status
@@ -127,7 +128,12 @@ class TestEvaluator:
                 left_out.append(Omission(OmissionKind.DIES_UNEXCHANGED, detail=str(result.case)))
             else:
                 errors.append(f"the process {result.detail} before any exchange, on {result.case}")
-        found = [finding_of(self._runner, test, p) for p in proofs if not _died_in_setup(p.result)]
+        found = []
+        for proof in (proof for proof in proofs if not _died_in_setup(proof.result)):
+            if error := death_in_an_operation(self._runner, test, proof.result):
+                errors.append(error)
+            else:
+                found.append(finding_of(self._runner, test, proof))
         if unrun := len(selection.cases) - len(results):
             left_out.insert(0, Omission(OmissionKind.REPEATS_CRASH, unrun))
         return summarise(test, results, found, errors, left_out, self._runner.capabilities)

@@ -10,8 +10,15 @@ from dlconform.engine.plan import subject
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Rule
-from dlconform.rules.sources import ACCEPTED_COPY, RECOMMENDATION, Source, description_of
-from dlconform.scenario.faults import Fault, Manner
+from dlconform.rules.sources import (
+    ACCEPTED_COPY,
+    LIFETIME,
+    NO_SOURCE,
+    RECOMMENDATION,
+    Source,
+    description_of,
+)
+from dlconform.scenario.faults import Fault, Manner, Symptom
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Verdict
 
@@ -45,7 +52,11 @@ def assess(test: TestSpec, proof: CaseResult, capabilities: CapabilitiesByName) 
     covering = tuple(each for each in rule.sources if each.covers(proof.case, fault))
     source = replace(rule, sources=covering).source_for(test.protocol, form)
     dispute = fault.dispute or source.dispute
+    if source is RECOMMENDATION and (fault.manner is Manner.CORRUPTS or fault.level == "hazard"):
+        source = _against_harm(fault, test.protocol)
     if "hazard" in (rule.level, source.level):
+        return Assessment(Verdict.HAZARD, str(source), dispute)
+    if fault.manner is Manner.CORRUPTS and _verdict(rule, source, proof) is Verdict.WARN:
         return Assessment(Verdict.HAZARD, str(source), dispute)
     if source is RECOMMENDATION and rule.source_for(test.protocol, form) is not source:
         return Assessment(_verdict(rule, source, proof), _UNDEFINED, dispute)
@@ -70,13 +81,20 @@ def _verdict(rule: Rule, source: Source, proof: CaseResult) -> Verdict:
     return _BY_LEVEL[proof.fault.level or source.level or rule.level]
 
 
+def _against_harm(fault: Fault, protocol: str) -> Source:
+    """Choose the text that forbids a loss of data, where the rule cites none. Mostly none does."""
+    texts = LIFETIME if fault.level == "must" else ()
+    return next((source for source in texts if protocol in source.protocols), NO_SOURCE)
+
+
 def _binding(rule: Rule, source: Source, fault: Fault, protocol: str) -> Source:
     """Choose the text that the fault breaks, where the rule's own source is about another thing."""
     if fault.manner is Manner.WRONG_DATA and (source is RECOMMENDATION or rule.level == "should"):
         return description_of(protocol)
     if fault.manner is Manner.IGNORES_COPY and source is RECOMMENDATION:
         return ACCEPTED_COPY
-    if fault.manner is Manner.LOUD and (fault.level, rule.level) == ("should", "must"):
+    harmless = fault.manner is Manner.LOUD or fault.symptom is Symptom.OTHER_DTYPE
+    if harmless and (fault.level, rule.level) == ("should", "must"):
         return RECOMMENDATION
     return source
 

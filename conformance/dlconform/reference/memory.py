@@ -119,10 +119,15 @@ def count_unequal(array: np.ndarray, values: np.ndarray) -> int:
     return int(np.count_nonzero((array != values) & ((array == array) | (values == values))))
 
 
+def is_unmapped(array: np.ndarray) -> bool:
+    """Say whether some page of `array` has gone back to the system."""
+    return isinstance(array, np.ndarray) and bool(libc.msync(*pages_of(array), 1))
+
+
 def condition(array: np.ndarray, values: np.ndarray) -> str:
     """Say whether `array` still holds `values`, without touching unmapped pages."""
-    unmapped = isinstance(array, np.ndarray) and libc.msync(*pages_of(array), 1)
-    return "freed or overwritten" if unmapped or not np.array_equal(array, values) else "intact"
+    intact = not is_unmapped(array) and np.array_equal(array, values)
+    return "intact" if intact else "freed or overwritten"
 
 
 def sees_writes(array: np.ndarray, read: Callable[[], np.ndarray]) -> bool:

@@ -121,34 +121,52 @@ def forms_a_chain(hop: Callable[[Any], Any], array: Any) -> bool:
     return keeps_memory(pass_on)
 
 
-def limit_nesting(levels: int) -> None:
-    """Lower Python 3.13's limit on nested releases, which suits 8 MiB whatever the stack's size."""
-    enter, leave = (ct.pythonapi[f"Py_{verb}RecursiveCall"] for verb in ("Enter", "Leave"))
-    try:
-        while sys.version_info[:2] == (3, 13):
-            enter(b"")
-    except RecursionError:
-        for _ in range(levels):
-            leave()
+def on_a_stack(size: int, action: Callable[[], object]) -> None:
+    """Run `action` on a thread with this much stack, whatever `ulimit` gives the main one."""
+    default = threading.stack_size(size)
+    thread = threading.Thread(target=action)
+    thread.start()
+    threading.stack_size(default)
+    thread.join()
 
 
-def release_chain(hop: Callable[[Any], Any], array: Any, hops: int, stack_size: int) -> None:
-    """Pass `array` on `hops` times, then drop the result on a thread with this much stack."""
+def chain_of(hop: Callable[[Any], Any], array: Any, hops: int) -> Callable[[], None]:
+    """Pass `array` on `hops` times, and return a function that drops the result."""
     last = [array]
     for _ in range(hops):
         last[0] = hop(last[0])
 
     def release() -> None:
-        limit_nesting(stack_size // 1024)
         last.clear()
         for _ in range(hops):  # A library that defers releases lets go of a link at each one.
             gc.collect(0)
 
-    default = threading.stack_size(stack_size)
-    thread = threading.Thread(target=release)
-    thread.start()
-    threading.stack_size(default)
-    thread.join()
+    return release
+
+
+def stack_used(action: Callable[[], object]) -> int:
+    """Measure how deep into a thread's stack `action` writes, in bytes."""
+    depths = []
+
+    def measure() -> None:
+        attributes, bottom, size = (ct.c_long * 16)(), ct.c_void_p(), ct.c_size_t()
+        thread = ct.c_ulong(threading.get_ident())
+        libc.pthread_getattr_np(thread, attributes)
+        libc.pthread_attr_getstack(attributes, ct.byref(bottom), ct.byref(size))
+        libc.pthread_attr_destroy(attributes)
+        # The system hands out a stack that is zero, but for a few pages at the top.
+        action()
+        stack = ct.string_at(bottom, size.value)
+        depths.append(len(stack.lstrip(b"\0")))
+
+    on_a_stack(16 * 2**20, measure)
+    return depths[0]
+
+
+def stack_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> float:
+    """Measure how much more stack it takes to release a chain, for each link that it has."""
+    short, long = (stack_used(chain_of(hop, array, count)) for count in (hops, 2 * hops))
+    return (long - short) / hops
 
 
 def release_on_native_thread(managed: Managed) -> None:

@@ -11,17 +11,24 @@ import numpy as np
 from dlconform.adapter import Route
 from dlconform.cases.model import Native, Tensor
 from dlconform.expressions import Var, lift
-from dlconform.rules.aliasing import parted
+from dlconform.reference.memory import condition
+from dlconform.rules.aliasing import expose_freed_memory, is_freed
 from dlconform.rules.definition import Role, rule, wraps
+from dlconform.rules.ownership_export import FREED
 from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.faults import SOURCE_CHANGED, Fault
+from dlconform.scenario.faults import SOURCE_CHANGED, Fault, Symptom
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.layout import lay_out
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import check_elements, snapshot
 
 FLAGS_CHANGED = Fault("flag-changed", "an import changes the flags or the layout of its source")
+PARTED = Fault(
+    "parted",
+    "an operation that only reads ends the sharing of memory",
+    symptom=Symptom.MISSED_WRITE,
+)
 #: What Python can do with any object to read it. A shallow copy may instead make a second owner.
 BUILT_IN = {
     "repr": lift(repr),
@@ -66,8 +73,7 @@ def import_after_reading(
     imported = offered.hand_over()
     ctx.assume(offered.is_seen_by(imported), True, "the import is a copy")
     read_by(consumer, operation, imported)
-    fault = parted("an operation that only reads parts the import from the producer")
-    ctx.check("shared", offered.is_seen_by(imported), True, fault.through(operation))
+    ctx.check("shared", offered.is_seen_by(imported), True, PARTED.through(operation))
     offered.check_unchanged()
 
 
@@ -83,12 +89,17 @@ def export_after_reading(
 ) -> None:
     """A source still shares its memory with an export after each operation that only reads it."""
     operation = case.options["operation"]
+    expose_freed_memory(ctx)
     source = producer.make(case)
     taken = reference.take(producer, source, case)
     ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
+    window = ctx.let("window", taken.array)
+    values = snapshot(ctx, "values", window)
     read_by(producer, operation, source)
-    fault = parted("an operation that only reads parts the source from its export")
-    ctx.check("shared", taken.is_seen_by(producer, source), True, fault.through(operation))
+    if is_freed(ctx, window, values):  # The next check would write to it.
+        state = lift(condition)(window, values)
+        ctx.check("exported memory", state, "intact", FREED.through(operation))
+    ctx.check("shared", taken.is_seen_by(producer, source), True, PARTED.through(operation))
 
 
 def state_of(array: np.ndarray) -> tuple[Any, ...]:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from dlconform.adapter import ARRAY_METHOD, DLPACK, Route
+from dlconform.arrays.comparison import same, unequal
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.expressions import Expr, Lambda, Var, assign, evaluate, lift
 from dlconform.reference.consumers import is_flagged_as_copy
+from dlconform.reference.memory import condition, is_unmapped
 from dlconform.reference.scheduling import sees_next_write
 from dlconform.rules.definition import (
     CAPSULES,
@@ -20,20 +25,23 @@ from dlconform.rules.definition import (
     rule,
     wraps,
 )
+from dlconform.rules.ownership_export import FREED
 from dlconform.rules.sources import ASARRAY_COPY, array_api, array_method, header, python_spec
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Unsupported
 from dlconform.scenario.faults import (
     Fault,
+    Manner,
     Symptom,
     ignores_copy,
 )
 from dlconform.scenario.framework import Framework
+from dlconform.scenario.measures import poison_the_heap
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import NONE_OF
 from dlconform.scenario.values import check_elements, snapshot, values_of, viewed_values
-from dlconform.system.facilities import THREAD_SCHEDULING
+from dlconform.system.facilities import POISONED_HEAP, THREAD_SCHEDULING
 
 EXPORT_COPY = array_api("__dlpack__", "copy")
 COPY_KEYWORD = (EXPORT_COPY, array_method("copy"))
@@ -49,12 +57,41 @@ COPIED_LATE = ignores_copy(
     "copy=True returns before the copy is made, so a later write to the source ends up in it",
     Symptom.COPIED_LATE,
 )
-NO_EFFECT = Fault("no-effect", "an in-place operation leaves its array as it was")
+NO_EFFECT = Fault("no-effect", "an in-place operation leaves its array as it was", "hazard")
+COPIED_ON_WRITE = Fault(
+    "parted",
+    "a write goes to a copy, and the array that shared the memory keeps its old values",
+    "should",
+    Symptom.MISSED_WRITE,
+)
+MISSED_WRITE = Fault(
+    "missed-write",
+    "a write does not reach all of the memory that was shared",
+    "hazard",
+    Symptom.MISSED_WRITE,
+)
 
 
-def parted(summary: str) -> Fault:
-    """Return the fault of two arrays that have stopped sharing their memory."""
-    return Fault("parted", summary, symptom=Symptom.MISSED_WRITE)
+def check_written(ctx: CaseContext, label: str, other: Expr, old: Expr, new: Expr, by: str) -> None:
+    """Check that the other side of an exchange shows what the operation `by` has written."""
+    fault = COPIED_ON_WRITE if same(ctx.observe(other), evaluate(old)) else MISSED_WRITE
+    check_elements(ctx, label, other, new, fault.through(by))
+
+
+def is_freed(ctx: CaseContext, window: Expr, *allowed: Expr) -> bool:
+    """Say whether exported memory is unmapped, or has an element that none of `allowed` has."""
+    if ctx.device.is_host and ctx.observe(lift(is_unmapped)(window)):
+        return True
+    found, others = ctx.observe(window), [evaluate(each) for each in allowed]
+    if any(other.shape != found.shape for other in others):
+        return False
+    return bool(np.all([unequal(found, other) for other in others], axis=0).any())
+
+
+def expose_freed_memory(ctx: CaseContext) -> None:
+    """Have freed memory overwritten if the system can. It could else pass for a kept original."""
+    if ctx.device.is_host and POISONED_HEAP.is_available():
+        poison_the_heap(ctx)
 
 
 def copied_anyway(consumer: Framework, imported: Var, case: Case) -> Fault:
@@ -193,24 +230,35 @@ def copied_flag(ctx: CaseContext, producer: Framework, reference: Reference, cas
 
 @rule(
     "aliasing.export.in-place",
-    "hazard",
+    "should",
     cases="writable",
     vary=operations("in-place", "ineffective"),
 )
 def export_in_place(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
 ) -> None:
-    """Each in-place operation on the source is seen through an earlier export."""
+    """Each in-place operation on the source is seen through an earlier export.
+
+    A copy on write, which leaves the export its old values, is a warning. A write that reaches only
+    a part of the export is a hazard. An operation that frees the exported memory fails.
+    """
     operation = case.options["operation"]
+    expose_freed_memory(ctx)
     source = producer.make(case)
     taken = reference.take(producer, source, case)
     ctx.assume(taken.is_seen_by(producer, source), True, "the export is a copy")
+    window = ctx.let("window", taken.array) if ctx.device.is_host else taken.array
+    old = lift(ctx.observe(window.copy()))
     ctx.attempt(None, producer.call(operation, source))
     producer.wait(source)
     check_effect(producer, source, case)
-    fault = parted("an in-place operation parts the source from its export")
-    values = snapshot(ctx, "values", producer.read(source))
-    check_elements(ctx, "values in the export", taken.array, values, fault.through(operation))
+    new = snapshot(ctx, "values", producer.read(source))
+    if is_freed(ctx, window, new):  # A pool's free block keeps its values until it is reused.
+        producer.churn(case)
+    if is_freed(ctx, window, old, new):
+        fault = replace(FREED, level="must").through(operation)
+        ctx.check("exported memory", lift(condition)(window, new), "intact", fault)
+    check_written(ctx, "values in the export", window, old, new, operation)
 
 
 @rule("aliasing.import.zero-copy", "should", SEMANTICS, cases="tensors", needs=(wraps,))
@@ -270,24 +318,28 @@ def import_copy_false(
 
 @rule(
     "aliasing.import.in-place",
-    "hazard",
+    "should",
     cases="strided",
     vary=operations("in-place"),
 )
 def import_in_place(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
 ) -> None:
-    """Each in-place operation on a shared import reaches the producer's memory."""
+    """Each in-place operation on a shared import reaches the producer's memory.
+
+    A copy on write, which leaves the producer its old values, is a warning. Any other difference
+    between the two is a hazard.
+    """
     operation = case.options["operation"]
     offered = reference.lend(consumer, case)
     imported = offered.hand_over()
     ctx.assume(offered.is_seen_by(imported), True, "the import is a copy")
+    old = lift(ctx.observe(offered.expected.copy()))
     ctx.attempt(None, consumer.call(operation, imported))
     consumer.wait(imported)
     check_effect(consumer, imported, case)
-    fault = parted("an in-place operation parts the import from the producer")
-    values = snapshot(ctx, "values", consumer.read(imported))
-    check_elements(ctx, "the producer's values", offered.expected, values, fault.through(operation))
+    new = snapshot(ctx, "values", consumer.read(imported))
+    check_written(ctx, "the producer's values", offered.expected, old, new, operation)
 
 
 def every_operation(capabilities: Capabilities, route: Route) -> list[str]:
@@ -319,5 +371,7 @@ def no_stray_write(
     elif ctx.tolerate(consumer.call(operation, imported)):
         consumer.wait(imported)
         ctx.do(assign(offered.tensor, ..., elements))  # What differs now lies outside the view.
-    fault = Fault("stray-write", "an operation writes to memory that is not its own")
+    fault = Fault(
+        "stray-write", "an operation writes to memory that is not its own", manner=Manner.CORRUPTS
+    )
     check_elements(ctx, "the producer's memory", offered.memory, before, fault.through(operation))

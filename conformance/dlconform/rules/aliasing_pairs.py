@@ -7,11 +7,12 @@ import numpy as np
 from dlconform.cases.model import Native, Program
 from dlconform.expressions import Var, evaluate
 from dlconform.rules.aliasing import (
+    COPIED_ON_WRITE,
     IMPORT_COPY,
+    MISSED_WRITE,
     SHARED_ANYWAY,
     check_copied_at_once,
     copied_anyway,
-    parted,
 )
 from dlconform.rules.candidates import (
     DTYPES,
@@ -41,12 +42,14 @@ def shared_export(producer: Framework, source: Var) -> ConsumedExport:
     return taken
 
 
-@rule("aliasing.pair.write-through", "hazard", cases="writes", pairing=Pairing(frameworks=(2, 3)))
+@rule("aliasing.pair.write-through", "should", cases="writes", pairing=Pairing(frameworks=(2, 3)))
 def write_through(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
-    """Once shared, writes stay visible both ways, through any in-place operations and views."""
+    """Once shared, writes stay visible both ways, through any in-place operations and views.
+
+    A copy on write is a warning. Any other write that is missed is a hazard.
+    """
     consider_all(frameworks, "aliasing.export.in-place", "aliasing.import.in-place")
-    fault = parted("a write does not reach an array that shared it")
-    program = ProgramInterpreter(frameworks, case, fault)
+    program = ProgramInterpreter(frameworks, case, MISSED_WRITE, COPIED_ON_WRITE)
     if not np.may_share_memory(program.arrays[0].model, program.arrays[-1].model):
         raise Inapplicable("the exchange makes a copy")
     program.run()

@@ -6,6 +6,7 @@ import ctypes as ct
 import math
 import warnings
 from dataclasses import replace
+from functools import partial
 
 from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, INTERFACE
 from dlconform.cases.model import Case, Native, Tensor
@@ -18,12 +19,14 @@ from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import array_interface, array_method, header, interfaces, pep_3118
 from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.context import CaseContext
+from dlconform.scenario.conversions import dtype_fault
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import (
     WRONG_DTYPE,
     WRONG_SHAPE,
     WRONG_VALUES,
     Fault,
+    Symptom,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
@@ -48,11 +51,23 @@ UNDEFINED = (
     *((2, 24, 1), (2, 8, 1), (4, 32, 1), (5, 16, 1), (6, 32, 1)),
 )
 
+#: No protocol says which byte true is.
+ODD_TRUE = Fault(
+    "odd-true",
+    "true is stored as another byte than 1, with every value kept",
+    "should",
+    Symptom.OTHER_DTYPE,
+)
+
 
 def check_bits(ctx: CaseContext, array: Expr, case: Case) -> None:
     """Check the bits by a direct read, since arithmetic may flush a subnormal or quiet a NaN."""
     bits = array.tobytes().hex(" ", case.type.itemsize)
-    ctx.check("bytes", bits, " ".join(case.elements), WRONG_VALUES)
+    fault = WRONG_VALUES
+    if case.dtype == "bool" and not has_bits(ctx, array, case):
+        truths = [bool(byte) for byte in ctx.observe(array.tobytes())]
+        fault = ODD_TRUE if truths == [byte != "00" for byte in case.elements] else fault
+    ctx.check("bytes", bits, " ".join(case.elements), fault)
 
 
 def has_bits(ctx: CaseContext, array: Expr, case: Case) -> bool:
@@ -69,7 +84,8 @@ def check_arrival(ctx: CaseContext, consumer: Framework, imported: Var, case: Ca
     opaque = ctx.observe(dtype).lstrip("|<>").lower().startswith("v")
     if opaque and case.type.exotic and not consumer.protocol.uses_capsules:
         raise Inapplicable("the protocol has no name for the dtype, so it arrives as opaque bytes")
-    fault = WRONG_DTYPE.because(f"{case.dtype} arrives as {ctx.observe(dtype)}")
+    meaning = partial(ctx.observe, consumer.call("meaning", imported))
+    fault = dtype_fault(case, ctx.observe(dtype), meaning)
     ctx.check("dtype", dtype, case.dtype, fault)
     values = consumer.read(imported, case.dtype)
     if not has_bits(ctx, values, case) and case.dtype in consumer.capabilities.dtypes:
@@ -90,17 +106,21 @@ def check_arrival(ctx: CaseContext, consumer: Framework, imported: Var, case: Ca
 def code(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Each dtype is exported with the right code, bits and lanes, or the right format.
 
-    Where a protocol has no name for the type, opaque bytes of the right size will do.
+    Where a protocol has no name for the type, opaque bytes of the right size will do. A type that
+    holds every value of the array's own is only a warning.
     """
     route = producer.export_route
     if case.type.exotic and route is not None and route.minor and route.protocol == INTERFACE:
         raise Inapplicable("it leaves as a NumPy array, whose interface is not the producer's work")
     taken = reference.take(producer, producer.make(case), case)
+    stated = ctx.observe(taken.export.dtype)
+    name = next((name for name, dtype in DTYPES.items() if dtype.triple == stated), str(stated))
+    fault = dtype_fault(case, name, partial(ctx.observe, taken.array.tolist()))
     if producer.protocol.uses_capsules:
-        ctx.check("(code, bits, lanes)", taken.export.dtype, case.type.triple, WRONG_DTYPE)
+        ctx.check("(code, bits, lanes)", taken.export.dtype, case.type.triple, fault)
     else:
         names = [case.dtype, f"void{8 * case.type.itemsize}"][: 1 + case.type.exotic]
-        ctx.check("dtype", taken.export.dtype, names, WRONG_DTYPE, ONE_OF)
+        ctx.check("dtype", taken.export.dtype, names, fault, ONE_OF)
     check_bits(ctx, taken.array, case)
 
 
@@ -147,7 +167,8 @@ def _codes_from_the_top(managed: Managed) -> list[int]:
 def values(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Bits arrive unchanged under the same dtype.
 
-    That includes extremes, negative zero, subnormals and NaN payloads.
+    That includes extremes, negative zero, subnormals and NaN payloads. Another dtype is only a
+    warning if it holds every value of the original, and the values that arrive are right.
     """
     check_arrival(ctx, consumer, reference.lend(consumer, case).hand_over(), case)
 

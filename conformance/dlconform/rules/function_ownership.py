@@ -23,7 +23,7 @@ from dlconform.scenario.arguments import CAPSULES, EXPORTER, POINTERS, Argument,
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.example import ExampleFunction
 from dlconform.scenario.exits import Inapplicable, Refused
-from dlconform.scenario.faults import leak, lost_memory
+from dlconform.scenario.faults import leak, lost_memory, use_after_free
 from dlconform.scenario.function import Function
 from dlconform.scenario.holders import is_kept_by_python
 from dlconform.scenario.judging import unsteady
@@ -38,8 +38,10 @@ SOURCES = IMPLEMENTATION, array_interface("data"), RELEASING
 
 LEAKED = leak("the input is never released")
 RELEASED_TWICE = lost_memory("double-release", "the input is released more than once")
-RELEASED_EARLY = lost_memory("early-release", "the input is used after it has been released")
-DANGLES = lost_memory("dangling-result", "the result does not keep alive the memory that it views")
+RELEASED_EARLY = use_after_free("early-release", "the input is read after it has been released")
+DANGLES = use_after_free(
+    "dangling-result", "the result does not keep alive the memory that it views"
+)
 
 
 #: The objects that have lost a reference, so that dropping them would damage the worker.

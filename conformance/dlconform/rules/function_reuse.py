@@ -22,7 +22,7 @@ from dlconform.scenario.arguments import FILL
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.example import EXPERIMENT_SECONDS, ExampleFunction, altered
 from dlconform.scenario.exits import Inapplicable
-from dlconform.scenario.faults import Fault, Symptom, lost_memory
+from dlconform.scenario.faults import Fault, Symptom, use_after_free
 from dlconform.scenario.holders import has_raw_pointer, uses_of
 from dlconform.scenario.judging import unsteady
 from dlconform.scenario.matching import Rounding, agree, check_answer, exactly
@@ -35,7 +35,7 @@ from dlconform.system.probing import choice_in_a_fork
 
 REUSED = Fault("reused-result", "a later call changes the result", symptom=Symptom.FORBIDDEN_WRITE)
 OVERLAP = Fault("overlap", "the result is wrong when an output is the memory of an input")
-KEPT_POINTER = lost_memory("kept-pointer", "the result points into an argument that it lets go")
+KEPT_POINTER = use_after_free("kept-pointer", "the result points into an argument that it lets go")
 
 
 def _rounding(function: ExampleFunction) -> Rounding:

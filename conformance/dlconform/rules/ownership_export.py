@@ -18,9 +18,8 @@ from dlconform.reference.process import (
 )
 from dlconform.rules.definition import CAPSULES, Bare, Execution, Role, operations, rule
 from dlconform.rules.sources import (
+    LIFETIME,
     NO_SOURCE,
-    array_interface,
-    cuda_interface,
     pep_3118,
     python_spec,
 )
@@ -33,6 +32,8 @@ from dlconform.scenario.faults import (
     Fault,
     leak,
     lost_memory,
+    loud,
+    use_after_free,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of, leak_of, poison_the_heap
@@ -44,7 +45,7 @@ IMPLEMENTATION = python_spec("Implementation")
 RELEASING = pep_3118("Releasing the buffer")
 RELEASED_BY_CALL = (*CAPSULES, BUFFER)
 
-FREED = lost_memory("freed", "the exported memory is freed or overwritten while the export is live")
+FREED = use_after_free("freed", "the memory of a live export is freed or overwritten")
 
 
 def allocate(ctx: CaseContext, producer: Framework, case: Native) -> tuple[Var, Var]:
@@ -84,10 +85,7 @@ def check_no_leak(
 @rule(
     "ownership.export.outlives-source",
     "must",
-    IMPLEMENTATION,
-    array_interface("data"),
-    cuda_interface("Lifetime management"),
-    RELEASING,
+    *LIFETIME,
     cases="allocations",
     bare=Bare("outlives_source", needs=(Ability.KEEPS_SOURCE,)),
     role=Role(crash_explains=CORRUPTION),
@@ -292,7 +290,7 @@ def after_shutdown(
 
 @rule(
     "ownership.export.pending-exception",
-    "hazard",
+    "should",
     cases="one-array",
     protocols=(DLPACK,),
     vary={"consumed": (False, True)},
@@ -302,14 +300,15 @@ def pending_exception(
 ) -> None:
     """Destroying a capsule, consumed or not, leaves a pending exception as it was.
 
-    A consumer that refuses a tensor drops the capsule while its own exception is pending.
+    A consumer that refuses a tensor drops the capsule while its own exception is pending. If
+    that is cleared, the caller gets a `SystemError` in its place.
     """
     capsule = producer.export(producer.new(case), legacy=case.legacy)
     ctx.attempt(None, capsule)
     if case.options["consumed"]:
         capsule = lift(_consumed)(capsule)
     outcome = exception_of(lift(destroy_while_raising)(Lambda(capsule)))
-    fault = Fault("exception-lost", "destroying a capsule loses the pending exception")
+    fault = loud("exception-lost", "destroying a capsule replaces the pending exception")
     ctx.check("exception", outcome, ZeroDivisionError, fault, INSTANCE_OF)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 from contextlib import suppress
+from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
@@ -36,7 +37,7 @@ from dlconform.scenario.faults import (
     CORRUPTION,
     Fault,
     leak,
-    lost_memory,
+    use_after_free,
 )
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of, leak_of
@@ -48,8 +49,8 @@ from dlconform.scenario.values import NP, check_elements, snapshot
 IMPLEMENTATION = python_spec("Implementation")
 SOURCES = (IMPLEMENTATION, array_interface("data"), pep_3118("Releasing the buffer"))
 USERS_DUTY = cuda_interface("Lifetime management, which leaves this to the user", "hazard")
-RELEASED_EARLY = lost_memory(
-    "early-release", "the tensor is released while its memory is still in use"
+RELEASED_EARLY = use_after_free(
+    "early-release", "the import lets go of the tensor while it still reads its memory"
 )
 
 
@@ -300,5 +301,9 @@ def holds_buffer(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     consumer.wait(imported)
     shared = lift(sees_writes)(NP.frombuffer(owner, "uint8"), Lambda(consumer.read(imported)))
     ctx.assume(shared, True, "the import is a copy")
-    fault = Fault("buffer-released", "the owner can free its memory while the import uses it")
+    fault = use_after_free(
+        "buffer-released", "the buffer is released, so its owner can free it under the import"
+    )
+    # Nothing is freed unless the owner is told to, so it explains no other failure.
+    fault = replace(fault, symptom=None, explains=())
     ctx.check("freeing the owner", exception_of(free), BufferError, fault, INSTANCE_OF)

@@ -16,12 +16,12 @@ from dlconform.rules.definition import Role, rule
 from dlconform.rules.ownership_import import no_early_release
 from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.faults import lost_memory
+from dlconform.scenario.faults import use_after_free
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import check_elements, values_of
 
-OWNER_DROPPED = lost_memory("owner-dropped", "the import does not hold the owner of its memory")
+OWNER_DROPPED = use_after_free("owner-dropped", "the import does not hold the owner of its memory")
 
 
 class Block:

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import math
+
 from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Program
 from dlconform.expressions import Expr, Var, lift
 from dlconform.reference.memory import same_values
-from dlconform.reference.process import bytes_per_hop, forms_a_chain, release_chain
+from dlconform.reference.process import (
+    bytes_per_hop,
+    chain_of,
+    forms_a_chain,
+    on_a_stack,
+    stack_per_hop,
+)
 from dlconform.rules.candidates import (
     EXPORT_LEAKS,
     EXPORT_LIFETIME,
@@ -21,7 +29,7 @@ from dlconform.rules.ownership_import import SOURCES, USERS_DUTY
 from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
-from dlconform.scenario.faults import leak, lost_memory
+from dlconform.scenario.faults import leak, use_after_free
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import leak_of, poison_the_heap
 from dlconform.scenario.placement import make_placed, new_or_kept, new_placed
@@ -30,15 +38,18 @@ from dlconform.scenario.relations import AT_MOST
 from dlconform.scenario.values import values_of
 from dlconform.system.facilities import MEMORY_COUNTS
 
-#: This is musl's default for threads. A chain that overflows it overflows the usual 8 MiB at 64
-#: times the length.
-SMALL_STACK = 128 * 1024
+#: This is what Linux and macOS give the main thread.
+USUAL_STACK = 8 * 2**20
+#: The lengths of a chain, in round trips. The long one stops early, once it is long enough to tell.
+SHORT_CHAIN, LONG_CHAIN = 100, 300_000
+#: No chain is built that would take more memory, since a death for want of it is our own doing.
+_CHAIN_BYTES = 2**30
 
 #: An option under which a consumer sees one protocol of an array that has several.
 SHOWN = "shown"
 ALSO_ISOLATED = {SHOWN: (ABSENT, "one protocol only")}
 
-FREED = lost_memory("freed", "a live array loses its values")
+FREED = use_after_free("freed", "a live array loses its values")
 
 
 def as_shown(case: Native, *frameworks: Framework) -> list[Framework]:
@@ -138,19 +149,17 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
     "ownership.pair.round-trip-chain",
     "hazard",
     cases="one-array",
-    vary={"hops": (100, 4000), **ALSO_ISOLATED},
-    execution=Execution(
-        condition=f"released on a thread with a stack of {SMALL_STACK // 1024} KiB"
-    ),
+    vary={"hops": (SHORT_CHAIN, LONG_CHAIN), **ALSO_ISOLATED},
+    execution=Execution(condition=f"released on the usual stack of {USUAL_STACK >> 20} MiB"),
 )
 def round_trip_chain(
     ctx: CaseContext, producer: Framework, consumer: Framework, case: Native
 ) -> None:
     """A long chain of round trips is released without overflowing the stack.
 
-    The chain is dropped on a thread with a stack of 128 KiB, where 4,000 round trips stand for
-    256,000 on the usual 8 MiB. The bytes that each round trip retains are recorded. Where
-    a round trip keeps nothing of the one before it there is no chain, and 100 are enough.
+    The stack is the usual one of 8 MiB. Two short chains show how much of it each link takes to
+    release. If up to 300,000 round trips would overflow it, that many are made and dropped, and
+    only a death then counts. The bytes that each round trip retains are recorded.
     """
     producer, consumer = as_shown(case, producer, consumer)
     consider_all((producer, consumer))
@@ -161,11 +170,22 @@ def round_trip_chain(
     ctx.attempt(None, hop(hop(first)))
     ctx.set_owner(None)
     ctx.require(MEMORY_COUNTS)
-    if hops > 100 and not ctx.observe(lift(forms_a_chain)(hop, first)):
-        raise Inapplicable("no round trip keeps the one before it alive")
-    ctx.do(lift(release_chain)(hop, first, hops, SMALL_STACK))
-    if hops == 100 and SHOWN not in case.options:
+    length = _telling_length(ctx, hop, first, hops) if hops > SHORT_CHAIN else hops
+    ctx.do(lift(on_a_stack)(USUAL_STACK, lift(chain_of)(hop, first, length)))
+    if hops == SHORT_CHAIN and SHOWN not in case.options:
         ctx.measures["bytes_per_hop"] = ctx.observe(lift(bytes_per_hop)(hop, first, hops))
+
+
+def _telling_length(ctx: CaseContext, hop: Expr, first: Expr, most: int) -> int:
+    """Return a round number of links that should overflow the stack, or few if `most` cannot."""
+    if not ctx.observe(lift(forms_a_chain)(hop, first)):
+        raise Inapplicable("no round trip keeps the one before it alive")
+    if (per_hop := ctx.observe(lift(stack_per_hop)(hop, first, 1000))) * most < USUAL_STACK:
+        return SHORT_CHAIN
+    length = min(most, math.ceil(1.1 * USUAL_STACK / per_hop / 10_000) * 10_000)
+    if length * ctx.observe(lift(bytes_per_hop)(hop, first, SHORT_CHAIN)) > _CHAIN_BYTES:
+        raise Inapplicable("a chain that could overflow the stack would take too much memory")
+    return length
 
 
 @rule("ownership.pair.clean-exit", "hazard", cases="one-array", execution=Execution(exits=True))

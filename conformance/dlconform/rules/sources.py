@@ -117,6 +117,15 @@ DESCRIPTION = (
 )
 
 
+#: What each protocol says about how long exported memory lives.
+LIFETIME = (
+    python_spec("Implementation"),
+    array_interface("data"),
+    cuda_interface("Lifetime management"),
+    pep_3118("Releasing the buffer"),
+)
+
+
 def description_of(protocol: str) -> Source:
     """Cite the text that wrong data breaks, whichever rule came upon it."""
     own = Source(f"The description that {protocol} gives of the array", "", "", (protocol,))

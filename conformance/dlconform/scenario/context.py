@@ -6,6 +6,7 @@ import gc
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from dlconform.devices import HOST, Device
@@ -110,6 +111,10 @@ class CaseContext:
         self.responsibility = Responsibility(owner, causes)
         self.recorder.responsibility(self.responsibility)
 
+    def in_operation(self, operation: tuple[str, str] | None) -> None:
+        """Tell the recorder which framework's adapter runs which method, so a death is placed."""
+        self.recorder.responsibility(replace(self.responsibility, operation=operation))
+
     def let(self, name: str, expr: Expr, *, setup: bool = False, thread: str = "") -> Var:
         """Bind a variable. With `setup` nothing is under test yet, so a crash accuses nobody."""
         variable = self._declare(name)
@@ -164,7 +169,8 @@ class CaseContext:
         variable, thread = self._declare(name or _UNNAMED), thread or self.thread_for("exchanged")
         targets = (variable._name,) if name else ()
         self.recorder.step(StepKind.ATTEMPT, expr, targets=targets, thread=thread)
-        message = self._run(thread, lambda: refusal_of(lambda: variable._bind(evaluate(expr))))
+        attempt = partial(refusal_of, lambda: variable._bind(evaluate(expr)), accuses=bool(refusal))
+        message = self._run(thread, attempt)
         if message is None:
             return variable
         if refusal is not None:

@@ -58,6 +58,12 @@ class Refused(CaseExit):
     status = Status.REFUSED
 
 
+class AdapterSlip(CaseExit):
+    """The adapter's own code has raised an exception, which says nothing about its library."""
+
+    status = Status.ERROR
+
+
 class Unsupported(CaseExit):
     """The framework does not have the feature that the rule is about."""
 

@@ -18,6 +18,8 @@ class Symptom(StrEnum):
     WRONG_VALUES = auto()
     WRONG_SHAPE = auto()
     WRONG_DTYPE = auto()
+    #: The dtype changes, and every value is kept.
+    OTHER_DTYPE = auto()
     #: An import that was accepted raises an exception when it is used.
     UNUSABLE = auto()
     #: `copy=True` gives shared memory or an unfinished copy, or `copy=False` gives a copy.
@@ -47,6 +49,8 @@ class Manner(StrEnum):
     WRONG_DATA = auto()
     #: The `copy` keyword is accepted, and the opposite is done.
     IGNORES_COPY = auto()
+    #: Memory is freed in use, or written by one who does not own it. That is at least a hazard.
+    CORRUPTS = auto()
     #: The process lives on, but can do nothing more. That counts as a crash.
     FATAL = auto()
 
@@ -132,4 +136,9 @@ def leak(summary: str) -> Fault:
 
 def lost_memory(kind: str, summary: str) -> Fault:
     """Declare a fault by which memory is freed too early or too often."""
-    return Fault(kind, summary, symptom=Symptom.FREED, explains=CORRUPTION)
+    return Fault(kind, summary, None, Symptom.FREED, CORRUPTION, Manner.CORRUPTS)
+
+
+def use_after_free(kind: str, summary: str) -> Fault:
+    """Declare a fault by which a live array is left on memory that has been given up."""
+    return lost_memory(kind, f"use after free: {summary}")

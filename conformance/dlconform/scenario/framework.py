@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from dlconform.adapter import ARRAY_METHOD, DLPACK, Adapter, Route
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.dtypes import DTYPES
-from dlconform.expressions import Expr, Guarded, Var, evaluate, lift, together
+from dlconform.expressions import Announced, Expr, Guarded, Var, evaluate, lift, together
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.protocols.dlpack import VERSION
 from dlconform.protocols.registry import PROTOCOLS
@@ -22,8 +22,9 @@ from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import SOURCE_CHANGED, WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.participants import Consumer, Producer
 from dlconform.scenario.refusals import is_the_frameworks, refusal_of
+from dlconform.scenario.slips import acquit_if_adapters
 from dlconform.scenario.text import show
-from dlconform.scenario.usability import USES, AcceptedImport, unusable
+from dlconform.scenario.usability import OPERATION_MARKS, USES, AcceptedImport, unusable
 from dlconform.scenario.values import NP, check_elements, values_of, viewed_values
 
 #: Whether each framework's `__dlpack__` has the keyword `max_version`, once that has been tried.
@@ -82,9 +83,17 @@ class Framework(Producer, Consumer):
         if method in ("make", "read") and not self.has(method):
             raise Inapplicable(f"the adapter of {self.name} has no `{method}`")
         function = lift(getattr(self.adapter, method))
+        if self.ctx.confirming and self._is_operation(method):
+            function = Announced(
+                getattr(self.adapter, method), self.ctx.in_operation, (self.name, method)
+            )
         if method in USES and isinstance(args[0], Var) and args[0]._name in self.ctx.imports:
             return Guarded(function, args, partial(self._judge_exception, method, args[0]))
         return function(*args, **keywords)
+
+    def _is_operation(self, method: str) -> bool:
+        marked = (self.operations(mark) for mark in OPERATION_MARKS)
+        return method in (*USES, "meaning") or any(method in names for names in marked)
 
     def _judge_exception(self, method: str, imported: Var, error: Exception) -> None:
         """Report an accepted import that cannot be used, unless a native array fares no better."""
@@ -96,6 +105,7 @@ class Framework(Producer, Consumer):
                 return  # That is a refusal: it may lack kernels for the dtype.
             raise Inapplicable(f"{self.name} has no array of this dtype to compare with") from error
         if accepted.twin_works(self.adapter, method, evaluate(imported)):
+            acquit_if_adapters(error)
             fault = unusable(USES["compute" if accepted.computed else method])
             self.ctx.fail_last_step(fault, show(error))
 

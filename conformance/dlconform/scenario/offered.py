@@ -16,7 +16,7 @@ from dlconform.scenario.relations import AT_LEAST
 from dlconform.scenario.values import check_elements
 
 LEAKED = leak("the tensor is never released")
-RELEASED_TWICE = lost_memory("double-release", "the tensor is released more than once")
+RELEASED_TWICE = lost_memory("double-release", "double free: the tensor is released more than once")
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,8 +43,18 @@ class LiveArray:
 class ProgramInterpreter:
     """Runs the instructions of one program, after passing one array along all the frameworks."""
 
-    def __init__(self, frameworks: Sequence[Framework], case: Program, fault: Fault) -> None:
+    def __init__(
+        self,
+        frameworks: Sequence[Framework],
+        case: Program,
+        fault: Fault,
+        copied_on_write: Fault | None = None,
+    ) -> None:
+        """Set it up. `copied_on_write` is for an array that an operation leaves as it was."""
         self.frameworks, self.case, self.fault = frameworks, case, fault
+        self.copied_on_write = copied_on_write
+        #: The values that each array had before the last instruction, if that was an operation.
+        self._before: dict[LiveArray, np.ndarray] = {}
         self.ctx, self.reference = frameworks[0].ctx, Reference.facing(frameworks[0])
         #: The reference's tensor, if the program starts from one.
         self.offered: OfferedTensor | None = None
@@ -71,12 +81,20 @@ class ProgramInterpreter:
         for verb, which, argument in self.case.steps:
             if not self.arrays:
                 return
+            self._before = {}
             with suppress(Refused, Inapplicable):  # That one is left out, and the rest goes on.
                 getattr(self, f"_{verb}")(self.arrays[which % len(self.arrays)], argument)
             for array in self.arrays:
                 some = slice(None, None, array.model.size // 16 or None)  # It keeps scripts short.
                 expected = array.model.ravel()[some].tolist()
-                self.ctx.check("values", array.values.ravel()[some].tolist(), expected, self.fault)
+                found = array.values.ravel()[some].tolist()
+                self.ctx.check("values", found, expected, self._fault_of(array))
+
+    def _fault_of(self, array: LiveArray) -> Fault:
+        if self.copied_on_write is None or array not in self._before:
+            return self.fault
+        kept = np.array_equal(self.ctx.observe(array.values), self._before[array])
+        return self.copied_on_write if kept else self.fault
 
     def drop_all(self) -> None:
         """Drop everything but the reference's own memory and its count of releases."""
@@ -150,6 +168,7 @@ class ProgramInterpreter:
         if array.taken is not None:
             self.ctx.do(assign(array.taken.array, ..., 40 + argument))
         elif operations:
+            self._before = {each: each.model.copy() for each in self.arrays}
             operation = operations[argument % len(operations)]
             self.ctx.tolerate(framework.call(operation, array.variable))
             framework.wait(array.variable)

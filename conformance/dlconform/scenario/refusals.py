@@ -9,17 +9,23 @@ from collections.abc import Callable
 from dlconform.adapter import Adapter, CannotExpress
 from dlconform.reference.consumers import NotHostMemory
 from dlconform.scenario.exits import CaseExit
+from dlconform.scenario.slips import acquit_if_adapters
 from dlconform.scenario.text import tidy
 
 
-def refusal_of(action: Callable[[], object]) -> str | None:
-    """Run a call under test, and return the framework's exception in words if it raises one."""
+def refusal_of(action: Callable[[], object], *, accuses: bool = False) -> str | None:
+    """Run a call under test, and return the framework's exception in words if it raises one.
+
+    If the exception `accuses` the framework, it takes a closer look at who has raised it.
+    """
     # Only the text leaves this function: a live traceback would keep the capsule alive.
     try:
         action()
     except Exception as error:
         if not is_the_frameworks(error):
             raise
+        if accuses:
+            acquit_if_adapters(error)
         return tidy(f"{type(error).__name__}: {error}")
     return None
 

@@ -66,6 +66,8 @@ class Responsibility:
     #: The framework at fault, or None if the case cannot tell.
     owner: str | None = None
     candidates: tuple[CandidateCause, ...] = ()
+    #: The framework and the method of its adapter, while one that is no route is running.
+    operation: tuple[str, str] | None = None
 
 
 class Recorder:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,8 @@ USES = {
     "read_bits": "read",
     "compute": "computed on",
 }
+#: The marks of the other methods that take one array and make no exchange.
+OPERATION_MARKS = ("computes", "only-reads", "in-place", "out-of-place")
 _LARGEST_TWIN = 2**22
 #: For each trait of a layout, the adapter's method and the argument that give it to a matrix.
 _VIEWS = {
@@ -57,6 +60,24 @@ class AcceptedImport:
         except BaseException:  # A panic in Rust is no `Exception`.
             return False
         return True
+
+    def try_on_twins(
+        self,
+        name: str,
+        method: str,
+        shape: tuple[int, ...],
+        adapters: Mapping[str, Adapter],
+        announce: Callable[[str], None],
+    ) -> None:
+        """Run a method on such arrays in a worker, to see whether it dies with no exchange."""
+        adapter = adapters[name]
+        with suppress(BaseException):
+            for twin in self._twins(
+                adapter, shape if math.prod(shape) <= _LARGEST_TWIN else (2, 3)
+            ):
+                announce(method)
+                with suppress(BaseException):
+                    getattr(adapter, method)(twin)
 
     def _twins(self, adapter: Adapter, shape: tuple[int, ...]) -> list[Any]:
         """Make a compact array, and a view with each of the traits that the library can give."""

@@ -16,6 +16,30 @@ template <class DType> struct Held {
     Extents shape, strides;  // The strides count bytes.
     bool read_only;
 
+    Held(std::shared_ptr<void> owner, char *data, DType dtype, int64_t itemsize, Extents shape, Extents strides,
+         bool read_only)
+        : owner(owner), data(data), dtype(dtype), itemsize(itemsize), shape(shape), strides(strides),
+          read_only(read_only) {}
+    Held(const Held &) = default;
+
+    // Owners are let go one at a time. If a chain of these structs were released by recursion, the
+    // overflow of the stack would be ours, and would be laid to the binding tool.
+    ~Held()
+    {
+        static thread_local std::vector<std::shared_ptr<void>> *pending = nullptr;
+        if (pending) {
+            pending->push_back(std::move(owner));
+            return;
+        }
+        std::vector<std::shared_ptr<void>> queue;
+        queue.push_back(std::move(owner));
+        for (pending = &queue; !queue.empty();) {
+            auto next = std::move(queue.back());
+            queue.pop_back();
+        }
+        pending = nullptr;
+    }
+
     static Held copy_of(const char *bytes, size_t size, DType dtype, int64_t itemsize, Extents shape)
     {
         auto memory = std::make_shared<std::vector<char>>(bytes, bytes + size);
