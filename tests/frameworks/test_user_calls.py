@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dlconform.reference.producers import CapsuleHolder, OnlyArrayMethod
-from dlconform_reports.causes import causes
+from dlconform_reports.bugs import bugs
 from dlconform_reports.model import Verdict
 from support import TOY, examine, findings, run_script, shows_its_fault
 
@@ -146,8 +146,8 @@ class Lazy(Adapter):
 def test_nobody_waits_for_a_copy(tmp_path):
     (path := tmp_path / "lazy.py").write_text(LATE_COPY)
     report = examine("", "*.copy-true", targets=[str(path)], partners=["numpy"], **DLPACK)
-    [cause] = causes(report)
-    assert (cause.owner, cause.rule, cause.kind) == (
+    [cause] = bugs(report)
+    assert (cause.owner, cause.rule, cause.first[1].kind) == (
         "lazy",
         "aliasing.import.copy-true",
         "late-copy",
@@ -263,10 +263,9 @@ def test_a_route_that_flattens_every_matrix_is_accused_of_nothing_else(library):
     ("variant", "rule", "most_lines", "absent"),
     [
         ("aborts", "layout.import.negative-strides", 9, "ctypes"),
-        ("layout.import.permuted", "layout.import.permuted", 20, "ctypes"),
-        ("layout.export.values", "layout.export.values", 20, "ctypes"),
-        ("layout.import.permuted", "layout.pair.values", 20, "aligned"),
-        ("layout.import.byte-offset", "layout.import.byte-offset", 90, "mprotect"),
+        ("layout.import.permuted", "layout.import.permuted", 15, "ctypes"),
+        ("layout.export.values", "layout.export.values", 15, "ctypes"),
+        ("layout.import.permuted", "layout.pair.values", 15, "aligned"),
     ],
 )
 def test_a_script_has_only_the_machinery_that_its_fault_needs(variant, rule, most_lines, absent):

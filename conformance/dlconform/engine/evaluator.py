@@ -133,7 +133,7 @@ class TestEvaluator:
             if error := death_in_an_operation(self._runner, test, proof.result):
                 errors.append(error)
             else:
-                found.append(finding_of(self._runner, test, proof))
+                found.append(finding_of(self._runner, test, proof, results))
         if unrun := len(selection.cases) - len(results):
             left_out.insert(0, Omission(OmissionKind.REPEATS_CRASH, unrun))
         return summarise(test, results, found, errors, left_out, self._runner.capabilities)
