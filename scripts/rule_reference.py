@@ -32,8 +32,10 @@ A finding's verdict also depends on what the library does. Under a `hazard` rule
 | The library | Verdict | The finding cites |
 |---|---|---|
 | Silently gives wrong data, or defies a keyword that it accepts | `fail` | The binding text |
+| Changes the dtype and keeps every value, or copies on write | `warn` | Our recommendation |
 | Refuses, lacks a keyword, or raises the wrong class | `warn` | The rule's source |
 | Does so, but claims an array API version that requires more | `fail` | The standard |
+| Frees memory in use, or writes outside its own | At least `hazard` | The rule's source, if any |
 | Dies or hangs on an input that the source defines | `crash`, `timeout` | The rule's source |
 | Dies or errs on an input with no requirement (rank 255) | As it happened | Our recommendation |
 | Dies or hangs on a descriptor that breaks its protocol | `hazard` | No source |

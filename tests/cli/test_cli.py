@@ -61,8 +61,8 @@ def test_bad_usage_exits_2_before_anything_runs(arguments, message, tmp_path):
     [
         (PERMUTED, "fail", 1),
         (PERMUTED, "never", 0),
-        ("aliasing.import.in-place", "fail", 0),
-        ("aliasing.import.in-place", "hazard", 1),
+        ("aliasing.import.after-reading", "fail", 0),
+        ("aliasing.import.after-reading", "hazard", 1),
         ("protocol.export.versioned", "hazard", 0),
         ("protocol.export.versioned", "WARN", 1),
     ],

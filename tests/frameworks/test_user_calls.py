@@ -208,7 +208,7 @@ def test_an_input_states_the_alignment_that_its_fault_needs(library, tmp_path):
 @pytest.mark.parametrize(
     ("rule", "condition"),
     [
-        ("ownership.pair.round-trip-chain", "a stack of 128 KiB"),
+        ("ownership.pair.round-trip-chain", "the usual stack of 8 MiB"),
         ("ownership.export.foreign-thread", "PYTHONMALLOC=debug"),
     ],
 )

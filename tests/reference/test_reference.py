@@ -179,12 +179,8 @@ def test_what_a_timer_frees_is_no_leak(freed, leak, monkeypatch):
     assert process.leak_per_call(lambda: made.append(1), 1, 16, patience=0.05) == leak
 
 
-def test_a_chain_of_plain_objects_fits_the_small_stack():
-    code = (
-        "from dlconform.reference.process import release_chain\n"
-        "from dlconform.rules.ownership_pairs import SMALL_STACK\n"
-        "Link = type('Link', (), {'__init__': lambda self, x: setattr(self, 'x', x)})\n"
-        "release_chain(Link, None, 8000, SMALL_STACK)"
-    )
-    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (ran.returncode, ran.stderr) == (0, "")
+def test_the_stack_that_a_chain_takes_is_measured():
+    """NumPy releases a chain by recursion. A list of links is released in a loop."""
+    first = np.ones(2)
+    assert 30 < process.stack_per_hop(np.from_dlpack, first, 500) < 1000
+    assert process.stack_per_hop(lambda x: [*x, np.ones(2)], [], 500) < 8

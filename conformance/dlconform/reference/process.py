@@ -156,8 +156,7 @@ def stack_used(action: Callable[[], object]) -> int:
         libc.pthread_attr_destroy(attributes)
         # The system hands out a stack that is zero, but for a few pages at the top.
         action()
-        stack = ct.string_at(bottom, size.value)
-        depths.append(len(stack.lstrip(b"\0")))
+        depths.append(len(ct.string_at(bottom, size.value).lstrip(b"\0")))
 
     on_a_stack(16 * 2**20, measure)
     return depths[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Program
@@ -42,8 +43,9 @@ from dlconform.system.facilities import MEMORY_COUNTS
 USUAL_STACK = 8 * 2**20
 #: The lengths of a chain, in round trips. The long one stops early, once it is long enough to tell.
 SHORT_CHAIN, LONG_CHAIN = 100, 300_000
-#: No chain is built that would take more memory, since a death for want of it is our own doing.
-_CHAIN_BYTES = 2**30
+#: No chain is built that would take more, since a death or a timeout would then be our own doing.
+_CHAIN_BYTES, _CHAIN_SECONDS = 2**30, 15
+_SAMPLE = 500
 
 #: An option under which a consumer sees one protocol of an array that has several.
 SHOWN = "shown"
@@ -176,7 +178,8 @@ def round_trip_chain(
     ctx.set_owner(None)
     ctx.require(MEMORY_COUNTS)
     length = _telling_length(ctx, hop, first, hops) if hops > SHORT_CHAIN else hops
-    ctx.do(lift(on_a_stack)(USUAL_STACK, lift(chain_of)(hop, first, length)))
+    release = ctx.let("release_the_chain", lift(chain_of)(hop, first, length))
+    ctx.do(lift(on_a_stack)(USUAL_STACK, release))
     if hops == SHORT_CHAIN and SHOWN not in case.options:
         ctx.measures["bytes_per_hop"] = ctx.observe(lift(bytes_per_hop)(hop, first, hops))
 
@@ -185,9 +188,14 @@ def _telling_length(ctx: CaseContext, hop: Expr, first: Expr, most: int) -> int:
     """Return a round number of links that should overflow the stack, or few if `most` cannot."""
     if not ctx.observe(lift(forms_a_chain)(hop, first)):
         raise Inapplicable("no round trip keeps the one before it alive")
-    if (per_hop := ctx.observe(lift(stack_per_hop)(hop, first, 1000))) * most < USUAL_STACK:
+    if (per_hop := ctx.observe(lift(stack_per_hop)(hop, first, _SAMPLE))) * most < USUAL_STACK:
         return SHORT_CHAIN
+    start = time.process_time()
+    ctx.observe(lift(chain_of)(hop, first, _SAMPLE))
+    seconds_per_hop = (time.process_time() - start) / _SAMPLE
     length = min(most, math.ceil(1.1 * USUAL_STACK / per_hop / 10_000) * 10_000)
+    if length * seconds_per_hop > _CHAIN_SECONDS:
+        raise Inapplicable("a chain that could overflow the stack would take too long to build")
     if length * ctx.observe(lift(bytes_per_hop)(hop, first, SHORT_CHAIN)) > _CHAIN_BYTES:
         raise Inapplicable("a chain that could overflow the stack would take too much memory")
     return length

@@ -243,7 +243,11 @@ def ways_out(capabilities: Capabilities, route: Route) -> list[tuple[str, bool]]
     bare=Bare("keeps_read_only", needs=(Ability.OWNS, Ability.VERSIONS, Ability.EXPORTS_AGAIN)),
 )
 def re_export(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
-    """Read-only memory is still read-only when it is exported again, by any protocol."""
+    """Read-only memory is still read-only when it is exported again, by any protocol.
+
+    The array API standard tells a consumer that has no read-only arrays to ignore the flag. It is
+    a hazard there too, since the next consumer takes the memory for writable.
+    """
     name, legacy = case.options["route, legacy"]
     routes = consumer.capabilities.routes
     exporter = consumer.through(next(r for r in routes if (r.side, r.name) == ("export", name)))
@@ -254,4 +258,7 @@ def re_export(ctx: CaseContext, reference: Reference, consumer: Framework, case:
     fault = Fault(
         "flag-lost", "read-only memory is exported again without the flag", symptom=FORBIDDEN
     )
+    if not consumer.capabilities.has_read_only:
+        dispute = USERS_MISUSE if consumer.protocol.name == DLPACK else ""
+        fault = replace(fault.because("the library has no read-only arrays"), dispute=dispute)
     ctx.check("read-only flag", taken.read_only, True, fault)

@@ -186,7 +186,47 @@ def dies_without_an_array(read, x):
     return read(x) if x.__array__() is not None else os.abort()
 
 
+def rebinding_and_freeing(x):
+    old, x.data = x.data, x.data + 1
+    old[...] = 77
+
+
+def rebinding_after_one_element(x):
+    new = x.data + 1
+    x.data[(0,) * x.data.ndim] += 1
+    x.data = new
+
+
+def freeing_as_it_reads(tolist, x):
+    old, x.data = x.data, np.array(x.data)
+    old[...] = 77
+    return tolist(x)
+
+
+def converting(source, target):
+    def build(array, t):
+        if array.dtype == source:
+            return {"data": array.data.astype(target), "dtype": target}
+        return None
+
+    return after(importing, "build", build)
+
+
+def leaving_as(source, change):
+    def describe(original, x, copy):
+        return original(Array(np.array(change(x.data))) if x.dtype == source else x, copy)
+
+    return around(exporting, "describe", describe)
+
+
 KINDS = {
+    "increment-frees": instead(Array, "increment", rebinding_and_freeing),
+    "increment-writes-one-element": instead(Array, "increment", rebinding_after_one_element),
+    "reading-frees": around(Array, "tolist", freeing_as_it_reads),
+    "int16-arrives-as-int32": converting("int16", "int32"),
+    "int32-arrives-as-float32": converting("int32", "float32"),
+    "int16-leaves-as-int32": leaving_as("int16", lambda data: data.astype("int32")),
+    "true-leaves-as-255": leaving_as("bool", lambda data: (data * np.uint8(255)).view("bool")),
     "import-adds-an-axis": on_import(lambda data: data[None]),
     "import-adds-one": on_import(lambda data: np.array(data + 1) if data.size < 99 else data),
     "import-flips": on_import(lambda data: data[::-1] if data.ndim else data),
