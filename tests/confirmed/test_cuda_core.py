@@ -36,16 +36,16 @@ def view_of(x):
 @shows("cuda-core", "ownership.pair.round-trip-chain", "crash")
 @seen_in(core, "1.3.1")
 @simulated
-def test_a_long_chain_of_views_overflows_a_small_stack():
+def test_a_long_chain_of_views_overflows_the_usual_stack():
     def release(hops):
         last = [np.ones(2)]
         for _ in range(hops):
             last[0] = view_of(last[0])
-        threading.stack_size(128 * 1024)
+        threading.stack_size(8 * 2**20)
         (thread := threading.Thread(target=last.clear)).start()
         thread.join()
 
-    assert (fate(lambda: release(100)), fate(lambda: release(8000))) == ("returned", "SIGSEGV")
+    assert (fate(lambda: release(100)), fate(lambda: release(300_000))) == ("returned", "SIGSEGV")
 
 
 @shows("cuda-core", "ownership.export.after-shutdown", "crash")

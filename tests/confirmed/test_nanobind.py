@@ -20,6 +20,8 @@ static float values[4];
 NB_MODULE(plain, m) {
     m.def("stride", [](nb::ndarray<> x) { return x.stride(0); });
 #if NB_VERSION_MAJOR >= 3
+    m.def("constant", [] { return nb::ndarray<nb::array_api, const float>(values, {4}); },
+          nb::rv_policy::reference);
     m.def("matrix", [] { return nb::ndarray<nb::array_api, float>(values, {2, 2}); },
           nb::rv_policy::reference);
 #endif
@@ -57,6 +59,18 @@ def test_a_consumed_capsule_keeps_its_name(plain):
 @seen_in(nanobind, "3.1.0")
 def test_a_request_for_column_major_memory_gets_row_major(plain):
     assert buffer_of(plain.matrix(), "F_CONTIGUOUS").strides[:2] == [8, 4]
+
+
+@seen_in(nanobind, "3.1.0")
+def test_a_null_shape_kills_the_process(plain):
+    capsule = edited(np.ones((2, 3)).__dlpack__(max_version=(1, 0)), shape=None, strides=None)
+    assert fate(lambda: plain.stride(Producer(capsule))) == "SIGSEGV"
+
+
+@seen_in(nanobind, "3.1.0")
+def test_a_constant_array_leaves_in_a_legacy_capsule(plain):
+    assert memoryview(plain.constant()).readonly
+    assert name_of(plain.constant().__dlpack__()) == b"dltensor"
 
 
 @unpublished("nanobind", "layout.import.padded", "wrong-values")

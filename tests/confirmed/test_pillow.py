@@ -17,6 +17,11 @@ def test_true_is_exported_as_the_byte_255():
 
 @shows("pillow", "dtype.import.values", "wrong-dtype")
 @seen_in(Image, "13.0.0")
+def test_int8_loses_its_sign():
+    assert Image.fromarray(np.array([[-1]], "int8")).getpixel((0, 0)) == 255
+
+
+@seen_in(Image, "13.0.0")
 def test_int16_is_widened():
     assert np.asarray(Image.fromarray(np.ones((1, 1), "int16"))).dtype == "int32"
 

@@ -16,17 +16,17 @@ def test_complex_numbers_become_objects():
 
 
 @seen_in(pl, "2.2.0")
-def test_a_long_chain_of_imports_overflows_a_small_stack():
+def test_a_long_chain_of_imports_overflows_the_usual_stack():
     def release_chain(hops):
         held = [pl.Series(np.ones(2))]
         for _ in range(hops):
             held.append(pl.Series(held.pop().to_numpy()))
-        threading.stack_size(128 * 1024)
+        threading.stack_size(8 * 2**20)
         (thread := threading.Thread(target=held.clear)).start()
         thread.join()
 
     assert fate(lambda: release_chain(10)) == "returned"
-    assert fate(lambda: release_chain(4000)) == "SIGSEGV"
+    assert fate(lambda: release_chain(150_000)) == "SIGSEGV"
 
 
 @seen_in(pl, "2.2.0")

@@ -266,6 +266,7 @@ def test_ignoring_the_flags_of_buffer_requests_is_one_finding():
         ("", "dtype.import.byte-order", "the values are wrong: the byte order is ignored"),
         ("", "layout.export.lazy-views", "the pending negation is lost"),
         ("only-uint32", "dtype.import.values", "uint32 arrives as int32"),
+        ("int8-loses-its-sign", "dtype.import.values", "with other values"),
         ("high-nibble-first", "dtype.export.sub-byte", "with the first in the high bits"),
         # These go wrong in other ways, which must not be given one of those names.
         ("", "layout.import.negative-strides", "the values are wrong"),
@@ -341,3 +342,33 @@ def test_a_compatibility_namespace_has_no_error_and_is_held_to_its_claim():
     assert report.select(verdict=Verdict.ERROR) == []
     [finding] = findings(report)
     assert (finding.verdict, "claims version" in finding.source) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    ("variant", "rule"),
+    [
+        ("increment-frees", "aliasing.export.in-place"),
+        ("", "ownership.export.storage-stable"),
+        ("", "ownership.import.no-early-release"),
+    ],
+)
+def test_a_use_after_free_says_that_it_is_one(variant, rule, tmp_path):
+    variant = variant or rule
+    [finding] = findings(examine(variant, rule, protocols=["dlpack"], jobs=1))
+    assert finding.summary.startswith("use after free") and "use after free" in finding.title
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path, variant))
+    assert run_script(finding.repro, tmp_path).returncode == 0
+
+
+def test_a_dtype_that_keeps_every_value_is_a_warning_under_every_rule():
+    rules = "dtype.*.values", "layout.*.values", "layout.import.compact"
+    found = findings(examine("int16-arrives-as-int32", *rules, protocols=["dlpack"], jobs=1))
+    assert {(each.kind, each.verdict) for each in found} == {("other-dtype", "warn")}
+    assert all(each.source.startswith(OWN) for each in found)
+
+
+def test_a_lost_flag_says_so_if_the_library_has_no_read_only_arrays(run):
+    drops_the_flag = EDITS.replace("CHANGE", "managed_in(capsule).flags = 0")
+    [finding] = run(drops_the_flag, "writability.import.re-export")
+    assert finding.summary.endswith("the library has no read-only arrays")
+    assert (finding.verdict, finding.dispute.endswith("/issues/191")) == ("hazard", True)

@@ -47,12 +47,7 @@ if os.environ.get("DLCONFORM_FULL"):
     PARTS |= dict.fromkeys(("tvm", "dali-pipeline", "mlx", "pyarrow", "pyarrow-array"), ONE_SIDED)
 KERNELS = ("kernel", "kernel(DLTensor*)", "kernel(strided)")
 HAZARDS = {
-    "mlx aliasing.export.in-place parted:add",
-    "mlx aliasing.export.in-place parted:set_item",
     "mlx dtype.import.no-narrowing narrowed",
-    "pandas aliasing.export.in-place parted:add",
-    "pillow aliasing.import.in-place parted:paste",
-    "pillow aliasing.import.in-place parted:putpixel",
     "pyarrow-array writability.export.unsignalled unsignalled",
     "tvm writability.import.honours-read-only written",
     "tvm writability.import.re-export flag-lost",

@@ -21,10 +21,12 @@ def dtype_fault(case: Case, dtype: str, read: Callable[[], object]) -> Fault:
 
     The case's own values decide nothing alone, since 1, 2 and 3 survive nearly any conversion.
     """
-    if dtype == case.dtype or not (holds_every_value(dtype, case.type) and _reads_as(case, read)):
-        return WRONG_DTYPE.because(f"{case.dtype} arrives as {dtype}")
-    summary = f"{case.dtype} arrives as {dtype}, with every value kept"
-    return Fault("other-dtype", summary, "should", Symptom.OTHER_DTYPE)
+    change = f"{case.dtype} arrives as {dtype}"
+    if dtype == case.dtype or not holds_every_value(dtype, case.type):
+        return WRONG_DTYPE.because(change)
+    if not _reads_as(case, dtype, read):
+        return WRONG_DTYPE.because(f"{change}, with other values")
+    return Fault("other-dtype", f"{change}, with every value kept", "should", Symptom.OTHER_DTYPE)
 
 
 def holds_every_value(dtype: str, original: DType) -> bool:
@@ -45,10 +47,12 @@ def _numbers(dtype: DType, stored: np.ndarray) -> np.ndarray | None:
     return np.asarray(stored.astype(f"uint{2 * dtype.bits}") << dtype.bits).view(whole)
 
 
-def _reads_as(case: Case, read: Callable[[], object]) -> bool:
+def _reads_as(case: Case, dtype: str, read: Callable[[], object]) -> bool:
     expected = _numbers(case.type, np.ravel(evaluate(values_of(case))))
     try:
         found = np.array(read(), object).ravel()
     except Exception:
         return False
+    if case.dtype == "bool" and dtype in ("int8", "uint8"):  # True may be any byte but 0.
+        found = found.astype(bool)
     return expected is not None and same(found, expected)

@@ -187,7 +187,7 @@ def dies_without_an_array(read, x):
 
 
 def rebinding_and_freeing(x):
-    old, x.data = x.data, x.data + 1
+    old, x.data = x.data, np.array(x.data + 1, x.data.dtype)
     old[...] = 77
 
 
@@ -203,10 +203,10 @@ def freeing_as_it_reads(tolist, x):
     return tolist(x)
 
 
-def converting(source, target):
+def converting(source, target, read_as=None):
     def build(array, t):
         if array.dtype == source:
-            return {"data": array.data.astype(target), "dtype": target}
+            return {"data": array.data.view(read_as or source).astype(target), "dtype": target}
         return None
 
     return after(importing, "build", build)
@@ -225,6 +225,7 @@ KINDS = {
     "reading-frees": around(Array, "tolist", freeing_as_it_reads),
     "int16-arrives-as-int32": converting("int16", "int32"),
     "int32-arrives-as-float32": converting("int32", "float32"),
+    "int8-loses-its-sign": converting("int8", "int32", "uint8"),
     "int16-leaves-as-int32": leaving_as("int16", lambda data: data.astype("int32")),
     "true-leaves-as-255": leaving_as("bool", lambda data: (data * np.uint8(255)).view("bool")),
     "import-adds-an-axis": on_import(lambda data: data[None]),
