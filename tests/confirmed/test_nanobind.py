@@ -19,6 +19,7 @@ static float values[4];
 
 NB_MODULE(plain, m) {
     m.def("stride", [](nb::ndarray<> x) { return x.stride(0); });
+    m.def("ignore", [](nb::ndarray<>) {});
 #if NB_VERSION_MAJOR >= 3
     m.def("constant", [] { return nb::ndarray<nb::array_api, const float>(values, {4}); },
           nb::rv_policy::reference);
@@ -62,9 +63,9 @@ def test_a_request_for_column_major_memory_gets_row_major(plain):
 
 
 @seen_in(nanobind, "3.1.0")
-def test_a_null_shape_kills_the_process(plain):
+def test_a_null_shape_with_null_strides_kills_the_process(plain):
     capsule = edited(np.ones((2, 3)).__dlpack__(max_version=(1, 0)), shape=None, strides=None)
-    assert fate(lambda: plain.stride(Producer(capsule))) == "SIGSEGV"
+    assert fate(lambda: plain.ignore(Producer(capsule))) == "SIGSEGV"
 
 
 @seen_in(nanobind, "3.1.0")

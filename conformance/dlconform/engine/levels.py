@@ -18,7 +18,7 @@ from dlconform.rules.sources import (
     Source,
     description_of,
 )
-from dlconform.scenario.faults import Fault, Manner, Symptom
+from dlconform.scenario.faults import Fault, Manner
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Verdict
 
@@ -93,7 +93,7 @@ def _binding(rule: Rule, source: Source, fault: Fault, protocol: str) -> Source:
         return description_of(protocol)
     if fault.manner is Manner.IGNORES_COPY and source is RECOMMENDATION:
         return ACCEPTED_COPY
-    harmless = fault.manner is Manner.LOUD or fault.symptom is Symptom.OTHER_DTYPE
+    harmless = fault.manner is Manner.LOUD or fault.keeps_values
     if harmless and (fault.level, rule.level) == ("should", "must"):
         return RECOMMENDATION
     return source

@@ -16,7 +16,7 @@ from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.exits import Status
-from dlconform.scenario.faults import Manner, Symptom
+from dlconform.scenario.faults import Manner
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Outcome
 
@@ -88,7 +88,7 @@ def _alignment_matters(results: Sequence[CaseResult]) -> bool:
 def _word(result: CaseResult) -> str:
     if result.fault and result.fault.manner is Manner.LOUD:
         return _OUTCOMES[Status.REFUSED]
-    if result.fault and result.fault.symptom is Symptom.OTHER_DTYPE:
+    if result.fault and result.fault.keeps_values:
         return "accepted"
     return _OUTCOMES.get(result.status) or result.outcome
 

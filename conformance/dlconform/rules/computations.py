@@ -40,6 +40,7 @@ WRONG_RESULT = Fault(
 MISCOUNTED = Fault(
     "miscounted",
     "a bool whose byte is neither 0 nor 1 reads as true, but does not compute as true",
+    explains=(Symptom.WRONG_VALUES,),
 )
 
 
@@ -157,4 +158,6 @@ def pair_computations(
     consider(producer, consumer, [code.id, PLAIN_EXPORT], importing)
     consider_handing_back(producer, consumer, case)
     imported = consumer.receive(producer, make_placed(producer, case), case.dtype)
+    if case.dtype == "bool" and max(ctx.observe(consumer.read(imported).tobytes()), default=0) > 1:
+        consider(producer, consumer, [], [*importing, nonzero_bools.id])
     check_computations(consumer, imported, consumer.shaped(values_of(case)), case, WRONG_RESULT)

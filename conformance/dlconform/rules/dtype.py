@@ -56,7 +56,7 @@ ODD_TRUE = Fault(
     "odd-true",
     "true is stored as another byte than 1, with every value kept",
     "should",
-    Symptom.OTHER_DTYPE,
+    Symptom.OTHER_BITS,
 )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
@@ -25,8 +25,9 @@ Defect = Callable[[Callable[..., OfferedTensor]], Expr]
 NEGATIVE, OVERFLOWING = (2, -3), (2**62, 2**62)
 
 
-def _field(name: str, value: Any) -> Defect:
-    return lambda lend: lend(exporter=MalformedExporter, field=name, value=value).exporter
+def _field(name: str, value: Any, **options: Any) -> Defect:
+    spoilt = {"exporter": MalformedExporter, "field": name, "value": value, **options}
+    return lambda lend: lend(**spoilt).exporter
 
 
 def _answer(method: str, answer: Any) -> Defect:
@@ -69,6 +70,7 @@ def _interface_defects(attribute: str) -> dict[str, Defect]:
 IN_A_TENSOR = {
     "NULL data": _field("data", None),
     "a NULL shape": _field("shape", None),
+    "a NULL shape and NULL strides": _field("shape", None, null=("strides",)),
     "a negative rank": _field("ndim", -1),
     "a negative extent": _field("shape", NEGATIVE),
     "a size that overflows": _field("shape", OVERFLOWING),
@@ -124,7 +126,11 @@ def malformed(ctx: CaseContext, reference: Reference, consumer: Framework, case:
     """
     require_accepted(ctx, reference, consumer, case)
     spoil = DEFECTS[consumer.protocol.name][case.options["defect"]]
-    producer = ctx.let("malformed", spoil(partial(reference.lend, consumer, case)), setup=True)
+
+    def lend(null: tuple[str, ...] = case.null, **options: Any) -> OfferedTensor:
+        return reference.lend(consumer, replace(case, null=null), **options)
+
+    producer = ctx.let("malformed", spoil(lend), setup=True)
     offer = reference.offering(producer, consumer.way_in)
     importing = consumer.importing(offer, case.dtype, case.shape)
     ctx.tolerate(consumer.call("wait", importing) if consumer.has("wait") else importing)

@@ -20,6 +20,8 @@ class Symptom(StrEnum):
     WRONG_DTYPE = auto()
     #: The dtype changes, and every value is kept.
     OTHER_DTYPE = auto()
+    #: The dtype and every value are kept, in other bits.
+    OTHER_BITS = auto()
     #: An import that was accepted raises an exception when it is used.
     UNUSABLE = auto()
     #: `copy=True` gives shared memory or an unfinished copy, or `copy=False` gives a copy.
@@ -91,6 +93,11 @@ class Fault:
     def operation(self) -> str:
         """The operation that shows it, if it is told apart by one."""
         return self.kind.partition(":")[2]
+
+    @property
+    def keeps_values(self) -> bool:
+        """Whether only the way in which the values are stored has changed."""
+        return self.symptom in (Symptom.OTHER_DTYPE, Symptom.OTHER_BITS)
 
     def can_cause(self, effect: Fault) -> bool:
         """Say whether a framework that has this fault can account for `effect` in a pair."""

@@ -11,6 +11,8 @@ using Array = Held<nb::dlpack::dtype>;
 
 template <bool ReadOnly, class... Access> Array take(nb::ndarray<nb::device::cpu, Access...> x)
 {
+    // nanobind lets this through. Reading the extents would be a death in our own code.
+    if (x.ndim() && !x.shape_ptr()) throw nb::value_error("the array has no shape");
     Array held{std::make_shared<decltype(x)>(x), (char *)x.data(), x.dtype(), (int64_t)x.itemsize(), {}, {}, ReadOnly};
     for (size_t axis = 0; axis < x.ndim(); axis++) {
         held.shape.push_back(x.shape(axis));
