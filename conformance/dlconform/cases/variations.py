@@ -224,6 +224,11 @@ def features_of(case: Variation) -> set[str]:
     return {feature for name in case.traits for feature in _FEATURES.get(name, ())}
 
 
+def main_feature(layout: str) -> str:
+    """Name what is most unusual about a layout, as the rules about frameworks do if they can."""
+    return _FEATURES.get(layout, (layout,))[0]
+
+
 def plain_call(arrays: Sequence[ExampleArray], example: int | None) -> Variation:
     """Give the case in which each array lies as it does in the example."""
     placed = tuple(Placed(each.label, each.dtype, each.shape) for each in arrays)

@@ -47,11 +47,11 @@ class Attribution:
         return replace(result, verdict=verdict, findings=findings)
 
     def _explained(self, test: TestSpec, effect: UnattributedFinding) -> Finding:
-        if RULES[test.rule].role.names_owner:
-            return effect.finding
-        last = self._by_self_pairs if RULES[test.rule].side == "pair" else self._by_simpler_test
+        rule = RULES[test.rule]
+        last = self._by_self_pairs if rule.side == "pair" else self._by_simpler_test
+        searches = () if rule.role.names_owner else (self._by_candidates, self._by_repeating, last)
         with suppress(ImportFailed):
-            for search in (self._by_candidates, self._by_repeating, last):
+            for search in searches:
                 if finding := search(test, effect):
                     return finding
             return _same_bug(effect.finding, self._twins.most_basic(test, effect).finding)

@@ -124,7 +124,8 @@ class TestEvaluator:
         errors = [result.detail for result in results if result.status is Status.ERROR]
         left_out = [*selection.left_out]
         for result in (proof.result for proof in proofs if _died_in_setup(proof.result)):
-            if isinstance(result.case, Native) and result.case.source:
+            is_from_source = isinstance(result.case, Native) and result.case.source
+            if is_from_source or result.responsibility.preparing:
                 left_out.append(Omission(OmissionKind.DIES_UNEXCHANGED, detail=str(result.case)))
             else:
                 errors.append(f"the process {result.detail} before any exchange, on {result.case}")
@@ -231,4 +232,5 @@ def _is_superseded(proof: Proof) -> bool:
 
 
 def _died_in_setup(result: CaseResult) -> bool:
-    return result.death is not None and all(step.kind is StepKind.SETUP for step in result.steps)
+    only_setup = all(step.kind is StepKind.SETUP for step in result.steps)
+    return result.death is not None and (only_setup or result.responsibility.preparing)

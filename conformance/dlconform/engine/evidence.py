@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dlconform.cases.model import Case, Native
+from dlconform.cases.model import Case, Native, Variation
+from dlconform.cases.variations import main_feature
 from dlconform.engine.runner import CaseResult
 from dlconform.scenario.exits import Status
 
@@ -34,6 +35,8 @@ class Evidence:
     mechanism: str
     #: The failed assertion with which the process died, without its numbers.
     assertion: str
+    #: The features of layout that the simplest case has. A fault that needs none has none.
+    layouts: frozenset[str]
 
 
 def evidence_of(proof: CaseResult, results: Sequence[CaseResult]) -> Evidence:
@@ -55,7 +58,11 @@ def evidence_of(proof: CaseResult, results: Sequence[CaseResult]) -> Evidence:
     kept = tuple(each for each in needs if not (operation and each[0] in simplest.case.options))
     said = _ASSERTION.search(proof.death.log if proof.death else "")
     assertion = re.sub(r"0x\w+|-?\d+", "N", said[0].strip()) if said else ""
-    return Evidence(simplest.case, kind, kept, mechanism, assertion)
+    return Evidence(simplest.case, kind, kept, mechanism, assertion, _layouts(simplest.case))
+
+
+def _layouts(case: Case) -> frozenset[str]:
+    return frozenset(map(main_feature, case.traits)) if isinstance(case, Variation) else case.traits
 
 
 def _oddities(case: Case) -> list[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from dlconform.arrays.layouts import reach
@@ -11,13 +11,14 @@ from dlconform.cases.model import Tensor
 from dlconform.engine.findings import UnattributedFinding
 from dlconform.engine.results import TestResult
 from dlconform.rules.catalogue import RULES, rules_reporting
-from dlconform.rules.consequences import bases_of
+from dlconform.rules.consequences import bases_of, misreadings_behind
 from dlconform.rules.definition import Execution
 from dlconform.scenario.faults import IGNORES_STRIDES
 from dlconform.workers.specs import TestSpec
 
 #: Between them, these are all the ways in which strides can differ from row-major ones.
 _STRIDED = ("permuted", "stepped", "negative-strides", "broadcast")
+_BAD_ACCESS = (signal.SIGSEGV, signal.SIGBUS)
 
 Twin = tuple[TestSpec, UnattributedFinding]
 
@@ -30,8 +31,11 @@ class TwinSearch:
 
     def most_basic(self, test: TestSpec, found: UnattributedFinding) -> UnattributedFinding:
         """Return the finding that stands for the bug of this one, which may be itself."""
-        searches = self._bases, self._same_assertion, self._misread_strides, self._all_strides
-        twin = next((twin for search in searches for twin in search(test, found)), None)
+        searches = [self._same_assertion, self._misread_strides, self._all_strides]
+        if RULES[test.rule].is_about_function:
+            searches = [self._misread_layout]
+        twins = (twin for search in (self._bases, *searches) for twin in search(test, found))
+        twin = next(twins, None)
         return self.most_basic(*twin) if twin else found
 
     def _under(self, test: TestSpec, rule: str) -> Iterator[Twin]:
@@ -62,11 +66,21 @@ class TwinSearch:
     def _misread_strides(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Explain a bad access by ignored strides, if ignoring them leads out of this tensor."""
         case = found.evidence.case
-        if found.signal not in (signal.SIGSEGV, signal.SIGBUS) or not isinstance(case, Tensor):
+        if found.signal not in _BAD_ACCESS or not isinstance(case, Tensor):
             return
         if RULES[test.rule].side == "import" and reach(case.shape, case.steps)[1] < case.size:
             twins = self._under(test, rules_reporting("stepped")[0].id)
             yield from (t for t in twins if t[1].evidence.mechanism == IGNORES_STRIDES)
+
+    def _misread_layout(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
+        """Explain a stray access by the misreading of the layout in which it happens."""
+        if found.signal and found.signal not in _BAD_ACCESS:
+            return
+        for rule, kind in misreadings_behind(test.rule, found.fault.kind):
+            for other, base in self._under(test, rule):
+                alike = _layout_kinds(base.evidence.layouts) & _layout_kinds(found.evidence.layouts)
+                if base.fault.kind == kind and alike:
+                    yield other, base
 
     def _all_strides(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Yield the first of the rules on strides, if every one of them fails in this way."""
@@ -80,6 +94,10 @@ class TwinSearch:
                 return
             twins.append(twin)
         yield twins[0]
+
+
+def _layout_kinds(layouts: Iterable[str]) -> set[str]:
+    return {"strided" if each in _STRIDED else each for each in layouts}
 
 
 def _end(found: UnattributedFinding) -> tuple[str, int, str]:

@@ -15,11 +15,22 @@ from dlconform.scenario.steps import Role, Step, StepKind
 
 
 def without(roles: Collection[Role], steps: list[Step]) -> list[Step]:
-    """Leave out the steps that have one of these roles. The last step is the fault, and stays."""
+    """Leave out the steps that have one of these roles, unless another needs what they make.
+
+    The last step is the fault, and stays.
+    """
     gone = {name for step in steps[:-1] if step.role in roles for name in step.targets}
-    kept = [*(step for step in steps[:-1] if step.role not in roles), steps[-1]]
-    needed = mentions(step for step in kept if step.kind is not StepKind.DROP)
-    return steps if gone.intersection(needed) else _not_deleting(gone, kept)
+    needed, kept = set[str](), list[Step]()
+    for step in reversed(steps):
+        if not kept or step.role not in roles or needed.intersection(_made_by(step), gone):
+            kept.insert(0, step)
+            needed.update(() if step.kind is StepKind.DROP else mentions([step]))
+    return _not_deleting(gone - needed, kept)
+
+
+def _made_by(step: Step) -> tuple[str, ...]:
+    """Name what a step binds, or else what it may fill."""
+    return step.targets or (names_in(step.code) if step.kind is StepKind.DO else ())
 
 
 def without_wait_before_read(steps: list[Step]) -> list[Step]:

@@ -46,7 +46,29 @@ _CONSEQUENCES: dict[Check, list[Check]] = {
         ("writability.import.accepts-read-only", "refused"),
     ],
     ("dtype.import.no-narrowing", "narrowed"): [("aliasing.import.copy-false", "converted")],
+    ("aliasing.function.writes", "input-changed"): [
+        ("aliasing.function.writes", "input-written"),
+        ("writability.function.read-only", "written"),
+        ("writability.function.read-only", "crash"),
+    ],
+    ("aliasing.function.writes", "input-written"): [("writability.function.read-only", "crash")],
+    ("ownership.function.result-outlives", "dangling-result"): [
+        ("ownership.function.kept-pointer", "kept-pointer"),
+    ],
 }
+#: A function that misreads a layout also strays from its elements.
+_MISREADING = ("layout.function.values", "wrong-result")
+_STRAYING = [
+    ("layout.function.values", "crash"),
+    ("layout.function.bounds", "crash"),
+    ("aliasing.function.writes", "crash"),
+    ("aliasing.function.writes", "writes-outside"),
+]
+
+
+def misreadings_behind(rule: str, kind: str) -> list[Check]:
+    """List the faults from which this one follows, if both show in the same kind of layout."""
+    return [_MISREADING] if (rule, kind) in _STRAYING else []
 
 
 def bases_of(rule: str, kind: str) -> list[Check]:

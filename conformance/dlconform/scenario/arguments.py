@@ -239,22 +239,21 @@ class FrameworkSupplier(Supplier):
     def make(self, name: str, case: Case, position: int, **options: Any) -> Argument:
         values = sample(case.dtype, case.shape, position, case.options.get(calls.VALUES, ""))
         native = case if isinstance(case, Native) else Native(case.dtype, case.shape)
-        return self._argument(name, native, values, vet=True)
+        with self.ctx.preparing():
+            return self._argument(name, native, values, vet=True)
 
     def holding(self, name: str, values: Expr, transposed: bool = False) -> Argument:
         values = values.T if transposed else values
         array = evaluate(values)
         views = (("permute", tuple(range(array.ndim))[::-1]),) if transposed else ()
-        return self._argument(
-            name, Native(array.dtype.name, array.shape, views=views), values.copy()
-        )
+        native = Native(array.dtype.name, array.shape, views=views)
+        with self.ctx.preparing():
+            return self._argument(name, native, values.copy())
 
     def _argument(self, name: str, case: Native, values: Expr, vet: bool = False) -> Argument:
         ctx, framework = self.ctx, self.framework
         if case.dtype not in framework.capabilities.dtypes:
             raise Inapplicable(f"{framework.name} has none of these dtypes")
-        previous = ctx.responsibility.owner
-        ctx.set_owner(framework.name)
         try:
             base = ctx.let(name + ("_base" if case.views else ""), framework.call("make", values))
             view: Expr = base
@@ -267,7 +266,6 @@ class FrameworkSupplier(Supplier):
             raise Inapplicable(f"{framework.name} cannot make or export such an array") from None
         if vet:
             self._vet(array, case.viewed(evaluate(values)))
-        ctx.set_owner(previous)
         holders = (*holders, array, *([base] if base is not array else []))
         elements, memory = framework.read(array), framework.read(base)
         return Argument(case, passed, holders, elements, memory, partial(_viewed, case))

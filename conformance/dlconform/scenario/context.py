@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -110,6 +111,15 @@ class CaseContext:
         causes = tuple(CandidateCause(*each) for each in candidates)
         self.responsibility = Responsibility(owner, causes)
         self.recorder.responsibility(self.responsibility)
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """Have a framework that is not under test make an argument."""
+        self.recorder.responsibility(replace(self.responsibility, preparing=True))
+        try:
+            yield
+        finally:
+            self.recorder.responsibility(self.responsibility)
 
     def in_operation(self, operation: tuple[str, str] | None) -> None:
         """Tell the recorder which framework's adapter runs which method, so a death is placed."""

@@ -188,7 +188,8 @@ class ExampleFunction(Function):
         arranger = Arranger(self.ctx, case, name, values, array.layout, placing, self.other_fill)
         offered = at in case.offered
         if library := self.producer if offered else self._library(at):
-            argument = arranger.in_framework(self.adapters[library])
+            with self.ctx.preparing():
+                argument = arranger.in_framework(self.adapters[library])
             if self.supplier.form not in POINTERS:
                 return argument
             raise Inapplicable("a framework's array is not passed as a pointer")

@@ -30,6 +30,7 @@ from dlconform.scenario.answers import Answer, AnswerReader, Container, Part, li
 from dlconform.scenario.arguments import POINTER, POINTERS, Argument, Supplier
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, NotCompared, Refused
+from dlconform.scenario.steps import Unscripted
 
 NAMES = "xyzuvw"
 MOST_ARGUMENTS = len(NAMES)
@@ -109,7 +110,8 @@ class Function:
     def aside(self) -> Iterator[Self]:
         """Provide the same function for calls that inform the rule, and that no script shows."""
         self.ctx.observe(self.callee)  # From here on, a crash is not one of the setup.
-        ctx = CaseContext(self.ctx.device, confirming=self.ctx.confirming)
+        ctx = CaseContext(self.ctx.device, Unscripted(self.ctx.recorder), self.ctx.confirming)
+        ctx.responsibility = self.ctx.responsibility
         ctx.progress = self.ctx.progress
         ctx.progress()  # Judging one answer may take many calls, which together are no hang.
         with closing(ctx):

@@ -30,7 +30,7 @@ class StepKind(StrEnum):
 class Role(StrEnum):
     """Why a rule takes a step that a script may be able to do without."""
 
-    #: It makes sure that the fault is this rule's to report.
+    #: It makes sure that the fault is this rule's to report, or serves only one of its checks.
     CONTROL = auto()
     #: These two make it likelier that a read of freed memory shows.
     POISON = auto()
@@ -84,6 +84,8 @@ class Responsibility:
     #: The framework at fault, or None if the case cannot tell.
     owner: str | None = None
     candidates: tuple[CandidateCause, ...] = ()
+    #: Whether a framework is only making an argument, so that a death accuses nobody.
+    preparing: bool = False
     #: The framework and the method of its adapter, while one that is no route is running.
     operation: tuple[str, str] | None = None
 
@@ -98,3 +100,13 @@ class Recorder:
 
     def responsibility(self, responsibility: Responsibility) -> None:
         """Record who is at fault from here on."""
+
+
+@dataclass
+class Unscripted(Recorder):
+    """Keeps steps out of another recorder's script, and still tells it who is at fault."""
+
+    outer: Recorder
+
+    def responsibility(self, responsibility: Responsibility) -> None:
+        self.outer.responsibility(responsibility)
