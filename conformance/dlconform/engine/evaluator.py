@@ -21,6 +21,7 @@ from dlconform.engine.recurrence import repeat
 from dlconform.engine.results import TestResult, merged, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.engine.tiers import Tiers, corners_of, has_tiers, hide_each_other, with_other_options
+from dlconform.engine.unexchanged import death_in_an_operation
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
 from dlconform.scenario.exits import Status
@@ -132,12 +133,17 @@ class TestEvaluator:
         errors = [result.detail for result in results if result.status is Status.ERROR]
         left_out = [*selection.left_out]
         for result in (proof.result for proof in proofs if _died_in_setup(proof.result)):
-            if isinstance(result.case, Native) and result.case.source:
+            is_from_source = isinstance(result.case, Native) and result.case.source
+            if is_from_source or result.responsibility.preparing:
                 left_out.append(Omission(OmissionKind.DIES_UNEXCHANGED, detail=str(result.case)))
             else:
                 errors.append(f"the process {result.detail} before any exchange, on {result.case}")
-        proofs = [proof for proof in proofs if not _died_in_setup(proof.result)]
-        found = [finding_of(self._runner, test, proof, results) for proof in proofs]
+        found = []
+        for proof in (proof for proof in proofs if not _died_in_setup(proof.result)):
+            if error := death_in_an_operation(self._runner, test, proof.result):
+                errors.append(error)
+            else:
+                found.append(finding_of(self._runner, test, proof, results))
         if unrun := len(selection.cases) - len(results):
             left_out.insert(0, Omission(OmissionKind.REPEATS_CRASH, unrun))
         capabilities = self._runner.capabilities
@@ -287,4 +293,5 @@ def _is_superseded(proof: Proof) -> bool:
 
 
 def _died_in_setup(result: CaseResult) -> bool:
-    return result.death is not None and all(step.kind is StepKind.SETUP for step in result.steps)
+    only_setup = all(step.kind is StepKind.SETUP for step in result.steps)
+    return result.death is not None and (only_setup or result.responsibility.preparing)
