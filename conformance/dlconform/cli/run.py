@@ -33,7 +33,7 @@ from dlconform_reports.wording import one_line
 @click.option(
     "--profile",
     type=OneOf(PROFILES),
-    help="How many cases are generated after the fixed ones.",
+    help="How many cases to run. quick suits a pull request, and thorough skips nothing.",
 )
 @click.option(
     "--seed",

@@ -31,7 +31,7 @@ def check_up(runner: CaseRunner, name: str, *, exits: bool) -> Capabilities:
     capabilities = runner.capabilities[name]
     if not (tests := list(_plain_tests(runner, name))):
         return capabilities
-    results = _run(runner, tests)
+    results = _run(runner, tests, first=capabilities.fork_safe)
     forked = results
     if capabilities.fork_safe and exits and not any(result.death for result in results.values()):
         capabilities = replace(capabilities, fork_exits=_exits_in_a_fork(runner, tests))
@@ -58,13 +58,21 @@ def _plain_tests(runner: CaseRunner, name: str) -> Iterator[TestSpec]:
             yield from (test for test in tests if test.route)
 
 
-def _run(runner: CaseRunner, tests: list[TestSpec], *, spawn: bool = False) -> _Results:
-    """Run each test's plainest case in a fresh worker. Only a hang ends the series."""
+def _run(
+    runner: CaseRunner, tests: list[TestSpec], *, spawn: bool = False, first: bool = False
+) -> _Results:
+    """Run each test's plainest case in a fresh worker. Only a hang ends the series.
+
+    What the `first` series has had to import, later workers need not.
+    """
     results: dict[TestSpec, CaseResult] = {}
     while len(results) < len(tests) and not any(_hung(result) for result in results.values()):
         with runner.fresh_worker(tests[0], spawn=spawn) as worker, suppress(Died):
             for test in tests[len(results) :]:
                 [results[test]] = runner.run_on(worker, test, [_plainest_case(test)])
+            target = runner.targets[tests[0].frameworks[0]]
+            if first and worker.alive and runner.pool.import_ahead(target, worker):
+                results, first = {}, False  # It is forks of the new template that must be sound.
     return results
 
 
@@ -89,9 +97,9 @@ def _hung(result: CaseResult) -> bool:
 
 def _fork_does_harm(runner: CaseRunner, forked: _Results) -> bool:
     """Say whether a fork, which has lost the library's threads, fails where a spawn does not."""
-    tests = list(forked)
     if not (failing := _failing(forked)):
         return False
+    tests = [test for test in forked if test in failing]
     # A second fork tells a steady failure from one that comes and goes.
     failing -= _failing(_run(runner, tests, spawn=True))
     return bool(failing and failing & _failing(_run(runner, tests)))

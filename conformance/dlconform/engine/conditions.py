@@ -37,7 +37,9 @@ def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Co
 
     rule, case = RULES[test.rule], failure.case
     words, alignment = [], "misaligned" in case.traits
-    slow = rule.execution.exits or (rule.execution.long and rule.side == "pair")
+    slow = rule.execution.exits or (
+        rule.execution.long and rule.side == "pair" and not failure.death
+    )
     if failure.status is Status.TIMEOUT or slow:  # Each try would take too long.
         alignment = True
     else:

@@ -164,7 +164,9 @@ class Confirmation:
         """Prove a fault that the case shows every time, with the plainest setup that shows it."""
         # Some faults show only at a process's first exchange.
         alone = (self._fails_alone(case) for _ in range(_MOST_REPEATS))
-        if not self._recurs(case) and not all(alone):
+        # A long case that has killed its worker is seen again in a fresh one, and as a script.
+        is_costly = self._rule.execution.long and self._first.death is not None
+        if not is_costly and not self._recurs(case) and not all(alone):
             return None
         conditions = conditions_of(self._runner, self._test, replace(self._first, case=case))
         for setup in self._setups(conditions.alignment):

@@ -120,7 +120,9 @@ def count_unequal(array: np.ndarray, values: np.ndarray) -> int:
     if np.size(array) != values.size:
         return values.size
     array = np.reshape(array, values.shape)
-    return int(np.count_nonzero((array != values) & ((array == array) | (values == values))))
+    if not (differs := array != values).any():
+        return 0
+    return int(np.count_nonzero(differs & ((array == array) | (values == values))))
 
 
 def is_unmapped(array: np.ndarray) -> bool:

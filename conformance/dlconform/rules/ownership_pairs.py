@@ -157,7 +157,9 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
     "hazard",
     cases="one-array",
     vary={"hops": (SHORT_CHAIN, LONG_CHAIN), **ALSO_ISOLATED},
-    execution=Execution(condition=f"released on the usual stack of {USUAL_STACK >> 20} MiB"),
+    execution=Execution(
+        long=True, condition=f"released on the usual stack of {USUAL_STACK >> 20} MiB"
+    ),
 )
 def round_trip_chain(
     ctx: CaseContext, producer: Framework, consumer: Framework, case: Native

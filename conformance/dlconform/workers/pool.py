@@ -11,18 +11,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from dlconform.adapter import SCRATCH
 from dlconform.system.death import RETRIES, Died
 from dlconform.system.vitals import bytes_held, memory_limit
-from dlconform.workers.messages import Failed, Loaded, LoadTarget
+from dlconform.workers.lazy_imports import import_ahead, imported_modules
+from dlconform.workers.messages import Failed, Loaded, LoadTarget, Returned, RunFunction
 from dlconform.workers.process import Stopped, Worker
 from dlconform.workers.target import Target, WorkerSpec
 from dlconform_reports.errors import BadInput
 
 #: The least time that importing a framework is given, however short the limit on a case.
 IMPORT_SECONDS = 120
+#: Fewer modules than this are imported too quickly to be worth a template of their own.
+_MANY_MODULES = 100
 
 
 class ImportFailed(Exception):
@@ -62,6 +66,7 @@ class Pool:
         self._lock = threading.Lock()
         self._building: dict[WorkerSpec, threading.Lock] = defaultdict(threading.Lock)
         self._templates: dict[WorkerSpec, Worker] = {}
+        self._imports_ahead: dict[Target, RunFunction] = {}
         self._failures: dict[WorkerSpec, ImportFailed] = {}
         self._idle: dict[WorkerSpec, list[Worker]] = defaultdict(list)
         self._most, self._busy = most, 0
@@ -122,6 +127,30 @@ class Pool:
             with suppress(ImportFailed, Died):
                 self._template(spec)
 
+    def import_ahead(self, target: Target, used: Worker) -> bool:
+        """Have a target's templates import what this worker of theirs has imported meanwhile.
+
+        A fork tries it first, and then serves as the template. Say whether it has come to that.
+        """
+        spec, timeout = WorkerSpec((target,)), self._import_timeout
+        if not self._forks or not target.device.is_host:  # An import may start the driver.
+            return False
+        with suppress(Died):
+            before, after = (
+                each.ask(RunFunction(imported_modules), timeout, (Returned,)).value
+                for each in (self._template(spec), used)
+            )
+            known = set(before)
+            if len(modules := [name for name in after if name not in known]) < _MANY_MODULES:
+                return False
+            request, fork = RunFunction(partial(import_ahead, modules)), self._fork(spec)
+            if fork.ask(request, timeout, (Returned,)).value:
+                with self._lock:
+                    self._templates[spec], self._imports_ahead[target] = fork, request
+                return True
+            fork.kill()
+        return False
+
     def retire(self, unneeded: Callable[[WorkerSpec], bool], *, templates: bool) -> None:
         with self._lock:
             workers = [
@@ -172,6 +201,9 @@ class Pool:
                 worker = self._fork(base) if base.targets else self._spawn(spec)
                 try:
                     template = self._load(worker, spec.targets[-1:])
+                    request = self._imports_ahead.get(spec.targets[-1])
+                    if request is not None and not spec.debug_allocator:
+                        template.ask(request, self._import_timeout, (Returned,))
                 except ImportFailed as failure:
                     self._failures[spec] = failure
                     raise
