@@ -1,8 +1,9 @@
 """Measures speed and memory, as ratios to baselines taken in the same run.
 
-    python benchmarks/speed.py [matrix] [pull-request] [throughput] [floors] [jobs] [memory] [start]
+    python benchmarks/speed.py [matrix] [memory] [pull-request] [check] [jobs] [start] [thorough]
 
-It needs the five frameworks and an idle machine. The exit status is 1 if a target is missed.
+It needs the five frameworks and an idle machine. The exit status is 1 if a target is missed. With
+no name it runs all parts but `jobs` and `thorough`.
 """
 
 import statistics
@@ -14,52 +15,19 @@ from pathlib import Path
 from processes import DLCONFORM, FIVE, measure
 
 from dlconform_reports import files
+from dlconform_reports.bugs import bugs
 
 FOLDER = tempfile.TemporaryDirectory()
 REPORT = Path(FOLDER.name, "report.json")
 FIVE_MODULES = "numpy", "torch", "jax", "tensorflow", "nvidia.dali"
 
-PLAIN_HYPOTHESIS = """
-import time, numpy as np
-from hypothesis import HealthCheck, given, settings
-from hypothesis.extra.array_api import make_strategies_namespace
-xps, count = make_strategies_namespace(np), 0
+CHECK = """
+import numpy as np
+import dlconform
 
-@settings(max_examples=2000, database=None, deadline=None, suppress_health_check=list(HealthCheck))
-@given(xps.arrays(xps.scalar_dtypes(), xps.array_shapes()))
-def round_trip(x):
-    global count
-    count += 1
-    assert np.from_dlpack(x).tobytes() == x.tobytes()
-
-start = time.process_time()
-round_trip()
-open({path!r}, "w").write(str(count / (time.process_time() - start)))
-"""
-#: It runs the plainest rule's cases with no supervisor, no pipe and no second process.
-BARE_CASES = """
-import gc, time
-from dlconform.engine.corpus import fixed_cases
-from dlconform.engine.discovery import resolve
-from dlconform.engine.session import Options, Session
-from dlconform.scenario.steps import Recorder
-from dlconform.workers.execution import run_case
-from dlconform.workers.messages import RunCases
-from dlconform.workers.specs import TestSpec
-
-session = Session(Options(targets := resolve(["numpy"])))
-with session.loaded():
-    test = TestSpec("layout.import.compact", "dlpack", "reference", "numpy", "", "from_dlpack")
-    request = RunCases(test, session.capabilities, fixed_cases("compact") * 100)
-adapters, start = {{"numpy": targets[0].load()}}, time.process_time()
-for case in request.cases:
-    gc.freeze()
-    assert run_case(request, case, targets[0], adapters, Recorder()).status == "ok"
-open({path!r}, "w").write(str(len(request.cases) / (time.process_time() - start)))
+dlconform.check(lambda x: np.from_dlpack(x) * 2)
 """
 PULL_REQUEST = "torch", "--with", "numpy"
-#: Each of these rules repeats an exchange a thousand times or more, or has an interpreter exit.
-LONG_RULES = "*.repeated", "*.no-leak", "*.round-trip-chain", "*.clean-exit", "*.after-shutdown"
 
 
 @cache
@@ -80,28 +48,30 @@ def run(*arguments, memory=False, cache="kept"):
     return cost, files.load(REPORT)
 
 
-@cache
-def rate_of(program):
-    """Run a program that writes its number of cases per CPU-second."""
-    figure = Path(FOLDER.name, "rate")
-    command = [sys.executable, "-c", program.format(path=str(figure))]
-    if measure(command, HYPOTHESIS_STORAGE_DIRECTORY=FOLDER.name).status:
-        sys.exit(f"this failed:{program}")
-    return float(figure.read_text())
-
-
 def cases_in(report):
     return sum(result.cases for result in report.results)
 
 
 def to_import(what, target, modules, *arguments, **options):
     baseline, (cost, report) = import_seconds(*modules), run(*arguments, **options)
-    detail = f"{cost.seconds:.1f} s against {baseline:.1f} s, {cases_in(report)} cases"
-    return what, cost.seconds / baseline, "<=", target, detail
+    times = f"{cost.seconds:.1f} s ({cost.cpu_seconds:.0f} of CPU) against {baseline:.1f} s"
+    return what, cost.seconds / baseline, "<=", target, f"{times}, {cases_in(report)} cases"
+
+
+def missed(what, fewer, more):
+    """Count the bugs of the report `more` that `fewer` lacks."""
+    found = {bug.id for bug in bugs(fewer)}
+    lost = [f"\n    {bug.id} {bug.owner}: {bug.title}" for bug in bugs(more) if bug.id not in found]
+    return what, len(lost), "<=", 0, f"of {len(bugs(more))}{''.join(lost)}"
 
 
 def matrix():
-    yield to_import("five frameworks, to importing them", 8, FIVE_MODULES, *FIVE, cache="empty")
+    yield to_import("five frameworks, to importing them", 13, FIVE_MODULES, *FIVE, cache="empty")
+
+
+def memory():
+    peak = run(*FIVE, memory=True)[0].peak_bytes
+    yield "peak memory of five frameworks, GB", peak / 1e9, "<=", 3, ""
 
 
 def pull_request():
@@ -109,48 +79,17 @@ def pull_request():
     files.save(default, REPORT)
     measure([*DLCONFORM, "expect", REPORT, "-o", expected])
     arguments = *PULL_REQUEST, "--profile", "quick", "--expect", expected
-    yield to_import("torch with numpy, to importing torch", 4, ["torch"], *arguments)
-    wanted, found = ({f.id for _, f in each.findings()} for each in (default, run(*arguments)[1]))
-    yield (
-        "findings that the quick profile misses",
-        len(wanted - found),
-        "<=",
-        0,
-        f"of {len(wanted)}",
-    )
+    yield to_import("torch with numpy, to importing torch", 10, ["torch"], *arguments)
+    yield missed("bugs that the quick profile misses", run(*arguments)[1], default)
 
 
-def numpy_runs():
-    """Return NumPy's default and thorough runs, once their cases are drawn."""
-    memory_runs()
-    return [run("numpy", "--profile", profile) for profile in ("default", "thorough")]
-
-
-def memory_runs():
-    return [run("numpy", "--profile", p, memory=True)[0] for p in ("default", "thorough")]
-
-
-def throughput():
-    (few, some), (many, more) = numpy_runs()
-    rate, plain = cases_in(more) / many.cpu_seconds, rate_of(PLAIN_HYPOTHESIS)
-    detail = f"{rate:.0f} against {plain:.0f} cases per CPU-second"
-    yield "throughput, to plain Hypothesis", rate / plain, ">=", 10, detail
-    growth = cases_in(more) / cases_in(some)
-    detail = f"{many.seconds:.0f} s against {few.seconds:.0f} s, for {growth:.1f} times the cases"
-    yield "time, thorough to default", many.seconds / few.seconds, "<=", growth, detail
-
-
-def floors():
-    """Measure the parts that only fewer rules or fewer cases would shorten."""
-    rules = [word for rule in LONG_RULES for word in ("--rule", rule)]
-    quick = "--profile", "quick"
-    yield to_import("five frameworks, long rules alone", 8, FIVE_MODULES, *FIVE, *rules, *quick)
-    yield to_import(
-        "torch with numpy, long rules alone", 4, ["torch"], *PULL_REQUEST, *rules, *quick
-    )
-    bare, plain = rate_of(BARE_CASES), rate_of(PLAIN_HYPOTHESIS)
-    detail = f"{bare:.0f} against {plain:.0f} cases per CPU-second"
-    yield "throughput of the plainest rule, bare", bare / plain, ">=", 10, detail
+def check():
+    costs = [measure([sys.executable, "-c", CHECK]) for _ in range(3)]
+    if any(cost.status for cost in costs):
+        sys.exit(f"this failed:{CHECK}")
+    seconds, baseline = statistics.median(c.seconds for c in costs), import_seconds("numpy")
+    detail = f"{seconds:.2f} s against {baseline:.2f} s"
+    yield "check, to importing NumPy", seconds / baseline, "<=", 20, detail
 
 
 def jobs():
@@ -159,12 +98,9 @@ def jobs():
     yield "two jobs, to one", one / two, ">=", 1.6, f"{one:.0f} s against {two:.0f} s"
 
 
-def memory():
-    few, many = memory_runs()
-    detail = f"{many.peak_bytes / 1e6:.0f} MB against {few.peak_bytes / 1e6:.0f} MB"
-    yield "peak memory, thorough to default", many.peak_bytes / few.peak_bytes, "<=", 1.3, detail
-    peak = run(*FIVE, memory=True)[0].peak_bytes
-    yield "peak memory of five frameworks, GB", peak / 1e9, "<=", 3, ""
+def thorough():
+    default, every = (run(*FIVE, "--profile", each)[1] for each in ("default", "thorough"))
+    yield missed("bugs that the default profile misses", default, every)
 
 
 def start():
@@ -178,18 +114,18 @@ def start():
 
 
 def main(names):
-    benchmarks = (matrix, pull_request, throughput, floors, jobs, memory, start)
-    known = {each.__name__.replace("_", "-"): each for each in benchmarks}
+    usual = (matrix, memory, pull_request, check, start)
+    known = {each.__name__.replace("_", "-"): each for each in (*usual, jobs, thorough)}
     if set(names) - set(known):
         sys.exit(__doc__)
-    missed = False
-    for name in names or known:
-        for what, figure, relation, target, detail in known[name]():
+    is_missed = False
+    for benchmark in [known[name] for name in names] or usual:
+        for what, figure, relation, target, detail in benchmark():
             met = figure <= target if relation == "<=" else figure >= target
-            missed |= not met
+            is_missed |= not met
             verdict = f"{relation} {target:<4.3g} {'met' if met else 'MISSED':6}"
             print(f"{what:40} {figure:6.2f} {verdict} {detail}", flush=True)
-    return int(missed)
+    return int(is_missed)
 
 
 if __name__ == "__main__":

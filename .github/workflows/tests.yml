@@ -33,6 +33,22 @@ jobs:
           python-version: "3.11"
       - run: scripts/tox
 
+  thorough:
+    name: the default profile finds every bug that the thorough one does
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 300
+    env:
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: scripts/tox -e frameworks -- python benchmarks/speed.py thorough
+
   engine:
     name: the tests that need only NumPy
     runs-on: ubuntu-latest

@@ -66,7 +66,7 @@ def test_a_sound_second_route_gets_a_fraction_of_the_cases_and_every_value(tmp_p
     assert (second.dimensions, second.covered) == (usual.dimensions, usual.covered)
     with (screen := terminal.console()).capture() as captured:
         screen.print(*terminal_report.render(report))
-    assert "1 result got all cases, and 1 the corner cases" in captured.get()
+    assert "1 result got all cases, and 1 the corner cases" in " ".join(captured.get().split())
 
 
 @pytest.mark.parametrize(

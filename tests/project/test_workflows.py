@@ -33,3 +33,8 @@ def test_a_job_tries_the_lowest_release_of_each_dependency():
     pins = {str(Requirement(line)) for line in lines if not line.startswith("#")}
     assert pins == {each.replace(">=", "==") for each in project["dependencies"]}
     assert "scripts/tox -e lowest" in [step.get("run") for step in steps("tests")]
+
+
+def test_the_nightly_run_compares_the_default_profile_with_the_thorough_one():
+    job = workflow("tests")["jobs"]["thorough"]
+    assert "schedule" in job["if"] and job["steps"][-1]["run"].endswith("speed.py thorough")

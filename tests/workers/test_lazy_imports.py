@@ -26,9 +26,7 @@ class Lazy(Adapter):
 
         return np.from_dlpack(x)
 """
-THREAD = (
-    "import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=True).start()"
-)
+THREAD = "import _thread, time; _thread.start_new_thread(time.sleep, (99,))"
 
 
 @pytest.mark.parametrize(("extra", "is_ahead"), [("", True), (THREAD, False)])

@@ -47,6 +47,7 @@ class Corpus:
         # Generating a case takes about as long as all its runs on one framework.
         self._generator = CaseGenerator(seed, count, stop, processes=jobs // 2 or 1)
         self._drawn = {name for name in FAMILIES if count and FAMILIES[name].strategy}
+        self._is_thorough = count >= PROFILES[THOROUGH]
         self.generated = lru_cache(jobs)(self._generated)
 
     def generate(self, rules: Iterable[Rule]) -> None:
@@ -69,7 +70,8 @@ class Corpus:
         family, choices = RULES[test.rule].cases, option_choices(test, capabilities)
         # Every other generated case comes from a further source, if there are any.
         sources = [each for name in sources_for(test, capabilities) for each in ("", name)] or [""]
-        generated = [] if has_minor_route(test, capabilities) else self.generated(family)
+        is_spared = has_minor_route(test, capabilities) and not self._is_thorough
+        generated = [] if is_spared else self.generated(family)
         sourced = FAMILIES[family].from_every_source
         further = capabilities[test.producer].operations.get("source", []) if sourced else []
         parts = [

@@ -14,13 +14,13 @@ from dlconform.engine.confirmation import Confirmation, ConfirmedCauses, FailsOn
 from dlconform.engine.corpus import Corpus, distinct
 from dlconform.engine.findings import finding_of
 from dlconform.engine.once import Once
-from dlconform.engine.plan import has_minor_route, skip_reason, subject
+from dlconform.engine.plan import skip_reason, subject
 from dlconform.engine.probes import Probes
 from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.recurrence import repeat
 from dlconform.engine.results import TestResult, merged, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.engine.tiers import Tiers, corners_of, has_tiers, hide_each_other, with_other_options
+from dlconform.engine.tiers import Tiers, corners_of, hide_each_other, with_other_options
 from dlconform.engine.unexchanged import death_in_an_operation
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
@@ -94,7 +94,7 @@ class TestEvaluator:
         if not (cases := self._corpus.cases(test, capabilities)):
             return unrun_result(test, Verdict.SKIP, self._no_operation(test))
         is_secondary = self._tiers.is_secondary(test)
-        if not has_minor_route(test, capabilities):
+        if not self._tiers.gets_only_corners(test):
             combinations = Combinations(test, capabilities)
             pairs = combinations.layout_pairs() if is_secondary else []
             cases = distinct([*cases, *combinations.singles(), *pairs], test, capabilities)
@@ -104,7 +104,8 @@ class TestEvaluator:
             cases, left_out = self.probes.without_known_failures(test, cases)
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
-        return Selection(cases, left_out, corners_of(test, cases) if is_secondary else [])
+        corners = corners_of(test, cases, capabilities) if is_secondary else []
+        return Selection(cases, left_out, corners)
 
     def _no_operation(self, test: TestSpec) -> str:
         choices = (RULES[test.rule].vary or {}).values()
@@ -156,8 +157,8 @@ class TestEvaluator:
     ) -> tuple[Tier, Selection, list[CaseResult] | None]:
         """Run the cases of the tier that the test needs. None says that they are yet to be run."""
         repeats = RULES[test.rule].execution.repeats
-        if has_minor_route(test, self._runner.capabilities):
-            return Tier.CORNERS if has_tiers(test) else Tier.FULL, selection, None
+        if self._tiers.gets_only_corners(test):
+            return Tier.CORNERS, selection, None
         ran = []
         if selection.corners and repeats > 1:
             ran = self._repeated(test, selection.corners, repeats // _FEWER_REPEATS)

@@ -34,11 +34,7 @@ class Tiers:
     def is_secondary(self, test: TestSpec) -> bool:
         """Say whether another test of this rule and these frameworks stands for this one."""
         rule = RULES[test.rule]
-        if (
-            rule.is_about_function
-            or not has_tiers(test)
-            or has_minor_route(test, self._capabilities)
-        ):
+        if not _has_tiers(test):
             return False
         if test.via:
             return 2 in rule.pairing.frameworks
@@ -46,6 +42,11 @@ class Tiers:
         usual = list(self._usual.get(key, lambda: self._first_by_protocol(test)).values())
         # Each protocol has a parser of its own, which the general rules try in full.
         return test not in (usual if rule.role.general else usual[:1])
+
+    def gets_only_corners(self, test: TestSpec) -> bool:
+        """Say whether the test has a minor route, which gets no more whatever its corners show."""
+        is_minor = has_minor_route(test, self._capabilities)
+        return is_minor and _has_tiers(test) and self._profile != THOROUGH
 
     def are_enough(self, test: TestSpec, ran: Sequence[CaseResult]) -> bool:
         """Say whether a secondary test may stop after these results of its corner cases."""
@@ -65,17 +66,22 @@ class Tiers:
         return first
 
 
-def has_tiers(test: TestSpec) -> bool:
+def _has_tiers(test: TestSpec) -> bool:
     """Say whether a test's rule has anything besides corner cases."""
     rule = RULES[test.rule]
     family = FAMILIES[rule.cases]
-    return bool(family.strategy or family.space or rule.execution.repeats > 1)
+    has_more = family.strategy or family.space or rule.execution.repeats > 1
+    return bool(has_more) and not rule.is_about_function
 
 
-def corners_of(test: TestSpec, cases: Sequence[Case]) -> list[Case]:
+def corners_of(
+    test: TestSpec, cases: Sequence[Case], capabilities: CapabilitiesByName
+) -> list[Case]:
     """Choose the cases that a secondary test starts with."""
     rule = RULES[test.rule]
     family = FAMILIES[rule.cases]
+    if has_minor_route(test, capabilities):
+        return [case for case in cases if not (case.generated or case.combined)]
     chosen = corners(cases, every_layout=family.trait is not None or rule.role.general)
     if rule.role.records is None:
         return chosen
