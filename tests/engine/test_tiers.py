@@ -127,3 +127,9 @@ def test_a_bug_on_two_routes_is_confirmed_once_and_has_two_true_scripts(tmp_path
     assert set(fresh) == {"usual"} and len(bugs(report)) == 1 and first.input == second.input
     for finding in (first, second):
         assert shows_its_fault(finding, run_script(finding.repro, tmp_path)), finding.repro
+
+
+def test_a_fault_of_the_usual_route_is_looked_for_on_the_second_though_it_is_no_corner(tmp_path):
+    wrong = faulty("zeros", "a.dtype == 'int16' and a.size > 256")
+    report = run(tmp_path, "ownership.import.null-deleter", usual=wrong, second=wrong)
+    assert [(each.tier, len(each.findings)) for each in report.results] == [(Tier.FULL, 1)] * 2

@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import combinations
 
-from dlconform.cases.model import LARGE, Case, Native, Tensor
+from dlconform.cases.model import LARGE, Case
 
 #: The fields whose every value is a corner, where a case was written by hand.
 _DETAILS = ("elements", "null", "byte_offset", "misalignment", "padding", "steps", "before")
 _STREAMS = ("writer", "reader")
 
 
-def corners(cases: Sequence[Case], *, every_layout: bool) -> list[Case]:
+def corners(cases: Sequence[Case]) -> list[Case]:
     """Keep the plainest case for each value of each dimension, and for each two layout features.
 
-    With `every_layout`, each shape with each of its strides or views is a corner too. The order
-    stays, and a generated case is kept only for a rank that no other has.
+    The order stays, and a generated case is kept only for a rank that no other has.
     """
     plainest: dict[Hashable, int] = {}
     for at in sorted(range(len(cases)), key=lambda at: _unusualness(cases[at])):
-        for value in _values_of(cases[at], every_layout):
+        for value in _values_of(cases[at]):
             plainest.setdefault(value, at)
     return [cases[at] for at in sorted(set(plainest.values()))]
 
@@ -31,7 +30,7 @@ def _unusualness(case: Case) -> tuple[int, ...]:
     return case.generated, oddities
 
 
-def _values_of(case: Case, every_layout: bool) -> Iterator[Hashable]:
+def _values_of(case: Case) -> Iterator[Hashable]:
     yield "rank", len(case.shape)
     if case.generated:
         return
@@ -45,7 +44,3 @@ def _values_of(case: Case, every_layout: bool) -> Iterator[Hashable]:
         yield "large", case.dtype, case.traits
     fields = vars(case)
     yield from ((name, fields[name]) for name in (*_DETAILS, *_STREAMS) if name in fields)
-    if every_layout and isinstance(case, Tensor):
-        yield case.shape, case.strides
-    elif every_layout and isinstance(case, Native):
-        yield case.shape, case.views

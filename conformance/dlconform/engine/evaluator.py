@@ -67,7 +67,7 @@ class TestEvaluator:
         How each case has ended is put in `ran`, if that is given.
         """
         self._runner, self._corpus, self._confirmed = runner, corpus, ConfirmedCauses(known)
-        self._ran, self._tiers = ran, Tiers(runner.capabilities, profile)
+        self._ran, self._tiers = ran, Tiers(runner.capabilities, profile, self.evaluate)
         self.probes = Probes(runner, self.evaluate)
         self.results = Once[TestSpec, TestResult]()
 
@@ -93,7 +93,7 @@ class TestEvaluator:
             return unrun_result(test, Verdict(reason.verdict), reason.text)
         if not (cases := self._corpus.cases(test, capabilities)):
             return unrun_result(test, Verdict.SKIP, self._no_operation(test))
-        is_secondary = self._tiers.is_secondary(test)
+        is_secondary = self._tiers.usual_for(test) is not None
         if not self._tiers.gets_only_corners(test):
             combinations = Combinations(test, capabilities)
             pairs = combinations.layout_pairs() if is_secondary else []

@@ -1,12 +1,12 @@
 """Decides which tests start with only their corner cases.
 
 The routes of a framework mostly share their code. So a rule's usual route gets every case, and
-each other route gets the rest only if its corner cases go wrong.
+each other route gets the rest only if its corner cases or the usual route go wrong.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dlconform.cases.codec import identity
@@ -17,6 +17,7 @@ from dlconform.engine.corpus import QUICK, THOROUGH
 from dlconform.engine.kinds import CapabilitiesByName
 from dlconform.engine.once import Once
 from dlconform.engine.plan import has_minor_route, plan, skip_reason
+from dlconform.engine.results import TestResult
 from dlconform.engine.runner import CaseResult
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import RULES
@@ -27,21 +28,25 @@ from dlconform.workers.specs import TestSpec
 class Tiers:
     """Knows the usual routes. They depend on the targets alone, and never on what is selected."""
 
-    def __init__(self, capabilities: CapabilitiesByName, profile: str) -> None:
-        self._capabilities, self._profile = capabilities, profile
+    def __init__(
+        self,
+        capabilities: CapabilitiesByName,
+        profile: str,
+        evaluate: Callable[[TestSpec], TestResult],
+    ) -> None:
+        self._capabilities, self._profile, self._evaluate = capabilities, profile, evaluate
         self._usual = Once[tuple[str, str, str], dict[str, TestSpec]]()
 
-    def is_secondary(self, test: TestSpec) -> bool:
-        """Say whether another test of this rule and these frameworks stands for this one."""
+    def usual_for(self, test: TestSpec) -> TestSpec | None:
+        """Return the test that gets every case in place of this one, unless it is that itself."""
         rule = RULES[test.rule]
-        if not _has_tiers(test):
-            return False
-        if test.via:
-            return 2 in rule.pairing.frameworks
-        key = test.rule, test.producer, test.consumer
-        usual = list(self._usual.get(key, lambda: self._first_by_protocol(test)).values())
+        if not _has_tiers(test) or (test.via and 2 not in rule.pairing.frameworks):
+            return None
+        key, direct = (test.rule, test.producer, test.consumer), replace(test, via="")
+        first = self._usual.get(key, lambda: self._first_by_protocol(direct))
         # Each protocol has a parser of its own, which the general rules try in full.
-        return test not in (usual if rule.role.general else usual[:1])
+        usual = first.get(test.protocol) if rule.role.general else next(iter(first.values()), None)
+        return None if usual == test else usual
 
     def gets_only_corners(self, test: TestSpec) -> bool:
         """Say whether the test has a minor route, which gets no more whatever its corners show."""
@@ -49,10 +54,17 @@ class Tiers:
         return is_minor and _has_tiers(test) and self._profile != THOROUGH
 
     def are_enough(self, test: TestSpec, ran: Sequence[CaseResult]) -> bool:
-        """Say whether a secondary test may stop after these results of its corner cases."""
+        """Say whether a secondary test may stop after these results of its corner cases.
+
+        A fault of the usual route is likely to be on this one too, in a case that is no corner.
+        """
         if self._profile == THOROUGH or (RULES[test.rule].role.general and self._profile != QUICK):
             return False
-        return not any(result.fault or result.status is Status.ERROR for result in ran)
+        if any(result.fault or result.status is Status.ERROR for result in ran):
+            return False
+        usual = self.usual_for(test)
+        assert usual is not None
+        return not self._evaluate(usual).findings
 
     def _first_by_protocol(self, test: TestSpec) -> dict[str, TestSpec]:
         capabilities = {name: self._capabilities[name] for name in test.frameworks}
@@ -79,13 +91,12 @@ def corners_of(
 ) -> list[Case]:
     """Choose the cases that a secondary test starts with."""
     rule = RULES[test.rule]
-    family = FAMILIES[rule.cases]
     if has_minor_route(test, capabilities):
         return [case for case in cases if not (case.generated or case.combined)]
-    chosen = corners(cases, every_layout=family.trait is not None or rule.role.general)
-    if rule.role.records is None:
+    chosen = corners(cases)
+    # Other rules rely on the basic ones, and the report has each kind of array on every route.
+    if not (rule.is_basic or rule.role.records):
         return chosen
-    # The report says what becomes of each kind of array, on every route.
     kept = set(map(id, chosen))
     return [case for case in cases if id(case) in kept or not (case.generated or case.combined)]
 
