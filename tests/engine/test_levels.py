@@ -367,6 +367,12 @@ def test_a_dtype_that_keeps_every_value_is_a_warning_under_every_rule():
     assert all(each.source.startswith(OWN) for each in found)
 
 
+def test_a_miscounted_true_is_laid_to_the_consumer_as_a_hazard():
+    variant, rule = "true-is-255-and-miscounted", "layout.pair.computations"
+    [finding] = findings(examine(variant, rule, protocols=["dlpack"], jobs=1))
+    assert (finding.verdict, finding.cause) == ("hazard", "dtype.import.nonzero-bools")
+
+
 def test_a_lost_flag_says_so_if_the_library_has_no_read_only_arrays(run):
     drops_the_flag = EDITS.replace("CHANGE", "managed_in(capsule).flags = 0")
     [finding] = run(drops_the_flag, "writability.import.re-export")

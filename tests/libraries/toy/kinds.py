@@ -10,6 +10,7 @@ import numpy as np
 from toy import abi, exporting, importing, table
 from toy.arrays import Array
 from toy.faults import (
+    FAULTS,
     WRONG_FORMAT,
     CopiedOnUse,
     exported,
@@ -219,6 +220,8 @@ def leaving_as(source, change):
     return around(exporting, "describe", describe)
 
 
+TRUE_IS_255 = leaving_as("bool", lambda data: (data * np.uint8(255)).view("bool"))
+
 KINDS = {
     "increment-frees": instead(Array, "increment", rebinding_and_freeing),
     "increment-writes-one-element": instead(Array, "increment", rebinding_after_one_element),
@@ -227,7 +230,8 @@ KINDS = {
     "int32-arrives-as-float32": converting("int32", "float32"),
     "int8-loses-its-sign": converting("int8", "int32", "uint8"),
     "int16-leaves-as-int32": leaving_as("int16", lambda data: data.astype("int32")),
-    "true-leaves-as-255": leaving_as("bool", lambda data: (data * np.uint8(255)).view("bool")),
+    "true-leaves-as-255": TRUE_IS_255,
+    "true-is-255-and-miscounted": together(TRUE_IS_255, FAULTS["dtype.import.nonzero-bools"]),
     "import-adds-an-axis": on_import(lambda data: data[None]),
     "import-adds-one": on_import(lambda data: np.array(data + 1) if data.size < 99 else data),
     "import-flips": on_import(lambda data: data[::-1] if data.ndim else data),
