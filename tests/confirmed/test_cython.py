@@ -36,7 +36,5 @@ def test_a_long_chain_of_views_overflows_the_usual_stack(plain):
         for _ in range(hops):
             x = plain.view(memoryview(x))
 
-    assert (fate(lambda: release(10_000)), fate(lambda: release(300_000))) == (
-        "returned",
-        "SIGSEGV",
-    )
+    assert fate(lambda: release(10_000)) == "returned"
+    assert fate(lambda: release(300_000)) == "SIGSEGV"

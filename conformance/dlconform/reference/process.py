@@ -145,7 +145,7 @@ def chain_of(hop: Callable[[Any], Any], array: Any, hops: int) -> Callable[[], N
 
 
 def stack_used(action: Callable[[], object]) -> int:
-    """Measure how deep into a thread's stack `action` writes, in bytes."""
+    """Measure how deep into a thread's stack `action` writes, in bytes, up to 4 MiB."""
     depths = []
 
     def measure() -> None:
@@ -154,18 +154,20 @@ def stack_used(action: Callable[[], object]) -> int:
         libc.pthread_getattr_np(thread, attributes)
         libc.pthread_attr_getstack(attributes, ct.byref(bottom), ct.byref(size))
         libc.pthread_attr_destroy(attributes)
-        # The system hands out a stack that is zero, but for a few pages at the top.
         action()
-        depths.append(len(ct.string_at(bottom, size.value).lstrip(b"\0")))
+        top = ct.string_at((bottom.value or 0) + size.value - 2**22, 2**22)
+        depths.append(len(top.lstrip(b"\0")))
 
-    on_a_stack(16 * 2**20, measure)
+    # glibc keeps no stack of this size for reuse, so it is zero wherever nothing has written.
+    on_a_stack(64 * 2**20, measure)
     return depths[0]
 
 
 def stack_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> float:
     """Measure how much more stack it takes to release a chain, for each link that it has."""
     short, long = (stack_used(chain_of(hop, array, count)) for count in (hops, 2 * hops))
-    return (long - short) / hops
+    # A depth near the most that can be measured may stand for far more.
+    return (long if long > 2**21 else long - short) / hops
 
 
 def release_on_native_thread(managed: Managed) -> None:
