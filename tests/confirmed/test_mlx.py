@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows
+from .marks import seen_in, shows, unpublished
 from .raw import CPU, Producer, buffer_of, name_of
 
 mx = pytest.importorskip("mlx.core")
@@ -88,3 +88,16 @@ def test_a_copy_of_its_own_array_takes_in_a_write_that_comes_after_the_call():
 @seen_in(mx, "0.32.5")
 def test_a_true_byte_of_255_counts_as_255():
     assert mx.from_dlpack(np.array([255, 0, 255, 255], "uint8").view(bool)).sum().item() == 765
+
+
+@unpublished("mlx", "aliasing.export.in-place", "freed:add")
+@unpublished("mlx", "aliasing.export.in-place", "freed:set_item")
+@seen_in(mx, "0.32.5")
+@pytest.mark.parametrize("write", [lambda x: x.__iadd__(1), lambda x: x.__setitem__(..., 7)])
+def test_a_write_frees_the_memory_under_a_buffer(write):
+    x = mx.array(np.ones(1, "float32"))
+    view = memoryview(x)
+    write(x)
+    mx.eval(x)
+    others = [mx.array(np.full(1, 55, "float32")) for _ in range(100)]
+    assert view.tolist() == others[0].tolist()

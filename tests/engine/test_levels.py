@@ -357,7 +357,9 @@ def test_a_use_after_free_says_that_it_is_one(variant, rule, tmp_path):
     [finding] = findings(examine(variant, rule, protocols=["dlpack"], jobs=1))
     assert finding.summary.startswith("use after free") and "use after free" in finding.title
     assert shows_its_fault(finding, run_script(finding.repro, tmp_path, variant))
-    assert run_script(finding.repro, tmp_path).returncode == 0
+    # A copy on write, which is this rule's planted fault, frees nothing.
+    for mended in ("", "aliasing.export.in-place"):
+        assert run_script(finding.repro, tmp_path, mended).returncode == 0
 
 
 def test_a_dtype_that_keeps_every_value_is_a_warning_under_every_rule():

@@ -134,6 +134,11 @@ def condition(array: np.ndarray, values: np.ndarray) -> str:
     return "intact" if intact else "freed or overwritten"
 
 
+def condition_after_write(array: np.ndarray, old: np.ndarray, new: np.ndarray) -> str:
+    """Say whether `array` holds the new values, or has been left its old ones."""
+    return "intact" if condition(array, old) == "intact" else condition(array, new)
+
+
 def sees_writes(array: np.ndarray, read: Callable[[], np.ndarray]) -> bool:
     """Say whether a write to `array` shows in what `read` returns. The write is undone."""
     before, saved = read().tobytes(), array.copy()

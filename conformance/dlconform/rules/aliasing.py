@@ -14,7 +14,7 @@ from dlconform.arrays.comparison import same, unequal
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.expressions import Expr, Lambda, Var, assign, evaluate, lift
 from dlconform.reference.consumers import is_flagged_as_copy
-from dlconform.reference.memory import condition, is_unmapped
+from dlconform.reference.memory import condition_after_write, is_unmapped
 from dlconform.reference.scheduling import sees_next_write
 from dlconform.rules.definition import (
     CAPSULES,
@@ -257,7 +257,8 @@ def export_in_place(
         producer.churn(case)
     if is_freed(ctx, window, old, new):
         fault = replace(FREED, level="must").through(operation)
-        ctx.check("exported memory", lift(condition)(window, new), "intact", fault)
+        state = lift(condition_after_write)(window, old, new)
+        ctx.check("exported memory", state, "intact", fault)
     check_written(ctx, "values in the export", window, old, new, operation)
 
 
