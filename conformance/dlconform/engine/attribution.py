@@ -35,7 +35,7 @@ class Attribution:
 
     def __init__(self, runner: CaseRunner, evaluate: Callable[[TestSpec], TestResult]) -> None:
         self._runner, self._evaluate = runner, evaluate
-        self._twins = TwinSearch(evaluate)
+        self._twins = TwinSearch(evaluate, runner.capabilities)
 
     def result_of(self, test: TestSpec) -> Result:
         """Return a test's result, where each explained finding has its cause's owner and level."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dlconform.cases.codec import encode
-from dlconform.cases.model import Case, Variation
+from dlconform.cases.model import Case
 from dlconform.devices import HOST
 from dlconform.engine.evidence import Evidence, evidence_of
 from dlconform.engine.kinds import kind_of
@@ -28,7 +28,6 @@ from dlconform_reports.model import BOTH, Event, Finding
 from dlconform_reports.terminal import printable
 
 _STDERR_CHARACTERS = 6000
-_TITLE_CHARACTERS = 98
 
 
 @dataclass(frozen=True)
@@ -75,18 +74,19 @@ def finding_of(
     id = finding_id(test, fault.kind)
     sole = test.frameworks[0] if len(set(test.frameworks)) == 1 else None
     assessment = assess(test, result, runner.capabilities)
-    title = _title(runner, test, proof, id)
-    script = kind_of(test, runner.capabilities).script(runner, test, proof, title)
+    evidence = evidence_of(result, results)
+    title = title_of(test, runner.capabilities, result, evidence)
+    heading = _heading(runner, test, proof, f"{title} (dlconform:{id})")
+    script = kind_of(test, runner.capabilities).script(runner, test, proof, heading)
     seen = result if script.has_the_steps else replace(result, steps=[])
     expected, actual = _expected_and_actual(seen, runner.timeout_of(test))
     owner = sole or result.responsibility.owner or BOTH
     owners = {n: runner.capabilities[n] for n in test.frameworks if owner in (n, BOTH)}
     libraries = [each.names.library or name for name, each in owners.items()] or [owner]
-    evidence = evidence_of(result, results)
     finding = Finding(
         id=id,
         bug=_bug_id(test, libraries, evidence),
-        title=title_of(test, runner.capabilities, seen, evidence),
+        title=title if seen is result else title_of(test, runner.capabilities, seen, evidence),
         owner=owner,
         summary=fault.summary,
         case=_as_json(result.case),
@@ -140,15 +140,11 @@ def _expected_and_actual(result: CaseResult, timeout: float) -> tuple[str, str]:
     return expected, f"it {result.death.how}{where}"
 
 
-def _title(runner: CaseRunner, test: TestSpec, proof: Proof, id: str) -> str:
-    fault, death = proof.result.fault, proof.result.death
-    assert fault is not None
+def _heading(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> str:
+    death = proof.result.death
     names = dict.fromkeys(test.frameworks)
     versions = ", ".join(f"{name} {runner.capabilities[name].version}" for name in names)
-    full = f"{versions}: {fault.summary}. Input: {proof.input} (dlconform:{id})"
-    # The script shows its input, but not which argument of a function is the unusual one.
-    says_input = len(full) <= _TITLE_CHARACTERS or isinstance(proof.result.case, Variation)
-    lines = [full if says_input else f"{versions}: {fault.summary} (dlconform:{id})"]
+    lines = [f"{versions}: {title}"]
     if proof.tried:
         lines.append(f"It does not show every time: seen {proof.seen:,} of {proof.tried:,}.")
     if death and death.out_of_memory:

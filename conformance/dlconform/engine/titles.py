@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterator
+from collections import defaultdict
 
-from dlconform.cases.model import ARGUMENT, IMPLIED, PLAIN_DTYPE, Case, Native, Variation
+from dlconform.adapter import BUFFER
+from dlconform.cases.model import IMPLIED, PLAIN_DTYPE, Case, Native, Variation
 from dlconform.engine.evidence import Evidence
 from dlconform.engine.kinds import CapabilitiesByName
 from dlconform.engine.runner import CaseResult
@@ -21,6 +22,7 @@ _ADJECTIVES = {
     "zero-dim": "zero-dimensional",
     "offset": "sliced",
     "made": "",
+    "high-rank": "",
 }
 _HAS = {
     "negative-strides": "a negative stride",
@@ -28,8 +30,8 @@ _HAS = {
     "null-strides": "NULL strides",
     "size-one-strides": "an odd stride on an axis of length 1",
     "padded": "strides that are no multiple of the item size",
-    "high-rank": "very many axes",
 }
+_MANY_AXES = 8
 _SIGNALS = {signal.SIGABRT: "aborts", signal.SIGSEGV: "segfaults", signal.SIGBUS: "segfaults"}
 
 
@@ -38,19 +40,36 @@ def title_of(
 ) -> str:
     """Name the fault that `proof` shows, in the words of the library."""
     assert proof.fault is not None
-    call, array, names = _call(test, capabilities)
-    # A death has no summary, so the options must say what was done.
-    options = [*evidence.case.options] if proof.death else [name for name, _ in evidence.needs]
-    code = names.code.get(proof.fault.operation)
-    given = ", with ".join(
-        [_input(test, array, names, evidence), *_options(evidence.case, options, names, code)]
-    )
+    call, noun, names = _call(test, capabilities)
+    case = proof.case if isinstance(proof.case, Variation) else evidence.case
+    # A death has no operation of its own, so the options must say what was done.
+    named = [proof.fault.operation, *(map(str, case.options.values()) if proof.death else ())]
+    named += (value for _, value in evidence.needs)
+    methods = [each for each in dict.fromkeys(named) if each in names.code]
+    maker = next((f"`{names.code[each]}`" for each in methods if each in names.makers), "")
+    given = _input(test, case, maker, noun, names, evidence)
+    given += "".join(f", then `{names.code[m]}`" for m in methods if m not in names.makers)
     if proof.death is None:
-        return f"`{call}` of {given}: {proof.fault.plain if code else proof.fault.summary}"
-    last = proof.steps[-1] if proof.steps and proof.death.located else None
-    if last is None or last.kind is StepKind.ATTEMPT:
-        return f"`{call}` {_verb(proof.death) or 'kills the process'} on {given}"
-    return f"`{call}` of {given}: the process {_verb(proof.death) or 'dies'} {place_of(last)}"
+        is_named = proof.fault.operation in methods
+        return f"`{call}` of {given}: {proof.fault.plain if is_named else proof.fault.summary}"
+    if given == _with_article(noun):  # Only the rule can say what is special.
+        given += f", under {test.rule}"
+    verb, later = _verb(proof.death), _later_place(call, names, proof)
+    if later is None:
+        return f"`{call}` {verb or 'kills the process'} on {given}"
+    return f"`{call}` of {given}: the process {verb or 'dies'} {later}".rstrip()
+
+
+def _later_place(call: str, names: Names, proof: CaseResult) -> str | None:
+    """Say where the process died if that was after the call, as far as a reader can follow it."""
+    if not (proof.steps and proof.death and proof.death.located):
+        return None
+    last, (_, method) = proof.steps[-1], proof.responsibility.operation or ("", "")
+    if method:
+        return f"in `{names.code[method]}`" if method in names.code else "when the result is used"
+    if last.kind is StepKind.ATTEMPT or call.rpartition(".")[2] in last.code:
+        return None
+    return {StepKind.EXIT: "as it exits", StepKind.DROP: "when it is deleted"}.get(last.kind, "")
 
 
 def place_of(step: Step) -> str:
@@ -80,37 +99,35 @@ def _call(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[str, str, N
     names = capabilities[name].names
     call = names.calls.get(f"{side} {route}", f"{name} {route}")
     if rule.side != "pair":
-        return call, "array", names
+        return call, "buffer" if test.protocol == BUFFER and not exports else "array", names
     made = capabilities[test.producer].names
     noun = f"`{made.array}`" if made.array else f"array of {test.producer}"
-    return call, noun, Names(code=made.code | names.code)
+    return call, noun, Names(code=made.code | names.code, makers=made.makers)
 
 
-def _input(test: TestSpec, noun: str, names: Names, evidence: Evidence) -> str:
-    case, needs = evidence.case, dict(evidence.needs)
+def _input(
+    test: TestSpec, case: Case, maker: str, noun: str, names: Names, evidence: Evidence
+) -> str:
+    """Describe the array. `maker` is the library's code for it, if that is what sets it apart."""
+    rule, needs = RULES[test.rule], dict(evidence.needs)
     if isinstance(case, Variation):
         return f"`{case}`"
     traits = sorted(case.traits - {IMPLIED.get(trait) for trait in case.traits} - {"large"})
     words = [_ADJECTIVES.get(trait, trait) for trait in traits if trait not in _HAS]
-    words += ["large"] if "size" in needs or RULES[test.rule].cases == "large" else []
-    words += ["read-only"] if case.read_only else []
-    is_about_dtype = "dtype" in needs or RULES[test.rule].area == "dtype"
+    words += ["large"] if "size" in needs or rule.cases == "large" else []
+    words += ["read-only"] if case.read_only and "read-only" not in rule.given else []
+    is_about_dtype = "dtype" in needs or rule.area == "dtype"
     words += [case.dtype] if case.dtype != PLAIN_DTYPE and is_about_dtype else []
     after = [f"with {_HAS[trait]}" for trait in traits if trait in _HAS]
+    after += [f"with {len(case.shape)} axes"] if len(case.shape) > _MANY_AXES else []
     if isinstance(case, Native) and case.source:
-        after.append(f"from `{names.code.get(case.source, case.source)}`")
+        maker = maker or f"`{names.code.get(case.source, case.source)}`"
+    after += [f"from {maker}"] if maker else []
     after += ["in a legacy capsule"] if case.legacy and "capsule" in needs else []
     after += [f"that is {case.other_thread} on another thread"] if case.other_thread else []
-    text = " ".join([*words, noun, *after])
+    after.append(rule.given.format_map(defaultdict(str, case.options)))
+    return _with_article(" ".join(filter(None, [*words, noun, *after])))
+
+
+def _with_article(text: str) -> str:
     return f"{'an' if text[0] in 'aeiou' and text[:4] != 'uint' else 'a'} {text}"
-
-
-def _options(case: Case, wanted: list[str], names: Names, code: str | None) -> Iterator[str]:
-    """Word the options that matter. One that names a method of the adapter is given as code."""
-    if code:
-        yield f"`{code}`"
-    for name, value in case.options.items():
-        if name in wanted and name != ARGUMENT and value is not None:
-            own = names.code.get(str(value))
-            if not own or own != code:
-                yield f"`{own}`" if own else f"{name} {value}"

@@ -8,10 +8,13 @@ from dataclasses import replace
 
 from dlconform.arrays.layouts import reach
 from dlconform.cases.model import Tensor
+from dlconform.dtypes import DTYPES
 from dlconform.engine.findings import UnattributedFinding
+from dlconform.engine.kinds import CapabilitiesByName
+from dlconform.engine.plan import one_sided_test
 from dlconform.engine.results import TestResult
 from dlconform.rules.catalogue import RULES, rules_reporting
-from dlconform.rules.consequences import bases_of, misreadings_behind
+from dlconform.rules.consequences import UNREAD_FORMAT, WRONG_DTYPES, bases_of, misreadings_behind
 from dlconform.rules.definition import Execution
 from dlconform.scenario.faults import IGNORES_STRIDES
 from dlconform.workers.specs import TestSpec
@@ -26,12 +29,15 @@ Twin = tuple[TestSpec, UnattributedFinding]
 class TwinSearch:
     """Looks under the other rules of a route for a finding that is the same fault."""
 
-    def __init__(self, evaluate: Callable[[TestSpec], TestResult]) -> None:
-        self._evaluate = evaluate
+    def __init__(
+        self, evaluate: Callable[[TestSpec], TestResult], capabilities: CapabilitiesByName
+    ) -> None:
+        self._evaluate, self._capabilities = evaluate, capabilities
 
     def most_basic(self, test: TestSpec, found: UnattributedFinding) -> UnattributedFinding:
         """Return the finding that stands for the bug of this one, which may be itself."""
         searches = [self._same_assertion, self._misread_strides, self._all_strides]
+        searches += [self._unread_format, self._usual_route]
         if RULES[test.rule].is_about_function:
             searches = [self._misread_layout]
         twins = (twin for search in (self._bases, *searches) for twin in search(test, found))
@@ -39,8 +45,13 @@ class TwinSearch:
         return self.most_basic(*twin) if twin else found
 
     def _under(self, test: TestSpec, rule: str) -> Iterator[Twin]:
-        if test.protocol in RULES[rule].protocols:
-            other = replace(test, rule=rule)
+        """Yield a rule's findings on the test's route, or on the consumer's that is nearest."""
+        other, wanted = replace(test, rule=rule), RULES[rule]
+        if wanted.side != RULES[test.rule].side:
+            protocol = test.protocol if test.protocol in wanted.protocols else wanted.protocols[0]
+            name, route = test.consumer, test.import_route
+            other = one_sided_test(wanted, protocol, name, self._capabilities, route)
+        if other.protocol in wanted.protocols:
             yield from ((other, each) for each in self._evaluate(other).steady)
 
     def _bases(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
@@ -49,7 +60,8 @@ class TwinSearch:
         for rule, kind in bases_of(test.rule, found.fault.kind):
             for other, base in self._under(test, rule):
                 needs = (each for each in base.evidence.needs if each[0] in has)
-                if base.fault.kind == kind and all(value in has[name] for name, value in needs):
+                is_alike = base.fault.kind.partition(":")[0] == kind or base.fault.kind == kind
+                if is_alike and all(value in has[name] for name, value in needs):
                     yield other, base
 
     def _same_assertion(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
@@ -71,6 +83,23 @@ class TwinSearch:
         if RULES[test.rule].side == "import" and reach(case.shape, case.steps)[1] < case.size:
             twins = self._under(test, rules_reporting("stepped")[0].id)
             yield from (t for t in twins if t[1].evidence.mechanism == IGNORES_STRIDES)
+
+    def _unread_format(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
+        """Explain a misread byte order or record by a route that misreads most dtypes."""
+        if (test.rule, found.fault.kind) in UNREAD_FORMAT:
+            for other, base in self._under(test, WRONG_DTYPES[0]):
+                tried = DTYPES.keys() & self._evaluate(other).result.covered
+                wrong = tried.intersection(base.finding.affects)
+                if base.fault.kind == WRONG_DTYPES[1] and len(wrong) > 0.75 * len(tried):
+                    yield other, base
+
+    def _usual_route(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
+        """Yield what the same operation does to an export by the usual route."""
+        rule = RULES[test.rule]
+        if found.fault.operation and rule.side == "export":
+            usual = one_sided_test(rule, rule.protocols[0], test.producer, self._capabilities)
+            twins = self._under(usual, rule.id) if usual != test else ()
+            yield from (t for t in twins if t[1].fault.kind == found.fault.kind)
 
     def _misread_layout(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Explain a stray access by the misreading of the layout in which it happens."""

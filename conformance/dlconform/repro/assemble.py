@@ -71,9 +71,7 @@ def assemble(
     # A script with no functions is short enough to need no empty line.
     gap = [""] if "\n\n" in start else []
     targets = {name for step in every for name in step.targets}
-    heading = (
-        f"# {line}" for each in title.splitlines() for line in textwrap.wrap(each, WIDTH - 2)
-    )
+    heading = (f"# {line}" for line in title.splitlines())
     body = wrap(_renumbered(body, targets, start))
     return "\n".join([*heading, *filter(None, [start]), *gap, body, ""])
 

@@ -105,13 +105,38 @@ def with_plain_reads(steps: list[Step]) -> list[Step]:
 
 
 def with_plain_write(steps: list[Step]) -> list[Step]:
-    """Show sharing by a write in the script itself. Adding 1 must change the case's values."""
-    match value_of(last := steps[-1]):
-        case ast.Call(ast.Name("sees_writes"), [array, ast.Lambda(body=read)]):
-            before, seen = unused_name("before", mentions(steps)), f"{ast.unparse(read)}.tobytes()"
-            first = Step(StepKind.DO, seen, (before,))
-            write = Step(StepKind.DO, f"{ast.unparse(array)}[...] += 1")
-            return [*steps[:-1], first, write, replace(last, code=f"{seen} != {before}")]
+    """Show sharing by a write in the script itself. Adding 1 must change the case's values.
+
+    The write is not undone, so no later step may depend on the values.
+    """
+    for at, step in enumerate(steps):
+        match value_of(step):
+            case ast.Call(ast.Name("sees_writes"), [array, ast.Lambda(body=read)]) if not any(
+                later.reads or "[" in later.expected for later in steps[at + 1 :]
+            ):
+                before = unused_name("before", mentions(steps))
+                seen = f"{ast.unparse(read)}.tobytes()"
+                first = Step(StepKind.DO, seen, (before,))
+                write = Step(StepKind.DO, f"{ast.unparse(array)}[...] += 1")
+                shown = replace(step, code=f"{seen} != {before}")
+                return [*steps[:at], first, write, shown, *steps[at + 1 :]]
+    return steps
+
+
+def with_plain_chain(steps: list[Step]) -> list[Step]:
+    """Build a chain of round trips in a loop, and delete it on the main thread."""
+    match [value_of(step) for step in steps[-2:]]:
+        case [
+            ast.Call(ast.Name("chain_of"), [ast.Lambda(takes, hop), first, count]),
+            ast.Call(ast.Name("on_a_stack")),
+        ]:
+            name, needs = takes.args[0].arg, steps[-2].needs
+            loop = f"for _ in range({ast.unparse(count)}):\n    {name} = {ast.unparse(hop)}"
+            return [
+                Step(StepKind.SETUP, ast.unparse(first), (name,), needs=needs),
+                Step(StepKind.ATTEMPT, loop, needs=needs),
+                Step(StepKind.DROP, targets=(name,)),
+            ]
     return steps
 
 

@@ -60,11 +60,12 @@ def without_last_name(steps: list[Step]) -> list[Step]:
 
 
 def in_one_try(steps: list[Step]) -> list[Step]:
-    """Put a call that may be refused in the `try` of the import before it."""
+    """Put a call that may be refused, or a wait between two, in the `try` of the import before."""
     joined = steps[:1]
-    for step in steps[1:]:
+    for step, after in zip(steps[1:], [*steps[2:], None], strict=False):
         follows = joined[-1].kind is StepKind.ATTEMPT and not joined[-1].raised
-        joins = follows and step.kind is StepKind.TOLERATE
+        is_between = step.role is Role.WAIT and after and after.kind is StepKind.ATTEMPT
+        joins = follows and (step.kind is StepKind.TOLERATE or is_between)
         joined.append(replace(step, kind=StepKind.ATTEMPT) if joins else step)
     return joined
 

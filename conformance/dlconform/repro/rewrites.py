@@ -37,6 +37,7 @@ def rewrites(
         if fault.symptom is not Symptom.FREED:
             yield partial(pruning.without, {Role.POISON})
         yield partial(pruning.without, {Role.WAIT}) if died else pruning.without_wait_before_read
+        yield idioms.with_plain_chain
         yield idioms.with_plain_reads
         if not case.elements and not died:
             yield idioms.with_plain_write

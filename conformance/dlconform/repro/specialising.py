@@ -61,7 +61,19 @@ def _without_idle_parameters(node: ast.stmt, nodes: list[ast.AST]) -> str | None
         and isinstance(spec.defaults[-1], ast.Constant)
     ):
         values[spec.args.pop().arg] = spec.defaults.pop()
-    return changed_code(ast.unparse(function), substituting(values))
+    return changed_code(changed_code(ast.unparse(function), substituting(values)), _decided)
+
+
+def _decided(node: ast.AST) -> ast.AST:
+    """Work out a condition that has become a constant."""
+    match node:
+        case ast.UnaryOp(ast.Not(), ast.Constant(value)):
+            return ast.Constant(not value)
+        case ast.IfExp(ast.Constant(value), then, otherwise):
+            return then if value else otherwise
+        case ast.BoolOp(operator, [ast.Constant(value) as first, second]):
+            return second if bool(value) == isinstance(operator, ast.And) else first
+    return node
 
 
 def _without_idle_attributes(node: ast.stmt, nodes: list[ast.AST]) -> str | None:

@@ -37,6 +37,7 @@ def _on_threads(actions: list[Expr]) -> Expr:
 @rule(
     "ownership.export.concurrent",
     "hazard",
+    given="from many threads at once",
     cases="one-array",
     protocols=(DLPACK,),
     memory="host",
@@ -73,6 +74,7 @@ def exports(ctx: CaseContext, producer: Framework, reference: Reference, case: N
 @rule(
     "ownership.import.concurrent",
     "hazard",
+    given="from many threads at once",
     cases="one-tensor",
     protocols=(DLPACK,),
     needs=(consumes,),

@@ -45,7 +45,8 @@ _CONSEQUENCES: dict[Check, list[Check]] = {
     ("protocol.import.asks-versioned", "no-max-version"): [
         ("writability.import.accepts-read-only", "refused"),
     ],
-    ("dtype.import.no-narrowing", "narrowed"): [("aliasing.import.copy-false", "converted")],
+    ("aliasing.import.copy-true", "late-copy"): [("aliasing.pair.copied-at-once", "late-copy")],
+    ("layout.export.lazy-views", "null-data"): [("dtype.export.meaning", "null-data")],
     ("aliasing.function.writes", "input-changed"): [
         ("aliasing.function.writes", "input-written"),
         ("writability.function.read-only", "written"),
@@ -56,6 +57,12 @@ _CONSEQUENCES: dict[Check, list[Check]] = {
         ("ownership.function.kept-pointer", "kept-pointer"),
     ],
 }
+#: A route that takes nearly every dtype for another has not read the format at all.
+WRONG_DTYPES = ("dtype.import.values", "wrong-dtype")
+UNREAD_FORMAT = [
+    ("dtype.import.byte-order", "wrong-values"),
+    ("dtype.import.records", "wrong-dtype"),
+]
 #: A function that misreads a layout also strays from its elements.
 _MISREADING = ("layout.function.values", "wrong-result")
 _STRAYING = [

@@ -138,6 +138,9 @@ class Rule:
     cases: str
     #: Options that are crossed with the cases.
     vary: Mapping[str, Choices] | None = None
+    #: What the rule itself makes unusual about the array, in words that follow "an array" in a
+    #: title. It may name an option in braces.
+    given: str = ""
 
     protocols: tuple[str, ...] = tuple(PROTOCOLS)
     #: What the framework must have. In a pair rule, that is the producer.

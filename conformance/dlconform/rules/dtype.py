@@ -202,6 +202,7 @@ def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, ca
             tuple(case.options["sent as"]) in UNUSUAL or fault.kind == "lanes-ignored"
         )
     ),
+    given="of the DLPack type {sent as}",
     cases="one-vector",
     protocols=CAPSULES,
     # A finding shows the first case with its fault, so the more serious ones go first.
@@ -233,7 +234,14 @@ def unknown(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
         ctx.check("dtype and bytes", found, [(name, raw)], fault, NONE_OF)
 
 
-@rule("dtype.import.lanes", "must", header("DLDataType"), cases="any-tensor", protocols=CAPSULES)
+@rule(
+    "dtype.import.lanes",
+    "must",
+    header("DLDataType"),
+    given="of a vector type",
+    cases="any-tensor",
+    protocols=CAPSULES,
+)
 def lanes(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A consumer that turns the lanes of a vector type into elements reads them all, in order.
 
@@ -255,6 +263,7 @@ def lanes(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     "dtype.import.byte-order",
     "must",
     *DATA_TYPE,
+    given="in the other byte order",
     cases="tensors",
     protocols=(INTERFACE, BUFFER, CUDA_INTERFACE, ARRAY_METHOD),
     role=Role(every_call=True),
@@ -291,6 +300,7 @@ RECORDS = {
     array_interface("descr"),
     pep_3118("Additions to the struct string-syntax"),
     array_method("the array that it returns"),
+    given="of records",
     cases="plain-vector",
     protocols=(INTERFACE, BUFFER, ARRAY_METHOD),
     vary={"record": tuple(RECORDS)},

@@ -275,6 +275,7 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     "layout.import.in-bounds",
     "must",
     *SHAPE,
+    given="that ends where its memory does",
     cases="at-guard-page",
     memory="host",
     bare=_BY_ONE_READER,
@@ -316,6 +317,7 @@ REDESCRIPTIONS: dict[str, Callable[[Expr], Expr]] = {
     "layout.import.same-memory",
     "must",
     *STRIDES,
+    given="in memory that was imported before",
     cases="square",
     vary={"other": tuple(REDESCRIPTIONS), "first import": ("held", "dropped")},
 )

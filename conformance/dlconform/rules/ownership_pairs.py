@@ -99,6 +99,7 @@ def drop_order(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
     "must",
     *SOURCES,
     USERS_DUTY,
+    given="that is a temporary",
     cases="placed-allocations",
     bare=Bare(needs=(Ability.OWNS, Ability.READS)),
     pairing=Pairing(every_route=True),
@@ -155,6 +156,7 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
 @rule(
     "ownership.pair.round-trip-chain",
     "hazard",
+    given="at the end of a long chain of round trips",
     cases="one-array",
     vary={"hops": (SHORT_CHAIN, LONG_CHAIN), **ALSO_ISOLATED},
     execution=Execution(
@@ -203,7 +205,13 @@ def _telling_length(ctx: CaseContext, hop: Expr, first: Expr, most: int) -> int:
     return length
 
 
-@rule("ownership.pair.clean-exit", "hazard", cases="one-array", execution=Execution(exits=True))
+@rule(
+    "ownership.pair.clean-exit",
+    "hazard",
+    given="that is still alive at exit",
+    cases="one-array",
+    execution=Execution(exits=True),
+)
 def clean_exit(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """A process that ends with live exchanged arrays exits normally."""
     consider(producer, consumer, ["ownership.export.after-shutdown"])

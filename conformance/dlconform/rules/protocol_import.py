@@ -77,7 +77,14 @@ def asks_versioned(
     ctx.check("max_version", offered.exporter.keywords.get("max_version"), [None], fault, NONE_OF)
 
 
-@rule("protocol.import.old-producer", "should", NOTES, needs=(dunder_dlpack,), **NEGOTIATION)
+@rule(
+    "protocol.import.old-producer",
+    "should",
+    NOTES,
+    needs=(dunder_dlpack,),
+    given="from a producer that knows no keywords",
+    **NEGOTIATION,
+)
 def old_producer(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A producer that knows no new keywords and gives legacy capsules is accepted.
 
@@ -95,6 +102,7 @@ def old_producer(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     replace(VERSIONS, protocols=(DLPACK,)),
     NO_SOURCE,
     vary={"version": ((2, 0), (99, 7))},
+    given="of DLPack version {version}",
     cases="one-tensor",
     protocols=CAPSULES,
     bare=Bare("major_version", needs=(Ability.OWNS, Ability.VERSIONS)),
@@ -120,6 +128,7 @@ def major_version(
     "protocol.import.minor-version",
     "should",
     VERSIONS,
+    given="of a later minor version",
     cases="one-tensor",
     protocols=CAPSULES,
     bare=Bare("minor_version", needs=(Ability.OWNS, Ability.VERSIONS)),
@@ -139,6 +148,7 @@ def minor_version(
     "should",
     python_spec("Semantics"),
     vary={"device type": ABSENT_DEVICES},
+    given="on device type {device type}",
     cases="one-tensor",
     protocols=CAPSULES,
     bare=Bare("unknown_device"),
@@ -200,6 +210,7 @@ def own_parser(capabilities: Capabilities, route: Route) -> SkipReason | None:
     "protocol.import.mask",
     "should",
     *interfaces("mask"),
+    given="with a `mask`",
     cases="one-tensor",
     protocols=(INTERFACE, CUDA_INTERFACE),
     needs=(own_parser,),

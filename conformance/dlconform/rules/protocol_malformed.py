@@ -113,6 +113,7 @@ def defects(capabilities: Capabilities, route: Route) -> list[str]:
 @rule(
     "protocol.import.malformed",
     "hazard",
+    given="with {defect}",
     cases="plain-tensor",
     protocols=tuple(DEFECTS),
     vary={"defect": defects},

@@ -62,6 +62,7 @@ def c_buffer_error(
     "protocol.import.c-major-version",
     "must",
     header("DLPackExchangeAPIHeader", "1.2"),
+    given="with a C table of an unknown major version",
     cases="plain-tensor",
     protocols=(DLPACK,),
     needs=(dunder_dlpack,),

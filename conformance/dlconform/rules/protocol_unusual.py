@@ -85,6 +85,7 @@ def data_buffer(ctx: CaseContext, reference: Reference, consumer: Framework, cas
     "protocol.import.own-buffer",
     "must",
     array_interface("data and offset"),
+    given="whose interface has no `data`",
     cases="wide-elements",
     vary={"data": ("None", "left out"), "offset": (0, 64)},
     role=Role(every_call=True),
@@ -131,6 +132,7 @@ def descr(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     "protocol.import.future-interface",
     "should",
     array_interface("version"),
+    given="with an array interface of a later version",
     cases="matrix-and-vector",
     **BY_INTERFACE,
 )
@@ -162,6 +164,7 @@ def array_struct(ctx: CaseContext, reference: Reference, consumer: Framework, ca
 @rule(
     "protocol.import.null-fields",
     "hazard",
+    given="with NULL {NULL}",
     cases="matrix-and-vector",
     protocols=(BUFFER,),
     vary={"NULL": ("strides", "format")},
@@ -185,6 +188,7 @@ def null_fields(ctx: CaseContext, reference: Reference, consumer: Framework, cas
     "protocol.import.suboffsets",
     "must",
     pep_3118("The Py_buffer struct: suboffsets"),
+    given="with suboffsets",
     cases="plain-tensor",
     protocols=(BUFFER,),
     vary={"suboffset": (0, 8)},

@@ -149,6 +149,7 @@ def accepts_read_only(
 @rule(
     "writability.import.honours-read-only",
     "hazard",
+    given="that is read-only",
     cases="strided",
     vary=operations("in-place"),
     needs=(read_only_flag,),
@@ -209,6 +210,7 @@ def keeps_writable(
     "writability.import.protected-pages",
     "must",
     *FLAG,
+    given="in write-protected pages",
     cases="read-only",
     needs=(read_only_flag,),
     memory="host",
@@ -237,6 +239,7 @@ def ways_out(capabilities: Capabilities, route: Route) -> list[tuple[str, bool]]
 @rule(
     "writability.import.re-export",
     "hazard",
+    given="that is read-only",
     cases="any-tensor",
     vary={"route, legacy": ways_out},
     needs=(read_only_flag,),
@@ -255,6 +258,8 @@ def re_export(ctx: CaseContext, reference: Reference, consumer: Framework, case:
     taken = reference.take(exporter, offered.hand_over(), legacy=legacy)
     shared = lift(sees_writes)(taken.array, Lambda(offered.tensor.copy()))
     ctx.assume(shared, True, "what is exported again is a copy")
+    if ctx.observe(taken.read_only) is None:  # Any read-only array of its own may leave so.
+        ctx.set_owner(consumer.name, [(consumer.name, unsignalled.id, DLPACK)])
     fault = Fault(
         "flag-lost", "read-only memory is exported again without the flag", symptom=FORBIDDEN
     )

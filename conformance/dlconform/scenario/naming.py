@@ -14,6 +14,7 @@ from typing import Any
 from dlconform.adapter import BUFFER, TABLE, Adapter, Route, marks_of
 
 _LINKS = ".links.toml"
+_MAKING = ("source", "everyday", "unusual")
 _STANDARD = {BUFFER: "memoryview({})", TABLE: "{}.__dlpack_c_exchange_api__"}
 #: An operation whose code is longer than this would crowd a title.
 _LONGEST_CODE = 48
@@ -31,6 +32,8 @@ class Names:
     calls: dict[str, str] = field(default_factory=dict)
     #: The code of each operation and source, by the name of its method, if that is short.
     code: dict[str, str] = field(default_factory=dict)
+    #: Those of the methods that make an array, and do not work on one that has been exchanged.
+    makers: tuple[str, ...] = ()
     #: The files beside the adapter that link to the library's tracker and docs.
     link_files: tuple[str, ...] = ()
 
@@ -44,7 +47,8 @@ def names_of(adapter: Adapter, routes: tuple[Route, ...], array: Any) -> Names:
     calls = {f"{route.side} {route.name}": _call(adapter, route, kind) for route in routes}
     marked = (name for name, mark in marks_of(adapter) if isinstance(mark, str))
     code = {name: text for name in marked if (text := _code(getattr(adapter, name)))}
-    return Names(library, kind, calls, code, _link_files(adapter, library))
+    makers = tuple(name for name, mark in marks_of(adapter) if mark in _MAKING)
+    return Names(library, kind, calls, code, makers, _link_files(adapter, library))
 
 
 def _package(module: ModuleType) -> str:
@@ -78,13 +82,17 @@ def _body(method: Any) -> list[ast.stmt]:
 
 
 def _code(method: Any) -> str:
-    match _body(method):
-        case [ast.Return(value=ast.expr() as node)]:
+    """Give a method's one statement, or else the name of the call that makes its result."""
+    match body := _body(method):
+        case [ast.Return(value=ast.expr() as node)] | [node]:
             text = ast.unparse(node)
-        case [statement]:
-            text = ast.unparse(statement)
         case _:
-            return ""
+            text = "\n"
+    match body:
+        case [*_, ast.Return(value=ast.Call(ast.Attribute() | ast.Name() as maker))] if (
+            len(text) > _LONGEST_CODE or "\n" in text
+        ):
+            text = f"{ast.unparse(maker)}(...)"
     return text if len(text) <= _LONGEST_CODE and not {"\n", "`"} & set(text) else ""
 
 
@@ -110,9 +118,12 @@ def _call(adapter: Adapter, route: Route, array: str) -> str:
     for text in map(ast.unparse, [*named, *taking]):
         root = "self.library" if text.startswith("self.library.") else text.partition(".")[0]
         is_public = root != argument or route.side == "export"
+        if root == text == word and root in roots:  # The adapter has imported it by name.
+            return text
         if root in roots and root != text and is_public and text.replace(".", "").isidentifier():
             return roots[root] + text.removeprefix(root)
-    return f"{adapter.library.__name__} {route.name}"
+    is_own = hasattr(adapter.library, word)
+    return f"{adapter.library.__name__}{'.' if is_own else ' '}{word if is_own else route.name}"
 
 
 def _link_files(adapter: Adapter, library: str) -> tuple[str, ...]:
