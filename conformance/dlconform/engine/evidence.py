@@ -10,13 +10,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dlconform.cases.model import Case, Native, Variation
+from dlconform.arrays.layouts import packed
+from dlconform.cases.model import Case, Native, Tensor, Variation
 from dlconform.cases.variations import main_feature
 from dlconform.engine.runner import CaseResult
 from dlconform.scenario.exits import Status
 
 #: Where a plain array lies in each dimension.
-_PLAIN = Native().coordinates()
+_PLAIN = Native().coordinates() | {"strides": ["row-major"]}
 #: A line in which a library says why it aborts. An allocator's complaint fits too many causes.
 _ASSERTION = re.compile(r"(?im)^.*(check failed|assertion|what\(\):|panicked at|fatal error).*$")
 
@@ -65,10 +66,18 @@ def _layouts(case: Case) -> frozenset[str]:
     return frozenset(map(main_feature, case.traits)) if isinstance(case, Variation) else case.traits
 
 
+def _coordinates(case: Case) -> dict[str, list[str]]:
+    """Add the strides of an empty tensor, which no feature of a layout describes."""
+    if not isinstance(case, Tensor) or case.size:
+        return case.coordinates()
+    is_plain = case.steps == packed(case.shape)
+    return case.coordinates() | {"strides": ["row-major" if is_plain else "other"]}
+
+
 def _oddities(case: Case) -> list[tuple[str, str]]:
     return [
         (name, value)
-        for name, values in case.coordinates().items()
+        for name, values in _coordinates(case).items()
         for value in sorted(values)
         if name != "rank" and value not in _PLAIN.get(name, ())
     ]
@@ -79,15 +88,15 @@ def _needs(
 ) -> Iterator[tuple[str, str]]:
     fails, passes = _values(failing), _values(passing)
     for name, value in _oddities(simplest):
-        can_be_without = any(value not in each.coordinates().get(name, ()) for each in passing)
-        if can_be_without and (passes[name] - fails[name] or name not in passes):
+        can_be_without = any(value not in _coordinates(each).get(name, ()) for each in passing)
+        if can_be_without and passes[name] - fails[name]:
             yield name, value
 
 
 def _values(cases: Sequence[Case]) -> dict[str, set[str]]:
     found = defaultdict(set)
     for case in cases:
-        for name, values in case.coordinates().items():
+        for name, values in _coordinates(case).items():
             found[name].update(values)
     return found
 

@@ -6,7 +6,7 @@ import signal
 from collections import defaultdict
 
 from dlconform.adapter import BUFFER
-from dlconform.cases.model import IMPLIED, PLAIN_DTYPE, Case, Native, Variation
+from dlconform.cases.model import IMPLIED, PLAIN_DTYPE, Case, Native, Tensor, Variation
 from dlconform.engine.evidence import Evidence
 from dlconform.engine.kinds import CapabilitiesByName
 from dlconform.engine.runner import CaseResult
@@ -119,6 +119,8 @@ def _input(
     is_about_dtype = "dtype" in needs or rule.area == "dtype"
     words += [case.dtype] if case.dtype != PLAIN_DTYPE and is_about_dtype else []
     after = [f"with {_HAS[trait]}" for trait in traits if trait in _HAS]
+    if isinstance(case, Tensor) and "strides" in needs:
+        after.append(f"with strides {case.steps}")
     after += [f"with {len(case.shape)} axes"] if len(case.shape) > _MANY_AXES else []
     if isinstance(case, Native) and case.source:
         maker = maker or f"`{names.code.get(case.source, case.source)}`"
