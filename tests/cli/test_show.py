@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from markdown_it import MarkdownIt
 
 from dlconform.cli.outputs import Outputs
 from dlconform_reports import files
@@ -15,7 +16,7 @@ from site_samples import finding, report, result
 from support import cli
 
 
-def test_a_long_report_ends_with_a_line_for_each_cause_and_one_matrix(tmp_path):
+def test_a_long_report_ends_with_a_line_for_each_bug_and_one_matrix(tmp_path):
     ran = cli("merge", path_of("pinned"), "-o", tmp_path / "all.json")
     found, lines = bugs(recorded("pinned")), ran.stdout.splitlines()
     listed = re.findall(r"^[A-Z]+ +([0-9a-f]{10}) ", ran.stdout, re.MULTILINE)
@@ -47,3 +48,20 @@ def test_no_detail_is_lost_without_a_report_file(writable, tmp_path, monkeypatch
         assert files.load(Path(shlex.split(printed.splitlines()[-1])[-2])) == made
     else:
         assert printed.count("  problem ") == len(found)
+
+
+def test_an_issue_has_all_that_a_tracker_needs_and_foreign_text_stays_text(tmp_path):
+    rude = "<img src=x> @someone #12 [a](https://example.invalid) **b**"
+    fields = {"title": f"`lib.take` of {rude}", "bug": "b1", "repro": "print('```')\n"}
+    found = finding("f1", "a", upstream="https://example.invalid/1", **fields)
+    made = report({"a": "1.5"}, result("layout.import.permuted", "reference", "a", found))
+    files.save(made, path := tmp_path / "report.json")
+    text = cli("show", path, "B1", "--issue").stdout
+    assert cli("show", "--issue", path).stdout == text
+    html = MarkdownIt("commonmark").render(text)
+    sections = ["Script", "Expected", "Actual", "Versions", "Source"]
+    assert re.findall(r"<h3>(\w+)", html) == sections
+    assert html.startswith("<h1><code>lib.take</code> of ")
+    assert "<code>@someone</code>" in html and "a 1.5" in html and "print('```')" in html
+    assert not re.search("<img|<strong", html)
+    assert re.findall('href="(.*?)"', html) == ["https://example.invalid/1"]

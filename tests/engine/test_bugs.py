@@ -1,9 +1,14 @@
 """One fault is one bug, wherever it shows, and two faults are two."""
 
+import fnmatch
+
 import pytest
 
+from dlconform.engine.links import links_in
+from dlconform.rules.catalogue import RULES
+from dlconform.rules.consequences import CONSEQUENCES
 from dlconform_reports.bugs import bugs
-from support import TOY, examine, findings
+from support import ROOT, TOY, examine, findings
 
 STRIDES = [
     f"layout.import.{name}" for name in ("permuted", "stepped", "negative-strides", "broadcast")
@@ -142,9 +147,52 @@ def test_an_operation_is_named_in_the_librarys_own_words():
     rule = "ownership.export.metadata-stable"
     [bug] = bugs(examine(rule, rule, targets=[TOY], **DLPACK))
     assert bug.title == (
-        "`toy.Array.__dlpack__` of an array, with `x.transpose_in_place()`: "
+        "`toy.Array.__dlpack__` of an array, then `x.transpose_in_place()`: "
         "changing the source changes a live export's shape or strides"
     )
+
+
+@pytest.mark.parametrize(
+    ("rule", "title"),
+    [
+        ("ownership.import.null-deleter", "an array with a NULL deleter"),
+        ("dtype.import.byte-order", " in the other byte order: the values are wrong"),
+        ("layout.import.high-rank", " axes"),
+    ],
+)
+def test_a_title_says_what_the_rule_has_made_unusual(rule, title):
+    report = examine(rule, rule, protocols=["dlpack", "buffer"], jobs=1)
+    assert title in bugs(report)[0].title
+
+
+@pytest.mark.parametrize(("condition", "count"), [("a.dtype != 'f4'", 1), ("a.dtype == 'i4'", 2)])
+def test_a_misread_byte_order_is_the_bug_of_a_route_that_reads_no_format(condition, count, adapter):
+    swapped = "a.view(a.dtype.newbyteorder()) if not a.dtype.isnative"
+    target = adapter(second=f"{swapped} else np.zeros(a.shape, 'f4') if {condition} else a")
+    report = run(target, "dtype.import.values", "dtype.import.byte-order", protocols=["buffer"])
+    assert len(bugs(report)) == count
+
+
+def test_refusing_every_empty_array_is_not_the_bug_of_refusing_its_strides(adapter):
+    target = adapter("1 / 0 if not a.size and min(a.strides) < 0 else a", "a if a.size else 1 / 0")
+    titles = [bug.title.partition(":")[0] for bug in bugs(run(target, "layout.import.empty"))]
+    assert sorted(titles) == [
+        "`mylib.take` of an empty array with strides (-1,)",
+        "`mylib.wrap` of an empty buffer",
+    ]
+
+
+def test_consequences_and_links_name_only_faults_that_rules_report():
+    lines = (ROOT / "tests" / "data" / "planted.txt").read_text().splitlines()
+    planted = {tuple(line.split()[:2]) for line in lines if line and line[0] != "#"}
+    planted = {(rule, kind.partition(":")[0]) for rule, kind in planted}
+    named = {each for base, others in CONSEQUENCES.items() for each in (base, *others)}
+    assert {(r, kind.partition(":")[0]) for r, kind in named if ".function." not in r} <= planted
+    assert {rule for rule, _ in named} <= RULES.keys()
+    for path in (ROOT / "frameworks").rglob("*.links.toml"):
+        for link in links_in(path):
+            assert fnmatch.filter(RULES, link.rule), (path.name, link.rule)
+            assert link.upstream or link.documented
 
 
 LINKS = """\

@@ -9,7 +9,7 @@ from __future__ import annotations
 Check = tuple[str, str]
 
 #: For each basic fault, those that follow from it.
-_CONSEQUENCES: dict[Check, list[Check]] = {
+CONSEQUENCES: dict[Check, list[Check]] = {
     ("ownership.export.outlives-source", "freed"): [
         ("ownership.export.consumed-capsule", "freed"),
         ("ownership.export.independent-exports", "freed"),
@@ -81,4 +81,4 @@ def misreadings_behind(rule: str, kind: str) -> list[Check]:
 def bases_of(rule: str, kind: str) -> list[Check]:
     """List the faults from which this one follows, whichever operation shows it."""
     check = rule, kind.partition(":")[0]
-    return [base for base, consequences in _CONSEQUENCES.items() if check in consequences]
+    return [base for base, consequences in CONSEQUENCES.items() if check in consequences]
