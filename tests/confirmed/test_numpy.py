@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows
+from .children import fate
+from .marks import seen_in, shows, unpublished
 from .raw import CPU, OPENCL, opened
 
 
@@ -51,3 +52,23 @@ def test_another_device_raises_value_error_and_not_buffer_error():
 def test_a_masked_array_is_exported_without_its_mask():
     masked = np.ma.masked_equal([4, -1000], -1000)
     assert np.from_dlpack(masked).tolist() == memoryview(masked).tolist() == [4, -1000]
+
+
+@unpublished("numpy", "aliasing.import.copy-true", "crash")
+@unpublished("numpy", "layout.import.repeated", "crash")
+@seen_in(np, "2.1.3", "2.2.4")
+def test_a_copy_by_the_array_method_loses_a_reference_to_the_dtype():
+    def copy_often(copy):
+        swapped = np.ones(3, ">f4")
+        for _ in range(1000):
+            swapped.__array__(copy=copy)
+            swapped.tolist()
+            _other = np.dtype([("field", "int8")])  # It takes the place of a freed dtype.
+
+    values = np.ones(3, "float32")
+    before = sys.getrefcount(values.dtype)
+    values.__array__(copy=True)
+    after = sys.getrefcount(values.dtype)
+    assert after == before - 1
+    assert fate(lambda: copy_often(None)) == "returned"
+    assert fate(lambda: copy_often(True)) == "SIGSEGV"

@@ -73,3 +73,12 @@ def test_a_kernel_takes_the_first_byte_of_an_interfaces_buffer_for_an_address():
     values = np.ones(2, "float32")
     assert fate(launch) == "returned"
     assert fate(lambda: launch(data=bytearray(values.tobytes()))) == "SIGSEGV"
+
+
+@seen_in(warp, "1.8.1")
+def test_copying_a_column_of_a_large_matrix_crashes():
+    def copy_column(rows):
+        warp.array(np.zeros((rows, 2**30 + 64), "uint8")[:, 0], device="cpu")
+
+    assert fate(lambda: copy_column(2)) == "returned"
+    assert fate(lambda: copy_column(3)) == "SIGSEGV"

@@ -180,6 +180,9 @@ FAMILIES = {
     "large": Family(
         "extents, strides and offsets past 2^31 and 2^32", fixed.large, shrinks=False, vast=True
     ),
+    "far-elements": Family(
+        "a few rows that lie a gigabyte apart", fixed.far_elements, shrinks=False, vast=True
+    ),
     "tensor-bits": _bits("corner and arbitrary bit patterns of each dtype", Tensor, WHOLE_BYTE),
     "sub-byte-tensors": _fixed(
         "bit patterns of the 4- and 6-bit dtypes", fixed.bit_patterns, Tensor, SUB_BYTE

@@ -204,6 +204,13 @@ def large() -> Iterator[Tensor]:
         yield Tensor("uint8", (count,))
 
 
+def far_elements() -> Iterator[Tensor]:
+    """Yield tensors whose strides fit 32 bits, and whose last rows lie past 2^31 or 2^32 bytes."""
+    for (dtype, step), rows in product((("uint8", 2**30 + 64), ("float32", 2**28 + 16)), (3, 5)):
+        yield Tensor(dtype, (rows,), strides=(step,))
+        yield Tensor(dtype, (rows, 2), strides=(step, 1))
+
+
 def views() -> list[Native]:
     """List the slices, transposes and other views that a framework is asked to take."""
 

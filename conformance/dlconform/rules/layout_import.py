@@ -271,6 +271,19 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
         ctx.check("last element", consumer.read(tail).ravel().tolist(), [LAST], WRONG_VALUES)
 
 
+@rule("layout.import.far-elements", "must", *STRIDES, cases="far-elements", memory="host")
+def far_elements(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
+    """An element is found where its index times its stride passes 2^31 or 2^32 bytes.
+
+    Each extent and stride fits 32 bits, as in a column of a large matrix.
+    """
+    offered = reference.lend(consumer, case, sparse=True)
+    ctx.do(assign(offered.tensor, ..., NP.arange(1, case.size + 1).reshape(case.shape)))
+    imported = offered.hand_over()
+    consumer.check_values(imported, offered.expected)
+    consumer.check_computed(imported, offered.expected)
+
+
 @rule(
     "layout.import.in-bounds",
     "must",

@@ -185,6 +185,13 @@ def narrow(original, array, copy):
     )
 
 
+def gather_by_32_bit_offsets(array, _):
+    data = array.data
+    if data.ndim and (len(data) - 1) * data.strides[0] >= 2**32 > data.strides[0]:
+        rows = np.arange(len(data)) * data.strides[0] % 2**32 // data.strides[0]
+        array.data = data[rows]
+
+
 def ignore_byte_order(original, array, copy):
     return original(array.view(lambda data: data.view(data.dtype.newbyteorder("="))), copy)
 
@@ -478,6 +485,7 @@ FAULTS = {
         lambda t: {"shape": t.shape[-8:], "strides": t.strides[-8:]}
     ),
     "layout.import.large": restrided(lambda stride: stride % 2**32),
+    "layout.import.far-elements": after(importing, "build", gather_by_32_bit_offsets),
     "layout.import.in-bounds": after(importing, "build", read_ahead),
     "layout.import.computations": around(Array, "total", total_of_aligned_part),
     "layout.import.misaligned-bools": around(
