@@ -13,7 +13,8 @@ from support import examine, run_script, shows_its_fault, without_combinations
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("edges")]
 
-ONE_SIDED = [id for id in RULES if ".pair." not in id and not id.endswith((".large", ".repeated"))]
+COSTLY = (".large", ".far-elements", ".repeated")
+ONE_SIDED = [id for id in RULES if ".pair." not in id and not id.endswith(COSTLY)]
 # CI's time goes to the rules whose verdicts are asserted here, and to the broadest of the rest.
 PARTS = {
     "tvm": (

@@ -36,8 +36,13 @@ ROWS = (ROOT / "tests" / "data" / "planted.txt").read_text().splitlines()
 PLANTED = [Planted(*row.replace("=", row.split()[0]).split()) for row in ROWS if row[0] != "#"]
 #: Each rule's first fault goes through the whole engine, and the rest through the rule alone.
 FIRST = {row.rule: row for row in reversed(PLANTED)}
-#: An empty tensor has no values to be wrong.
-CANNOT_BE = {("layout.import.empty", "wrong-values"), ("layout.import.empty", "source-changed")}
+CANNOT_BE = {
+    # An empty tensor has no values to be wrong.
+    ("layout.import.empty", "wrong-values"),
+    ("layout.import.empty", "source-changed"),
+    # Only the rule's control checks for this, and the case then does not apply.
+    ("layout.export.rows", "meaning-lost"),
+}
 
 
 def in_forks(*arguments, rows=()):

@@ -205,10 +205,13 @@ def large() -> Iterator[Tensor]:
 
 
 def far_elements() -> Iterator[Tensor]:
-    """Yield tensors whose strides fit 32 bits, and whose last rows lie past 2^31 or 2^32 bytes."""
-    for (dtype, step), rows in product((("uint8", 2**30 + 64), ("float32", 2**28 + 16)), (3, 5)):
-        yield Tensor(dtype, (rows,), strides=(step,))
-        yield Tensor(dtype, (rows, 2), strides=(step, 1))
+    """Yield tensors whose strides fit 32 bits, and whose last rows lie past 2^31 or 2^32 bytes.
+
+    They are few, since some libraries copy all that lies between the first element and the last.
+    """
+    yield Tensor("uint8", (3,), strides=(2**30 + 64,))
+    yield Tensor("float32", (3, 2), strides=(2**28 + 16, 1))
+    yield Tensor("uint8", (5,), strides=(2**30 + 64,))
 
 
 def views() -> list[Native]:
