@@ -6,7 +6,7 @@ One that is refused would hide whatever else a case has, so the other pairs are 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
@@ -16,15 +16,28 @@ from dlconform.cases.covering import Point, alone, pairwise
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.cases.spaces import DEGENERATE, LAYOUT
-from dlconform.engine.corpus import completed, distinct, option_choices, sources_for
+from dlconform.engine.corpus import completed, normaliser, option_choices, sources_for
 from dlconform.engine.kinds import CapabilitiesByName, limits_for
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
 
+_MOST_KEPT = 10_000
 _TAKEN = (Status.OK, Status.FAULT)
 _NOT_TAKEN = (Status.REFUSED, Status.INAPPLICABLE, Status.UNSUPPORTED)
+
+
+#: The cases of all spaces, which most tests share, so that each is built and classified once.
+_cases: dict[tuple[Callable[..., Case], str], Case] = {}
+
+
+def _case_at(build: Callable[..., Case], values: dict[str, Any]) -> Case:
+    if (case := _cases.get(key := (build, repr(values)))) is None:
+        if len(_cases) > _MOST_KEPT:  # An exploration goes on for ever.
+            _cases.clear()
+        case = _cases[key] = replace(build(**values), combined=True)
+    return case
 
 
 def _statuses(results: Sequence[CaseResult]) -> dict[str, Status]:
@@ -35,7 +48,7 @@ class Combinations:
     """The space of a test's family, with the rule's options and the adapter's sources."""
 
     def __init__(self, test: TestSpec, capabilities: CapabilitiesByName) -> None:
-        self._test, self._capabilities = test, capabilities
+        self._test, self._normalised = test, normaliser(test, capabilities)
         self._space = FAMILIES[RULES[test.rule].cases].space
         self._dimensions: dict[str, Sequence[Any]] = {}
         if self._space is not None:
@@ -114,6 +127,5 @@ class Combinations:
         chosen = zip(self._dimensions.items(), point, strict=True)
         values = {name: values[at] for (name, values), at in chosen}
         choice, source = values.pop("choice"), values.pop("source")
-        case = replace(self._space.build(**values), combined=True)
-        case = completed(self._test, case, choice, source)
-        return distinct([case], self._test, self._capabilities)[0]
+        case = _case_at(self._space.build, values)
+        return self._normalised(completed(self._test, case, choice, source))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import cycle, product
@@ -125,11 +125,21 @@ def chooses_capsule(test: TestSpec, capabilities: CapabilitiesByName) -> bool:
     return negotiates and RULES[test.rule].side != "pair" and not target.lacking(Ability.PYTHON)
 
 
+def normaliser(test: TestSpec, capabilities: CapabilitiesByName) -> Callable[[Case], Case]:
+    """Return the function that takes from a case what this test cannot vary."""
+    chooses = chooses_capsule(test, capabilities)
+    threads = not any(capabilities[name].lacking(Ability.THREADS) for name in test.frameworks)
+
+    def normalised(case: Case) -> Case:
+        case = replace(case, other_thread="") if case.other_thread and not threads else case
+        return replace(case, legacy=False) if case.legacy and not chooses else case
+
+    return normalised
+
+
 def distinct(cases: Iterable[Case], test: TestSpec, capabilities: CapabilitiesByName) -> list[Case]:
     """Remove repeats. Where a case cannot choose the kind of capsule, both kinds are one input."""
-    chooses, unique = chooses_capsule(test, capabilities), dict[str, Case]()
-    if any(capabilities[name].lacking(Ability.THREADS) for name in test.frameworks):
-        cases = (replace(case, other_thread="") for case in cases)
-    for case in (replace(c, legacy=False) if c.legacy and not chooses else c for c in cases):
+    unique: dict[str, Case] = {}
+    for case in map(normaliser(test, capabilities), cases):
         unique.setdefault(identity(case), case)
     return list(unique.values())
