@@ -25,7 +25,7 @@ CHECK = """
 import numpy as np
 import dlconform
 
-dlconform.check(lambda x: np.from_dlpack(x) * 2)
+dlconform.check(lambda x: np.asarray(x) * 2, producers=["numpy"])
 """
 PULL_REQUEST = "torch", "--with", "numpy"
 

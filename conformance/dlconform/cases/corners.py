@@ -15,6 +15,7 @@ _STREAMS = ("writer", "reader")
 def corners(cases: Sequence[Case]) -> list[Case]:
     """Keep the plainest case for each value of each dimension, and for each two layout features.
 
+    Each choice of options also meets each layout feature.
     The order stays, and a generated case is kept only for a rank that no other has.
     """
     plainest: dict[Hashable, int] = {}
@@ -40,6 +41,7 @@ def _values_of(case: Case) -> Iterator[Hashable]:
     yield case.circumstances, len(case.shape)  # A source may make arrays of one rank only.
     if case.combined:
         return
+    yield from ((repr(case.options), trait) for trait in case.traits)
     if case.size >= LARGE:
         yield "large", case.dtype, case.traits
     fields = vars(case)

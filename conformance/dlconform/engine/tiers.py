@@ -13,7 +13,7 @@ from dlconform.cases.codec import identity
 from dlconform.cases.corners import corners
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
-from dlconform.engine.corpus import QUICK, THOROUGH
+from dlconform.engine.corpus import QUICK, THOROUGH, option_choices
 from dlconform.engine.kinds import CapabilitiesByName
 from dlconform.engine.once import Once
 from dlconform.engine.plan import has_minor_route, plan, skip_reason
@@ -35,7 +35,7 @@ class Tiers:
         evaluate: Callable[[TestSpec], TestResult],
     ) -> None:
         self._capabilities, self._profile, self._evaluate = capabilities, profile, evaluate
-        self._usual = Once[tuple[str, str, str], dict[str, TestSpec]]()
+        self._firsts = Once[tuple[str, str, str], dict[str, TestSpec]]()
 
     def usual_for(self, test: TestSpec) -> TestSpec | None:
         """Return the test that gets every case in place of this one, unless it is that itself."""
@@ -43,9 +43,8 @@ class Tiers:
         if not _has_tiers(test) or (test.via and 2 not in rule.pairing.frameworks):
             return None
         key, direct = (test.rule, test.producer, test.consumer), replace(test, via="")
-        first = self._usual.get(key, lambda: self._first_by_protocol(direct))
-        # Each protocol has a parser of its own, which the general rules try in full.
-        usual = first.get(test.protocol) if rule.role.general else next(iter(first.values()), None)
+        firsts = self._firsts.get(key, lambda: self._first_of_each_kind(direct))
+        usual = firsts.get(self._kind_of(test), test)
         return None if usual == test else usual
 
     def gets_only_corners(self, test: TestSpec) -> bool:
@@ -66,16 +65,25 @@ class Tiers:
         assert usual is not None
         return not self._evaluate(usual).findings
 
-    def _first_by_protocol(self, test: TestSpec) -> dict[str, TestSpec]:
+    def _kind_of(self, test: TestSpec) -> str:
+        """Give what two routes must have in common for one to stand for the other.
+
+        Other options are other checks. Each protocol has a parser of its own, which the general
+        rules try in full.
+        """
+        protocol = test.protocol if RULES[test.rule].role.general else ""
+        return f"{protocol} {option_choices(test, self._capabilities)}"
+
+    def _first_of_each_kind(self, test: TestSpec) -> dict[str, TestSpec]:
         capabilities = {name: self._capabilities[name] for name in test.frameworks}
-        first: dict[str, TestSpec] = {}
+        firsts: dict[str, TestSpec] = {}
         for each in plan([RULES[test.rule]], protocols_on(test.device), capabilities, ()):
             is_alike = each.participants == test.participants
             if is_alike and not (
                 has_minor_route(each, capabilities) or skip_reason(each, capabilities)
             ):
-                first.setdefault(each.protocol, each)
-        return first
+                firsts.setdefault(self._kind_of(each), each)
+        return firsts
 
 
 def _has_tiers(test: TestSpec) -> bool:
