@@ -37,7 +37,7 @@ def _values_of(case: Case) -> Iterator[Hashable]:
         return
     yield from ((name, each) for name, values in case.coordinates().items() for each in values)
     yield from map(frozenset, combinations(case.traits, 2))
-    yield "options", repr(case.options)
+    yield repr(case.options), case.shape == Case().shape  # Some checks need the usual shape.
     yield case.circumstances, len(case.shape)  # A source may make arrays of one rank only.
     if case.combined:
         return
