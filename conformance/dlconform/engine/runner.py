@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -85,6 +86,7 @@ class CaseRunner:
     #: The variables of the workers' environment that a script must set too.
     script_variables: Mapping[str, str] = field(default_factory=dict)
     _pasts: WeakKeyDictionary[Worker, list[PastCase]] = field(default_factory=WeakKeyDictionary)
+    _unforked: dict[WorkerSpec, threading.Lock] = field(default_factory=dict)
 
     def worker_spec(self, test: TestSpec) -> WorkerSpec:
         """Describe the test's worker. The costlier import goes first, so that pairs share it."""
@@ -159,7 +161,9 @@ class CaseRunner:
 
     def run_unforked(self, test: TestSpec, case: Case) -> CaseResult:
         """Run one case in a worker that was spawned, and that is kept for the next such call."""
-        with self.pool.used(replace(self.worker_spec(test), forks=False)) as worker:
+        spec = replace(self.worker_spec(test), forks=False)
+        # To wait for that worker is cheaper than to import the framework in another.
+        with self._unforked.setdefault(spec, threading.Lock()), self.pool.used(spec) as worker:
             [result] = self.run_on(worker, test, [case], confirming=True)
         return result
 

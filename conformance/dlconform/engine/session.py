@@ -242,12 +242,16 @@ class Session:
             thread.result()
 
     def _retire(self, needed: list[WorkerSpec]) -> None:
+        def is_idle_for_good(spec: WorkerSpec) -> bool:
+            # The spawned worker that checks a fork's findings would cost an import to replace.
+            return spec not in needed and replace(spec, forks=True) not in needed
+
         def unneeded(spec: WorkerSpec) -> bool:
             # A single framework's template stays, since a pair's finding may yet call on it.
             stays = len(spec.targets) == 1 and not spec.variables
             return not stays and not any(other.descends_from(spec) for other in needed)
 
-        self._pool.retire(lambda spec: spec not in needed, templates=False)
+        self._pool.retire(is_idle_for_good, templates=False)
         self._pool.retire(unneeded, templates=True)
 
     def results(self) -> list[Result]:
