@@ -9,7 +9,7 @@ from __future__ import annotations
 Check = tuple[str, str]
 
 #: For each basic fault, those that follow from it.
-_CONSEQUENCES: dict[Check, list[Check]] = {
+CONSEQUENCES: dict[Check, list[Check]] = {
     ("ownership.export.outlives-source", "freed"): [
         ("ownership.export.consumed-capsule", "freed"),
         ("ownership.export.independent-exports", "freed"),
@@ -45,7 +45,8 @@ _CONSEQUENCES: dict[Check, list[Check]] = {
     ("protocol.import.asks-versioned", "no-max-version"): [
         ("writability.import.accepts-read-only", "refused"),
     ],
-    ("dtype.import.no-narrowing", "narrowed"): [("aliasing.import.copy-false", "converted")],
+    ("aliasing.import.copy-true", "late-copy"): [("aliasing.pair.copied-at-once", "late-copy")],
+    ("layout.export.lazy-views", "null-data"): [("dtype.export.meaning", "null-data")],
     ("aliasing.function.writes", "input-changed"): [
         ("aliasing.function.writes", "input-written"),
         ("writability.function.read-only", "written"),
@@ -56,6 +57,12 @@ _CONSEQUENCES: dict[Check, list[Check]] = {
         ("ownership.function.kept-pointer", "kept-pointer"),
     ],
 }
+#: A route that takes nearly every dtype for another has not read the format at all.
+WRONG_DTYPES = ("dtype.import.values", "wrong-dtype")
+UNREAD_FORMAT = [
+    ("dtype.import.byte-order", "wrong-values"),
+    ("dtype.import.records", "wrong-dtype"),
+]
 #: A function that misreads a layout also strays from its elements.
 _MISREADING = ("layout.function.values", "wrong-result")
 _STRAYING = [
@@ -74,4 +81,4 @@ def misreadings_behind(rule: str, kind: str) -> list[Check]:
 def bases_of(rule: str, kind: str) -> list[Check]:
     """List the faults from which this one follows, whichever operation shows it."""
     check = rule, kind.partition(":")[0]
-    return [base for base, consequences in _CONSEQUENCES.items() if check in consequences]
+    return [base for base, consequences in CONSEQUENCES.items() if check in consequences]
