@@ -108,6 +108,8 @@ class TargetInfo:
     build: str = ""
     #: The package that it exercises. Targets with the same one share their bugs.
     library: str = ""
+    #: The library's own call behind each route, under a key such as `import from_dlpack`.
+    calls: dict[str, str] = field(default_factory=dict)
 
     def is_base(self, name: str) -> bool:
         """Tell whether the target of this name is its library itself, and no further mode of it."""
@@ -311,6 +313,28 @@ class Fix:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Answer:
+    """An answer says what became of one array that was passed as a user would pass it."""
+
+    #: A layout, `read-only`, `two-dim`, or the name of one of the adapter's everyday arrays.
+    form: str
+    #: The dtype of the values from which the array was made.
+    dtype: str
+    #: The name of the array's class.
+    type: str
+    #: Source that defines `make()`, which returns the array.
+    make: str
+    #: Source that defines `convert(x)`, which makes the usual call.
+    code: str
+    #: What that code did. There are two if it depends on where the allocator puts the array.
+    outcomes: list[Outcome]
+    #: What its user must know, such as that a write gets past a read-only flag.
+    notes: list[str] = field(default_factory=list)
+    #: Code that does better than the usual call. Null if none was found, or none is needed.
+    fix: Fix | None = None
+
+
 class OmissionKind(StrEnum):
     """Lists the reasons for which cases are left out of a test."""
 
@@ -405,8 +429,10 @@ class Result:
     dimensions: dict[str, list[str]] = field(default_factory=dict)
     #: Failures that were seen once and never again. They change no verdict and fail no run.
     unconfirmed: list[Finding] = field(default_factory=list)
-    #: With `--fixes`, the code for each kind of array. Only a pair's first route has it.
+    #: The code for each kind of array, in a report written before `answers` took its place.
     fixes: dict[str, Fix] = field(default_factory=dict)
+    #: With `--fixes`, what became of each array that was passed. One result of each pair has them.
+    answers: list[Answer] = field(default_factory=list)
 
     @property
     def simulated(self) -> bool:

@@ -1,23 +1,12 @@
-"""`run --fixes`, and the code that the published reports offer."""
-
-from functools import partial
+"""What `run --fixes` records."""
 
 import numpy as np
-import pytest
 
 from dlconform import load
-from dlconform.cases.limits import Limits
-from dlconform.diagnosis.pairs import samples_of
-from dlconform.engine.discovery import resolve
-from dlconform.engine.session import Options, Session
-from dlconform.reference.memory import aligned
-from dlconform.rules.catalogue import RULES
-from dlconform.workers.messages import Returned, RunFunction
-from dlconform.workers.target import WorkerSpec
-from recorded import recorded
 from support import cli
 
-#: It dies of a reversed axis, misreads only some orders of three axes, and has no complex types.
+#: It dies of a reversed axis, misreads a transposed matrix, and has no complex types. It
+#: rounds large stepped integers, and copies one dtype unless that is well aligned.
 FUSSY = """
     import os
 
@@ -27,8 +16,12 @@ FUSSY = """
             os.abort()
         if a.dtype.kind == "c" or a.dtype == "float16":
             raise TypeError("no such type")
-        if a.ndim == 3 and a.strides[1] > a.strides[0] > a.strides[2]:
+        if a.ndim == 2 and a.strides[1] > a.strides[0] > 0:
             return a.ravel("K").reshape(a.shape)
+        if a.dtype == "int64" and a.ndim == 1 and not a.flags.c_contiguous:
+            return a.astype("float64").astype("int64")
+        if a.dtype == "uint16" and a.ctypes.data % 64:
+            return a.copy()
         return a
 
     def asarray(x, **keywords):
@@ -36,52 +29,41 @@ FUSSY = """
 """
 
 
-def convert(fix, x):
-    exec(fix.code, names := {})
-    return names["convert"](x)
+def defined(source, name):
+    exec(source, names := {})
+    return names[name]
 
 
-def test_each_kind_of_array_gets_code_that_works_for_all_of_that_kind(library, tmp_path):
+def test_each_array_is_passed_and_gets_code_that_keeps_its_values(library, tmp_path):
     target, path = library(FUSSY), tmp_path / "report.json"
     arguments = "--rule", "*.pair.values", "--profile", "quick", "--fail-on", "never"
-    ran = cli("run", "numpy", "--with", target, *arguments, "--fixes", "--json", path)
+    ran = cli("run", target, "--with", "numpy", *arguments, "--fixes", "--json", path)
     assert ran.returncode == 0, ran.stderr
-    results = load(path).select(producer="numpy", consumer=target)
-    assert sum(bool(result.fixes) for result in results) == 2
-    fixes = {kind: fix for result in results for kind, fix in result.fixes.items()}
-    outcomes = {kind: fixes[kind].outcome for kind in ("stepped", "negative-strides", "permuted")}
-    assert outcomes == {"stepped": "shared", "negative-strides": "copied", "permuted": "copied"}
-    x = aligned(np.arange(120, dtype="float32").reshape(4, 5, 6), 16)
-    for kind, view in ("permuted", x.transpose(1, 0, 2)), ("negative-strides", x[:, ::-1, ::-1]):
-        assert np.array_equal(convert(fixes[kind], view), view)
-    assert convert(fixes["float16"], x.astype("float16")).dtype == "float32"
-    assert "no way keeps the dtype" in fixes["float16"].notes[0]
-    assert (fixes["complex128"].code, len(fixes["complex128"].inputs)) == ("", 6)
-
-
-@pytest.mark.parametrize("rule", [id for id, rule in RULES.items() if rule.role.records])
-def test_no_kind_is_sampled_in_one_shape_alone(rule):
-    for kind, cases in samples_of(RULES[rule], Limits()).items():
-        layouts = {(case.shape, case.views) for case in cases}
-        assert len(layouts) > 1 or kind == "zero-dim", kind
-
-
-@pytest.mark.frameworks
-@pytest.mark.xdist_group("recorded")
-def test_the_code_that_is_offered_for_the_five_frameworks_works():
-    from offered_code import faults
-
-    report, offers = recorded("pinned"), []
-    for result in report.results:
-        samples = samples_of(RULES[result.rule], Limits()) if result.fixes else {}
-        for kind, fix in result.fixes.items():
-            cases = [case for case in samples[kind] if str(case) in fix.inputs and fix.code]
-            offers += [(result.producer, result.consumer, fix.code, case) for case in cases[:2]]
-    assert len({offer[:2] for offer in offers}) == 25
-    targets = resolve(list(report.runs[0].targets))
-    session = Session(Options(targets))
-    with session.loaded(), session.runner.pool.fresh(WorkerSpec(tuple(targets))) as worker:
-        reply = worker.ask(
-            RunFunction(partial(faults, offers, session.capabilities)), 300, (Returned,)
-        )
-    assert reply.value == []
+    report = load(path)
+    [result] = (each for each in report.select(producer="numpy", consumer=target) if each.answers)
+    answers = {(each.form, each.dtype): each for each in result.answers}
+    said = {
+        array: ([o.outcome for o in each.outcomes], each.fix and each.fix.outcome)
+        for array, each in answers.items()
+    }
+    expected = {
+        ("compact", "float32"): (["shared"], None),
+        ("compact", "uint16"): (["copied", "shared"], None),
+        ("compact", "float16"): (["refused"], "copied"),
+        ("compact", "complex128"): (["refused"], None),
+        ("stepped", "float32"): (["shared"], None),
+        ("stepped", "int64"): (["wrong"], "copied"),
+        ("negative-strides", "float32"): (["crashed"], "shared"),
+        ("permuted", "float32"): (["wrong"], "shared"),
+        ("with_mask", "float32"): (["wrong"], "copied"),
+        ("with_mask", "int64"): (["wrong"], None),
+    }
+    assert {array: said[array] for array in expected} == expected
+    assert ("compact", "bfloat16") not in answers
+    assert answers["compact", "uint16"].outcomes[1].condition == "data aligned to 64 bytes"
+    assert "no way keeps the dtype" in answers["compact", "float16"].fix.notes[0]
+    for answer in (each for each in result.answers if each.fix):
+        x = defined(answer.make, "make")()
+        wanted = np.ma.filled(x, np.nan) if np.ma.is_masked(x) else x
+        np.testing.assert_array_equal(defined(answer.fix.code, "convert")(x), wanted)
+    assert report.runs[0].targets["numpy"].calls["import from_dlpack"] == "numpy.from_dlpack"

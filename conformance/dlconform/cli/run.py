@@ -19,7 +19,7 @@ from dlconform.cli.shared import (
     settings_from,
 )
 from dlconform.cli.signals import stopping_on_signals
-from dlconform.diagnosis.pairs import fixes_for
+from dlconform.diagnosis.pairs import answers_for
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Session
 from dlconform_reports.judgement import Policy, judge
@@ -54,7 +54,7 @@ from dlconform_reports.wording import one_line
     help="List the N stages, frameworks and rules that took longest.",
 )
 @click.option(
-    "--fixes", is_flag=True, help="Find and check code that passes each kind of array in each pair."
+    "--fixes", is_flag=True, help="Try each kind of array in each pair, and record code that works."
 )
 @expect_option
 @fail_on_option
@@ -78,7 +78,7 @@ def run(
     options, policy = settings.prepared()
     outputs = Outputs(json_path, junit_path, markdown_path, html_path)
     outputs.check(inputs_of(settings, options))
-    session = Session(options, find_fixes=fixes_for if fixes else None)
+    session = Session(options, find_answers=answers_for if fixes else None)
     failures = _stop_at(maxfail, session, policy) if maxfail else []
     with stopping_on_signals(session.stop):
         with progress() as session.listen:

@@ -210,6 +210,7 @@ class Candidates:
 
     def _ways_to_numpy(self) -> Iterator[Recipe]:
         inspected, dtype = self.inspected, self.values.dtype
+        yield from (self._settled.then(f"x = {call}") for call in inspected.to_numpy)
         if inspected.is_numpy:
             yield Recipe(
                 ("x = np.asarray(x)",) if inspected.own.type_name != "numpy.ndarray" else ()
@@ -235,6 +236,7 @@ class Candidates:
         own = self.inspected.reader(x := self.inspected.get())
         array: Any = recipe.compiled(self.destination.adapter())(x)
         found = by_numpy(array)
-        if found.dtype != own.dtype or (recipe.steps and found.difference(own)):
+        retyped = found.dtype != own.dtype and not own.any_dtype
+        if retyped or (recipe.steps and found.difference(own)):
             return None
         return NumPyForm(recipe, describe_array(array), array.dtype.isnative)

@@ -24,6 +24,8 @@ class Elements:
     array: np.ndarray
     #: How many elements are masked or null. No protocol can say that.
     missing: int = 0
+    #: Whether another dtype will do if it holds every value, as it does for a column with a null.
+    any_dtype: bool = False
 
     @classmethod
     def of(cls, array: np.ndarray, dtype: str = "", missing: int = 0) -> Elements:

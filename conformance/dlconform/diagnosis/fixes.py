@@ -32,7 +32,8 @@ def find_fix(
         return None
     candidates = Candidates(inspected, destination, values)
     search = _FixSearch(inspected, destination, dict(known or {}), alike)
-    search.consider(candidates.direct(), enough="shared")
+    search.consider(candidates.direct(), enough="shared", only=True)
+    search.consider(candidates.direct(), enough="copied")
     if search.has("copied"):
         search.consider(candidates.with_copy_forbidden(), enough="shared", only=True)
     search.consider(candidates.view_tricks(), enough="shared", only=True)
@@ -54,6 +55,8 @@ class _FixSearch:
     tried: dict[Recipe, TrialResult]
     alike: Sequence[InspectedArray]
     working: list[Recipe] = field(default_factory=list)
+    #: The recipes that were seen to copy, and were not checked any further.
+    copying: dict[Recipe, TrialResult] = field(default_factory=dict)
     #: The context that was found to keep the consumer from narrowing the dtype.
     context: str = ""
 
@@ -69,26 +72,29 @@ class _FixSearch:
         while not self.has(enough) and sum(e.hung for e in self.tried.values()) < _MOST_HANGS:
             if (recipe := next(remaining, None)) is None:
                 return
-            if not self.context and self._run(recipe).outcome == "narrowed":
+            if not self.context and self._run(recipe, only).outcome == "narrowed":
                 self.context = self._context_for(recipe)
-            result = self._run(recipe := replace(recipe, context=self.context))
+            result = self._run(recipe := replace(recipe, context=self.context), only)
             if result.right and not (only and result.outcome != enough):
                 self.working.append(recipe)
 
-    def _run(self, recipe: Recipe) -> TrialResult:
-        if recipe not in self.tried:
-            worst = run_trial(self.inspected, self.destination, recipe)
-            for other in self.alike:
-                if worst.right:
-                    result = run_trial(other, self.destination, recipe)
-                    worst = max(worst, result, key=_merit)
-            self.tried[recipe] = worst
-        return self.tried[recipe]
+    def _run(self, recipe: Recipe, must_share: bool = False) -> TrialResult:
+        """Try a recipe on every array. With `must_share`, one copy is enough to rule it out."""
+        if recipe in self.tried or (must_share and recipe in self.copying):
+            return self.tried.get(recipe) or self.copying[recipe]
+        results: list[TrialResult] = []
+        for each in (self.inspected, *self.alike):
+            results.append(result := run_trial(each, self.destination, recipe, once=must_share))
+            if must_share and result.outcome == "copied":
+                return self.copying.setdefault(recipe, result)
+            if not result.right:
+                break
+        return self.tried.setdefault(recipe, max(results, key=_merit))
 
     def _context_for(self, recipe: Recipe) -> str:
         """Return the adapter's context for full width, if the recipe works inside it."""
         context = self.destination.facts.full_width
-        return context if self._run(replace(recipe, context=context)).right else ""
+        return context if self._run(replace(recipe, context=context), True).right else ""
 
     def best(self) -> CheckedFix | None:
         for recipe in sorted(self.working, key=lambda recipe: _merit(self.tried[recipe])):

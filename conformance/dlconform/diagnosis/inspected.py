@@ -98,6 +98,8 @@ class InspectedArray:
     immutable: bool = False
     #: Whether `get` gives only a stand-in, which has the exports of the array but not its class.
     stands_in: bool = False
+    #: The calls of its own library that may give a NumPy array, such as `x.to_numpy()`.
+    to_numpy: tuple[str, ...] = ()
 
     @classmethod
     def survey(

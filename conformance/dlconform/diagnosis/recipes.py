@@ -6,7 +6,7 @@ import ast
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from dlconform.adapter import DLPACK, INTERFACE, TABLE, Adapter, Route, implements, marks_of
@@ -39,12 +39,16 @@ class Recipe:
     #: Whether the result is meant to have a dtype other than the array's.
     widens: bool = False
     comment: str = ""
+    signature: str = "convert(x)"
 
     def then(self, *steps: str, **changes: Any) -> Recipe:
         return replace(self, steps=(*self.steps, *steps), **changes)
 
     def source(self, adapter: Adapter) -> str:
         """Write it so that it stands alone, or raise `Unquotable`."""
+        return _source(self, adapter)
+
+    def _quoted(self, adapter: Adapter) -> str:
         definitions = Definitions()
         tree = _Inline(adapter, definitions).visit(ast.parse(self._function()))
         function = wrap(ast.unparse(ast.fix_missing_locations(_Plain().visit(tree))))
@@ -75,7 +79,11 @@ class Recipe:
         body = "\n".join([*self.steps, f"return {self.call}"])
         if self.context:
             body = f"with {self.context}:\n{textwrap.indent(body, '    ')}"
-        return f"def convert(x):\n{textwrap.indent(body, '    ')}"
+        return f"def {self.signature}:\n{textwrap.indent(body, '    ')}"
+
+
+#: Quoting costs more than most exchanges, and a run tries each recipe on many arrays.
+_source = lru_cache(1024)(Recipe._quoted)
 
 
 class _Inline(ast.NodeTransformer):

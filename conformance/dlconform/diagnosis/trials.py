@@ -32,14 +32,16 @@ _SMALL = 2**22
 _MAPPED = 2**25
 
 
-def run_trial(inspected: InspectedArray, destination: Destination, recipe: Recipe) -> TrialResult:
-    """Convert the array in a fork. A crash or a hang is one of the outcomes."""
+def run_trial(
+    inspected: InspectedArray, destination: Destination, recipe: Recipe, *, once: bool = False
+) -> TrialResult:
+    """Convert the array in a fork, which may crash or hang. With `once`, no copy is repeated."""
     spans = inspected.spans
 
     def work() -> TrialResult:
         for span in spans:
             pages.seal(span)
-        return _Exchange(inspected, destination.adapter(), recipe, inspected.get()).run()
+        return _Exchange(inspected, destination.adapter(), recipe, inspected.get()).run(once)
 
     try:
         return inspected.isolation.fork(work)
@@ -64,14 +66,14 @@ class _Exchange:
             self.wanted = replace(self.own, array=self.own.array.copy())
         self.read = result_reader(self.adapter, huge=self.size > HUGE)
 
-    def run(self) -> TrialResult:
+    def run(self, once: bool) -> TrialResult:
         """Convert the array. A copy is made again and again, so that no address decides."""
         if self.size <= _MAPPED:
             poison_freed_memory()
         kept: list[object] = []
         worst = self._once(kept)
         repeatable = all(each.repeatable for each in self.inspected.exports.values())
-        if worst.outcome != "copied" or not repeatable:
+        if once or worst.outcome != "copied" or not repeatable:
             return worst
         for count in range(16 if self.size <= _SMALL else 4 if self.size <= _MAPPED else 0):
             # These take the block that was just freed, and shift the next one.
@@ -145,6 +147,8 @@ class _Exchange:
         difference = found.difference(own)
         if found.dtype == own.dtype or self.recipe.widens:
             return "wrong" if difference else "", difference
+        if own.any_dtype and not difference:
+            return "", ""
         change = f"{own.dtype} arrives as {found.dtype}" + (difference and f", and {difference}")
         narrows = own.dtype in DTYPES and DTYPES[own.dtype].narrows_to(found.dtype)
         return "narrowed" if narrows and found.array.shape == own.array.shape else "wrong", change

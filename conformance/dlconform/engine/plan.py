@@ -82,16 +82,12 @@ def shard(tests: Sequence[TestSpec], index: int, count: int) -> dict[TestSpec, i
     }
 
 
-def first_recorders(tests: Sequence[TestSpec], capabilities: CapabilitiesByName) -> set[TestSpec]:
-    """Choose each pair's first test of each rule that records outcomes, on the host."""
-    first: dict[tuple[str, str, str], TestSpec] = {}
+def first_recorders(tests: Sequence[TestSpec]) -> set[TestSpec]:
+    """Choose each pair's first test of a rule that records outcomes, on the host."""
+    first: dict[tuple[str, str], TestSpec] = {}
     for test in tests:
-        if (
-            RULES[test.rule].role.records
-            and test.device.is_host
-            and not skip_reason(test, capabilities)
-        ):
-            first.setdefault((test.rule, test.producer, test.consumer), test)
+        if RULES[test.rule].role.records and test.device.is_host:
+            first.setdefault((test.producer, test.consumer), test)
     return set(first.values())
 
 

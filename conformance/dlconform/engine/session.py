@@ -32,7 +32,16 @@ from dlconform.workers.pool import ImportFailed, Pool
 from dlconform.workers.process import Stopped
 from dlconform.workers.specs import TestSpec
 from dlconform.workers.target import Target, WorkerSpec
-from dlconform_reports.model import FORMAT, Citation, Fix, Report, Result, RuleInfo, Run, TargetInfo
+from dlconform_reports.model import (
+    FORMAT,
+    Answer,
+    Citation,
+    Report,
+    Result,
+    RuleInfo,
+    Run,
+    TargetInfo,
+)
 
 #: A CUDA context takes several hundred MiB of the device before any array is made.
 MAX_CONTEXTS = 24
@@ -81,8 +90,8 @@ class Session:
     corpus: Corpus | None = None
     #: Where to keep how each case has ended. A whole matrix has too many to keep.
     ran: dict[TestSpec, Sequence[CaseResult]] | None = None
-    #: A function that finds the code for each kind of array whose outcome a pair's test records.
-    find_fixes: Callable[[CaseRunner, TestSpec], dict[str, Fix]] | None = None
+    #: A function that passes each kind of array from a test's producer to its consumer.
+    find_answers: Callable[[CaseRunner, TestSpec], list[Answer]] | None = None
 
     def __post_init__(self) -> None:
         options = self.options
@@ -103,7 +112,7 @@ class Session:
         self._positions: dict[TestSpec, int] = {}
         self._results: dict[TestSpec, Result] = {}
         self._to_fix: set[TestSpec] = set()
-        self._fixes: dict[TestSpec, dict[str, Fix]] = {}
+        self._answers: dict[TestSpec, list[Answer]] = {}
 
     def stop(self) -> None:
         self._pool.stop.set()
@@ -133,8 +142,8 @@ class Session:
             self._load_all(rules)
             tests = plan(options.rules, options.protocols, self.capabilities, self._partners)
             self._positions = shard(tests, *options.shard)
-            if self.find_fixes:
-                self._to_fix = first_recorders(tests, self.capabilities)
+            if self.find_answers:
+                self._to_fix = first_recorders(tests)
             yield list(self._positions)
 
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
@@ -224,9 +233,9 @@ class Session:
                     for test in turn:
                         self.evaluator.evaluate(test)
                 for test in turn:
-                    if self.find_fixes and test in self._to_fix:
+                    if self.find_answers and test in self._to_fix:
                         with self.durations.of(stage="searching for fixes"), suppress(ImportFailed):
-                            self._fixes[test] = self.find_fixes(self.runner, test)
+                            self._answers[test] = self.find_answers(self.runner, test)
                     if self.watch is not None:
                         self._results[test] = self._attributed(test)
                         self.watch(self._results[test])
@@ -253,7 +262,7 @@ class Session:
         for test in self.finished:
             # A run that was stopped may not have traced its findings to their causes yet.
             result = self._results.get(test) or ran[test].result
-            results.append(replace(result, fixes=self._fixes.get(test, result.fixes)))
+            results.append(replace(result, answers=self._answers.get(test, result.answers)))
         return results
 
     def report(self, complete: bool = True, results: list[Result] | None = None) -> Report:
@@ -304,6 +313,7 @@ class Session:
             capabilities.left_out if capabilities else {},
             build=self._setup.builds.get(name, ""),
             library=capabilities.names.library if capabilities else "",
+            calls=capabilities.names.calls if capabilities else {},
         )
 
 

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import ctypes as ct
 import mmap
+from bisect import bisect
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,12 +29,16 @@ class MemoryMapping(NamedTuple):
     path: str
 
 
-def mappings() -> Iterator[MemoryMapping]:
-    """Yield the mappings of this process."""
-    for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
-        span, permissions, _, _, _, *path = line.split(maxsplit=5)
-        start, end = (int(each, 16) for each in span.split("-"))
-        yield MemoryMapping(start, end, permissions, "".join(path))
+def mappings(after: int = 0) -> Iterator[MemoryMapping]:
+    """Yield the mappings of this process that end after an address, in order."""
+    lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    return map(_mapping, lines[bisect(lines, after, key=lambda line: _mapping(line).end) :])
+
+
+def _mapping(line: str) -> MemoryMapping:
+    span, permissions, _, _, _, *path = line.split(maxsplit=5)
+    start, end = (int(each, 16) for each in span.split("-"))
+    return MemoryMapping(start, end, permissions, "".join(path))
 
 
 def gpu_is_in_use() -> bool:
@@ -43,9 +49,8 @@ def gpu_is_in_use() -> bool:
 def _within(span: range) -> Iterator[MemoryMapping]:
     """Give the parts of the mappings that hold these addresses, in whole pages."""
     first, last = span.start - span.start % mmap.PAGESIZE, span.stop + -span.stop % mmap.PAGESIZE
-    for each in mappings():
-        if span and each.start < last and first < each.end:
-            yield each._replace(start=max(each.start, first), end=min(each.end, last))
+    for each in takewhile(lambda each: each.start < last, mappings(first) if span else ()):
+        yield each._replace(start=max(each.start, first), end=min(each.end, last))
 
 
 def is_readable(span: range) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,6 +59,8 @@ class Record:
     releases: tuple[tuple[str, str], ...]
     #: How recent each of those releases is.
     ranks: tuple[int, ...]
+    #: The libraries' own calls, as the archive has them.
+    calls: Mapping[tuple[str, str], str]
 
     @property
     def measured(self) -> bool:
@@ -70,8 +72,11 @@ class Record:
 
     @property
     def route_label(self) -> str:
-        """Return the route as the site spells it, with arrows between its legs."""
-        legs = self.result.export_route, self.result.via, self.result.import_route
+        """Return the route in the libraries' own calls, with arrows between its legs."""
+        result = self.result
+        out = self.calls.get((result.producer, f"export {result.export_route}"))
+        into = self.calls.get((result.consumer, f"import {result.import_route}"))
+        legs = out or result.export_route, result.via, into or result.import_route
         return " → ".join(filter(None, legs))
 
     @property
@@ -111,6 +116,14 @@ class Archive:
         self.recordings = [each for copy in self.copies for each in copy.recordings]
         self.recordings.sort(key=lambda recording: recording.when, reverse=True)
         self.ranks = runs.ranks(self.recordings)
+        #: The call behind each route, from any run that names it. Two routes may share a call, so
+        #: each keeps what its name has in brackets.
+        self.calls = {
+            (name, route): call + "".join(route.partition("(")[1:])
+            for recording in reversed(self.recordings)
+            for name, target in recording.run.targets.items()
+            for route, call in target.calls.items()
+        }
         #: One record for each key and combination of releases, in the order of the reports.
         self.records = self._current_records()
         self.rules = self._rules()
@@ -141,7 +154,7 @@ class Archive:
         names = [name for name in parties if name and name != REFERENCE]
         releases = tuple((name, recording.release(name)) for name in names)
         ranks = tuple(self.rank(*release) for release in releases)
-        return Record(result, recording, key, releases, ranks)
+        return Record(result, recording, key, releases, ranks, self.calls)
 
     def _rules(self) -> dict[str, RuleInfo]:
         """Collect the rules, in the order of the fullest report and the words of the latest."""

@@ -5,18 +5,18 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from dlconform_reports.bugs import owners_of
-from dlconform_reports.caveats import frequency
 from dlconform_reports.migration import is_old
-from dlconform_reports.model import Finding
+from dlconform_reports.model import SIMULATED, Finding
 from dlconform_reports.site import paths, words
-from dlconform_reports.site.archive import Archive, Record
+from dlconform_reports.site.answers import Entry, Exchange, Way
+from dlconform_reports.site.archive import Archive, Record, runs_of
 from dlconform_reports.site.findings import FindingHistory
 from dlconform_reports.site.frameworks import Scorecard
 from dlconform_reports.site.outcomes import Outcomes
-from dlconform_reports.site.pairs import Pair, RouteResults, VersionPair, flag_of
+from dlconform_reports.site.pairs import Pair, flag_of
 from dlconform_reports.site.runs import RecordedRun
 
 FORMAT = 1
@@ -92,93 +92,74 @@ def _finding(history: FindingHistory) -> dict[str, Any]:
     }
 
 
-class Answers:
+class PickerScript:
     """Writes all that was recorded for one producer and one consumer as a script.
 
     A page opened from a file may load a script, but may not fetch JSON.
     """
 
-    def __init__(self, pairs: list[Pair], path_of: PathOf) -> None:
-        self._pairs, self._path_of = pairs, path_of
-        #: Most outcomes repeat, so routes refer to them by number.
-        self._outcomes: dict[Outcomes, int] = {}
+    def __init__(self, exchanges: list[Exchange], path_of: PathOf) -> None:
+        self._exchanges, self._path_of = exchanges, path_of
+        #: Most entries repeat, so ways refer to them by number.
+        self._entries: dict[tuple[object, ...], int] = {}
 
-    def script(self) -> str:
-        version_pairs = [
-            self._version_pair(pair, each) for pair in self._pairs for each in pair.version_pairs
+    def text(self) -> str:
+        first, exchanges = self._exchanges[0], [*map(self._exchange, self._exchanges)]
+        entries = [
+            [gist, [[o.outcome, o.cases, o.message, o.condition] for o in outcomes], *rest]
+            for gist, outcomes, *rest in cast("Iterable[Any]", self._entries)
         ]
-        outcomes = [
-            [(o.outcome, o.cases, o.message, o.condition) for o in ended.all]
-            for ended in self._outcomes
-        ]
-        first = self._pairs[0]
-        arguments = [
-            first.producer,
-            first.consumer,
-            {"versionPairs": version_pairs, "outcomes": outcomes, "fixes": self._fixes()},
-        ]
+        arguments = first.producer, first.consumer, {"exchanges": exchanges, "entries": entries}
         return f"receiveAnswers(...{json.dumps(arguments, separators=(',', ':'))});\n"
 
-    def _fixes(self) -> list[dict[str, Any]]:
-        """List the checked code. It belongs to two releases, whatever protocol it goes by."""
-        alike: dict[str, list[str]] = defaultdict(list)
-        for pair in self._pairs:
-            for each in pair.version_pairs:
-                where = {"device": pair.view.device, "releases": " → ".join(each.releases)}
-                for kind, fix in (item for r in each.direct for item in r.result.fixes.items()):
-                    alike[json.dumps({**where, **vars(fix), "inputs": len(fix.inputs)})].append(
-                        kind
-                    )
-        return [{**json.loads(fix), "kinds": kinds} for fix, kinds in alike.items()]
-
-    def _version_pair(self, pair: Pair, version_pair: VersionPair) -> dict[str, Any]:
-        rules = {rule for route in version_pair.routes for rule in route.records}
+    def _exchange(self, exchange: Exchange) -> dict[str, Any]:
+        pairs = sorted(exchange.pairs, key=lambda pair: not pair.shown.routes)
         return {
-            **pair.view._asdict(),
-            "simulated": pair.view.simulated,
-            "releases": " → ".join(version_pair.releases),
-            "page": self._path_of(pair, version_pair.releases),
-            "word": version_pair.word,
-            "incomplete": "incomplete" in version_pair.flags,
-            "aligned": any(is_old(each.run) for each in version_pair.recordings),
-            "runs": list(by_provenance(version_pair.recordings)),
-            "routes": [self._route(route, rules) for route in version_pair.routes],
+            "device": exchange.device,
+            "simulated": exchange.device == SIMULATED,
+            "releases": " → ".join(exchange.releases),
+            "weight": exchange.weight,
+            "gap": exchange.gap,
+            "page": self._path_of(pairs[0], exchange.releases) if pairs else "",
+            "ways": [self._way(exchange, way) for way in exchange.ways],
         }
 
-    def _route(self, route: RouteResults, rules: set[str]) -> dict[str, Any]:
-        numbers = self._outcomes
-        return {
-            "name": route.name,
-            "label": route.label,
-            "outcomes": {
-                group: {kind: numbers.setdefault(ended, len(numbers)) for kind, ended in by.items()}
-                for group, by in route.outcomes.items()
-            },
-            "untested": {group: route.why_untested(group) for group in route.outcomes},
-            "failsAlone": route.fails_alone,
-            "notRun": sorted(rules - route.records.keys()),
-            "findings": [
-                (
-                    flag,
-                    _brief(f),
-                    paths.finding(record.result.device, f.id),
-                    _spares_none(record, f),
-                )
-                for record in route.records.values()
-                for f in record.result.findings
-                if (flag := flag_of(f))
+    def _way(self, exchange: Exchange, way: Way) -> dict[str, Any]:
+        arrays: dict[str, dict[str, int]] = defaultdict(dict)
+        for (form, dtype), entry in way.entries.items():
+            arrays[form][dtype] = self._number(entry)
+        records = way.route.records.values() if way.route else ()
+        runs = [exchange.recording] if exchange.recording and not way.route else runs_of(records)
+        described = {
+            "arrays": arrays,
+            "runs": list(by_provenance(runs)),
+            "incomplete": not all(each.complete for each in runs),
+            "aligned": any(is_old(each.run) for each in runs),
+            "races": [
+                (finding.summary, paths.finding(exchange.device, finding.id))
+                for record in records
+                for finding in record.result.findings
+                if _spares_none(record, finding)
             ],
         }
+        if way.pair and way.route:
+            described |= {"protocol": way.pair.view.protocol, "route": way.route.name}
+            described |= {"label": way.route.label}
+            described |= {"page": self._path_of(way.pair, exchange.releases)}
+        return described
+
+    def _number(self, entry: Entry) -> int:
+        key: tuple[object, ...] = entry.gist, entry.outcomes
+        if answer := entry.answer:
+            fix = answer.fix and (answer.fix.code, answer.fix.outcome, tuple(answer.fix.notes))
+            key += (answer.type, answer.make, answer.code, tuple(answer.notes), fix)
+        return self._entries.setdefault(key, len(self._entries))
 
 
 def _spares_none(record: Record, finding: Finding) -> bool:
     """Say whether a finding harms data whatever the dtype and the layout, as a race does."""
     serious = flag_of(finding) in ("wrong data", "crash")
     return serious and finding.verdict != "hazard" and record.key.rule.startswith("streams.")
-
-
-def _brief(finding: Finding) -> str:
-    return f"{finding.summary} ({'; '.join(filter(None, (finding.input, frequency(finding))))})"
 
 
 def by_provenance(recordings: Iterable[RecordedRun]) -> dict[str, list[RecordedRun]]:

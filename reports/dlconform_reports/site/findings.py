@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from dlconform_reports.bugs import Bug, grouped, owners_of
+from dlconform_reports.bugs import Bug, bugs, grouped, owners_of
+from dlconform_reports.markdown import bug_report
 from dlconform_reports.model import REFERENCE, Finding, Verdict
 from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
@@ -51,11 +52,32 @@ class FindingHistory:
 
     @cached_property
     def gone(self) -> Record | None:
-        """Return the first result that lacks the finding and is no older than any that has it."""
+        """Return the first result that shows the finding to be gone from a later release."""
         if self.intermittent:  # A run without it proves nothing.
             return None
-        clean = (r for r in reversed(self.records) if r.measured and not self._glimpsed_in(r))
-        return next((r for r in clean if all(map(r.follows, self.observations))), None)
+        clean = (r for r in reversed(self.records) if _is_clean(r) and not self._glimpsed_in(r))
+        return next((r for r in clean if all(self._repeats(r, o) for o in self.observations)), None)
+
+    def _repeats(self, later: Record, seen: Record) -> bool:
+        """Say whether a test of newer releases had the case that once showed the finding."""
+        ours, theirs = later.recording, seen.recording
+        same_suite = len({(each.run.dlconform, each.run.commit) for each in (ours, theirs)}) == 1
+        same_cases = (ours.run.profile, ours.run.seed) == (theirs.run.profile, theirs.run.seed)
+        omitted, before = ({e.why for e in r.result.left_out} for r in (later, seen))
+        return (
+            later.follows(seen)
+            and (same_suite or ours.when > theirs.when)
+            # Only a fixed case is sure to come again under another seed or profile.
+            and (same_cases or bool(self.finding.affects))
+            and omitted <= before
+        )
+
+
+def _is_clean(record: Record) -> bool:
+    """Say whether a test passed, or ran and had every case refused."""
+    result = record.result
+    refuses = result.verdict is Verdict.UNSUPPORTED and result.refused > 0
+    return refuses or result.verdict is Verdict.PASS
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +91,16 @@ class FindingGroup:
     def lead(self) -> FindingHistory:
         return self.histories[0]
 
-    def led_by(self, history: FindingHistory) -> Bug:
-        """Return the bug with one of its findings first."""
-        others = (each for each in self.histories if each is not history)
-        return Bug(history.finding.bug, [(h.record.result, h.finding) for h in (history, *others)])
+    @cached_property
+    def bug_ids(self) -> set[str]:
+        """Return the ids under which any report has filed its findings."""
+        return {
+            finding.bug
+            for history in self.histories
+            for record in history.observations
+            for finding in record.result.findings
+            if finding.id == history.finding.id
+        }
 
     @cached_property
     def owners(self) -> list[str]:
@@ -86,44 +114,35 @@ class FindingGroup:
     @cached_property
     def keywords(self) -> list[str]:
         """Return the words by which people may search for it, besides those of its row."""
-        found = [*sorted(self.rules), *(words.FEATURED.get(name, "") for name in self.owners)]
+        found = [*sorted(self.rules), *(words.TITLES.get(name, "") for name in self.owners)]
         for history in self.histories:
-            result, finding = history.record.result, history.finding
-            found += [finding.id, finding.bug, result.export_route, result.import_route]
-            if finding.verdict is Verdict.CRASH:
-                found.append(finding.actual[:100])  # It names the signal.
+            finding = history.finding
+            found += [finding.id, finding.bug, finding.kind, *history.record.route_label.split()]
+            if not finding.cause:
+                found += finding.title.replace("`", "").split()
+            if finding.stderr or finding.kind == Verdict.CRASH:
+                found += finding.actual[:100].split()  # It names the signal.
         return list(dict.fromkeys(filter(None, found)))
 
-    @cached_property
-    def mended_routes(self) -> list[FindingHistory]:
-        """Return the routes from which it is gone, while it stays on others."""
-        alone = (history for history in self.histories if history.record.one_sided)
-        return [history for history in alone if history.gone and not self.lead.gone]
-
-    def shows_in(self, releases: Collection[tuple[str, str, str]]) -> bool:
-        """Say whether it was seen with one of these, each a device, a framework and a release."""
-        return any(
-            (record.key.view.device, *release) in releases
-            for history in self.histories
-            for record in history.observations
-            for release in record.releases
-        )
+    def seen_in(self, name: str) -> list[str]:
+        """Return the releases of a library that show the bug, the oldest first."""
+        return [release for _, release in sorted(self._releases[name])]
 
     @cached_property
-    def seen_in(self) -> list[str]:
-        """Return the owners' releases that show the fault, the oldest first."""
-        observations = sorted(
-            (r for t in self.histories for r in t.observations), key=lambda r: r.recency
-        )
-        found = dict.fromkeys(release for record in observations for release in record.releases)
-        labels = {owner: [label for name, label in found if name == owner] for owner in self.owners}
-        return [f"{owner} {', '.join(labels[owner])}" for owner in self.owners]
+    def _releases(self) -> dict[str, set[tuple[int, str]]]:
+        found = defaultdict(set)
+        for record in (each for history in self.histories for each in history.observations):
+            for (name, release), rank in zip(record.releases, record.ranks, strict=True):
+                found[name].add((rank, release))
+        return found
 
 
 class FindingIndex:
     """Holds every finding of the archive, grouped by fault."""
 
     def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+        self._bugs: dict[str, dict[str, Bug]] = {}
         self.histories = _histories(archive)
         #: Those that are still there come first, and of those the worst.
         self.all = _faults(self.histories)
@@ -139,6 +158,18 @@ class FindingIndex:
 
     def behind(self, record: Record, finding: Finding) -> FindingGroup:
         return self._by_id[record.result.device, finding.id]
+
+    def issue(self, history: FindingHistory, *, plainest: bool = False) -> str:
+        """Write what `show --issue` prints for a finding, or with `plainest` for its bug."""
+        path, located = history.record.recording.path, (history.record.result, history.finding)
+        report = next(copy.report for copy in self._archive.copies if copy.path == path)
+        if path not in self._bugs:
+            self._bugs[path] = {bug.id: bug for bug in bugs(report)}
+        bug = self._bugs[path][history.finding.bug]
+        result, finding = bug.plainest if plainest else located
+        others = (each for each in bug.findings if each[1] is not finding)
+        bug = Bug(bug.id, [(result, finding), *others])
+        return bug_report(bug, report.runs[result.run], self._archive.rules[result.rule])
 
     def flags_of(self, pair: Pair) -> list[str]:
         """Return the pair's own flags, and one for a fault that reaches every consumer."""

@@ -46,7 +46,13 @@ class OutcomeMatrix:
     def __init__(self, archive: Archive, view: View, pairs: Iterable[Pair]) -> None:
         self.view = view
         self.pairs = {(each.producer, each.consumer): each for each in pairs if each.view == view}
-        release = _most_paired(archive, self.pairs.values())
+        cells = [
+            (names, each.releases, each.word not in ("skipped", "not recorded"))
+            for names, pair in self.pairs.items()
+            for each in pair.version_pairs
+            if each.direct
+        ]
+        release = most_paired(archive, cells)
         names = sorted(release, key=lambda name: words.place(name, words.FEATURED))
         self.producers, self.consumers = (
             {name: release[name] for name in names if any(name == key[side] for key in self.pairs)}
@@ -62,49 +68,33 @@ class OutcomeMatrix:
         return sorted({other for names in self.pairs if name in names for other in names})
 
 
-def _most_paired(archive: Archive, pairs: Iterable[Pair]) -> dict[str, str]:
-    """Choose for each framework the release that has an outcome in most cells, or else the newest.
+def most_paired(
+    archive: Archive, weighted: Iterable[tuple[tuple[str, str], tuple[str, str], int]]
+) -> dict[str, str]:
+    """Choose for each framework the release whose cells weigh most, or else the newest.
 
-    Each choice counts only the cells that agree with those before it, so that they fit together.
+    Each cell has two names, their releases and a weight. A choice counts only the cells that agree
+    with the choices before it, so that they fit together.
     """
-    cells = [
-        (dict(zip((pair.producer, pair.consumer), each.releases, strict=True)), each.word)
-        for pair in pairs
-        for each in pair.version_pairs
-        if each.direct
-    ]
-    counts = Counter(name for releases, _ in cells for name in releases)
+    cells = [(dict(zip(names, both, strict=True)), names, w) for names, both, w in weighted]
+    counts = Counter(name for releases, _, _ in cells for name in releases)
     chosen: dict[str, str] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        filled: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-        fitting = set()
-        for releases, word in (cell for cell in cells if name in cell[0]):
+        filled: dict[str, dict[tuple[str, str], int]] = defaultdict(dict)
+        for releases, names, weight in (cell for cell in cells if name in cell[0]):
             places = filled[releases[name]]
             if all(chosen.get(other, own) == own for other, own in releases.items()):
-                fitting.add(releases[name])
-                if word not in ("skipped", "not recorded"):
-                    places.add(tuple(releases))
+                places[names] = max(weight, places.get(names, 0))
         chosen[name] = max(
-            filled, key=lambda r: (len(filled[r]), r in fitting, archive.rank(name, r), r)
+            filled,
+            key=lambda r: (sum(filled[r].values()), bool(filled[r]), archive.rank(name, r), r),
         )
     return chosen
 
 
-def front_matrices(archive: Archive, pairs: Collection[Pair]) -> list[OutcomeMatrix]:
-    """Return each device's first matrix, of the featured libraries if there are many others."""
-    known = [pair for pair in pairs if {pair.producer, pair.consumer} <= words.FEATURED.keys()]
-    shown = known if known and len(archive.names) > len(words.FEATURED) else pairs
-    first: dict[str, View] = {}
-    for view in sorted({pair.view for pair in shown}, key=lambda view: view.order):
-        first.setdefault(view.device, view)
-    return [OutcomeMatrix(archive, view, shown) for view in first.values()]
-
-
-def kinds_in(matrices: Iterable[OutcomeMatrix]) -> list[tuple[str, str]]:
+def kinds_in(matrix: OutcomeMatrix) -> list[tuple[str, str]]:
     """Return every kind of array for which some cell has an outcome, with its group."""
-    usual = [
-        r for matrix in matrices for pair in matrix.cells.values() for r in pair.shown.routes[:1]
-    ]
+    usual = [route for pair in matrix.cells.values() for route in pair.shown.routes[:1]]
     return [
         (group, kind)
         for group in RECORDERS

@@ -10,10 +10,10 @@ from typing import Any
 
 from dlconform_reports.model import Report
 from dlconform_reports.site import (
+    answers,
     data,
     findings,
     frameworks,
-    outcomes,
     pairs,
     paths,
     pictures,
@@ -22,7 +22,9 @@ from dlconform_reports.site import (
 from dlconform_reports.site.archive import Archive
 from dlconform_reports.site.badges import badge
 from dlconform_reports.site.folder import Maker
-from dlconform_reports.site.matrix import OutcomeMatrix, front_matrices, rule_grids
+from dlconform_reports.site.front import front_tables
+from dlconform_reports.site.libraries import Libraries
+from dlconform_reports.site.matrix import OutcomeMatrix, rule_grids
 from dlconform_reports.site.questions import Questions
 from dlconform_reports.site.rendering import render
 from dlconform_reports.terminal import printable
@@ -38,12 +40,17 @@ class Site:
         self.pairs = pairs.pairs(self.archive)
         every = self.pairs.values()
         self.matrices = [OutcomeMatrix(self.archive, view, every) for view in self.archive.views]
-        self.front = front_matrices(self.archive, every)
-        cells = (pair for each in (*self.matrices, *self.front) for pair in each.cells.values())
+        self.exchanges = answers.exchanges(self.archive, every)
+        self.front = front_tables(self.archive, self.exchanges)
+        shown = (exchange for table in self.front for exchange in table.cells.values())
+        cells = [pair for each in self.matrices for pair in each.cells.values()]
+        cells += (pair for exchange in shown for pair in exchange.pairs)
         #: A pair has a page for its newest releases, and for any others that a matrix shows.
         self._pair_pages = {pair.path: pair for pair in (*every, *cells)}
         self.scorecards = frameworks.scorecards(self.archive)
         self.faults = findings.FindingIndex(self.archive)
+        self.libraries = Libraries(self.archive, self.faults, self.scorecards)
+        self.badges = {n: badge(n, each, self.libraries) for n, each in self.scorecards.items()}
 
     def path_of(self, pair: pairs.Pair, releases: tuple[str, str]) -> str:
         """Return the page of a pair with these releases, or else with its newest."""
@@ -64,8 +71,8 @@ class Site:
         yield from self._finding_files()
         yield self._page("about.html", "about.html")
         for matrix in self.matrices:
-            yield self._page(paths.matrix(*matrix.view), "matrix.html", matrices=[matrix])
-        yield self._page("index.html", "matrix.html", matrices=self.front)
+            yield self._page(paths.matrix(*matrix.view), "matrix.html", matrix=matrix)
+        yield self._page("index.html", "index.html", tables=self.front)
 
     def _pair_files(self) -> Files:
         together: dict[tuple[str, str], list[pairs.Pair]] = defaultdict(list)
@@ -74,24 +81,10 @@ class Site:
                 together[names].append(pair)
         for path, pair in self._pair_pages.items():
             yield path, partial(self._pair_page, pair, together[pair.producer, pair.consumer])
-        for names, found in together.items():
+        for names, found in self.exchanges.items():
             yield paths.answers(*names), partial(_answers, found, self.path_of)
-        recorded = [
-            route.outcomes
-            for pair in self.pairs.values()
-            for each in pair.version_pairs
-            for route in each.routes
-        ]
-        dtypes = {"float32", *(kind for by in recorded for kind in by["dtype"])}
-        layouts = {"compact", *(kind for by in recorded for kind in by["layout"])}
-        yield self._page(
-            "can-i-pass.html",
-            "picker.html",
-            together=together,
-            example=min(together, key=_as_example, default=None),
-            dtypes=outcomes.in_order("dtype", dtypes),
-            layouts=outcomes.in_order("layout", layouts),
-        )
+        example = min(self.exchanges, key=_as_example, default=None)
+        yield self._page("can-i-pass.html", "picker.html", example=example)
 
     def _pair_page(self, pair: pairs.Pair, siblings: list[pairs.Pair]) -> str:
         return self._render(
@@ -106,19 +99,14 @@ class Site:
     def _framework_files(self) -> Files:
         for name, scorecards in self.scorecards.items():
             matrix = next((m for m in self.matrices if m.partners(name)), None)
-            faults = [fault for fault in self.faults.all if name in fault.owners]
-            newest = [(each.device, name, each.shown.label) for each in scorecards]
-            current = [f for f in faults if f.shows_in(newest) or not (newest or f.lead.gone)]
             yield self._page(
                 paths.framework(name),
                 "framework.html",
                 name=name,
                 scorecards=scorecards,
-                current=current,
-                earlier=[fault for fault in faults if fault not in current],
                 matrix=matrix,
             )
-            yield self._page(paths.badge(name), "badge.svg", badge=badge(scorecards))
+            yield self._page(paths.badge(name), "badge.svg", badge=self.badges[name])
 
     def _rule_files(self) -> Files:
         by_rule = frameworks.grouped(self.archive.records, lambda record: record.key.rule)
@@ -152,8 +140,8 @@ class Site:
         return render(template, path, site=self, archive=self.archive, **context)
 
 
-def _answers(found: list[pairs.Pair], path_of: data.PathOf) -> str:
-    return data.Answers(found, path_of).script()
+def _answers(found: list[answers.Exchange], path_of: data.PathOf) -> str:
+    return data.PickerScript(found, path_of).text()
 
 
 def _as_example(names: tuple[str, str]) -> tuple[bool, list[tuple[int, str]]]:

@@ -52,13 +52,6 @@ class RouteResults:
     def plain(self) -> Outcomes | None:
         return self.outcomes["layout"].get("compact") or self.outcomes["dtype"].get("float32")
 
-    @property
-    def fails_alone(self) -> list[str]:
-        """Return the layout features that were left out, since the consumer gets them wrong."""
-        record = self.records.get(RECORDERS["layout"])
-        omissions = record.result.left_out if record else []
-        return sorted({name for each in omissions for name in each.features} & words.LAYOUTS.keys())
-
     def why_untested(self, group: str) -> str:
         record = self.records.get(RECORDERS[group])
         if record is None:
@@ -222,6 +215,14 @@ class Pair:
     @property
     def shown(self) -> VersionPair:
         return self.version_pairs[0]
+
+    def others(self, archive: Archive) -> list[VersionPair]:
+        """Return the releases that its page does not show, from the newest."""
+
+        def ranks(each: VersionPair) -> list[int]:
+            return [*map(archive.rank, (self.producer, self.consumer), each.releases)]
+
+        return sorted(self.version_pairs[1:], key=ranks, reverse=True)
 
     @property
     def path(self) -> str:

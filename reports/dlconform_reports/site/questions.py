@@ -80,7 +80,16 @@ class Questions:
         if shares and _passed(own) and _wrote(both):
             text = f"Only where the memory is shared: {'; '.join(shares)}."
             return Answer(question, "copied", text, evidence)
-        return Answer(question, "skip", "No such write was tested.", evidence)
+        if _passed(own) and _wrote(both):
+            return Answer(question, "pass", "Yes, wherever the memory is shared.", evidence)
+        if _passed(own):
+            text = f"Alone, {writer} writes to the memory that it shares. The pair was not tried."
+            return Answer(question, "skip", text, evidence)
+        if own is None and _passed(both):
+            text = "The pair passed its test of writes, but this direction was not tested alone."
+            return Answer(question, "skip", text, evidence)
+        # The pair's test may have passed on the other side's writes, so it is no evidence here.
+        return Answer(question, "skip", f"No write by {writer} was tested.", {rule: own})
 
     def _lifetime(self) -> Answer:
         question, evidence = "Who keeps the memory alive?", self._evidence(*LIFETIME)

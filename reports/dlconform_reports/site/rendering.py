@@ -12,10 +12,9 @@ from markupsafe import Markup, escape
 
 from dlconform_reports.bugs import owners_of
 from dlconform_reports.caveats import frequency
-from dlconform_reports.markdown import bug_report
 from dlconform_reports.migration import is_old
 from dlconform_reports.model import SIMULATED
-from dlconform_reports.site import data, matrix, paths, words
+from dlconform_reports.site import data, front, matrix, paths, words
 from dlconform_reports.site.archive import View, runs_of, worst
 from dlconform_reports.terminal import printable
 from dlconform_reports.wording import counted
@@ -50,7 +49,8 @@ def _templates() -> jinja2.Environment:
         kinds_in=matrix.kinds_in,
         codes=matrix.codes,
         variant_of=matrix.variant_of,
-        bug_report=bug_report,
+        kinds_on=front.kinds_on,
+        gists=front.gists,
         SIMULATED=SIMULATED,
     )
     environment.filters.update(prose=_prose, tone=_tone, count=counted, urlencode=_urlencode)
@@ -70,7 +70,7 @@ def _prose(text: str) -> Markup:
 
 _TONES = {
     word: word.replace(" ", "-")
-    for known in (words.OUTCOMES, words.GAPS, words.FLAGS, words.VERDICTS)
+    for known in (words.OUTCOMES, words.GISTS, words.GAPS, words.FLAGS, words.VERDICTS)
     for word in known
 }
 

@@ -16,6 +16,33 @@ FEATURED = {
     "dali": "DALI",
 }
 
+#: These have rows of their own there, since people pass their columns and images to the others.
+DATA_LIBRARIES = {
+    "pandas": "pandas",
+    "polars": "Polars",
+    "pyarrow-array": "PyArrow",
+    "pillow": "Pillow",
+}
+TITLES = FEATURED | DATA_LIBRARIES
+
+#: The words of the front page and the picker, from worst to best.
+GISTS = {
+    "unsafe": "The values can change without an error, or the process can die.",
+    "refused": "You get an exception, and nothing is harmed.",
+    "copied": "The values arrive in new memory.",
+    "shared or copied": "It depends on the array, mostly on where its memory starts.",
+    "works": "The values arrive. Whether they were copied could not be tested.",
+    "shared": "No copy is made. Both libraries use the same memory.",
+    "not tried": "No run has tried it.",
+}
+GIST_OF = {
+    "shared": "shared",
+    "writable": "shared",
+    "accepted": "works",
+    "copied": "copied",
+    "refused": "refused",
+}
+
 PROTOCOLS = {
     "dlpack": "DLPack",
     "dlpack-c": "DLPack C table",
@@ -95,16 +122,39 @@ AREAS = {
 }
 
 LAYOUTS = {
-    "compact": "contiguous, row-major",
-    "offset": "starts inside its buffer, as x[1:]",
-    "permuted": "axes in another order, as x.T",
+    "compact": "ordinary (contiguous)",
+    "two-dim": "with two axes",
+    "read-only": "read-only",
+    "offset": "sliced, as x[1:]",
+    "permuted": "transposed, as x.T",
     "stepped": "with gaps, as x[::2]",
     "negative-strides": "reversed, as x[::-1]",
-    "broadcast": "repeats its elements",
-    "size-one-strides": "any stride on an axis of length 1",
-    "zero-dim": "a scalar",
-    "empty": "no elements",
+    "broadcast": "broadcast",
+    "size-one-strides": "with any stride on an axis of length 1",
+    "zero-dim": "with no axes (a scalar)",
+    "empty": "empty",
     "mixed": "several of these at once",
+}
+
+#: The adapters' everyday arrays, where the method's name would not tell a user what it makes.
+EVERYDAY = {
+    "with_gap": "with a null",
+    "with_null": "with a null",
+    "after_a_gap": "sliced after a null",
+    "with_mask": "with a masked element",
+    "with_palette": "with a palette",
+    "chunked": "in two chunks",
+    "chunked_frame": "a frame in two chunks",
+    "frame": "a frame",
+    "mixed_frame": "a frame of mixed dtypes",
+    "mixed_table": "a table of mixed dtypes",
+    "lists": "a column of lists",
+    "record_column": "a field of a record array",
+    "trainable": "requiring a gradient",
+    "wrapper": "a subclass that wraps another tensor",
+    "compressed": "sparse",
+    "decoded": "opened from a file",
+    "reordered": "sorted in reverse",
 }
 
 DTYPE_KINDS = ("float", "bfloat", "int", "uint", "bool", "complex")

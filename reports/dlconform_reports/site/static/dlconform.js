@@ -5,6 +5,34 @@ const ROOMY_COLUMNS = 10; // As in the `grid` macro.
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const wordsOf = (text) => text.toLowerCase().split(/[\s,]+/).filter(Boolean);
 
+// A search for any word of a line finds the others too.
+const SYNONYMS = [
+  "segfault segfaults segmentation sigsegv sigbus",
+  "abort aborts aborted sigabrt",
+  "crash crashes crashed dies died segfaults aborts",
+  "hang hangs deadlock freeze timeout",
+  "readonly writability writeable writable immutable",
+  "alignment aligned unaligned misaligned",
+  "transpose transposed permuted fortran columnmajor",
+  "noncontiguous strided stepped permuted negativestrides",
+  "reversed flip flipped negativestride",
+  "leak leaks oom",
+  "useafterfree dangling freed earlyrelease outlives",
+  "corrupt corruption garbage wrongvalues",
+  "truncate truncated truncation downcast narrowed narrows",
+  "race stream streams synchronize synchronise",
+  "nan missing mask masked meaninglost",
+  "endian endianness byteorder byteswapped",
+].map(wordsOf);
+const ALIASES = new Map(Object.entries({ np: "numpy", jnp: "jax", tf: "tensorflow", pd: "pandas", pl: "polars", pa: "pyarrow", cp: "cupy", pil: "pillow" }));
+const folded = (text) => text.toLowerCase().replace(/[-_]/g, "");
+
+// Gives, for each word of a query, the words of which a row must have one.
+function searchTerms(query) {
+  const words = wordsOf(folded(query).replace(/\([^)]*\)?/g, " ").replace(/([a-z])\.|[`"']/g, "$1 "));
+  return words.map((word) => [ALIASES.get(word) ?? word, ...SYNONYMS.filter((line) => line.includes(word)).slice(0, 1).flat()]);
+}
+
 // Ties a form to the URL's query, and calls `apply` now and after every change.
 function keepInUrl(form, apply) {
   const fields = all("[name]", form);
@@ -38,10 +66,11 @@ function filterRows(form) {
   const rows = all("tbody tr");
   const has = (row, [name, value]) => row.dataset[name].split(" ").map(decodeURIComponent).includes(value);
   keepInUrl(form, ({ q = "", ...chosen }) => {
+    const terms = searchTerms(q);
     for (const row of rows) {
-      const text = `${row.textContent} ${row.dataset.words ?? ""}`.toLowerCase();
+      const text = folded(`${row.textContent} ${row.dataset.words ?? ""}`);
       row.hidden = !(
-        wordsOf(q).every((word) => text.includes(word)) &&
+        terms.every((words) => words.some((word) => text.includes(word))) &&
         Object.entries(chosen).every((choice) => has(row, choice))
       );
     }
@@ -51,16 +80,17 @@ function filterRows(form) {
 
 function filterMatrix(form) {
   const tables = all("table.matrix");
-  const outcomes = form.dataset.outcomes.split(" ");
+  const outcomes = form.dataset.outcomes.split("|");
   const options = all("optgroup option", form);
   const cells = all("td[data-codes]").filter((cell) => cell.dataset.codes);
   const plain = new Map(cells.map((cell) => [cell, [cell.className, cell.querySelector("b").textContent]]));
+  const queries = new Map(cells.map((cell) => [cell, [...new URLSearchParams(cell.querySelector("a").search)]]));
   form.elements.variants.parentNode.hidden = !all("[data-variant]").length;
 
   function outcomeOf(cell, option) {
     const code = cell.dataset.codes[options.indexOf(option)] ?? "-";
     const word = outcomes[code.toLowerCase().charCodeAt(0) - "a".charCodeAt(0)];
-    return word ? [word, code === code.toLowerCase() ? word : `${word}*`] : ["not-run", "not tested"];
+    return word ? [word.replaceAll(" ", "-"), code === code.toLowerCase() ? word : `${word}*`] : ["not-run", form.dataset.gap];
   }
 
   keepInUrl(form, ({ q = "", array, variants }) => {
@@ -76,17 +106,18 @@ function filterMatrix(form) {
       table.classList.toggle("wide", all("th:not([hidden]) a", head).length > ROOMY_COLUMNS);
     }
     const option = options.find((each) => each.value === array);
-    const query = option ? new URLSearchParams({ [option.parentNode.label]: array === "read-only" ? "yes" : array }) : "";
+    const query = option ? [[option.parentNode.label === "dtype" ? "dtype" : "layout", array]] : [];
     for (const cell of cells) {
       [cell.className, cell.querySelector("b").textContent] = array ? outcomeOf(cell, option) : plain.get(cell);
-      cell.querySelector("a").search = query;
+      cell.querySelector("a").search = new URLSearchParams([...queries.get(cell), ...query]);
     }
+    for (const hint of all("[data-ordinary]")) hint.hidden = Boolean(array);
     for (const entry of all("[data-outcome]")) {
       entry.hidden = !cells.some((cell) => cell.className === entry.dataset.outcome);
     }
     const none = !all(".matrix tbody tr:not([hidden])").length;
     for (const hint of all("[data-elsewhere]")) hint.hidden = !(none && named(hint.dataset.elsewhere));
-    const remark = array ? "Flags still cover all arrays. * Some cases end otherwise." : "";
+    const remark = (array && form.dataset.remark) || "";
     form.querySelector("output").value = none ? "No producer here has such a name." : remark;
   });
 }

@@ -1,259 +1,245 @@
-// "Can I pass...?" It loads one pair's recorded outcomes and reports them. It predicts nothing.
+// "Can I pass...?" It looks one array up in a pair's record, and predicts nothing.
 "use strict";
 
 const form = document.getElementById("picker");
-const known = JSON.parse(document.getElementById("known")?.textContent ?? "null");
+const known = JSON.parse(document.getElementById("known")?.textContent ?? "{}");
+const [slugs, titles, forms] = [known.slugs, known.titles, known.forms].map((pairs) => new Map(pairs));
 const loaded = new Map();
-const UNTESTED = "not tested";
-// From worst to best. What was not tested outweighs whatever went well.
-const RANKING = ["crashed", "wrong", "refused", "narrowed", UNTESTED, "writable", "copied", "accepted", "shared"];
-const HEADLINES = {
+const ORDINARY = "compact";
+const SEVERAL = "several";
+const HEADLINES = new Map(Object.entries({
   crashed: "No: the process dies or hangs",
-  wrong: "No: the data arrives wrong",
-  writable: "Yes, but the consumer can change it",
-  refused: "No: it is refused",
+  wrong: "No: it does not arrive as it is",
   narrowed: "Not unchanged: the dtype is narrowed",
-  [UNTESTED]: "Not tested",
+  refused: "No: it is refused",
+  writable: "Yes, but the consumer can change it",
   copied: "Yes, as a copy",
   accepted: "Yes",
-  shared: "Yes, and the memory is shared",
-};
-const PLAIN = ["float32", "compact"];
-const NEVER_MIXED = ["compact", "empty", "zero-dim"];
-let asked;
+  shared: "Yes, with no copy",
+}));
 
-const rank = (word) => RANKING.indexOf(word);
-const works = (word) => rank(word) > rank(UNTESTED);
-const tone = (word) => (word === UNTESTED ? "not-run" : word.replace(" ", "-"));
 const pairKey = (producer, consumer) => JSON.stringify([producer, consumer]);
-const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-const titleOf = (name) => known.titles[name] ?? name;
+const titleOf = (name) => titles.get(name) ?? name;
+const formTitle = (name) => forms.get(name) ?? name.replaceAll("_", " ");
+const dtypeTitle = (name) => (name === SEVERAL ? "several dtypes" : name);
+const toneOf = (word) => (known.gists.includes(word) || HEADLINES.has(word) ? word.replaceAll(" ", "-") : "other");
+const own = (object, key) => (object && Object.hasOwn(object, key) ? object[key] : undefined);
+const sentence = (text) => `${text.startsWith("x ") ? text : text[0].toUpperCase() + text.slice(1)}.`;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children.flat().filter(Boolean));
   return made;
 }
-const mark = (word) => element("span", { className: `mark ${rank(word) < 0 ? "other" : tone(word)}` }, word);
 const paragraph = (...children) => element("p", {}, ...children);
-const askInstead = (changes, ...children) =>
-  element("a", { href: `?${new URLSearchParams({ ...asked, ...changes })}` }, ...children);
-const arrayQuery = () => new URLSearchParams(Object.entries(asked).filter(([name]) => ["dtype", "layout", "read-only"].includes(name)));
-const section = (title, items) =>
-  items.length ? [element("h2", {}, title), element("ul", {}, items.map((item) => element("li", {}, item)))] : [];
+const muted = (...children) => element("p", { className: "muted" }, ...children);
+const mark = (word) => element("span", { className: `mark ${toneOf(word)}` }, word);
+const prose = (text) => text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part));
 
 // Each pair's answers.js calls this.
-function receiveAnswers(producer, consumer, answers) {
-  loaded.set(pairKey(producer, consumer), answers);
+function receiveAnswers(producer, consumer, record) {
+  loaded.set(pairKey(producer, consumer), record);
   show();
 }
 
-function load(key) {
-  const [from, to] = ["producer", "consumer"].map((side) => form.elements[side].selectedOptions[0].dataset.slug);
-  const onerror = () => {
-    loaded.delete(key);
-    document.getElementById("answer").replaceChildren(paragraph("The pair's results could not be loaded."));
-  };
-  loaded.set(key, null);
-  document.head.append(element("script", { src: `pairs/${from}/${to}/answers.js`, onerror }));
-}
-
-function kindsAskedFor(question) {
-  return [["dtype", question.dtype], ["layout", question.layout], ...(question["read-only"] ? [["read-only", "read-only"]] : [])];
-}
-
-// The dtype, the layout and read-only data were each tried apart from the others.
-function judge(answers, route, question) {
-  const parts = kindsAskedFor(question).map(([group, kind]) => {
-    const outcomes = Object.hasOwn(route.outcomes[group], kind) ? answers.outcomes[route.outcomes[group][kind]] : [];
-    return { kind, outcomes, word: outcomes[0]?.[0] ?? UNTESTED, why: route.untested[group] };
-  });
-  const worst = parts.reduce((a, b) => (rank(b.word) < rank(a.word) || (b.word === a.word && isConditional(b)) ? b : a));
-  const unusual = parts.filter(({ kind }) => !PLAIN.includes(kind));
-  const apart = works(worst.word) && unusual.length > 1;
-  const doubts = works(worst.word) ? doubtsAbout(answers, route, question) : [];
-  const word = doubts[0]?.word ?? (apart ? UNTESTED : worst.word);
-  return { parts, worst, word, apart, doubts, varies: word === worst.word && varies(worst) };
-}
-
-// What goes wrong with such an array, though the cases that were run on it went well. Worst first.
-function doubtsAbout(answers, route, { layout }) {
-  const found = route.findings
-    .filter(([, , , sparesNone]) => sparesNone)
-    .map(([flag, summary]) => ({ word: flag === "crash" ? "crashed" : "wrong", text: summary }));
-  if (layout === "mixed") {
-    for (const [kind, at] of Object.entries(route.outcomes.layout)) {
-      const [[word]] = answers.outcomes[at];
-      if (!works(word) && !NEVER_MIXED.includes(kind)) found.push({ word, text: `with ${kind}, ${HEADLINES[word]?.split(": ")[1] ?? word}` });
-    }
-    found.push(...route.failsAlone.map((kind) => ({ word: UNTESTED, text: `${kind} was left out, since it fails alone` })));
+// Gives a pair's record, or null while it is loading.
+function recordOf({ producer, consumer }) {
+  const key = pairKey(producer, consumer);
+  if (!known.pairs.some((pair) => pairKey(...pair) === key)) return { exchanges: [], entries: [] };
+  if (!loaded.has(key)) {
+    const onerror = () => {
+      loaded.delete(key);
+      document.getElementById("answer").replaceChildren(paragraph("The pair's results could not be loaded."));
+    };
+    loaded.set(key, null);
+    document.head.append(element("script", { src: `pairs/${slugs.get(producer)}/${slugs.get(consumer)}/answers.js`, onerror }));
   }
-  return found.sort((a, b) => rank(a.word) - rank(b.word));
+  return loaded.get(key);
 }
 
-// Without a condition, compact cases differ only by dtype, and the chosen one has a row of its own.
-const varies = (part) => part.outcomes.length > 1 && (isConditional(part) || !(part.kind === "compact" && works(part.word)));
-const isConditional = (part) => part.outcomes.some(([, , , condition]) => condition);
-const extent = (count, condition) => (condition ? `(${condition})` : `in ${counted(count, "case")}`);
-
-function headline(word, text, versionPair, ...more) {
-  const caveats = [
-    versionPair?.simulated && element("span", { className: "tag" }, "simulated, not measured on a GPU"),
-    versionPair?.incomplete && element("span", { className: "flag incomplete" }, "incomplete"),
-  ];
-  const className = `headline ${rank(word) < 0 ? "other" : tone(word)}`;
-  return element("div", { className }, paragraph(element("b", {}, text), caveats), ...more);
+// The question is the URL's query, so that it survives a reload and Back.
+function question() {
+  const [producer, consumer] = known.example;
+  const { "read-only": readOnly, ...asked } = Object.fromEntries([...new URLSearchParams(location.search)].filter(([, value]) => value));
+  if (readOnly) asked.layout = [ORDINARY, undefined].includes(asked.layout) ? "read-only" : `read-only and ${formTitle(asked.layout)}`;
+  return { producer, consumer, ...asked };
 }
 
-function describe({ kind, outcomes, why }) {
-  if (!outcomes.length) return [mark(UNTESTED), ` ${kind}: ${why}`];
-  return outcomes.flatMap(([word, count, message, condition]) => [
-    element("div", {}, mark(word), ` ${kind}, in ${counted(count, "case")}`, condition && `: ${condition}`),
-    message && element("small", {}, element("samp", {}, message)),
-  ]);
+// Finds what a question names. Whatever it leaves open gets a default that was recorded.
+function lookUp(asked, record) {
+  const device = asked.device ?? record.exchanges[0]?.device;
+  const exchanges = record.exchanges.filter((each) => each.device === device);
+  const fullest = exchanges.find((each) => exchanges.every((other) => other.weight <= each.weight));
+  const exchange = asked.releases ? exchanges.find((each) => each.releases === asked.releases) : fullest;
+  const way = exchange?.ways.find((each) => ["protocol", "route"].every((part) => !asked[part] || asked[part] === each[part]));
+  const layout = asked.layout ?? ORDINARY;
+  const dtypes = own(way?.arrays, layout) ?? {};
+  const dtype = asked.dtype ?? [SEVERAL, "float32", ...Object.keys(dtypes)].find((each) => Object.hasOwn(dtypes, each));
+  return { device, exchanges, exchange, way, layout, dtypes, dtype, entry: record.entries[own(dtypes, dtype)] };
 }
 
-// Other routes between the same releases on which the same array fares better, the best first.
-function betterRoutes(answers, word, releases) {
-  const versionPairs = answers.versionPairs.filter((each) => each.device === asked.device && each.releases === releases);
-  return versionPairs
-    .flatMap((versionPair) => versionPair.routes.map((route) => ({ versionPair, route, ...judge(answers, route, asked) })))
-    .filter((other) => works(other.word) && rank(other.word) > rank(word))
-    .sort((a, b) => rank(b.word) - rank(a.word))
-    .map(({ versionPair: { protocol }, route, word, varies }) => [
-      mark(word),
-      varies ? " in some cases, by " : " by ",
-      askInstead({ protocol, releases, route: route.name }, `${titleOf(protocol)}, ${route.label}`),
-      protocol === "buffer" && element("small", {}, "Some buffer routes take raw bytes: they are told the dtype, and drop the shape."),
-    ]);
+const addressOf = (asked) => `?${new URLSearchParams(Object.entries(asked).filter(([, value]) => value))}`;
+
+function go(asked) {
+  history.pushState(null, "", addressOf(asked));
+  show();
 }
 
-// The code that was run and checked for the part of the question that fares worst.
-function checkedCode(answers, releases, parts) {
-  const unusual = parts.filter(({ kind }) => !PLAIN.includes(kind)).sort((a, b) => rank(a.word) - rank(b.word));
-  const kind = unusual[0]?.kind ?? "compact";
-  const fix = answers.fixes.find((each) => each.device === asked.device && each.releases === releases && each.kinds.includes(kind));
-  if (!fix) return [];
-  const heading = element("h2", {}, "Code that works");
-  const tried = `${counted(fix.inputs, `${kind} array`)}, with these releases`;
-  if (!fix.code) return [heading, paragraph(`None was found that works for all of ${tried}.`)];
-  const copy = element("button", { type: "button" }, "Copy the code");
-  copyOnClick(copy, () => fix.code);
+// After a change, the choices that depend on it are kept only where they still have an answer.
+let loose = [];
+function change({ target: { name, value } }) {
+  const asked = { ...question(), [name]: value };
+  if (name === "way") [asked.protocol, asked.route, asked.way] = JSON.parse(value);
+  if (name === "producer" && !known.pairs.some((pair) => pairKey(...pair) === pairKey(value, asked.consumer))) {
+    asked.consumer = [...slugs.keys()].find((each) => consumersOf(value).includes(each)) ?? asked.consumer;
+  }
+  if (["producer", "consumer"].includes(name)) asked.releases = asked.protocol = asked.route = undefined;
+  loose = ["device", "releases", "route", "protocol", "layout", "dtype"].filter((each) => each !== name && !(name === "way" && ["route", "protocol"].includes(each)));
+  go(asked);
+}
+
+function settled(asked, record) {
+  const stands = { device: (found) => found.exchanges.length, releases: (found) => found.exchange, route: (found) => found.way, protocol: (found) => found.way, layout: (found) => Object.keys(found.dtypes).length, dtype: (found) => found.entry };
+  for (const name of loose) if (!stands[name](lookUp(asked, record))) delete asked[name];
+  if (loose.length) history.replaceState(null, "", addressOf(asked));
+  loose = [];
+  return asked;
+}
+
+const consumersOf = (producer) => known.pairs.filter(([each]) => each === producer).map(([, consumer]) => consumer);
+
+// A link may name what was never recorded. The list then says so, and does not guess.
+function offer(name, values, chosen, label = (value) => value) {
+  const options = values.map((value) => new Option(label(value), value));
+  if (chosen !== undefined && !values.includes(chosen)) options.push(new Option(`${label(chosen)} (not tried)`, chosen));
+  const select = form.elements[name];
+  select.replaceChildren(...options);
+  select.value = chosen ?? "";
+  select.parentNode.hidden = !options.length;
+}
+
+const wayValue = (way) => JSON.stringify([way.protocol ?? "", way.route ?? ""]);
+const placeOf = (name) => (forms.has(name) ? [...forms.keys()].indexOf(name) : forms.size);
+const formsOf = (way) => Object.keys(way?.arrays ?? {}).sort((one, other) => placeOf(one) - placeOf(other));
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+function fillForm(asked, record, found) {
+  const names = [...slugs.keys()];
+  offer("producer", names.filter((name) => consumersOf(name).length), asked.producer, titleOf);
+  offer("consumer", names.filter((name) => consumersOf(asked.producer).includes(name)), asked.consumer, titleOf);
+  offer("layout", formsOf(found.way), found.layout, formTitle);
+  offer("dtype", Object.keys(found.dtypes).sort(byName), found.dtype, dtypeTitle);
+  offer("device", [...new Set(record.exchanges.map((each) => each.device))], found.device, titleOf);
+  offer("releases", found.exchanges.map((each) => each.releases), found.exchange?.releases ?? asked.releases);
+  const ways = new Map(found.exchange?.ways.map((each) => [wayValue(each), each.route ? `${each.label} (${titleOf(each.protocol)})` : "the usual one"]));
+  const chosen = found.way ?? (asked.protocol || asked.route ? asked : undefined);
+  offer("way", [...ways.keys()], chosen && wayValue(chosen), (value) => ways.get(value) ?? JSON.parse(value).join(" "));
+}
+
+function codeBlock(code, label, copy = true) {
+  const button = element("button", { type: "button" }, "Copy the code");
+  copyOnClick(button, () => code);
+  const block = element("pre", { tabIndex: 0, role: "group", ariaLabel: label }, element("code", {}, code));
+  return element("div", { className: "code" }, block, copy && button);
+}
+
+function headline(tone, text, asked, { exchange, way }, ...details) {
+  const [from, to] = exchange?.releases.split(" → ") ?? [];
+  return element("div", { className: `headline ${tone}` },
+    paragraph(element("b", {}, text), exchange?.simulated && element("span", { className: "tag" }, "simulated, not measured on a GPU"),
+      way?.incomplete && element("span", { className: "flag incomplete" }, "incomplete")),
+    paragraph([titleOf(asked.producer), from, "to", titleOf(asked.consumer), to].filter(Boolean).join(" "), way?.route && [", by ", element("code", {}, way.label)]),
+    ...details);
+}
+
+function wordsFor(gist, outcomes, races) {
+  const harmless = !["unsafe", "refused"].includes(gist);
+  if (harmless && races.length) return "Not always: it can be read too early";
+  if (gist === "shared or copied") return "Yes, with or without a copy";
+  const someWork = outcomes.some(([word]) => ["shared", "copied", "accepted"].includes(word));
+  const text = HEADLINES.get(outcomes[0]?.[0]) ?? gist;
+  return !harmless && someWork ? text.replace(/^.*?:/, "Not always:").replace("dies or hangs", "can die") : text;
+}
+
+function explain(asked, found) {
+  const [gist, outcomes, type, make, code, notes = [], fix] = found.entry;
+  const { races, aligned } = found.way;
+  const details = outcomes.map(([word, cases, message, condition]) => {
+    const extent = outcomes.length > 1 && [mark(word), " ", condition || `${cases} of the cases`, message && ": "];
+    return (extent || message) && paragraph(extent, message && element("samp", {}, message));
+  });
+  const warnings = races.map(([summary, href]) => paragraph(element("a", { href }, prose(summary))));
+  const top = headline(races.length ? "unsafe" : toneOf(gist), wordsFor(gist, outcomes, races), asked, found, details, warnings);
+  if (!code) {
+    return [top, muted("This is how the cases of one rule ended. No code was recorded for this call.", aligned && " Its arrays were all aligned to 64 bytes.")];
+  }
+  const fails = ["unsafe", "refused"].includes(gist);
+  const remarks = (texts) => texts.map((text) => paragraph(element("strong", {}, "Note: "), prose(sentence(text))));
+  const folded = (title, ...children) => element("details", {}, element("summary", {}, title), ...children);
+  const parts = [top];
+  if (!fails) parts.push(element("h2", {}, "The code"), codeBlock(code, "The code"), remarks(notes));
+  if (fix) {
+    const title = fix[1] === "shared" ? "This works, with no copy" : fix[1] === "copied" ? "This works, and may copy" : "This works";
+    parts.push(element("h2", {}, title), codeBlock(fix[0], "The code that works"), remarks(fix[2]));
+  } else if (fails) {
+    parts.push(element("h2", {}, "Nothing that was tried works"), paragraph("No other call, copy or wider dtype gave the values of this array."));
+  }
+  if (fails) parts.push(folded("The call that fails", codeBlock(code, "The call that fails", false)));
+  parts.push(folded(`The ${type} on which this was run`, codeBlock(make, "The array", false)));
+  return parts;
+}
+
+// Lists every array that this call was given, by what became of it.
+function otherArrays(asked, record, { way, layout, dtype }) {
+  const groups = new Map(known.gists.map((gist) => [gist, []]));
+  for (const name of formsOf(way)) {
+    const dtypes = Object.keys(way.arrays[name]).sort(byName);
+    const gistOf = (each) => record.entries[way.arrays[name][each]][0];
+    const alike = name !== ORDINARY && dtypes.every((each) => gistOf(each) === gistOf(dtypes[0]));
+    for (const each of alike ? dtypes.slice(0, 1) : dtypes) {
+      const text = alike || each === SEVERAL ? formTitle(name) : name === ORDINARY ? each : `${formTitle(name)}, ${each}`;
+      const next = { ...asked, layout: name, dtype: each };
+      const onclick = (event) => {
+        if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+        event.preventDefault();
+        go(next);
+        form.elements.layout.focus();
+      };
+      const ariaCurrent = name === layout && (alike || each === dtype) ? "true" : null;
+      groups.get(gistOf(each)).push(element("li", {}, element("a", { href: addressOf(next), onclick, ariaCurrent }, text)));
+    }
+  }
+  const rows = [...groups].filter(([, items]) => items.length);
   return [
-    heading,
-    paragraph(
-      `This was run and checked on ${tried}. `,
-      unusual.length > 1 && "It was not tried on your whole combination. ",
-      { shared: "It shares the memory.", copied: "It may copy. No way was found that always shares the memory." }[fix.outcome],
-    ),
-    element("div", { className: "tools" }, copy),
-    element("pre", { id: "fix", tabIndex: 0, role: "group", ariaLabel: "The code" }, element("code", {}, fix.code)),
-    ...fix.notes.map((note) => paragraph(`Note: ${note}.`)),
-  ];
-}
-
-// The other releases in which the same array fares otherwise on the same route.
-function otherReleases(answers, { device, protocol }, { name }, word) {
-  return answers.versionPairs
-    .filter((each) => each.device === device && each.protocol === protocol)
-    .flatMap(({ releases, routes }) => routes.filter((each) => each.name === name).map((each) => [releases, judge(answers, each, asked).word]))
-    .filter(([, other]) => other !== word && other !== UNTESTED)
-    .map(([releases, other]) => [mark(other), " with ", askInstead({ releases }, releases)]);
-}
-
-function wordsFor({ worst, word, varies, apart, doubts }) {
-  if (doubts.length) return `Not always: ${doubts.map((doubt) => doubt.text).join("; ")}`;
-  if (apart) return "Not tested in this combination";
-  if (!varies) return HEADLINES[word] ?? word;
-  const shares = worst.outcomes.map(([outcome, count, , condition]) => `${outcome} ${extent(count, condition)}`);
-  return `${works(word) ? "Yes" : "Not always"}: ${shares.join(", ")}`;
-}
-
-function explain(answers, versionPair, route) {
-  const judged = judge(answers, route, asked);
-  const { parts, worst, word } = judged;
-  const others = otherReleases(answers, versionPair, route, word);
-  const message = worst.outcomes[0]?.[2];
-  const ways = betterRoutes(answers, word, versionPair.releases);
-  const needsCode = rank(word) <= rank("copied") && ![UNTESTED, "writable"].includes(word);
-  const warnings = route.findings.map(([flag, summary, href]) => [
-    element("span", { className: `flag ${tone(flag)}` }, flag),
-    " ",
-    element("a", { href }, summary),
-  ]);
-  return [
-    headline(
-      word, wordsFor(judged), versionPair,
-      paragraph(`${asked.producer} → ${asked.consumer} (${versionPair.releases}) by `, element("code", {}, route.label)),
-      message && paragraph(element("samp", {}, message)),
-      works(word) && warnings.length && paragraph(`This route has ${counted(warnings.length, "finding")}, listed below.`),
-      others.length && paragraph("It fares otherwise with other releases, listed below."),
-    ),
-    needsCode ? checkedCode(answers, versionPair.releases, parts) : [],
-    section(works(word) ? "Routes that do better" : "Routes that work", ways.length || works(word) ? ways : [["No other route was seen to take this array."]]),
-    section("With other releases", others),
-    section("What was recorded", parts.map(describe)),
-    element("p", { className: "muted" }, "Each of these was tried apart from the others, so they add up to a “Yes” only if at most one is unusual. A layout was tried with several dtypes.",
-      versionPair.aligned && " Where the producer leaves alignment to its user, arrays were aligned to 64 bytes before any view was taken."),
-    section("Findings on this route, for any array", warnings),
-    route.notRun.length ? element("p", { className: "muted" }, `These rules ran only on other routes, so their findings may apply here too: ${route.notRun.join(", ")}.`) : [],
-    paragraph(element("a", { href: `${versionPair.page}?${arrayQuery()}` }, "All about this pair")),
-    versionPair.runs.map((run) => element("p", { className: "recorded" }, `Recorded ${run}.`)),
-  ];
-}
-
-// The first is the default, and has the empty value so that links follow the newest run.
-function offer(name, values, label = (value) => value) {
-  const options = values.map((value, at) => new Option(label(value), at ? value : ""));
-  const chosen = asked[name] === values[0] ? "" : (asked[name] ?? "");
-  if (chosen && !values.includes(chosen)) options.push(new Option(`${label(chosen)} (not recorded)`, chosen));
-  form.elements[name].replaceChildren(...options);
-  form.elements[name].value = chosen;
-}
-
-function whereRecorded(answers) {
-  const views = new Map(answers.versionPairs.filter((each) => each.routes.length).map((each) => [each.page, each]));
-  return [...views.values()].map(({ protocol, device }) => [
-    askInstead({ protocol, device, releases: "", route: "" }, `${titleOf(protocol)} on ${titleOf(device)}`),
-  ]);
-}
-
-function answer(answers) {
-  const versionPairs = answers.versionPairs.filter((each) => each.device === asked.device && each.protocol === asked.protocol);
-  const versionPair = asked.releases ? versionPairs.find((each) => each.releases === asked.releases) : versionPairs[0];
-  const route = asked.route ? versionPair?.routes.find((each) => each.name === asked.route) : versionPair?.routes[0];
-  offer("releases", versionPairs.map((each) => each.releases));
-  const labels = new Map(versionPair?.routes.map((each) => [each.name, each.label]));
-  offer("route", [...labels.keys()], (name) => labels.get(name) ?? name);
-  if (route) return explain(answers, versionPair, route);
-  const releases = versionPair?.releases ?? answers.versionPairs.find((each) => each.device === asked.device)?.releases;
-  const gap = versionPair && !asked.route ? known.gaps[versionPair.word] : "No run holds this pair with these choices.";
-  const text = versionPair?.word === "no route" ? "No: there is no route" : HEADLINES[UNTESTED];
-  return [
-    headline(UNTESTED, text, versionPair, paragraph(gap)),
-    checkedCode(answers, releases, kindsAskedFor(asked).map(([, kind]) => ({ kind, word: UNTESTED }))),
-    section("Routes that work", betterRoutes(answers, UNTESTED, releases)),
-    section("Where this pair was recorded", whereRecorded(answers)),
+    element("h2", {}, "Every array that was tried"),
+    element("dl", { className: "others" }, rows.flatMap(([gist, items]) => [element("dt", {}, mark(gist)), element("dd", {}, element("ul", {}, items))])),
   ];
 }
 
 function show() {
-  const key = pairKey(asked.producer, asked.consumer);
-  const recorded = known.pairs.some((pair) => pairKey(...pair) === key);
-  if (recorded && !loaded.has(key)) load(key);
-  const answers = recorded ? loaded.get(key) : { versionPairs: [], fixes: [] };
-  const parts = answers ? answer(answers) : [paragraph("Loading…")];
-  document.getElementById("answer").replaceChildren(...parts.flat());
+  const record = recordOf(question());
+  if (!record) return document.getElementById("answer").replaceChildren(paragraph("Loading…"));
+  const asked = settled(question(), record);
+  const found = lookUp(asked, record);
+  const { exchange, way, entry } = found;
+  fillForm(asked, record, found);
+  const routeless = exchange?.gap === "no route" && !exchange.ways.length;
+  const why = routeless ? "The two have no protocol in common, and no run has tried another way." : way ? "No run has passed this array by this call." : "No run holds this pair with these choices.";
+  const answer = entry ? explain(asked, found) : [headline("not-run", "Not tried", asked, found, paragraph(why))];
+  const page = way?.page ?? exchange?.page;
+  const more = [
+    way ? otherArrays(asked, record, found) : [],
+    page ? paragraph(element("a", { href: page }, "This pair's bugs, and what happens on a write")) : [],
+    (way?.runs ?? []).map((run) => element("p", { className: "recorded" }, `Recorded ${run}.`)),
+  ];
+  document.getElementById("answer").replaceChildren(...answer.flat());
+  document.getElementById("more").replaceChildren(...more.flat());
+  form.hidden = false;
 }
 
 if (form) {
-  // Releases belong to one pair and one device, and a route to one protocol as well.
-  form.addEventListener("input", ({ target }) => {
-    if (!["producer", "consumer", "protocol", "device"].includes(target.name)) return;
-    for (const name of target.name === "protocol" ? ["route"] : ["releases", "route"]) form.elements[name].value = "";
-  });
-  keepInUrl(form, (question) => {
-    asked = question;
-    show();
-  });
+  form.addEventListener("change", change);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  addEventListener("popstate", show);
+  show();
 }

@@ -1,0 +1,184 @@
+"""Passes one array as a user would, and searches for code that does better, in a worker."""
+
+from __future__ import annotations
+
+import gc
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dlconform.adapter import INTERFACE, Adapter, Route, marks_of
+from dlconform.diagnosis.elements import Elements
+from dlconform.diagnosis.fixes import find_fix
+from dlconform.diagnosis.inspected import InspectedArray
+from dlconform.diagnosis.model import TrialResult
+from dlconform.diagnosis.readers import ValueReader, by_adapter
+from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
+from dlconform.diagnosis.samples import Sample, alignment, maker, samples_of
+from dlconform.diagnosis.trials import run_trial, write_hazard
+from dlconform.rules.meaning import flat
+from dlconform.system.death import Died
+from dlconform.system.isolation import Isolation
+from dlconform_reports.model import Answer, Fix, Outcome
+from dlconform_reports.outcomes import rank
+
+T = TypeVar("T")
+Adapters = Mapping[str, Adapter]
+#: The experiments that have killed a worker, by number: how, its last output, and whether it hung.
+Deaths = Mapping[str, tuple[str, str, bool]]
+
+
+@dataclass(frozen=True)
+class _InPlace(Isolation):
+    """Runs each experiment in this process, which saves starting a back end for each.
+
+    The experiments are numbered, and each is announced first. After one has killed the worker, the
+    task begins again in another, and is told how that experiment ends.
+    """
+
+    announce: Callable[[str], None] = print
+    deaths: Deaths = field(default_factory=dict)
+    numbers: Iterator[int] = field(default_factory=count)
+
+    def fork(self, work: Callable[[], T]) -> T:
+        if (number := str(next(self.numbers))) in self.deaths:
+            how, log, hung = self.deaths[number]
+            raise Died(how, log, hung=hung)
+        self.announce(number)
+        gc.freeze()
+        with warnings.catch_warnings(action="ignore"):
+            return work()
+
+
+def perform(
+    task: Callable[[Adapters, Isolation], T],
+    deaths: Deaths,
+    adapters: Adapters,
+    announce: Callable[[str], None],
+) -> T | None:
+    """Do a task. An exception of our own must not pass for a crash, so it gives no result."""
+    try:
+        return task(adapters, _InPlace(announce=announce, deaths=deaths))
+    except Exception:
+        import traceback
+
+        traceback.print_exc(file=open("/tmp/s2/site-exc.log", "a"))
+        return None
+
+
+def list_samples(producer: str, adapters: Adapters, isolation: Isolation) -> list[Sample]:
+    """List the arrays that the producer can make."""
+    return samples_of(adapters[producer], isolation)
+
+
+class _Disposable(InspectedArray):
+    """An array that is made anew for each experiment, so that no memory needs protecting."""
+
+    spans: set[range] = frozenset()  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class _Meaning(ValueReader):
+    """Reads an everyday array, in which NaN stands for a missing value."""
+
+    def __call__(self, x: Any) -> Elements:
+        return self.read(x)
+
+
+def _by_meaning(adapter: Adapter, dtype: str, x: Any) -> Elements:
+    nest = adapter.meaning(x)
+    rows = [[*row.values()] if isinstance(row, dict) else row for row in nest]
+    values = [math.nan if each is None else each for each in flat(rows)]
+    exact = np.array(values, object).reshape(np.array(rows, object).shape)
+    fits = not any(map(math.isnan, values)) or np.dtype(dtype).kind == "f"
+    typed = exact.astype(dtype) if fits else exact
+    return Elements(dtype, typed if flat(typed) == flat(exact) else exact, any_dtype=True)
+
+
+def answer(
+    producer: str, consumer: str, sample: Sample, adapters: Adapters, isolation: Isolation
+) -> Answer | None:
+    """Make the usual call on an array, wherever its allocator may put it. Then look for a fix."""
+    source = adapters[producer]
+    destination = Destination(consumer, lambda: adapters[consumer], isolation)
+    first, *_ = placed = _inspect(source, isolation, sample, 0)
+    if first.values is None or not destination.facts.routes:
+        return None
+    usual = _usual_call(first, destination)
+    if (code := destination.source_of(usual)) is None:
+        return None
+    # Only the address of a copy that is made on the way is left to luck.
+    once = bool(sample.offsets[0]) and not usual.steps
+    results = [run_trial(each, destination, usual, once=once) for each in placed]
+    worst = max(results, key=lambda result: rank(result.outcome))
+    sharing = [a for a, result in zip(placed, results, strict=True) if result.outcome == "shared"]
+    notes = (
+        *(write_hazard(each, destination, usual) for each in sharing[:1]),
+        worst.warning and f"the call gives a warning: {worst.warning}",
+        f"it arrives as {worst.dtype}" if worst.right and worst.dtype != sample.dtype else "",
+    )
+    fix = None
+    if worst.outcome not in ("shared", "accepted"):
+        others = [_inspect(source, isolation, sample, at) for at in range(1, len(sample.sources))]
+        alike = [*placed[1:], *(each for shape in others for each in shape)]
+        found = find_fix(first, destination, {usual: worst}, alike)
+        if found and rank(found.outcome) < rank(worst.outcome):
+            fix = Fix(
+                [f"{sample.form} {sample.dtype}"], found.source, found.outcome, [*found.notes]
+            )
+    kind, outcomes = first.own.type_name.rpartition(".")[2], _outcomes(results, sample.offsets[0])
+    made = sample.form, sample.dtype, kind, sample.sources[0]
+    return Answer(*made, code, outcomes, [*filter(None, notes)], fix)
+
+
+def _inspect(
+    adapter: Adapter, isolation: Isolation, sample: Sample, shape: int
+) -> list[InspectedArray]:
+    """Survey the array of one shape, and give it at each of its alignments, the worst first."""
+    reader = ValueReader(partial(by_adapter, adapter))
+    if sample.is_everyday:
+        reader = _Meaning(partial(_by_meaning, adapter, sample.dtype))
+    offsets: list[int | None] = [*sample.offsets[shape]] or [None]
+    makers = [maker(sample.sources[shape], offset) for offset in offsets]
+    found = _Disposable.survey(maker(sample.sources[shape]), isolation, [adapter], readers=[reader])
+    calls = isolation.fork(lambda: tuple(_calls_to_numpy(adapter, makers[0]())))
+    return [replace(found, get=make, to_numpy=calls) for make in makers]
+
+
+def _calls_to_numpy(adapter: Adapter, x: Any) -> Iterator[str]:
+    """Write the calls of those export routes that are methods of the array."""
+    if isinstance(x, np.ma.MaskedArray):
+        yield "x.filled(np.nan)"
+    for _, route in marks_of(adapter):
+        exports = isinstance(route, Route) and (route.side, route.protocol) == ("export", INTERFACE)
+        if isinstance(route, Route) and exports and callable(getattr(type(x), route.name, None)):
+            yield f"x.{route.name}()"
+            harmless = (each for each in route.promises if each.kind == "none")
+            yield from (f"x.{route.name}({each.keyword}={each.value!r})" for each in harmless)
+
+
+def _usual_call(inspected: InspectedArray, destination: Destination) -> Recipe:
+    """Take the consumer's first route by a protocol that the array has, or else go by NumPy."""
+    assert inspected.values is not None
+    routes, shown = destination.facts.routes, (inspected.values.dtype, inspected.values.shape)
+    whole = [route for route in routes if route.form != "bytes"] or routes
+    offered = (r for r in whole if any(inspected.exports[p].offered for p in protocols_of(r)))
+    route = next(offered, None)
+    if route and (inspected.is_numpy or route.form != "ndarray"):
+        return Recipe(call=route_call(route, *shown, is_numpy=inspected.is_numpy))
+    step = f"x = {next(iter(inspected.to_numpy), 'np.asarray(x)')}"
+    return Recipe((step,), route_call(route or whole[0], *shown, is_numpy=True))
+
+
+def _outcomes(results: list[TrialResult], offsets: list[int]) -> list[Outcome]:
+    if len({result.outcome for result in results}) == 1:
+        return [Outcome(results[0].outcome, len(results), results[0].message)]
+    worst, best = map(alignment, offsets)
+    conditions = f"data aligned to only {worst} bytes", f"data aligned to {best} bytes"
+    return [Outcome(r.outcome, 1, r.message, c) for r, c in zip(results, conditions, strict=True)]

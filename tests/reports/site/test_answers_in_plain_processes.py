@@ -1,0 +1,90 @@
+"""The picker's answers do what it says, in processes that never import dlconform.
+
+DLCONFORM_ANSWERS may name another folder of reports than the published one.
+"""
+
+import importlib.metadata
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dlconform_reports import files
+from dlconform_reports.site.pages import Site
+from support import ROOT
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("recorded")]
+
+FOLDER = Path(os.environ.get("DLCONFORM_ANSWERS", ROOT / "reports" / "published"))
+SAMPLE = int(os.environ.get("DLCONFORM_ANSWERS_SAMPLE", "300"))
+DISTRIBUTIONS = {"tensorflow": "tensorflow", "dali": "nvidia-dali", "pyarrow-array": "pyarrow"}
+RIGHT = {"shared", "copied", "right"}
+#: What a plain process may see, for each word of the page. It cannot always find an address.
+ALLOWED = {
+    "shared": {"shared", "right"},
+    "copied": {"copied", "right"},
+    "accepted": RIGHT,
+    "narrowed": {"wrong"},
+    "wrong": {"wrong"},
+    "refused": {"refused"},
+    "crashed": {"crashed"},
+}
+
+
+def is_installed(name, release):
+    start = DISTRIBUTIONS.get(name, name)
+    found = (each for each in importlib.metadata.distributions() if each.name.startswith(start))
+    return release.partition("+")[0] in {each.version.partition("+")[0] for each in found}
+
+
+def shown_answers():
+    """Read the answers out of the scripts that the picker loads."""
+    reports = [files.load(path) for path in sorted(FOLDER.glob("*.json*"))]
+    site = Site([report for report in reports if any(each.answers for each in report.results)])
+    releases = {name: [r for r in found if is_installed(name, r)] for name, found in site.archive.ranks.items()}
+    for path, make in site.files():
+        if path.endswith("answers.js"):
+            producer, consumer, record = json.loads(make()[len("receiveAnswers(...") : -3])
+            here = [f"{one} → {other}" for one in releases[producer] for other in releases[consumer]]
+            ways = (way for e in record["exchanges"] if e["releases"] in here for way in e["ways"])
+            for way in (each for each in ways if "route" not in each):
+                for form, dtypes in way["arrays"].items():
+                    for dtype, at in dtypes.items():
+                        yield f"{producer} > {consumer}", f"{form} {dtype}", record["entries"][at]
+
+
+def jobs_of(pair, array, entry):
+    """Give the usual call under each of its conditions, and the fix under the same."""
+    _, outcomes, _, make, code, _, fix = entry
+    for word, _, _, condition in outcomes:
+        alignment = int(re.search(r"\d+", condition)[0]) if condition else 0
+        job = {"pair": pair, "array": array, "make": make, "alignment": alignment}
+        yield job | {"code": code, "computes": word == "crashed"}, ALLOWED[word]
+        if fix:
+            allowed = ALLOWED["shared"] if fix[1] == "shared" else RIGHT
+            yield job | {"code": fix[0], "computes": True}, allowed
+
+
+def test_a_sample_of_the_pickers_answers_does_what_the_page_says():
+    answers = list(shown_answers())
+    assert len(answers) >= SAMPLE, "the reports have too few answers for the installed releases"
+    sample = sorted(random.Random(0).sample(answers, SAMPLE), key=lambda each: each[:2])
+    jobs, allowed = zip(*(job for answer in sample for job in jobs_of(*answer)), strict=True)
+    script = ROOT / "tests" / "libraries" / "plain_answers.py"
+    ran = subprocess.run(
+        [sys.executable, "-P", script], input=json.dumps(jobs), capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stderr[-2000:]
+    seen = json.loads(ran.stdout.splitlines()[-1])
+    untrue = [
+        f"{job['pair']}, {job['array']}: {found}, not {sorted(words)}: {job['code'].splitlines()[-1]}"
+        for job, words, found in zip(jobs, allowed, seen, strict=True)
+        if found not in words
+    ]
+    assert not untrue, "\n".join(untrue)
+    assert {"shared", "copied", "refused", "wrong", "crashed"} <= set(seen)
