@@ -88,6 +88,8 @@ def _alignment_matters(results: Sequence[CaseResult]) -> bool:
 def _word(result: CaseResult) -> str:
     if result.fault and result.fault.manner is Manner.LOUD:
         return _OUTCOMES[Status.REFUSED]
+    if result.fault and result.fault.keeps_values:
+        return "accepted"
     return _OUTCOMES.get(result.status) or result.outcome
 
 
