@@ -45,8 +45,8 @@ def main(reports):
         offline = "--host-resolver-rules=MAP * ~NOTFOUND"
         page = playwright.chromium.launch(executable_path=chromium, args=[offline]).new_page()
         site = Path(folder).as_uri()
-        take(page, "matrix.png", f"{site}/index.html", 1366, ".matrices")
-        take(page, "can-i-pass.png", f"{site}/{QUESTION}", 1100, "#picker", "#answer ul")
+        take(page, "matrix.png", f"{site}/index.html", 1366, ".matrices section", ".legend")
+        take(page, "can-i-pass.png", f"{site}/{QUESTION}", 1100, "#picker", "#answer .code")
 
 
 if __name__ == "__main__":

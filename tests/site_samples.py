@@ -4,7 +4,9 @@ import hashlib
 from dataclasses import replace
 from html.parser import HTMLParser
 
+from dlconform_reports.migration import with_bugs
 from dlconform_reports.model import (
+    Answer,
     Citation,
     Event,
     Finding,
@@ -35,7 +37,8 @@ def finding(id, owner, verdict="fail", kind="wrong-values", **fields):
         id, owner, f"the summary of {id}", PERMUTED, f"print('{id}')\n", Verdict(verdict), kind,
         "float32 (2, 2), strides (1, 2)", **values,
     )  # fmt: skip
-    return replace(made, **fields)
+    made = replace(made, **fields)
+    return replace(made, title=made.title or made.summary)
 
 
 def result(rule, producer, consumer, *findings, verdict="pass", outcomes=None, **fields):
@@ -59,6 +62,27 @@ def layouts(producer, consumer, compact="shared", *findings, **fields):
     return result("layout.pair.values", producer, consumer, *findings, outcomes=outcomes, **fields)
 
 
+def answer(form, dtype="float32", outcomes="shared", **fields):
+    outcomes = [Outcome(outcomes, 1)] if isinstance(outcomes, str) else outcomes
+    make, code = (
+        f"def make():\n    return '{form}'\n",
+        f"def convert(x):\n    return x  # {dtype}\n",
+    )
+    return Answer(form, dtype, "Array", make, code, outcomes, **fields)
+
+
+ANSWERS = [
+    answer("compact"),
+    answer("compact", "float64", BY_ALIGNMENT),
+    answer("compact", "bool", [Outcome("refused", 1, f"BufferError: {MARKUP}")]),
+    answer("read-only", "float32", "refused", fix=FIX),
+    answer("negative-strides", "float32", "crashed", fix=FIX),
+    answer("stepped", "float32", notes=["mind the gaps"]),
+    answer("stepped", "int64", "narrowed"),
+    answer("with_null", "float32", "copied"),
+]
+
+
 def report(versions, *results, day=1, complete=True, **fields):
     targets = {
         name: version if isinstance(version, TargetInfo) else TargetInfo(version)
@@ -73,7 +97,9 @@ def report(versions, *results, day=1, complete=True, **fields):
         )
         for each in results
     }  # fmt: skip
-    return Report(1, complete, [run], rules, [replace(each, device=run.device) for each in results])
+    return Report(
+        1, complete, [run], rules, [with_bugs(replace(r, device=run.device)) for r in results]
+    )
 
 
 def collection():
@@ -89,7 +115,14 @@ def collection():
     old = report(
         {"alpha": "1.0", "beta": "0.9"},
         result("layout.import.permuted", "reference", "beta", misread),
-        layouts("alpha", "beta", "copied", effect, outcomes={"permuted": "wrong"}),
+        layouts(
+            "alpha",
+            "beta",
+            "copied",
+            effect,
+            outcomes={"permuted": "wrong"},
+            fixes={"permuted": FIX},
+        ),
         result("dtype.pair.values", "alpha", "beta", outcomes=floats),
     )
     new = report(
@@ -98,10 +131,9 @@ def collection():
         result("layout.import.permuted", "reference", "beta"),
         result("layout.import.stepped", "reference", "beta", verdict="unsupported"),
         result("streams.import.waits", "reference", "beta", verdict="skip", reason="no device"),
-        layouts("alpha", "beta", "shared", abort, outcomes=views, fixes={"negative-strides": FIX}),
+        layouts("alpha", "beta", "shared", abort, outcomes=views, answers=ANSWERS),
         result(
             "dtype.pair.values", "alpha", "beta", outcomes=floats | {"bool": refusal},
-            fixes={"bool": Fix(["bool (7,)"])},
         ),
         result(
             "writability.pair.read-only-source", "alpha", "beta", written,

@@ -66,9 +66,6 @@ def perform(
     try:
         return task(adapters, _InPlace(announce=announce, deaths=deaths))
     except Exception:
-        import traceback
-
-        traceback.print_exc(file=open("/tmp/s2/site-exc.log", "a"))
         return None
 
 

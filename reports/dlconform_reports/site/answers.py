@@ -77,10 +77,9 @@ class Exchange:
         return 2 if self.answers else int(any(planned))
 
     @property
-    def gap(self) -> str:
-        """Say why there is no outcome."""
-        routeless = all(pair.shown.word == "no route" for pair in self.pairs)
-        return "no route" if routeless else "not tried"
+    def routeless(self) -> bool:
+        """Say whether the two have no protocol in common."""
+        return not self.ways and all(pair.shown.word == "no route" for pair in self.pairs)
 
 
 def _gist(outcomes: Iterable[str]) -> str:

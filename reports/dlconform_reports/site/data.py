@@ -119,7 +119,7 @@ class PickerScript:
             "simulated": exchange.device == SIMULATED,
             "releases": " → ".join(exchange.releases),
             "weight": exchange.weight,
-            "gap": exchange.gap,
+            "routeless": exchange.routeless,
             "page": self._path_of(pairs[0], exchange.releases) if pairs else "",
             "ways": [self._way(exchange, way) for way in exchange.ways],
         }

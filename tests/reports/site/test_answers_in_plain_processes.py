@@ -46,11 +46,16 @@ def shown_answers():
     """Read the answers out of the scripts that the picker loads."""
     reports = [files.load(path) for path in sorted(FOLDER.glob("*.json*"))]
     site = Site([report for report in reports if any(each.answers for each in report.results)])
-    releases = {name: [r for r in found if is_installed(name, r)] for name, found in site.archive.ranks.items()}
+    releases = {
+        name: [r for r in found if is_installed(name, r)]
+        for name, found in site.archive.ranks.items()
+    }
     for path, make in site.files():
         if path.endswith("answers.js"):
             producer, consumer, record = json.loads(make()[len("receiveAnswers(...") : -3])
-            here = [f"{one} → {other}" for one in releases[producer] for other in releases[consumer]]
+            here = [
+                f"{one} → {other}" for one in releases[producer] for other in releases[consumer]
+            ]
             ways = (way for e in record["exchanges"] if e["releases"] in here for way in e["ways"])
             for way in (each for each in ways if "route" not in each):
                 for form, dtypes in way["arrays"].items():

@@ -144,16 +144,19 @@ def test_a_write_to_a_read_only_source_is_not_wrong_data(fault, word, flag):
 
 def test_the_front_page_reads_without_scripts(built):
     text = Page(built / "index.html").text
-    assert "alpha 1.0 not run alpha to beta: shared crash hazard 3 rules beta 0.10" in text
+    assert "alpha 1.0 not tried alpha to beta: shared beta 0.10 beta to alpha: refused" in text
+    assert "hazard" not in text and "DLPack" not in text
+    assert "alpha to beta: shared crash hazard" in Page(built / "matrix/cpu/dlpack.html").text
 
 
 def test_a_cell_shows_only_the_releases_of_its_headings(tmp_path):
     usual = report({"a": "1", "b": "1"}, layouts("a", "a"), layouts("a", "b", "refused"))
     newer = report({"a": "2", "b": "1"}, layouts("a", "b", "copied"))
     build([usual, newer, report({"a": "3", "c": "1"}, layouts("a", "c"))], tmp_path)
-    front = Page(tmp_path / "index.html")
-    assert "a 1 a to a: shared 1 rule a to b: refused 1 rule a to c: other releases" in front.text
-    [link] = (each for each in front.values("href") if each.startswith("pairs/a/b/"))
+    front, full = Page(tmp_path / "index.html"), Page(tmp_path / "matrix/cpu/dlpack.html")
+    for page in front, full:
+        assert "a 1 a to a: shared a to b: refused a to c: other releases" in page.text
+    [link] = (each[6:] for each in full.values("href") if each.startswith("../../pairs/a/b/"))
     assert "a 1 → b 1" in Page(tmp_path / link).text
     assert "a 2 → b 1" in Page(tmp_path / "pairs/a/b/cpu/dlpack.html").text
 
@@ -182,7 +185,18 @@ def answers(*results, versions=BOTH):
 
 
 def test_no_question_is_answered_yes_without_evidence():
-    assert answers(layouts("a", "b")) == [*["No such write was tested."] * 2, *["Not tested."] * 2]
+    writes = [f"No write by {name} was tested." for name in "ab"]
+    assert answers(layouts("a", "b")) == [*writes, *["Not tested."] * 2]
+
+
+@pytest.mark.parametrize("outcome", ["crashed", "refused", "accepted"])
+def test_no_write_that_passed_is_said_to_be_untested(outcome):
+    there, *_ = answers(
+        layouts("a", "b", outcome),
+        result("aliasing.export.in-place", "a", "reference"),
+        result("aliasing.pair.write-through", "a", "b"),
+    )
+    assert there == "Yes, wherever the memory is shared."
 
 
 def test_writes_are_answered_for_each_direction():
@@ -233,8 +247,8 @@ def test_a_pair_lists_what_each_side_does_alone_only_for_its_own_releases(tmp_pa
 def test_refusing_everything_earns_no_green_badge():
     refusing = partial(result, producer="reference", consumer="a", verdict="unsupported", refused=5)
     results = [refusing(f"layout.import.{n}") for n in "xyz"]
-    scorecards = Site([report({"a": "1"}, *results)]).scorecards["a"]
-    assert badges.badge(scorecards) == ("3/3 rules kept in 1, all by refusing", badges.GREY)
+    badge = Site([report({"a": "1"}, *results)]).badges["a"]
+    assert badge == ("no serious bug in 1, mostly by refusing", badges.GREY)
 
 
 def test_no_point_is_lost_to_a_skip_a_missing_protocol_or_a_refusal_that_the_rule_allows():
@@ -265,16 +279,16 @@ def test_a_rule_counts_once_by_its_worst_route_and_an_error_hides_no_fault():
 @pytest.mark.parametrize(
     ("fields", "badge"),
     [
-        ({}, ("1/1 rules kept in 1", badges.GREEN)),
-        ({"complete": False}, ("1/1 rules kept in 1, incomplete", badges.GREY)),
-        ({"unselected": ["layout.pair.values"]}, ("1/1 rules kept in 1", badges.GREEN)),
-        ({"unselected": ["buffer"]}, ("1/1 rules kept in 1, partial", badges.GREY)),
-        ({"device": "cuda-sim"}, ("1/1 rules kept in 1, simulated", badges.GREY)),
+        ({}, ("no serious bug in 1", badges.GREEN)),
+        ({"complete": False}, ("no serious bug in 1, incomplete", badges.GREY)),
+        ({"unselected": ["layout.pair.values"]}, ("no serious bug in 1", badges.GREEN)),
+        ({"unselected": ["buffer"]}, ("no serious bug in 1, partial", badges.GREY)),
+        ({"device": "cuda-sim"}, ("no serious bug in 1, simulated", badges.GREY)),
     ],
 )
 def test_only_a_whole_measured_run_has_a_green_badge(fields, badge):
     recorded = report({"a": "1"}, result("layout.export.values", "a", "reference"), **fields)
-    assert badges.badge(Site([recorded]).scorecards["a"]) == badge
+    assert Site([recorded]).badges["a"] == badge
 
 
 def test_history_names_the_release_of_each_change():
@@ -288,7 +302,14 @@ def test_history_names_the_release_of_each_change():
 
 
 @pytest.mark.parametrize(
-    "other", [alone("0.5"), alone("2", verdict="skip"), alone("2", route="another")]
+    "other",
+    [
+        alone("0.5"),
+        alone("2", verdict="skip"),
+        alone("2", route="another"),
+        alone("2", verdict="unsupported"),
+        alone("2", finding("y", "a", "crash", "crash")),
+    ],
 )
 def test_a_finding_is_not_gone_until_a_later_release_is_measured_without_it(other):
     [history] = Site([alone("1", finding("x", "a")), other]).faults.histories

@@ -11,12 +11,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from dlconform_reports.migration import upgrade
 from dlconform_reports.site import build
-from picker_oracle import EVERY_ANSWER, unfounded
-from recorded import RECORDINGS, recorded
+from recorded import RECORDINGS, path_of, recorded
 from site_samples import (
     ALIGNED,
-    BY_ALIGNMENT,
     FIX,
     MARKUP,
     ODD,
@@ -69,7 +68,7 @@ def browser():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served") / "some" / "prefix"
-    build(collection(), folder)
+    build([*map(upgrade, collection())], folder)
     return folder
 
 
@@ -112,7 +111,9 @@ def says(locator, *texts):
 
 def test_from_a_cell_to_a_finding_and_its_script_under_a_prefix(visit, served):
     page = visit("./", served, permissions=["clipboard-read", "clipboard-write"])
-    page.get_by_role("link", name="alpha to beta: shared crash hazard").click()
+    page.get_by_role("link", name="alpha to beta: shared").first.click()
+    says(page.locator("#answer"), "Yes, with no copy", "return x  # float32")
+    page.get_by_role("link", name="This pair's bugs").click()
     says(page.locator("h1"), "alpha 1.0 → beta 0.10")
     page.get_by_role("link", name="the summary of abort").click()
     says(page.locator("main"), "it died of SIGABRT", "2026-01-02, Linux x86_64", "seed 0", MARKUP)
@@ -144,86 +145,116 @@ def test_a_badge_is_offered_as_markdown_only_where_it_has_a_web_address(visit, s
 def test_the_same_walk_by_keyboard_without_scripts(visit):
     page = visit("index.html", java_script_enabled=False)
     assert not page.locator("form").is_visible()
-    for text, title in ("shared", "alpha 1.0"), ("the summary of abort", "beta: the summary"):
+    steps = {"All libraries": "All", "shared": "alpha 1.0", "summary of abort": "summary of abort"}
+    for text, title in steps.items():
         focused = page.locator("a:focus", has_text=text)
         assert any(page.keyboard.press("Tab") or focused.count() for _ in range(60))
         page.keyboard.press("Enter")
         says(page.locator("h1"), title)
 
 
-def test_the_picker_reports_what_was_recorded_and_keeps_it_in_the_url(visit):
+def options(page, name):
+    return page.locator(f"[name={name}] option").evaluate_all("all => all.map(e => e.value)")
+
+
+def test_an_answer_is_that_of_the_very_array_and_survives_reload_and_back(visit):
     page = visit("can-i-pass.html")
     headline, answer = page.locator(".headline"), page.locator("#answer")
-    says(headline, "Yes, and the memory is shared", "1.0 → 0.10", "This route has 2 findings")
-    page.get_by_label("Read-only").check()
-    says(headline, "the consumer can change it")
+    says(headline, "Yes, with no copy", "alpha 1.0 to beta 0.10")
+    page.get_by_label("Dtype").select_option("float64")
+    says(headline, "with or without a copy", f"copied {ODD}", f"shared {ALIGNED}")
     page.get_by_label("Dtype").select_option("bool")
-    page.get_by_label("Read-only").uncheck()
-    says(answer, "No: it is refused", f"BufferError: {MARKUP}", "No other route was seen")
-    page.get_by_label("Dtype").select_option("float32")
-    page.goto("can-i-pass.html?layout=broadcast")
-    says(headline, "Not tested")
-    page.get_by_label("Layout").select_option("offset")
-    says(headline, "Yes: copied in 1 case, shared in 4 cases")
-    page.get_by_label("Layout").select_option("negative-strides")
+    says(answer, "No: it is refused", f"BufferError: {MARKUP}", "Nothing that was tried works")
+    page.locator("[name=layout]").select_option("stepped")
+    says(answer, "Yes, with no copy", "Mind the gaps.")
+    assert options(page, "dtype") == ["float32", "int64"]
+    page.get_by_label("Dtype").select_option("int64")
     page.reload()
-    says(headline, "No: the process dies")
-    page.get_by_role("link", name="Buffer protocol, buffer → asarray").click()
+    says(headline, "the dtype is narrowed")
+    page.get_by_role("link", name="with a null").focus()
+    page.keyboard.press("Enter")
     says(headline, "Yes, as a copy")
+    for text in "the dtype is narrowed", "Yes, with no copy", "No: it is refused":
+        page.go_back()
+        says(headline, text)
+    assert page.get_by_label("Dtype").input_value() == "bool"
 
 
-def test_the_picker_offers_the_code_that_was_checked_and_says_on_what(visit, served):
+def test_the_picker_offers_the_code_that_works_and_folds_the_call_that_fails(visit, served):
     query = "can-i-pass.html?layout=negative-strides"
     page = visit(query, served, permissions=["clipboard-read", "clipboard-write"])
     answer = page.locator("#answer")
-    says(answer, "checked on 2 negative-strides arrays", "It may copy", f"Note: {MARKUP}")
+    says(answer, "No: the process dies", "This works, and may copy", f"Note: {MARKUP[:30]}")
+    assert answer.locator("pre:visible").count() == 1
     page.get_by_role("button", name="Copy the code").click()
     says(answer, "Copied")
     assert page.evaluate("navigator.clipboard.readText()") == FIX.code
-    page.get_by_label("Dtype").select_option("float64")
-    says(answer, "It was not tried on your whole combination")
-    page.goto("can-i-pass.html?dtype=bool")
-    says(answer, "None was found that works for all of 1 bool array")
-    for other in ("layout=compact", "layout=negative-strides&releases=1.0 → 0.9"):
-        page.goto(f"can-i-pass.html?{other}")
-        says(answer, "What was recorded")
-        assert "Code that works" not in answer.inner_text()
 
 
-def test_the_picker_states_what_an_outcome_depends_on(visit, tmp_path):
-    dtypes = result("dtype.pair.values", "a", "b", outcomes={"float32": "shared"})
-    build([report({"a": "1", "b": "1"}, layouts("a", "b", BY_ALIGNMENT), dtypes)], tmp_path)
-    page = visit("can-i-pass.html", f"{tmp_path.as_uri()}/")
-    says(page.locator(".headline"), f"Yes: copied ({ODD}), shared ({ALIGNED})")
-    assert "arrays were aligned" not in page.locator("#answer").inner_text()
-
-
-def test_deep_links_into_the_picker(visit):
+def test_a_report_without_answers_shows_what_its_rules_ran_and_no_code(visit):
     page = visit("pairs/alpha/beta/cpu/dlpack.html")
     page.get_by_role("row", name="1.0 0.9").get_by_role("link").click()
-    says(page.locator(".headline"), "Yes, as a copy", "1.0 → 0.9")
+    says(page.locator(".headline"), "Yes, as a copy", "beta 0.9")
+    page.locator("[name=layout]").select_option("permuted")
+    says(page.locator("#answer"), "it does not arrive as it is", "No code was recorded")
+    assert options(page, "dtype") == ["several"] and not page.locator("pre").count()
+
+
+def test_deep_links_into_the_picker_infer_nothing(visit):
+    page = visit("about.html")
     for query, text in {
+        "read-only=yes": "No: it is refused",
+        "read-only=yes&layout=stepped": "Not tried",
+        "layout=stepped&dtype=float64": "Not tried",
+        "releases=1.0 → 0.9&layout=permuted&dtype=float32": "Not tried",
+        "protocol=buffer": "Yes, as a copy",
         "device=cuda-sim": "simulated, not measured on a GPU",
-        "releases=7": "Not tested",
-        "route=nothing": "Not tested",
-        "dtype=constructor": "Not tested",
+        "releases=7": "Not tried",
+        "route=nothing": "Not tried",
+        "dtype=constructor": "Not tried",
         "consumer=<b>absent": "No run holds this pair",
     }.items():
         page.goto(f"can-i-pass.html?{query}")
         says(page.locator(".headline"), text)
-    page.goto("can-i-pass.html?protocol=buffer&device=cuda-sim&layout=empty")
-    page.get_by_role("link", name="DLPack on CUDA (simulated)").click()
-    says(page.locator(".headline"), "1.0 (relinked) → 0.10", "Not tested")
+
+
+def test_the_picker_starts_on_the_device_that_a_pair_has(visit, tmp_path):
+    race = finding("x", "b", kind="stale")
+    on_gpu = layouts("g", "b"), result("streams.pair.ordered", "g", "b", race)
+    versions = dict.fromkeys("abg", "1")
+    build([report(versions, layouts("a", "b")), report(versions, *on_gpu, device="cuda")], tmp_path)
+    page = visit("can-i-pass.html?device=cpu", f"{tmp_path.as_uri()}/")
+    says(page.locator(".headline"), "Yes, with no copy")
+    page.get_by_label("From").select_option("g")
+    says(page.locator(".headline"), "Not always", "the summary of x")
+
+
+def test_the_array_that_is_chosen_on_the_front_page_travels_to_the_picker(visit):
+    page = visit("index.html")
+    page.get_by_label("Array").select_option("negative-strides")
+    page.get_by_role("link", name="alpha to beta: unsafe").click()
+    says(page.locator(".headline"), "No: the process dies")
+    page.go_back()
+    says(page.locator(".matrix").first, "unsafe")
+
+
+def test_a_librarys_page_has_a_report_to_copy_for_each_open_bug(visit, served):
+    page = visit("frameworks/beta.html", served, permissions=["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy a report").first.click()
+    says(page.get_by_label("Open bugs"), "Copied")
+    assert "print('abort')" in page.evaluate("navigator.clipboard.readText()")
+    says(page.get_by_label("Fixed in 0.10"), "the summary of misread")
+    says(page.get_by_label("Simulated"), "the summary of race")
 
 
 def test_the_matrix_filters_live_in_the_url_and_outlast_a_switch_of_protocol(visit):
     page = visit("matrix/cpu/dlpack.html?array=negative-strides")
     cells = page.locator(".matrix td:visible b")
     assert cells.all_inner_texts() == ["not run", "crashed", "not tested", "not run"]
-    page.get_by_label("Frameworks").fill("beta")
+    page.get_by_label("Libraries").fill("beta")
     assert cells.all_inner_texts() == ["not run"]
     assert page.url.endswith("?array=negative-strides&q=beta")
-    page.get_by_label("Frameworks").fill("")
+    page.get_by_label("Libraries").fill("")
     page.get_by_role("link", name="Buffer protocol").click()
     says(page.locator("nav[aria-label=Protocol] [aria-current]"), "Buffer")
     assert page.url.endswith("buffer.html?array=negative-strides")
@@ -235,18 +266,18 @@ def test_twenty_frameworks_fit_a_desktop_and_get_full_cells_once_filtered(visit,
     names = [f"library-{letter}" for letter in "abcdefghijklmnopqrst"]
     cells = [layouts(name, name, "refused", finding(name, name)) for name in names]
     build([report(dict.fromkeys(names, "1.0"), *cells)], tmp_path)
-    page = visit("index.html", f"{tmp_path.as_uri()}/", viewport=DESKTOP)
+    page = visit("matrix/cpu/dlpack.html", f"{tmp_path.as_uri()}/", viewport=DESKTOP)
     assert page.locator(".matrix").bounding_box()["width"] < DESKTOP["width"]
     flag = page.get_by_role("link", name="refused wrong data").first.locator(".flag")
     narrow = flag.bounding_box()["width"]
-    page.get_by_label("Frameworks").fill("library-a library-b")
+    page.get_by_label("Libraries").fill("library-a library-b")
     assert flag.bounding_box()["width"] > 2 * narrow
 
 
 def test_findings_are_found_by_state_and_by_id(visit):
     page = visit("findings.html?state=gone&owner=beta")
     rows = page.locator("tbody tr:visible")
-    says(rows, "the summary of misread", "Gone in beta 0.10")
+    says(rows, "the summary of misread", "Fixed in 0.10")
     page.get_by_label("State").select_option("")
     assert rows.count() == 4
     page.get_by_label("Search").fill("EFFECT")
@@ -256,7 +287,7 @@ def test_findings_are_found_by_state_and_by_id(visit):
 
 @pytest.mark.parametrize(
     ("viewport", "scheme", "audited"),
-    [(DESKTOP, "light", EVERY_KIND), (PHONE, "dark", EVERY_KIND[1:5] + EVERY_KIND[-3:-1])],
+    [(DESKTOP, "light", EVERY_KIND), (PHONE, "dark", EVERY_KIND[:5] + EVERY_KIND[-3:-1])],
     ids=["desktop", "phone"],
 )
 def test_every_kind_of_page_is_accessible_and_fits_the_screen(visit, viewport, scheme, audited):
@@ -280,62 +311,36 @@ def test_every_kind_of_page_is_accessible_and_fits_the_screen(visit, viewport, s
 # The published reports
 
 
-PINNED = "releases=2.4.6 → 2.13.0%2Bcpu"
-
-
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
-    build([recorded(name) for name in RECORDINGS], folder := tmp_path_factory.mktemp("public"))
+    reports = [recorded(name) for name in RECORDINGS if path_of(name).exists()]
+    build(reports, folder := tmp_path_factory.mktemp("public"))
     return f"{folder.as_uri()}/"
 
 
-def test_every_answer_of_the_picker_is_borne_out_by_the_reports(visit, published):
-    page = visit("can-i-pass.html", published)
-    says(page.locator(".headline"), "numpy → torch")
-    questions, answers = page.evaluate(EVERY_ANSWER)
-    assert len(questions) > 400 and len(answers) > 400
-    assert unfounded(questions, answers, map(recorded, RECORDINGS))[:5] == []
-
-
-def test_the_picker_infers_no_yes(visit, published):
-    page = visit("about.html", published)
-    for query, text in {
-        "layout=negative-strides&read-only=yes": "No: it is refused",
-        "dtype=bfloat16&read-only=yes": "Not tested",
-        "dtype=int8&layout=permuted": "Not tested in this combination",
-        f"layout=mixed&{PINNED}": "with negative-strides, the process dies",
-        f"layout=negative-strides&{PINNED}": "It fares otherwise with other releases",
-        "producer=cupy&device=cuda-sim&protocol=cuda-array-interface": "Not always",
-    }.items():
-        producer = "" if "producer" in query else "producer=numpy&"
-        page.goto(f"can-i-pass.html?{producer}consumer=torch&{query}")
-        says(page.locator(".headline"), text)
-    page.goto("can-i-pass.html?producer=numpy&consumer=torch&route=__dlpack__ > asarray")
-    says(page.locator("#answer"), "These rules ran only on other routes", "ownership.pair.no-leak")
-
-
-@pytest.mark.parametrize(("width", "height", "cells"), [(1366, 768, 34), (360, 740, 4)])
-def test_the_first_screen_has_the_best_known_libraries(visit, published, width, height, cells):
+@pytest.mark.parametrize(("width", "height"), [(1366, 768), (360, 740)])
+def test_the_first_screen_answers_for_the_five_in_plain_words(visit, published, width, height):
     page = visit("index.html", published, viewport={"width": width, "height": height})
-    names = page.locator(".matrix tbody th a").all_inner_texts()
-    assert names == ["NumPy", "PyTorch", "JAX", "TensorFlow", "DALI", "PyTorch", "JAX", "CuPy"]
-    says(page.locator(".matrix thead").first, "2.5.5", "2.16.0")
-    boxes = page.locator(".matrix td").evaluate_all(
-        "all => all.map(e => e.getBoundingClientRect())"
-    )
-    assert sum(box["right"] <= width and box["bottom"] <= height for box in boxes) >= cells
-    says(page.get_by_role("link", name="cupy to torch"), "simulated")
-    says(page.get_by_role("link", name="torch to numpy"), "bad export", "13 rules")
+    table = page.locator(".matrix").first
+    names = table.locator("tbody th a").all_inner_texts()
+    assert names == ["NumPy", "PyTorch", "JAX", "TensorFlow", "DALI"]
+    boxes = table.locator("td").evaluate_all("all => all.map(e => e.getBoundingClientRect())")
+    assert sum(box["right"] <= width and box["bottom"] <= height for box in boxes) == 25
+    assert not page.locator(".matrix .flag").count()
+    says(page.get_by_role("link", name="CuPy to PyTorch"), "simulated")
+    for pair in "NumPy to NumPy", "pandas to PyTorch":
+        says(page.get_by_role("link", name=pair), "shared")
 
 
-def test_the_chosen_array_and_releases_travel_from_a_cell_to_the_picker(visit, published):
-    page = visit("matrix/cpu/dlpack.html?array=negative-strides", published)
-    page.get_by_role("link", name="numpy to torch: crashed").click()
-    says(page.locator("h1"), "2.4.6", "2.13.0")
-    page.get_by_role("link", name="Ask about one array").click()
-    says(page.locator(".headline"), "No: the process dies", "2.13.0")
-    page.get_by_label("Protocol").select_option("buffer")
-    says(page.locator(".headline"), "2.13.0")
+def test_no_cell_slides_over_the_names_of_the_rows(visit, published):
+    page = visit("matrix/cpu/dlpack.html", published, viewport=PHONE)
+    on_top = page.locator(".matrix tbody th").first.evaluate("""name => {
+        name.scrollIntoView({block: "center"});
+        name.closest(".scroll").scrollLeft = 300;
+        const box = name.getBoundingClientRect();
+        return name.contains(document.elementFromPoint(box.right - 20, box.top + box.height / 2));
+    }""")
+    assert on_top
 
 
 def test_variants_are_folded_and_a_library_of_another_device_is_pointed_to(visit, published):
@@ -344,25 +349,26 @@ def test_variants_are_folded_and_a_library_of_another_device_is_pointed_to(visit
     assert not variant.first.is_visible()
     page.get_by_label("Variants").check()
     assert variant.first.is_visible()
-    page.get_by_label("Frameworks").fill("cupy")
+    page.get_by_label("Libraries").fill("cupy")
     assert page.locator("[data-elsewhere]:visible").all_inner_texts() == ["See the page of cupy."]
 
 
-def test_search_knows_ordinary_names_routes_signals_and_pair_rules(visit, published):
+def test_search_knows_the_words_of_users_and_the_calls_of_libraries(visit, published):
     page = visit("findings.html", published)
-    for words in ("PyTorch SIGABRT from_dlpack", "layout.pair.values torch negative-strides"):
+    rows = page.locator("tbody tr:visible")
+    everything = rows.count()
+    for words, found in {
+        "segfault": "crash",
+        "PyTorch abort": "layout.import.negative-strides",
+        "readonly torch": "writability.",
+        "alignment tf": "layout.import.misaligned",
+        "torch.from_dlpack(x) reversed": "layout.import.negative-strides",
+    }.items():
         page.get_by_label("Search").fill(words)
-        says(page.locator("tbody tr:visible").first, "torch: the process dies")
+        assert 0 < rows.count() < everything / 2, words
+        assert found in "".join(rows.all_inner_texts()), words
     page.goto("rules.html?q=layout.pair.values")
     says(page.locator("tbody tr:visible"), "tensorflow: crash")
-
-
-def test_a_frameworks_page_opens_on_its_newest_release(visit, published):
-    page = visit("frameworks/torch.html", published)
-    assert "negative-strides" not in page.get_by_label("Findings", exact=True).inner_text()
-    says(page.get_by_label("Findings of earlier releases"), "layout.import.negative-strides")
-    page.goto("frameworks/jax.html")
-    says(page.get_by_label("Findings", exact=True), "Gone from from_dlpack in jax 0.10.2")
 
 
 @pytest.mark.parametrize("width", [360, 1200, 1366, 1920])
@@ -388,20 +394,8 @@ def test_no_table_of_all_the_libraries_widens_its_page(visit, published, width):
 
 def test_a_cell_of_the_front_page_is_a_few_tabs_away(visit, published):
     page = visit("index.html", published)
-    focused = page.get_by_role("link", name="torch to jax").first.and_(page.locator(":focus"))
+    focused = page.get_by_role("link", name="PyTorch to JAX").first.and_(page.locator(":focus"))
     assert any(page.keyboard.press("Tab") or focused.count() for _ in range(30))
-
-
-def test_every_array_that_is_offered_has_an_outcome_somewhere(visit, published):
-    results = (result for name in RECORDINGS for result in recorded(name).results)
-    known = {kind for result in results for kind in result.outcomes}
-    for path, choices in {
-        "matrix/cpu/dlpack.html": "optgroup option",
-        "can-i-pass.html": "[name=layout] option, [name=dtype] option",
-    }.items():
-        page = visit(path, published)
-        offered = set(page.locator(choices).evaluate_all("all => all.map(e => e.value)"))
-        assert {"float32", "permuted"} <= offered <= known
 
 
 def test_a_rules_page_puts_the_fault_beside_a_fail_and_no_refusal(visit, published):
@@ -420,9 +414,3 @@ def test_a_pairs_page_says_once_how_it_was_recorded_and_in_plain_words(visit, pu
         ]
         assert len(lines) == len(set(lines)) > 0
         assert "Beware of" not in text and "(True, False)" not in text
-
-
-def test_cells_that_look_alike_ran_the_same_rules(visit, published):
-    page = visit("matrix/cpu/dlpack.html", published)
-    cells = (page.get_by_role("link", name=f"torch to {name}:") for name in ("dali", "tvm"))
-    assert len({cell.locator("small").text_content() for cell in cells}) == 1

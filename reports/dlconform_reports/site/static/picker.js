@@ -115,7 +115,7 @@ function offer(name, values, chosen, label = (value) => value) {
   const select = form.elements[name];
   select.replaceChildren(...options);
   select.value = chosen ?? "";
-  select.parentNode.hidden = !options.length;
+  select.parentNode.hidden = options.length < (name === "device" ? 2 : 1);
 }
 
 const wayValue = (way) => JSON.stringify([way.protocol ?? "", way.route ?? ""]);
@@ -223,8 +223,7 @@ function show() {
   const found = lookUp(asked, record);
   const { exchange, way, entry } = found;
   fillForm(asked, record, found);
-  const routeless = exchange?.gap === "no route" && !exchange.ways.length;
-  const why = routeless ? "The two have no protocol in common, and no run has tried another way." : way ? "No run has passed this array by this call." : "No run holds this pair with these choices.";
+  const why = exchange?.routeless ? "The two have no protocol in common, and no run has tried another way." : way ? "No run has passed this array by this call." : "No run holds this pair with these choices.";
   const answer = entry ? explain(asked, found) : [headline("not-run", "Not tried", asked, found, paragraph(why))];
   const page = way?.page ?? exchange?.page;
   const more = [
