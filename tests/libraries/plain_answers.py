@@ -75,8 +75,10 @@ def run(job):
     try:
         y = names["convert"](x)
         with names["jax"].enable_x64(True) if "enable_x64" in job["code"] else nullcontext():
-            with suppress(TypeError, NotImplementedError, RuntimeError, ValueError):
-                listed(y + 1) if job["computes"] else None  # Some libraries die only now.
+            for compute in (lambda y: y + 1, lambda y: ~y) if job["computes"] else ():
+                with suppress(Exception):  # Some libraries die only now.
+                    listed(compute(y))
+                    break
             found = exact(listed(y))
     except Exception:
         return "refused"

@@ -107,6 +107,10 @@ def answer(
     first, *_ = placed = _inspect(source, isolation, sample, 0)
     if first.values is None or not destination.facts.routes:
         return None
+    # A route that takes flat bytes would flatten a user's matrix, so it serves only if it must.
+    routes = destination.facts.routes
+    whole = tuple(route for route in routes if route.form != "bytes") or routes
+    destination.facts = replace(destination.facts, routes=whole)
     usual = _usual_call(first, destination)
     if (code := destination.source_of(usual)) is None:
         return None
@@ -164,13 +168,12 @@ def _usual_call(inspected: InspectedArray, destination: Destination) -> Recipe:
     """Take the consumer's first route by a protocol that the array has, or else go by NumPy."""
     assert inspected.values is not None
     routes, shown = destination.facts.routes, (inspected.values.dtype, inspected.values.shape)
-    whole = [route for route in routes if route.form != "bytes"] or routes
-    offered = (r for r in whole if any(inspected.exports[p].offered for p in protocols_of(r)))
+    offered = (r for r in routes if any(inspected.exports[p].offered for p in protocols_of(r)))
     route = next(offered, None)
     if route and (inspected.is_numpy or route.form != "ndarray"):
         return Recipe(call=route_call(route, *shown, is_numpy=inspected.is_numpy))
     step = f"x = {next(iter(inspected.to_numpy), 'np.asarray(x)')}"
-    return Recipe((step,), route_call(route or whole[0], *shown, is_numpy=True))
+    return Recipe((step,), route_call(route or routes[0], *shown, is_numpy=True))
 
 
 def _outcomes(results: list[TrialResult], offsets: list[int]) -> list[Outcome]:

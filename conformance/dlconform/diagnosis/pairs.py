@@ -10,6 +10,7 @@ import msgspec
 
 from dlconform.diagnosis.answers import answer, list_samples, perform
 from dlconform.diagnosis.samples import Sample
+from dlconform.engine.findings import scrub_log
 from dlconform.engine.runner import CaseRunner
 from dlconform.system.death import Died
 from dlconform.workers.messages import Returned, RunFunction, Trying
@@ -54,5 +55,5 @@ def _perform(runner: CaseRunner, test: TestSpec, tasks: Sequence[Callable[..., A
                 if experiment in deaths or len(deaths) == _MOST_DEATHS or death.killed:
                     pending, deaths = pending[1:], {}
                 else:
-                    deaths[experiment] = death.how, death.log, death.hung
+                    deaths[experiment] = death.how, scrub_log(death.log), death.hung
     return results

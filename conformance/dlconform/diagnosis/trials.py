@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements, marks_of
 from dlconform.diagnosis.elements import HUGE, Elements, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
 from dlconform.diagnosis.inspected import InspectedArray, ending
@@ -162,6 +162,9 @@ class _Exchange:
         except Exception as error:
             if dtype in ARITHMETIC and self._computes_on_its_own(own, dtype):
                 return "refused", f"the first computation on the result raises {show(error)}"
+            for name in (name for name, mark in marks_of(self.adapter) if mark == "computes"):
+                with suppress(Exception):  # No sum suits this dtype, but another kernel may die.
+                    getattr(self.adapter, name)(result)
             return "", ""
         if not (own.dtype == found.dtype and own.dtype in ARITHMETIC):
             return "", ""

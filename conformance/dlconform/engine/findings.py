@@ -100,7 +100,7 @@ def finding_of(
         actual=actual,
         source=assessment.source,
         dispute=assessment.dispute,
-        stderr=_scrub(result.death.log) if result.death else "",
+        stderr=scrub_log(result.death.log) if result.death else "",
         trace=[Event(**vars(event)) for event in result.timeline],
         intermittent=proof.recurrence is Recurrence.INTERMITTENT,
         seen=proof.seen,
@@ -161,7 +161,7 @@ def _title(runner: CaseRunner, test: TestSpec, proof: Proof, id: str) -> str:
     return printable("\n".join(lines))
 
 
-def _scrub(log: str) -> str:
+def scrub_log(log: str) -> str:
     """Remove what differs between runs and machines: paths, addresses, times and thread ids."""
     log = re.sub(r"(?<![\w.])/[^\s'\"(]*/(site-packages|lib|bin)/", "", log)
     log = re.sub(r"0x[0-9a-fA-F]{7,}", "0x...", log)

@@ -10,6 +10,8 @@ import random
 import re
 import subprocess
 import sys
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -22,7 +24,7 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.xdist_group("recorded")]
 
 FOLDER = Path(os.environ.get("DLCONFORM_ANSWERS", ROOT / "reports" / "published"))
 SAMPLE = int(os.environ.get("DLCONFORM_ANSWERS_SAMPLE", "300"))
-DISTRIBUTIONS = {"tensorflow": "tensorflow", "dali": "nvidia-dali", "pyarrow-array": "pyarrow"}
+DISTRIBUTIONS = {"dali": "nvidia-dali", "pyarrow-array": "pyarrow"}
 RIGHT = {"shared", "copied", "right"}
 #: What a plain process may see, for each word of the page. It cannot always find an address.
 ALLOWED = {
@@ -36,26 +38,26 @@ ALLOWED = {
 }
 
 
+@cache
+def distributions():
+    return [(each.name.lower(), each.version) for each in importlib.metadata.distributions()]
+
+
 def is_installed(name, release):
-    start = DISTRIBUTIONS.get(name, name)
-    found = (each for each in importlib.metadata.distributions() if each.name.startswith(start))
-    return release.partition("+")[0] in {each.version.partition("+")[0] for each in found}
+    found = (v for each, v in distributions() if each.startswith(DISTRIBUTIONS.get(name, name)))
+    return release.partition("+")[0] in {version.partition("+")[0] for version in found}
 
 
 def shown_answers():
     """Read the answers out of the scripts that the picker loads."""
     reports = [files.load(path) for path in sorted(FOLDER.glob("*.json*"))]
     site = Site([report for report in reports if any(each.answers for each in report.results)])
-    releases = {
-        name: [r for r in found if is_installed(name, r)]
-        for name, found in site.archive.ranks.items()
-    }
+    ranks = site.archive.ranks
+    installed = {name: [r for r in ranks[name] if is_installed(name, r)] for name in ranks}
     for path, make in site.files():
         if path.endswith("answers.js"):
             producer, consumer, record = json.loads(make()[len("receiveAnswers(...") : -3])
-            here = [
-                f"{one} → {other}" for one in releases[producer] for other in releases[consumer]
-            ]
+            here = [" → ".join(both) for both in product(installed[producer], installed[consumer])]
             ways = (way for e in record["exchanges"] if e["releases"] in here for way in e["ways"])
             for way in (each for each in ways if "route" not in each):
                 for form, dtypes in way["arrays"].items():
@@ -87,7 +89,7 @@ def test_a_sample_of_the_pickers_answers_does_what_the_page_says():
     assert ran.returncode == 0, ran.stderr[-2000:]
     seen = json.loads(ran.stdout.splitlines()[-1])
     untrue = [
-        f"{job['pair']}, {job['array']}: {found}, not {sorted(words)}: {job['code'].splitlines()[-1]}"
+        f"{job['pair']}, {job['array']}: {found}, not {words}: {job['code'][-90:]!r}"
         for job, words, found in zip(jobs, allowed, seen, strict=True)
         if found not in words
     ]

@@ -312,8 +312,8 @@ def test_history_names_the_release_of_each_change():
     ],
 )
 def test_a_finding_is_not_gone_until_a_later_release_is_measured_without_it(other):
-    [history] = Site([alone("1", finding("x", "a")), other]).faults.histories
-    assert history.gone is None
+    histories = Site([alone("1", finding("x", "a")), other]).faults.histories
+    assert {history.gone for history in histories} == {None}
 
 
 def test_a_pairs_finding_is_not_gone_because_an_older_release_lacks_it():

@@ -11,7 +11,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from dlconform_reports.migration import upgrade
 from dlconform_reports.site import build
 from recorded import RECORDINGS, path_of, recorded
 from site_samples import (
@@ -68,7 +67,7 @@ def browser():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served") / "some" / "prefix"
-    build([*map(upgrade, collection())], folder)
+    build(collection(), folder)
     return folder
 
 
