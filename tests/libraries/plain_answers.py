@@ -4,10 +4,12 @@ It reads a list of jobs as JSON, and prints what each did. It imports each libra
 no array before it forks. One fork runs a pair's jobs until one of them kills it.
 """
 
+import ctypes
 import importlib
 import itertools
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -24,6 +26,9 @@ def listed(x):
         return np.array(x.convert("L") if x.mode == "P" else x).tolist()
     if hasattr(x, "is_quantized"):
         return (x.dequantize() if x.is_quantized else x.clone().to_dense()).tolist()
+    if hasattr(x, "copy_to_external"):
+        x.copy_to_external(ctypes.c_void_p((values := np.empty_like(np.array(x))).ctypes.data))
+        return values.tolist()
     if hasattr(x, "itertuples"):
         return list(x.itertuples(index=False, name=None))
     if hasattr(x, "to_numpy_ndarray"):
@@ -42,10 +47,17 @@ def exact(nest):
     return nest if isinstance(nest, int | float | complex) and nest == nest else None
 
 
+def bits(x):
+    """The width in the name of an array's dtype. It is all that an empty array can lose."""
+    return int(re.findall(r"\d+", str(getattr(x, "dtype", None) or x.type))[0])
+
+
 def address(x):
     """Where an array's first element lies, or None if two looks give two places."""
     if hasattr(x, "data_ptr"):
-        return x.data_ptr()
+        with suppress(RuntimeError):
+            return x.data_ptr() or None
+        return None
     if hasattr(x, "unsafe_buffer_pointer"):
         return x.unsafe_buffer_pointer()
     for view in (np.from_dlpack, lambda x: np.asarray(memoryview(x)), np.asarray):
@@ -80,9 +92,10 @@ def run(job):
                     listed(compute(y))
                     break
             found = exact(listed(y))
-    except Exception:
+    except Exception as error:
+        print(job["pair"], job["array"], repr(error)[:200], file=sys.stderr)
         return "refused"
-    if found != wanted:
+    if found != wanted or (found == [] and bits(x) > bits(y)):
         return "wrong"
     places = address(x), address(y)
     return "right" if None in places else "shared" if len(set(places)) == 1 else "copied"
@@ -112,6 +125,7 @@ def in_forks(jobs):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.CDLL(None).mallopt(-6, 0xA5)  # Or memory that was never written may read right.
     every = json.load(sys.stdin)
     for line in {line for job in every for line in (job["make"] + job["code"]).splitlines()}:
         if line.startswith(("import ", "from ")):
