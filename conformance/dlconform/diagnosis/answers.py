@@ -69,9 +69,11 @@ def perform(
         return None
 
 
-def list_samples(producer: str, adapters: Adapters, isolation: Isolation) -> list[Sample]:
-    """List the arrays that the producer can make."""
-    return samples_of(adapters[producer], isolation)
+def list_samples(
+    producer: str, consumer: str, adapters: Adapters, isolation: Isolation
+) -> list[Sample]:
+    """List the arrays that the producer can make, in shapes that the consumer has too."""
+    return samples_of(adapters[producer], isolation, adapters[consumer].ranks)
 
 
 class _Disposable(InspectedArray):
@@ -157,11 +159,22 @@ def _calls_to_numpy(adapter: Adapter, x: Any) -> Iterator[str]:
     if isinstance(x, np.ma.MaskedArray):
         yield "x.filled(np.nan)"
     for _, route in marks_of(adapter):
-        exports = isinstance(route, Route) and (route.side, route.protocol) == ("export", INTERFACE)
-        if isinstance(route, Route) and exports and callable(getattr(type(x), route.name, None)):
+        if isinstance(route, Route) and _gives_numpy(route, x):
             yield f"x.{route.name}()"
             harmless = (each for each in route.promises if each.kind == "none")
             yield from (f"x.{route.name}({each.keyword}={each.value!r})" for each in harmless)
+
+
+def _gives_numpy(route: Route, x: Any) -> bool:
+    """Say whether a route is such a method. It may raise for this array, as a user would find."""
+    if (route.side, route.protocol) != ("export", INTERFACE):
+        return False
+    if not callable(method := getattr(type(x), route.name, None)):
+        return False
+    try:
+        return isinstance(method(x), np.ndarray | np.generic)
+    except Exception:
+        return True
 
 
 def _usual_call(inspected: InspectedArray, destination: Destination) -> Recipe:

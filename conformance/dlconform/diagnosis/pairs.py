@@ -25,7 +25,7 @@ _MOST_HANGS = 4
 
 def answers_for(runner: CaseRunner, test: TestSpec) -> list[Answer]:
     """Pass each array that the test's producer can make to its consumer."""
-    listed = _perform(runner, test, [partial(list_samples, test.producer)])
+    listed = _perform(runner, test, [partial(list_samples, test.producer, test.consumer)])
     samples = msgspec.convert(listed[0], list[Sample]) if listed else []
     tasks = [partial(answer, test.producer, test.consumer, sample) for sample in samples]
     return msgspec.convert(_perform(runner, test, tasks), list[Answer])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -69,14 +69,19 @@ class Sample:
     offsets: list[list[int]]
 
 
-def samples_of(adapter: Adapter, isolation: Isolation) -> list[Sample]:
-    """List the arrays that the producer can make, by making each."""
+def samples_of(
+    adapter: Adapter, isolation: Isolation, ranks: Collection[int] | None
+) -> list[Sample]:
+    """List the arrays that the producer can make, by making each. `ranks` limits their shapes."""
+    limits = [each for each in (ranks, adapter.ranks) if each is not None]
     everyday = [_Form(name, maker=name) for name, mark in marks_of(adapter) if mark == "everyday"]
     samples = []
     for form in (*_FORMS, *everyday):
         if not form.needs or implements(adapter, form.needs):
             is_ordinary = form is _FORMS[0]
-            made = _made(adapter, isolation, form, _EVERY_DTYPE if is_ordinary else _FEW_DTYPES)
+            shapes = tuple(s for s in form.shapes if all(len(s[0]) in each for each in limits))
+            dtypes = _EVERY_DTYPE if is_ordinary else _FEW_DTYPES
+            made = _made(adapter, isolation, replace(form, shapes=shapes), dtypes)
             samples += made if is_ordinary else islice(made, 2)
     return samples
 
@@ -94,8 +99,6 @@ def _made(
 
 def _sources(adapter: Adapter, form: _Form, dtype: str, shapes: Shapes) -> list[str]:
     """Write the code for each shape. Give none if the library makes something else of it."""
-    if adapter.ranks is not None and len(shapes[0]) not in adapter.ranks:
-        return []
     sources = [_recipe(form, dtype, shape).source(adapter) for shape in shapes]
     plain = _recipe(_FORMS[0], dtype, shapes[0]).source(adapter)
     x, *_ = (maker(each)() for each in (plain, *sources))

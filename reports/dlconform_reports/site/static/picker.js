@@ -143,12 +143,13 @@ function codeBlock(code, label, copy = true) {
   return element("div", { className: "code" }, block, copy && button);
 }
 
-function headline(tone, text, asked, { exchange, way }, ...details) {
+function headline(tone, text, asked, { exchange, way, entry }, ...details) {
+  const call = way?.label ?? entry?.[4]?.trim().split("\n").at(-1).replace(/^ *return /, "");
   const [from, to] = exchange?.releases.split(" → ") ?? [];
   return element("div", { className: `headline ${tone}` },
     paragraph(element("b", {}, text), exchange?.simulated && element("span", { className: "tag" }, "simulated, not measured on a GPU"),
       way?.incomplete && element("span", { className: "flag incomplete" }, "incomplete")),
-    paragraph([titleOf(asked.producer), from, "to", titleOf(asked.consumer), to].filter(Boolean).join(" "), way?.route && [", by ", element("code", {}, way.label)]),
+    paragraph([titleOf(asked.producer), from, "to", titleOf(asked.consumer), to].filter(Boolean).join(" "), call && [", by ", element("code", {}, call)]),
     ...details);
 }
 
