@@ -9,7 +9,6 @@ import importlib
 import itertools
 import json
 import os
-import re
 import resource
 import signal
 import sys
@@ -47,9 +46,10 @@ def exact(nest):
     return nest if isinstance(nest, int | float | complex) and nest == nest else None
 
 
-def bits(x):
-    """The width in the name of an array's dtype. It is all that an empty array can lose."""
-    return int(re.findall(r"\d+", str(getattr(x, "dtype", None) or x.type))[0])
+def is_retyped(x, y):
+    """Say whether numbers became objects or narrower ones. Their values need not show that."""
+    before, after = (str(getattr(a, "dtype", None) or getattr(a, "type", "")) for a in (x, y))
+    return after.lower() == "object" or ("int64" in before and "int32" in after)
 
 
 def address(x):
@@ -92,10 +92,9 @@ def run(job):
                     listed(compute(y))
                     break
             found = exact(listed(y))
-    except Exception as error:
-        print(job["pair"], job["array"], repr(error)[:200], file=sys.stderr)
+    except Exception:
         return "refused"
-    if found != wanted or (found == [] and bits(x) > bits(y)):
+    if found != wanted or is_retyped(x, y):
         return "wrong"
     places = address(x), address(y)
     return "right" if None in places else "shared" if len(set(places)) == 1 else "copied"

@@ -75,7 +75,7 @@ def samples_of(
     """List the arrays that the producer can make, by making each. `ranks` limits their shapes."""
     limits = [each for each in (ranks, adapter.ranks) if each is not None]
     everyday = [_Form(name, maker=name) for name, mark in marks_of(adapter) if mark == "everyday"]
-    samples = []
+    samples: list[Sample] = []
     for form in (*_FORMS, *everyday):
         if not form.needs or implements(adapter, form.needs):
             is_ordinary = form is _FORMS[0]

@@ -12,7 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements, marks_of
+from dlconform.adapter import (
+    BUFFER,
+    DLPACK,
+    INTERFACE,
+    Adapter,
+    CannotExpress,
+    implements,
+    marks_of,
+)
 from dlconform.diagnosis.elements import HUGE, Elements, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
 from dlconform.diagnosis.inspected import InspectedArray, ending
@@ -111,6 +119,8 @@ class _Exchange:
             return on_device
         try:
             found = self.read(result)
+        except CannotExpress as error:  # The call has raised nothing, so this is no refusal.
+            return TrialResult("wrong", f"the result is no array of numbers: {error}")
         except Exception as error:
             return TrialResult("refused", f"the result cannot be read: {show(error)}")
         if self.wanted is None:
