@@ -382,6 +382,15 @@ class Omission:
                 return f"left out {self.cases} of the cases, since {lacks}"
 
 
+class Tier(StrEnum):
+    """Lists how many of its cases a test can get."""
+
+    #: Every case that the profile has.
+    FULL = "full"
+    #: Only the corner cases, since they have shown nothing wrong or the route is a minor one.
+    CORNERS = "corners"
+
+
 @dataclass(frozen=True)
 class Result:
     """A result holds the verdict of one rule for one producer, consumer, protocol and route."""
@@ -433,6 +442,8 @@ class Result:
     fixes: dict[str, Fix] = field(default_factory=dict)
     #: With `--fixes`, what became of each array that was passed. One result of each pair has them.
     answers: list[Answer] = field(default_factory=list)
+    #: Whether it got every case of the profile, or only the corner cases.
+    tier: Tier = Tier.FULL
 
     @property
     def simulated(self) -> bool:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from dlconform_reports.bugs import Bug, bugs, grouped, owners_of
 from dlconform_reports.markdown import bug_report
-from dlconform_reports.model import REFERENCE, Finding, Verdict
+from dlconform_reports.model import REFERENCE, Finding, Tier, Verdict
 from dlconform_reports.site import paths, words
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
 from dlconform_reports.site.pairs import Pair, flag_of
@@ -63,6 +63,7 @@ class FindingHistory:
         ours, theirs = later.recording, seen.recording
         same_suite = len({(each.run.dlconform, each.run.commit) for each in (ours, theirs)}) == 1
         same_cases = (ours.run.profile, ours.run.seed) == (theirs.run.profile, theirs.run.seed)
+        same_cases &= later.result.tier in (Tier.FULL, seen.result.tier)
         omitted, before = ({e.why for e in r.result.left_out} for r in (later, seen))
         return (
             later.follows(seen)

@@ -224,7 +224,7 @@ def test_the_picker_starts_on_the_device_that_a_pair_has(visit, tmp_path):
     build([report(versions, layouts("a", "b")), report(versions, *on_gpu, device="cuda")], tmp_path)
     page = visit("can-i-pass.html?device=cpu", f"{tmp_path.as_uri()}/")
     says(page.locator(".headline"), "Yes, with no copy")
-    page.get_by_label("From").select_option("g")
+    page.locator("[name=producer]").select_option("g")
     says(page.locator(".headline"), "Not always", "the summary of x")
 
 

@@ -28,8 +28,10 @@ const ALIASES = new Map(Object.entries({ np: "numpy", jnp: "jax", tf: "tensorflo
 const folded = (text) => text.toLowerCase().replace(/[-_]/g, "");
 
 // Gives, for each word of a query, the words of which a row must have one.
-function searchTerms(query) {
-  const words = wordsOf(folded(query).replace(/\([^)]*\)?/g, " ").replace(/([a-z])\.|[`"']/g, "$1 "));
+function searchTerms(query, texts) {
+  // A dotted name that no row has, such as np.from_dlpack, is looked for in parts.
+  const parts = (word) => (texts.some((text) => text.includes(word)) ? [word] : word.split(".").filter(Boolean));
+  const words = wordsOf(folded(query).replace(/\([^)]*\)?|[`"']/g, " ")).flatMap(parts);
   return words.map((word) => [ALIASES.get(word) ?? word, ...SYNONYMS.filter((line) => line.includes(word)).slice(0, 1).flat()]);
 }
 
@@ -64,11 +66,12 @@ function keepInUrl(form, apply) {
 
 function filterRows(form) {
   const rows = all("tbody tr");
+  const texts = rows.map((row) => folded(`${row.textContent} ${row.dataset.words ?? ""}`));
   const has = (row, [name, value]) => row.dataset[name].split(" ").map(decodeURIComponent).includes(value);
   keepInUrl(form, ({ q = "", ...chosen }) => {
-    const terms = searchTerms(q);
-    for (const row of rows) {
-      const text = folded(`${row.textContent} ${row.dataset.words ?? ""}`);
+    const terms = searchTerms(q, texts);
+    for (const [at, row] of rows.entries()) {
+      const text = texts[at];
       row.hidden = !(
         terms.every((words) => words.some((word) => text.includes(word))) &&
         Object.entries(chosen).every((choice) => has(row, choice))
