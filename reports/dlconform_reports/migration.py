@@ -33,7 +33,7 @@ OLD_PROTOCOLS = ("dlpack", "dlpack-c", "array-interface", "buffer", "cuda-array-
 ADDED_FIELDS = frozenset(
     {"export_route", "import_route", "left_out", "memory", "covered", "unconfirmed", "condition"}
     | {"affects", "intermittent", "seen", "tried", "history", "dispute", "dimensions", "language"}
-    | {"unselected", "commit", "fixes", "answers", "calls", "warnings", "hypothesis"}
+    | {"unselected", "commit", "fixes", "answers", "calls", "tier", "warnings", "hypothesis"}
     | {"has_script", "citations", "build", "library", "bug", "title", "upstream", "documented"}
 )
 

@@ -133,4 +133,5 @@ def exchanges(archive: Archive, pairs: Iterable[Pair]) -> dict[tuple[str, str], 
     together = defaultdict(list)
     for each in sorted(found.values(), key=order):
         together[each.producer, each.consumer].append(each)
-    return dict(together)
+    # A checked function is paired with producers, but its rules record no outcomes.
+    return dict(together) if any(each.weight for each in found.values()) else {}

@@ -135,6 +135,13 @@ class Archive:
         tried = (r for r in self.records if r.key.route and r.result.verdict is not Verdict.SKIP)
         self.views = sorted({record.key.view for record in tried}, key=lambda view: view.order)
 
+    @property
+    def partners(self) -> list[str]:
+        """Return the libraries that no run had as a target."""
+        runs = [each.run for each in self.recordings]
+        tested = {name for run in runs for name in run.targets.keys() - run.partners}
+        return [name for name in self.names if name not in tested]
+
     def rank(self, name: str, release: str) -> int:
         return self.ranks.get(name, {}).get(release, -1)
 

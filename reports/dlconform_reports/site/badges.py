@@ -35,7 +35,8 @@ def badge(name: str, scorecards: list[Scorecard], libraries: Libraries) -> Badge
     }
     caveats = [caveat for caveat, holds in applies.items() if holds]
     count = counted(len(serious), "serious bug") if serious else "no serious bug"
-    text = ", ".join([f"{count} in {release.label}", *caveats])
+    is_numbered = any(map(str.isdigit, release.label))  # A function has no release.
+    text = ", ".join([f"{count} in {release.label}" if is_numbered else count, *caveats])
     if serious:
         return Badge(text, AMBER if serious[0].worst is Verdict.HAZARD else RED)
     return Badge(text, GREY if caveats else GREEN)

@@ -65,7 +65,7 @@ class OutcomeMatrix:
         self.cells = {names: pair for names, pair in found.items() if pair}
 
     def partners(self, name: str) -> list[str]:
-        return sorted({other for names in self.pairs if name in names for other in names})
+        return sorted({names[names[0] == name] for names in self.pairs if name in names})
 
 
 def most_paired(

@@ -114,7 +114,11 @@ def test_a_route_is_named_by_the_call_that_any_run_knows(tmp_path):
     assert "(a.interop.from_dlpack)" in Page(tmp_path / "findings/cpu/x.html").text
 
 
-def test_a_report_without_pairs_opens_on_its_bugs(tmp_path):
-    build([alone("1", BUG)], tmp_path)
-    assert "1 bug, the worst first" in (text := Page(tmp_path / "index.html").text)
-    assert "a: the title of one" in text
+def test_a_checked_function_opens_on_its_bugs_and_not_on_an_empty_table(tmp_path):
+    targets = {"a": "(function)", "b": TargetInfo("1", "partner")}
+    results = result(RULE, "reference", "a", BUG), result("layout.function.pair", "b", "a")
+    build([report(targets, *results)], tmp_path)
+    text = Page(tmp_path / "index.html").text
+    for part in "1 bug, the worst first", "a: the title of one", "With arrays from b.":
+        assert part in text
+    assert "Can I pass" not in text
