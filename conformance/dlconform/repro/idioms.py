@@ -119,6 +119,8 @@ def with_plain_write(steps: list[Step]) -> list[Step]:
                 first = Step(StepKind.DO, seen, (before,))
                 write = Step(StepKind.DO, f"{ast.unparse(array)}[...] += 1")
                 shown = replace(step, code=f"{seen} != {before}")
+                if (step.kind, step.expected) == (StepKind.ASSUME, "True"):
+                    shown = replace(step, code=f"{seen} == {before}", expected="False")
                 return [*steps[:at], first, write, shown, *steps[at + 1 :]]
     return steps
 

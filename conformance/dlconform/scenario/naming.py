@@ -83,17 +83,15 @@ def _body(method: Any) -> list[ast.stmt]:
 
 def _code(method: Any) -> str:
     """Give a method's one statement, or else the name of the call that makes its result."""
+    texts = []
     match body := _body(method):
         case [ast.Return(value=ast.expr() as node)] | [node]:
-            text = ast.unparse(node)
-        case _:
-            text = "\n"
+            texts.append(ast.unparse(node))
     match body:
-        case [*_, ast.Return(value=ast.Call(ast.Attribute() | ast.Name() as maker))] if (
-            len(text) > _LONGEST_CODE or "\n" in text
-        ):
-            text = f"{ast.unparse(maker)}(...)"
-    return text if len(text) <= _LONGEST_CODE and not {"\n", "`"} & set(text) else ""
+        case [*_, ast.Return(ast.Call(maker) | ast.Subscript(ast.Call(maker)))]:
+            texts.append(f"{ast.unparse(maker)}(...)")
+    fitting = (text for text in texts if len(text) <= _LONGEST_CODE and not {"\n", "`"} & {*text})
+    return next(fitting, "")
 
 
 def _call(adapter: Adapter, route: Route, array: str) -> str:
