@@ -47,8 +47,10 @@ def exact(nest):
 
 
 def is_retyped(x, y):
-    """Say whether numbers became objects or narrower ones. Their values need not show that."""
+    """Say whether numbers became objects or of another width. Their values need not show that."""
     before, after = (str(getattr(a, "dtype", None) or getattr(a, "type", "")) for a in (x, y))
+    if type(y).__module__ == "PIL.Image" and before.lower() in ("int8", "int16"):
+        return np.array(y).dtype != before.lower()
     return after.lower() == "object" or ("int64" in before and "int32" in after)
 
 

@@ -6,6 +6,7 @@ import gc
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -18,7 +19,7 @@ from dlconform.diagnosis.elements import Elements
 from dlconform.diagnosis.fixes import find_fix
 from dlconform.diagnosis.inspected import InspectedArray
 from dlconform.diagnosis.model import TrialResult
-from dlconform.diagnosis.readers import ValueReader, by_adapter
+from dlconform.diagnosis.readers import ValueReader, by_adapter, result_reader
 from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.samples import Sample, alignment, maker, samples_of
 from dlconform.diagnosis.trials import run_trial, write_hazard
@@ -100,13 +101,24 @@ def _by_meaning(adapter: Adapter, dtype: str, x: Any) -> Elements:
     return Elements(dtype, typed if flat(typed) == flat(exact) else exact, any_dtype=True)
 
 
+def _with_nulls(adapter: Adapter, dtype: str, result: Any) -> Elements:
+    """Read what a consumer returns. If it has nulls of its own, NumPy's dtypes may not hold it."""
+    with suppress(Exception):
+        if (meant := _by_meaning(adapter, dtype, result)).array.dtype.hasobject:
+            has_nulls = None in flat(meant.array)
+            if has_nulls and np.dtype(adapter.dtype(result)).kind in "iu":
+                return meant
+    return result_reader(adapter)(result)
+
+
 def answer(
     producer: str, consumer: str, sample: Sample, adapters: Adapters, isolation: Isolation
 ) -> Answer | None:
     """Make the usual call on an array, wherever its allocator may put it. Then look for a fix."""
     source = adapters[producer]
     destination = Destination(consumer, lambda: adapters[consumer], isolation)
-    first, *_ = placed = _inspect(source, isolation, sample, 0)
+    inspect = partial(_inspect, source, destination, isolation, sample)
+    first, *_ = placed = inspect(0)
     if first.values is None or not destination.facts.routes:
         return None
     # A route that takes flat bytes would flatten a user's matrix, so it serves only if it must.
@@ -128,8 +140,8 @@ def answer(
     )
     fix = None
     if worst.outcome not in ("shared", "accepted"):
-        others = [_inspect(source, isolation, sample, at) for at in range(1, len(sample.sources))]
-        alike = [*placed[1:], *(each for shape in others for each in shape)]
+        others = (each for at in range(1, len(sample.sources)) for each in inspect(at))
+        alike = [*placed[1:], *others]
         found = find_fix(first, destination, {usual: worst}, alike)
         if found and rank(found.outcome) < rank(worst.outcome):
             fix = Fix(
@@ -141,17 +153,18 @@ def answer(
 
 
 def _inspect(
-    adapter: Adapter, isolation: Isolation, sample: Sample, shape: int
+    adapter: Adapter, destination: Destination, isolation: Isolation, sample: Sample, shape: int
 ) -> list[InspectedArray]:
     """Survey the array of one shape, and give it at each of its alignments, the worst first."""
-    reader = ValueReader(partial(by_adapter, adapter))
+    reader, results = ValueReader(partial(by_adapter, adapter)), None
     if sample.is_everyday:
         reader = _Meaning(partial(_by_meaning, adapter, sample.dtype))
+        results = _Meaning(partial(_with_nulls, destination.adapter(), sample.dtype))
     offsets: list[int | None] = [*sample.offsets[shape]] or [None]
     makers = [maker(sample.sources[shape], offset) for offset in offsets]
     found = _Disposable.survey(maker(sample.sources[shape]), isolation, [adapter], readers=[reader])
     calls = isolation.fork(lambda: tuple(_calls_to_numpy(adapter, makers[0]())))
-    return [replace(found, get=make, to_numpy=calls) for make in makers]
+    return [replace(found, get=make, to_numpy=calls, result_reader=results) for make in makers]
 
 
 def _calls_to_numpy(adapter: Adapter, x: Any) -> Iterator[str]:

@@ -100,6 +100,8 @@ class InspectedArray:
     stands_in: bool = False
     #: The calls of its own library that may give a NumPy array, such as `x.to_numpy()`.
     to_numpy: tuple[str, ...] = ()
+    #: How to read what a consumer makes of it, if not in the usual way.
+    result_reader: ValueReader | None = None
 
     @classmethod
     def survey(

@@ -72,7 +72,8 @@ class _Exchange:
         self.wanted = self.own
         if self.own and self.size <= _MAPPED and not self.own.array.dtype.names:
             self.wanted = replace(self.own, array=self.own.array.copy())
-        self.read = result_reader(self.adapter, huge=self.size > HUGE)
+        usual = result_reader(self.adapter, huge=self.size > HUGE)
+        self.read = self.inspected.result_reader or usual
 
     def run(self, once: bool) -> TrialResult:
         """Convert the array. A copy is made again and again, so that no address decides."""
@@ -133,7 +134,9 @@ class _Exchange:
         del found
         if not outcome:
             outcome, message = self._compute(result, self.wanted, dtype)
-        if not outcome and not first:
+        # Integers with a null among them are held as objects, in which no write would show.
+        boxed = self.wanted.any_dtype and self.wanted.array.dtype.hasobject
+        if not outcome and (boxed or not first):
             outcome = "accepted"
         if not outcome:
             outcome = "shared" if not again and self._shares(result, first) else "copied"
