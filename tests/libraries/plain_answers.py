@@ -9,6 +9,7 @@ import importlib
 import itertools
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -46,12 +47,12 @@ def exact(nest):
     return nest if isinstance(nest, int | float | complex) and nest == nest else None
 
 
-def is_retyped(x, y):
-    """Say whether numbers became objects or of another width. Their values need not show that."""
-    before, after = (str(getattr(a, "dtype", None) or getattr(a, "type", "")) for a in (x, y))
-    if type(y).__module__ == "PIL.Image" and before.lower() in ("int8", "int16"):
-        return np.array(y).dtype != before.lower()
-    return after.lower() == "object" or ("int64" in before and "int32" in after)
+def is_retyped(y, dtype):
+    """Say whether numbers became objects, or integers got another width."""
+    is_image = type(y).__module__.startswith("PIL")
+    name = str(getattr(np.array(y) if is_image else y, "dtype", "")).lower()
+    widths = [re.findall(r"int\d+", each) for each in (name, dtype)]
+    return name == "object" or (all(widths) and widths[0] != widths[1])
 
 
 def address(x):
@@ -96,8 +97,10 @@ def run(job):
             found = exact(listed(y))
     except Exception:
         return "refused"
-    if found != wanted or is_retyped(x, y):
+    if found != wanted:
         return "wrong"
+    if is_retyped(y, job["array"].split()[-1]):
+        return "retyped"
     places = address(x), address(y)
     return "right" if None in places else "shared" if len(set(places)) == 1 else "copied"
 

@@ -31,8 +31,8 @@ ALLOWED = {
     "shared": {"shared", "right"},
     "copied": {"copied", "right"},
     "accepted": RIGHT,
-    "narrowed": {"wrong"},
-    "wrong": {"wrong"},
+    "narrowed": {"wrong", "retyped"},
+    "wrong": {"wrong", "retyped"},
     "refused": {"refused"},
     "crashed": {"crashed"},
 }
@@ -65,16 +65,21 @@ def shown_answers():
                         yield f"{producer} > {consumer}", f"{form} {dtype}", record["entries"][at]
 
 
+def with_notes(allowed, notes):
+    """Another dtype is allowed where the page names it."""
+    return allowed | {"retyped"} if any(re.search(r"int\d+$", note) for note in notes) else allowed
+
+
 def jobs_of(pair, array, entry):
     """Give the usual call under each of its conditions, and the fix under the same."""
-    _, outcomes, _, make, code, _, fix = entry
+    _, outcomes, _, make, code, notes, fix = entry
     for word, _, _, condition in outcomes:
         alignment = int(re.search(r"\d+", condition)[0]) if condition else 0
         job = {"pair": pair, "array": array, "make": make, "alignment": alignment}
-        yield job | {"code": code, "computes": word == "crashed"}, ALLOWED[word]
+        yield job | {"code": code, "computes": word == "crashed"}, with_notes(ALLOWED[word], notes)
         if fix:
             allowed = ALLOWED["shared"] if fix[1] == "shared" else RIGHT
-            yield job | {"code": fix[0], "computes": True}, allowed
+            yield job | {"code": fix[0], "computes": True}, with_notes(allowed, fix[2])
 
 
 def test_a_sample_of_the_pickers_answers_does_what_the_page_says():
