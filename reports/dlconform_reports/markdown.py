@@ -80,7 +80,7 @@ def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
         ],
         "Versions": [_fenced(wording.environment(ran))],
         "Source": [
-            _prose(rule.summary),
+            f"The rule is: {_prose(rule.summary)}",
             _prose(finding.source),
             *(f"<{url}>" for url in cited if _URL.fullmatch(url)),
             *(f"{label}: <{url}>" for label, url in links.items() if _URL.fullmatch(url)),
