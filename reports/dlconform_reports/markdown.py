@@ -80,13 +80,13 @@ def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
         ],
         "Versions": [_fenced(wording.environment(ran))],
         "Source": [
-            f"The rule is: {_prose(rule.summary)}",
-            _prose(finding.source),
+            f"The rule is: {prose(rule.summary)}",
+            prose(finding.source),
             *(f"<{url}>" for url in cited if _URL.fullmatch(url)),
             *(f"{label}: <{url}>" for label, url in links.items() if _URL.fullmatch(url)),
         ],
     }
-    parts = [f"# {_prose(bug.title)}", SIMULATION_NOTICE if result.simulated else ""]
+    parts = [f"# {prose(bug.title)}", SIMULATION_NOTICE if result.simulated else ""]
     parts += (text for name, texts in sections.items() for text in (f"### {name}", *texts))
     parts.append(f"Found by dlconform's rule {_code(result.rule)}, as bug {_code(bug.id)}.")
     if others := wording.elsewhere_in(bug):
@@ -94,7 +94,7 @@ def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     """Keep the code spans of a text. Any other word that could take effect is set as code too."""
     words = re.findall(r"(?:`[^`]+`|\S)+", wording.one_line(text))
     return " ".join(word if _INERT.fullmatch(word) else _code(word) for word in words)

@@ -231,7 +231,7 @@ def test_the_page_of_frameworks_is_current():
     assert script("frameworks_page.py").stdout == (ROOT / "docs" / "frameworks.md").read_text()
 
 
-def test_the_page_of_frameworks_counts_the_causes_that_the_newest_report_has():
+def test_the_page_of_frameworks_counts_the_bugs_that_the_newest_report_has():
     page = (ROOT / "docs" / "frameworks.md").read_text()
     for name in ("numpy", "jax", "tensorflow"):
         own = Counter(c.first[1].verdict for c in bugs(recorded("newest")) if c.owner == name)
@@ -243,12 +243,12 @@ def test_the_page_of_frameworks_counts_the_causes_that_the_newest_report_has():
 def test_the_page_labels_a_simulation_and_keeps_text_as_text(tmp_path):
     report = recorded("numpy-1.23.4")
     [result] = report.select("ownership.export.foreign-thread", verdict="crash")
-    finding = replace(result.findings[0], summary="<b>[a](b)|\n# c", input="`<i>|")
+    finding = replace(result.findings[0], title="<b>[a](b)|\n# c")
     result = replace(result, device="cuda-sim", findings=[finding])
     files.save(replace(report, results=[result]), tmp_path / "report.json")
     page = script("frameworks_page.py", tmp_path).stdout
-    assert "## `numpy on cuda-sim (simulated)`" in page
-    assert r"| \<b\>\[a\](b)\| # c | `'<i>\|` |" in page
+    assert "## `numpy` on cuda-sim (simulated)" in page
+    assert r"| `<b>[a](b)\|` `#` c |" in page
 
 
 @pytest.mark.parametrize(

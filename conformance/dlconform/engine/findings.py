@@ -142,9 +142,10 @@ def _expected_and_actual(result: CaseResult, timeout: float) -> tuple[str, str]:
 
 def _heading(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> str:
     death = proof.result.death
-    names = dict.fromkeys(test.frameworks)
+    # A function's title starts with its name.
+    names = dict.fromkeys(test.frameworks[: -1 if RULES[test.rule].is_about_function else None])
     versions = ", ".join(f"{name} {runner.capabilities[name].version}" for name in names)
-    lines = [f"{versions}: {title}"]
+    lines = [f"{versions}: {title}" if versions else title]
     if proof.tried:
         lines.append(f"It does not show every time: seen {proof.seen:,} of {proof.tried:,}.")
     if death and death.out_of_memory:
