@@ -5,7 +5,11 @@ import sysconfig
 from setuptools import Extension, setup
 
 STABLE = not sysconfig.get_config_var("Py_GIL_DISABLED")
-MODULES = "dlconform.reference._native", "dlconform.recording._forwarding"
+MODULES = (
+    "dlconform.reference._native",
+    "dlconform.recording._forwarding",
+    "dlconform.watching._native",
+)
 
 setup(
     ext_modules=[

@@ -21,12 +21,14 @@ __all__ = [
     "load",
     "run",
     "save",
+    "watch",
 ]
 
 if TYPE_CHECKING:
     from dlconform.api import run
     from dlconform.diagnosis.api import diagnose
     from dlconform.functions.api import IncompleteCheckWarning, Nonconforming, check, check_result
+    from dlconform.watching.session import watch
     from dlconform_reports.errors import BadInput
     from dlconform_reports.files import load, save
     from dlconform_reports.model import Report, Verdict
@@ -43,6 +45,7 @@ else:
         "load": "dlconform_reports.files",
         "run": "dlconform.api",
         "save": "dlconform_reports.files",
+        "watch": "dlconform.watching.session",
     }
 
     def __getattr__(name):

@@ -108,3 +108,34 @@ def traits_of(shape: Shape, strides: Shape) -> set[str]:
     }
     found = {trait for trait, present in traits.items() if present}
     return found or (set() if strides == packed(shape) else {"size-one-strides"})
+
+
+def irregularities_in_words(shape: Shape, strides: Shape, itemsize: int) -> dict[str, str]:
+    """Word each way in which an array that has elements is not row-major."""
+    size, found = itemsize or 1, {}
+    odd = Irregularities.of(shape, strides, size)
+    if odd.reversed_axes:
+        found["reversal"] = f"{_axes(odd.reversed_axes)} reversed (a negative stride)"
+    if odd.broadcast_axes:
+        found["broadcast"] = f"{_axes(odd.broadcast_axes)} broadcast (a stride of 0)"
+    if odd.permuted:
+        found["order"] = "its axes are transposed (not in row-major order)"
+    steps = (abs(step) for step, extent in zip(strides, shape, strict=True) if extent > 1)
+    if uneven := [step for step in steps if step % size]:
+        words = f"its stride of {uneven[-1]} bytes is not a multiple of the item size, {size}"
+        return found | {"fraction": words}
+    for axis, gap in odd.gaps.items():
+        if axis == odd.fastest:
+            stride = f"a stride of {gap + size} bytes on axis {axis}"
+            found["step"] = f"it is not contiguous ({stride})"
+        else:
+            found["padding"] = (
+                f"it is not contiguous (a gap of {gap} bytes at each step of axis {axis})"
+            )
+    if odd.overlaps:
+        found["overlap"] = "its elements overlap in memory"
+    return found
+
+
+def _axes(axes: list[int]) -> str:
+    return f"axis {axes[0]} is" if len(axes) == 1 else f"axes {' and '.join(map(str, axes))} are"

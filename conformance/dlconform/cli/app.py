@@ -18,6 +18,7 @@ COMMANDS = {
     "run": ("run:run", "Test frameworks, alone and in pairs."),
     "explore": ("explore:explore", "Search for faults for a given time."),
     "check": ("check:check", "Test a function that takes arrays."),
+    "watch": ("watch:watch", "Run a program, and report where its arrays cross."),
     "list": ("lookup:list_", "List the frameworks or the rules."),
     "explain": ("lookup:explain", "Show what a rule requires."),
     "doctor": ("doctor:doctor", "Check that an adapter works."),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.arrays.layouts import Irregularities, packed, zeros_at
+from dlconform.arrays.layouts import irregularities_in_words, packed, zeros_at
 from dlconform.diagnosis.model import ProtocolExport
 from dlconform.dtypes import DTYPES
 
@@ -94,7 +94,7 @@ def unusual_properties(array: ProtocolExport, storage: np.dtype[Any]) -> dict[st
     found = {
         "read-only": "the array is read-only" if array.read_only else "",
         "byte order": "its bytes are not in the machine's order" if not storage.isnative else "",
-        **(_layout_properties(array) if count else {}),
+        **(irregularities_in_words(array.shape, array.strides, array.itemsize) if count else {}),
         "byte offset": f"its export has a byte_offset of {array.byte_offset}"
         if array.byte_offset
         else "",
@@ -102,35 +102,3 @@ def unusual_properties(array: ProtocolExport, storage: np.dtype[Any]) -> dict[st
         "size": f"it is large ({count:,} elements)" if count > _SMALL else "",
     }
     return {name: words for name, words in found.items() if words}
-
-
-def _layout_properties(array: ProtocolExport) -> dict[str, str]:
-    size, found = array.itemsize or 1, {}
-    odd = Irregularities.of(array.shape, array.strides, size)
-    if odd.reversed_axes:
-        found["reversal"] = f"{_axes(odd.reversed_axes)} reversed (a negative stride)"
-    if odd.broadcast_axes:
-        found["broadcast"] = f"{_axes(odd.broadcast_axes)} broadcast (a stride of 0)"
-    if odd.permuted:
-        found["order"] = "its axes are transposed (not in row-major order)"
-    steps = (
-        abs(step) for step, extent in zip(array.strides, array.shape, strict=True) if extent > 1
-    )
-    if uneven := [step for step in steps if step % size]:
-        words = f"its stride of {uneven[-1]} bytes is not a multiple of the item size, {size}"
-        return found | {"fraction": words}
-    for axis, gap in odd.gaps.items():
-        if axis == odd.fastest:
-            stride = f"a stride of {gap // size + 1} elements on axis {axis}"
-            found["step"] = f"it is not contiguous ({stride})"
-        else:
-            found["padding"] = (
-                f"it is not contiguous (a gap of {gap} bytes at each step of axis {axis})"
-            )
-    if odd.overlaps:
-        found["overlap"] = "its elements overlap in memory"
-    return found
-
-
-def _axes(axes: list[int]) -> str:
-    return f"axis {axes[0]} is" if len(axes) == 1 else f"axes {' and '.join(map(str, axes))} are"

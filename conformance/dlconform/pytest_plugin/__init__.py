@@ -25,6 +25,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Record the tests' calls of MODULE's public functions, and then check them.",
     )
     group.addoption("--dlconform-json", metavar="FILE", help="Write the report of those checks.")
+    group.addoption(
+        "--dlconform-watch",
+        action="store_true",
+        help="Report each line at which memory crosses between libraries, and fail on a hazard.",
+    )
     for name in (*REPEATED, *SINGLE):
         group.addoption(
             f"--dlconform-{name}",
@@ -40,6 +45,10 @@ def pytest_configure(config: pytest.Config) -> None:
     targets, modules = config.getoption("dlconform"), config.getoption("dlconform_check")
     if config.getoption("dlconform_json") and not modules:
         raise pytest.UsageError("--dlconform-json needs --dlconform-check=MODULE")
+    if config.getoption("dlconform_watch"):
+        from dlconform.pytest_plugin.watching import Watching
+
+        config.pluginmanager.register(Watching(config), "dlconform-watching")
     if targets is None and not modules:
         return
     from dlconform.plugins import PluginError

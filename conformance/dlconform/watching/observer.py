@@ -1,0 +1,189 @@
+"""Listens to the calls that libraries list as crossings, and tells each watch what they did."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlconform.watching.crossing import Source, parts_of
+from dlconform.watching.diversion import Ending, divert, find
+from dlconform.watching.library import Fatal, Library
+from dlconform.watching.places import place_of
+from dlconform.watching.results import Watched
+from dlconform.watching.sources import CAPSULES, LibraryByClass
+from dlconform.watching.tally import Call, Tally
+from dlconform.watching.writes import Side
+
+_PLAIN = frozenset({int, float, bool, complex, range, type(None)})
+#: The keywords by which a call may be given its array.
+_DATA = "a", "x", "data", "obj", "object", "value", "values", "initial_value", "buffer", "input"
+
+
+@dataclass(frozen=True)
+class _Hook:
+    """One function of a library."""
+
+    library: Library
+    path: str
+    is_export: bool
+    fatal: Sequence[Fatal]
+
+
+class Observer:
+    """Serves every watch of the process, since a function can be diverted only once."""
+
+    def __init__(self, libraries: Sequence[Library], watches: list[Watched]) -> None:
+        self.pending = list(libraries)
+        self.tally = Tally(watches)
+        self._libraries = LibraryByClass()
+        self._packages = {n for e in libraries for n in (e.module.partition(".")[0], *e.packages)}
+        self._packages.add("dlconform")
+        self._loaders = tuple(name for each in libraries for name in each.loaders)
+        self._is_internal: dict[str, bool] = {}
+        #: The latest capsules, each by its identity and its address, with the array that gave it.
+        self._exported: deque[tuple[tuple[int, int], Side, bool]] = deque(maxlen=16)
+        #: The classes of argument for which a library's compiled functions need not be heard.
+        self._unheard: dict[Library, set[type]] = {}
+        self._undo: list[Callable[[], None]] = []
+
+    def listen(self, library: Library) -> None:
+        """Divert the functions of a library that has been imported."""
+        own = {kind for base in self._libraries.add(library) for kind in _family(base)}
+        version = str(getattr(library.loaded, "__version__", ""))
+        for path in (*library.imports, *library.exports):
+            fatal = [each for each in library.fatal if path in each.calls and each.affects(version)]
+            hook = _Hook(library, path, path in library.exports, fatal)
+            ignored = set(_PLAIN) if path in library.nesting else {*_PLAIN, list, tuple}
+            if not hook.is_export and not path.endswith(".__init__"):
+                ignored |= own
+            self._divert(path, partial(self._before, hook), ignored)
+        ignored = self._unheard[library] = {*_PLAIN, *own}
+        ignored.update(find(path.rpartition(".")[0]) for path in library.compiled)
+        for path in (*library.compiled, *library.deleting):
+            # The program's own code runs inside such a call, while that is traced.
+            listener = partial(self._before_compiled, library)
+            self._divert(path, listener, ignored, sys.maxsize, outermost_only=False)
+
+    def _divert(self, path: str, *how: Any, **options: Any) -> None:
+        if callable(function := find(path)) and not isinstance(function, type):
+            self._undo.append(divert(function, *how, **options))
+
+    def stop(self) -> None:
+        self.tally.guards.clear()
+        while self._undo:
+            self._undo.pop()()
+
+    def _is_a_librarys_own(self, module: str) -> bool:
+        if (known := self._is_internal.get(module)) is None:
+            known = module.partition(".")[0] in self._packages
+            known = self._is_internal[module] = known and not module.startswith(self._loaders)
+        return known
+
+    def _before(self, hook: _Hook, args: Any, kwargs: Any = None) -> Ending:
+        try:
+            caller = sys._getframe(1)
+            if self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
+                return None
+            made = None
+            if hook.path.endswith(".__init__"):
+                made, args = args[0], args[1:]
+            given, others = _split(args, kwargs or {})
+            if hook.path in hook.library.nesting:
+                leaves = list(self._libraries.leaves(given))
+            else:
+                leaves = [((), given)] if self._libraries[type(given)] else []
+            sources = [(key, self._source(x)) for key, x in leaves]
+            if not hook.is_export:
+                sources = [each for each in sources if each[1].library is not hook.library]
+            if not sources:
+                return None
+            call = Call(place_of(caller), hook.path, hook.library, others, kwargs or {})
+            for fatal in hook.fatal:
+                self.tally.warn(call, fatal, sources[0][1])
+            return partial(self._after, call, sources, made, hook.is_export)
+        except Exception:  # No fault of ours may reach the program.
+            return None
+
+    def _source(self, x: Any) -> Source:
+        library = self._libraries[type(x)]
+        assert library is not None
+        parts = parts_of(library, x)
+        if library is not CAPSULES or not parts:
+            return Source(library, x, parts)
+        source = Source(library, None, parts, library.values(x), library.is_read_only(x))
+        for key, side, read_only in self._exported:
+            if key == (id(x), parts[0][0]):
+                source.library, source.flagged = side.library, source.flagged or read_only
+                source.x = side.keeper()
+        return source
+
+    def _after(
+        self, call: Call, sources: list[tuple[Any, Source]], made: Any, is_export: bool, result: Any
+    ) -> None:
+        try:
+            result = result if made is None else made
+            if (library := self._libraries[type(result)]) is CAPSULES:
+                self._remember(result, sources[0][1])
+                return
+            results = {} if library else dict(self._libraries.leaves(result))
+            for key, source in sources:
+                arrived = result if library else results.get(key)
+                own = self._libraries[type(arrived)]
+                target = own if is_export else call.library
+                if own and target and target is not source.library:
+                    self.tally.count(call, source, target, arrived, parts_of(own, arrived))
+                    if target.deleting and id(arrived) in self.tally.guards.ends:
+                        self._unheard[target].discard(type(arrived))
+        except Exception:
+            return
+
+    def _remember(self, capsule: Any, source: Source) -> None:
+        """Note where a capsule is from. The crossing is the call that consumes it."""
+        key = id(capsule), CAPSULES.parts(capsule)[0][0]
+        side = Side(source.library, source.x, None)
+        self._exported.append((key, side, source.is_read_only))
+
+    def _before_compiled(self, library: Library, args: Any, kwargs: Any = None) -> Ending:
+        with suppress(Exception):
+            caller = sys._getframe(1)
+            if self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
+                return None
+            ends = self.tally.guards.ends
+            arrays = [x for _, x in self._libraries.leaves((args, kwargs))]
+            for x in arrays:
+                if isinstance(x, np.ndarray):
+                    name = f"compiled {getattr(args[0], '__name__', 'function')}"
+                    call = Call(place_of(caller), name, library, (), {})
+                    arrived = [(0, library.arrives_as(x.dtype), 0)]
+                    self.tally.count(call, self._source(x), library, None, arrived)
+            if library.deleting and (guarded := [x for x in arrays if id(x) in ends]):
+                return partial(self._after_compiled, library, guarded)
+        return None
+
+    def _after_compiled(self, library: Library, guarded: list[Any], result: Any) -> None:
+        """End the guard of each argument that the call has deleted, since that shows nothing."""
+        for x in guarded:
+            if not parts_of(library, x) and (end := self.tally.guards.ends.get(id(x))):
+                end(None)
+
+
+def _split(args: Any, kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any]]:
+    """Return the argument that holds the data, and those that follow it."""
+    for at, each in enumerate(args):
+        is_size = type(each) is tuple and at and isinstance(args[at - 1], str)
+        if not (isinstance(each, type | str) or each is None or is_size):
+            return each, args[at + 1 :]
+    return next((kwargs[name] for name in _DATA if name in kwargs), None), ()
+
+
+def _family(kind: type) -> Iterator[type]:
+    yield kind
+    for each in type.__subclasses__(kind):
+        yield from _family(each)

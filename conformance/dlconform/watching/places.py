@@ -1,0 +1,36 @@
+"""Finds the line of the user's own code on whose behalf a call is made."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+from functools import lru_cache
+from pathlib import Path
+from types import FrameType
+
+#: A file, a line, and the package that made the call if that line did not.
+Place = tuple[str, int, str]
+
+_INSTALLED = {"site-packages", "dist-packages"}
+_NOT_THE_USERS = tuple(
+    f"{folder}{os.sep}"
+    for folder in (*map(sysconfig.get_path, ("stdlib", "scripts")), Path(__file__).parents[1])
+)
+
+
+def place_of(caller: FrameType) -> Place:
+    """Return the innermost line that is not in an installed package, or else the caller's own."""
+    frame: FrameType | None = caller
+    while frame and not _is_the_users(frame.f_code.co_filename, frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    if frame is None or frame is caller:
+        return caller.f_code.co_filename, caller.f_lineno, ""
+    package = str(caller.f_globals.get("__name__", "")).partition(".")[0]
+    return frame.f_code.co_filename, frame.f_lineno, package
+
+
+@lru_cache(4096)
+def _is_the_users(file: str, module: str | None) -> bool:
+    if file.startswith("<"):  # Code that has no file is generated, unless it was typed in.
+        return module == "__main__"
+    return not file.startswith(_NOT_THE_USERS) and _INSTALLED.isdisjoint(Path(file).parts)

@@ -1,0 +1,175 @@
+"""Enters each crossing, and each hazard that comes of it, into the watches that are open."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlconform.arrays.layouts import span_of
+from dlconform.watching import _native, crossing
+from dlconform.watching.crossing import Source
+from dlconform.watching.library import Fatal, Library, Part
+from dlconform.watching.places import Place
+from dlconform.watching.results import Crossing, Hazard, HazardKind, Outcome, Watched, last_words
+from dlconform.watching.sources import BYTES
+from dlconform.watching.writes import Guards
+
+
+@dataclass(slots=True)
+class Call:
+    """One call of a library's function."""
+
+    place: Place
+    path: str
+    library: Library
+    #: The arguments that follow the array, and the keywords.
+    others: Sequence[Any]
+    keywords: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.library.public_names.get(self.path) or self.path.removesuffix(".__init__")
+
+    @property
+    def asks_for_a_dtype(self) -> bool:
+        if any(self.keywords.get(name) is not None for name in ("dtype", "type", "schema")):
+            return True
+        given = (type(each).__mro__ for each in self.others if each is not None)
+        return any(kind.__name__.lower().endswith(("str", "type")) for e in given for kind in e)
+
+    def hazard(self, watched: Watched, kind: HazardKind, message: str) -> Hazard:
+        file, line, _ = self.place
+        return Hazard(watched.shown(file), line, self.name, kind, message, kind != "fatal")
+
+
+class Tally:
+    """Counts crossings by their line, so that its memory does not grow with their number."""
+
+    def __init__(self, watches: list[Watched]) -> None:
+        self._watches, self.guards = watches, Guards()
+        self._lock = threading.RLock()
+
+    def warn(self, call: Call, fatal: Fatal, source: Source) -> None:
+        """Say so at once if this call is known to kill the process."""
+        if fatal.spares_numpy and isinstance(source.x, np.ndarray) and source.exported is None:
+            return
+        if not (reason := next(map(fatal.reason, source.values), "")):
+            return
+        when = "at the first computation on the result" if fatal.later else "in this call"
+        message = f"{reason}, which is known to kill the process {when}. Pass a copy."
+        if fatal.trait == "misaligned":
+            message = message.replace("a copy", f"a copy that is aligned to {fatal.boundary} bytes")
+        for watched in self._watches:
+            if watched.add(hazard := call.hazard(watched, "fatal", message)):
+                watched.before_death(hazard)
+
+    def count(
+        self, call: Call, source: Source, target: Library, result: Any, arrived: Sequence[Part]
+    ) -> None:
+        """Enter one array's crossing. There is no `result` if a compiled function took it."""
+        shared = crossing.shared_addresses(source, arrived)
+        is_shared = bool(shared) or (result is not None and target.is_a_view(result))
+        dtype = "" if is_shared else crossing.new_dtype(source, arrived)
+        if (dtype and (lost := crossing.changed_values(source, dtype, call.asks_for_a_dtype))) or (
+            not dtype and len(arrived) > 1 and (lost := crossing.lost_ids(source, target, result))
+        ):
+            _report(self._watches, call, "narrowed", lost)
+        unguarded = False in [self._guard(call, source, target, result, each) for each in shared]
+        size = sum(part[2] for part in source.parts or arrived)
+        own_dtype = source.parts[0][1] if dtype else ""
+        # Arrays that are copied for different reasons are seldom alike in all of this.
+        odd = not is_shared and type(source.x) is np.ndarray and not source.x.flags.c_contiguous
+        key = call.place, call.path, source.library.name, is_shared, own_dtype, dtype, odd, not size
+        for watched in self._watches:
+            if (entry := watched.by_key.get(key)) is None:
+                outcome, cause = "shared", ""
+                if not is_shared:
+                    outcome, cause = _why_not_shared(call, source, target, result, arrived, dtype)
+                entry = _new_entry(watched, call, source, target, outcome, cause)
+                entry = watched.by_key.setdefault(key, entry)
+            with self._lock:
+                entry.count += 1
+                entry.bytes += size
+                entry.unguarded += unguarded
+
+    def _guard(self, call: Call, source: Source, target: Library, result: Any, at: int) -> bool:
+        """Guard shared memory that one side takes to be constant. Return False if time is short."""
+        kind: HazardKind
+        name = source.library.name
+        if target.immutable and not source.library.immutable:
+            kind = "immutable-write"
+            message = (
+                f"the source was written to while the {target.name} array still showed its memory, "
+                "so that immutable array changed. Pass a copy, or use a new buffer each time."
+            )
+        elif source.is_read_only and not target.is_read_only(result):
+            kind, what = "read-only-write", "immutable" if source.library.immutable else "read-only"
+            message = (
+                f"the result was written to, but its memory is {what} and belongs to the source "
+                f"({name}). Copy it before you write."
+            )
+        else:
+            return True
+        views = target.values(result) if source.library is BYTES else source.values
+        view = next((each for each in views if each.ctypes.data == at), None)
+        if view is None or view.dtype.hasobject:
+            return True
+        if source.x is None and source.library.immutable:
+            return True  # Only a capsule is left of the source, so nothing can see a change.
+        arrays = [(target, result), *([] if source.x is None else [(source.library, source.x)])]
+        bare = Call(call.place, call.path, call.library, (), {})  # It must hold no array.
+        if kind == "read-only-write":
+            span, watched = span_of(at, view.shape, view.strides, view.itemsize), self._watches[0]
+            death = f"{message} Its pages are write-protected, so this write kills the process."
+            words = last_words(bare.hazard(watched, kind, death))
+            _native.say_on_fault(span.start, span.stop, watched.descriptor, words)
+        written = partial(_report, tuple(self._watches), bare, kind, message)
+        if (guard := self.guards.add(call.place, view, arrays, written)) is None:
+            return False
+        if kind == "read-only-write":
+            # The owner of a read-only view may write as it likes. Then only the import's own count
+            # of its writes can tell who did.
+            counter, owner = target.write_counter(result) or int, guard.sides[-1]
+            before, sealed = counter(), source.x is not None and owner.is_sealed()
+            guard.is_to_blame = lambda: counter() != before or (sealed and owner.is_sealed())
+        return True
+
+
+def _report(watches: Sequence[Watched], call: Call, kind: HazardKind, message: str) -> None:
+    for watched in watches:
+        watched.add(call.hazard(watched, kind, message))
+
+
+def _why_not_shared(
+    call: Call, source: Source, target: Library, result: Any, arrived: Sequence[Part], dtype: str
+) -> tuple[Outcome, str]:
+    if dtype:
+        return crossing.conversion(source, dtype, call.asks_for_a_dtype)
+    if result is None:
+        return "unknown", "a compiled function does not show whether it copies an argument"
+    for keyword, value in call.library.copying_keywords.items():
+        if call.keywords.get(keyword) is value:
+            return "copied", f"the call has {keyword}={value}"
+    if call.path in call.library.copying:
+        return "copied", "this call copies by default"
+    if not source.parts or not arrived:
+        unseen = target if source.parts else source.library
+        return "unknown", f"the memory of this array cannot be looked at ({unseen.name})"
+    return "copied", target.obstacle(result) or crossing.cause_of_copy(source, target)
+
+
+def _new_entry(
+    watched: Watched, call: Call, source: Source, target: Library, outcome: Any, cause: str
+) -> Crossing:
+    file, line, through = call.place
+    names = call.name, source.library.name, target.name
+    entry = Crossing(watched.shown(file), line, *names, outcome, cause, through=through)
+    entry.dtype = ", ".join(dict.fromkeys(part[1] for part in source.parts))
+    if len(source.parts) == 1 and len(values := source.values) == 1:
+        entry.shape, entry.strides = values[0].shape, values[0].strides
+    return entry
