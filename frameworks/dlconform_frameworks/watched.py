@@ -155,23 +155,19 @@ class WatchedTensorFlow(Library):
 
     name = module = "tensorflow"
     arrays = under("tensorflow", "Tensor Variable")
-    copying = under("tensorflow", "constant convert_to_tensor experimental.numpy.array")
-    copying += ("tensorflow.python.ops.variables.VariableMetaclass.__call__",)
-    imports = (*copying, "tensorflow.experimental.dlpack.from_dlpack")
-    exports = under("tensorflow.python", "framework.ops._EagerTensorBase.numpy")
-    exports += under("tensorflow.python.ops", "resource_variable_ops.ResourceVariable.numpy")
-    public_names: ClassVar = dict(
-        zip(
-            (copying[-1], *exports),
-            under("tensorflow", "Variable Tensor.numpy Variable.numpy"),
-            strict=True,
-        )
-    )
-    copying += exports
-    exports += under("tensorflow.python", "framework.ops._EagerTensorBase.__dlpack__")
-    exports += ("tensorflow.experimental.dlpack.to_dlpack",)
-    compiled = under(
-        "tensorflow.python.eager.polymorphic_function", "polymorphic_function.Function.__call__"
+    _ops, _tensor = "tensorflow.python.ops", "tensorflow.python.framework.ops._EagerTensorBase"
+    public_names: ClassVar = {
+        f"{_ops}.variables.VariableMetaclass.__call__": "tensorflow.Variable",
+        f"{_ops}.resource_variable_ops.ResourceVariable.numpy": "tensorflow.Variable.numpy",
+        f"{_tensor}.numpy": "tensorflow.Tensor.numpy",
+    }
+    _variable, *_to_numpy = public_names
+    imports = (_variable, *under("tensorflow", "constant convert_to_tensor"))
+    imports += under("tensorflow.experimental", "numpy.array dlpack.from_dlpack")
+    exports = (*_to_numpy, f"{_tensor}.__dlpack__", "tensorflow.experimental.dlpack.to_dlpack")
+    copying = (*imports[:-1], *_to_numpy)
+    compiled = (
+        "tensorflow.python.eager.polymorphic_function.polymorphic_function.Function.__call__",
     )
     immutable = True
     fatal = (Fatal(imports[-1:], "misaligned", 64, later=True),)

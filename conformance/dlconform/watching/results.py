@@ -160,4 +160,6 @@ def _size(count: int) -> str:
 
 def _printable(text: str) -> str:
     """Spell out control characters. The reports' own function would load Rich into the program."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -7,9 +7,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
+from dlconform.plugins import PluginError
 from dlconform.watching.diversion import Ending, divert, find
 from dlconform.watching.results import Watched
 
@@ -44,9 +46,7 @@ class _Process:
         self.watches: list[Watched] = []
         self.observer: Observer | None = None
         self._is_loading = False
-        self._modules = [each.value for each in metadata.entry_points(group=GROUP)]
-        if not self._modules:
-            raise RuntimeError(f"dlconform's entry point in {GROUP} is missing. Install it again.")
+        self._modules = _describing_modules()
         # Unlike a finder, this adds no frame to an import and changes no module's loader.
         importer = find("importlib._bootstrap._find_and_load")
         self._undo: Callable[[], None] = divert(importer, self._on_import, outermost_only=False)
@@ -115,6 +115,13 @@ def _close() -> None:
     if _process:
         _process.close()
     _process = None
+
+
+@cache
+def _describing_modules() -> list[str]:
+    if not (found := [each.value for each in metadata.entry_points(group=GROUP)]):
+        raise PluginError(f"dlconform's own entry point in {GROUP} is missing. Install it again.")
+    return found
 
 
 def _is_imported(name: str) -> bool:

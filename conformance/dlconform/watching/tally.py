@@ -75,9 +75,10 @@ class Tally:
         shared = crossing.shared_addresses(source, arrived)
         is_shared = bool(shared) or (result is not None and target.is_a_view(result))
         dtype = "" if is_shared else crossing.new_dtype(source, arrived)
-        if (dtype and (lost := crossing.changed_values(source, dtype, call.asks_for_a_dtype))) or (
-            not dtype and len(arrived) > 1 and (lost := crossing.lost_ids(source, target, result))
-        ):
+        lost = crossing.changed_values(source, dtype, call.asks_for_a_dtype) if dtype else ""
+        if not dtype and len(arrived) > 1:
+            lost = crossing.lost_ids(source, target, result)
+        if lost:
             _report(self._watches, call, "narrowed", lost)
         unguarded = False in [self._guard(call, source, target, result, each) for each in shared]
         size = sum(part[2] for part in source.parts or arrived)

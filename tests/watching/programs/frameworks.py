@@ -50,7 +50,7 @@ def sharing_and_copying():
     tf.Variable(small)  # copied
     tf.ones(3).numpy()  # copied
     np.asarray(tf.ones(3))  # shared
-    tf.convert_to_tensor(tensor)  # copied
+    tf.convert_to_tensor(torch.arange(9)[1:])  # copied
     tf.constant(np.array(["a"]))  # copied
     torch.frombuffer(bytearray(8), dtype=torch.int16, offset=2)  # shared
     next(iter(torch.utils.data.DataLoader([small, small], batch_size=2)))  # shared
