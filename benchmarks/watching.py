@@ -61,6 +61,7 @@ def keras_loop():
 
 
 def seconds_of(epoch):
+    epoch()  # A line's first crossing costs more, and a real program has few of those.
     began = time.process_time()
     epoch()
     return time.process_time() - began
@@ -69,11 +70,11 @@ def seconds_of(epoch):
 def slowdown(epoch):
     """Alternate the two, since the machine's speed drifts."""
     ratios, plain = [], []
-    for _ in range(61):
+    for _ in range(41):
         plain.append(seconds_of(epoch))
         with dlconform.watch(quiet=True) as watched:
             ratios.append(seconds_of(epoch) / plain[-1])
-    crossings = sum(each.count for each in watched.crossings) / len(FEATURES)
+    crossings = sum(each.count for each in watched.crossings) / len(FEATURES) / 2
     step = statistics.median(plain) / len(FEATURES)
     return statistics.median(ratios), f"{crossings:.0f} crossings in a step of {step * 1e6:.0f} us"
 
@@ -82,10 +83,10 @@ def figures():
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(folder) / "loop.py").write_text(LOOP)
         command = [*DLCONFORM, "watch", script]
-        few, many = (measure(command, memory=True, CROSSINGS=n) for n in ("10000", "1000000"))
+        few, many = (measure(command, memory=True, CROSSINGS=n) for n in ("10000", "300000"))
     assert (few.status, many.status) == (0, 0)
     detail = f"{many.peak_bytes / 1e6:.0f} MB against {few.peak_bytes / 1e6:.0f} MB"
-    yield "memory, a million crossings to 10,000", many.peak_bytes / few.peak_bytes, detail
+    yield "memory, 300,000 crossings to 10,000", many.peak_bytes / few.peak_bytes, detail
     yield "a PyTorch loop, watched to unwatched", *slowdown(torch_loop())
     yield "a Keras loop on JAX, watched to unwatched", *slowdown(keras_loop())
 

@@ -7,13 +7,15 @@ its settings. A test holds the names to the adapters' routes, and each `Fatal` t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
+from dlconform.arrays.layouts import ALIGNMENT
 from dlconform.reference.consumers import view_of
+from dlconform.watching._native import address_of
 from dlconform.watching.library import Fatal, Library, Part, name_of, part_of
 
 
@@ -54,6 +56,11 @@ class WatchedNumPy(Library):
 
     def parts(self, x: Any) -> Sequence[Part]:
         return [part_of(x if type(x) is np.ndarray else np.asarray(x))]
+
+    def signature(self, x: Any) -> tuple[Hashable, int]:
+        if not isinstance(x, np.ndarray):
+            return None, 0
+        return (x.dtype, x.ndim, x.flags.num, address_of(x) % ALIGNMENT), x.nbytes
 
     def is_read_only(self, x: Any) -> bool:
         return not x.flags.writeable
@@ -98,6 +105,9 @@ class WatchedTorch(Library):
         with self.loaded._C.DisableTorchFunction():
             return raw_view(self.parts(x)[0], x.shape, x.stride()) if x.is_cpu else []
 
+    def signature(self, x: Any) -> tuple[Hashable, int]:
+        return ((x.dtype, x.is_cpu), x.nbytes) if type(x) is self.loaded.Tensor else (None, 0)
+
     def obstacle(self, x: Any) -> str:
         with self.loaded._C.DisableTorchFunction():
             return "" if x.is_cpu else f"the tensor is on the device {x.device}"
@@ -134,11 +144,19 @@ class WatchedJax(Library):
     alignment = 64
 
     def parts(self, x: Any) -> Sequence[Part]:
-        address = 0 if self.obstacle(x) else x.unsafe_buffer_pointer()
-        return [(address, name_of(x.dtype), x.size * x.dtype.itemsize)]
+        aval = x.aval
+        try:
+            address = x.unsafe_buffer_pointer()
+        except Exception:  # It is being traced, has been deleted, or is on several devices.
+            address = 0
+        return [(address, name_of(aval.dtype), math.prod(aval.shape) * aval.dtype.itemsize)]
 
     def values(self, x: Any) -> Sequence[np.ndarray]:
-        return raw_view(self.parts(x)[0], x.shape)
+        return [] if self.obstacle(x) else raw_view(self.parts(x)[0], x.shape)
+
+    def signature(self, x: Any) -> tuple[Hashable, int]:
+        aval = x.aval
+        return (aval.dtype, type(x.sharding)), math.prod(aval.shape) * aval.dtype.itemsize
 
     def obstacle(self, x: Any) -> str:
         if isinstance(x, self.loaded.core.Tracer):
@@ -181,6 +199,10 @@ class WatchedTensorFlow(Library):
         size = (x.shape.num_elements() or 0) * x.dtype.size
         name = "object" if x.dtype == self.loaded.string else x.dtype.name
         return super().parts(x) or [(0, name, size)]
+
+    def signature(self, x: Any) -> tuple[Hashable, int]:
+        shape, dtype = x._shape_tuple(), x.dtype
+        return (dtype, x.backing_device, bool(shape)), math.prod(shape) * dtype.size
 
 
 class WatchedPandas(Library):

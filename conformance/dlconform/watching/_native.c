@@ -17,7 +17,7 @@
 #include <structmember.h>
 #include <unistd.h>
 
-/* For each diverted function: (listener, ignored types, arguments to look at, is outermost only). */
+/* For each diverted function: (listener, ignored types, wants leaves, is outermost only). */
 static PyObject *listeners;
 static PyObject *method_type;
 /* Whether this thread is in a listener, or in a call whose end a listener waits for. */
@@ -28,17 +28,48 @@ static void *usual_evaluator;
 /* A compiler that has taken over the evaluation of frames would compile the listener too. */
 static void *evaluator(void) { return evaluator_of ? evaluator_of(PyInterpreterState_Get()) : NULL; }
 
-static int is_ignored(PyObject *entry, PyObject *args, PyObject *kwargs)
+static int is_one_of(PyObject *value, PyObject *types)
 {
-    Py_ssize_t given = PyTuple_Size(args), wanted = PyLong_AsSsize_t(PyTuple_GetItem(entry, 2));
-    if (given < wanted && kwargs && PyDict_Size(kwargs)) return 0;
-    for (Py_ssize_t at = 0; at < given && at < wanted; at++) {
-        PyObject *type = (PyObject *)Py_TYPE(PyTuple_GetItem(args, at));
-        int found = PySet_Contains(PyTuple_GetItem(entry, 1), type);
-        if (found < 0) PyErr_Clear(); /* A class may be unhashable. */
-        if (found != 1) return 0;
+    int found = PySet_Contains(types, (PyObject *)Py_TYPE(value));
+    if (found < 0) PyErr_Clear(); /* A class may be unhashable. */
+    return found == 1;
+}
+
+/* Add the leaves of dicts, lists and tuples to a list, but for those of ignored types. */
+static int gather(PyObject *nest, PyObject *ignored, PyObject *leaves, int depth)
+{
+    PyObject *key, *value;
+    Py_ssize_t at = 0;
+    int status = 0;
+    if (!nest || depth > 16 || is_one_of(nest, ignored)) return 0;
+    if (PyDict_Check(nest))
+        while (!status && PyDict_Next(nest, &at, &key, &value))
+            status = gather(value, ignored, leaves, depth + 1);
+    else if (PyList_Check(nest))
+        while (!status && at < PyList_Size(nest))
+            status = gather(PyList_GetItem(nest, at++), ignored, leaves, depth + 1);
+    else if (PyTuple_Check(nest))
+        while (!status && at < PyTuple_Size(nest))
+            status = gather(PyTuple_GetItem(nest, at++), ignored, leaves, depth + 1);
+    else
+        status = PyList_Append(leaves, nest);
+    return status;
+}
+
+/* Return what the listener makes of a call, or None if the call is of no interest to it. */
+static PyObject *tell(PyObject *entry, PyObject *args, PyObject *kwargs)
+{
+    PyObject *listener = PyTuple_GetItem(entry, 0), *ignored = PyTuple_GetItem(entry, 1);
+    if (PyTuple_GetItem(entry, 2) != Py_True) {
+        if (PyTuple_Size(args) && is_one_of(PyTuple_GetItem(args, 0), ignored)) Py_RETURN_NONE;
+        return PyObject_CallFunctionObjArgs(listener, args, kwargs, NULL);
     }
-    return 1;
+    PyObject *leaves = PyList_New(0), *ended = NULL;
+    if (leaves && !gather(args, ignored, leaves, 0) && !gather(kwargs, ignored, leaves, 0))
+        ended = PyList_Size(leaves) ? PyObject_CallFunctionObjArgs(listener, args, leaves, NULL)
+                                    : Py_NewRef(Py_None);
+    Py_XDECREF(leaves);
+    return ended;
 }
 
 static PyObject *call(PyObject *self, PyObject *args, PyObject *kwargs)
@@ -46,14 +77,12 @@ static PyObject *call(PyObject *self, PyObject *args, PyObject *kwargs)
     ternaryfunc plain = PyType_GetSlot(PyType_GetSlot(Py_TYPE(self), Py_tp_base), Py_tp_call);
     PyObject *entry = PyDict_GetItem(listeners, self);
     int was_busy = busy, outermost_only = entry && PyTuple_GetItem(entry, 3) == Py_True;
-    if (!entry || (outermost_only && busy) || is_ignored(entry, args, kwargs) ||
-        evaluator() != usual_evaluator)
+    if (!entry || (outermost_only && busy) || evaluator() != usual_evaluator)
         return plain(self, args, kwargs);
 
-    PyObject *listener = Py_NewRef(PyTuple_GetItem(entry, 0)), *result = NULL;
     busy = 1;
-    PyObject *ended = PyObject_CallFunctionObjArgs(listener, args, kwargs, NULL);
-    Py_DECREF(listener);
+    PyObject *ended = tell(Py_NewRef(entry), args, kwargs), *result = NULL;
+    Py_DECREF(entry);
     busy = was_busy || (outermost_only && ended != Py_None);
     if (ended) result = plain(self, args, kwargs);
     if (result && ended != Py_None) {
@@ -99,6 +128,12 @@ static PyObject *set_flags(PyObject *Py_UNUSED(module), PyObject *args)
     for (PyMemberDef *each = PyType_GetSlot(&PyType_Type, Py_tp_members); each->name; each++)
         if (!strcmp(each->name, "__flags__")) *(unsigned long *)(type + each->offset) = flags;
     Py_RETURN_NONE;
+}
+
+/* NumPy's own ways to say where an array's data is take a hundred times as long. */
+static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array)
+{
+    return PyLong_FromVoidPtr(((struct { PyObject_HEAD void *data; } *)array)->data);
 }
 
 /* What to say if a write to one of the latest read-only imports kills the process. */
@@ -148,6 +183,7 @@ static PyMethodDef methods[] = {
     {"subclass", subclass, METH_O, NULL},
     {"set_class", set_class, METH_VARARGS, NULL},
     {"set_flags", set_flags, METH_VARARGS, NULL},
+    {"address_of", address_of, METH_O, NULL},
     {"say_on_fault", say_on_fault, METH_VARARGS, NULL},
     {"fail_at_exit", fail_at_exit, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -40,18 +40,19 @@ def divert(
     function: Any,
     listener: Callable[..., Ending],
     ignored: Set[type] = frozenset(),
-    examined: int = 1,
     *,
+    wants_leaves: bool = False,
     outermost_only: bool = True,
 ) -> Callable[[], None]:
     """Start to listen, and return a function that stops it.
 
-    A call goes unheard, at little cost, if its first `examined` arguments are of `ignored` types.
+    A call goes unheard, at little cost, if its first argument is of an `ignored` type. A listener
+    that `wants_leaves` hears if any part of an argument is not, and gets those for the keywords.
     """
     kind = type(function)
     if function in _native.listeners:  # It has two names.
         return lambda: None
-    _native.listeners[function] = listener, ignored, examined, outermost_only
+    _native.listeners[function] = listener, ignored, wants_leaves, outermost_only
     _native.set_class(function, _subclass(kind))
     owner = function.__objclass__ if kind is WrapperDescriptorType else None
     if owner:  # The interpreter goes straight to a C class's slot, until that is assigned.

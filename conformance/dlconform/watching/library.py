@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dlconform.arrays.layouts import irregularities_in_words, traits_of
+from dlconform.watching import _native
 
 #: One block of an array, such as a column: the address of its first element, the name of its dtype,
 #: and its size in bytes. The address is 0 if it is not known.
@@ -91,7 +92,7 @@ class Library:
     alignment = 1
     fatal: tuple[Fatal, ...] = ()
 
-    @property
+    @cached_property
     def loaded(self) -> Any:
         return sys.modules[self.module]
 
@@ -101,6 +102,10 @@ class Library:
 
     def parts(self, x: Any) -> Sequence[Part]:
         return [part_of(each) for each in self.values(x)]
+
+    def signature(self, x: Any) -> tuple[Hashable, int]:
+        """Quickly give the traits that decide how `x` fares, if they are known, and its size."""
+        return None, 0
 
     def obstacle(self, x: Any) -> str:
         """Say why `x` cannot leave without a copy, if there is a reason apart from its layout."""
@@ -138,7 +143,9 @@ def name_of(dtype: np.dtype[Any]) -> str:
 
 def part_of(array: np.ndarray) -> Part:
     """Describe a NumPy array."""
-    return array.ctypes.data, name_of(array.dtype), array.nbytes
+    if not isinstance(array, np.ndarray):
+        raise TypeError("this is not a NumPy array")
+    return _native.address_of(array), name_of(array.dtype), array.nbytes
 
 
 def misalignment(array: np.ndarray, boundary: int) -> str:

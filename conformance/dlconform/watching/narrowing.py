@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import cache
 
 import numpy as np
 
 from dlconform.arrays.comparison import unequal
+from dlconform.dtypes import NUMERIC
 
+#: The dtypes of integers and of floats.
+REAL = {name for name in NUMERIC if np.dtype(name).kind in "iuf"}
 #: Rounding has ruined floats if it moves one by this share of the range that they span.
 _SHARE = 0.01
 #: Floats that agree to within this share of their size are one value, give or take their own noise.
@@ -29,7 +32,7 @@ def damage(values: np.ndarray, dtype: str, *, asked: bool) -> str:
         return ""
     if asked and target.kind != "f" and target.itemsize >= values.itemsize:
         return ""  # Only the sign can change, which is a usual way to treat a hash.
-    if _surely_fit(values.min().item(), values.max().item(), target):
+    if surely_fit(values, dtype):
         return ""
     with np.errstate(all="ignore"):
         arrived = values.astype(target)
@@ -40,14 +43,25 @@ def damage(values: np.ndarray, dtype: str, *, asked: bool) -> str:
     return f"{count:,} of {values.size:,} values changed, such as {was} to {now}"
 
 
-def _surely_fit(low: Any, high: Any, target: np.dtype[Any]) -> bool:
-    if target.kind != "f":
-        return bool(np.iinfo(target).min <= low and high <= np.iinfo(target).max)
-    limits, size = np.finfo(target), max(-low, high)
-    if not size < 2**limits.nmant:
+def surely_fit(values: np.ndarray, dtype: str) -> bool:
+    """Say, from their extremes alone, that a dtype holds some integers or floats well enough."""
+    # These cost a third of what `min` and `max` do for a small array.
+    low, high = values.item(values.argmin()), values.item(values.argmax())
+    least, most, precision, tiny = _limits(dtype)
+    if not (least <= low and high <= most):
         return False
-    error = max(size * float(limits.eps), float(limits.tiny))
-    return isinstance(low, int) or bool(error < _SHARE * _scale(low, high))
+    if isinstance(low, int) or not (size := max(-low, high)):
+        return True
+    return bool(max(size * precision, tiny) < _SHARE * _scale(low, high))
+
+
+@cache
+def _limits(dtype: str) -> tuple[int, int, float, float]:
+    """Give the range in which a dtype has every integer, its precision, and its smallest number."""
+    if np.dtype(dtype).kind != "f":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 0
+    limits = np.finfo(dtype)
+    return -(2**limits.nmant), 2**limits.nmant, float(limits.eps), float(limits.tiny)
 
 
 def _scale(low: float, high: float) -> float:

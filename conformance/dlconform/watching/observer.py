@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ import numpy as np
 from dlconform.watching.crossing import Source, parts_of
 from dlconform.watching.diversion import Ending, divert, find
 from dlconform.watching.library import Fatal, Library
-from dlconform.watching.places import place_of
+from dlconform.watching.places import Place, place_of
 from dlconform.watching.results import Watched
 from dlconform.watching.sources import CAPSULES, LibraryByClass
 from dlconform.watching.tally import Call, Tally
@@ -26,7 +26,7 @@ _PLAIN = frozenset({int, float, bool, complex, range, type(None)})
 _DATA = "a", "x", "data", "obj", "object", "value", "values", "initial_value", "buffer", "input"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Hook:
     """One function of a library."""
 
@@ -34,6 +34,8 @@ class _Hook:
     path: str
     is_export: bool
     fatal: Sequence[Fatal]
+    #: Whether it returns its result. An `__init__` fills in its first argument.
+    is_direct: bool
 
 
 class Observer:
@@ -59,9 +61,10 @@ class Observer:
         version = str(getattr(library.loaded, "__version__", ""))
         for path in (*library.imports, *library.exports):
             fatal = [each for each in library.fatal if path in each.calls and each.affects(version)]
-            hook = _Hook(library, path, path in library.exports, fatal)
+            is_direct = not path.endswith(".__init__")
+            hook = _Hook(library, path, path in library.exports, fatal, is_direct)
             ignored = set(_PLAIN) if path in library.nesting else {*_PLAIN, list, tuple}
-            if not hook.is_export and not path.endswith(".__init__"):
+            if not hook.is_export and is_direct:
                 ignored |= own
             self._divert(path, partial(self._before, hook), ignored)
         ignored = self._unheard[library] = {*_PLAIN, *own}
@@ -69,7 +72,7 @@ class Observer:
         for path in (*library.compiled, *library.deleting):
             # The program's own code runs inside such a call, while that is traced.
             listener = partial(self._before_compiled, library)
-            self._divert(path, listener, ignored, sys.maxsize, outermost_only=False)
+            self._divert(path, listener, ignored, wants_leaves=True, outermost_only=False)
 
     def _divert(self, path: str, *how: Any, **options: Any) -> None:
         if callable(function := find(path)) and not isinstance(function, type):
@@ -91,20 +94,24 @@ class Observer:
             caller = sys._getframe(1)
             if self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
                 return None
-            made = None
-            if hook.path.endswith(".__init__"):
+            place, made, key = place_of(caller), None, None
+            if not hook.is_direct:
                 made, args = args[0], args[1:]
+            elif args and (library := self._libraries[type(args[0])]):
+                key, size = _key_of(hook, library, place, args, kwargs)
+                if self.tally.routines.count(key, args[0], size):
+                    return None
             given, others = _split(args, kwargs or {})
             if hook.path in hook.library.nesting:
                 leaves = list(self._libraries.leaves(given))
             else:
                 leaves = [((), given)] if self._libraries[type(given)] else []
-            sources = [(key, self._source(x)) for key, x in leaves]
+            sources = [(path, self._source(x)) for path, x in leaves]
             if not hook.is_export:
                 sources = [each for each in sources if each[1].library is not hook.library]
             if not sources:
                 return None
-            call = Call(place_of(caller), hook.path, hook.library, others, kwargs or {})
+            call = Call(place, hook.path, hook.library, others, kwargs or {}, key)
             for fatal in hook.fatal:
                 self.tally.warn(call, fatal, sources[0][1])
             return partial(self._after, call, sources, made, hook.is_export)
@@ -150,19 +157,20 @@ class Observer:
         side = Side(source.library, source.x, None)
         self._exported.append((key, side, source.is_read_only))
 
-    def _before_compiled(self, library: Library, args: Any, kwargs: Any = None) -> Ending:
+    def _before_compiled(self, library: Library, args: Any, arrays: list[Any]) -> Ending:
         with suppress(Exception):
             caller = sys._getframe(1)
             if self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
                 return None
             ends = self.tally.guards.ends
-            arrays = [x for _, x in self._libraries.leaves((args, kwargs))]
             for x in arrays:
                 if isinstance(x, np.ndarray):
-                    name = f"compiled {getattr(args[0], '__name__', 'function')}"
-                    call = Call(place_of(caller), name, library, (), {})
-                    arrived = [(0, library.arrives_as(x.dtype), 0)]
-                    self.tally.count(call, self._source(x), library, None, arrived)
+                    place, dtype = place_of(caller), library.arrives_as(x.dtype)
+                    name = getattr(args[0], "__name__", "function")
+                    key = place, name, library, x.dtype, dtype
+                    if not self.tally.routines.count(key, x, x.nbytes):
+                        call = Call(place, f"compiled {name}", library, (), {}, key)
+                        self.tally.count(call, self._source(x), library, None, [(0, dtype, 0)])
             if library.deleting and (guarded := [x for x in arrays if id(x) in ends]):
                 return partial(self._after_compiled, library, guarded)
         return None
@@ -170,8 +178,25 @@ class Observer:
     def _after_compiled(self, library: Library, guarded: list[Any], result: Any) -> None:
         """End the guard of each argument that the call has deleted, since that shows nothing."""
         for x in guarded:
-            if not parts_of(library, x) and (end := self.tally.guards.ends.get(id(x))):
+            is_deleted = not any(part[0] for part in parts_of(library, x))
+            if is_deleted and (end := self.tally.guards.ends.get(id(x))):
                 end(None)
+
+
+def _key_of(
+    hook: _Hook, library: Library, place: Place, args: Any, kwargs: Any
+) -> tuple[Hashable, int]:
+    """Give all that should decide what a call does with its first argument, and that one's size."""
+    try:
+        traits, size = library.signature(args[0])
+        hash(key := (place, hook, traits, args[1:], (kwargs and tuple(kwargs.items())) or None))
+    except Exception:
+        return None, 0
+    # Only NumPy's signature has the layout, on which sharing and a fatal call depend.
+    depends = hook.fatal or (hook.library.immutable and not hook.is_export)
+    if not traits or not size or (depends and not isinstance(args[0], np.ndarray)):
+        return None, 0
+    return (key, size) if not hook.fatal or args[0].flags.c_contiguous else (None, 0)
 
 
 def _split(args: Any, kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any]]:

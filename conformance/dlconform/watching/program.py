@@ -83,7 +83,7 @@ def main() -> None:
     json_file, *sys.argv = sys.argv[1:]
     report = _Report(json_file, "" if Path(sys.argv[0]).is_absolute() else str(Path.cwd()))
     atexit.register(report.at_exit)  # This runs last, once threads and other handlers are done.
-    divert(os._exit, report.at_hard_exit, examined=2**16, outermost_only=False)
+    divert(os._exit, report.at_hard_exit, outermost_only=False)
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, report.at_termination)
         os.register_at_fork(after_in_child=report.in_a_child)

@@ -76,6 +76,10 @@ class _Process:
         kinds = (each for each in found if isinstance(each, type) and issubclass(each, Library))
         return Observer([each() for each in kinds if each is not Library], self.watches)
 
+    def forget_routines(self) -> None:
+        if self.observer:
+            self.observer.tally.routines.clear()
+
     def close(self) -> None:
         self.watches.clear()
         self._undo()
@@ -91,6 +95,7 @@ def start(watched: Watched) -> None:
     global _process
     _process = _process or _Process()
     _process.watches.append(watched)
+    _process.forget_routines()
     _process.catch_up()
 
 
@@ -105,6 +110,7 @@ def stop(watched: Watched) -> None:
     if _process and watched in _process.watches:
         look_for_writes()
         _process.watches.remove(watched)
+        _process.forget_routines()
         watched.is_open = False
         if not _process.watches:
             _close()

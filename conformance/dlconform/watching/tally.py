@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,10 +13,14 @@ from dlconform.arrays.layouts import span_of
 from dlconform.watching import _native, crossing
 from dlconform.watching.crossing import Source
 from dlconform.watching.library import Fatal, Library, Part
+from dlconform.watching.narrowing import REAL
 from dlconform.watching.places import Place
 from dlconform.watching.results import Crossing, Hazard, HazardKind, Outcome, Watched, last_words
+from dlconform.watching.routines import Routines
 from dlconform.watching.sources import BYTES
 from dlconform.watching.writes import Guards
+
+_Risk = tuple[HazardKind, str]
 
 
 @dataclass(slots=True)
@@ -30,6 +33,8 @@ class Call:
     #: The arguments that follow the array, and the keywords.
     others: Sequence[Any]
     keywords: dict[str, Any]
+    #: All that decides how it is counted, if that is known.
+    key: Hashable = None
 
     @property
     def name(self) -> str:
@@ -52,7 +57,7 @@ class Tally:
 
     def __init__(self, watches: list[Watched]) -> None:
         self._watches, self.guards = watches, Guards()
-        self._lock = threading.RLock()
+        self.routines = Routines(self.guards)
 
     def warn(self, call: Call, fatal: Fatal, source: Source) -> None:
         """Say so at once if this call is known to kill the process."""
@@ -73,19 +78,21 @@ class Tally:
     ) -> None:
         """Enter one array's crossing. There is no `result` if a compiled function took it."""
         shared = crossing.shared_addresses(source, arrived)
-        is_shared = bool(shared) or (result is not None and target.is_a_view(result))
+        is_shared = bool(shared) or target.is_a_view(result)
         dtype = "" if is_shared else crossing.new_dtype(source, arrived)
         lost = crossing.changed_values(source, dtype, call.asks_for_a_dtype) if dtype else ""
         if not dtype and len(arrived) > 1:
             lost = crossing.lost_ids(source, target, result)
         if lost:
             _report(self._watches, call, "narrowed", lost)
-        unguarded = False in [self._guard(call, source, target, result, each) for each in shared]
+        risk = _risk(source, target, result) if shared else None
+        guarded = [self._guard(call, source, target, result, at, risk) for at in shared if risk]
         size = sum(part[2] for part in source.parts or arrived)
         own_dtype = source.parts[0][1] if dtype else ""
         # Arrays that are copied for different reasons are seldom alike in all of this.
         odd = not is_shared and type(source.x) is np.ndarray and not source.x.flags.c_contiguous
         key = call.place, call.path, source.library.name, is_shared, own_dtype, dtype, odd, not size
+        entries = []
         for watched in self._watches:
             if (entry := watched.by_key.get(key)) is None:
                 outcome, cause = "shared", ""
@@ -93,29 +100,19 @@ class Tally:
                     outcome, cause = _why_not_shared(call, source, target, result, arrived, dtype)
                 entry = _new_entry(watched, call, source, target, outcome, cause)
                 entry = watched.by_key.setdefault(key, entry)
-            with self._lock:
-                entry.count += 1
-                entry.bytes += size
-                entry.unguarded += unguarded
+            entries.append(entry)
+        self.routines.add(entries, size, unguarded=not all(guarded))
+        if call.key and not lost:
+            # Only a NumPy array's values can be checked quickly.
+            is_plain = isinstance(source.x, np.ndarray) and {own_dtype, dtype} <= REAL
+            if is_plain or not dtype:
+                self.routines.learn(call.key, entries, dtype, is_risky=bool(risk))
 
-    def _guard(self, call: Call, source: Source, target: Library, result: Any, at: int) -> bool:
-        """Guard shared memory that one side takes to be constant. Return False if time is short."""
-        kind: HazardKind
-        name = source.library.name
-        if target.immutable and not source.library.immutable:
-            kind = "immutable-write"
-            message = (
-                f"the source was written to while the {target.name} array still showed its memory, "
-                "so that immutable array changed. Pass a copy, or use a new buffer each time."
-            )
-        elif source.is_read_only and not target.is_read_only(result):
-            kind, what = "read-only-write", "immutable" if source.library.immutable else "read-only"
-            message = (
-                f"the result was written to, but its memory is {what} and belongs to the source "
-                f"({name}). Copy it before you write."
-            )
-        else:
-            return True
+    def _guard(
+        self, call: Call, source: Source, target: Library, result: Any, at: int, risk: _Risk
+    ) -> bool:
+        """Guard the memory at an address. Return False if there is no time for that."""
+        kind, message = risk
         views = target.values(result) if source.library is BYTES else source.values
         view = next((each for each in views if each.ctypes.data == at), None)
         if view is None or view.dtype.hasobject:
@@ -126,7 +123,7 @@ class Tally:
         bare = Call(call.place, call.path, call.library, (), {})  # It must hold no array.
         if kind == "read-only-write":
             span, watched = span_of(at, view.shape, view.strides, view.itemsize), self._watches[0]
-            death = f"{message} Its pages are write-protected, so this write kills the process."
+            death = "the result was written to, and that kills the process: it is write-protected"
             words = last_words(bare.hazard(watched, kind, death))
             _native.say_on_fault(span.start, span.stop, watched.descriptor, words)
         written = partial(_report, tuple(self._watches), bare, kind, message)
@@ -139,6 +136,22 @@ class Tally:
             before, sealed = counter(), source.x is not None and owner.is_sealed()
             guard.is_to_blame = lambda: counter() != before or (sealed and owner.is_sealed())
         return True
+
+
+def _risk(source: Source, target: Library, result: Any) -> _Risk | None:
+    """Say what a write would mean, if one side takes the memory that they share to be constant."""
+    if target.immutable and not source.library.immutable:
+        return "immutable-write", (
+            f"the source was written to while the {target.name} array still showed its memory, so "
+            "that immutable array changed. Pass a copy, or use a new buffer each time."
+        )
+    if source.is_read_only and not target.is_read_only(result):
+        what = "immutable" if source.library.immutable else "read-only"
+        return "read-only-write", (
+            f"the result was written to, and so was the {what} source, whose memory it shares. "
+            "Copy it before you write."
+        )
+    return None
 
 
 def _report(watches: Sequence[Watched], call: Call, kind: HazardKind, message: str) -> None:

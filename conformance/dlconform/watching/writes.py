@@ -27,7 +27,7 @@ _MOST_BYTES, _RUNS = 2**26, 2**10
 #: So many live imports of one line are guarded at a time.
 _MOST_GUARDS = 1024
 #: A line's first crossings are always guarded. The rest may take this share of the time.
-_ALWAYS, _SHARE_OF_TIME, _FREE_SECONDS = 16, 0.02, 0.05
+_ALWAYS, _SHARE_OF_TIME, _FREE_SECONDS = 32, 0.015, 0.02
 
 
 class Side:
@@ -92,8 +92,7 @@ class Guards:
     ) -> Guard | None:
         """Guard the memory of an import and its source, unless that would cost too much."""
         now, live = time.monotonic(), self._live[line]
-        allowed = _FREE_SECONDS + _SHARE_OF_TIME * (now - self._start)
-        if len(live) >= _MOST_GUARDS or (self._begun[line] >= _ALWAYS and self._spent > allowed):
+        if len(live) >= _MOST_GUARDS or (self._begun[line] >= _ALWAYS and not self.have_time()):
             return None
         self._begun[line] += 1
         guard, result = Guard(view, written), id(arrays[0][1])
@@ -112,6 +111,9 @@ class Guards:
         live[guard], self.ends[result] = None, died
         self._spent += time.monotonic() - now
         return guard
+
+    def have_time(self) -> bool:
+        return self._spent < _FREE_SECONDS + _SHARE_OF_TIME * (time.monotonic() - self._start)
 
     def check(self) -> None:
         """Look at all the memory that is still shared."""
