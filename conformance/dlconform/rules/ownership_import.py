@@ -159,6 +159,8 @@ def no_early_release(
         values = consumer.read(view)
     elif case.options["holder"] == "re-export":
         values = reference.take(consumer.using_any(), imported).array
+        if ctx.observe(values.dtype.hasobject):
+            raise Inapplicable("the import leaves as objects, which are not compared")
     ctx.drop(offered.exporter, *([] if case.options["holder"] == "import" else [imported]))
     ctx.collect()
     ctx.do(consumer.sample())
@@ -187,7 +189,7 @@ def independent_imports(
     expected = snapshot(ctx, "values", offered.expected)
     imports = [offered.hand_over() for _ in range(3)]
     right = lift(same_values)(consumer.read(imports[0]), expected)
-    ctx.assume(right, True, "the import is wrong from the start")
+    ctx.assume(right, True, "the import is wrong from the start", control=True)
     ctx.drop(offered.exporter)
     first, second, last = (imports[index] for index in case.options["order"])
     for dropped, survivor in ((first, second), (second, last)):

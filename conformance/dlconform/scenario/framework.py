@@ -22,6 +22,7 @@ from dlconform.scenario.exits import Inapplicable, Refused, Unsupported
 from dlconform.scenario.faults import SOURCE_CHANGED, WRONG_SHAPE, WRONG_VALUES, Fault
 from dlconform.scenario.participants import Consumer, Producer
 from dlconform.scenario.refusals import is_the_frameworks, refusal_of
+from dlconform.scenario.steps import Role
 from dlconform.scenario.text import show
 from dlconform.scenario.usability import USES, AcceptedImport, unusable
 from dlconform.scenario.values import NP, check_elements, values_of, viewed_values
@@ -128,6 +129,8 @@ class Framework(Producer, Consumer):
             return Guarded(lift(getattr(self.adapter, source)), (values,), _not_made)
         if case.type.exotic:
             return self.call("make_bits", values, case.dtype)
+        if not case.size and self.has("make"):  # A release may lack some empty shapes.
+            return Guarded(lift(self.adapter.make), (values,), _not_made)
         return self.call("make", values)
 
     def make(self, case: Case, base: Expr | None = None) -> Var:
@@ -176,10 +179,10 @@ class Framework(Producer, Consumer):
     def make_read_only(self, case: Case, base: Expr | None = None) -> Var:
         return self.make(replace(case, read_only=self.has("freeze")), base)
 
-    def derive(self, operation: str, source: Var) -> Var:
+    def derive(self, operation: str, source: Var, *arguments: Any) -> Var:
         """Make the unusual array that the adapter's `operation` gives for `source`."""
         try:
-            return self.ctx.let("unusual", self.call(operation, source), setup=True)
+            return self.ctx.let("unusual", self.call(operation, source, *arguments), setup=True)
         except Exception:
             raise Inapplicable(f"{operation} does not apply to this array") from None
 
@@ -189,10 +192,10 @@ class Framework(Producer, Consumer):
     def read(self, imported: Expr, dtype: str = "float32") -> Expr:
         return self.call("read_bits" if DTYPES[dtype].exotic else "read", imported)
 
-    def wait(self, array: Expr, stage: str = "exchanged") -> None:
+    def wait(self, array: Expr, stage: str = "exchanged", role: Role = Role.WAIT) -> None:
         """Wait for the framework's pending work on `array`, on the thread that has begun it."""
         if self.has("wait"):
-            self.ctx.do(self.call("wait", array), thread=self.ctx.thread_for(stage))
+            self.ctx.do(self.call("wait", array), thread=self.ctx.thread_for(stage), role=role)
 
     def _finish(self, array: Expr, stage: str) -> None:
         """Wait if the case has two threads. A library may tie pending work to its thread."""
@@ -213,8 +216,8 @@ class Framework(Producer, Consumer):
         capabilities = self.capabilities
         dtype = case.dtype if case.dtype in capabilities.dtypes else capabilities.limits.dtype
         for _ in range(2 if self.has("make") else 0):
-            other = self.ctx.let("other", self.call("make", NP.zeros(case.shape, dtype)))
-            self.wait(other, stage="")
+            zeros = self.call("make", NP.zeros(case.shape, dtype))
+            self.wait(self.ctx.let("other", zeros, role=Role.REUSE), "", Role.REUSE)
 
     # Exporting
 
