@@ -19,9 +19,9 @@ class ArrayAPI(Adapter):
 
     def __init__(self, module: str) -> None:
         self.library = importlib.import_module(module)
-        for name in ("asarray", "from_dlpack"):
-            if not hasattr(self.library, name):
-                raise TypeError(f"{module} has no {name}(), so it is not an array API namespace")
+        # One that lacks `from_dlpack` lacks only that route, and its exports are still tested.
+        if not hasattr(self.library, "asarray"):
+            raise TypeError(f"{module} has no asarray(), so it is not an array API namespace")
 
     @property
     def immutable(self) -> bool:  # type: ignore[override]
@@ -43,6 +43,8 @@ class ArrayAPI(Adapter):
     def read(self, x: Any) -> np.ndarray:
         # The standard's only bulk way out is DLPack, which is under test. Most libraries have
         # another. It is asked of a copy, since an array may cache its host value.
+        if hasattr(x, "todense"):  # A sparse array refuses to become dense unless it is told to.
+            return np.array(x.todense())
         if hasattr(x, "__array__"):
             with suppress(TypeError):  # Not every library has the keyword yet.
                 x = self.library.asarray(x, copy=True)

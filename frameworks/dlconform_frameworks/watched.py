@@ -65,6 +65,9 @@ class WatchedNumPy(Library):
     def is_read_only(self, x: Any) -> bool:
         return not x.flags.writeable
 
+    def is_sealed(self, keeper: Any) -> bool:
+        return not keeper.flags.writeable and isinstance(keeper.base, bytes | None)
+
     def keeper(self, x: Any) -> Any:
         while isinstance(x.base, np.ndarray):
             x = x.base
@@ -83,6 +86,7 @@ class WatchedTorch(Library):
     imports = under("torch", "from_numpy as_tensor asarray tensor from_dlpack frombuffer")
     exports = under("torch", "Tensor.numpy Tensor.__dlpack__ to_dlpack")
     copying = ("torch.tensor",)
+    nesting = under("torch", "tensor as_tensor asarray")
     fatal = (
         Fatal(("torch.from_dlpack",), "negative-strides", fixed_in="2.16"),
         Fatal(
@@ -136,7 +140,7 @@ class WatchedJax(Library):
     imports += under("jax", "device_put dlpack.from_dlpack")
     exports = under("jax", "device_get _src.array.ArrayImpl.__dlpack__")
     copying = under("jax.numpy", "array frombuffer")
-    nesting = under("jax", "device_put device_get")
+    nesting = under("jax", "device_put device_get numpy.array numpy.asarray")
     compiled = ("jaxlib._jax.PjitFunction.__call__",)
     deleting = ("jax._src.array.ArrayImpl.delete",)
     copying_keywords: ClassVar = {"copy": True, "may_alias": False}
@@ -184,9 +188,6 @@ class WatchedTensorFlow(Library):
     imports += under("tensorflow.experimental", "numpy.array dlpack.from_dlpack")
     exports = (*_to_numpy, f"{_tensor}.__dlpack__", "tensorflow.experimental.dlpack.to_dlpack")
     copying = (*imports[:-1], *_to_numpy)
-    compiled = (
-        "tensorflow.python.eager.polymorphic_function.polymorphic_function.Function.__call__",
-    )
     immutable = True
     fatal = (Fatal(imports[-1:], "misaligned", 64, later=True),)
 
@@ -298,10 +299,13 @@ class WatchedArrow(Library):
     name = module = "pyarrow"
     arrays = under("pyarrow", "Array ChunkedArray Table RecordBatch")
     imports = under("pyarrow", "array table record_batch Array.from_dlpack Table.from_pandas")
+    imports += under("pyarrow", "Table.from_arrays Table.from_pydict RecordBatch.from_pandas")
+    imports += under("pyarrow", "RecordBatch.from_arrays Array.from_pandas chunked_array")
     imports += under("pyarrow.FixedShapeTensorArray", "from_dlpack from_numpy_ndarray")
     exports = under("pyarrow", "Array.to_numpy ChunkedArray.to_numpy Array.__dlpack__")
     exports += under("pyarrow", "FixedShapeTensorArray.to_numpy_ndarray Table.to_pandas")
-    nesting = under("pyarrow", "table record_batch")
+    nesting = under("pyarrow", "table record_batch chunked_array RecordBatch.from_arrays")
+    nesting += under("pyarrow", "Table.from_arrays Table.from_pydict")
     immutable = True
     fatal = tuple(
         Fatal(("pyarrow.FixedShapeTensorArray.from_dlpack",), trait)

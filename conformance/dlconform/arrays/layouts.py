@@ -110,6 +110,12 @@ def traits_of(shape: Shape, strides: Shape) -> set[str]:
     return found or (set() if strides == packed(shape) else {"size-one-strides"})
 
 
+def in_elements(strides: Shape, itemsize: int) -> tuple[float, ...]:
+    """Turn strides in bytes into the one unit in which they are shown, which is DLPack's."""
+    size = itemsize or 1
+    return tuple(round(step / size, 3) if step % size else step // size for step in strides)
+
+
 def irregularities_in_words(shape: Shape, strides: Shape, itemsize: int) -> dict[str, str]:
     """Word each way in which an array that has elements is not row-major."""
     size, found = itemsize or 1, {}
@@ -122,19 +128,22 @@ def irregularities_in_words(shape: Shape, strides: Shape, itemsize: int) -> dict
         found["order"] = "its axes are transposed (not in row-major order)"
     steps = (abs(step) for step, extent in zip(strides, shape, strict=True) if extent > 1)
     if uneven := [step for step in steps if step % size]:
-        words = f"its stride of {uneven[-1]} bytes is not a multiple of the item size, {size}"
+        words = f"its stride of {_elements(uneven[-1], size)} is not a multiple of the item size"
         return found | {"fraction": words}
     for axis, gap in odd.gaps.items():
         if axis == odd.fastest:
-            stride = f"a stride of {gap + size} bytes on axis {axis}"
+            stride = f"a stride of {_elements(gap + size, size)} on axis {axis}"
             found["step"] = f"it is not contiguous ({stride})"
         else:
-            found["padding"] = (
-                f"it is not contiguous (a gap of {gap} bytes at each step of axis {axis})"
-            )
+            padding = f"a gap of {_elements(gap, size)} at each step of axis {axis}"
+            found["padding"] = f"it is not contiguous ({padding})"
     if odd.overlaps:
         found["overlap"] = "its elements overlap in memory"
     return found
+
+
+def _elements(count: int, itemsize: int) -> str:
+    return f"{in_elements((count,), itemsize)[0]} element{'' if count == itemsize else 's'}"
 
 
 def _axes(axes: list[int]) -> str:

@@ -176,7 +176,7 @@ class Tensor(Case):
 
     def _details(self) -> Iterator[str]:
         if self.steps != packed(self.shape):
-            yield f"strides {self.steps}"
+            yield f"strides {self.steps} elements"
         if self.byte_offset:
             yield f"byte_offset {self.byte_offset}"
         if self.misalignment:

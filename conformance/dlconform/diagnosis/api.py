@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,9 @@ from dlconform.devices import CUDA, Device
 from dlconform.diagnosis import stand_in, transport
 from dlconform.diagnosis.diagnoser import Diagnoser, too_large
 from dlconform.diagnosis.exports import UNREADABLE
+from dlconform.diagnosis.function import FunctionTarget, modules_of, name_of
 from dlconform.diagnosis.inspected import OwnDescription, ending
+from dlconform.diagnosis.nests import NestDiagnosis, diagnose_nest, is_a_nest
 from dlconform.diagnosis.result import Diagnosis
 from dlconform.engine.discovery import installed, resolve
 from dlconform.engine.environment import Environment
@@ -36,24 +38,30 @@ T = TypeVar("T")
 
 def diagnose(
     x: object,
-    to: str | os.PathLike[str] | None = None,
+    to: str | os.PathLike[str] | Callable[[Any], object] | None = None,
     *,
     route: str | None = None,
     timeout: float = 10,
-) -> Diagnosis:
+) -> Diagnosis | NestDiagnosis:
     """Say what `x` exports by each protocol, and what becomes of it in the library `to`.
 
-    `to` is a target's name, `array-api:MODULE` or an adapter file, and `route` names one of its
-    import routes in place of the usual one. Each experiment runs in another process, and counts as
-    hung after `timeout` seconds. A wrong argument raises BadInput.
+    `x` is an array, or dicts, lists and tuples of arrays. `to` is a target's name,
+    `array-api:MODULE`, an adapter file, or a function that converts one array. `route` names one of
+    a target's import routes in place of the usual one. Each experiment runs in another process, and
+    counts as hung after `timeout` seconds. A wrong argument raises BadInput.
     """
     _check_arguments(x, to, route, timeout)
+    one = partial(_diagnose_array, to=to, route=route, timeout=timeout)
+    return diagnose_nest(x, one) if is_a_nest(x) else one(x)
+
+
+def _diagnose_array(x: object, to: Any, route: str | None, timeout: float) -> Diagnosis:
     on_gpu = gpu_is_in_use() and _claims_a_device(x, timeout)
     environment = Environment(device=Device(CUDA)) if on_gpu else Environment()
-    target = None if to is None else _resolve(os.fspath(to), environment)
+    target = None if to is None else _resolve(to, environment)
     try:
         own = Isolation(timeout).fork(lambda: OwnDescription.of(x))
-        producers = _producers(own, environment)
+        producers = _adapters_of(own.modules, environment)
         diagnoser = Diagnoser(target, producers, own, Isolation(timeout), route)
         return _without_fork(x, diagnoser) if on_gpu else _on_host(x, diagnoser)
     except Died as death:
@@ -70,27 +78,31 @@ def _check_arguments(x: object, to: object, route: object, timeout: object) -> N
         raise BadInput(f"x is the class {x.__name__}. Pass an array.")
     if type(x).__name__ == "PyCapsule":
         raise BadInput("x is a bare capsule. Pass the array that it came from.")
-    if not isinstance(to, str | os.PathLike | None):
-        raise BadInput(
-            f'to is a {type(to).__name__}. It must be a target\'s name, such as "numpy".'
-        )
-    if route is not None and (to is None or not isinstance(route, str)):
+    if not (isinstance(to, str | os.PathLike | None) or callable(to)):
+        allowed = 'a target\'s name, such as "numpy", or a function'
+        raise BadInput(f"to is a {type(to).__name__}. It must be {allowed}.")
+    if route is not None and (to is None or callable(to) or not isinstance(route, str)):
         raise BadInput("route must be the name of an import route of the target that `to` names")
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise BadInput(f"timeout is {timeout!r}, and must be a number of seconds above 0")
 
 
-def _resolve(word: str, environment: Environment) -> Target:
+def _resolve(to: Any, environment: Environment) -> Target:
     """Find a target, on the array's device if it has an adapter there, and else on the other."""
+    if callable(to):
+        home = next(iter(_adapters_of(modules_of(to), environment)), None)
+        name = name_of(to)[1]
+        return FunctionTarget("the function" if name == "to" else name, to, home, transport.pack)
+    word = os.fspath(to)
     cuda, name = Environment(device=Device(CUDA)), word.lower()
     host = Environment() if environment == cuda else environment
     use_cuda = (environment == cuda or name not in host.adapters) and name in cuda.adapters
     return resolve([word], cuda if use_cuda else host)[0]
 
 
-def _producers(own: OwnDescription, environment: Environment) -> tuple[Target, ...]:
-    """List the adapters that are named after a package in which the array's class is defined."""
-    packages = {part for module in own.modules for part in module.split(".")} - {"numpy"}
+def _adapters_of(modules: Iterable[str], environment: Environment) -> tuple[Target, ...]:
+    """List the adapters that are named after a package of one of these modules."""
+    packages = {part for module in modules for part in module.split(".")} - {"numpy"}
     if not packages - {"builtins"}:
         return ()
     return tuple(

@@ -49,6 +49,8 @@ class Candidates:
     inspected: InspectedArray
     destination: Destination
     values: OwnValues
+    #: The route that the user would take. It comes first, so that a fix leaves it only for a gain.
+    usual: Route | None = None
 
     def direct(self) -> Iterator[Recipe]:
         """Give each route on the array, on its settled form, and on NumPy's view of it."""
@@ -67,7 +69,7 @@ class Candidates:
         for route in self.destination.facts.routes:
             if "copy" in route.keywords and self._may_serve(route, inspected.exports):
                 call = route_call(route, *shown, is_numpy=inspected.is_numpy, keywords="copy=False")
-                yield Recipe(call=call)
+                yield Recipe(call=call, route=route)
 
     def view_tricks(self) -> Iterator[Recipe]:
         """Give recipes that are worth their length only if they share the memory."""
@@ -148,10 +150,10 @@ class Candidates:
     ) -> Iterator[Recipe]:
         """End a recipe with each route. It has made a NumPy array, unless `exports` are given."""
         is_numpy = exports is None or self.inspected.is_numpy
-        for route in self.destination.facts.routes:
+        for route in sorted(self.destination.facts.routes, key=lambda each: each != self.usual):
             if exports is None or self._may_serve(route, exports):
                 shown = dtype or self.values.dtype, self.values.shape
-                yield replace(start, call=route_call(route, *shown, is_numpy=is_numpy))
+                yield replace(start, call=route_call(route, *shown, is_numpy=is_numpy), route=route)
 
     def _may_serve(self, route: Route, exports: dict[str, ProtocolExport]) -> bool:
         if route.form == "any-object":  # What it does depends on the class of its argument.
@@ -161,7 +163,7 @@ class Candidates:
 
     def _constructors(self, start: Recipe) -> Iterator[Recipe]:
         methods, dtype = self.destination.facts.methods, self.values.dtype
-        if "make" in methods:
+        if "make" in methods and all(e.method != "make" for e in self.destination.facts.routes):
             yield replace(start, call="adapter.make(x)")
         if "make_bits" in methods and is_exotic(dtype) and not start.widens:
             bits = start.then(f"x = x.view({DTYPES[dtype].storage!r})")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Route
+from dlconform.arrays.layouts import in_elements
 from dlconform.diagnosis.elements import HUGE, Elements
 from dlconform.diagnosis.inspected import SETTLING, InspectedArray, OwnDescription
 from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport, TrialResult
@@ -133,7 +134,8 @@ class CauseSearch:
             words = [self._word(e, needed, properties) for e in tried if e in needed.properties]
             return f"{' and '.join(words)}, so {self._effect}"
         if not self._is_huge(plain) and self._alike(plain.with_only("strides", *tried)):
-            return f"its strides are {plain.original.strides} bytes, so {self._effect}"
+            strides = in_elements(plain.original.strides, plain.original.itemsize)
+            return f"its strides are {strides} elements, so {self._effect}"
         return self._in_its_type()
 
     def _in_its_type(self) -> str:

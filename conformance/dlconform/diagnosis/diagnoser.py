@@ -16,9 +16,9 @@ import numpy as np
 from dlconform.adapter import Adapter, Route
 from dlconform.diagnosis import stand_in, transport
 from dlconform.diagnosis.causes import CauseSearch
-from dlconform.diagnosis.fixes import find_fix
+from dlconform.diagnosis.fixes import find_fix, find_private_copy
 from dlconform.diagnosis.inspected import InspectedArray, OwnDescription, ending
-from dlconform.diagnosis.model import TITLES, ProtocolExport
+from dlconform.diagnosis.model import TITLES, NoArray, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader
 from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.result import Diagnosis
@@ -101,7 +101,7 @@ class Diagnoser:
         adapters = self._load_producers()
         inspected = InspectedArray.survey(get, self.isolation, adapters, described=described)
         if not self.own.has_shape and not inspected.has_a_protocol:
-            raise BadInput(
+            raise NoArray(
                 f"x is no array: its type, {self.own.type_name}, has no __dlpack__, "
                 "__array_interface__, __cuda_array_interface__, __array__ or buffer"
             )
@@ -159,10 +159,10 @@ class Diagnoser:
         if result.out_of_memory:
             raise too_large(result.message)
         cause = CauseSearch(inspected, destination, route, result).sentence()
-        if result.outcome == "shared" and (hazard := write_hazard(inspected, destination, recipe)):
-            cause = f"{cause}; {hazard}"
+        hazard = write_hazard(inspected, destination, recipe) if result.outcome == "shared" else ""
         needless = result.outcome in ("shared", "accepted")
-        fix = None if needless else find_fix(inspected, destination, {recipe: result})
+        fix = None if needless else find_fix(inspected, destination, (recipe, result))
+        private = find_private_copy(inspected, destination, recipe) if hazard else None
         warning = [f"the call gives a warning: {result.warning}"] if result.warning else []
         return replace(
             survey,
@@ -170,7 +170,9 @@ class Diagnoser:
             call=destination.source_of(recipe),
             outcome=result.outcome,
             message=result.message,
-            cause=cause,
+            cause=f"{cause}; {hazard}" if hazard else cause,
+            write_hazard=hazard,
+            fix_for_writing=private,
             fix=fix.source if fix else None,
             fix_outcome=fix.outcome if fix else None,
             notes=(*survey.notes, *warning, *(fix.notes if fix else ())),
@@ -206,4 +208,6 @@ def _usual_call(
     route = next(offered, routes[0])
     known = inspected.values or next((each for each in exports.values() if each.exported), None)
     dtype, shape = (known.dtype, known.shape) if known else ("uint8", (-1,))
-    return route, Recipe(call=route_call(route, dtype, shape, is_numpy=inspected.is_numpy))
+    return route, Recipe(
+        call=route_call(route, dtype, shape, is_numpy=inspected.is_numpy), route=route
+    )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from dlconform.adapter import Route
 from dlconform.diagnosis.candidates import Candidates
 from dlconform.diagnosis.inspected import InspectedArray
 from dlconform.diagnosis.model import CheckedFix, TrialResult
@@ -14,15 +15,22 @@ from dlconform_reports.outcomes import rank
 
 #: Each hang costs a whole time limit, so the search ends after this many.
 _MOST_HANGS = 3
+_FATES = {
+    "copied": "copies it",
+    "narrowed": "narrows it",
+    "refused": "refuses it",
+    "wrong": "gives wrong values",
+    "crashed": "kills the process",
+}
 
 
 def find_fix(
     inspected: InspectedArray,
     destination: Destination,
-    known: Mapping[Recipe, TrialResult] | None = None,
+    usual: tuple[Recipe, TrialResult] | None = None,
     alike: Sequence[InspectedArray] = (),
 ) -> CheckedFix | None:
-    """Return the best conversion that works, or None. `known` has trials that were run already.
+    """Return the best conversion that works, or None. `usual` is the call that needs a fix.
 
     One that shares the memory is best, then a copy, and last a copy in a wider dtype. It must
     work for the arrays in `alike` too, and is only as good as it is for the worst of them.
@@ -30,8 +38,9 @@ def find_fix(
     values = inspected.values
     if values is None or values.missing:
         return None
-    candidates = Candidates(inspected, destination, values)
-    search = _FixSearch(inspected, destination, dict(known or {}), alike)
+    route = usual[0].route if usual else None
+    candidates = Candidates(inspected, destination, values, route)
+    search = _FixSearch(inspected, destination, dict([usual] if usual else []), alike, route)
     search.consider(candidates.direct(), enough="shared")
     if search.has("copied"):
         search.consider(candidates.with_copy_forbidden(), enough="shared", only=True)
@@ -40,6 +49,19 @@ def find_fix(
     if not search.working:
         search.consider(candidates.widenings(), enough="copied")
     return search.best()
+
+
+def find_private_copy(
+    inspected: InspectedArray, destination: Destination, usual: Recipe
+) -> str | None:
+    """Return the source of a conversion whose result may be written to without harm to x."""
+    if inspected.values is None:
+        return None
+    copies = Candidates(inspected, destination, inspected.values, usual.route).copies()
+    for recipe in sorted(copies, key=lambda each: each.route != usual.route):
+        if run_trial(inspected, destination, recipe).outcome == "copied":
+            return destination.source_of(recipe)
+    return None
 
 
 def _merit(result: TrialResult) -> tuple[tuple[int, str], bool]:
@@ -53,6 +75,7 @@ class _FixSearch:
     destination: Destination
     tried: dict[Recipe, TrialResult]
     alike: Sequence[InspectedArray]
+    usual: Route | None
     working: list[Recipe] = field(default_factory=list)
     #: The context that was found to keep the consumer from narrowing the dtype.
     context: str = ""
@@ -96,10 +119,24 @@ class _FixSearch:
                 return CheckedFix(source, self.tried[recipe].outcome, self._notes(recipe))
         return None
 
+    def _why_another_call(self, fix: Recipe) -> str:
+        """Set the fix against the usual call, after the same steps if that has been tried."""
+        usual = self.usual
+        if usual is None or (fix.route and fix.route.name == usual.name):
+            return ""
+        rivals = [each for each in self.tried if each.route == usual]
+        rival = max(rivals, key=lambda each: (each.steps, each.context) == (fix.steps, fix.context))
+        fate = _FATES.get(self.tried[rival].outcome, "gives a warning")
+        given = "the same input" if rival.steps == fix.steps else "x as it is"
+        other = fix.route.name if fix.route else f"a constructor of {self.destination.name}"
+        gain = "shares the memory" if self.tried[fix].outcome == "shared" else "keeps the values"
+        return f"the fix calls {other}, which {gain}, because {usual.name} {fate}, given {given}"
+
     def _notes(self, recipe: Recipe) -> tuple[str, ...]:
         result, name = self.tried[recipe], self.destination.name
         shares = result.outcome == "shared"
         notes = (
+            self._why_another_call(recipe),
             write_hazard(self.inspected, self.destination, recipe) if shares else "",
             f"no way keeps the dtype, so the fix gives {result.dtype}" if recipe.widens else "",
             f"compute on the result under `{recipe.context}` too, or {name} may narrow it then"

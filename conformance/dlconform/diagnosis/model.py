@@ -7,6 +7,7 @@ from typing import Literal
 
 from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE
 from dlconform.arrays.layouts import span_of
+from dlconform_reports.errors import BadInput
 
 #: The ways out of an array that are tried, with the titles under which they are shown.
 LEGACY, ARRAY_METHOD = "dlpack-legacy", "__array__"
@@ -20,6 +21,10 @@ TITLES = {
 }
 _DEVICES = {1: "cpu", 2: "cuda", 3: "cuda_host", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm"}
 _DEVICES |= {11: "rocm_host", 12: "ext_dev", 13: "cuda_managed", 14: "oneapi"}
+
+
+class NoArray(BadInput):
+    """An object has no protocol, and no shape and dtype either."""
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
 from dlconform.adapter import DLPACK, INTERFACE, TABLE, Adapter, Route, implements, marks_of
+from dlconform.diagnosis.function import FunctionAdapter
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES
 from dlconform.repro.definitions import Definitions, Unquotable
 from dlconform.repro.methods import quote_call
@@ -39,6 +40,8 @@ class Recipe:
     #: Whether the result is meant to have a dtype other than the array's.
     widens: bool = False
     comment: str = ""
+    #: The import route that it takes. There is none if it uses the library's constructor.
+    route: Route | None = field(default=None, compare=False)
 
     def then(self, *steps: str, **changes: Any) -> Recipe:
         return replace(self, steps=(*self.steps, *steps), **changes)
@@ -53,12 +56,17 @@ class Recipe:
         bound = {line.split()[-1] for line in needs}
         needs += (line for line in self._imports() if line.split()[-1] not in bound)
         head, _, body = function.partition("\n")
-        comment = f"    # {self.comment}\n" if self.comment else ""
+        comments = [self.comment] if self.comment else []
+        if isinstance(adapter, FunctionAdapter) and adapter.name == "to":
+            comments.append("`to` is the function that you gave.")
+        comment = "".join(f"    # {each}\n" for each in comments)
         return f"{preamble(needs, function)}\n\n\n{head}\n{comment}{body}\n".lstrip()
 
     def compiled(self, adapter: Adapter) -> Callable[[Any], Any]:
         """Return `convert`. An adapter whose code cannot be quoted is called as it is."""
         names: dict[str, Any] = {}
+        if isinstance(adapter, FunctionAdapter):
+            names[adapter.name] = adapter.function
         try:
             source = self.source(adapter)
         except Unquotable:
@@ -84,8 +92,12 @@ class _Inline(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
-        match node.func:
-            case ast.Attribute(value=ast.Name(id="adapter"), attr=name):
+        match node.func, self.adapter:
+            case ast.Attribute(value=ast.Name(id="adapter")), FunctionAdapter() as adapter:
+                if adapter.module:
+                    self.definitions.texts[f"import {adapter.module}"] = None
+                return ast.Call(ast.Name(adapter.name), node.args, [])
+            case ast.Attribute(value=ast.Name(id="adapter"), attr=name), _:
                 return quote_call(getattr(self.adapter, name), node, self.definitions)
         return node
 

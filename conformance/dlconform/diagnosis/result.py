@@ -7,12 +7,27 @@ import html
 import textwrap
 from dataclasses import dataclass
 
+from dlconform.arrays.layouts import in_elements
 from dlconform.diagnosis.model import TITLES, ProtocolExport
 from dlconform.scenario.text import tidy
 from dlconform_reports.terminal import printable
 
-_COLUMNS = "protocol", "dtype", "shape", "byte strides", "aligned", "flags", "device", "values"
+_COLUMNS = (
+    "protocol",
+    "dtype",
+    "shape",
+    "strides (elements)",
+    "aligned",
+    "flags",
+    "device",
+    "values",
+)
 _WIDTH = 100
+_WITHOUT_A_FIX = {
+    "shared": "none is needed",
+    "accepted": "none was looked for, since there were no values to compare",
+    "copied": "no way that was tried shares the memory",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +47,19 @@ class Diagnosis:
     fix: str | None = None
     fix_outcome: str | None = None
     notes: tuple[str, ...] = ()
+    #: What a write to the result does, if it shares memory that must not be written to.
+    write_hazard: str = ""
+    #: For that case, source that defines `convert(x)` as a copy. It has been run on the array.
+    fix_for_writing: str | None = None
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether the call does less than share safely, or without `to` an export is broken."""
+        if self.to is None:
+            return any(
+                e.status == "crashed" or e.has_values is False for e in self.exports.values()
+            )
+        return self.outcome not in ("shared", "accepted") or bool(self.write_hazard)
 
     def __repr__(self) -> str:
         lines = [self._title, ""]
@@ -44,8 +72,8 @@ class Diagnosis:
                 subsequent_indent=" " * 8,
                 break_long_words=False,
             )
-        if self.fix:
-            lines += "", textwrap.indent(self.fix.rstrip(), "    ")
+        if code := self.fix or self.fix_for_writing:
+            lines += "", textwrap.indent(code.rstrip(), "    ")
         if self.to:
             lines.append("")
         lines += _aligned([_COLUMNS, *map(_row, self.exports.values())])
@@ -53,7 +81,8 @@ class Diagnosis:
 
     def _repr_html_(self) -> str:
         facts = "".join(f"<p><b>{label}:</b> {_escaped(text)}</p>" for label, text in self._facts())
-        fix = f"<pre><code>{_escaped(self.fix)}</code></pre>" if self.fix else ""
+        code = self.fix or self.fix_for_writing
+        fix = f"<pre><code>{_escaped(code)}</code></pre>" if code else ""
         head = "".join(f'<th style="text-align:left">{name}</th>' for name in _COLUMNS)
         rows = "".join(_html_row(_row(each)) for each in self.exports.values())
         table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
@@ -78,9 +107,11 @@ class Diagnosis:
     def _about_the_fix(self) -> str:
         if self.to is None:
             return ""
+        if self.write_hazard:
+            copy = " If you must, use this copy, which was run and checked."
+            return f"never write to the result.{copy if self.fix_for_writing else ''}"
         if self.fix is None:
-            needless = self.outcome in ("shared", "accepted", "copied")
-            return "none is needed" if needless else "no way that was tried keeps the values"
+            return _WITHOUT_A_FIX.get(self.outcome or "", "no way that was tried keeps the values")
         if self.fix == self.call:
             return "no way that was tried shares the memory, so keep the call as it is"
         if self.fix_outcome == "copied":
@@ -117,7 +148,7 @@ def _row(export: ProtocolExport) -> tuple[str, ...]:
         title,
         tidy(export.dtype, 30),
         str(export.shape),
-        str(export.strides),
+        str(in_elements(export.strides, export.itemsize)),
         _alignment(export),
         ", ".join(flags),
         export.device,

@@ -15,8 +15,9 @@ import numpy as np
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements
 from dlconform.diagnosis.elements import HUGE, Elements, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
+from dlconform.diagnosis.function import FunctionAdapter
 from dlconform.diagnosis.inspected import InspectedArray, ending
-from dlconform.diagnosis.model import LEGACY, TrialResult
+from dlconform.diagnosis.model import LEGACY, NoArray, TrialResult
 from dlconform.diagnosis.readers import result_reader
 from dlconform.diagnosis.recipes import Destination, Recipe
 from dlconform.dtypes import ARITHMETIC, DTYPES
@@ -109,6 +110,8 @@ class _Exchange:
             return on_device
         try:
             found = self.read(result)
+        except NoArray:
+            return TrialResult("accepted", f"the result, a {type(result).__name__}, is no array")
         except Exception as error:
             return TrialResult("refused", f"the result cannot be read: {show(error)}")
         if self.wanted is None:
@@ -147,6 +150,8 @@ class _Exchange:
             return "wrong" if difference else "", difference
         change = f"{own.dtype} arrives as {found.dtype}" + (difference and f", and {difference}")
         narrows = own.dtype in DTYPES and DTYPES[own.dtype].narrows_to(found.dtype)
+        if isinstance(self.adapter, FunctionAdapter) and not difference and not narrows:
+            return "copied", change  # A user's function may well mean to convert.
         return "narrowed" if narrows and found.array.shape == own.array.shape else "wrong", change
 
     def _compute(self, result: Any, own: Elements, dtype: str) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from dlconform.arrays.comparison import unequal
 from dlconform.arrays.layouts import irregularities_in_words
 from dlconform.dtypes import DTYPES
 from dlconform.watching.library import Library, Part, misalignment
-from dlconform.watching.narrowing import damage
+from dlconform.watching.narrowing import REAL, damage
 from dlconform.watching.results import Outcome
 from dlconform.watching.sources import BYTES
 
@@ -90,13 +90,19 @@ def lost_ids(source: Source, target: Library, result: Any) -> str:
 def conversion(source: Source, dtype: str, asked: bool) -> tuple[Outcome, str]:
     """Give the outcome and the cause of a change of dtype."""
     own = [*dict.fromkeys(part[1] for part in source.parts if part[1] != dtype)]
-    narrows = any(name in DTYPES and DTYPES[name].narrows_to(dtype) for name in own)
+    narrows = any(_is_narrower(dtype, name) for name in own)
     cause = f"{' and '.join(own)} {'is' if len(own) == 1 else 'are'} converted to {dtype}"
     if asked:
         cause += ", as the call asks"
     elif obstacle := source.library.obstacle(source.x) if source.exported is None else "":
         cause += f", and {obstacle}"
     return "narrowed" if narrows else "copied", cause
+
+
+def _is_narrower(dtype: str, own: str) -> bool:
+    if {own, dtype} <= REAL:
+        return not np.can_cast(own, dtype)
+    return own in DTYPES and DTYPES[own].narrows_to(dtype)
 
 
 def cause_of_copy(source: Source, target: Library) -> str:

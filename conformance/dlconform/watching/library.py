@@ -96,6 +96,11 @@ class Library:
     def loaded(self) -> Any:
         return sys.modules[self.module]
 
+    def owns(self, module: str) -> bool:
+        """Say whether a module is one of its own."""
+        package = module.partition(".")[0]
+        return package == self.module.partition(".")[0] or package in self.packages
+
     def values(self, x: Any) -> Sequence[np.ndarray]:
         """Return the values of each part, as a view of its memory where that is possible."""
         return [np.from_dlpack(x)]
@@ -121,6 +126,10 @@ class Library:
 
     def is_read_only(self, x: Any) -> bool:
         return self.immutable
+
+    def is_sealed(self, keeper: Any) -> bool:
+        """Say whether nothing on the side of this keeper has a way to write to the memory."""
+        return self.is_read_only(keeper)
 
     def keeper(self, x: Any) -> Any:
         """Return the object that lives for as long as `x` or any view of it does."""

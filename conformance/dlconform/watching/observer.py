@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from dlconform.watching.crossing import Source, parts_of
 from dlconform.watching.diversion import Ending, divert, find
 from dlconform.watching.library import Fatal, Library
-from dlconform.watching.places import Place, place_of
+from dlconform.watching.places import Place, entries_of, module_of, place_of
 from dlconform.watching.results import Watched
 from dlconform.watching.sources import CAPSULES, LibraryByClass
 from dlconform.watching.tally import Call, Tally
@@ -89,15 +90,28 @@ class Observer:
             known = self._is_internal[module] = known and not module.startswith(self._loaders)
         return known
 
+    def _who_passed(self, x: Any, library: Library, caller: FrameType) -> FrameType | None:
+        """Find the frame that has handed a library the very array which that is now converting."""
+        if library.owns(module_of(caller)) and self._libraries[type(x)] not in (None, library):
+            for frame, arguments in entries_of(caller, library.owns):
+                leaves = (leaf for each in arguments for _, leaf in self._libraries.leaves(each))
+                if not self._is_a_librarys_own(module_of(frame)) and any(e is x for e in leaves):
+                    return frame
+        return None
+
     def _before(self, hook: _Hook, args: Any, kwargs: Any = None) -> Ending:
         try:
-            caller = sys._getframe(1)
-            if self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
-                return None
-            place, made, key = place_of(caller), None, None
+            caller: FrameType | None = sys._getframe(1)
+            assert caller is not None
+            made = key = None
             if not hook.is_direct:
                 made, args = args[0], args[1:]
-            elif args and (library := self._libraries[type(args[0])]):
+            if is_implicit := self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
+                caller = self._who_passed(_split(args, kwargs or {})[0], hook.library, caller)
+            if caller is None:
+                return None
+            place = place_of(caller)
+            if hook.is_direct and args and (library := self._libraries[type(args[0])]):
                 key, size = _key_of(hook, library, place, args, kwargs)
                 if self.tally.routines.count(key, args[0], size):
                     return None
@@ -111,7 +125,7 @@ class Observer:
                 sources = [each for each in sources if each[1].library is not hook.library]
             if not sources:
                 return None
-            call = Call(place, hook.path, hook.library, others, kwargs or {}, key)
+            call = Call(place, hook.path, hook.library, others, kwargs or {}, key, is_implicit)
             for fatal in hook.fatal:
                 self.tally.warn(call, fatal, sources[0][1])
             return partial(self._after, call, sources, made, hook.is_export)
@@ -160,16 +174,17 @@ class Observer:
     def _before_compiled(self, library: Library, args: Any, arrays: list[Any]) -> Ending:
         with suppress(Exception):
             caller = sys._getframe(1)
-            if self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
-                return None
+            is_implicit = self._is_a_librarys_own(caller.f_globals.get("__name__", ""))
             ends = self.tally.guards.ends
             for x in arrays:
-                if isinstance(x, np.ndarray):
-                    place, dtype = place_of(caller), library.arrives_as(x.dtype)
+                if not isinstance(x, np.ndarray):
+                    continue
+                if frame := self._who_passed(x, library, caller) if is_implicit else caller:
+                    place, dtype = place_of(frame), library.arrives_as(x.dtype)
                     name = getattr(args[0], "__name__", "function")
                     key = place, name, library, x.dtype, dtype
                     if not self.tally.routines.count(key, x, x.nbytes):
-                        call = Call(place, f"compiled {name}", library, (), {}, key)
+                        call = Call(place, f"compiled {name}", library, (), {}, key, is_implicit)
                         self.tally.count(call, self._source(x), library, None, [(0, dtype, 0)])
             if library.deleting and (guarded := [x for x in arrays if id(x) in ends]):
                 return partial(self._after_compiled, library, guarded)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sysconfig
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
@@ -25,8 +27,27 @@ def place_of(caller: FrameType) -> Place:
         frame = frame.f_back
     if frame is None or frame is caller:
         return caller.f_code.co_filename, caller.f_lineno, ""
-    package = str(caller.f_globals.get("__name__", "")).partition(".")[0]
-    return frame.f_code.co_filename, frame.f_lineno, package
+    return frame.f_code.co_filename, frame.f_lineno, module_of(caller).partition(".")[0]
+
+
+def module_of(frame: FrameType) -> str:
+    """Name the module whose code a frame runs."""
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def entries_of(
+    frame: FrameType, is_inside: Callable[[str], bool]
+) -> Iterator[tuple[FrameType, list[object]]]:
+    """Yield each frame of the stack that has called into a library, with what it has passed."""
+    inside = is_inside(module_of(frame))
+    while outer := frame.f_back:
+        was_inside, inside = inside, is_inside(module_of(outer))
+        if was_inside and not inside:
+            code, values = frame.f_code, frame.f_locals
+            starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+            count = code.co_argcount + code.co_kwonlyargcount + starred.bit_count()
+            yield outer, [values.get(name) for name in code.co_varnames[:count]]
+        frame = outer
 
 
 @lru_cache(4096)

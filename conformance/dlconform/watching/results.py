@@ -36,10 +36,10 @@ class Crossing(AtLine):
     outcome: Outcome
     #: Why it was copied or narrowed, or why that is not known.
     cause: str
-    #: The layout of the first array that crossed. The strides are in bytes.
+    #: The layout of the first array that crossed.
     dtype: str = ""
     shape: tuple[int, ...] | None = None
-    strides: tuple[int, ...] | None = None
+    element_strides: tuple[float, ...] | None = None
     #: The package that made the call, if the line did not make it itself.
     through: str = ""
     count: int = 0

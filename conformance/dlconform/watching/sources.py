@@ -112,4 +112,6 @@ class LibraryByClass(dict[type, Library | None]):
 
     def _may_nest(self, first: Any) -> bool:
         """Say whether a list is worth a search. One of plain numbers or strings may be long."""
+        while type(first) is list and first:
+            first = first[0]
         return not isinstance(first, int | float | str | np.generic)

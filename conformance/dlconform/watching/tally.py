@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dlconform.arrays.layouts import span_of
+from dlconform.arrays.layouts import in_elements, span_of
 from dlconform.watching import _native, crossing
 from dlconform.watching.crossing import Source
 from dlconform.watching.library import Fatal, Library, Part
@@ -35,17 +35,23 @@ class Call:
     keywords: dict[str, Any]
     #: All that decides how it is counted, if that is known.
     key: Hashable = None
+    #: Whether the library made it of its own accord, on an array that the program had passed.
+    is_implicit: bool = False
 
     @property
     def name(self) -> str:
+        if self.is_implicit:
+            return "implicit conversion"
         return self.library.public_names.get(self.path) or self.path.removesuffix(".__init__")
 
-    @property
-    def asks_for_a_dtype(self) -> bool:
-        if any(self.keywords.get(name) is not None for name in ("dtype", "type", "schema")):
-            return True
-        given = (type(each).__mro__ for each in self.others if each is not None)
-        return any(kind.__name__.lower().endswith(("str", "type")) for e in given for kind in e)
+    def asks_for(self, dtype: str) -> bool:
+        """Say whether the call names a dtype, and does not get a narrower one than it names."""
+        given = [self.keywords.get(name) for name in ("dtype", "type", "schema")]
+        for each in self.others:
+            if any(kind.__name__.lower().endswith(("str", "type")) for kind in type(each).__mro__):
+                given.append(each)
+        named = [str(each) for each in given if each is not None]
+        return bool(named) and ("64" in dtype or not any("64" in each for each in named))
 
     def hazard(self, watched: Watched, kind: HazardKind, message: str) -> Hazard:
         file, line, _ = self.place
@@ -80,7 +86,7 @@ class Tally:
         shared = crossing.shared_addresses(source, arrived)
         is_shared = bool(shared) or target.is_a_view(result)
         dtype = "" if is_shared else crossing.new_dtype(source, arrived)
-        lost = crossing.changed_values(source, dtype, call.asks_for_a_dtype) if dtype else ""
+        lost = crossing.changed_values(source, dtype, call.asks_for(dtype)) if dtype else ""
         if not dtype and len(arrived) > 1:
             lost = crossing.lost_ids(source, target, result)
         if lost:
@@ -114,13 +120,13 @@ class Tally:
         """Guard the memory at an address. Return False if there is no time for that."""
         kind, message = risk
         views = target.values(result) if source.library is BYTES else source.values
-        view = next((each for each in views if each.ctypes.data == at), None)
+        view = next((each for each in views if _native.address_of(each) == at), None)
         if view is None or view.dtype.hasobject:
             return True
         if source.x is None and source.library.immutable:
             return True  # Only a capsule is left of the source, so nothing can see a change.
         arrays = [(target, result), *([] if source.x is None else [(source.library, source.x)])]
-        bare = Call(call.place, call.path, call.library, (), {})  # It must hold no array.
+        bare = replace(call, others=(), keywords={}, key=None)  # It must hold no array.
         if kind == "read-only-write":
             span, watched = span_of(at, view.shape, view.strides, view.itemsize), self._watches[0]
             death = "the result was written to, and that kills the process: it is write-protected"
@@ -134,6 +140,7 @@ class Tally:
             # of its writes can tell who did.
             counter, owner = target.write_counter(result) or int, guard.sides[-1]
             before, sealed = counter(), source.x is not None and owner.is_sealed()
+            guard.blames_the_import = True
             guard.is_to_blame = lambda: counter() != before or (sealed and owner.is_sealed())
         return True
 
@@ -163,7 +170,7 @@ def _why_not_shared(
     call: Call, source: Source, target: Library, result: Any, arrived: Sequence[Part], dtype: str
 ) -> tuple[Outcome, str]:
     if dtype:
-        return crossing.conversion(source, dtype, call.asks_for_a_dtype)
+        return crossing.conversion(source, dtype, call.asks_for(dtype))
     if result is None:
         return "unknown", "a compiled function does not show whether it copies an argument"
     for keyword, value in call.library.copying_keywords.items():
@@ -185,5 +192,6 @@ def _new_entry(
     entry = Crossing(watched.shown(file), line, *names, outcome, cause, through=through)
     entry.dtype = ", ".join(dict.fromkeys(part[1] for part in source.parts))
     if len(source.parts) == 1 and len(values := source.values) == 1:
-        entry.shape, entry.strides = values[0].shape, values[0].strides
+        entry.shape = values[0].shape
+        entry.element_strides = in_elements(values[0].strides, values[0].itemsize)
     return entry

@@ -20,6 +20,8 @@ import numpy as np
 
 from dlconform.arrays.layouts import span_of
 from dlconform.reference.consumers import view_of
+from dlconform.system.pages import is_protected
+from dlconform.watching import _native
 from dlconform.watching.library import Library
 
 #: Of a larger array, `_RUNS` runs of as many elements are read.
@@ -48,19 +50,20 @@ class Side:
     def is_sealed(self) -> bool:
         """Say whether its own side has no way to write to the memory."""
         keeper = self.keeper()
-        return keeper is None or self.library.is_read_only(keeper)
+        return keeper is None or self.library.is_sealed(keeper)
 
 
 class Guard:
     """Watches the memory of one crossing."""
 
     def __init__(self, view: np.ndarray, written: Callable[[], None]) -> None:
-        self.address, self.written = view.ctypes.data, written
+        self.address, self.written = _native.address_of(view), written
         self.span = span_of(self.address, view.shape, view.strides, view.itemsize)
         # This view owns nothing, and so keeps nothing alive.
         self._view = view_of(self.address, f"V{view.itemsize}", view.shape, view.strides)
         self._checksum = _checksum(self._view)
         self.sides: list[Side] = []
+        self.blames_the_import = False
         #: Says whether a change can be laid to a side that had no right to make it.
         self.is_to_blame: Callable[[], bool] = lambda: True
 
@@ -69,8 +72,12 @@ class Guard:
             if not self.is_to_blame() or any(e.has_let_go(self.address) for e in self.sides):
                 return
             _require_readable(self.span)
-            if _checksum(self._view) != self._checksum:
+            if _checksum(self._view) != self._checksum and not self._is_anothers_write():
                 self.written()
+
+    def _is_anothers_write(self) -> bool:
+        """A write through a protected mapping kills. So this came by another way to the file."""
+        return self.blames_the_import and is_protected(self.span)
 
 
 class Guards:
