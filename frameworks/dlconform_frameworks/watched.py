@@ -137,7 +137,7 @@ class WatchedJax(Library):
     packages = ("jaxlib",)
     arrays = under("jax._src", "array.ArrayImpl core.Tracer")
     imports = under("jax", "numpy.asarray numpy.array numpy.from_dlpack numpy.frombuffer")
-    imports += under("jax", "device_put dlpack.from_dlpack")
+    imports += under("jax", "device_put dlpack.from_dlpack _src.lax.lax.asarray")
     exports = under("jax", "device_get _src.array.ArrayImpl.__dlpack__")
     copying = under("jax.numpy", "array frombuffer")
     nesting = under("jax", "device_put device_get numpy.array numpy.asarray")
@@ -210,14 +210,16 @@ class WatchedPandas(Library):
     """pandas."""
 
     name = module = "pandas"
-    arrays = under("pandas", "Series DataFrame Index")
-    imports = copying = under("pandas", "Series.__init__ DataFrame.__init__")
+    arrays = under("pandas", "Series DataFrame Index api.extensions.ExtensionArray")
+    imports = copying = under("pandas", "Series.__init__ DataFrame.__init__ array")
     exports = under("pandas", "Series.to_numpy Series.values DataFrame.to_numpy DataFrame.values")
     nesting = ("pandas.DataFrame.__init__",)
 
     def _blocks(self, x: Any) -> list[Any]:
         """List the arrays that it is made of. Its public accessors would join them."""
-        return [each.values for each in x._mgr.blocks] if hasattr(x, "_mgr") else [x._values]
+        if hasattr(x, "_mgr"):
+            return [each.values for each in x._mgr.blocks]
+        return [getattr(x, "_values", x)]
 
     def values(self, x: Any) -> Sequence[np.ndarray]:
         return [self._numbers(block) for block in self._blocks(x)]
@@ -258,7 +260,7 @@ class WatchedPolars(Library):
     copying = under("polars", "Series.to_torch DataFrame.to_torch DataFrame.to_pandas")
     copying_keywords: ClassVar = {"writable": True}
     nesting = ("polars.DataFrame.__init__",)
-    immutable = True
+    immutable = has_handles = True
 
     def _columns(self, x: Any) -> list[Any]:
         return x.get_columns() if isinstance(x, self.loaded.DataFrame) else [x]
@@ -306,7 +308,7 @@ class WatchedArrow(Library):
     exports += under("pyarrow", "FixedShapeTensorArray.to_numpy_ndarray Table.to_pandas")
     nesting = under("pyarrow", "table record_batch chunked_array RecordBatch.from_arrays")
     nesting += under("pyarrow", "Table.from_arrays Table.from_pydict")
-    immutable = True
+    immutable = has_handles = True
     fatal = tuple(
         Fatal(("pyarrow.FixedShapeTensorArray.from_dlpack",), trait)
         for trait in ("zero-dim", "empty")

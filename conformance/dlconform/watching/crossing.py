@@ -106,18 +106,19 @@ def _is_narrower(dtype: str, own: str) -> bool:
 
 
 def cause_of_copy(source: Source, target: Library) -> str:
-    """Name what is likely to have forced a copy. Unlike `diagnose`, this makes no experiment."""
+    """Name what is likely to have forced a copy, or nothing if there may have been none."""
     if source.exported is None and (obstacle := source.library.obstacle(source.x)):
         return obstacle
     if len(source.parts) > 1:
         return f"the data is in {len(source.parts)} separate blocks"
-    if not source.parts[0][0] and source.parts[0][2]:
-        return f"its dtype is {source.parts[0][1]}"
+    address, dtype, size = source.parts[0]
+    if size and not address:
+        return "" if dtype in REAL else f"its dtype is {dtype}"
     for array in source.values:
         if not array.size:
             return "it is empty, so there is nothing to share"
         if array.dtype.kind not in "biufcmM":
-            return f"its dtype is {source.parts[0][1]}"
+            return f"its dtype is {dtype}"
         found = [*irregularities_in_words(array.shape, array.strides, array.itemsize).values()]
         found.append("" if array.dtype.isnative else "its bytes are not in the machine's order")
         found.append(misalignment(array, max(target.alignment, array.dtype.alignment)))

@@ -88,6 +88,8 @@ class Library:
     deleting: tuple[str, ...] = ()
     #: Whether it promises that its arrays never change.
     immutable = False
+    #: Whether its objects are mere handles, whose memory may live on in a slice or a table.
+    has_handles = False
     #: It copies data that does not start on this boundary.
     alignment = 1
     fatal: tuple[Fatal, ...] = ()

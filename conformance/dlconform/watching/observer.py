@@ -108,9 +108,8 @@ class Observer:
                 made, args = args[0], args[1:]
             if is_implicit := self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
                 caller = self._who_passed(_split(args, kwargs or {})[0], hook.library, caller)
-            if caller is None:
+            if caller is None or (place := place_of(caller)) is None:
                 return None
-            place = place_of(caller)
             if hook.is_direct and args and (library := self._libraries[type(args[0])]):
                 key, size = _key_of(hook, library, place, args, kwargs)
                 if self.tally.routines.count(key, args[0], size):
@@ -121,8 +120,9 @@ class Observer:
             else:
                 leaves = [((), given)] if self._libraries[type(given)] else []
             sources = [(path, self._source(x)) for path, x in leaves]
-            if not hook.is_export:
-                sources = [each for each in sources if each[1].library is not hook.library]
+            if not hook.is_export:  # An array of its own matters only if it is a guarded import.
+                live, own = self.tally.guards.by_import, hook.library
+                sources = [e for e in sources if e[1].library is not own or id(e[1].x) in live]
             if not sources:
                 return None
             call = Call(place, hook.path, hook.library, others, kwargs or {}, key, is_implicit)
@@ -158,9 +158,11 @@ class Observer:
                 arrived = result if library else results.get(key)
                 own = self._libraries[type(arrived)]
                 target = own if is_export else call.library
-                if own and target and target is not source.library:
+                if target is source.library:
+                    self.tally.guards.hand_on(source.x, arrived)
+                elif own and target:
                     self.tally.count(call, source, target, arrived, parts_of(own, arrived))
-                    if target.deleting and id(arrived) in self.tally.guards.ends:
+                    if target.deleting and id(arrived) in self.tally.guards.by_import:
                         self._unheard[target].discard(type(arrived))
         except Exception:
             return
@@ -168,25 +170,26 @@ class Observer:
     def _remember(self, capsule: Any, source: Source) -> None:
         """Note where a capsule is from. The crossing is the call that consumes it."""
         key = id(capsule), CAPSULES.parts(capsule)[0][0]
-        side = Side(source.library, source.x, None)
+        side = Side(source.library, source.library.keeper(source.x), None)
         self._exported.append((key, side, source.is_read_only))
 
     def _before_compiled(self, library: Library, args: Any, arrays: list[Any]) -> Ending:
         with suppress(Exception):
             caller = sys._getframe(1)
             is_implicit = self._is_a_librarys_own(caller.f_globals.get("__name__", ""))
-            ends = self.tally.guards.ends
+            live = self.tally.guards.by_import
             for x in arrays:
                 if not isinstance(x, np.ndarray):
                     continue
-                if frame := self._who_passed(x, library, caller) if is_implicit else caller:
-                    place, dtype = place_of(frame), library.arrives_as(x.dtype)
+                frame = self._who_passed(x, library, caller) if is_implicit else caller
+                if frame and (place := place_of(frame)):
+                    dtype = library.arrives_as(x.dtype)
                     name = getattr(args[0], "__name__", "function")
                     key = place, name, library, x.dtype, dtype
                     if not self.tally.routines.count(key, x, x.nbytes):
                         call = Call(place, f"compiled {name}", library, (), {}, key, is_implicit)
                         self.tally.count(call, self._source(x), library, None, [(0, dtype, 0)])
-            if library.deleting and (guarded := [x for x in arrays if id(x) in ends]):
+            if library.deleting and (guarded := [x for x in arrays if id(x) in live]):
                 return partial(self._after_compiled, library, guarded)
         return None
 
@@ -194,8 +197,8 @@ class Observer:
         """End the guard of each argument that the call has deleted, since that shows nothing."""
         for x in guarded:
             is_deleted = not any(part[0] for part in parts_of(library, x))
-            if is_deleted and (end := self.tally.guards.ends.get(id(x))):
-                end(None)
+            if is_deleted and (guard := self.tally.guards.by_import.get(id(x))):
+                guard.end(None)
 
 
 def _key_of(

@@ -20,10 +20,15 @@ _NOT_THE_USERS = tuple(
 )
 
 
-def place_of(caller: FrameType) -> Place:
-    """Return the innermost line that is not in an installed package, or else the caller's own."""
+def place_of(caller: FrameType) -> Place | None:
+    """Return the innermost line that is not in an installed package, or else the caller's own.
+
+    There is none for what a package does while it is being imported.
+    """
     frame: FrameType | None = caller
     while frame and not _is_the_users(frame.f_code.co_filename, frame.f_globals.get("__name__")):
+        if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
+            return None
         frame = frame.f_back
     if frame is None or frame is caller:
         return caller.f_code.co_filename, caller.f_lineno, ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -118,30 +118,35 @@ class Tally:
         self, call: Call, source: Source, target: Library, result: Any, at: int, risk: _Risk
     ) -> bool:
         """Guard the memory at an address. Return False if there is no time for that."""
-        kind, message = risk
+        (kind, message), is_handle = risk, source.library.has_handles
         views = target.values(result) if source.library is BYTES else source.values
         view = next((each for each in views if _native.address_of(each) == at), None)
         if view is None or view.dtype.hasobject:
             return True
-        if source.x is None and source.library.immutable:
+        if source.x is None and source.library.immutable and not is_handle:
             return True  # Only a capsule is left of the source, so nothing can see a change.
-        arrays = [(target, result), *([] if source.x is None else [(source.library, source.x)])]
-        bare = replace(call, others=(), keywords={}, key=None)  # It must hold no array.
-        if kind == "read-only-write":
+        keepers = [(target, target.keeper(result))]
+        if source.x is not None and not is_handle:
+            keepers.append((source.library, source.library.keeper(source.x)))
+        # This one holds no array.
+        bare = Call(call.place, call.path, call.library, (), {}, None, call.is_implicit)
+        if kind == "read-only-write" and not view.flags.owndata:
             span, watched = span_of(at, view.shape, view.strides, view.itemsize), self._watches[0]
             death = "the result was written to, and that kills the process: it is write-protected"
             words = last_words(bare.hazard(watched, kind, death))
             _native.say_on_fault(span.start, span.stop, watched.descriptor, words)
         written = partial(_report, tuple(self._watches), bare, kind, message)
-        if (guard := self.guards.add(call.place, view, arrays, written)) is None:
+        if (guard := self.guards.add(call.place, view, keepers, written)) is None:
             return False
         if kind == "read-only-write":
             # The owner of a read-only view may write as it likes. Then only the import's own count
             # of its writes can tell who did.
-            counter, owner = target.write_counter(result) or int, guard.sides[-1]
-            before, sealed = counter(), source.x is not None and owner.is_sealed()
+            counter, owners = target.write_counter(result) or int, guard.sides[1:]
+            before, sealed = counter(), all(e.is_sealed() for e in owners) if owners else is_handle
             guard.blames_the_import = True
-            guard.is_to_blame = lambda: counter() != before or (sealed and owner.is_sealed())
+            guard.is_to_blame = lambda: (
+                counter() != before or (sealed and all(each.is_sealed() for each in owners))
+            )
         return True
 
 
@@ -170,7 +175,7 @@ def _why_not_shared(
     call: Call, source: Source, target: Library, result: Any, arrived: Sequence[Part], dtype: str
 ) -> tuple[Outcome, str]:
     if dtype:
-        return crossing.conversion(source, dtype, call.asks_for(dtype))
+        return crossing.conversion(source, dtype, call.asks_for(dtype) and not call.is_implicit)
     if result is None:
         return "unknown", "a compiled function does not show whether it copies an argument"
     for keyword, value in call.library.copying_keywords.items():
@@ -181,7 +186,10 @@ def _why_not_shared(
     if not source.parts or not arrived:
         unseen = target if source.parts else source.library
         return "unknown", f"the memory of this array cannot be looked at ({unseen.name})"
-    return "copied", target.obstacle(result) or crossing.cause_of_copy(source, target)
+    cause = target.obstacle(result) or crossing.cause_of_copy(source, target)
+    return (
+        ("copied", cause) if cause else ("unknown", "the source does not say where its memory is")
+    )
 
 
 def _new_entry(

@@ -29,14 +29,14 @@ _MOST_BYTES, _RUNS = 2**26, 2**10
 #: So many live imports of one line are guarded at a time.
 _MOST_GUARDS = 1024
 #: A line's first crossings are always guarded. The rest may take this share of the time.
-_ALWAYS, _SHARE_OF_TIME, _FREE_SECONDS = 32, 0.015, 0.02
+_ALWAYS, _SHARE_OF_TIME, _FREE_SECONDS = 32, 0.015, 0.1
 
 
 class Side:
     """One of the two arrays over the memory, held by its keeper."""
 
-    def __init__(self, library: Library, x: Any, died: Callable[[Any], None] | None) -> None:
-        self.library, keeper = library, library.keeper(x)
+    def __init__(self, library: Library, keeper: Any, died: Callable[[Any], None] | None) -> None:
+        self.library = library
         try:
             self.keeper: Callable[[], Any] = weakref.ref(keeper, died)
         except TypeError:  # The import holds a plain buffer for just as long as we do.
@@ -58,21 +58,33 @@ class Guard:
 
     def __init__(self, view: np.ndarray, written: Callable[[], None]) -> None:
         self.address, self.written = _native.address_of(view), written
-        self.span = span_of(self.address, view.shape, view.strides, view.itemsize)
-        # This view owns nothing, and so keeps nothing alive.
-        self._view = view_of(self.address, f"V{view.itemsize}", view.shape, view.strides)
-        self._checksum = _checksum(self._view)
+        self._itemsize = view.itemsize
+        self._layout = f"V{view.itemsize}", view.shape, view.strides
+        self._checksum = _checksum(view)
+        while isinstance(view.base, np.ndarray):
+            view = view.base
+        #: Unlike a mapping, NumPy's own memory cannot go while its array lives.
+        self._may_go = not view.flags.owndata
         self.sides: list[Side] = []
+        self.end: Callable[[Any], None] = id
+        #: Gives the table or frame into which the import has been put, if that lives.
+        self.heir: Callable[[], Any] = lambda: None
         self.blames_the_import = False
         #: Says whether a change can be laid to a side that had no right to make it.
         self.is_to_blame: Callable[[], bool] = lambda: True
+
+    @property
+    def span(self) -> range:
+        return span_of(self.address, *self._layout[1:], self._itemsize)
 
     def check(self) -> None:
         with suppress(Exception):  # An array that has been deleted raises when it is asked.
             if not self.is_to_blame() or any(e.has_let_go(self.address) for e in self.sides):
                 return
-            _require_readable(self.span)
-            if _checksum(self._view) != self._checksum and not self._is_anothers_write():
+            if self._may_go:
+                _require_readable(self.span)
+            now = _checksum(view_of(self.address, *self._layout))
+            if now != self._checksum and not self._is_anothers_write():
                 self.written()
 
     def _is_anothers_write(self) -> bool:
@@ -86,15 +98,15 @@ class Guards:
     def __init__(self) -> None:
         self._live: dict[Hashable, dict[Guard, None]] = defaultdict(dict)
         self._begun: dict[Hashable, int] = defaultdict(int)
-        #: For each import that is guarded, by its identity, what ends the guard.
-        self.ends: dict[int, Callable[[Any], None]] = {}
+        #: The guard of each import, by the import's identity.
+        self.by_import: dict[int, Guard] = {}
         self._start, self._spent = time.monotonic(), 0.0
 
     def add(
         self,
         line: Hashable,
         view: np.ndarray,
-        arrays: Sequence[tuple[Library, Any]],
+        keepers: Sequence[tuple[Library, Any]],
         written: Callable[[], None],
     ) -> Guard | None:
         """Guard the memory of an import and its source, unless that would cost too much."""
@@ -102,22 +114,29 @@ class Guards:
         if len(live) >= _MOST_GUARDS or (self._begun[line] >= _ALWAYS and not self.have_time()):
             return None
         self._begun[line] += 1
-        guard, result = Guard(view, written), id(arrays[0][1])
+        guard, result = Guard(view, written), id(keepers[0][1])
 
         def died(reference: object) -> None:
             """End the guard. Without a reference, the import lives but has just been deleted."""
-            if live.pop(guard, True) is None:
+            self.by_import.pop(result, None)
+            if guard.sides and guard.sides[0].keeper is reference and guard.heir() is not None:
+                guard.sides[0] = Side(guard.sides[0].library, guard.heir(), died)
+            elif live.pop(guard, True) is None:
                 began = time.monotonic()
-                self.ends.pop(result, None)
                 guard.sides = guard.sides[0 if reference else 1 :]
                 guard.check()
                 _disarm(guard)
                 self._spent += time.monotonic() - began
 
-        guard.sides += (Side(library, x, died) for library, x in arrays)
-        live[guard], self.ends[result] = None, died
+        guard.sides += (Side(library, keeper, died) for library, keeper in keepers)
+        live[guard], self.by_import[result], guard.end = None, guard, died
         self._spent += time.monotonic() - now
         return guard
+
+    def hand_on(self, x: Any, container: Any) -> None:
+        """Have the guard of an import last as long as something that has been made of it."""
+        if (guard := self.by_import.get(id(x))) and container is not x:
+            guard.heir = weakref.ref(container)
 
     def have_time(self) -> bool:
         return self._spent < _FREE_SECONDS + _SHARE_OF_TIME * (time.monotonic() - self._start)
@@ -129,7 +148,7 @@ class Guards:
                 guard.check()
 
     def clear(self) -> None:
-        self.ends.clear()
+        self.by_import.clear()
         for live in list(self._live.values()):
             while live:
                 _disarm(live.popitem()[0])
@@ -138,7 +157,7 @@ class Guards:
 def _disarm(guard: Guard) -> None:
     """Drop the weak references at once. NumPy will not resize an array that has one."""
     guard.sides.clear()
-    guard.is_to_blame = bool
+    guard.is_to_blame, guard.end = bool, id
 
 
 def _checksum(view: np.ndarray) -> int:
