@@ -15,8 +15,7 @@ import numpy as np
 
 from dlconform.arrays.layouts import ALIGNMENT
 from dlconform.reference.consumers import view_of
-from dlconform.watching._native import address_of
-from dlconform.watching.library import Fatal, Library, Part, name_of, part_of
+from dlconform.watching.library import Fatal, Library, Part, address_of, name_of, part_of
 
 
 def under(prefix: str, names: str) -> tuple[str, ...]:
@@ -160,7 +159,7 @@ class WatchedJax(Library):
 
     def signature(self, x: Any) -> tuple[Hashable, int]:
         aval = x.aval
-        return (aval.dtype, type(x.sharding)), math.prod(aval.shape) * aval.dtype.itemsize
+        return (aval.dtype, type(x.sharding).__name__), math.prod(aval.shape) * aval.dtype.itemsize
 
     def obstacle(self, x: Any) -> str:
         if isinstance(x, self.loaded.core.Tracer):

@@ -40,7 +40,7 @@ class FunctionAdapter(Adapter):
     @imports(DLPACK, "the function", takes="any-object")
     @imports(INTERFACE, "the function", takes="any-object")
     @imports(BUFFER, "the function", takes="any-object")
-    def make(self, x: Any) -> Any:  # type: ignore[override]
+    def make(self, x: Any) -> Any:
         return self.function(x)
 
     def read(self, x: Any) -> np.ndarray:

@@ -49,7 +49,7 @@ def divert(
     A call goes unheard, at little cost, if its first argument is of an `ignored` type. A listener
     that `wants_leaves` hears if any part of an argument is not, and gets those for the keywords.
     """
-    kind = type(function)
+    kind: Any = type(function)
     if function in _native.listeners:  # It has two names.
         return lambda: None
     _native.listeners[function] = listener, ignored, wants_leaves, outermost_only

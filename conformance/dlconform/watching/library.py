@@ -17,6 +17,7 @@ from dlconform.watching import _native
 #: One block of an array, such as a column: the address of its first element, the name of its dtype,
 #: and its size in bytes. The address is 0 if it is not known.
 Part = tuple[int, str, int]
+address_of = _native.address_of
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def part_of(array: np.ndarray) -> Part:
     """Describe a NumPy array."""
     if not isinstance(array, np.ndarray):
         raise TypeError("this is not a NumPy array")
-    return _native.address_of(array), name_of(array.dtype), array.nbytes
+    return address_of(array), name_of(array.dtype), array.nbytes
 
 
 def misalignment(array: np.ndarray, boundary: int) -> str:

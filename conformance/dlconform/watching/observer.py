@@ -22,7 +22,7 @@ from dlconform.watching.sources import CAPSULES, LibraryByClass
 from dlconform.watching.tally import Call, Tally
 from dlconform.watching.writes import Side
 
-_PLAIN = frozenset({int, float, bool, complex, range, type(None)})
+_PLAIN = frozenset[type]({int, float, bool, complex, range, type(None)})
 #: The keywords by which a call may be given its array.
 _DATA = "a", "x", "data", "obj", "object", "value", "values", "initial_value", "buffer", "input"
 
@@ -228,5 +228,6 @@ def _split(args: Any, kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any]]:
 
 def _family(kind: type) -> Iterator[type]:
     yield kind
-    for each in type.__subclasses__(kind):
+    subclasses: list[type] = type.__subclasses__(kind)
+    for each in subclasses:
         yield from _family(each)

@@ -66,7 +66,7 @@ class Guard:
         #: Unlike a mapping, NumPy's own memory cannot go while its array lives.
         self._may_go = not view.flags.owndata
         self.sides: list[Side] = []
-        self.end: Callable[[Any], None] = id
+        self.end: Callable[[Any], object] = id
         #: Gives the table or frame into which the import has been put, if that lives.
         self.heir: Callable[[], Any] = lambda: None
         self.blames_the_import = False
