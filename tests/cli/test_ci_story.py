@@ -142,7 +142,7 @@ def test_a_known_fault_is_not_shrunk_again_and_hides_no_other(tmp_path):
     [before] = dlconform.load(tmp_path / "old.json").select(KNOWN)[0].findings
     crash, again = dlconform.load(tmp_path / "new.json").select(KNOWN)[0].findings
     assert (crash.verdict, again.id) == ("crash", before.id)
-    assert before.input == "float32 (2, 2), strides (1, 2)" != again.input
+    assert before.input == "float32 (2, 2), strides (1, 2) elements" != again.input
 
 
 def test_pytest_survives_a_crash_and_its_options_work(tmp_path):

@@ -109,7 +109,7 @@ def test_the_output_tells_the_story_and_leaves_nothing_behind(tmp_path):
 FAIL toylib  layout.import.permuted
   problem   the values are wrong: the strides are ignored
   where     reference > toylib by dlpack (from_dlpack)
-  input     float32 (2, 2), strides (1, 2)
+  input     float32 (2, 2), strides (1, 2) elements
   expected  values: [[1.0, 3.0], [2.0, 4.0]]
   actual    values: [[1.0, 2.0], [3.0, 4.0]]
   source    dlpack.h, DLTensor.strides (since 0.3)

@@ -115,7 +115,7 @@ def test_it_describes_each_export():
         (np.broadcast_to(matrix()[0], (3, 6)), "refused", "axis 0 is broadcast", True),
         (matrix()[:, ::2], "refused", "it is not contiguous (a stride of 2 elements", False),
         (matrix(dtype=">f4"), "refused", "its bytes are not in the machine's order", False),
-        (np.ones(5, "u1,f4")["f1"], "refused", "its stride of 5 bytes", False),
+        (np.ones(5, "u1,f4")["f1"], "refused", "its stride of 1.25 elements", False),
     ],
     ids=["misaligned", "reversed", "transposed", "broadcast", "stepped", "swapped", "field"],
 )

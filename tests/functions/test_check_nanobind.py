@@ -67,7 +67,7 @@ def faults(function, **options):
 def test_a_sum_that_ignores_strides_is_found_from_every_producer(careless, tmp_path):
     found = faults(careless.sum_without_strides, producers=["numpy"])
     wrong = {(r.producer, r.route): f.input for r, f in found if f.kind == "wrong-result"}
-    assert wrong["reference", "__dlpack__"] == "float32 (2,), strides (0,)"
+    assert wrong["reference", "__dlpack__"] == "float32 (2,), strides (0,) elements"
     assert {route for _, route in wrong} == {"ndarray", "__dlpack__", "buffer", "array"}
     assert {finding.owner for _, finding in found} == {"careless_kernels:sum_without_strides"}
     finding = found[0][1]

@@ -68,5 +68,7 @@ def test_an_installed_copy_tests_numpy(requirement, options, source, tmp_path):
         assert f"{name} is not installed. Install it with: pip install {package}" in refusal
     default = call(scripts / "dlconform", "run", "--rule", "layout.import.compact", cwd=tmp_path)
     assert default.startswith("numpy ")
+    (tmp_path / "job.py").write_text("import numpy; numpy.frombuffer(bytes(8))")
+    assert "shared   job.py:1" in call(scripts / "dlconform", "watch", "job.py", cwd=tmp_path)
     for name in ("schema.json", "dlconform.h", "checks.c"):
         assert list((tmp_path / "env").glob(f"lib/*/site-packages/dlconform*/**/{name}"))

@@ -165,13 +165,17 @@ def test_a_route_for_a_librarys_own_arrays_is_not_held_to_the_negotiation():
 @pytest.mark.parametrize(
     ("variant", "rule", "smallest"),
     [
-        ("permuted-rank-4", "layout.import.permuted", "float32 (1, 2, 1, 2), strides (4, 1, 8, 2)"),
-        ("permuted-int16", "layout.import.permuted", "int16 (2, 2), strides (1, 2)"),
+        (
+            "permuted-rank-4",
+            "layout.import.permuted",
+            "float32 (1, 2, 1, 2), strides (4, 1, 8, 2) elements",
+        ),
+        ("permuted-int16", "layout.import.permuted", "int16 (2, 2), strides (1, 2) elements"),
         ("only-uint32", "dtype.import.values", "uint32 (1,), values [1]"),
         (
             "long-reversed-axis-aborts",
             "layout.import.negative-strides",
-            "float32 (5,), strides (-1,)",
+            "float32 (5,), strides (-1,) elements",
         ),
     ],
 )

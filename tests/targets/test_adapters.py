@@ -207,3 +207,10 @@ def test_a_library_with_no_adapter_at_all():
     wrong = {r.rule for r in report.results if r.verdict in ACCUSATIONS | {Verdict.ERROR}}
     # It is NumPy underneath.
     assert wrong <= {"ownership.pair.round-trip-chain", "protocol.import.malformed"}
+
+
+def test_an_array_api_library_that_only_exports_has_its_exports_tested(library):
+    target = library("del from_dlpack")
+    report = examine("", "layout.export.rows", "layout.import.compact", targets=[target])
+    assert report.select("layout.export", protocol="dlpack", verdict="pass")
+    assert not report.select("layout.import", verdict="pass")

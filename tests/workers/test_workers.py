@@ -47,7 +47,7 @@ def test_a_death_is_a_verdict_and_the_run_goes_on(variant, how):
     assert verdicts(report) == {PERMUTED: Verdict.PASS, REVERSED: Verdict.CRASH}
     [finding] = findings(report)
     assert finding.actual == f"it {how} in `toy.from_dlpack(tensor)`"
-    assert finding.input == "float32 (2,), strides (-1,)"
+    assert finding.input == "float32 (2,), strides (-1,) elements"
 
 
 def test_a_crash_comes_with_the_end_of_its_output():

@@ -60,7 +60,8 @@ def shared_addresses(source: Source, arrived: Sequence[Part]) -> list[int]:
 
 def new_dtype(source: Source, arrived: Sequence[Part]) -> str:
     """Name the one dtype of the result, if some part of the source has another."""
-    if not arrived or source.library is BYTES:  # A dtype only says what its bytes mean.
+    is_raw = source.library is BYTES and all(part[1] == "uint8" for part in source.parts)
+    if not arrived or is_raw:  # A dtype only says what raw bytes mean.
         return ""
     dtype = arrived[0][1]
     if len(arrived) > 1 and any(part[1] != dtype for part in arrived):

@@ -85,7 +85,8 @@ class Tally:
         """Enter one array's crossing. There is no `result` if a compiled function took it."""
         shared = crossing.shared_addresses(source, arrived)
         is_shared = bool(shared) or target.is_a_view(result)
-        dtype = "" if is_shared else crossing.new_dtype(source, arrived)
+        reinterprets = is_shared or call.path.endswith(".frombuffer")
+        dtype = "" if reinterprets else crossing.new_dtype(source, arrived)
         lost = crossing.changed_values(source, dtype, call.asks_for(dtype)) if dtype else ""
         if not dtype and len(arrived) > 1:
             lost = crossing.lost_ids(source, target, result)
@@ -186,10 +187,9 @@ def _why_not_shared(
     if not source.parts or not arrived:
         unseen = target if source.parts else source.library
         return "unknown", f"the memory of this array cannot be looked at ({unseen.name})"
-    cause = target.obstacle(result) or crossing.cause_of_copy(source, target)
-    return (
-        ("copied", cause) if cause else ("unknown", "the source does not say where its memory is")
-    )
+    if cause := target.obstacle(result) or crossing.cause_of_copy(source, target):
+        return "copied", cause
+    return "unknown", "the source does not say where its memory is"
 
 
 def _new_entry(

@@ -57,7 +57,13 @@ def with_arrow():
     buffer = weights.copy()
     array = pa.array(buffer)  # shared immutable-write
     table = pa.table({"id": ids, "weight": buffer})  # shared immutable-write
+    nested = pa.table({"weight": pa.array(buffer)})  # shared immutable-write
     buffer += 1
+    torch.from_dlpack(nested["weight"].chunk(0)).zero_()  # shared read-only-write
+    for step in range(3):
+        (again := np.zeros(4))[:] = step
+        pa.table({"a": again}).group_by("a").aggregate([])  # shared
+        again += 1
     table["id"].to_numpy()  # shared
     pa.chunked_array([[1], [2]]).to_numpy()  # copied
     pa.array([2**53 + 1, None]).to_numpy(zero_copy_only=False)  # copied narrowed

@@ -1,9 +1,11 @@
 """A line's comment gives its outcome, and then any hazard. Other lines must have no hazard."""
 
+import gc
 import os
 import pickle
 import tempfile
 import warnings
+import weakref
 from multiprocessing import shared_memory
 
 import jax
@@ -39,6 +41,10 @@ def sharing_and_copying():
     np.from_dlpack(tensor)  # shared
     torch.as_tensor(small)  # shared
     torch.as_tensor(data=small, dtype=torch.float64)  # copied
+    torch.tensor([small, small])  # copied
+    np.stack([tensor, tensor])  # shared
+    tf.reduce_sum(small)  # copied
+    np.asarray(tf.Variable(1.0))  # unknown
     torch.tensor(small)  # copied
     torch.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
     torch.from_dlpack(small.__dlpack__())  # shared
@@ -60,7 +66,7 @@ def narrowing():
     jnp.asarray(small)  # narrowed
     jnp.asarray(noise)  # narrowed
     jnp.asarray(np.exp(-300 * noise**2))  # narrowed
-    torch.tensor(ids, dtype=torch.float32)  # copied
+    torch.tensor(ids, dtype=torch.float32)  # narrowed
     asarray(ids)  # narrowed narrowed
     jnp.array(torch.tensor([2**40]))  # narrowed narrowed
     jnp.from_dlpack(ids)  # narrowed narrowed
@@ -71,6 +77,18 @@ def narrowing():
     tf.constant(ids, tf.int32)  # narrowed narrowed
     jax.jit(lambda batch: batch["id"] + 1)({"id": ids})  # narrowed narrowed
     jax.jit(lambda x: x + jnp.asarray(ids))(1)  # narrowed narrowed
+    jnp.asarray(1.7e9 + noise, dtype=jnp.float32)  # narrowed
+    jnp.asarray(1.7e9 + noise, dtype=jnp.float64)  # narrowed narrowed
+    jnp.array([ids, ids])  # narrowed narrowed
+    jnp.stack([ids, ids])  # narrowed narrowed
+    jnp.zeros(2, int) + ids  # narrowed narrowed
+    jnp.zeros(4, int) + small  # narrowed
+    jax.tree.map(asarray, {"id": ids})  # narrowed narrowed
+    jax.random.key(2**40)
+    signature = [tf.TensorSpec([None], tf.int32)]
+    tf.function(lambda x: x, input_signature=signature)(ids)  # narrowed narrowed
+    for step in range(300):
+        asarray(np.array([step, 2**40 if step == 271 else 0]))  # narrowed narrowed
     with jax.enable_x64(True):
         jnp.array(ids)  # copied
         jax.jit(lambda x: x + 1)(ids)  # unknown
@@ -78,6 +96,7 @@ def narrowing():
 
 def writes_through_an_import():
     from_numpy(frozen()).add_(1)  # shared read-only-write
+    torch.add(torch.ones(4), 1, out=from_numpy(frozen()))  # shared read-only-write
     view = torch.as_tensor(frozen())[1:].detach()  # shared read-only-write
     view[0] = 3
     weights = jnp.ones(4)
@@ -98,6 +117,11 @@ def writes_that_do_no_harm():
     tensor = from_numpy(np.broadcast_to(owner, (1, 3)))  # shared
     owner += 1
     del tensor
+    with tempfile.NamedTemporaryFile() as file:
+        writer = np.memmap(file.name, mode="w+", shape=64)
+        tensor = from_numpy(np.memmap(file.name, mode="r"))  # shared
+        writer += 1
+        del tensor
     torch.from_dlpack(jnp.ones(4)).add_(1)  # shared
     buffer = aligned()
     for step in range(3):
@@ -154,17 +178,31 @@ def compilers():
     def graph(x):
         return tf.constant(small) + x if x[0] < 1 else x
 
-    print(torch.jit.script(inner)(torch.ones(1)))
-    print(torch.compile(whole, backend="eager", fullgraph=True)(torch.ones(4), small))
-    print(torch.compile(broken, backend="eager")(torch.ones(4), small))
-    print(graph(small), jax.jit(jnp.asarray)(1), jax.vmap(jnp.asarray)(jnp.ones(2)))  # unknown
+    assert torch.jit.script(inner)(torch.ones(1)).tolist() == [4]
+    compiled = torch.compile(whole, backend="eager", fullgraph=True)
+    assert compiled(torch.ones(4), small).tolist() == [4, 5, 6, 7]
+    assert torch.compile(broken, backend="eager")(torch.ones(4), small).tolist() == [1, 2, 3, 4]
+    assert int(graph(small)[3]) == 6  # copied
+    assert jax.jit(jnp.asarray)(1) == jax.vmap(jnp.asarray)(jnp.ones(2))[0]
     with torch.device("meta"):
-        print(torch.tensor([1]).device)
-    print(pickle.dumps([np.asarray, from_numpy, torch.from_dlpack, asarray, tf.constant]))
+        assert torch.tensor([1]).is_meta
+    for function in (np.asarray, torch.from_dlpack, asarray, tf.constant):
+        assert pickle.loads(pickle.dumps(function)) is function
+
+
+def lifetimes():
+    for make, cross in ((frozen, from_numpy), (aligned, jax.device_put)):
+        source = make()
+        alive = weakref.ref(source if source.base is None else source.base)
+        result = cross(source)  # shared
+        del source, result
+        jax.device_put(0).block_until_ready()
+        gc.collect(0)
+        assert alive() is None
 
 
 for part in (
     *(sharing_and_copying, narrowing, writes_through_an_import, writes_that_do_no_harm),
-    *(writes_under_an_import, memory_that_goes_away, compilers),
+    *(writes_under_an_import, memory_that_goes_away, compilers, lifetimes),
 ):
     part()
