@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from dlconform.devices import HOST, Device
@@ -110,6 +112,19 @@ class CaseContext:
         self.responsibility = Responsibility(owner, causes)
         self.recorder.responsibility(self.responsibility)
 
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """Have a framework that is not under test make an argument."""
+        self.recorder.responsibility(replace(self.responsibility, preparing=True))
+        try:
+            yield
+        finally:
+            self.recorder.responsibility(self.responsibility)
+
+    def in_operation(self, operation: tuple[str, str] | None) -> None:
+        """Tell the recorder which framework's adapter runs which method, so a death is placed."""
+        self.recorder.responsibility(replace(self.responsibility, operation=operation))
+
     def let(
         self,
         name: str,
@@ -172,7 +187,8 @@ class CaseContext:
         variable, thread = self._declare(name or _UNNAMED), thread or self.thread_for("exchanged")
         targets = (variable._name,) if name else ()
         self.recorder.step(StepKind.ATTEMPT, expr, targets=targets, thread=thread)
-        message = self._run(thread, lambda: refusal_of(lambda: variable._bind(evaluate(expr))))
+        attempt = partial(refusal_of, lambda: variable._bind(evaluate(expr)), accuses=bool(refusal))
+        message = self._run(thread, attempt)
         if message is None:
             return variable
         if refusal is not None:
