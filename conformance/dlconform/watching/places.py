@@ -32,7 +32,8 @@ def place_of(caller: FrameType) -> Place | None:
         frame = frame.f_back
     if frame is None or frame is caller:
         return caller.f_code.co_filename, caller.f_lineno, ""
-    return frame.f_code.co_filename, frame.f_lineno, module_of(caller).partition(".")[0]
+    package = "" if caller.f_globals is frame.f_globals else module_of(caller).partition(".")[0]
+    return frame.f_code.co_filename, frame.f_lineno, package
 
 
 def module_of(frame: FrameType) -> str:
@@ -59,4 +60,6 @@ def entries_of(
 def _is_the_users(file: str, module: str | None) -> bool:
     if file.startswith("<"):  # Code that has no file is generated, unless it was typed in.
         return module == "__main__"
+    if (name := Path(file).stem).startswith("__") and not name.endswith("__"):
+        return False  # A compiler has written a function of the user's anew, to a temporary file.
     return not file.startswith(_NOT_THE_USERS) and _INSTALLED.isdisjoint(Path(file).parts)
