@@ -16,7 +16,7 @@ import numpy as np
 from dlconform.watching.crossing import Source, parts_of
 from dlconform.watching.diversion import Ending, divert, find
 from dlconform.watching.library import Fatal, Library
-from dlconform.watching.places import Place, entries_of, module_of, place_of
+from dlconform.watching.places import Place, entry_of, module_of, place_of
 from dlconform.watching.results import Watched
 from dlconform.watching.sources import CAPSULES, LibraryByClass
 from dlconform.watching.tally import Call, Tally
@@ -92,12 +92,12 @@ class Observer:
 
     def _who_passed(self, x: Any, library: Library, caller: FrameType) -> FrameType | None:
         """Find the frame that has handed a library the very array which that is now converting."""
-        if library.owns(module_of(caller)) and self._libraries[type(x)] not in (None, library):
-            for frame, arguments in entries_of(caller, library.owns):
-                leaves = (leaf for each in arguments for _, leaf in self._libraries.leaves(each))
-                if not self._is_a_librarys_own(module_of(frame)) and any(e is x for e in leaves):
-                    return frame
-        return None
+        if self._libraries[type(x)] in (None, library) or not library.owns(module_of(caller)):
+            return None
+        frame, arguments = entry_of(caller, library.owns)
+        leaves = (leaf for each in arguments for _, leaf in self._libraries.leaves(each))
+        is_outside = not self._is_a_librarys_own(module_of(frame))
+        return frame if is_outside and any(each is x for each in leaves) else None
 
     def _before(self, hook: _Hook, args: Any, kwargs: Any = None) -> Ending:
         try:
@@ -106,7 +106,9 @@ class Observer:
             made = key = None
             if not hook.is_direct:
                 made, args = args[0], args[1:]
-            if is_implicit := self._is_a_librarys_own(caller.f_globals.get("__name__", "")):
+            if (is_implicit := self._is_internal.get(caller.f_globals.get("__name__", ""))) is None:
+                is_implicit = self._is_a_librarys_own(module_of(caller))
+            if is_implicit:
                 caller = self._who_passed(_split(args, kwargs or {})[0], hook.library, caller)
             if caller is None or (place := place_of(caller)) is None:
                 return None
@@ -179,7 +181,8 @@ class Observer:
             is_implicit = self._is_a_librarys_own(caller.f_globals.get("__name__", ""))
             live = self.tally.guards.by_import
             for x in arrays:
-                if not isinstance(x, np.ndarray):
+                # A library makes many scalars of its own, and to trace each would cost too much.
+                if not isinstance(x, np.ndarray) or (is_implicit and not x.ndim):
                     continue
                 frame = self._who_passed(x, library, caller) if is_implicit else caller
                 if frame and (place := place_of(frame)):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sysconfig
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 
@@ -14,6 +13,8 @@ from types import FrameType
 Place = tuple[str, int, str]
 
 _INSTALLED = {"site-packages", "dist-packages"}
+#: Whether each file that has been seen is the user's.
+_KNOWN: dict[str, bool] = {}
 _NOT_THE_USERS = tuple(
     f"{folder}{os.sep}"
     for folder in (*map(sysconfig.get_path, ("stdlib", "scripts")), Path(__file__).parents[1])
@@ -26,9 +27,13 @@ def place_of(caller: FrameType) -> Place | None:
     There is none for what a package does while it is being imported.
     """
     frame: FrameType | None = caller
-    while frame and not _is_the_users(frame.f_code.co_filename, frame.f_globals.get("__name__")):
-        if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
-            return None
+    while frame:
+        if (is_the_users := _KNOWN.get(file := frame.f_code.co_filename)) is None:
+            if file == "<frozen importlib._bootstrap>":
+                return None
+            is_the_users = _is_the_users(file, module_of(frame))
+        if is_the_users:
+            break
         frame = frame.f_back
     if frame is None or frame is caller:
         return caller.f_code.co_filename, caller.f_lineno, ""
@@ -41,25 +46,20 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", ""))
 
 
-def entries_of(
-    frame: FrameType, is_inside: Callable[[str], bool]
-) -> Iterator[tuple[FrameType, list[object]]]:
-    """Yield each frame of the stack that has called into a library, with what it has passed."""
-    inside = is_inside(module_of(frame))
-    while outer := frame.f_back:
-        was_inside, inside = inside, is_inside(module_of(outer))
-        if was_inside and not inside:
-            code, values = frame.f_code, frame.f_locals
-            starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-            count = code.co_argcount + code.co_kwonlyargcount + starred.bit_count()
-            yield outer, [values.get(name) for name in code.co_varnames[:count]]
-        frame = outer
+def entry_of(frame: FrameType, is_inside: Callable[[str], bool]) -> tuple[FrameType, list[object]]:
+    """Return the nearest frame that has called into a library, and the arguments of that call."""
+    while frame.f_back and is_inside(module_of(frame.f_back)):
+        frame = frame.f_back
+    code, values = frame.f_code, frame.f_locals
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    count = code.co_argcount + code.co_kwonlyargcount + starred.bit_count()
+    return frame.f_back or frame, [values.get(name) for name in code.co_varnames[:count]]
 
 
-@lru_cache(4096)
-def _is_the_users(file: str, module: str | None) -> bool:
+def _is_the_users(file: str, module: str) -> bool:
     if file.startswith("<"):  # Code that has no file is generated, unless it was typed in.
         return module == "__main__"
-    if (name := Path(file).stem).startswith("__") and not name.endswith("__"):
-        return False  # A compiler has written a function of the user's anew, to a temporary file.
-    return not file.startswith(_NOT_THE_USERS) and _INSTALLED.isdisjoint(Path(file).parts)
+    # A compiler may write a function of the user's anew, to a temporary file with such a name.
+    is_rewritten = (name := Path(file).stem).startswith("__") and not name.endswith("__")
+    is_installed = file.startswith(_NOT_THE_USERS) or not _INSTALLED.isdisjoint(Path(file).parts)
+    return _KNOWN.setdefault(file, not (is_rewritten or is_installed))

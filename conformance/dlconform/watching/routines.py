@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sysconfig
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from dlconform.watching.narrowing import surely_fit
 from dlconform.watching.results import Crossing
 from dlconform.watching.writes import Guards
 
-#: Once a call has ended alike so many times in a row, only one result in so many is looked at.
-_STREAK = 32
+#: Once a call has ended alike `_STREAK` times in a row, only one result in `_PERIOD` is looked at.
+_STREAK, _PERIOD = 32, 512
 #: A keyword may have a new value in each call, so no more than this many are remembered.
 _MOST_ROUTINES = 4096
+_HAS_A_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 @dataclass(slots=True)
@@ -48,14 +50,19 @@ class Routines:
     def count(self, key: Hashable, x: Any, size: int) -> bool:
         """Count a call that is about to be made, or return False if it must be looked at."""
         known = self._known.get(key)
-        if known is None or known.streak < _STREAK or known.streak % _STREAK == 0:
+        if known is None or known.streak < _STREAK or known.streak % _PERIOD == 0:
             return False
         if known.is_risky and self._guards.have_time():
             return False
         if known.dtype and not (size and surely_fit(x, known.dtype)):
             return False
         known.streak += 1
-        self.add(known.entries, size, unguarded=known.is_risky)
+        if _HAS_A_GIL and not known.is_risky:  # No thread takes over in the middle of these lines.
+            for entry in known.entries:
+                entry.count += 1
+                entry.bytes += size
+        else:
+            self.add(known.entries, size, unguarded=known.is_risky)
         return True
 
     def add(self, entries: Sequence[Crossing], size: int, *, unguarded: bool) -> None:
