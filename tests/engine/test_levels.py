@@ -357,7 +357,9 @@ def test_a_use_after_free_says_that_it_is_one(variant, rule, tmp_path):
     [finding] = findings(examine(variant, rule, protocols=["dlpack"], jobs=1))
     assert finding.summary.startswith("use after free") and "use after free" in finding.title
     assert shows_its_fault(finding, run_script(finding.repro, tmp_path, variant))
-    assert run_script(finding.repro, tmp_path).returncode == 0
+    # A copy on write, which is this rule's planted fault, frees nothing.
+    for mended in ("", "aliasing.export.in-place"):
+        assert run_script(finding.repro, tmp_path, mended).returncode == 0
 
 
 def test_a_dtype_that_keeps_every_value_is_a_warning_under_every_rule():
@@ -365,6 +367,12 @@ def test_a_dtype_that_keeps_every_value_is_a_warning_under_every_rule():
     found = findings(examine("int16-arrives-as-int32", *rules, protocols=["dlpack"], jobs=1))
     assert {(each.kind, each.verdict) for each in found} == {("other-dtype", "warn")}
     assert all(each.source.startswith(OWN) for each in found)
+
+
+def test_a_miscounted_true_is_laid_to_the_consumer_as_a_hazard():
+    variant, rule = "true-is-255-and-miscounted", "layout.pair.computations"
+    [finding] = findings(examine(variant, rule, protocols=["dlpack"], jobs=1))
+    assert (finding.verdict, finding.cause) == ("hazard", "dtype.import.nonzero-bools")
 
 
 def test_a_lost_flag_says_so_if_the_library_has_no_read_only_arrays(run):

@@ -120,7 +120,9 @@ def count_unequal(array: np.ndarray, values: np.ndarray) -> int:
     if np.size(array) != values.size:
         return values.size
     array = np.reshape(array, values.shape)
-    return int(np.count_nonzero((array != values) & ((array == array) | (values == values))))
+    if not (differs := array != values).any():
+        return 0
+    return int(np.count_nonzero(differs & ((array == array) | (values == values))))
 
 
 def is_unmapped(array: np.ndarray) -> bool:
@@ -132,6 +134,11 @@ def condition(array: np.ndarray, values: np.ndarray) -> str:
     """Say whether `array` still holds `values`, without touching unmapped pages."""
     intact = not is_unmapped(array) and np.array_equal(array, values)
     return "intact" if intact else "freed or overwritten"
+
+
+def condition_after_write(array: np.ndarray, old: np.ndarray, new: np.ndarray) -> str:
+    """Say whether `array` holds the new values, or has been left its old ones."""
+    return "intact" if condition(array, old) == "intact" else condition(array, new)
 
 
 def sees_writes(array: np.ndarray, read: Callable[[], np.ndarray]) -> bool:
