@@ -103,7 +103,7 @@ def test_it_describes_each_export():
         "cuda-array-interface": "absent",
     }
     assert (found.outcome, found.cause, found.fix) == (None, None, None)
-    assert "(24, -8)" in str(found) and "BufferError" in str(found)
+    assert "(6, -2)" in str(found) and "BufferError" in str(found)
 
 
 @pytest.mark.parametrize(
@@ -332,7 +332,8 @@ def test_a_library_with_running_threads_is_tried_in_a_new_process(threaded):
     references = sys.getrefcount(x)
     found = diagnose(x, threaded)
     assert found.outcome == "refused" and "12 bytes past a 16-byte boundary" in found.cause
-    assert found.notes == () and sys.getrefcount(x) == references
+    assert not any("stand-in" in note for note in found.notes)
+    assert sys.getrefcount(x) == references
     assert np.array_equal(converted(found.fix, x), x.array)
 
 

@@ -177,7 +177,7 @@ def test_refusing_every_empty_array_is_not_the_bug_of_refusing_its_strides(adapt
     target = adapter("1 / 0 if not a.size and min(a.strides) < 0 else a", "a if a.size else 1 / 0")
     titles = [bug.title.partition(":")[0] for bug in bugs(run(target, "layout.import.empty"))]
     assert sorted(titles) == [
-        "`mylib.take` of an empty array with strides (-1,)",
+        "`mylib.take` of an empty array with strides (-1,) elements",
         "`mylib.wrap` of an empty buffer",
     ]
 

@@ -120,7 +120,7 @@ def _input(
     words += [case.dtype] if case.dtype != PLAIN_DTYPE and is_about_dtype else []
     after = [f"with {_HAS[trait]}" for trait in traits if trait in _HAS]
     if isinstance(case, Tensor) and "strides" in needs:
-        after.append(f"with strides {case.steps}")
+        after.append(f"with strides {case.steps} elements")
     after += [f"with {len(case.shape)} axes"] if len(case.shape) > _MANY_AXES else []
     if isinstance(case, Native) and case.source:
         maker = maker or f"`{names.code.get(case.source, case.source)}`"
