@@ -32,7 +32,16 @@ from dlconform.workers.pool import ImportFailed, Pool
 from dlconform.workers.process import Stopped
 from dlconform.workers.specs import TestSpec
 from dlconform.workers.target import Target, WorkerSpec
-from dlconform_reports.model import FORMAT, Citation, Fix, Report, Result, RuleInfo, Run, TargetInfo
+from dlconform_reports.model import (
+    FORMAT,
+    Answer,
+    Citation,
+    Report,
+    Result,
+    RuleInfo,
+    Run,
+    TargetInfo,
+)
 
 #: A CUDA context takes several hundred MiB of the device before any array is made.
 MAX_CONTEXTS = 24
@@ -81,8 +90,8 @@ class Session:
     corpus: Corpus | None = None
     #: Where to keep how each case has ended. A whole matrix has too many to keep.
     ran: dict[TestSpec, Sequence[CaseResult]] | None = None
-    #: A function that finds the code for each kind of array whose outcome a pair's test records.
-    find_fixes: Callable[[CaseRunner, TestSpec], dict[str, Fix]] | None = None
+    #: A function that passes each kind of array from a test's producer to its consumer.
+    find_answers: Callable[[CaseRunner, TestSpec], list[Answer]] | None = None
 
     def __post_init__(self) -> None:
         options = self.options
@@ -105,7 +114,7 @@ class Session:
         self._positions: dict[TestSpec, int] = {}
         self._results: dict[TestSpec, Result] = {}
         self._to_fix: set[TestSpec] = set()
-        self._fixes: dict[TestSpec, dict[str, Fix]] = {}
+        self._answers: dict[TestSpec, list[Answer]] = {}
 
     def stop(self) -> None:
         self._pool.stop.set()
@@ -136,8 +145,8 @@ class Session:
             tests = plan(options.rules, options.protocols, self.capabilities, self._partners)
             self._positions = shard(tests, *options.shard)
             self.evaluator.probes.planned = self._positions
-            if self.find_fixes:
-                self._to_fix = first_recorders(tests, self.capabilities)
+            if self.find_answers:
+                self._to_fix = first_recorders(tests)
             yield list(self._positions)
 
     def evaluate(self, tests: Sequence[TestSpec], *, last: bool = False) -> list[Result]:
@@ -227,9 +236,9 @@ class Session:
                     for test in turn:
                         self.evaluator.evaluate(test)
                 for test in turn:
-                    if self.find_fixes and test in self._to_fix:
+                    if self.find_answers and test in self._to_fix:
                         with self.durations.of(stage="searching for fixes"), suppress(ImportFailed):
-                            self._fixes[test] = self.find_fixes(self.runner, test)
+                            self._answers[test] = self.find_answers(self.runner, test)
                     if self.watch is not None:
                         self._results[test] = self._attributed(test)
                         self.watch(self._results[test])
@@ -242,12 +251,16 @@ class Session:
             thread.result()
 
     def _retire(self, needed: list[WorkerSpec]) -> None:
+        def is_idle_for_good(spec: WorkerSpec) -> bool:
+            # The spawned worker that checks a fork's findings would cost an import to replace.
+            return spec not in needed and replace(spec, forks=True) not in needed
+
         def unneeded(spec: WorkerSpec) -> bool:
             # A single framework's template stays, since a pair's finding may yet call on it.
             stays = len(spec.targets) == 1 and not spec.variables
             return not stays and not any(other.descends_from(spec) for other in needed)
 
-        self._pool.retire(lambda spec: spec not in needed, templates=False)
+        self._pool.retire(is_idle_for_good, templates=False)
         self._pool.retire(unneeded, templates=True)
 
     def results(self) -> list[Result]:
@@ -256,7 +269,7 @@ class Session:
         for test in self.finished:
             # A run that was stopped may not have traced its findings to their causes yet.
             result = self._results.get(test) or ran[test].result
-            results.append(replace(result, fixes=self._fixes.get(test, result.fixes)))
+            results.append(replace(result, answers=self._answers.get(test, result.answers)))
         return results
 
     def report(self, complete: bool = True, results: list[Result] | None = None) -> Report:
@@ -307,6 +320,7 @@ class Session:
             capabilities.left_out if capabilities else {},
             build=self._setup.builds.get(name, ""),
             library=capabilities.names.library if capabilities else "",
+            calls=capabilities.names.calls if capabilities else {},
         )
 
 
