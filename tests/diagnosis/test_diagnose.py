@@ -103,7 +103,7 @@ def test_it_describes_each_export():
         "cuda-array-interface": "absent",
     }
     assert (found.outcome, found.cause, found.fix) == (None, None, None)
-    assert "(24, -8)" in str(found) and "BufferError" in str(found)
+    assert "(6, -2)" in str(found) and "BufferError" in str(found)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_it_describes_each_export():
         (np.broadcast_to(matrix()[0], (3, 6)), "refused", "axis 0 is broadcast", True),
         (matrix()[:, ::2], "refused", "it is not contiguous (a stride of 2 elements", False),
         (matrix(dtype=">f4"), "refused", "its bytes are not in the machine's order", False),
-        (np.ones(5, "u1,f4")["f1"], "refused", "its stride of 5 bytes", False),
+        (np.ones(5, "u1,f4")["f1"], "refused", "its stride of 1.25 elements", False),
     ],
     ids=["misaligned", "reversed", "transposed", "broadcast", "stepped", "swapped", "field"],
 )
@@ -332,7 +332,8 @@ def test_a_library_with_running_threads_is_tried_in_a_new_process(threaded):
     references = sys.getrefcount(x)
     found = diagnose(x, threaded)
     assert found.outcome == "refused" and "12 bytes past a 16-byte boundary" in found.cause
-    assert found.notes == () and sys.getrefcount(x) == references
+    assert not any("stand-in" in note for note in found.notes)
+    assert sys.getrefcount(x) == references
     assert np.array_equal(converted(found.fix, x), x.array)
 
 

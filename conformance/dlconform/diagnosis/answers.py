@@ -130,7 +130,7 @@ def answer(
     if worst.outcome not in ("shared", "accepted"):
         others = [_inspect(source, isolation, sample, at) for at in range(1, len(sample.sources))]
         alike = [*placed[1:], *(each for shape in others for each in shape)]
-        found = find_fix(first, destination, {usual: worst}, alike)
+        found = find_fix(first, destination, (usual, worst), alike)
         if found and rank(found.outcome) < rank(worst.outcome):
             fix = Fix(
                 [f"{sample.form} {sample.dtype}"], found.source, found.outcome, [*found.notes]

@@ -23,8 +23,9 @@ from dlconform.adapter import (
 )
 from dlconform.diagnosis.elements import HUGE, Elements, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
+from dlconform.diagnosis.function import FunctionAdapter
 from dlconform.diagnosis.inspected import InspectedArray, ending
-from dlconform.diagnosis.model import LEGACY, TrialResult
+from dlconform.diagnosis.model import LEGACY, NoArray, TrialResult
 from dlconform.diagnosis.readers import result_reader
 from dlconform.diagnosis.recipes import Destination, Recipe
 from dlconform.dtypes import ARITHMETIC, DTYPES
@@ -119,6 +120,8 @@ class _Exchange:
             return on_device
         try:
             found = self.read(result)
+        except NoArray:
+            return TrialResult("accepted", f"the result, a {type(result).__name__}, is no array")
         except CannotExpress as error:  # The call has raised nothing, so this is no refusal.
             return TrialResult("wrong", f"the result is no array of numbers: {error}")
         except Exception as error:
@@ -161,6 +164,8 @@ class _Exchange:
             return "", ""
         change = f"{own.dtype} arrives as {found.dtype}" + (difference and f", and {difference}")
         narrows = own.dtype in DTYPES and DTYPES[own.dtype].narrows_to(found.dtype)
+        if isinstance(self.adapter, FunctionAdapter) and not difference and not narrows:
+            return "copied", change  # A user's function may well mean to convert.
         return "narrowed" if narrows and found.array.shape == own.array.shape else "wrong", change
 
     def _compute(self, result: Any, own: Elements, dtype: str) -> tuple[str, str]:
