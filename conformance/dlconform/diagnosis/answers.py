@@ -142,7 +142,7 @@ def answer(
     if worst.outcome not in ("shared", "accepted"):
         others = (each for at in range(1, len(sample.sources)) for each in inspect(at))
         alike = [*placed[1:], *others]
-        found = find_fix(first, destination, {usual: worst}, alike)
+        found = find_fix(first, destination, (usual, worst), alike)
         if found and rank(found.outcome) < rank(worst.outcome):
             fix = Fix(
                 [f"{sample.form} {sample.dtype}"], found.source, found.outcome, [*found.notes]

@@ -75,7 +75,8 @@ def copies(reports: Sequence[Report]) -> list[ReportCopy]:
 
     found = {}
     for report in reports:
-        data, path = _json(report), _path(report)
+        data = _json(report)
+        path = _path(report, data)
         recorded = [
             RecordedRun(run, path, report.complete and is_whole(run)) for run in report.runs
         ]
@@ -84,10 +85,10 @@ def copies(reports: Sequence[Report]) -> list[ReportCopy]:
     return sorted(found.values(), key=lambda copy: ([r.when for r in copy.recordings], copy.path))
 
 
-def _path(report: Report) -> str:
+def _path(report: Report, data: bytes) -> str:
     """Name the copy by its content. A report from 0.1.0 keeps the name that 0.1.0 gave it."""
-    without = ADDED_FIELDS if all(map(is_old, report.runs)) else ()
-    digest = hashlib.sha256(_json(report, without)).hexdigest()
+    named = _json(report, ADDED_FIELDS) if all(map(is_old, report.runs)) else data
+    digest = hashlib.sha256(named).hexdigest()
     return f"data/report-{digest[:10]}.json.gz"
 
 
@@ -95,7 +96,9 @@ def _json(report: Report, without: Collection[str] = ()) -> bytes:
     def as_object(part: Any) -> dict[str, object]:
         return {f.name: getattr(part, f.name) for f in fields(part) if f.name not in without}
 
-    return json.dumps(report, default=as_object, separators=(",", ":")).encode()
+    return json.dumps(
+        report, default=as_object if without else vars, separators=(",", ":")
+    ).encode()
 
 
 def _sharded_run(run: Run) -> object:
