@@ -129,7 +129,6 @@ def in_forks(jobs):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    ctypes.CDLL(None).mallopt(-6, 0xA5)  # Or memory that was never written may read right.
     every = json.load(sys.stdin)
     for line in {line for job in every for line in (job["make"] + job["code"]).splitlines()}:
         if line.startswith(("import ", "from ")):

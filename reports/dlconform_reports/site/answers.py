@@ -21,7 +21,7 @@ SEVERAL = "several"
 ORDINARY = "compact"
 
 
-class Entry(NamedTuple):
+class ArrayRecord(NamedTuple):
     """What was recorded for one array. Only an answer of `run --fixes` has code."""
 
     #: One of `words.GISTS`.
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 class Way:
     """Holds what one call did with each array, by form and dtype."""
 
-    entries: dict[tuple[str, str], Entry]
+    entries: dict[tuple[str, str], ArrayRecord]
     #: Neither is given for the usual call, which depends on the array.
     pair: Pair | None = None
     route: RouteResults | None = None
@@ -45,7 +45,7 @@ class Way:
         known = [dtype for each, dtype in self.entries if each == form]
         return min(known, key=lambda dtype: words.place(dtype, (SEVERAL, "float32")), default=None)
 
-    def entry(self, form: str = ORDINARY, dtype: str = "") -> Entry | None:
+    def entry(self, form: str = ORDINARY, dtype: str = "") -> ArrayRecord | None:
         return self.entries.get((form, dtype or self.dtype_for(form) or ""))
 
 
@@ -89,16 +89,16 @@ def _gist(outcomes: Iterable[str]) -> str:
     return min(found, key=list(words.GISTS).index, default="not tried")
 
 
-def _answered(answer: Answer) -> Entry:
+def _answered(answer: Answer) -> ArrayRecord:
     outcomes = sorted(answer.outcomes, key=lambda each: words.place(each.outcome, words.OUTCOMES))
-    return Entry(_gist(each.outcome for each in outcomes), tuple(outcomes), answer)
+    return ArrayRecord(_gist(each.outcome for each in outcomes), tuple(outcomes), answer)
 
 
-def _by_rules(route: RouteResults) -> dict[tuple[str, str], Entry]:
-    def entry(kind: str, ended: Outcomes) -> Entry:
+def _by_rules(route: RouteResults) -> dict[tuple[str, str], ArrayRecord]:
+    def entry(kind: str, ended: Outcomes) -> ArrayRecord:
         # The compact cases span many dtypes, and one that fares worse has an entry of its own.
         named = plain_words(ended.all) if kind == ORDINARY else [o.outcome for o in ended.all]
-        return Entry(_gist(named), ended.all)
+        return ArrayRecord(_gist(named), ended.all)
 
     return {
         (ORDINARY, kind) if group == "dtype" else (kind, SEVERAL): entry(kind, ended)

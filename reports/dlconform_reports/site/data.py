@@ -11,7 +11,7 @@ from dlconform_reports.bugs import owners_of
 from dlconform_reports.migration import is_old
 from dlconform_reports.model import SIMULATED, Finding
 from dlconform_reports.site import paths, words
-from dlconform_reports.site.answers import Entry, Exchange, Way
+from dlconform_reports.site.answers import ArrayRecord, Exchange, Way
 from dlconform_reports.site.archive import Archive, Record, runs_of
 from dlconform_reports.site.findings import FindingHistory
 from dlconform_reports.site.frameworks import Scorecard
@@ -148,7 +148,7 @@ class PickerScript:
             described |= {"page": self._path_of(way.pair, exchange.releases)}
         return described
 
-    def _number(self, entry: Entry) -> int:
+    def _number(self, entry: ArrayRecord) -> int:
         key: tuple[object, ...] = entry.gist, entry.outcomes
         if answer := entry.answer:
             fix = answer.fix and (answer.fix.code, answer.fix.outcome, tuple(answer.fix.notes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from dlconform_reports.site import words
-from dlconform_reports.site.answers import ORDINARY, SEVERAL, Entry, Exchange
+from dlconform_reports.site.answers import ORDINARY, SEVERAL, ArrayRecord, Exchange
 from dlconform_reports.site.archive import Archive
 from dlconform_reports.site.matrix import most_paired
 from dlconform_reports.site.outcomes import in_order
@@ -71,5 +71,5 @@ def gists(exchange: Exchange, kinds: list[tuple[str, str]]) -> str:
     )
 
 
-def _letter(entry: Entry | None) -> str:
+def _letter(entry: ArrayRecord | None) -> str:
     return chr(ord("a") + list(words.GISTS).index(entry.gist)) if entry else "-"

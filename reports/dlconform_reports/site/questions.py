@@ -32,7 +32,7 @@ _READ_ONLY = {
 
 
 @dataclass(frozen=True)
-class Answer:
+class PairAnswer:
     """One question about a pair, with the answer that its results give."""
 
     question: str
@@ -49,7 +49,7 @@ class Questions:
     def __init__(self, archive: Archive, pair: Pair) -> None:
         self._archive, self._pair, self._route = archive, pair, pair.shown.routes[0]
 
-    def answers(self) -> list[Answer]:
+    def answers(self) -> list[PairAnswer]:
         producer, consumer = self._pair.producer, self._pair.consumer
         if producer == consumer:
             producer, consumer = "the source", "the import"
@@ -61,70 +61,70 @@ class Questions:
             *self._streams(),
         ]
 
-    def _writes(self, writer: str, reader: str, rule: str) -> Answer:
+    def _writes(self, writer: str, reader: str, rule: str) -> PairAnswer:
         question = f"Does {reader} see what {writer} writes?"
         evidence = self._evidence(rule, WRITES)
         own, both = evidence.values()
         if self._pair.shown.headline == "copied":
-            return Answer(question, "copied", "No. The import is a copy.", {})
+            return PairAnswer(question, "copied", "No. The import is a copy.", {})
         # A fault of the pair's that is traced to the other direction does not count against this.
         faults = [f for r in (own, both) if r for f in r.result.findings if f.cause in ("", rule)]
         if faults:
-            return Answer(
+            return PairAnswer(
                 question, faults[0].verdict, f"Not always: {faults[0].summary}.", evidence
             )
         if self._pair.shown.headline == "shared" and _passed(own) and _wrote(both):
-            return Answer(question, "pass", "Yes, for every write that is allowed.", evidence)
+            return PairAnswer(question, "pass", "Yes, for every write that is allowed.", evidence)
         conditional = self._route.plain.conditional if self._route.plain else []
         shares = [each.condition for each in conditional if each.outcome == "shared"]
         if shares and _passed(own) and _wrote(both):
             text = f"Only where the memory is shared: {'; '.join(shares)}."
-            return Answer(question, "copied", text, evidence)
+            return PairAnswer(question, "copied", text, evidence)
         if _passed(own) and _wrote(both):
-            return Answer(question, "pass", "Yes, wherever the memory is shared.", evidence)
+            return PairAnswer(question, "pass", "Yes, wherever the memory is shared.", evidence)
         if _passed(own):
             text = f"Alone, {writer} writes to the memory that it shares. The pair was not tried."
-            return Answer(question, "skip", text, evidence)
+            return PairAnswer(question, "skip", text, evidence)
         if own is None and _passed(both):
             text = "The pair passed its test of writes, but this direction was not tested alone."
-            return Answer(question, "skip", text, evidence)
+            return PairAnswer(question, "skip", text, evidence)
         # The pair's test may have passed on the other side's writes, so it is no evidence here.
-        return Answer(question, "skip", f"No write by {writer} was tested.", {rule: own})
+        return PairAnswer(question, "skip", f"No write by {writer} was tested.", {rule: own})
 
-    def _lifetime(self) -> Answer:
+    def _lifetime(self) -> PairAnswer:
         question, evidence = "Who keeps the memory alive?", self._evidence(*LIFETIME)
         if self._pair.shown.headline == "copied":
-            return Answer(question, "copied", "Each side has memory of its own.", {})
+            return PairAnswer(question, "copied", "Each side has memory of its own.", {})
         faults = [r.result.findings[0] for r in evidence.values() if r and r.result.findings]
         passed = _passed(evidence[LIFETIME[0]])
         text = "Both do, so either array may be dropped first." if passed else UNTESTED
         if faults:
             start = f"{text} But" if passed else "It can go wrong:"
             summaries = "; ".join(dict.fromkeys(fault.summary for fault in faults))
-            return Answer(question, faults[0].verdict, f"{start} {summaries}.", evidence)
-        return Answer(question, "pass" if passed else "skip", text, evidence)
+            return PairAnswer(question, faults[0].verdict, f"{start} {summaries}.", evidence)
+        return PairAnswer(question, "pass" if passed else "skip", text, evidence)
 
-    def _read_only(self) -> Answer:
+    def _read_only(self) -> PairAnswer:
         question = "Does a read-only array stay unchanged?"
         evidence = self._evidence("writability.pair.read-only-source")
         [record] = evidence.values()
         ended = self._route.outcomes["read-only"].get("read-only")
         if ended is None:
-            return Answer(question, "skip", UNTESTED, evidence)
+            return PairAnswer(question, "skip", UNTESTED, evidence)
         mark, text = _READ_ONLY.get(ended.word, (ended.word, "The outcome is: {word}."))
         if ended.word == "shared" and not _passed(record):
             mark, text = "skip", "It is shared. No write by {consumer} could be tried."
         text = text.format(consumer=self._pair.consumer, word=ended.word)
-        return Answer(question, mark, text, evidence)
+        return PairAnswer(question, mark, text, evidence)
 
-    def _streams(self) -> list[Answer]:
+    def _streams(self) -> list[PairAnswer]:
         evidence = {rule: r for rule, r in self._evidence(*STREAMS).items() if r and r.measured}
         question = "Is work on the two sides' streams kept in order?"
         if faults := [f for record in evidence.values() for f in record.result.findings]:
             text = f"Not always: {faults[0].summary}."
-            return [Answer(question, faults[0].verdict, text, evidence)]
+            return [PairAnswer(question, faults[0].verdict, text, evidence)]
         if _passed(evidence.get(STREAMS[0])):
-            return [Answer(question, "pass", "Yes, in every case that was tried.", evidence)]
+            return [PairAnswer(question, "pass", "Yes, in every case that was tried.", evidence)]
         return []
 
     def _evidence(self, *rules: str) -> dict[str, Record | None]:

@@ -88,9 +88,10 @@ def test_a_sample_of_the_pickers_answers_does_what_the_page_says():
     sample = sorted(random.Random(0).sample(answers, SAMPLE), key=lambda each: each[:2])
     jobs, allowed = zip(*(job for answer in sample for job in jobs_of(*answer)), strict=True)
     script = ROOT / "tests" / "libraries" / "plain_answers.py"
-    ran = subprocess.run(
-        [sys.executable, "-P", script], input=json.dumps(jobs), capture_output=True, text=True
-    )
+    # glibc then overwrites every block, so that memory which was never written cannot read right.
+    env = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}
+    command = [sys.executable, "-P", script]
+    ran = subprocess.run(command, input=json.dumps(jobs), capture_output=True, text=True, env=env)
     assert ran.returncode == 0, ran.stderr[-2000:]
     seen = json.loads(ran.stdout.splitlines()[-1])
     untrue = [
