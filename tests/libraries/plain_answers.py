@@ -87,6 +87,9 @@ def run(job):
     exec(job["code"], names)
     x = placed(names["make"], job["alignment"])
     wanted = exact(listed(x))
+    # NumPy keeps small freed blocks, which may still hold these very values.
+    _ = [np.full(size, 0xA5, "uint8") for size in range(4, 100, 4) for _ in range(8)]
+    del _
     try:
         y = names["convert"](x)
         with names["jax"].enable_x64(True) if "enable_x64" in job["code"] else nullcontext():
