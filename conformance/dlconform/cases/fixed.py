@@ -131,11 +131,13 @@ def unaligned() -> Iterator[Tensor]:
 
 
 def padded() -> Iterator[Tensor]:
-    """Yield the fields of records whose size is no multiple of the field's."""
+    """Yield the fields of records whose size is no multiple of the field's, and one whose is."""
     for dtype, shape in product(ARITHMETIC, ((2,), (2, 3), (67,))):
         itemsize = DTYPES[dtype].itemsize
         for padding in sorted({1, itemsize // 2, itemsize + 1} if itemsize > 1 else ()):
             yield Tensor(dtype, shape, padding=padding)
+    # A library may take only this, which a generated case alone would otherwise show.
+    yield Tensor(padding=4)
 
 
 def zero_dim() -> list[Tensor]:

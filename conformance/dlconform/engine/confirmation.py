@@ -90,7 +90,7 @@ class Confirmation:
             found = self._steady(self._first.case)
         if found is None and not (hangs or self._rule.execution.exits):
             found = self._steady_in_another_case()
-        if found is not None and self._may_come_from_forking(found.result):
+        if found is not None and not self._is_known and self._may_come_from_forking(found.result):
             found = self._in_spawned_worker(found.result.case) or found
         if found is not None and not (hangs or self._rule.execution.exits):
             self._confirmed.setdefault(self._signature, found.result.case)

@@ -68,8 +68,8 @@ class TestEvaluator:
         """
         self._runner, self._corpus, self._confirmed = runner, corpus, ConfirmedCauses(known)
         self._ran, self._tiers = ran, Tiers(runner.capabilities, profile, self.evaluate)
-        self.probes = Probes(runner, self.evaluate)
         self.results = Once[TestSpec, TestResult]()
+        self.probes = Probes(runner, self.evaluate, self.results.known)
 
     def evaluate(self, test: TestSpec) -> TestResult:
         """Return the result of a test, running it if need be."""

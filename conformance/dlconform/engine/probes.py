@@ -30,8 +30,13 @@ from dlconform_reports.model import Omission, OmissionKind
 class Probes:
     """Tries each feature alone on each route once, however many tests ask about it."""
 
-    def __init__(self, runner: CaseRunner, evaluate: Callable[[TestSpec], TestResult]) -> None:
-        self._runner, self._evaluate = runner, evaluate
+    def __init__(
+        self,
+        runner: CaseRunner,
+        evaluate: Callable[[TestSpec], TestResult],
+        done: Collection[TestSpec],
+    ) -> None:
+        self._runner, self._evaluate, self._done = runner, evaluate, done
         #: The tests that the run will evaluate anyway, for which a quick look would save nothing.
         self.planned: Collection[TestSpec] = ()
         self._hangs = Once[TestSpec, bool]()
@@ -118,7 +123,7 @@ class Probes:
                 break  # The test is the one to report it.
             test = replace(route, rule=rule.id)
             # Two rules that report features must not wait for each other.
-            is_due = test in self.planned and not RULES[route.rule].is_basic
+            is_due = test in (self._done if RULES[route.rule].is_basic else self.planned)
             if route.protocol in rule.protocols and (
                 (is_due and feature not in NUMERIC) or self._seems_to_fail(test, feature)
             ):
