@@ -283,7 +283,7 @@ def test_a_known_cause_takes_a_fresh_worker_on_one_route_only(tmp_path, monkeypa
     )
     options = {"targets": [str(adapter)], "protocols": ["dlpack"], "jobs": 1}
     ids = {finding.id for finding in findings(examine(rule, rule, **options))}
-    assert (len(ids), set(fresh)) == (2, {"from_dlpack", "again"})
+    assert (len(ids), set(fresh)) == (2, {"from_dlpack"})
     fresh.clear()
     again = findings(examine(rule, rule, known=ids, **options))
     assert ({finding.id for finding in again}, set(fresh)) == (ids, {"from_dlpack"})
