@@ -196,7 +196,7 @@ class Lambda(Expr):
         return function
 
 
-class Watched(Lambda):
+class ReportingLambda(Lambda):
     """A function that tells `watcher` whenever it has returned. A script shows it as any other."""
 
     __slots__ = ("_watcher",)

@@ -12,7 +12,7 @@ from dlconform.adapter import Adapter, CannotExpress, exports, imports, in_place
 
 
 @functools.cache
-def copy_kernel(rank: int) -> Any:
+def copying_kernel(rank: int) -> Any:
     """Make `kernel(source, result)` for vectors or matrices of float32. Each takes seconds."""
 
     def copy_vector(source: Any, result: Any) -> None:
@@ -68,7 +68,7 @@ class Warp(Adapter):
         if len(shape) not in (1, 2) or dtype != "float32":
             raise CannotExpress("no kernel is compiled for such an array")
         result = wp.empty(shape, wp.float32, device="cpu")
-        wp.launch(copy_kernel(len(shape)), shape, [x, result], device="cpu")
+        wp.launch(copying_kernel(len(shape)), shape, [x, result], device="cpu")
         return result
 
     @imports("array-interface", "assign", takes="ndarray", use="copies", minor=True)

@@ -129,7 +129,7 @@ def test_an_import_that_cannot_be_read_is_a_finding_unless_no_such_array_can(
     read = f"""
     def read(self, x):
         if {unreadable}:
-            raise MemoryError
+            x.reshape(-2, -2)
         return np.array(x)
 """
     report = run(FROM_DLPACK + read, "layout.import.negative-strides")

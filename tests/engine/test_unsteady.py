@@ -77,7 +77,11 @@ def test_a_fault_that_comes_and_goes_is_intermittent_and_one_cause(spoiled, kind
     report = examine("", PERMUTED, "layout.import.repeated", targets=[target], **DLPACK)
     [cause] = bugs(report)
     finding = cause.first[1]
-    assert (cause.owner, cause.rule, cause.kind) == (target, "layout.import.repeated", kind)
+    assert (cause.owner, cause.rule, cause.first[1].kind) == (
+        target,
+        "layout.import.repeated",
+        kind,
+    )
     assert finding.intermittent and 2 <= finding.seen <= finding.tried
     assert report.select(verdict="error") == []
     check_script_and_replay(report, finding, target, tmp_path)

@@ -79,7 +79,7 @@ def test_the_samples_of_toml_are_valid(tmp_path):
     samples = blocks("ci.md", "toml") + blocks("running.md", "toml")
     keys = set()
     for sample in samples:
-        if "[[expect]]" in sample:
+        if "[[bug]]" in sample:
             assert expectations.parse(sample, vocabulary())
         else:
             (tmp_path / "pyproject.toml").write_text(sample)

@@ -20,7 +20,7 @@ from dlconform.devices import CUDA, Device
 from dlconform.diagnosis import stand_in, transport
 from dlconform.diagnosis.diagnoser import Diagnoser, too_large
 from dlconform.diagnosis.exports import UNREADABLE
-from dlconform.diagnosis.function import FunctionTarget, modules_of, name_of
+from dlconform.diagnosis.function import CallableConsumer, modules_of, name_of
 from dlconform.diagnosis.inspected import OwnDescription, ending
 from dlconform.diagnosis.nests import NestDiagnosis, diagnose_nest, is_a_nest
 from dlconform.diagnosis.result import Diagnosis
@@ -92,7 +92,7 @@ def _resolve(to: Any, environment: Environment) -> Target:
     if callable(to):
         home = next(iter(_adapters_of(modules_of(to), environment)), None)
         name = name_of(to)[1]
-        return FunctionTarget("the function" if name == "to" else name, to, home, transport.pack)
+        return CallableConsumer("the function" if name == "to" else name, to, home, transport.pack)
     word = os.fspath(to)
     cuda, name = Environment(device=Device(CUDA)), word.lower()
     host = Environment() if environment == cuda else environment

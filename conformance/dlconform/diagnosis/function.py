@@ -23,7 +23,7 @@ from dlconform_reports.errors import BadInput
 _TAKEN = {"x", "np", "types", "convert", "block", "aligned", "interface"}
 
 
-class FunctionAdapter(Adapter):
+class CallableAdapter(Adapter):
     """Passes an array to a function, and reads what that returns, of whichever library it is."""
 
     library = np
@@ -63,7 +63,7 @@ class FunctionAdapter(Adapter):
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionTarget(Target):
+class CallableConsumer(Target):
     """Holds the function, or in a new interpreter its pickle, which only `load` opens."""
 
     function: Callable[[Any], Any] | bytes
@@ -75,7 +75,7 @@ class FunctionTarget(Target):
         function, home = self.function, None
         with suppress(Exception):
             home = self.home.load() if self.home else None
-        return FunctionAdapter(
+        return CallableAdapter(
             pickle.loads(function) if isinstance(function, bytes) else function, home
         )
 

@@ -10,7 +10,7 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from dlconform.adapter import DLPACK, INTERFACE, TABLE, Adapter, Route, implements, marks_of
-from dlconform.diagnosis.function import FunctionAdapter
+from dlconform.diagnosis.function import CallableAdapter
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES
 from dlconform.repro.definitions import Definitions, Unquotable
 from dlconform.repro.methods import quote_call
@@ -61,7 +61,7 @@ class Recipe:
         needs += (line for line in self._imports() if line.split()[-1] not in bound)
         head, _, body = function.partition("\n")
         comments = [self.comment] if self.comment else []
-        if isinstance(adapter, FunctionAdapter) and adapter.name == "to":
+        if isinstance(adapter, CallableAdapter) and adapter.name == "to":
             comments.append("`to` is the function that you gave.")
         comment = "".join(f"    # {each}\n" for each in comments)
         return f"{preamble(needs, function)}\n\n\n{head}\n{comment}{body}\n".lstrip()
@@ -69,7 +69,7 @@ class Recipe:
     def compiled(self, adapter: Adapter) -> Callable[[Any], Any]:
         """Return `convert`. An adapter whose code cannot be quoted is called as it is."""
         names: dict[str, Any] = {}
-        if isinstance(adapter, FunctionAdapter):
+        if isinstance(adapter, CallableAdapter):
             names[adapter.name] = adapter.function
         try:
             source = self.source(adapter)
@@ -101,7 +101,7 @@ class _Inline(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
         match node.func, self.adapter:
-            case ast.Attribute(value=ast.Name(id="adapter")), FunctionAdapter() as adapter:
+            case ast.Attribute(value=ast.Name(id="adapter")), CallableAdapter() as adapter:
                 if adapter.module:
                     self.definitions.texts[f"import {adapter.module}"] = None
                 return ast.Call(ast.Name(adapter.name), node.args, [])

@@ -23,7 +23,7 @@ from dlconform.adapter import (
 )
 from dlconform.diagnosis.elements import HUGE, Elements, without_subnormals
 from dlconform.diagnosis.exports import OpenExport, open_export
-from dlconform.diagnosis.function import FunctionAdapter
+from dlconform.diagnosis.function import CallableAdapter
 from dlconform.diagnosis.inspected import InspectedArray, ending
 from dlconform.diagnosis.model import LEGACY, NoArray, TrialResult
 from dlconform.diagnosis.readers import result_reader
@@ -167,7 +167,7 @@ class _Exchange:
             return "", ""
         change = f"{own.dtype} arrives as {found.dtype}" + (difference and f", and {difference}")
         narrows = own.dtype in DTYPES and DTYPES[own.dtype].narrows_to(found.dtype)
-        if isinstance(self.adapter, FunctionAdapter) and not difference and not narrows:
+        if isinstance(self.adapter, CallableAdapter) and not difference and not narrows:
             return "copied", change  # A user's function may well mean to convert.
         return "narrowed" if narrows and found.array.shape == own.array.shape else "wrong", change
 

@@ -14,7 +14,7 @@ from dlconform.workers.messages import Returned, RunScript, Trying
 from dlconform.workers.specs import TestSpec
 
 
-class Failure(NamedTuple):
+class ScriptFailure(NamedTuple):
     """How a script has failed at its last step."""
 
     expected: str
@@ -29,8 +29,8 @@ class ScriptTrials:
 
     def __init__(self, runner: CaseRunner, test: TestSpec, result: CaseResult) -> None:
         self._runner, self._test, self._result = runner, test, result
-        self._failures: dict[str, Failure | None] = {}
-        self._standard: Failure | None = None
+        self._failures: dict[str, ScriptFailure | None] = {}
+        self._standard: ScriptFailure | None = None
         #: Whether the value differs from run to run, as a leak's size and freed memory do.
         self._varies = result.fault is not None and result.fault.symptom is Symptom.LEAK
 
@@ -61,12 +61,12 @@ class ScriptTrials:
         self._standard = found
         return True
 
-    def _failure(self, text: str) -> Failure | None:
+    def _failure(self, text: str) -> ScriptFailure | None:
         if text not in self._failures:
             self._failures[text] = self._run(text)
         return self._failures[text]
 
-    def _run(self, text: str) -> Failure | None:
+    def _run(self, text: str) -> ScriptFailure | None:
         runner, test = self._runner, self._test
         at_exit, at_last_step = self._result.steps[-1].kind is StepKind.EXIT, False
         timeout, returned = runner.timeout_of(test), False
@@ -79,7 +79,7 @@ class ScriptTrials:
                 if at_exit and self._result.death:
                     worker.exit(timeout)
                 value = reply.value if isinstance(reply, Returned) else None
-                return msgspec.convert(value, Failure) if value else None
+                return msgspec.convert(value, ScriptFailure) if value else None
             except Died as death:
                 is_in_place = at_last_step and returned == at_exit
-                return Failure("", death.how) if is_in_place and not death.hung else None
+                return ScriptFailure("", death.how) if is_in_place and not death.hung else None

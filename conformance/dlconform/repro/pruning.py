@@ -1,7 +1,7 @@
 """Leaves out the steps that a fault may not need.
 
 A run shows whether a script still fails. It cannot show that a mended library would still pass:
-without its `del`, the script of a leak fails for ever. So a step goes only if its role says that
+without its `del`, the script of a leak fails for ever. So a step goes only if its purpose says that
 no sound library depends on it.
 """
 
@@ -11,18 +11,18 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from dlconform.repro.syntax import mentions, names_in
-from dlconform.scenario.steps import Role, Step, StepKind
+from dlconform.scenario.steps import Purpose, Step, StepKind
 
 
-def without(roles: Collection[Role], steps: list[Step]) -> list[Step]:
-    """Leave out the steps that have one of these roles, unless another needs what they make.
+def without(purposes: Collection[Purpose], steps: list[Step]) -> list[Step]:
+    """Leave out the steps that have one of these purposes, unless another needs what they make.
 
     The last step is the fault, and stays.
     """
-    gone = {name for step in steps[:-1] if step.role in roles for name in step.targets}
+    gone = {name for step in steps[:-1] if step.purpose in purposes for name in step.targets}
     needed, kept = set[str](), list[Step]()
     for step in reversed(steps):
-        if not kept or step.role not in roles or needed.intersection(_made_by(step), gone):
+        if not kept or step.purpose not in purposes or needed.intersection(_made_by(step), gone):
             kept.insert(0, step)
             needed.update(() if step.kind is StepKind.DROP else mentions([step]))
     return _not_deleting(gone - needed, kept)
@@ -36,7 +36,7 @@ def _made_by(step: Step) -> tuple[str, ...]:
 def without_wait_before_read(steps: list[Step]) -> list[Step]:
     """Leave out a wait for an array that the next and last step reads, since a read waits too."""
     read = {name for code, _ in steps[-1].reads for name in names_in(code)}
-    is_idle = len(steps) > 1 and steps[-2].role is Role.WAIT
+    is_idle = len(steps) > 1 and steps[-2].purpose is Purpose.WAIT
     return [*steps[:-2], steps[-1]] if is_idle and read & _variables(steps[-2], steps) else steps
 
 
@@ -64,7 +64,7 @@ def in_one_try(steps: list[Step]) -> list[Step]:
     joined = steps[:1]
     for step, after in zip(steps[1:], [*steps[2:], None], strict=False):
         follows = joined[-1].kind is StepKind.ATTEMPT and not joined[-1].raised
-        is_between = step.role is Role.WAIT and after and after.kind is StepKind.ATTEMPT
+        is_between = step.purpose is Purpose.WAIT and after and after.kind is StepKind.ATTEMPT
         joins = follows and (step.kind is StepKind.TOLERATE or is_between)
         joined.append(replace(step, kind=StepKind.ATTEMPT) if joins else step)
     return joined

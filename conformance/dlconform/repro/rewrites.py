@@ -11,7 +11,7 @@ from dlconform.repro import idioms, producers, pruning
 from dlconform.repro.inlining import with_functions_inlined
 from dlconform.repro.specialising import with_definitions_fitted
 from dlconform.scenario.faults import Fault, Symptom
-from dlconform.scenario.steps import Role, Step
+from dlconform.scenario.steps import Purpose, Step
 
 Rewrite = Callable[[list[Step]], list[Step]]
 
@@ -29,14 +29,14 @@ def rewrites(
     """
     about_lifetime = fault.symptom in (Symptom.LEAK, Symptom.FREED)
     if on_host:  # On a device, a step may order others with which it shares no variable.
-        yield lambda steps: pruning.without_unrelated(pruning.without({Role.CONTROL}, steps))
-        yield partial(pruning.without, {Role.REUSE})
+        yield lambda steps: pruning.without_unrelated(pruning.without({Purpose.CONTROL}, steps))
+        yield partial(pruning.without, {Purpose.REUSE})
         if died or fault.symptom in (Symptom.FREED, Symptom.WRONG_VALUES):
-            yield partial(pruning.without, {Role.COLLECT})
+            yield partial(pruning.without, {Purpose.COLLECT})
         # Without it, what freed memory holds would differ from one process to the next.
         if fault.symptom is not Symptom.FREED:
-            yield partial(pruning.without, {Role.POISON})
-        yield partial(pruning.without, {Role.WAIT}) if died else pruning.without_wait_before_read
+            yield partial(pruning.without, {Purpose.POISON})
+        yield partial(pruning.without, {Purpose.WAIT}) if died else pruning.without_wait_before_read
         yield idioms.with_plain_chain
         yield idioms.with_plain_reads
         if not case.elements and not died:

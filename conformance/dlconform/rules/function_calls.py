@@ -35,7 +35,7 @@ from dlconform.scenario.judging import LOST_WRITE, check_call, unsteady
 from dlconform.scenario.matching import agree, check_answer
 from dlconform.scenario.relations import NONE_OF
 from dlconform.scenario.rounding import Arrays, any_order, slightly
-from dlconform.scenario.steps import Role
+from dlconform.scenario.steps import Purpose
 from dlconform.scenario.values import NP, check_elements
 from dlconform.system.probing import choice_in_a_fork
 
@@ -136,7 +136,7 @@ def writes(ctx: CaseContext, function: Function, case: Case) -> None:
     That holds for a write which is undone too, since another thread may be reading.
     """
     arguments = function.arguments(case)
-    before = [ctx.let("before", each.memory.copy(), role=Role.CONTROL) for each in arguments]
+    before = [ctx.let("before", each.memory.copy(), purpose=Purpose.CONTROL) for each in arguments]
     values = function.saved(arguments)
     refusal = _refusal(function, arguments)
     for at, (argument, memory, old) in enumerate(zip(arguments, before, values, strict=True)):
@@ -146,8 +146,8 @@ def writes(ctx: CaseContext, function: Function, case: Case) -> None:
                 ctx.check("the input was written", argument.tripwire.was_written(), False, UNDONE)
             continue
         differs = NP.asarray(NP.not_equal(argument.memory, memory))
-        changed = ctx.let("changed", differs, role=Role.CONTROL)
-        ctx.do(assign(argument.within(changed), ..., False), role=Role.CONTROL)
+        changed = ctx.let("changed", differs, purpose=Purpose.CONTROL)
+        ctx.do(assign(argument.within(changed), ..., False), purpose=Purpose.CONTROL)
         ctx.check("elements written outside", changed.sum().item(), 0, WRITES_OUTSIDE)
         if not function.may_write(at):
             check_elements(ctx, "values of the input", argument.elements, old, CHANGED)

@@ -11,13 +11,13 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from dlconform.devices import HOST, Device
-from dlconform.expressions import Expr, Var, Watched, evaluate, lift
+from dlconform.expressions import Expr, ReportingLambda, Var, evaluate, lift
 from dlconform.reference.cuda import current_device, device_fault, use_device
 from dlconform.scenario.exits import Inapplicable, Refused, Violation
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.refusals import refusal_of
 from dlconform.scenario.relations import EQUAL, Relation
-from dlconform.scenario.steps import CandidateCause, Recorder, Responsibility, Role, StepKind
+from dlconform.scenario.steps import CandidateCause, Purpose, Recorder, Responsibility, StepKind
 from dlconform.scenario.text import show
 from dlconform.scenario.usability import AcceptedImport
 from dlconform.system.facilities import Facility
@@ -132,19 +132,19 @@ class CaseContext:
         *,
         setup: bool = False,
         thread: str = "",
-        role: Role | None = None,
+        purpose: Purpose | None = None,
     ) -> Var:
         """Bind a variable. With `setup` nothing is under test yet, so a crash accuses nobody."""
         variable = self._declare(name)
         kind = StepKind.SETUP if setup else StepKind.DO
         thread = thread or self.thread_for("made") * setup
-        self.recorder.step(kind, expr, targets=(variable._name,), thread=thread, role=role)
+        self.recorder.step(kind, expr, targets=(variable._name,), thread=thread, purpose=purpose)
         self._run(thread, lambda: variable._bind(evaluate(expr)))
         return variable
 
-    def do(self, expr: Expr, *, thread: str = "", role: Role | None = None) -> None:
+    def do(self, expr: Expr, *, thread: str = "", purpose: Purpose | None = None) -> None:
         """Run an expression for its effect."""
-        self.recorder.step(StepKind.DO, expr, thread=thread, role=role)
+        self.recorder.step(StepKind.DO, expr, thread=thread, purpose=purpose)
         self._run(thread, lambda: _discard(expr))
 
     def observe(self, expr: Expr) -> Any:
@@ -154,7 +154,7 @@ class CaseContext:
 
     def repeated(self, body: Expr, *parameters: Var) -> Expr:
         """Give a function for thousands of calls. While they return, the case is not hanging."""
-        return Watched(self.progress, body, *parameters)
+        return ReportingLambda(self.progress, body, *parameters)
 
     def drop(self, *variables: Var, thread: str = "") -> None:
         """Delete variables."""
@@ -178,7 +178,7 @@ class CaseContext:
 
     def collect(self) -> None:
         """Collect garbage."""
-        self.do(lift(gc).collect(), role=Role.COLLECT)
+        self.do(lift(gc).collect(), purpose=Purpose.COLLECT)
 
     def attempt(
         self, name: str | None, expr: Expr, refusal: Fault | None = None, *, thread: str = ""
@@ -225,8 +225,8 @@ class CaseContext:
 
         A `control` would still hold if the fault were mended, so a script may leave it out.
         """
-        role = Role.CONTROL if control else None
-        self.recorder.step(StepKind.ASSUME, actual, expected, label=otherwise, role=role)
+        purpose = Purpose.CONTROL if control else None
+        self.recorder.step(StepKind.ASSUME, actual, expected, label=otherwise, purpose=purpose)
         if evaluate(actual) != evaluate(expected):
             raise Inapplicable(otherwise)
 

@@ -23,7 +23,7 @@ from dlconform.scenario.faults import SOURCE_CHANGED, WRONG_SHAPE, WRONG_VALUES,
 from dlconform.scenario.participants import Consumer, Producer
 from dlconform.scenario.refusals import is_the_frameworks, refusal_of
 from dlconform.scenario.slips import acquit_if_adapters
-from dlconform.scenario.steps import Role
+from dlconform.scenario.steps import Purpose
 from dlconform.scenario.text import show
 from dlconform.scenario.usability import OPERATION_MARKS, USES, AcceptedImport, unusable
 from dlconform.scenario.values import NP, check_elements, values_of, viewed_values
@@ -39,7 +39,7 @@ def _not_made(error: Exception) -> NoReturn:
 
 @dataclass(eq=False)
 class Framework(Producer, Consumer):
-    """A real framework. A case that needs a role or a method that it lacks is inapplicable."""
+    """A real framework. A case that needs a purpose or a method that it lacks is inapplicable."""
 
     ctx: CaseContext
     name: str
@@ -202,10 +202,12 @@ class Framework(Producer, Consumer):
     def read(self, imported: Expr, dtype: str = "float32") -> Expr:
         return self.call("read_bits" if DTYPES[dtype].exotic else "read", imported)
 
-    def wait(self, array: Expr, stage: str = "exchanged", role: Role = Role.WAIT) -> None:
+    def wait(self, array: Expr, stage: str = "exchanged", purpose: Purpose = Purpose.WAIT) -> None:
         """Wait for the framework's pending work on `array`, on the thread that has begun it."""
         if self.has("wait"):
-            self.ctx.do(self.call("wait", array), thread=self.ctx.thread_for(stage), role=role)
+            self.ctx.do(
+                self.call("wait", array), thread=self.ctx.thread_for(stage), purpose=purpose
+            )
 
     def _finish(self, array: Expr, stage: str) -> None:
         """Wait if the case has two threads. A library may tie pending work to its thread."""
@@ -227,7 +229,7 @@ class Framework(Producer, Consumer):
         dtype = case.dtype if case.dtype in capabilities.dtypes else capabilities.limits.dtype
         for _ in range(2 if self.has("make") else 0):
             zeros = self.call("make", NP.zeros(case.shape, dtype))
-            self.wait(self.ctx.let("other", zeros, role=Role.REUSE), "", Role.REUSE)
+            self.wait(self.ctx.let("other", zeros, purpose=Purpose.REUSE), "", Purpose.REUSE)
 
     # Exporting
 

@@ -7,7 +7,7 @@ from dlconform.reference.cuda import device_bytes_in_use, driver
 from dlconform.reference.memory import poison_freed_memory
 from dlconform.reference.process import leak_per_call, raised
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.steps import Role
+from dlconform.scenario.steps import Purpose
 from dlconform.system.facilities import MEMORY_COUNTS, POISONED_HEAP
 
 #: A library may clear out its small records of finished work on a device only every few seconds.
@@ -22,7 +22,7 @@ def exception_of(call: Expr) -> Expr:
 def poison_the_heap(ctx: CaseContext) -> None:
     """Have whatever is freed overwritten, for the rest of the case."""
     ctx.require(POISONED_HEAP)
-    ctx.do(lift(poison_freed_memory)(), role=Role.POISON)
+    ctx.do(lift(poison_freed_memory)(), purpose=Purpose.POISON)
 
 
 def leak_of(ctx: CaseContext, action: Expr, *, calls: int, allowed: int, unit: int) -> Expr:

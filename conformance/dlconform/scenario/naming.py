@@ -28,7 +28,7 @@ class Names:
     library: str = ""
     #: The public name of the class of its arrays.
     array: str = ""
-    #: The call behind each route, such as `torch.from_dlpack` for "import from_dlpack".
+    #: The call behind each route, such as `lib.from_dlpack` for "import from_dlpack".
     calls: dict[str, str] = field(default_factory=dict)
     #: The code of each operation and source, by the name of its method, if that is short.
     code: dict[str, str] = field(default_factory=dict)

@@ -27,7 +27,7 @@ class StepKind(StrEnum):
     EXIT = auto()
 
 
-class Role(StrEnum):
+class Purpose(StrEnum):
     """Why a rule takes a step that a script may be able to do without."""
 
     #: It makes sure that the fault is this rule's to report, or serves only one of its checks.
@@ -59,7 +59,7 @@ class Step:
     needs: tuple[str, ...] = ()
     #: Why it has no code, if the adapter's source cannot be quoted.
     unquotable: str = ""
-    role: Role | None = None
+    purpose: Purpose | None = None
     #: The code of each call of an adapter's `read`, with the variable that it reads if that has a
     #: `tolist` of its own.
     reads: tuple[tuple[str, str], ...] = ()

@@ -19,7 +19,7 @@ from dlconform.watching.sources import BYTES
 
 
 @dataclass(slots=True)
-class Source:
+class SourceArray:
     """An array as it was just before the call, which may consume it."""
 
     library: Library
@@ -50,7 +50,7 @@ def parts_of(library: Library | None, x: Any) -> Sequence[Part]:
         return ()
 
 
-def shared_addresses(source: Source, arrived: Sequence[Part]) -> list[int]:
+def shared_addresses(source: SourceArray, arrived: Sequence[Part]) -> list[int]:
     """List the addresses at which a part of the result lies over the source."""
     if source.library is BYTES and source.parts:  # A buffer may be read from an offset.
         start, _, size = source.parts[0]
@@ -58,7 +58,7 @@ def shared_addresses(source: Source, arrived: Sequence[Part]) -> list[int]:
     return [a for a, _, size in arrived if a and size and any(a == e[0] for e in source.parts)]
 
 
-def new_dtype(source: Source, arrived: Sequence[Part]) -> str:
+def new_dtype(source: SourceArray, arrived: Sequence[Part]) -> str:
     """Name the one dtype of the result, if some part of the source has another."""
     is_raw = source.library is BYTES and all(part[1] == "uint8" for part in source.parts)
     if not arrived or is_raw:  # A dtype only says what raw bytes mean.
@@ -69,7 +69,7 @@ def new_dtype(source: Source, arrived: Sequence[Part]) -> str:
     return dtype if any(part[1] != dtype for part in source.parts) else ""
 
 
-def changed_values(source: Source, dtype: str, asked: bool) -> str:
+def changed_values(source: SourceArray, dtype: str, asked: bool) -> str:
     """Say which values of the source do not survive in a dtype."""
     for values in source.values:
         if lost := damage(values, dtype, asked=asked):
@@ -77,7 +77,7 @@ def changed_values(source: Source, dtype: str, asked: bool) -> str:
     return ""
 
 
-def lost_ids(source: Source, target: Library, result: Any) -> str:
+def lost_ids(source: SourceArray, target: Library, result: Any) -> str:
     """Say which integers are lost in a table whose columns have each been converted alone."""
     for values in source.values:
         if values.dtype.kind in "iu" and (lost := damage(values, "float64", asked=False)):
@@ -88,7 +88,7 @@ def lost_ids(source: Source, target: Library, result: Any) -> str:
     return ""
 
 
-def conversion(source: Source, dtype: str, asked: bool) -> tuple[Outcome, str]:
+def conversion(source: SourceArray, dtype: str, asked: bool) -> tuple[Outcome, str]:
     """Give the outcome and the cause of a change of dtype."""
     own = [*dict.fromkeys(part[1] for part in source.parts if part[1] != dtype)]
     narrows = any(_is_narrower(dtype, name) for name in own)
@@ -106,7 +106,7 @@ def _is_narrower(dtype: str, own: str) -> bool:
     return own in DTYPES and DTYPES[own].narrows_to(dtype)
 
 
-def cause_of_copy(source: Source, target: Library) -> str:
+def cause_of_copy(source: SourceArray, target: Library) -> str:
     """Name what is likely to have forced a copy, or nothing if there may have been none."""
     if source.exported is None and (obstacle := source.library.obstacle(source.x)):
         return obstacle

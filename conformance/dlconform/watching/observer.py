@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.watching.crossing import Source, parts_of
+from dlconform.watching.crossing import SourceArray, parts_of
 from dlconform.watching.diversion import Ending, divert, find
 from dlconform.watching.library import Fatal, Library
 from dlconform.watching.places import Place, entry_of, module_of, place_of
 from dlconform.watching.results import Watched
 from dlconform.watching.sources import CAPSULES, LibraryByClass
-from dlconform.watching.tally import Call, Tally
+from dlconform.watching.tally import Tally, WatchedCall
 from dlconform.watching.writes import Side
 
 _PLAIN = frozenset[type]({int, float, bool, complex, range, type(None)})
@@ -127,20 +127,22 @@ class Observer:
                 sources = [e for e in sources if e[1].library is not own or id(e[1].x) in live]
             if not sources:
                 return None
-            call = Call(place, hook.path, hook.library, others, kwargs or {}, key, is_implicit)
+            call = WatchedCall(
+                place, hook.path, hook.library, others, kwargs or {}, key, is_implicit
+            )
             for fatal in hook.fatal:
                 self.tally.warn(call, fatal, sources[0][1])
             return partial(self._after, call, sources, made, hook.is_export)
         except Exception:  # No fault of ours may reach the program.
             return None
 
-    def _source(self, x: Any) -> Source:
+    def _source(self, x: Any) -> SourceArray:
         library = self._libraries[type(x)]
         assert library is not None
         parts = parts_of(library, x)
         if library is not CAPSULES or not parts:
-            return Source(library, x, parts)
-        source = Source(library, None, parts, library.values(x), library.is_read_only(x))
+            return SourceArray(library, x, parts)
+        source = SourceArray(library, None, parts, library.values(x), library.is_read_only(x))
         for key, side, read_only in self._exported:
             if key == (id(x), parts[0][0]):
                 source.library, source.flagged = side.library, source.flagged or read_only
@@ -148,7 +150,12 @@ class Observer:
         return source
 
     def _after(
-        self, call: Call, sources: list[tuple[Any, Source]], made: Any, is_export: bool, result: Any
+        self,
+        call: WatchedCall,
+        sources: list[tuple[Any, SourceArray]],
+        made: Any,
+        is_export: bool,
+        result: Any,
     ) -> None:
         try:
             result = result if made is None else made
@@ -169,7 +176,7 @@ class Observer:
         except Exception:
             return
 
-    def _remember(self, capsule: Any, source: Source) -> None:
+    def _remember(self, capsule: Any, source: SourceArray) -> None:
         """Note where a capsule is from. The crossing is the call that consumes it."""
         key = id(capsule), CAPSULES.parts(capsule)[0][0]
         side = Side(source.library, source.library.keeper(source.x), None)
@@ -190,7 +197,9 @@ class Observer:
                     name = getattr(args[0], "__name__", "function")
                     key = place, name, library, x.dtype, dtype
                     if not self.tally.routines.count(key, x, x.nbytes):
-                        call = Call(place, f"compiled {name}", library, (), {}, key, is_implicit)
+                        call = WatchedCall(
+                            place, f"compiled {name}", library, (), {}, key, is_implicit
+                        )
                         self.tally.count(call, self._source(x), library, None, [(0, dtype, 0)])
             if library.deleting and (guarded := [x for x in arrays if id(x) in live]):
                 return partial(self._after_compiled, library, guarded)

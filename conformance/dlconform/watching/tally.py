@@ -11,7 +11,7 @@ import numpy as np
 
 from dlconform.arrays.layouts import in_elements, span_of
 from dlconform.watching import _native, crossing
-from dlconform.watching.crossing import Source
+from dlconform.watching.crossing import SourceArray
 from dlconform.watching.library import Fatal, Library, Part
 from dlconform.watching.narrowing import REAL
 from dlconform.watching.places import Place
@@ -24,7 +24,7 @@ _Risk = tuple[HazardKind, str]
 
 
 @dataclass(slots=True)
-class Call:
+class WatchedCall:
     """One call of a library's function."""
 
     place: Place
@@ -65,7 +65,7 @@ class Tally:
         self._watches, self.guards = watches, Guards()
         self.routines = Routines(self.guards)
 
-    def warn(self, call: Call, fatal: Fatal, source: Source) -> None:
+    def warn(self, call: WatchedCall, fatal: Fatal, source: SourceArray) -> None:
         """Say so at once if this call is known to kill the process."""
         if fatal.spares_numpy and isinstance(source.x, np.ndarray) and source.exported is None:
             return
@@ -80,7 +80,12 @@ class Tally:
                 watched.before_death(hazard)
 
     def count(
-        self, call: Call, source: Source, target: Library, result: Any, arrived: Sequence[Part]
+        self,
+        call: WatchedCall,
+        source: SourceArray,
+        target: Library,
+        result: Any,
+        arrived: Sequence[Part],
     ) -> None:
         """Enter one array's crossing. There is no `result` if a compiled function took it."""
         shared = crossing.shared_addresses(source, arrived)
@@ -116,7 +121,13 @@ class Tally:
                 self.routines.learn(call.key, entries, dtype, is_risky=bool(risk))
 
     def _guard(
-        self, call: Call, source: Source, target: Library, result: Any, at: int, risk: _Risk
+        self,
+        call: WatchedCall,
+        source: SourceArray,
+        target: Library,
+        result: Any,
+        at: int,
+        risk: _Risk,
     ) -> bool:
         """Guard the memory at an address. Return False if there is no time for that."""
         (kind, message), is_handle = risk, source.library.has_handles
@@ -130,7 +141,7 @@ class Tally:
         if source.x is not None and not is_handle:
             keepers.append((source.library, source.library.keeper(source.x)))
         # This one holds no array.
-        bare = Call(call.place, call.path, call.library, (), {}, None, call.is_implicit)
+        bare = WatchedCall(call.place, call.path, call.library, (), {}, None, call.is_implicit)
         if kind == "read-only-write" and not view.flags.owndata:
             span, watched = span_of(at, view.shape, view.strides, view.itemsize), self._watches[0]
             death = "the result was written to, and that kills the process: it is write-protected"
@@ -151,7 +162,7 @@ class Tally:
         return True
 
 
-def _risk(source: Source, target: Library, result: Any) -> _Risk | None:
+def _risk(source: SourceArray, target: Library, result: Any) -> _Risk | None:
     """Say what a write would mean, if one side takes the memory that they share to be constant."""
     if target.immutable and not source.library.immutable:
         return "immutable-write", (
@@ -167,13 +178,18 @@ def _risk(source: Source, target: Library, result: Any) -> _Risk | None:
     return None
 
 
-def _report(watches: Sequence[Watched], call: Call, kind: HazardKind, message: str) -> None:
+def _report(watches: Sequence[Watched], call: WatchedCall, kind: HazardKind, message: str) -> None:
     for watched in watches:
         watched.add(call.hazard(watched, kind, message))
 
 
 def _why_not_shared(
-    call: Call, source: Source, target: Library, result: Any, arrived: Sequence[Part], dtype: str
+    call: WatchedCall,
+    source: SourceArray,
+    target: Library,
+    result: Any,
+    arrived: Sequence[Part],
+    dtype: str,
 ) -> tuple[Outcome, str]:
     if dtype:
         return crossing.conversion(source, dtype, call.asks_for(dtype) and not call.is_implicit)
@@ -193,7 +209,12 @@ def _why_not_shared(
 
 
 def _new_entry(
-    watched: Watched, call: Call, source: Source, target: Library, outcome: Any, cause: str
+    watched: Watched,
+    call: WatchedCall,
+    source: SourceArray,
+    target: Library,
+    outcome: Any,
+    cause: str,
 ) -> Crossing:
     file, line, through = call.place
     names = call.name, source.library.name, target.name
