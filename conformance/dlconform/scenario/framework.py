@@ -39,7 +39,7 @@ def _not_made(error: Exception) -> NoReturn:
 
 @dataclass(eq=False)
 class Framework(Producer, Consumer):
-    """A real framework. A case that needs a purpose or a method that it lacks is inapplicable."""
+    """A real framework. A case that needs a role or a method that it lacks is inapplicable."""
 
     ctx: CaseContext
     name: str
