@@ -48,15 +48,18 @@ class TwinSearch:
         """Yield a rule's findings on the test's route, or on the consumer's that is nearest."""
         other, wanted = replace(test, rule=rule), RULES[rule]
         if wanted.side != RULES[test.rule].side:
-            protocol = test.protocol if test.protocol in wanted.protocols else wanted.protocols[0]
-            name, route = test.consumer, test.import_route
-            other = one_sided_test(wanted, protocol, name, self._capabilities, route)
+            name, usual = test.consumer, wanted.protocols[0]
+            protocol = test.protocol if test.protocol in wanted.protocols else usual
+            other = one_sided_test(wanted, protocol, name, self._capabilities, test.import_route)
+            if not self._evaluate(other).result.cases:  # The route lacks what the rule needs.
+                other = one_sided_test(wanted, usual, name, self._capabilities)
         if other.protocol in wanted.protocols:
             yield from ((other, each) for each in self._evaluate(other).steady)
 
     def _bases(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Yield a fault from which this one follows, unless that one needs another input."""
-        has = found.evidence.case.coordinates()
+        # A pair's producer decides which inputs are tried.
+        has = {} if RULES[test.rule].side == "pair" else found.evidence.case.coordinates()
         for rule, kind in bases_of(test.rule, found.fault.kind):
             for other, base in self._under(test, rule):
                 needs = (each for each in base.evidence.needs if each[0] in has)

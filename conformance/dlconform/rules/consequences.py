@@ -35,6 +35,7 @@ CONSEQUENCES: dict[Check, list[Check]] = {
         ("ownership.import.independent-imports", "early-release"),
     ],
     ("aliasing.import.zero-copy", "copied"): [("aliasing.import.copy-false", "copied")],
+    ("aliasing.import.copy-false", "copied"): [("aliasing.import.copy-false", "converted")],
     ("aliasing.export.zero-copy", "copied"): [("aliasing.export.copy-false", "copied")],
     ("writability.import.honours-read-only", "written"): [
         ("writability.import.re-export", "flag-lost"),
