@@ -438,7 +438,7 @@ class Result:
     dimensions: dict[str, list[str]] = field(default_factory=dict)
     #: Failures that were seen once and never again. They change no verdict and fail no run.
     unconfirmed: list[Finding] = field(default_factory=list)
-    #: The code for each kind of array, in a report written before `answers` took its place.
+    #: With `--fixes`, the best code for each key of `outcomes`, on a pair's first route.
     fixes: dict[str, Fix] = field(default_factory=dict)
     #: With `--fixes`, what became of each array that was passed. One result of each pair has them.
     answers: list[Answer] = field(default_factory=list)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from dlconform_reports.model import OUTCOMES, Outcome
+from dlconform_reports.model import OUTCOMES, Answer, Fix, Outcome
 
 HARMFUL = ("crashed", "wrong")
 
@@ -27,3 +27,17 @@ def plain_words(outcomes: Sequence[Outcome]) -> list[str]:
     for each in sorted(outcomes, key=lambda each: rank(each.outcome), reverse=True):
         counts[each.condition][each.outcome] += each.cases
     return sorted({cases.most_common(1)[0][0] for cases in counts.values()}, key=rank)
+
+
+def fixes_for(kinds: Iterable[str], answers: Sequence[Answer]) -> dict[str, Fix]:
+    """Give the best code for each dtype or layout, from the plainest answer that has it."""
+    by_kind = {each.dtype: each for each in answers if each.form == "compact"}
+    by_kind |= {each.form: each for each in reversed(answers)}
+    return {kind: _best_code(by_kind[kind]) for kind in kinds if kind in by_kind}
+
+
+def _best_code(answer: Answer) -> Fix:
+    worst = max((each.outcome for each in answer.outcomes), key=rank)
+    inputs = [f"{answer.form} {answer.dtype}"]
+    usual = Fix(inputs, answer.code, worst, answer.notes)
+    return answer.fix or (usual if rank(worst) <= rank("copied") else Fix(inputs))

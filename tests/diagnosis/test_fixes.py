@@ -66,4 +66,11 @@ def test_each_array_is_passed_and_gets_code_that_keeps_its_values(library, tmp_p
         x = defined(answer.make, "make")()
         wanted = np.ma.filled(x, np.nan) if np.ma.is_masked(x) else x
         np.testing.assert_array_equal(defined(answer.fix.code, "convert")(x), wanted)
+    layouts, dtypes = (
+        report.select(rule, producer="numpy", consumer=target)[0].fixes
+        for rule in ("layout.pair.values", "dtype.pair.values")
+    )
+    assert layouts["permuted"] == answers["permuted", "float32"].fix
+    assert layouts["compact"].code == answers["compact", "float32"].code
+    assert (dtypes["uint16"].outcome, dtypes["complex128"].code) == ("copied", "")
     assert report.runs[0].targets["numpy"].calls["import from_dlpack"] == "numpy.from_dlpack"

@@ -48,6 +48,7 @@ if os.environ.get("DLCONFORM_FULL"):
     PARTS |= dict.fromkeys(("tvm", "dali-pipeline", "mlx", "pyarrow", "pyarrow-array"), ONE_SIDED)
 KERNELS = ("kernel", "kernel(DLTensor*)", "kernel(strided)")
 HAZARDS = {
+    "dali-pipeline-legacy ownership.export.storage-stable freed:run_again",
     "mlx dtype.import.no-narrowing narrowed",
     "pyarrow-array writability.export.unsignalled unsignalled",
     "tvm writability.import.honours-read-only written",

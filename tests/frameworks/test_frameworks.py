@@ -178,7 +178,6 @@ def test_the_hazards_are_exactly_those_expected(matrix):
         "jax protocol.import.malformed crash",
         "jax dtype.import.nonzero-bools miscounted",
         "jax writability.export.unsignalled unsignalled",
-        "jax writability.import.re-export flag-lost",
         "numpy dtype.export.meaning meaning-lost:with_mask",
         "numpy ownership.pair.round-trip-chain crash",
         "numpy protocol.import.malformed crash",
@@ -187,8 +186,11 @@ def test_the_hazards_are_exactly_those_expected(matrix):
         "tensorflow protocol.import.malformed crash",
         "tensorflow writability.export.flag flag-missing",
         "tensorflow writability.export.unsignalled unsignalled",
-        "tensorflow writability.import.re-export flag-lost",
         "torch dtype.export.meaning null-data:wrapper",
+        "torch dtype.import.byte-order wrong-values",
+        "torch dtype.import.records wrong-dtype",
+        "torch dtype.import.values wrong-dtype",
+        "torch layout.import.compact wrong-shape",
         "torch ownership.export.metadata-stable metadata-changed:transpose",
         "torch ownership.export.metadata-stable metadata-changed:unsqueeze",
         "torch ownership.export.storage-stable freed:resize",
@@ -240,7 +242,8 @@ def test_an_ordinary_numpy_array_is_not_said_to_be_shared(matrix, consumer, othe
 def test_asarray_is_judged_as_users_call_it(matrix, rule, pair, protocol, kind, owner):
     [result] = (r for r in matrix.results(rule, *pair, protocol) if r.import_route == "asarray")
     assert (result.verdict, kind, owner) in {(f.verdict, f.kind, f.owner) for f in result.findings}
-    assert result.verdict is Verdict.FAIL
+    # PyTorch's docs say how it reads a buffer, and JAX's promise a copy.
+    assert result.verdict is (Verdict.HAZARD if owner == "torch" else Verdict.FAIL)
 
 
 def test_a_dtype_that_has_no_addition_is_still_computed_on(matrix):

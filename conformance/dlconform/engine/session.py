@@ -42,6 +42,7 @@ from dlconform_reports.model import (
     Run,
     TargetInfo,
 )
+from dlconform_reports.outcomes import fixes_for
 
 #: A CUDA context takes several hundred MiB of the device before any array is made.
 MAX_CONTEXTS = 24
@@ -266,9 +267,14 @@ class Session:
     def results(self) -> list[Result]:
         """List the results of the tests that have run so far."""
         ran, results = self.evaluator.results.known, []
+        answers, told = {test.frameworks: each for test, each in self._answers.items()}, set()
         for test in self.finished:
             # A run that was stopped may not have traced its findings to their causes yet.
             result = self._results.get(test) or ran[test].result
+            if result.outcomes and (test.rule, test.frameworks) not in told:
+                told.add((test.rule, test.frameworks))
+                fixes = fixes_for(result.outcomes, answers.get(test.frameworks, ()))
+                result = replace(result, fixes=fixes)
             results.append(replace(result, answers=self._answers.get(test, result.answers)))
         return results
 
