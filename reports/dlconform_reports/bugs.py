@@ -95,14 +95,18 @@ def grouped(findings: Iterable[Located], runs: Iterable[Run]) -> list[Bug]:
     """Group findings by bug. A library itself goes before its further modes."""
     leading = {name for run in runs for name, info in run.targets.items() if info.is_base(name)}
 
-    def precedence(located: Located) -> tuple[bool, int, bool]:
-        finding = located[1]
-        return bool(finding.cause), finding.verdict.rank, finding.owner not in leading
+    places: dict[int, int] = {}
+
+    def precedence(located: Located) -> tuple[bool, int, bool, int, int]:
+        """Within one result, the finding that shows on more arrays says more of the bug."""
+        result, finding = located
+        place, is_mode = places.setdefault(id(result), len(places)), finding.owner not in leading
+        return bool(finding.cause), finding.verdict.rank, is_mode, place, -len(finding.affects)
 
     groups: dict[str, list[Located]] = defaultdict(list)
     for located in sorted(findings, key=precedence):
         groups[located[1].bug].append(located)
-    found = [Bug(id, members) for id, members in groups.items()]
+    found = [Bug(name, members) for name, members in groups.items()]
     return sorted(found, key=lambda bug: (bug.verdict.rank, bug.owner))
 
 

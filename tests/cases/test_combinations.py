@@ -68,7 +68,12 @@ def test_every_dtype_passes_each_threshold(space):
         ("short-strides", "layout.import.mixed", "wrong-values", "65536"),
         ("short-extents", "layout.export.values", "wrong-shape", "float32 (256,)"),
         ("strided-bools", "layout.import.mixed", "wrong-values", "bool (2,), strides"),
-        ("read-only-and-reversed", "layout.import.mixed", "wrong-values", "(-1,), read-only"),
+        (
+            "read-only-and-reversed",
+            "layout.import.mixed",
+            "wrong-values",
+            "(-1,) elements, read-only",
+        ),
         ("half-aligned-complex", "layout.import.misaligned", "wrong-values", "(1,), 8 bytes past"),
         ("picky-and-wrong-on-large-int16", "layout.import.mixed", "wrong-values", "int16 ("),
         ("shares-strided-views", "aliasing.export.copy-true", "shared", "broadcast"),

@@ -83,8 +83,8 @@ def test_the_whole_story(tmp_path):
 
     # Write expectations: green.
     assert project.dlconform("expect", "report.json", "-o", known).returncode == 0
-    explained = '[[expect]]\nreason = "strides are ignored"\n'
-    known.write_text("# Ours.\n" + known.read_text().replace("[[expect]]\n", explained))
+    explained = '[[bug]]\nreason = "strides are ignored"\n'
+    known.write_text("# Ours.\n" + known.read_text().replace("[[bug]]\n", explained))
     with (tmp_path / "pyproject.toml").open("a") as file:
         file.write('expect = "known.toml"\n')
     assert project.dlconform("run").returncode == 0
@@ -172,7 +172,7 @@ def test_pytest_is_unchanged_until_asked(tmp_path):
 def test_in_pytest_a_partners_fault_is_no_failure_and_an_unmatched_entry_is(tmp_path):
     entry = """
         format = 1
-        [[expect]]
+        [[bug]]
         rule = "layout.pair.values"
         producer = "numpy"
         consumer = "numpy"

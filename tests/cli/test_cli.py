@@ -107,6 +107,7 @@ def test_the_output_tells_the_story_and_leaves_nothing_behind(tmp_path):
     )
     story = """
 FAIL toylib  layout.import.permuted
+  title     `toy.from_dlpack` of a transposed array: the values are wrong: the strides are ignored
   problem   the values are wrong: the strides are ignored
   where     reference > toylib by dlpack (from_dlpack)
   input     float32 (2, 2), strides (1, 2) elements

@@ -16,12 +16,12 @@ from site_samples import finding, report, result
 from support import cli
 
 
-def test_a_long_report_ends_with_a_line_for_each_bug_and_one_matrix(tmp_path):
+def test_a_long_report_ends_with_a_row_for_each_bug_and_one_matrix(tmp_path):
     ran = cli("merge", path_of("pinned"), "-o", tmp_path / "all.json")
     found, lines = bugs(recorded("pinned")), ran.stdout.splitlines()
     listed = re.findall(r"^[A-Z]+ +([0-9a-f]{10}) ", ran.stdout, re.MULTILINE)
     assert listed == [bug.id for bug in found]
-    assert len(lines) < len(found) + 50
+    assert len(lines) < 3 * len(found) + 50
     [matrix] = [block for block in ran.stdout.split("\n\n") if "protocols" in block]
     assert "tensorflow" in matrix and len(matrix.splitlines()) <= 24
     *command, _ = shlex.split(lines[-1].partition(": dlconform ")[2])
@@ -44,7 +44,7 @@ def test_no_detail_is_lost_without_a_report_file(writable, tmp_path, monkeypatch
     printed = capsys.readouterr().out
     assert "\x1b" not in printed
     if writable:
-        assert "layout.import.u: one line" in printed
+        assert "a  one line\\x1b u" in printed
         assert files.load(Path(shlex.split(printed.splitlines()[-1])[-2])) == made
     else:
         assert printed.count("  problem ") == len(found)

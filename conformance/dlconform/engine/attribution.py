@@ -54,7 +54,9 @@ class Attribution:
             for search in searches:
                 if finding := search(test, effect):
                     return finding
-            return _same_bug(effect.finding, self._twins.most_basic(test, effect).finding)
+            other, twin = self._twins.most_basic(test, effect)
+            if twin is not effect:
+                return _same_bug(effect.finding, self._by_candidates(other, twin) or twin.finding)
         return effect.finding
 
     def _by_candidates(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:

@@ -14,6 +14,7 @@ from dlconform.arrays.layouts import packed
 from dlconform.cases.model import Case, Native, Tensor, Variation
 from dlconform.cases.variations import main_feature
 from dlconform.engine.runner import CaseResult
+from dlconform.protocols.registry import PROTOCOLS
 from dlconform.scenario.exits import Status
 
 #: Where a plain array lies in each dimension.
@@ -49,7 +50,9 @@ def evidence_of(proof: CaseResult, results: Sequence[CaseResult]) -> Evidence:
     mechanism = simplest.fault.mechanism if simplest.fault else ""
     kind, _, operation = proof.fault.kind.partition(":")
     alike = [each for each in fixed if each.kind and each.kind.partition(":")[0] == kind]
-    if operation and not mechanism and _every_operation_fails(operation, simplest, alike, fixed):
+    if operation in PROTOCOLS or (
+        operation and not mechanism and _every_operation_fails(operation, simplest, alike, fixed)
+    ):
         failing = alike
     else:
         kind = proof.fault.kind

@@ -57,11 +57,10 @@ def _bug_id(test: TestSpec, libraries: list[str], evidence: Evidence) -> str:
     signature = [test.rule, evidence.kind]
     if evidence.mechanism:
         signature = [rule.side, evidence.mechanism]
-    elif rule.side in (
-        "import",
-        "export",
-    ):  # Elsewhere, the partner decides which inputs are tried.
-        signature += (f"{name} {value}" for name, value in evidence.needs)
+    elif rule.side in ("import", "export"):
+        # In a pair, the partner decides which inputs are tried. And a release that gains versioned
+        # capsules would otherwise seem to have a new bug in its legacy ones.
+        signature += (f"{name} {value}" for name, value in evidence.needs if name != "capsule")
     return bug_id(libraries, test.device.name, *signature)
 
 

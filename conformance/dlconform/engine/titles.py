@@ -96,6 +96,9 @@ def _call(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[str, str, N
     exports = rule.side == "export"
     side, route = ("export", test.export_route) if exports else ("import", test.import_route)
     name = test.producer if exports else test.consumer
+    if test.via:  # The one in the middle is on trial, by its usual route.
+        name = test.via
+        route = next((each.name for each in capabilities[name].routes_for(side, test.protocol)), "")
     names = capabilities[name].names
     call = names.calls.get(f"{side} {route}", f"{name} {route}")
     if rule.side != "pair":

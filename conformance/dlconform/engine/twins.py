@@ -15,7 +15,7 @@ from dlconform.engine.plan import one_sided_test
 from dlconform.engine.results import TestResult
 from dlconform.rules.catalogue import RULES, rules_reporting
 from dlconform.rules.consequences import UNREAD_FORMAT, WRONG_DTYPES, bases_of, misreadings_behind
-from dlconform.rules.definition import Execution
+from dlconform.rules.definition import Execution, Rule
 from dlconform.scenario.faults import IGNORES_STRIDES
 from dlconform.workers.specs import TestSpec
 
@@ -34,7 +34,7 @@ class TwinSearch:
     ) -> None:
         self._evaluate, self._capabilities = evaluate, capabilities
 
-    def most_basic(self, test: TestSpec, found: UnattributedFinding) -> UnattributedFinding:
+    def most_basic(self, test: TestSpec, found: UnattributedFinding) -> Twin:
         """Return the finding that stands for the bug of this one, which may be itself."""
         searches = [self._same_assertion, self._misread_strides, self._all_strides]
         searches += [self._unread_format, self._usual_route]
@@ -42,26 +42,33 @@ class TwinSearch:
             searches = [self._misread_layout]
         twins = (twin for search in (self._bases, *searches) for twin in search(test, found))
         twin = next(twins, None)
-        return self.most_basic(*twin) if twin else found
+        return self.most_basic(*twin) if twin else (test, found)
 
     def _under(self, test: TestSpec, rule: str) -> Iterator[Twin]:
-        """Yield a rule's findings on the test's route, or on the consumer's that is nearest."""
-        other, wanted = replace(test, rule=rule), RULES[rule]
-        if wanted.side != RULES[test.rule].side:
-            name, usual = test.consumer, wanted.protocols[0]
-            protocol = test.protocol if test.protocol in wanted.protocols else usual
-            other = one_sided_test(wanted, protocol, name, self._capabilities, test.import_route)
-            if not self._evaluate(other).result.cases:  # The route lacks what the rule needs.
-                other = one_sided_test(wanted, usual, name, self._capabilities)
-        if other.protocol in wanted.protocols:
+        if test.protocol in RULES[rule].protocols:
+            other = replace(test, rule=rule)
             yield from ((other, each) for each in self._evaluate(other).steady)
+
+    def _nearest(self, test: TestSpec, found: UnattributedFinding, rule: Rule) -> Iterator[Twin]:
+        """Yield the findings of a rule on the test's route, or on its owner's that is nearest."""
+        if rule.side == RULES[test.rule].side:
+            yield from self._under(test, rule.id)
+        elif (owner := found.finding.owner) in self._capabilities:
+            protocols = (found.fault.operation, test.protocol, *rule.protocols)
+            tests = (
+                one_sided_test(rule, each, owner, self._capabilities, test.import_route)
+                for each in protocols
+                if each in rule.protocols
+            )
+            if other := next((each for each in tests if self._evaluate(each).result.cases), None):
+                yield from self._under(other, rule.id)
 
     def _bases(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Yield a fault from which this one follows, unless that one needs another input."""
         # A pair's producer decides which inputs are tried.
         has = {} if RULES[test.rule].side == "pair" else found.evidence.case.coordinates()
         for rule, kind in bases_of(test.rule, found.fault.kind):
-            for other, base in self._under(test, rule):
+            for other, base in self._nearest(test, found, RULES[rule]):
                 needs = (each for each in base.evidence.needs if each[0] in has)
                 is_alike = base.fault.kind.partition(":")[0] == kind or base.fault.kind == kind
                 if is_alike and all(value in has[name] for name, value in needs):

@@ -46,6 +46,8 @@ CONSEQUENCES: dict[Check, list[Check]] = {
     ("protocol.import.asks-versioned", "no-max-version"): [
         ("writability.import.accepts-read-only", "refused"),
     ],
+    ("writability.export.flag", "flag-missing"): [("writability.pair.laundering", "laundered")],
+    ("writability.import.re-export", "flag-lost"): [("writability.pair.laundering", "laundered")],
     ("aliasing.import.copy-true", "late-copy"): [("aliasing.pair.copied-at-once", "late-copy")],
     ("layout.export.lazy-views", "null-data"): [("dtype.export.meaning", "null-data")],
     ("aliasing.function.writes", "input-changed"): [
