@@ -196,7 +196,7 @@ def test_the_usual_bool_of_8_bits_is_read_right(through_pipeline, ndd):
     assert np.array(ndd.as_tensor(Producer(values.__dlpack__()))).tolist() == [True, False, True]
 
 
-@unpublished("dali", "ownership.import.holds-buffer", "buffer-released")
+@shows("dali", "ownership.import.holds-buffer", "buffer-released")
 @seen_in(dali, "2.4.0")
 def test_a_tensor_lets_the_owner_of_its_buffer_free_the_memory():
     owner = bytearray(4096)

@@ -304,8 +304,8 @@ def test_an_import_keeps_the_entries_of_an_interface_and_a_refusal_keeps_its_own
     assert sys.getrefcount(offer) == before + 1
 
 
-@unpublished("torch", "ownership.import.holds-buffer", "buffer-released")
-@seen_in(torch, "2.13.0")
+@shows("torch", "ownership.import.holds-buffer", "buffer-released")
+@seen_in(torch, "2.13.0", "2.16.0")
 def test_frombuffer_lets_the_owner_free_the_memory():
     owner = bytearray(4096)
     held = np.frombuffer(owner, "uint8")

@@ -105,23 +105,19 @@ def with_plain_reads(steps: list[Step]) -> list[Step]:
 
 
 def with_plain_write(steps: list[Step]) -> list[Step]:
-    """Show sharing by a write in the script itself. Adding 1 must change the case's values.
-
-    The write is not undone, so no later step may depend on the values.
-    """
+    """Show sharing by a write in the script itself. Adding 1 must change the case's values."""
     for at, step in enumerate(steps):
         match value_of(step):
-            case ast.Call(ast.Name("sees_writes"), [array, ast.Lambda(body=read)]) if not any(
-                later.reads or "[" in later.expected for later in steps[at + 1 :]
-            ):
+            case ast.Call(ast.Name("sees_writes"), [array, ast.Lambda(body=read)]):
                 before = unused_name("before", mentions(steps))
                 seen = f"{ast.unparse(read)}.tobytes()"
                 first = Step(StepKind.DO, seen, (before,))
-                write = Step(StepKind.DO, f"{ast.unparse(array)}[...] += 1")
-                shown = replace(step, code=f"{seen} != {before}")
+                write, undo = (Step(StepKind.DO, f"{ast.unparse(array)}[...] {s}= 1") for s in "+-")
+                if step is steps[-1]:
+                    return [*steps[:at], first, write, replace(step, code=f"{seen} != {before}")]
                 if (step.kind, step.expected) == (StepKind.ASSUME, "True"):
                     shown = replace(step, code=f"{seen} == {before}", expected="False")
-                return [*steps[:at], first, write, shown, *steps[at + 1 :]]
+                    return [*steps[:at], first, write, shown, undo, *steps[at + 1 :]]
     return steps
 
 
