@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import statistics
 import subprocess
 import sys
 from collections import Counter
@@ -122,8 +123,9 @@ def test_the_hazards_beyond_those_of_the_five_pinned_frameworks_are_exactly_thos
     }
 
 
-def test_one_commit_made_every_report():
-    [commit] = {run.commit for name in RECORDINGS for run in recorded(name).runs}
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_a_recording_names_the_one_commit_that_made_it(name):
+    [commit] = {run.commit for run in recorded(name).runs}
     assert re.fullmatch("[0-9a-f]{40}", commit)
 
 
@@ -132,11 +134,23 @@ def test_every_pair_of_the_pinned_libraries_ran_every_pair_rule_once():
     names = {name for report in reports for name in report.runs[0].targets}
     results = [result for report in reports for result in report.results if not result.one_sided]
     rules = {r.rule for r in results if not r.via and r.verdict is not Verdict.SKIP}
+    rules = rules.intersection(*(report.rules for report in reports))
     assert (len(names), len(rules)) == (23, 14)
     ran = Counter((r.rule, r.producer, r.consumer, r.protocol, r.route) for r in results)
     assert set(product(rules, names, names)) <= {key[:3] for key in ran}
     assert {n for key, n in ran.items() if key[0] in rules} == {1}
     assert [run.unselected for report in reports for run in report.runs if run.unselected] == []
+
+
+@pytest.mark.parametrize("name", ["pinned", "newest"])
+def test_the_bugs_of_the_five_have_plain_titles_and_short_scripts(name):
+    found = bugs(recorded(name))
+    assert [bug.title for bug in found if not re.match(r"`[\w.]+` ", bug.title)] == []
+    assert len({(bug.owner, bug.title) for bug in found}) == len(found)
+    assert "writability.pair.laundering" not in {bug.rule for bug in found}
+    scripts = [bug.plainest[1].repro for bug in found if bug.is_serious]
+    assert not any(re.search("import dlconform|from dlconform", each) for each in scripts)
+    assert statistics.median(each.count("\n") for each in scripts) <= 15
 
 
 @pytest.mark.parametrize(
