@@ -73,8 +73,8 @@ def apply(edits: Edits, text: str, known: Expectations, baseline: Baseline) -> s
     # The comments of a table that goes follow its findings.
     pairs = list(zip(known.tables, tables, strict=True))
     leaving: dict[object, str] = {table.key: block for table, block in pairs if table in gone}
-    for old, new, block in zip(known.bugs, groups.bugs, old_bugs, strict=False):
-        leaving |= {} if new.findings else {(each.key, each.bug): block for each in old.findings}
+    for old, now, block in zip(known.bugs, groups.bugs, old_bugs, strict=False):
+        leaving |= {} if now.findings else {(each.key, each.bug): block for each in old.findings}
     bugs = []
     for at, bug in enumerate(groups.bugs):
         places = ((each.key, each.bug) if each.bug else each.key for each in groups.origins[at])
@@ -82,16 +82,23 @@ def apply(edits: Edits, text: str, known: Expectations, baseline: Baseline) -> s
         was, block = (known.bugs[at], old_bugs[at]) if at < len(old_bugs) else (None, "")
         bugs.append(_bug_block(block, was, bug, [*dict.fromkeys(comments)]))
     changed = {each.entry: each for each in edits.changed}
+    new = dict(list(enumerate(bugs))[len(old_bugs) :])
+
+    def replaced(table: Entry, block: str) -> str:
+        """Put a new bug where its first table stood, so that titles of sections stay true."""
+        heirs = [at for at in new if any(each.key == table.key for each in groups.origins[at])]
+        return "".join(f"{new.pop(at)}\n" for at in heirs) + _without(block)
+
     edited = {
         "bug": iter(bugs),
         "expect": (
-            _without(block) if table in gone else _edited(block, changed.get(table))
+            replaced(table, block) if table in gone else _edited(block, changed.get(table))
             for table, block in pairs
         ),
     }
     body = (next(edited[n]) if n in edited else _cut(block)[1].lstrip("\n") for n, block in blocks)
     text = (_with_format(head.text) + "".join(body)).rstrip("\n") + "\n"
-    text += "".join(f"\n{block}" for block in edited["bug"])
+    text += "".join(f"\n{block}" for block in new.values())
     if baseline == Baseline() and not unsupported:
         return text
     return f"{text}\n{baseline_toml.render(baseline, unsupported)}"

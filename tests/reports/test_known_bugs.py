@@ -149,6 +149,17 @@ def test_a_stored_file_of_format_1_says_the_same_once_it_is_upgraded(path):
     assert judged(stored, path).changes == []
 
 
+def test_an_upgrade_keeps_the_title_of_a_section_between_its_entries(path):
+    [stored] = (files.load(each) for each in RELEASED.glob("*report*"))
+    head, *entries = (RELEASED / "expected.toml").read_text().split("[[expect]]")
+    at = next(at for at, each in enumerate(entries) if "findings" in each)
+    entries[at] += "\n# The rest are not ours.\n\n"
+    path.write_text("[[expect]]".join([head.replace("format = 1", "format = 2"), *entries]))
+    record(stored, path, vocabulary())
+    before, _, after = path.read_text().partition("# The rest are not ours.")
+    assert before.count("[[bug]]") == 1 and "[[bug]]" in after
+
+
 FINDINGS = st.lists(
     st.builds(
         finding,

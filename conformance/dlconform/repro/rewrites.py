@@ -45,8 +45,9 @@ def rewrites(
             yield producers.with_bare_arrays
         yield idioms.without_aliases
         yield producers.with_namespaces
-        own = DTYPES[case.type.storage].triple
-        for versioned in () if raised else (False, True):  # It may rightly refuse that kind.
+        # It may rightly refuse that kind of capsule. An example's dates or strings fit in none.
+        for versioned in (False, True) if case.dtype in DTYPES and not raised else ():
+            own = DTYPES[case.type.storage].triple
             yield partial(producers.with_numpys_capsule, own=own, versioned=versioned)
     if died:
         yield idioms.with_bare_call
