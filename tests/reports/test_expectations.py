@@ -219,12 +219,12 @@ def test_an_update_of_format_1_keeps_what_people_wrote(encoding, newline, path):
     assert re.findall(r"^(?:# [A-Z-].*?|id = .*?)(?=\r?$)", text, re.MULTILINE) == [
         "# Ours.",
         "# --- A section ---",
-        "# The end.",
         "# About the one that changes.",
         "# Sadly.",
         'id = "bug-bbb"',
         "# About the one that stays.",
         'id = "bug-aaa"',
+        "# The end.",
     ]
     [changed, _], [_, old, _] = tomllib.loads(text)["bug"], tomllib.loads(ANNOTATED)["expect"]
     assert (changed["reason"], changed["issue"]) == (old["reason"], old["issue"])

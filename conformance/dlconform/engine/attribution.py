@@ -55,8 +55,10 @@ class Attribution:
                 if finding := search(test, effect):
                     return finding
             other, twin = self._twins.most_basic(test, effect)
-            if twin is not effect:
-                return _same_bug(effect.finding, self._by_candidates(other, twin) or twin.finding)
+            # Between one-sided findings the search might lead back here. It never leads to a pair.
+            leaves_pair = rule.side == "pair" and RULES[other.rule].side != "pair"
+            basic = self._explained(other, twin) if leaves_pair else twin.finding
+            return _same_bug(effect.finding, basic)
         return effect.finding
 
     def _by_candidates(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
