@@ -64,7 +64,9 @@ class Bug:
 
     @property
     def documented(self) -> str:
-        return next((each.documented for _, each in self.findings if each.documented), "")
+        """Return a page that warns of the bug's worst effect. One about a milder does not count."""
+        worst = (each for _, each in self.findings if each.verdict is self.verdict)
+        return next((each.documented for each in worst if each.documented), "")
 
     @property
     def marks(self) -> list[str]:

@@ -216,6 +216,7 @@ def test_a_link_changes_no_finding_but_for_the_level_of_what_is_documented(adapt
         ("take", "hazard", "https://example.invalid/issues/1", "https://example.invalid/docs"),
         ("wrap", "fail", "", ""),
     }
+    assert [bug.marks for bug in bugs(report)] == [["known upstream"]]
     assert any(finding.cause and finding.documented for finding in findings(report))
 
 

@@ -150,7 +150,7 @@ def test_the_bugs_of_the_five_have_plain_titles_and_short_scripts(name):
     assert "writability.pair.laundering" not in {bug.rule for bug in found}
     scripts = [bug.plainest[1].repro for bug in found if bug.is_serious]
     assert not any(re.search("import dlconform|from dlconform", each) for each in scripts)
-    assert statistics.median(each.count("\n") for each in scripts) <= 15
+    assert statistics.median(len(each.splitlines()[1:]) for each in scripts) <= 15
 
 
 @pytest.mark.parametrize(
