@@ -159,7 +159,8 @@ def test_a_cache_that_grows_from_test_to_test_costs_no_case(monkeypatch):
     monkeypatch.setenv("DLCONFORM_MEMORY_GIB", "0.28")
     deaths, init = [], Died.__init__
     monkeypatch.setattr(Died, "__init__", lambda *a, **k: deaths.append(init(*a, **k)))
-    report = examine("caches-much", "layout.import.[bcemnps]*", **DLPACK)
+    # No one of these has so many cases that it would reach the limit by itself.
+    report = examine("caches-much", "layout.import.[bcenps]*", "*.import.misaligned", **DLPACK)
     assert sum(result.cases for result in report.results) > 300  # Each keeps 1 MiB.
     assert (set(verdicts(report).values()), deaths) == ({Verdict.PASS}, [])
 

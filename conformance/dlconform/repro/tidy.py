@@ -36,11 +36,7 @@ def reached(needs: Iterable[str], code: str) -> list[ast.stmt]:
 
 @lru_cache(_KEPT)
 def _parsed(definition: str) -> ast.stmt:
-    tree = ast.parse(definition).body[0]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            node.body[1:] = node.body[1:] or [ast.Pass()]  # The docstring becomes a comment.
-    return tree
+    return ast.parse(definition).body[0]
 
 
 @lru_cache(_KEPT)
@@ -64,7 +60,12 @@ def _with_members(cls: ast.ClassDef, members: tuple[ast.stmt, ...]) -> ast.Class
 
 @lru_cache(_KEPT)
 def _block(definition: ast.stmt) -> str:
-    return _DOCSTRING.sub(_as_comment, wrap(text_of(definition).replace("\n\n", "\n")))
+    """Print a definition. Its docstrings become comments, so none may be a whole body."""
+    tree = ast.parse(text_of(definition))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            node.body[1:] = node.body[1:] or [ast.Pass()]
+    return _DOCSTRING.sub(_as_comment, wrap(ast.unparse(tree).replace("\n\n", "\n")))
 
 
 def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozenset[str]) -> str:

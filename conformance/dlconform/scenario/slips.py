@@ -35,7 +35,8 @@ def acquit_if_adapters(error: Exception) -> None:
     frame = entries[0].tb_frame
     adapter, code = frame.f_locals["self"], frame.f_code
     marks = getattr(getattr(adapter, code.co_name, None), "dlconform", ())
-    if any(isinstance(mark, Route) for mark in marks):
+    is_operation = marks or hasattr(Adapter, code.co_name)
+    if not is_operation or any(isinstance(mark, Route) for mark in marks):
         return
     given = [frame.f_locals.get(name) for name in code.co_varnames[1:2]]
     callers = [each for each in entries if _package(_module_of(each)) not in _NEUTRAL]
