@@ -99,11 +99,12 @@ def grouped(findings: Iterable[Located], runs: Iterable[Run]) -> list[Bug]:
 
     places: dict[int, int] = {}
 
-    def precedence(located: Located) -> tuple[bool, int, bool, int, int]:
+    def precedence(located: Located) -> tuple[object, ...]:
         """Within one result, the finding that shows on more arrays says more of the bug."""
         result, finding = located
-        place, is_mode = places.setdefault(id(result), len(places)), finding.owner not in leading
-        return bool(finding.cause), finding.verdict.rank, is_mode, place, -len(finding.affects)
+        place = places.setdefault(id(result), len(places))
+        is_indirect = finding.owner not in leading, not result.one_sided
+        return bool(finding.cause), finding.verdict.rank, is_indirect, place, -len(finding.affects)
 
     groups: dict[str, list[Located]] = defaultdict(list)
     for located in sorted(findings, key=precedence):

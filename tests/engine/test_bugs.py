@@ -182,6 +182,13 @@ def test_refusing_every_empty_array_is_not_the_bug_of_refusing_its_strides(adapt
     ]
 
 
+def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(adapter):
+    target = adapter(second="a if a.dtype.isnative else a.view(a.dtype.newbyteorder())")
+    report = run(target, "dtype.pair.meaning", partners=["numpy"], protocols=["buffer"])
+    [script] = (f.repro for f in findings(report) if f.kind == "meaning-lost:big_endian")
+    assert script.splitlines()[-1].startswith("raise SystemExit(0 if ")
+
+
 def test_consequences_and_links_name_only_faults_that_rules_report():
     lines = (ROOT / "tests" / "data" / "planted.txt").read_text().splitlines()
     planted = {tuple(line.split()[:2]) for line in lines if line and line[0] != "#"}

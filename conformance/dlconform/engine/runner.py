@@ -245,6 +245,9 @@ class CaseRunner:
                     why = "the case does not hang, but is too slow to finish. Raise --timeout."
                     reply = CaseOutcome(Status.ERROR, why, must_restart=True)
                     break
+            # A rule may go on looking after its check has failed, to find who is at fault.
+            while reply.fault and steps and steps[-1].kind is StepKind.OBSERVE:
+                steps.pop()
             if reply.must_restart:
                 worker.kill()
             elif exits:
