@@ -25,6 +25,8 @@ def take(page, name, address, width, *parts):
     """Photograph the smallest part of the page that holds all of `parts`."""
     page.set_viewport_size({"width": width, "height": 3000})
     page.goto(address)
+    # The legend is taller than the first matrix, and reaches down beside the second.
+    page.evaluate("document.querySelectorAll('.matrices section ~ *').forEach(e => e.remove())")
     boxes = [page.locator(each).first.bounding_box() for each in parts]
     x, y = (min(box[axis] for box in boxes) - 10 for axis in "xy")
     right = max(box["x"] + box["width"] for box in boxes) + 10
