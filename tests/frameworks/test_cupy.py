@@ -128,7 +128,10 @@ def test_a_live_run_agrees_with_the_recorded_one(live, recorded):
     now, then = verdicts(live), verdicts(recorded)
     assert len(now.keys() & then.keys()) > 300
     assert {key: found for key, found in now.items() if then.get(key, found) != found} == {}
-    assert {key: now[key] for key in now.keys() - then.keys() if now[key][1]} == {}
+    # A route that has been added since may only show a bug that a recorded one has.
+    known = {finding.bug for result, finding in live.findings() if result.key in then}
+    added = ((r.key, f) for r, f in live.findings() if r.key in now.keys() - then.keys())
+    assert [key for key, finding in added if finding.bug not in known] == []
 
 
 def test_every_script_shows_its_fault_on_the_simulation(live, tmp_path):
