@@ -172,7 +172,7 @@ def test_pytest_is_unchanged_until_asked(tmp_path):
 def test_in_pytest_a_partners_fault_is_no_failure_and_an_unmatched_entry_is(tmp_path):
     entry = """
         format = 1
-        [[bug]]
+        [[expect]]
         rule = "layout.pair.values"
         producer = "numpy"
         consumer = "numpy"

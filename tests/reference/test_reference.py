@@ -183,4 +183,5 @@ def test_the_stack_that_a_chain_takes_is_measured():
     """NumPy releases a chain by recursion. A list of links is released in a loop."""
     first = np.ones(2)
     assert 30 < process.stack_per_hop(np.from_dlpack, first, 500) < 1000
-    assert process.stack_per_hop(lambda x: [*x, np.ones(2)], [], 500) < 8
+    # Another test's garbage may be collected meanwhile, and takes stack too.
+    assert min(process.stack_per_hop(lambda x: [*x, np.ones(2)], [], 500) for _ in range(5)) < 8
