@@ -53,6 +53,11 @@ class Case:
     combined: bool = field(default=False, compare=False, kw_only=True)
 
     @property
+    def is_listed(self) -> bool:
+        """Whether it was neither drawn nor combined, and so is the same in every run."""
+        return not (self.generated or self.combined)
+
+    @property
     def type(self) -> DType:
         return DTYPES[self.dtype]
 

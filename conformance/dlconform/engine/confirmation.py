@@ -66,7 +66,7 @@ class Confirmation:
         """Give what is equal for one bug on two routes, or with two partners."""
         test, first = self._test, self._first
         framework = () if self._rule.side == "pair" else test.frameworks
-        fixed = (each.case for each in failures if not (each.case.generated or each.case.combined))
+        fixed = (each.case for each in failures if each.case.is_listed)
         failing = frozenset(identity(case) for case in fixed if not case.legacy)
         end = first.death.how if first.death else first.label
         return test.rule, self._kind, end, framework, self._is_known, identity(first.case), failing

@@ -44,7 +44,7 @@ class Evidence:
 def evidence_of(proof: CaseResult, results: Sequence[CaseResult]) -> Evidence:
     """Weigh the results of a test for the fault that `proof` shows."""
     assert proof.fault is not None
-    fixed = [each for each in results if not (each.case.generated or each.case.combined)]
+    fixed = [each for each in results if each.case.is_listed]
     failing = [each for each in fixed if each.kind == proof.kind] or [proof]
     simplest = min(failing, key=lambda each: len(_oddities(each.case)))
     mechanism = simplest.fault.mechanism if simplest.fault else ""

@@ -275,7 +275,7 @@ class Session:
                 told.add((test.rule, test.frameworks))
                 fixes = fixes_for(result.outcomes, answers.get(test.frameworks, ()))
                 result = replace(result, fixes=fixes)
-            results.append(replace(result, answers=self._answers.get(test, result.answers)))
+            results.append(replace(result, answers=self._answers.get(test, [])))
         return results
 
     def report(self, complete: bool = True, results: list[Result] | None = None) -> Report:

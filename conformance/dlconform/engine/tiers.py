@@ -100,13 +100,13 @@ def corners_of(
     """Choose the cases that a secondary test starts with."""
     rule = RULES[test.rule]
     if has_minor_route(test, capabilities):
-        return [case for case in cases if not (case.generated or case.combined)]
+        return [case for case in cases if case.is_listed]
     chosen = corners(cases)
     # Other rules rely on the basic ones, and the report has each kind of array on every route.
     if not (rule.is_basic or rule.role.records):
         return chosen
     kept = set(map(id, chosen))
-    return [case for case in cases if id(case) in kept or not (case.generated or case.combined)]
+    return [case for case in cases if id(case) in kept or case.is_listed]
 
 
 def with_other_options(ran: Sequence[CaseResult]) -> list[Case]:

@@ -70,7 +70,7 @@ class TwinSearch:
         for rule, kind in bases_of(test.rule, found.fault.kind):
             for other, base in self._nearest(test, found, RULES[rule]):
                 needs = (each for each in base.evidence.needs if each[0] in has)
-                is_alike = base.fault.kind.partition(":")[0] == kind or base.fault.kind == kind
+                is_alike = kind in (base.fault.kind, base.fault.kind.partition(":")[0])
                 if is_alike and all(value in has[name] for name, value in needs):
                     yield other, base
 
