@@ -289,6 +289,8 @@ class Adapter:
     library: ModuleType
     #: Another library that implements its exchanges. A fault that both show is then one bug.
     built_on: ModuleType | None = None
+    #: What titles call its arrays, where their class is the adapter's own and not the library's.
+    array_name = ""
     #: Whether the framework promises that its arrays never change.
     immutable = False
     #: Whether the process can be forked once the library has been imported.

@@ -61,7 +61,7 @@ class Pandas(Adapter):
     @promises(always_copies={"copy": True}, converts="dtype")
     @imports("array-interface", "constructor", takes="ndarray", keywords=("copy",))
     def construct(self, x: Any, **keywords: Any) -> Any:
-        return labelled(x, **keywords)
+        return pd.Series(x, **keywords) if x.ndim == 1 else pd.DataFrame(x, **keywords)
 
     # Without a dtype it would choose a nullable one, and take NaN for a missing value.
     @promises(always_copies={"copy": True})
@@ -107,11 +107,11 @@ class Pandas(Adapter):
 
     @everyday
     def with_null(self, values: np.ndarray) -> Any:
-        return pd.Series(pd.array(values)).mask(np.arange(len(values)) == 1)
+        return pd.Series(pd.array(values)).shift()
 
     @everyday
     def mixed_frame(self, values: np.ndarray) -> Any:
-        return pd.DataFrame({"id": values, "weight": np.ones(len(values), "float32")})
+        return pd.DataFrame({"id": values, "weight": 1.0})
 
     @everyday
     def categorical(self, values: np.ndarray) -> Any:

@@ -121,9 +121,7 @@ class Polars(Adapter):
 
     @everyday
     def with_gap(self, values: np.ndarray) -> Any:
-        return pl.Series(
-            [values[0].item(), None, *values[2:].tolist()], dtype=pl.Series(values).dtype
-        )
+        return pl.Series(values).scatter(1, None)
 
     @everyday
     def chunked(self, values: np.ndarray) -> Any:
@@ -144,7 +142,7 @@ class Polars(Adapter):
 
     @everyday
     def mixed_frame(self, values: np.ndarray) -> Any:
-        return pl.DataFrame({"id": values, "weight": np.ones(len(values), "float32")})
+        return pl.DataFrame({"id": values, "weight": 1.0})
 
     @computes
     def total(self, x: Any) -> Any:

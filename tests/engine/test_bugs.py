@@ -1,6 +1,7 @@
 """One fault is one bug, wherever it shows, and two faults are two."""
 
 import fnmatch
+from pathlib import Path
 
 import pytest
 
@@ -187,6 +188,26 @@ def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(
     report = run(target, "dtype.pair.meaning", partners=["numpy"], protocols=["buffer"])
     [script] = (f.repro for f in findings(report) if f.kind == "meaning-lost:big_endian")
     assert script.splitlines()[-1].startswith("raise SystemExit(0 if ")
+
+
+def test_a_consumer_that_keeps_what_the_export_loses_owns_its_own_loss(adapter):
+    target = Path(adapter())
+    keeps_the_mask = """
+    @imports("array-interface", "fill", takes="ndarray")
+    def fill(self, x):
+        return x.astype(float).filled(np.nan) if np.ma.is_masked(x) else np.array(x)
+"""
+    target.write_text(target.read_text() + keeps_the_mask)
+    options = {"partners": ["numpy"], "protocols": ["array-interface"]}
+    [bug] = bugs(run(str(target), "dtype.pair.meaning", **options))
+    assert bug.owner != "numpy"
+    assert bug.title.endswith(": 9007199254740993 arrives as 9007199254740992.0, with no warning")
+
+
+def test_a_wider_integer_with_other_values_is_shown_by_its_values(adapter):
+    target = adapter(second="a.view('uint8').astype('int32') if a.dtype == 'int8' else a")
+    [found] = findings(run(target, "dtype.import.values", protocols=["buffer"]))
+    assert (found.kind, found.actual.partition(":")[0]) == ("wrong-dtype", "values")
 
 
 def test_consequences_and_links_name_only_faults_that_rules_report():

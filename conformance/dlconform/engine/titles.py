@@ -47,6 +47,9 @@ def title_of(
     named += (value for _, value in evidence.needs)
     methods = [each for each in dict.fromkeys(named) if each in names.code]
     maker = next((f"`{names.code[each]}`" for each in methods if each in names.makers), "")
+    if RULES[test.rule].side == "export" and call.startswith(f"{names.array}."):
+        made = (names.classes[each] for each in methods if each in names.classes)
+        call = next(made, names.array) + call.removeprefix(names.array)
     given = _input(test, case, maker, noun, names, evidence)
     given += "".join(f", then `{names.code[m]}`" for m in methods if m not in names.makers)
     if proof.death is None:

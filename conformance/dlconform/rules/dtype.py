@@ -19,7 +19,7 @@ from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import array_interface, array_method, header, interfaces, pep_3118
 from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.conversions import dtype_fault
+from dlconform.scenario.conversions import dtype_fault, is_wider_integer
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import (
     WRONG_DTYPE,
@@ -86,6 +86,10 @@ def check_arrival(ctx: CaseContext, consumer: Framework, imported: Var, case: Ca
         raise Inapplicable("the protocol has no name for the dtype, so it arrives as opaque bytes")
     meaning = partial(ctx.observe, consumer.call("meaning", imported))
     fault = dtype_fault(case, ctx.observe(dtype), meaning)
+    if fault.kind == WRONG_DTYPE.kind and is_wider_integer(ctx.observe(dtype), case.type):
+        # The wider dtype alone would be no fault, so the script must show the values.
+        expected = ctx.observe(values_of(case).tolist())
+        ctx.check("values", consumer.call("meaning", imported), expected, fault)
     ctx.check("dtype", dtype, case.dtype, fault)
     values = consumer.read(imported, case.dtype)
     if not has_bits(ctx, values, case) and case.dtype in consumer.capabilities.dtypes:

@@ -80,12 +80,35 @@ def exchange(ctx: CaseContext, call: Expr, refusal: Fault | None = None) -> Expr
     return answer[0]
 
 
-def check_meaning(ctx: CaseContext, arrived: Expr, expected: list[Any], fault: Fault) -> None:
-    """Check the elements that have arrived. A consumer may refuse only as they are read."""
+def elements(ctx: CaseContext, arrived: Expr) -> Expr:
+    """Read the elements that have arrived. A consumer may refuse only as they are read."""
     found = ctx.attempt("arrived", arrived)
     if not all(each is None or isinstance(each, Number) for each in ctx.observe(found)):
         raise Inapplicable("it arrives as objects, which are not compared")
-    ctx.check("values", found, expected, fault)
+    return found
+
+
+def changed_places(found: list[Any], expected: list[Any]) -> set[int]:
+    """Find where the elements differ. If their number does, every place counts."""
+    places = range(len(expected))
+    return {i for i in places if len(found) != len(expected) or found[i] != expected[i]}
+
+
+def check_meaning(
+    ctx: CaseContext, found: Expr, expected: list[Any], made_by: str, lost: set[int] | None = None
+) -> None:
+    """Check the elements, and have the fault say what became of the first that is wrong."""
+    fault, seen = LOST_MEANING, ctx.observe(found)
+    places = changed_places(seen, expected)
+    if lost is not None:
+        lost |= places
+    if places and len(seen) == len(expected):
+        was, now = (
+            "a missing value" if each[min(places)] is None else each[min(places)]
+            for each in (expected, seen)
+        )
+        fault = replace(fault, summary=f"{was} arrives as {now}, with no warning")
+    ctx.check("values", found, expected, fault.through(made_by))
 
 
 def exported_values(
@@ -111,18 +134,25 @@ def exported_values(
     return taken.array
 
 
-def check_export(producer: Framework, case: Native, made_by: str) -> None:
-    """Check that the export of an array keeps its meaning, and leaves the source's as it is."""
+def check_export(
+    producer: Framework, case: Native, made_by: str, lost: set[int] | None = None
+) -> None:
+    """Check that the export of an array keeps its meaning, and leaves the source's as it is.
+
+    The places of the wrong elements are added to `lost`.
+    """
     ctx, source = producer.ctx, producer.make_by(made_by, case)
     expected = ctx.observe(meaning_of(producer, source))
     if (values := exported_values(producer, source, made_by)) is not None:
-        check_meaning(ctx, lift(flat)(values), expected, LOST_MEANING.through(made_by))
+        check_meaning(ctx, elements(ctx, lift(flat)(values)), expected, made_by, lost)
     ctx.check("values in the source", meaning_of(producer, source), expected, SOURCE_CHANGED)
 
 
-def export_of(producer: Framework, case: Native, made_by: str) -> Control:
+def export_of(
+    producer: Framework, case: Native, made_by: str, lost: set[int] | None = None
+) -> Control:
     """Return the control in which the array that this method makes is only exported."""
-    return lambda aside: check_export(replace(producer, ctx=aside), case, made_by)
+    return lambda aside: check_export(replace(producer, ctx=aside), case, made_by, lost)
 
 
 @rule(
@@ -153,7 +183,7 @@ def keeps_meaning(producer: Framework, case: Native, made_by: str) -> bool:
         expected = aside.observe(meaning_of(exporter, source))
         if (values := exported_values(exporter, source, made_by)) is None:
             raise Inapplicable("the export gives a warning")
-        check_meaning(aside, lift(flat)(values), expected, LOST_MEANING)
+        check_meaning(aside, elements(aside, lift(flat)(values)), expected, made_by)
 
     return early_end_of(producer.ctx, control) is None
 
@@ -186,27 +216,40 @@ def rows(ctx: CaseContext, producer: Framework, reference: Reference, case: Nati
     part = producer.derive("index", producer.make_by(made_by, case), (slice(1, -1),))
     expected = ctx.observe(meaning_of(producer, part))
     if (values := exported_values(producer, part, made_by, ROWS_REFUSED)) is not None:
-        check_meaning(ctx, lift(flat)(values), expected, WRONG_VALUES)
+        ctx.check("values", elements(ctx, lift(flat)(values)), expected, WRONG_VALUES)
 
 
-def check_arrival(producer: Framework, consumer: Framework, case: Native, made_by: str) -> None:
+def check_arrival(
+    producer: Framework,
+    consumer: Framework,
+    case: Native,
+    made_by: str,
+    lost: set[int] | None = None,
+) -> None:
     """Check that an array keeps its meaning when a user passes it, as it is, to the consumer."""
     ctx, source, route = producer.ctx, producer.make_by(made_by, case), consumer.way_in
     expected = ctx.observe(meaning_of(producer, source))
     by_capsule = route.bare or (producer.export_route is not None and producer.export_route.bare)
     offer = producer.offering(source, route) if by_capsule else source
     if (imported := exchange(ctx, consumer.importing(offer, case.dtype, case.shape))) is not None:
-        check_meaning(ctx, meaning_of(consumer, imported), expected, LOST_MEANING.through(made_by))
+        check_meaning(ctx, elements(ctx, meaning_of(consumer, imported)), expected, made_by, lost)
 
 
-def name_the_owner(producer: Framework, consumer: Framework, case: Native) -> None:
-    """Blame the producer if an export that the consumer may have asked for loses the meaning."""
+def name_the_owner(producer: Framework, consumer: Framework, case: Native, lost: set[int]) -> None:
+    """Blame the producer if an export that the consumer may have asked for loses the meaning.
+
+    A consumer that has right all that the export has wrong has not gone by that export.
+    """
     ctx, made_by = producer.ctx, case.options[MADE_BY]
     offered = (each.protocol for each in producer.capabilities.routes if each.side == "export")
     for protocol in dict.fromkeys(
         (producer.protocol.name, *(() if consumer.way_in.bare else offered))
     ):
-        if shows_a_fault(ctx, export_of(producer.using(protocol), case, made_by)):
+        in_export: set[int] = set()
+        is_faulty = shows_a_fault(
+            ctx, export_of(producer.using(protocol), case, made_by, in_export)
+        )
+        if is_faulty and (in_export & lost or not in_export):
             return ctx.set_owner(producer.name, [(producer.name, export_meaning.id, protocol)])
     source = Var("source", ctx.observe(producer.call(made_by, values_of(case))))
     layouts = inspect(producer, source, lambda taken: layout_rules(taken, ctx.observe(taken.array)))
@@ -245,9 +288,10 @@ def pair_meaning(ctx: CaseContext, producer: Framework, consumer: Framework, cas
     def plain(aside: CaseContext) -> None:
         check_arrival(replace(producer, ctx=aside), replace(consumer, ctx=aside), case, "make")
 
+    lost: set[int] = set()
     try:
         with unless_it_fails_too(ctx, plain):
-            check_arrival(producer, consumer, case, made_by)
+            check_arrival(producer, consumer, case, made_by, lost)
     except Violation:
-        name_the_owner(producer, consumer, case)
+        name_the_owner(producer, consumer, case, lost)
         raise

@@ -85,7 +85,7 @@ def data_buffer(ctx: CaseContext, reference: Reference, consumer: Framework, cas
     "protocol.import.own-buffer",
     "must",
     array_interface("data and offset"),
-    given="whose interface has no `data`",
+    given="whose interface has no `data`, and an `offset` of {offset}",
     cases="wide-elements",
     vary={"data": ("None", "left out"), "offset": (0, 64)},
     role=Role(every_call=True),

@@ -38,6 +38,12 @@ def holds_every_value(dtype: str, original: DType) -> bool:
         return same(corners.astype(dtype), corners)
 
 
+def is_wider_integer(dtype: str, original: DType) -> bool:
+    """Say whether both types are NumPy's integers, and `dtype` holds all of the other's range."""
+    both = all(name in NUMERIC and "int" in name for name in (dtype, original.name))
+    return both and holds_every_value(dtype, original)
+
+
 def _numbers(dtype: DType, stored: np.ndarray) -> np.ndarray | None:
     """Decode elements. Of the types that NumPy lacks, two are the upper half of one that it has."""
     if not dtype.exotic:

@@ -36,6 +36,8 @@ class Names:
     makers: tuple[str, ...] = ()
     #: The files beside the adapter that link to the library's tracker and docs.
     link_files: tuple[str, ...] = ()
+    #: The public class of what each maker gives, where its code tells.
+    classes: dict[str, str] = field(default_factory=dict)
 
 
 def names_of(adapter: Adapter, routes: tuple[Route, ...], array: Any) -> Names:
@@ -43,12 +45,13 @@ def names_of(adapter: Adapter, routes: tuple[Route, ...], array: Any) -> Names:
     if not isinstance(adapter.library, ModuleType):
         return Names()
     library = _package(adapter.built_on or adapter.library)
-    kind = _public_class(adapter.library, array)
+    kind = adapter.array_name or _public_class(adapter.library, array)
     calls = {f"{route.side} {route.name}": _call(adapter, route, kind) for route in routes}
     marked = (name for name, mark in marks_of(adapter) if isinstance(mark, str))
     code = {name: text for name in marked if (text := _code(getattr(adapter, name)))}
     makers = tuple(name for name, mark in marks_of(adapter) if mark in _MAKING)
-    return Names(library, kind, calls, code, makers, _link_files(adapter, library))
+    classes = {name: _class_made(adapter.library, code.get(name, "")) or kind for name in makers}
+    return Names(library, kind, calls, code, makers, _link_files(adapter, library), classes)
 
 
 def _package(module: ModuleType) -> str:
@@ -69,6 +72,13 @@ def _public_class(library: ModuleType, array: Any) -> str:
     }
     known = (public[cls] for cls in type(array).__mro__[:-1] if cls in public)
     return f"{library.__name__}.{next(known, type(array).__name__)}"
+
+
+def _class_made(library: ModuleType, code: str) -> str:
+    """Name the class that code such as `lib.Table(...)` or `lib.table(...)` starts by making."""
+    called = code.partition("(")[0].rpartition(".")[2].replace("_", "").lower()
+    classes = (name for name, value in vars(library).items() if issubclass(type(value), type))
+    return next((f"{library.__name__}.{name}" for name in classes if name.lower() == called), "")
 
 
 def _body(method: Any) -> list[ast.stmt]:
@@ -104,6 +114,7 @@ def _call(adapter: Adapter, route: Route, array: str) -> str:
     roots = {
         name: value.__name__ if isinstance(value, ModuleType) else name
         for name, value in getattr(method, "__globals__", {}).items()
+        if not _is_glue(value, adapter)
     }
     roots |= {argument: array, "self.library": adapter.library.__name__}
     nodes = [node for statement in _body(method) for node in ast.walk(statement)]
@@ -122,6 +133,15 @@ def _call(adapter: Adapter, route: Route, array: str) -> str:
             return roots[root] + text.removeprefix(root)
     is_own = hasattr(adapter.library, word)
     return f"{adapter.library.__name__}{'.' if is_own else ' '}{word if is_own else route.name}"
+
+
+def _is_glue(value: object, adapter: Adapter) -> bool:
+    """Say whether this is a module that comes with the adapter, and so no part of the library."""
+    if not isinstance(value, ModuleType):
+        return False
+    names = value.__name__, type(adapter).__module__, adapter.library.__name__
+    its, adapters, librarys = (name.partition(".")[0] for name in names)
+    return its == adapters != librarys
 
 
 def _link_files(adapter: Adapter, library: str) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ class Nanobind(HeldArrays):
     """Adapts nanobind's `ndarray`."""
 
     library = nanobind
+    array_name = "nb::ndarray"
 
     def __init__(self) -> None:
         built.load_extension("nanobind")

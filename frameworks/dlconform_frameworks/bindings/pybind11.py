@@ -18,6 +18,7 @@ class Pybind11(HeldArrays):
     """Adapts pybind11's arrays and buffers."""
 
     library = pybind11
+    array_name = "py::buffer"
 
     def __init__(self) -> None:
         built.load_extension("pybind11")
