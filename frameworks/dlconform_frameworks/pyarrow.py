@@ -85,7 +85,11 @@ class ArrowArray(Adapter):
         return stored.transpose(axes_of(x))
 
     def meaning(self, x: Any) -> Any:
-        return self.read(x).tolist() if isinstance(x, pa.FixedShapeTensorArray) else x.to_pylist()
+        if not isinstance(x, pa.FixedShapeTensorArray):
+            return x.to_pylist()
+        # As objects, since NumPy would turn integers into floats for the sake of a null.
+        stored = np.array(x.storage.flatten().to_pylist(), object)
+        return stored.reshape(len(x), *x.type.shape).transpose(axes_of(x)).tolist()
 
     def dtype_argument(self, name: str) -> Any:
         return pa.from_numpy_dtype(np.dtype(name))
@@ -172,7 +176,7 @@ class ArrowArray(Adapter):
 
     @everyday
     def with_gap(self, values: np.ndarray) -> Any:
-        return pa.array(values, mask=np.arange(len(values)) == 1)
+        return pa.array(values, mask=values == values[1])
 
     @everyday
     def chunked(self, values: np.ndarray) -> Any:
@@ -192,7 +196,7 @@ class ArrowArray(Adapter):
 
     @everyday
     def mixed_table(self, values: np.ndarray) -> Any:
-        return pa.table({"id": values, "weight": np.ones(len(values), "float32")})
+        return pa.table({"id": values, "weight": values / 2})
 
     @computes
     def running_total(self, x: Any) -> Any:

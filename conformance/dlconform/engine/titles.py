@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections import defaultdict
+from dataclasses import replace
 
 from dlconform.adapter import BUFFER
 from dlconform.cases.model import IMPLIED, PLAIN_DTYPE, Case, Native, Tensor, Variation
@@ -47,9 +48,10 @@ def title_of(
     named += (value for _, value in evidence.needs)
     methods = [each for each in dict.fromkeys(named) if each in names.code]
     maker = next((f"`{names.code[each]}`" for each in methods if each in names.makers), "")
-    if RULES[test.rule].side == "export" and call.startswith(f"{names.array}."):
-        made = (names.classes[each] for each in methods if each in names.classes)
-        call = next(made, names.array) + call.removeprefix(names.array)
+    if made := next((names.classes[each] for each in methods if each in names.classes), ""):
+        noun = noun.replace(f"`{names.array}`", f"`{made}`")
+        if RULES[test.rule].side == "export" and call.startswith(f"{names.array}."):
+            call = made + call.removeprefix(names.array)
     given = _input(test, case, maker, noun, names, evidence)
     given += "".join(f", then `{names.code[m]}`" for m in methods if m not in names.makers)
     if proof.death is None:
@@ -108,7 +110,7 @@ def _call(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[str, str, N
         return call, "buffer" if test.protocol == BUFFER and not exports else "array", names
     made = capabilities[test.producer].names
     noun = f"`{made.array}`" if made.array else f"array of {test.producer}"
-    return call, noun, Names(code=made.code | names.code, makers=made.makers)
+    return call, noun, replace(made, code=made.code | names.code)
 
 
 def _input(
