@@ -78,7 +78,7 @@ def finding_of(
     heading = _heading(runner, test, proof, f"{title} (dlconform:{id})")
     script = kind_of(test, runner.capabilities).script(runner, test, proof, heading)
     seen = result if script.has_the_steps else replace(result, steps=[])
-    expected, actual = _expected_and_actual(seen, runner.timeout_of(test))
+    expected, actual = _expected_and_actual(seen, runner.timeout_of(test), script.text)
     owner = sole or result.responsibility.owner or BOTH
     owners = {n: runner.capabilities[n] for n in test.frameworks if owner in (n, BOTH)}
     libraries = [each.names.library or name for name, each in owners.items()] or [owner]
@@ -128,11 +128,15 @@ def _earlier_as_json(earlier: EarlierCase) -> dict[str, Any]:
     return {**test, "case": _as_json(earlier.case), "times": earlier.times}
 
 
-def _expected_and_actual(result: CaseResult, timeout: float) -> tuple[str, str]:
+def _expected_and_actual(result: CaseResult, timeout: float, script: str) -> tuple[str, str]:
     if result.death is None:
         return result.expected, result.actual
     last = result.steps[-1] if result.steps else Step(StepKind.SETUP)
     where = f" {place_of(last)}" if result.death.located and result.steps else ""
+    # A plainer script may have done away with a function of ours, which then tells nobody anything.
+    called = re.match(r"(\w+)\(", last.code)
+    if where and called and called[0] not in script:
+        where = " at the last step of the script"
     if result.death.hung:
         return "a result or an exception", f"no answer for {timeout:g} s{where}"
     expected = "a normal exit" if last.kind is StepKind.EXIT else "a result or an exception"

@@ -43,7 +43,8 @@ def title_of(
     call, noun, names = _call(test, capabilities)
     case = proof.case if isinstance(proof.case, Variation) else evidence.case
     # A death has no operation of its own, so the options must say what was done.
-    named = [proof.fault.operation, *(map(str, case.options.values()) if proof.death else ())]
+    options = map(str, case.options.values())
+    named = [proof.fault.operation, *(o for o in options if proof.death or o in names.makers)]
     named += (value for _, value in evidence.needs)
     methods = [each for each in dict.fromkeys(named) if each in names.code]
     maker = next((f"`{names.code[each]}`" for each in methods if each in names.makers), "")
@@ -119,7 +120,7 @@ def _input(
     words = [_ADJECTIVES.get(trait, trait) for trait in traits if trait not in _HAS]
     words += ["large"] if "size" in needs or rule.cases == "large" else []
     words += ["read-only"] if case.read_only and "read-only" not in rule.given else []
-    is_about_dtype = "dtype" in needs or rule.area == "dtype"
+    is_about_dtype = "dtype" in needs or rule.area == "dtype" or rule.cases == "every-dtype"
     words += [case.dtype] if case.dtype != PLAIN_DTYPE and is_about_dtype else []
     after = [f"with {_HAS[trait]}" for trait in traits if trait in _HAS]
     if isinstance(case, Tensor) and "strides" in needs:

@@ -10,25 +10,29 @@ import ast
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dlconform.reference.structs import DLTensor, Legacy, Versioned
 from dlconform.repro.syntax import changed, expression, mentions, unused_name, value_of
 from dlconform.scenario.steps import Step, StepKind
 
-_CTYPES = "import ctypes as ct"
-_GET_POINTER = """\
+CTYPES = "import ctypes as ct"
+GET_POINTER = """\
 get_pointer = ct.pythonapi['PyCapsule_GetPointer']
 get_pointer.restype = ct.c_void_p"""
 _CLASS = """\
 class Producer:
     def __dlpack_device__(self):
-        return 1, 0
+        return {}, {}
     def __dlpack__(self, **keywords):
 {}
         return capsule"""
 _TYPES = {"ndim": "c_int32", "code": "c_uint8", "bits": "c_uint8", "lanes": "c_uint16"}
+_TYPES |= {"device": "c_int32", "version": "c_uint32"}
+_EXPORTERS = {f"{each}Exporter" for each in ("", "Malformed", "NullDeleter", "Foreign", "Future")}
 _OPTIONS = {"version", "read_only", "shape", "strides", "data", "byte_offset", "field", "value"}
+_OPTIONS |= {"device"}
 
 
 def with_bare_arrays(steps: list[Step]) -> list[Step]:
@@ -82,11 +86,9 @@ def with_numpys_capsule(steps: list[Step], *, own: tuple[int, ...], versioned: b
         return steps
     for at, step in enumerate(steps[:-1]):
         match step.targets, value_of(step):
-            case [_], ast.Call(
-                ast.Name("Exporter" | "MalformedExporter" | "NullDeleterExporter" as kind),
-                [ast.Name(array), dtype],
-                keywords,
-            ) if {each.arg for each in keywords} <= _OPTIONS and not step.thread:
+            case [_], ast.Call(ast.Name(kind), [ast.Name(array), dtype], keywords) if (
+                kind in _EXPORTERS and {k.arg for k in keywords} <= _OPTIONS and not step.thread
+            ):
                 try:
                     options = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
                     fields = _fields(kind, options, ast.literal_eval(dtype), own)
@@ -96,6 +98,23 @@ def with_numpys_capsule(steps: list[Step], *, own: tuple[int, ...], versioned: b
                     return steps
                 return _replaced(steps, at, array, fields, options, versioned)
     return steps
+
+
+def without_counter(steps: list[Step]) -> list[Step]:
+    """Lend without counting the releases, if no step looks at the count."""
+    for at, step in enumerate(steps):
+        match step.targets, value_of(step):
+            case [name], ast.Call(ast.Name("CtypesReleaseCounter"), [], []):
+                lend = f"lend={name}.lend"
+                rest = [changed(each, partial(_without_keyword, lend)) for each in steps[at + 1 :]]
+                return steps if name in mentions(rest) else [*steps[:at], *rest]
+    return steps
+
+
+def _without_keyword(keyword: str, node: ast.AST) -> ast.AST:
+    if isinstance(node, ast.Call):
+        node.keywords = [each for each in node.keywords if ast.unparse(each) != keyword]
+    return node
 
 
 def _deleted(steps: list[Step]) -> set[str]:
@@ -115,6 +134,13 @@ def _fields(
         fields[options["field"]] = options["value"]
     if options.get("read_only"):
         fields["flags"] = 1
+    if "device" in options:
+        fields["device"] = options["device"][0]
+    if kind == "FutureExporter":
+        if options["version"][0] == 1:
+            raise ValueError("only the major version can be overwritten")
+        # Another major version has other fields, so what lies in this place need be no shape.
+        fields |= {"version": options["version"][0], "shape": None}
     return fields | ({"deleter": None} if kind == "NullDeleterExporter" else {})
 
 
@@ -138,7 +164,7 @@ def _replaced(
     is_bare = is_bare and not any("lambda" in s.code and name in mentions([s]) for s in rest)
     versioned = bool(calls[0].keywords) if is_bare else versioned or "flags" in fields
     versioned = versioned and options.get("version", True) is not None
-    if "flags" in fields and not versioned:
+    if {"flags", "version"} & fields.keys() and not versioned:
         return steps
     arrays = {
         field: unused_name(field, mentions(steps))
@@ -146,16 +172,16 @@ def _replaced(
         if isinstance(value, tuple | list)
     }
     start = [f"{arrays[n]} = (ct.c_int64 * {len(fields[n])})(*{fields[n]})" for n in arrays]
-    start += [_GET_POINTER] if fields else []
+    start += [GET_POINTER] if fields else []
     lines = "\n".join(_making(array, fields, arrays, versioned))
     if is_bare:
         call, capsule = ast.unparse(calls[0]), ast.Name("capsule")
         rest = [changed(s, lambda n: capsule if ast.unparse(n) == call else n) for s in rest]
         start.append(lines)
     else:
-        start.append(_CLASS.format(textwrap.indent(lines, " " * 8)))
+        start.append(_CLASS.format(*options.get("device", (1, 0)), textwrap.indent(lines, " " * 8)))
         rest = [replace(step, code="Producer()"), *rest]
-    made = (Step(StepKind.SETUP, code, needs=(*step.needs, _CTYPES)) for code in start)
+    made = (Step(StepKind.SETUP, code, needs=(*step.needs, CTYPES)) for code in start)
     return [*steps[:at], *made, *rest]
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from dlconform.cases.model import Case
 from dlconform.dtypes import DTYPES
-from dlconform.repro import idioms, producers, pruning
+from dlconform.repro import consumers, idioms, producers, pruning
 from dlconform.repro.inlining import with_functions_inlined
 from dlconform.repro.specialising import with_definitions_fitted
 from dlconform.scenario.faults import Fault, Symptom
@@ -45,13 +45,20 @@ def rewrites(
             yield producers.with_bare_arrays
         yield idioms.without_aliases
         yield producers.with_namespaces
+        if died:
+            yield producers.without_counter
+            yield idioms.with_bare_call
+        elif not about_lifetime:
+            yield consumers.with_capsule_read_last
+        if not about_lifetime:
+            yield consumers.with_bare_table
         # It may rightly refuse that kind of capsule. An example's dates or strings fit in none.
         for versioned in (False, True) if case.dtype in DTYPES and not raised else ():
             own = DTYPES[case.type.storage].triple
             yield partial(producers.with_numpys_capsule, own=own, versioned=versioned)
-    if died:
+    elif died:
         yield idioms.with_bare_call
-    elif not about_lifetime:  # The script would keep the exception, and with it a capsule.
+    if not died and not about_lifetime:  # It would keep the exception, and so a capsule.
         yield idioms.with_plain_try
     yield partial(with_functions_inlined, statements=fault.symptom is not Symptom.LEAK, died=died)
     yield idioms.with_plain_values

@@ -24,6 +24,7 @@ from dlconform.scenario.reference import Reference
 from dlconform.scenario.values import check_elements, snapshot
 
 FLAGS_CHANGED = Fault("flag-changed", "an import changes the flags or the layout of its source")
+LEFT_WRITABLE = Fault("flag-changed", "the caller's read-only array is left writable")
 PARTED = Fault(
     "parted",
     "an operation that only reads ends the sharing of memory",
@@ -137,7 +138,8 @@ def source_flags(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     importing = consumer.importing(source, case.dtype, case.shape)
     label, state = "the source's (writable, dtype, shape, strides)", lift(state_of)(source)
     ctx.tolerate(importing)
-    ctx.check(label, state, before, FLAGS_CHANGED)
+    is_unlocked = case.read_only and ctx.observe(source.flags.writeable)
+    ctx.check(label, state, before, LEFT_WRITABLE if is_unlocked else FLAGS_CHANGED)
     consumer.computed(consumer.accept(importing, None))
     ctx.check(label, state, before, FLAGS_CHANGED)
     check_elements(ctx, "values in the source", source, values, SOURCE_CHANGED)

@@ -202,7 +202,7 @@ def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, ca
             tuple(case.options["sent as"]) in UNUSUAL or fault.kind == "lanes-ignored"
         )
     ),
-    given="of the DLPack type {sent as}",
+    given="of the DLPack type (code, bits, lanes) = {sent as}",
     cases="one-vector",
     protocols=CAPSULES,
     # A finding shows the first case with its fault, so the more serious ones go first.

@@ -259,6 +259,8 @@ def buffer_error(ctx: CaseContext, producer: Framework, reference: Reference, ca
     source = producer.make(case)
     if case.options["operation"]:
         source = producer.derive(case.options["operation"], source)
+    if raises(ctx, lift(getattr)(source, "__dlpack__"), AttributeError):
+        raise Inapplicable("an array that can never be exported may lack `__dlpack__`")
     export = producer.export(source, legacy=case.legacy)
     if not raises(ctx, export):
         raise Inapplicable("everything that was tried can be exported")

@@ -113,7 +113,7 @@ def defects(capabilities: Capabilities, route: Route) -> list[str]:
 @rule(
     "protocol.import.malformed",
     "hazard",
-    given="with {defect}",
+    given="with {defect}, which no valid producer sends",
     cases="plain-tensor",
     protocols=tuple(DEFECTS),
     vary={"defect": defects},

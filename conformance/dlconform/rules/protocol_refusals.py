@@ -87,6 +87,7 @@ def named_from_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | 
     "protocol.import.no-methods",
     "should",
     array_api("from_dlpack", "Raises"),
+    given="that has no `__dlpack__`",
     cases="plain-tensor",
     protocols=(DLPACK,),
     needs=(named_from_dlpack,),
@@ -95,5 +96,5 @@ def no_methods(ctx: CaseContext, reference: Reference, consumer: Framework, case
     """`from_dlpack` raises `AttributeError` for an object that lacks the two methods."""
     require_accepted(ctx, reference, consumer, case)
     outcome = exception_of(consumer.importing(lift(object)(), case.dtype, case.shape))
-    fault = loud("other-exception", "an object without `__dlpack__` gets no AttributeError")
+    fault = loud("other-exception", "no AttributeError is raised")
     ctx.check("exception", outcome, AttributeError, fault, INSTANCE_OF)

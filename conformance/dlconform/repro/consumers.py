@@ -1,0 +1,94 @@
+"""Puts something smaller in the place of the reference's consumers of capsules.
+
+That is NumPy, a read of one field, or a bare call of the C table's entry.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from dlconform.reference.structs import DLTensor, Versioned
+from dlconform.reference.table import Table
+from dlconform.repro.producers import CTYPES, GET_POINTER
+from dlconform.repro.syntax import changed, expression, mentions, value_of
+from dlconform.scenario.steps import Step, StepKind
+
+_ADDRESS = """\
+versioned = 'versioned' in repr({0})
+address = get_pointer(ct.py_object({0}), b'dltensor_versioned' if versioned else b'dltensor')"""
+_FIELDS = {
+    "tensor.data": f"address + {Versioned.dl_tensor.offset + DLTensor.data.offset} * versioned",
+    "managed.flags": f"address + {Versioned.flags.offset}",
+}
+_BY_TABLE = f"""\
+def import_by_table(array_type, capsule):
+    '''Call the table's managed_tensor_to_py_object_no_sync.'''
+    api, result = ct.pythonapi, ct.py_object()
+    api.PyCapsule_GetPointer.restype = ct.c_void_p
+    table = ct.py_object(array_type.__dlpack_c_exchange_api__)
+    table = api.PyCapsule_GetPointer(table, b'dlpack_exchange_api')
+    managed = api.PyCapsule_GetPointer(ct.py_object(capsule), b'dltensor_versioned')
+    api.PyCapsule_SetDestructor(ct.py_object(capsule), None)
+    entry = ct.c_void_p.from_address(table + {Table.managed_tensor_to_py_object_no_sync.offset})
+    ct.PYFUNCTYPE(ct.c_int)(entry.value)(ct.c_void_p(managed), ct.byref(result))
+    return result.value"""
+
+
+def with_capsule_read_last(steps: list[Step]) -> list[Step]:
+    """Keep a capsule whole until the last check, if only that looks into it.
+
+    The check then reads a field by its address, or has NumPy make the array.
+    """
+    for at, step in enumerate(steps[:-1]):
+        match step.targets, value_of(step):
+            case [export], ast.Call(ast.Name("CapsuleExport"), [ast.Name(capsule)]):
+                drop = (StepKind.DROP, (capsule,))
+                between = [s for s in steps[at + 1 : -1] if (s.kind, s.targets) != drop]
+                is_taken = {"address", "versioned"} & {*mentions(steps)}
+                if is_taken or {export, capsule} & {*mentions(between)}:
+                    return steps
+                ending = _by_numpy(steps[-1], export, capsule) or _by_address(
+                    steps[-1], export, capsule
+                )
+                return [*steps[:at], *between, *ending] if ending else steps
+    return steps
+
+
+def _instead(check: Step, export: str, codes: dict[str, str]) -> Step | None:
+    """Replace these expressions, provided that the check uses the export in no other way."""
+
+    def change(node: ast.AST) -> ast.AST:
+        code = isinstance(node, ast.expr) and codes.get(ast.unparse(node))
+        return expression(code) if code else node
+
+    new = changed(check, change)
+    return None if new == check or export in mentions([new]) else new
+
+
+def _by_numpy(check: Step, export: str, capsule: str) -> list[Step]:
+    if not (new := _instead(check, export, {f"{export}.array()": "consumed"})):
+        return []
+    code = f"np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: {capsule}))"
+    needs = ("import numpy as np", "from types import SimpleNamespace")
+    return [Step(StepKind.SETUP, code, ("consumed",), needs=needs), new]
+
+
+def _by_address(check: Step, export: str, capsule: str) -> list[Step]:
+    codes = {f"{export}.{f}": f"ct.c_uint64.from_address({at}).value" for f, at in _FIELDS.items()}
+    if not (new := _instead(check, export, codes)):
+        return []
+    start = (GET_POINTER, _ADDRESS.format(capsule))
+    return [*(Step(StepKind.SETUP, code, needs=(CTYPES,)) for code in start), new]
+
+
+def with_bare_table(steps: list[Step]) -> list[Step]:
+    """Call the C table's entry without the structs. The array that it gives is never released."""
+
+    def change(node: ast.AST) -> ast.AST:
+        is_import = isinstance(node, ast.Name) and node.id == "table_import"
+        return ast.Name("import_by_table") if is_import else node
+
+    pairs = ((step, changed(step, change)) for step in steps)
+    needs = (CTYPES, _BY_TABLE)
+    return [old if new == old else replace(new, needs=old.needs + needs) for old, new in pairs]
