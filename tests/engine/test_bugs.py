@@ -6,7 +6,6 @@ import pytest
 
 from dlconform.engine.links import links_in
 from dlconform.rules.catalogue import FUNCTION_RULES, RULES
-from dlconform.rules.consequences import CONSEQUENCES
 from dlconform_reports.bugs import bugs
 from support import ROOT, TOY, examine, findings
 
@@ -193,9 +192,9 @@ def test_consequences_and_links_name_only_faults_that_rules_report():
     lines = (ROOT / "tests" / "data" / "planted.txt").read_text().splitlines()
     planted = {tuple(line.split()[:2]) for line in lines if line and line[0] != "#"}
     planted = {(rule, kind.partition(":")[0]) for rule, kind in planted}
-    named = {each for base, others in CONSEQUENCES.items() for each in (base, *others)}
+    rules = (RULES | FUNCTION_RULES).values()
+    named = {each for r in rules for f in r.follows for each in (f.basis, (r.id, f.kind))}
     assert {(r, kind.partition(":")[0]) for r, kind in named if ".function." not in r} <= planted
-    assert {rule for rule, _ in named} <= {*RULES, *FUNCTION_RULES}
     for path in (ROOT / "frameworks").rglob("*.links.toml"):
         for link in links_in(path):
             assert fnmatch.filter(RULES, link.rule), (path.name, link.rule)

@@ -12,7 +12,7 @@ import pytest
 
 from dlconform_reports import files
 from dlconform_reports.bugs import bugs
-from support import ROOT, cli, run_script, shows_its_fault
+from support import ROOT, TOY, cli, run_script, shows_its_fault
 
 RULE = "aliasing.export.always-shared"
 TIRING = """
@@ -107,7 +107,7 @@ from dlconform.protocols.buffer import BufferProtocol
 """
 RULES = """
 from dlconform.cases.model import Tensor
-from dlconform.rules.definition import Role, rule
+from dlconform.rules.definition import Follows, Role, rule
 
 def declared(id="layout.export.mine", *sources, **options):
     @rule(id, "must", *sources, **{"cases": "arrays"} | options)
@@ -115,6 +115,7 @@ def declared(id="layout.export.mine", *sources, **options):
         "It holds."
     return mine
 """
+FOLLOWS = "mine = declared(protocols=('buffer',), follows=[Follows('odd', {})])"
 DECORATOR = "@rule('layout.export.a', 'must', cases='arrays')"
 BACKEND = "class Mine(Backend):\n    name = 'mine'\n    def prepare(self, python): pass\n    "
 
@@ -157,6 +158,27 @@ def mine(ctx, producer, reference, case):
     report_of("numpy", *options, folder=tmp_path, status=0)
 
 
+def test_a_plugins_fault_joins_the_bug_that_it_follows_only_where_that_shows(tmp_path, monkeypatch):
+    body = """
+from dlconform.expressions import lift
+from dlconform.scenario.faults import Fault
+
+@rule("ownership.import.mine", "must", cases="one-tensor",
+      follows=[Follows("odd", "ownership.import.releases-once", "leak")])
+def mine(ctx, reference, consumer, case):
+    "One is none."
+    ctx.check("one", lift(int)(1), 0, Fault("odd", "one is not none"))
+"""
+    install(tmp_path, rules=body)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    rules = "--rule=*.mine", "--rule=ownership.import.releases-once"
+    for fault, count in (("import-never-releases", 2), ("", 1)):
+        options = *rules, "--protocol=dlpack", "--profile=quick", "--json=report.json"
+        cli("run", TOY, *options, cwd=tmp_path, variant=fault)
+        found = [each for _, each in files.load(tmp_path / "report.json").findings()]
+        assert (len({f.kind for f in found}), len({f.bug for f in found})) == (count, 1)
+
+
 @pytest.mark.parametrize(
     ("group", "source", "words"),
     [
@@ -174,6 +196,12 @@ def mine(ctx, producer, reference, case):
         ("rules", "mine = declared(needs=(lambda a: 1,))", "each of `needs`"),
         ("rules", "mine = declared('layout.export.mine', 'https://a.example')", "each source"),
         ("rules", f"{DECORATOR}\ndef a(ctx, x, y, case): 'A.'; yield", "would never run"),
+        ("rules", FOLLOWS.format("'layout.export.none'"), "which is no rule"),
+        ("rules", FOLLOWS.format("'layout.import.stepped'"), "which is on another side"),
+        ("rules", FOLLOWS.format("'ownership.export.borrow'"), "runs on none of its protocols"),
+        ("rules", FOLLOWS.format("'layout.export.mine'"), "follows from itself"),
+        ("rules", FOLLOWS.format("'layout.export.values', when='ever'"), "the `when` of"),
+        ("rules", "mine = declared(follows=['layout.export.values'])", "a list of `Follows`"),
         ("devices", BACKEND + "pass", "`prepare` must return a"),
         ("devices", BACKEND + "def prepare(*_): return DeviceSetup({'A': 1})", "must be strings"),
         ("protocols", "class Mine: pass", "is not a subclass of ExchangeProtocol"),

@@ -60,7 +60,7 @@ def test_the_guide_leads_to_the_example_adapter(tmp_path):
 
 
 def test_the_rule_of_the_guide_passes_and_catches_its_fault(tmp_path):
-    rule, fault = blocks("first-rule.md", "python")
+    rule, fault, _ = blocks("first-rule.md", "python")
     for source, path, addition in (
         (ROOT / "conformance" / "dlconform", "rules/aliasing.py", rule),
         (LIBRARIES / "toy", "faults.py", f"FAULTS |= {{{fault}}}"),

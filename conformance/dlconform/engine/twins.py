@@ -14,8 +14,7 @@ from dlconform.engine.kinds import CapabilitiesByName
 from dlconform.engine.plan import one_sided_test
 from dlconform.engine.results import TestResult
 from dlconform.rules.catalogue import RULES, rules_reporting
-from dlconform.rules.consequences import UNREAD_FORMAT, WRONG_DTYPES, bases_of, misreadings_behind
-from dlconform.rules.definition import Execution, Rule
+from dlconform.rules.definition import Execution, Follows, Rule
 from dlconform.scenario.faults import IGNORES_STRIDES
 from dlconform.workers.specs import TestSpec
 
@@ -37,9 +36,7 @@ class TwinSearch:
     def most_basic(self, test: TestSpec, found: UnattributedFinding) -> Twin:
         """Return the finding that stands for the bug of this one, which may be itself."""
         searches = [self._same_assertion, self._misread_strides, self._all_strides]
-        searches += [self._unread_format, self._usual_route]
-        if RULES[test.rule].is_about_function:
-            searches = [self._misread_layout]
+        searches = [] if RULES[test.rule].is_about_function else [*searches, self._usual_route]
         twins = (twin for search in (self._bases, *searches) for twin in search(test, found))
         twin = next(twins, None)
         return self.most_basic(*twin) if twin else (test, found)
@@ -64,15 +61,27 @@ class TwinSearch:
                 yield from self._under(other, rule.id)
 
     def _bases(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
-        """Yield a fault from which this one follows, unless that one needs another input."""
-        # A pair's producer decides which inputs are tried.
-        has = {} if RULES[test.rule].side == "pair" else found.evidence.case.coordinates()
-        for rule, kind in bases_of(test.rule, found.fault.kind):
-            for other, base in self._nearest(test, found, RULES[rule]):
-                needs = (each for each in base.evidence.needs if each[0] in has)
-                is_alike = kind in (base.fault.kind, base.fault.kind.partition(":")[0])
-                if is_alike and all(value in has[name] for name, value in needs):
-                    yield other, base
+        """Yield a fault from which the rule says that this one follows, if the run bears it out."""
+        for follows in RULES[test.rule].follows:
+            if follows.kind == found.fault.kind.partition(":")[0]:
+                twins = self._nearest(test, found, RULES[follows.rule])
+                yield from (t for t in twins if self._bears_out(follows, (test, found), t))
+
+    def _bears_out(self, follows: Follows, effect: Twin, cause: Twin) -> bool:
+        (test, found), (other, base), kind = effect, cause, follows.basis[1]
+        if follows.when == "has-input":
+            # A pair's producer decides which inputs are tried.
+            has = {} if RULES[test.rule].side == "pair" else found.evidence.case.coordinates()
+            needs = (each for each in base.evidence.needs if each[0] in has)
+            is_alike = kind in (base.fault.kind, base.fault.kind.partition(":")[0])
+            return is_alike and all(value in has[name] for name, value in needs)
+        if base.fault.kind != kind:
+            return False
+        if follows.when == "same-layout":
+            alike = _layout_kinds(base.evidence.layouts) & _layout_kinds(found.evidence.layouts)
+            return bool(alike) and (not found.signal or found.signal in _BAD_ACCESS)
+        tried = DTYPES.keys() & self._evaluate(other).result.covered
+        return len(tried.intersection(base.finding.affects)) > 0.75 * len(tried)
 
     def _same_assertion(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Yield a death by the same failed assertion, under an earlier rule of the same area."""
@@ -94,15 +103,6 @@ class TwinSearch:
             twins = self._under(test, rules_reporting("stepped")[0].id)
             yield from (t for t in twins if t[1].evidence.mechanism == IGNORES_STRIDES)
 
-    def _unread_format(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
-        """Explain a misread byte order or record by a route that misreads most dtypes."""
-        if (test.rule, found.fault.kind) in UNREAD_FORMAT:
-            for other, base in self._under(test, WRONG_DTYPES[0]):
-                tried = DTYPES.keys() & self._evaluate(other).result.covered
-                wrong = tried.intersection(base.finding.affects)
-                if base.fault.kind == WRONG_DTYPES[1] and len(wrong) > 0.75 * len(tried):
-                    yield other, base
-
     def _usual_route(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Yield what the same operation does to an export by the usual route."""
         rule = RULES[test.rule]
@@ -110,16 +110,6 @@ class TwinSearch:
             usual = one_sided_test(rule, rule.protocols[0], test.producer, self._capabilities)
             twins = self._under(usual, rule.id) if usual != test else ()
             yield from (t for t in twins if t[1].fault.kind == found.fault.kind)
-
-    def _misread_layout(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
-        """Explain a stray access by the misreading of the layout in which it happens."""
-        if found.signal and found.signal not in _BAD_ACCESS:
-            return
-        for rule, kind in misreadings_behind(test.rule, found.fault.kind):
-            for other, base in self._under(test, rule):
-                alike = _layout_kinds(base.evidence.layouts) & _layout_kinds(found.evidence.layouts)
-                if base.fault.kind == kind and alike:
-                    yield other, base
 
     def _all_strides(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Yield the first of the rules on strides, if every one of them fails in this way."""

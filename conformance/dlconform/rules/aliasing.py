@@ -18,6 +18,7 @@ from dlconform.reference.memory import condition_after_write, is_unmapped
 from dlconform.reference.scheduling import sees_next_write
 from dlconform.rules.definition import (
     CAPSULES,
+    Follows,
     Role,
     dunder_dlpack,
     keyword,
@@ -188,6 +189,7 @@ def export_copy_true(
     cases="copied-views",
     protocols=WITH_COPY,
     needs=(dunder_dlpack,),
+    follows=[Follows("copied", "aliasing.export.zero-copy")],
 )
 def export_copy_false(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -304,6 +306,10 @@ def import_copy_true(
     cases="uncopied",
     needs=(keyword("copy"),),
     role=Role(every_call=True),
+    follows=[
+        Follows("copied", "aliasing.import.zero-copy"),
+        Follows("converted", "aliasing.import.copy-false", "copied"),
+    ],
 )
 def import_copy_false(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor

@@ -22,7 +22,7 @@ from dlconform.rules.candidates import (
     consider_all,
     layout_rules,
 )
-from dlconform.rules.definition import Pairing, mutable_arrays, rule
+from dlconform.rules.definition import Follows, Pairing, mutable_arrays, rule
 from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable
@@ -113,6 +113,7 @@ def copy_false(ctx: CaseContext, producer: Framework, consumer: Framework, case:
     needs=(mutable_arrays,),
     memory="host",
     pairing=Pairing(every_route=True),
+    follows=[Follows("late-copy", "aliasing.import.copy-true")],
 )
 def copied_at_once(
     ctx: CaseContext, producer: Framework, consumer: Framework, case: Native

@@ -53,10 +53,31 @@ def _is_relied_on(rule: Rule) -> bool:
     return role != own or rule.execution.repeats > 1
 
 
+def _check_follows(rule: Rule, plugin: plugins.Plugin, rules: dict[str, Rule]) -> None:
+    """Check that each basic fault which a rule names can be found on one of that rule's routes."""
+    for each in rule.follows:
+        start = f"{rule.id} follows {each.rule}, which"
+        if (basic := rules.get(each.rule)) is None:
+            raise plugin.error(f"{start} is no rule")
+        sides = ("export", "import", "pair") if rule.side == "pair" else (rule.side,)
+        if basic.side not in sides:
+            raise plugin.error(f"{start} is on another side")
+        if basic.side == rule.side and not {*basic.protocols} & {*rule.protocols}:
+            raise plugin.error(f"{start} runs on none of its protocols")
+        reached = [each.basis]
+        for id, kind in reached:
+            if (id, kind.partition(":")[0]) == (rule.id, each.kind):
+                raise plugin.error(f"the fault {kind!r} of {id} follows from itself")
+            further = rules[id].follows if id in rules else ()
+            reached += {f.basis for f in further if f.kind == kind.partition(":")[0]} - {*reached}
+
+
 def _load() -> list[Rule]:
-    declared = (each for plugin in plugins.in_group(plugins.RULES) for each in _declared_by(plugin))
-    rules = plugins.by_name(declared, "rule").values()
-    return sorted(rules, key=lambda rule: (AREAS.index(rule.area), SIDES.index(rule.side)))
+    declared = [each for plugin in plugins.in_group(plugins.RULES) for each in _declared_by(plugin)]
+    rules = plugins.by_name(declared, "rule")
+    for _, plugin, rule in declared:
+        _check_follows(rule, plugin, rules)
+    return sorted(rules.values(), key=lambda rule: (AREAS.index(rule.area), SIDES.index(rule.side)))
 
 
 _ALL = _load()

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from dlconform import plugins
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, TABLE, Route
@@ -106,6 +106,29 @@ class Role:
     records: Callable[[Case], str] | None = None
 
 
+@dataclass(frozen=True)
+class Follows:
+    """Says that a fault of a rule follows from a more basic one, and so is part of its bug."""
+
+    kind: str
+    #: The id of the rule that reports the basic fault, and that fault's kind if it is another.
+    rule: str
+    basic_kind: str = ""
+    #: What the run must show besides both faults on one route: that the failing case has the input
+    #: which the basic fault needs, that both show in the same kind of layout, or that the basic
+    #: fault affects most dtypes.
+    when: Literal["has-input", "same-layout", "most-dtypes"] = "has-input"
+
+    def __post_init__(self) -> None:
+        if self.when not in (known := ("has-input", "same-layout", "most-dtypes")):
+            raise ValueError(f"the `when` of `Follows` must be one of {', '.join(known)}")
+
+    @property
+    def basis(self) -> tuple[str, str]:
+        """The basic fault's rule and kind."""
+        return self.rule, self.basic_kind or self.kind
+
+
 #: What the rules about functions have in common.
 CALLED: dict[str, Any] = {
     "protocols": (DLPACK, INTERFACE, BUFFER),
@@ -153,6 +176,7 @@ class Rule:
     bare: Bare | None = None
     execution: Execution = Execution()
     role: Role = Role()
+    follows: Sequence[Follows] = ()
 
     def __post_init__(self) -> None:
         choices = {
@@ -178,6 +202,8 @@ class Rule:
             raise ValueError(f"{self.id}: its function would never run, with `yield` or `async`")
         if not all(isinstance(each, Source) for each in self.sources):
             raise ValueError(f"{self.id}: each source must be a dlconform.rules.sources.Source")
+        if not isinstance(self.follows, Sequence) or {*map(type, self.follows)} - {Follows}:
+            raise ValueError(f"{self.id}: `follows` must be a list of `Follows`")
         computed = (each for each in (self.vary or {}).values() if not isinstance(each, Sequence))
         if not all(_takes(each, 2) for each in (*self.needs, *computed)):
             raise ValueError(

@@ -14,7 +14,7 @@ from dlconform.dtypes import DTYPES
 from dlconform.expressions import Expr, Var, assign, lift, together
 from dlconform.reference.consumers import sub_byte_codes
 from dlconform.reference.structs import Managed
-from dlconform.rules.definition import CAPSULES, Bare, Role, rule
+from dlconform.rules.definition import CAPSULES, Bare, Follows, Role, rule
 from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import array_interface, array_method, header, interfaces, pep_3118
 from dlconform.scenario.capabilities import Ability
@@ -267,6 +267,7 @@ def lanes(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     cases="tensors",
     protocols=(INTERFACE, BUFFER, CUDA_INTERFACE, ARRAY_METHOD),
     role=Role(every_call=True),
+    follows=[Follows("wrong-values", "dtype.import.values", "wrong-dtype", when="most-dtypes")],
 )
 def byte_order(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data in the other byte order is read right or refused."""
@@ -305,6 +306,7 @@ RECORDS = {
     protocols=(INTERFACE, BUFFER, ARRAY_METHOD),
     vary={"record": tuple(RECORDS)},
     memory="host",
+    follows=[Follows("wrong-dtype", "dtype.import.values", when="most-dtypes")],
 )
 def records(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """An array of records keeps its fields, with or without padding, or is refused.

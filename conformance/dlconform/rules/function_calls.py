@@ -19,7 +19,7 @@ from dlconform.cases.variations import RECAST
 from dlconform.expressions import Var, assign, evaluate, lift, together
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference.producers import RecordingExporter
-from dlconform.rules.definition import CALLED, Execution, rule
+from dlconform.rules.definition import CALLED, Execution, Follows, rule
 from dlconform.rules.sources import DESCRIPTION, Source
 from dlconform.rules.writability import FLAG
 from dlconform.scenario.answers import arrays_of, parts_of
@@ -115,7 +115,14 @@ def _noting_packages(ctx: CaseContext) -> Iterator[None]:
     ctx.packages += sorted(packages - {np.__name__})
 
 
-@rule("layout.function.values", "must", *DESCRIPTION, cases="call-layouts", **CALLED)
+@rule(
+    "layout.function.values",
+    "must",
+    *DESCRIPTION,
+    cases="call-layouts",
+    follows=[Follows("crash", "layout.function.values", "wrong-result", when="same-layout")],
+    **CALLED,
+)
 def values(ctx: CaseContext, function: Function, case: Case) -> None:
     """The result is right for every layout, offset, alignment and size that is accepted.
 
@@ -129,7 +136,18 @@ def values(ctx: CaseContext, function: Function, case: Case) -> None:
     return check_call(function, case)
 
 
-@rule("aliasing.function.writes", "must", CONTRACT, cases="call-writes", **CALLED)
+@rule(
+    "aliasing.function.writes",
+    "must",
+    CONTRACT,
+    cases="call-writes",
+    follows=[
+        Follows("input-written", "aliasing.function.writes", "input-changed"),
+        Follows("crash", "layout.function.values", "wrong-result", when="same-layout"),
+        Follows("writes-outside", "layout.function.values", "wrong-result", when="same-layout"),
+    ],
+    **CALLED,
+)
 def writes(ctx: CaseContext, function: Function, case: Case) -> None:
     """Nothing is written between, before or after the elements, nor to them without `mutates`.
 
@@ -170,6 +188,7 @@ def _refusal(function: Function, arguments: Sequence[Argument]) -> Refused | Non
     *DESCRIPTION,
     cases="call-guarded",
     execution=Execution(guard_pages=True),
+    follows=[Follows("crash", "layout.function.values", "wrong-result", when="same-layout")],
     **CALLED,
 )
 def bounds(ctx: CaseContext, function: Function, case: Case) -> None:
@@ -351,6 +370,11 @@ def _check_changed(ctx: CaseContext, function: Function, case: Case, fault: Faul
     *FLAG,
     cases="call-read-only",
     execution=Execution(guard_pages=True),
+    follows=[
+        Follows("written", "aliasing.function.writes", "input-changed"),
+        Follows("crash", "aliasing.function.writes", "input-changed"),
+        Follows("crash", "aliasing.function.writes", "input-written"),
+    ],
     **CALLED,
 )
 def read_only(ctx: CaseContext, function: Function, case: Case) -> None:

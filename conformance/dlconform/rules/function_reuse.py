@@ -15,7 +15,7 @@ from dlconform.arrays.layouts import span_of
 from dlconform.cases.model import ARGUMENT, Variation
 from dlconform.cases.variations import OVERLAPS
 from dlconform.expressions import Expr, evaluate
-from dlconform.rules.definition import CALLED, rule
+from dlconform.rules.definition import CALLED, Follows, rule
 from dlconform.rules.function_ownership import SOURCES, poisoning, require_owned
 from dlconform.scenario.answers import Answer, Container, Part, Unread, leaves, listed, parts_of
 from dlconform.scenario.arguments import FILL
@@ -120,7 +120,14 @@ def overlap(ctx: CaseContext, function: ExampleFunction, case: Variation) -> Non
     check_answer(ctx, found, output(function, values), _rounding(function), OVERLAP)
 
 
-@rule("ownership.function.kept-pointer", "must", *SOURCES, cases="call-repeats", **CALLED)
+@rule(
+    "ownership.function.kept-pointer",
+    "must",
+    *SOURCES,
+    cases="call-repeats",
+    follows=[Follows("kept-pointer", "ownership.function.result-outlives", "dangling-result")],
+    **CALLED,
+)
 def kept_pointer(ctx: CaseContext, function: ExampleFunction, case: Variation) -> None:
     """An object that is returned works as before once the arguments are dropped.
 

@@ -21,7 +21,7 @@ from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.consumers import lacks_data
 from dlconform.rules.candidates import DTYPES, PLAIN_EXPORT, consider, layout_rules
 from dlconform.rules.controls import Control, early_end_of, shows_a_fault, unless_it_fails_too
-from dlconform.rules.definition import ABSENT, Marked, Pairing, Role, method, rule
+from dlconform.rules.definition import ABSENT, Follows, Marked, Pairing, Role, method, rule
 from dlconform.rules.dtype import byte_order
 from dlconform.rules.sources import DESCRIPTION
 from dlconform.scenario.capabilities import Capabilities, SkipReason
@@ -132,6 +132,7 @@ def export_of(producer: Framework, case: Native, made_by: str) -> Control:
     vary=EVERYDAY,
     memory="host",
     role=Role(every_call=True),
+    follows=[Follows("null-data", "layout.export.lazy-views")],
 )
 def export_meaning(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native

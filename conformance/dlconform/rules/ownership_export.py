@@ -16,7 +16,7 @@ from dlconform.reference.process import (
     release_after_shutdown,
     release_on_native_thread,
 )
-from dlconform.rules.definition import CAPSULES, Bare, Execution, Role, operations, rule
+from dlconform.rules.definition import CAPSULES, Bare, Execution, Follows, Role, operations, rule
 from dlconform.rules.sources import (
     LIFETIME,
     NO_SOURCE,
@@ -165,6 +165,7 @@ def releases(ctx: CaseContext, producer: Framework, reference: Reference, case: 
     cases="megabyte",
     protocols=(DLPACK,),
     execution=Execution(alone_on_device=True),
+    follows=[Follows("leak", "ownership.export.releases")],
 )
 def unconsumed_capsule(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -183,6 +184,7 @@ def unconsumed_capsule(
     cases="allocations",
     protocols=(DLPACK,),
     role=Role(crash_explains=CORRUPTION),
+    follows=[Follows("freed", "ownership.export.outlives-source")],
 )
 def consumed_capsule(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -212,6 +214,7 @@ def consumed_capsule(
     protocols=RELEASED_BY_CALL,
     vary={"order": list(permutations(range(3)))},
     bare=Bare("independent_exports", needs=(Ability.KEEPS_SOURCE,)),
+    follows=[Follows("freed", "ownership.export.outlives-source")],
 )
 def independent_exports(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native
@@ -229,7 +232,13 @@ def independent_exports(
         survivor.check_intact(values, FREED)
 
 
-@rule("ownership.export.borrow", "should", cases="allocations", protocols=(DLPACK,))
+@rule(
+    "ownership.export.borrow",
+    "should",
+    cases="allocations",
+    protocols=(DLPACK,),
+    follows=[Follows("freed", "ownership.export.outlives-source")],
+)
 def borrow(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
     """Reading the `DLTensor` of an unconsumed capsule leaves it valid and consumable.
 
@@ -366,6 +375,7 @@ def metadata_stable(
     NO_SOURCE,
     cases="allocations",
     vary=operations("moves-storage"),
+    follows=[Follows("freed", "ownership.export.outlives-source")],
 )
 def storage_stable(
     ctx: CaseContext, producer: Framework, reference: Reference, case: Native

@@ -23,6 +23,7 @@ from dlconform.rules.definition import (
     CAPSULES,
     Bare,
     Execution,
+    Follows,
     Role,
     consumes,
     operations,
@@ -99,6 +100,7 @@ def is_copy_released_once(ctx: CaseContext, offered: OfferedTensor, imported: Va
     cases="mixed",
     bare=Bare("releases_once", needs=(Ability.OWNS,)),
     role=Role(crash_explains=CORRUPTION),
+    follows=[Follows("double-release", "ownership.import.renames-capsule", "not-renamed")],
 )
 def releases_once(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -115,6 +117,7 @@ def releases_once(
     cases="one-tensor",
     protocols=(INTERFACE, CUDA_INTERFACE),
     execution=Execution(alone_on_device=True, long=True),
+    follows=[Follows("leak", "ownership.import.releases-once")],
 )
 def no_leak(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Thousands of imports, each from an interface of its own, leave memory flat."""
@@ -137,6 +140,7 @@ def no_leak(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     vary={"holder": ("import", "view", "re-export")},
     bare=Bare("no_early_release", needs=(Ability.OWNS, Ability.READS)),
     role=Role(every_call=True, crash_explains=CORRUPTION),
+    follows=[Follows("early-release", "ownership.import.renames-capsule", "not-renamed")],
 )
 def no_early_release(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -176,6 +180,11 @@ def no_early_release(
     cases="one-tensor",
     protocols=RELEASED_BY_CALL,
     vary={"order": list(permutations(range(3)))},
+    follows=[
+        Follows("leak", "ownership.import.releases-once"),
+        Follows("double-release", "ownership.import.releases-once"),
+        Follows("early-release", "ownership.import.no-early-release"),
+    ],
 )
 def independent_imports(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -217,6 +226,10 @@ def oddities(capabilities: Capabilities, route: Route) -> list[str]:
     protocols=(DLPACK, INTERFACE, BUFFER, CUDA_INTERFACE),
     vary={"oddity": oddities},
     bare=Bare("releases_on_refusal", needs=(Ability.OWNS,), also_refused=True),
+    follows=[
+        Follows("leak", "ownership.import.releases-once"),
+        Follows("double-release", "ownership.import.releases-once"),
+    ],
 )
 def releases_on_refusal(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -258,6 +271,7 @@ def null_deleter(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     cases="one-tensor",
     protocols=(DLPACK,),
     needs=(consumes,),
+    follows=[Follows("accepted", "ownership.import.renames-capsule", "not-renamed")],
 )
 def used_capsule(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A capsule that was already consumed is refused. Two owners would free it twice."""

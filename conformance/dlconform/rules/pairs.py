@@ -19,7 +19,15 @@ from dlconform.rules.candidates import (
     consider_handing_back,
     layout_rules,
 )
-from dlconform.rules.definition import Bare, Pairing, Role, operations, read_only_arrays, rule
+from dlconform.rules.definition import (
+    Bare,
+    Follows,
+    Pairing,
+    Role,
+    operations,
+    read_only_arrays,
+    rule,
+)
 from dlconform.rules.dtype import DATA_TYPE, check_arrival
 from dlconform.rules.ownership_pairs import ALSO_ISOLATED, as_shown
 from dlconform.rules.sources import DESCRIPTION, array_api
@@ -143,6 +151,10 @@ def read_only_source(
     },
     needs=(read_only_arrays,),
     pairing=Pairing(frameworks=(3,)),
+    follows=[
+        Follows("laundered", "writability.export.flag", "flag-missing"),
+        Follows("laundered", "writability.import.re-export", "flag-lost"),
+    ],
 )
 def laundering(
     ctx: CaseContext, producer: Framework, via: Framework, consumer: Framework, case: Native

@@ -12,7 +12,7 @@ from dlconform.expressions import Expr, Var, lift
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference import forms
 from dlconform.reference.consumers import device_of, managed_in, name_of
-from dlconform.rules.definition import Bare, dunder_dlpack, rule
+from dlconform.rules.definition import Bare, Follows, dunder_dlpack, rule
 from dlconform.rules.sources import (
     array_api,
     python_spec,
@@ -186,6 +186,7 @@ def max_version(ctx: CaseContext, producer: Framework, reference: Reference, cas
     "should",
     python_spec("Implementation"),
     cases="one-array",
+    follows=[Follows("legacy-only", "protocol.export.keywords", "refused:max_version")],
     **DUNDER,
 )
 def versioned(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:

@@ -13,6 +13,7 @@ from dlconform.reference.producers import RecordingExporter
 from dlconform.rules.definition import (
     Bare,
     Execution,
+    Follows,
     mutable_arrays,
     operations,
     read_only_arrays,
@@ -131,6 +132,7 @@ def needless_read_only(
     cases="any-tensor",
     needs=(read_only_flag,),
     bare=Bare("read_only", needs=(Ability.OWNS, Ability.VERSIONS)),
+    follows=[Follows("refused", "protocol.import.asks-versioned", "no-max-version")],
 )
 def accepts_read_only(
     ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
@@ -244,6 +246,7 @@ def ways_out(capabilities: Capabilities, route: Route) -> list[tuple[str, bool]]
     vary={"route, legacy": ways_out},
     needs=(read_only_flag,),
     bare=Bare("keeps_read_only", needs=(Ability.OWNS, Ability.VERSIONS, Ability.EXPORTS_AGAIN)),
+    follows=[Follows("flag-lost", "writability.import.honours-read-only", "written")],
 )
 def re_export(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Read-only memory is still read-only when it is exported again, by any protocol.
