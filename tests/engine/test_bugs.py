@@ -157,6 +157,8 @@ def test_an_operation_is_named_in_the_librarys_own_words():
         ("ownership.import.null-deleter", "an array with a NULL deleter"),
         ("dtype.import.byte-order", " in the other byte order: the values are wrong"),
         ("layout.import.high-rank", " axes"),
+        ("protocol.import.malformed", ", which no valid producer sends"),
+        ("protocol.import.no-methods", "an array that has no `__dlpack__`: "),
     ],
 )
 def test_a_title_says_what_the_rule_has_made_unusual(rule, title):
@@ -179,6 +181,20 @@ def test_refusing_every_empty_array_is_not_the_bug_of_refusing_its_strides(adapt
         "`mylib.take` of an empty array with strides (-1,) elements",
         "`mylib.wrap` of an empty buffer",
     ]
+
+
+@pytest.mark.parametrize(("empty", "count"), [("int('stride')", 1), ("int('empty')", 2)])
+def test_refusals_of_odd_strides_are_one_bug_if_the_exception_is_the_same(empty, count, adapter):
+    code = f"a if min(a.strides, default=0) >= 0 else int('stride') if a.size else {empty}"
+    rules = "layout.import.empty", "layout.import.size-one-strides"
+    assert len(bugs(run(adapter(code), *rules, protocols=["dlpack"]))) == count
+
+
+@pytest.mark.parametrize(("condition", "count"), [("a.dtype != 'f4'", 1), ("a.dtype == 'i4'", 2)])
+def test_a_lost_shape_is_the_bug_of_a_route_that_reads_no_format(condition, count, adapter):
+    target = adapter(second=f"np.zeros(a.size, 'f4') if {condition} else a.ravel()")
+    report = run(target, "dtype.import.values", "layout.import.compact", protocols=["buffer"])
+    assert len(bugs(report)) == count
 
 
 def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(adapter):

@@ -34,12 +34,23 @@ usual_script_of = cache(script_of)
         ("layout.import.misaligned", "dlpack", 14, "def "),
         ("layout.import.byte-offset", "dlpack", 24, "Structure"),
         ("ownership.export.storage-stable", "dlpack", 29, "gc."),
+        ("ownership.export.metadata-stable", "dlpack", 20, "ctypes"),
+        ("aliasing.export.copied-flag", "dlpack", 22, "Structure"),
+        ("layout.export.empty-null", "dlpack", 20, "Structure"),
+        ("protocol.import.major-version", "dlpack", 28, "Structure"),
+        ("protocol.import.unknown-device", "dlpack", 36, "Structure"),
     ],
 )
 def test_a_script_has_only_what_its_fault_needs(rule, protocol, most_lines, absent):
     script = script_of(rule, rule, protocol)
     assert len(script.splitlines()) <= most_lines, script
     assert absent not in script
+
+
+def test_a_death_names_no_function_of_ours_that_its_script_lacks():
+    rule = "protocol.import.major-version"
+    [finding] = findings(examine(rule, rule, protocols=["dlpack"], jobs=1))
+    assert finding.actual == "it died of SIGSEGV at the last step of the script"
 
 
 def ahead(code):

@@ -42,6 +42,8 @@ class UnattributedFinding:
     candidates: tuple[CandidateCause, ...] = ()
     #: The number of the signal by which the process died, or 0.
     signal: int = 0
+    #: The value or exception that was found, without the label of its check.
+    seen: str = ""
 
 
 def finding_id(test: TestSpec, kind: str) -> str:
@@ -114,6 +116,7 @@ def finding_of(
         evidence,
         result.responsibility.candidates,
         result.death.signal if result.death else 0,
+        result.actual.removeprefix(f"{result.label}: "),
     )
 
 

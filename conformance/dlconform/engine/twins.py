@@ -77,6 +77,8 @@ class TwinSearch:
             return is_alike and all(value in has[name] for name, value in needs)
         if base.fault.kind != kind:
             return False
+        if follows.when == "same-exception":
+            return found.seen == base.seen
         if follows.when == "same-layout":
             alike = _layout_kinds(base.evidence.layouts) & _layout_kinds(found.evidence.layouts)
             return bool(alike) and (not found.signal or found.signal in _BAD_ACCESS)

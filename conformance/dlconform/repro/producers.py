@@ -139,7 +139,6 @@ def _fields(
     if kind == "FutureExporter":
         if options["version"][0] == 1:
             raise ValueError("only the major version can be overwritten")
-        # Another major version has other fields, so what lies in this place need be no shape.
         fields |= {"version": options["version"][0], "shape": None}
     return fields | ({"deleter": None} if kind == "NullDeleterExporter" else {})
 
@@ -201,6 +200,8 @@ def _making(
     yield f"capsule = {array}.__dlpack__({'max_version=(1, 0)' if versioned else ''})"
     if fields:
         yield f"address = get_pointer(ct.py_object(capsule), {name!r})"
+    if "version" in fields:
+        yield "# Another major version has other fields, so a consumer may find anything in them."
     if "byte_offset" in fields and "data" not in fields:
         yield f"{place('data')} -= {fields['byte_offset']}  # data"
     for field, value in fields.items():

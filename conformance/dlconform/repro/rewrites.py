@@ -48,8 +48,6 @@ def rewrites(
         if died:
             yield producers.without_counter
             yield idioms.with_bare_call
-        elif not about_lifetime:
-            yield consumers.with_capsule_read_last
         if not about_lifetime:
             yield consumers.with_bare_table
         # It may rightly refuse that kind of capsule. An example's dates or strings fit in none.
@@ -61,6 +59,8 @@ def rewrites(
     if not died and not about_lifetime:  # It would keep the exception, and so a capsule.
         yield idioms.with_plain_try
     yield partial(with_functions_inlined, statements=fault.symptom is not Symptom.LEAK, died=died)
+    if on_host and not died and not about_lifetime:
+        yield consumers.with_capsule_read_last
     yield idioms.with_plain_values
     yield idioms.without_aliases
     if not about_lifetime:

@@ -115,12 +115,14 @@ class Follows:
     rule: str
     basic_kind: str = ""
     #: What the run must show besides both faults on one route: that the failing case has the input
-    #: which the basic fault needs, that both show in the same kind of layout, or that the basic
-    #: fault affects most dtypes.
-    when: Literal["has-input", "same-layout", "most-dtypes"] = "has-input"
+    #: which the basic fault needs, that both show in the same kind of layout, that the basic
+    #: fault affects most dtypes, or that both are the very same exception.
+    when: Literal["has-input", "same-layout", "most-dtypes", "same-exception"] = "has-input"
 
     def __post_init__(self) -> None:
-        if self.when not in (known := ("has-input", "same-layout", "most-dtypes")):
+        if self.when not in (
+            known := ("has-input", "same-layout", "most-dtypes", "same-exception")
+        ):
             raise ValueError(f"the `when` of `Follows` must be one of {', '.join(known)}")
 
     @property

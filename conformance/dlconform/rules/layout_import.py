@@ -10,7 +10,7 @@ from dlconform.arrays.layouts import packed
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Expr, Var, assign, evaluate
 from dlconform.rules.candidates import PLAIN_IMPORT
-from dlconform.rules.definition import CAPSULES, Bare, Execution, Role, rule
+from dlconform.rules.definition import CAPSULES, Bare, Execution, Follows, Role, rule
 from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import header, interfaces, pep_3118
 from dlconform.scenario.capabilities import Ability
@@ -87,6 +87,8 @@ def accepts_and_reads_right(
     cases="compact",
     bare=_BY_ONE_READER,
     role=Role(plainest=Tensor()),
+    # A route that reads no format takes the memory as bare bytes, which have no shape either.
+    follows=[Follows("wrong-shape", "dtype.import.values", "wrong-dtype", when="most-dtypes")],
 )
 def compact(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Row-major data is read right, with explicit strides and with NULL ones.
@@ -187,7 +189,14 @@ def zero_dim(ctx: CaseContext, reference: Reference, consumer: Framework, case: 
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule("layout.import.empty", "must", *SHAPE, cases="empty", bare=_BY_ONE_READER)
+@rule(
+    "layout.import.empty",
+    "must",
+    *SHAPE,
+    cases="empty",
+    bare=_BY_ONE_READER,
+    follows=[Follows("refused", "layout.import.size-one-strides", when="same-exception")],
+)
 def empty(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Empty tensors keep their shape, with any strides and NULL data. A refusal is a warning."""
     accepts_and_reads_right(ctx, reference, consumer, case)

@@ -203,6 +203,14 @@ def versioned(ctx: CaseContext, producer: Framework, reference: Reference, case:
     array_api("__dlpack__", "dl_device"),
     cases="one-array",
     vary={"device type": (*ABSENT_DEVICES, 2, 10)},
+    follows=[
+        Follows(
+            "other-exception",
+            "protocol.export.keywords",
+            f"refused:{OWN_DEVICE}",
+            when="same-exception",
+        )
+    ],
     **DUNDER,
 )
 def dl_device(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
