@@ -7,7 +7,6 @@ import pytest
 
 from dlconform.engine.links import links_in
 from dlconform.rules.catalogue import FUNCTION_RULES, RULES
-from dlconform.rules.consequences import CONSEQUENCES
 from dlconform_reports.bugs import bugs
 from support import ROOT, TOY, examine, findings
 
@@ -159,6 +158,8 @@ def test_an_operation_is_named_in_the_librarys_own_words():
         ("ownership.import.null-deleter", "an array with a NULL deleter"),
         ("dtype.import.byte-order", " in the other byte order: the values are wrong"),
         ("layout.import.high-rank", " axes"),
+        ("protocol.import.malformed", ", which no valid producer sends"),
+        ("protocol.import.no-methods", "an array that has no `__dlpack__`: "),
     ],
 )
 def test_a_title_says_what_the_rule_has_made_unusual(rule, title):
@@ -181,6 +182,20 @@ def test_refusing_every_empty_array_is_not_the_bug_of_refusing_its_strides(adapt
         "`mylib.take` of an empty array with strides (-1,) elements",
         "`mylib.wrap` of an empty buffer",
     ]
+
+
+@pytest.mark.parametrize(("empty", "count"), [("int('stride')", 1), ("int('empty')", 2)])
+def test_refusals_of_odd_strides_are_one_bug_if_the_exception_is_the_same(empty, count, adapter):
+    code = f"a if min(a.strides, default=0) >= 0 else int('stride') if a.size else {empty}"
+    rules = "layout.import.empty", "layout.import.size-one-strides"
+    assert len(bugs(run(adapter(code), *rules, protocols=["dlpack"]))) == count
+
+
+@pytest.mark.parametrize(("condition", "count"), [("a.dtype != 'f4'", 1), ("a.dtype == 'i4'", 2)])
+def test_a_lost_shape_is_the_bug_of_a_route_that_reads_no_format(condition, count, adapter):
+    target = adapter(second=f"np.zeros(a.size, 'f4') if {condition} else a.ravel()")
+    report = run(target, "dtype.import.values", "layout.import.compact", protocols=["buffer"])
+    assert len(bugs(report)) == count
 
 
 def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(adapter):
@@ -214,9 +229,9 @@ def test_consequences_and_links_name_only_faults_that_rules_report():
     lines = (ROOT / "tests" / "data" / "planted.txt").read_text().splitlines()
     planted = {tuple(line.split()[:2]) for line in lines if line and line[0] != "#"}
     planted = {(rule, kind.partition(":")[0]) for rule, kind in planted}
-    named = {each for base, others in CONSEQUENCES.items() for each in (base, *others)}
+    rules = (RULES | FUNCTION_RULES).values()
+    named = {each for r in rules for f in r.follows for each in (f.basis, (r.id, f.kind))}
     assert {(r, kind.partition(":")[0]) for r, kind in named if ".function." not in r} <= planted
-    assert {rule for rule, _ in named} <= {*RULES, *FUNCTION_RULES}
     for path in (ROOT / "frameworks").rglob("*.links.toml"):
         for link in links_in(path):
             assert fnmatch.filter(RULES, link.rule), (path.name, link.rule)

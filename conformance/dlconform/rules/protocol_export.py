@@ -12,7 +12,7 @@ from dlconform.expressions import Expr, Var, lift
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference import forms
 from dlconform.reference.consumers import device_of, managed_in, name_of
-from dlconform.rules.definition import Bare, dunder_dlpack, rule
+from dlconform.rules.definition import Bare, Follows, dunder_dlpack, rule
 from dlconform.rules.sources import (
     array_api,
     python_spec,
@@ -186,6 +186,7 @@ def max_version(ctx: CaseContext, producer: Framework, reference: Reference, cas
     "should",
     python_spec("Implementation"),
     cases="one-array",
+    follows=[Follows("legacy-only", "protocol.export.keywords", "refused:max_version")],
     **DUNDER,
 )
 def versioned(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
@@ -202,6 +203,14 @@ def versioned(ctx: CaseContext, producer: Framework, reference: Reference, case:
     array_api("__dlpack__", "dl_device"),
     cases="one-array",
     vary={"device type": (*ABSENT_DEVICES, 2, 10)},
+    follows=[
+        Follows(
+            "other-exception",
+            "protocol.export.keywords",
+            f"refused:{OWN_DEVICE}",
+            when="same-exception",
+        )
+    ],
     **DUNDER,
 )
 def dl_device(ctx: CaseContext, producer: Framework, reference: Reference, case: Native) -> None:
@@ -259,6 +268,8 @@ def buffer_error(ctx: CaseContext, producer: Framework, reference: Reference, ca
     source = producer.make(case)
     if case.options["operation"]:
         source = producer.derive(case.options["operation"], source)
+    if raises(ctx, lift(getattr)(source, "__dlpack__"), AttributeError):
+        raise Inapplicable("an array that can never be exported may lack `__dlpack__`")
     export = producer.export(source, legacy=case.legacy)
     if not raises(ctx, export):
         raise Inapplicable("everything that was tried can be exported")
