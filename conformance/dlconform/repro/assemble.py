@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import string
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
@@ -92,9 +94,11 @@ def relevant(steps: Sequence[Step]) -> list[Step]:
 def _renumbered(body: str, variables: set[str], start: str) -> str:
     """Call `tensor2` plain `tensor`, if the script has no other of that name."""
 
+    names = set(re.findall(r"(?<![\w.])[a-z_]+\d*\b", f"{start}\n{body}"))
+    namesakes = Counter(name.rstrip(string.digits) for name in names)
+
     def plain(found: re.Match[str]) -> str:
-        namesakes = set(re.findall(rf"(?<![\w.]){found[1]}\d*\b", f"{start}\n{body}"))
-        return found[1] if found[0] in variables and len(namesakes) == 1 else found[0]
+        return found[1] if found[0] in variables and namesakes[found[1]] == 1 else found[0]
 
     return _NUMBERED.sub(plain, body)
 
