@@ -144,3 +144,39 @@ def test_a_failure_that_came_once_hides_no_steady_one_of_its_kind(spoiled):
     target = spoiled("y.dtype == 'complex128' or (y.dtype == 'float64' and for_the_first_time())")
     [finding] = findings(examine("", "dtype.import.values", targets=[target], **DLPACK))
     assert (finding.case["dtype"], finding.intermittent) == ("complex128", False)
+
+
+#: A write frees the old memory into a pool, which reuses it at once only in a new process.
+POOLED = """
+import numpy as np
+from dlconform.adapter import Adapter, exports, in_place
+
+pool = []
+
+class Pooled(Adapter):
+    library = np
+    def make(self, values):
+        return [values.copy()]
+    def read(self, x):
+        return x[0].copy()
+    def dtype(self, x):
+        return x[0].dtype.name
+    def shape(self, x):
+        return x[0].shape
+    @exports("buffer", "view")
+    def view(self, x):
+        return memoryview(x[0])
+    @in_place
+    def fill(self, x):
+        pool.append(x[0])
+        x[0] = np.full_like(x[0], 9)
+        if len(pool) == 1:
+            pool[0][...] = 55
+"""
+
+
+def test_freed_memory_that_a_pool_leaves_as_it_was_is_no_copy_on_write(tmp_path):
+    (target := tmp_path / "pooled.py").write_text(POOLED)
+    options = {"targets": [str(target)], "protocols": ["buffer"], "jobs": 1}
+    [finding] = findings(examine("", "aliasing.export.in-place", **options))
+    assert (finding.kind, finding.history) == ("freed:fill", [])

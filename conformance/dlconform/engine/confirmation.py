@@ -18,6 +18,7 @@ from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.context import FULL_SETUP, Setup
 from dlconform.scenario.exits import Status
+from dlconform.scenario.faults import Symptom
 from dlconform.workers.specs import TestSpec
 
 #: A failure is steady if it comes this many times in a row. The least number will do once that
@@ -94,7 +95,25 @@ class Confirmation:
             found = self._in_spawned_worker(found.result.case) or found
         if found is not None and not (hangs or self._rule.execution.exits):
             self._confirmed.setdefault(self._signature, found.result.case)
+        found = found or self._as_lost_memory()
         return found or FlakyFailureSearch(self._runner, self._test, self._first).proof()
+
+    def _as_lost_memory(self) -> Proof | None:
+        """Prove another fault in its place, if the case alone shows memory to be freed in use.
+
+        What freed memory reads as depends on all that the allocator has done before. A pool's block
+        may keep its values for long, and so pass for an original that a write has left alone.
+        """
+        seen = self._first.fault
+        if seen is None or self._first.death or seen.symptom is Symptom.FREED:
+            return None
+        alone = self._runner.run_alone(self._test, self._first.case)
+        if not (
+            alone.fault and alone.fault.symptom is Symptom.FREED and alone.fault.can_cause(seen)
+        ):
+            return None
+        spawned = not self._forked
+        return Confirmation(self._runner, self._test, [alone], spawned, ConfirmedCauses()).proof()
 
     @property
     def _kind(self) -> str:

@@ -279,7 +279,8 @@ class TestEvaluator:
             failures = [result for result in batch if result.kind == kind]
             if kind not in proofs:
                 confirmation = Confirmation(self._runner, test, failures, spawn, self._confirmed)
-                proofs[kind] = confirmation.proof()
+                proof = confirmation.proof()
+                proofs.setdefault(proof.result.kind or kind, proof)  # It may be that of its cause.
             elif proofs[kind].recurrence is Recurrence.UNCONFIRMED:
                 proofs[kind] = proofs[kind].seen_again(len(failures), len(batch))
 
