@@ -18,7 +18,7 @@ from dlconform.engine.twins import TwinSearch
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.rules.catalogue import GENERAL, PLAINEST_RULES, REPEATING, RULES
 from dlconform.rules.definition import Rule
-from dlconform.scenario.faults import CRASHED, Fault
+from dlconform.scenario.faults import CRASHED, Fault, Symptom
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import BOTH, Finding, Result, Verdict
@@ -67,7 +67,7 @@ class Attribution:
             found = self._evaluate(candidate).steady
             for cause in sorted(found, key=partial(_remoteness, effect.fault)):
                 fault = _as_declared(candidate, cause.fault)
-                if fault.can_cause(effect.fault) and _shows_on(cause.finding, effect.case.dtype):
+                if _explains(fault, effect.fault) and _shows_on(cause.finding, effect.case.dtype):
                     return _caused_by(effect.finding, candidate, self._explained(candidate, cause))
         return None
 
@@ -159,6 +159,11 @@ class Attribution:
             simpler = general if bare.traits else plain
             if simpler.rule != test.rule and bare != twin:
                 yield simpler, bare
+
+
+def _explains(cause: Fault, effect: Fault) -> bool:
+    """Say whether the cause accounts for the effect. A harmless one is no sign of freed memory."""
+    return cause.can_cause(effect) and (cause.symptom, effect.level) != (Symptom.FREED, "should")
 
 
 def _remoteness(effect: Fault, cause: UnattributedFinding) -> tuple[bool, int, str]:

@@ -43,6 +43,8 @@ def title_of(
     assert proof.fault is not None
     call, noun, names = _call(test, capabilities)
     case = proof.case if isinstance(proof.case, Variation) else evidence.case
+    if proof.case.dtype == PLAIN_DTYPE:  # Shrinking has shown that it needs no other.
+        evidence = replace(evidence, needs=tuple(n for n in evidence.needs if n[0] != "dtype"))
     # A death has no operation of its own, so the options must say what was done.
     options = map(str, case.options.values())
     named = [proof.fault.operation, *(o for o in options if proof.death or o in names.makers)]
