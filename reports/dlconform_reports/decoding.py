@@ -51,16 +51,26 @@ def _proofread(data: Any, kind: Any, place: str) -> Any:
     if isinstance(data, dict) and get_origin(kind) is dict:
         return {key: _value(data[key], get_args(kind)[1], f"{place}[{key!r}]") for key in data}
     if isinstance(data, dict) and isinstance(kind, type) and is_dataclass(kind):
-        types = _field_types(kind)
-        _refuse_near_misses(data.keys() - types.keys(), types.keys() - data.keys(), place)
+        types, checked = _field_types(kind), _checked_fields(kind)
+        if unknown := data.keys() - types.keys():
+            _refuse_near_misses(unknown, types.keys() - data.keys(), place)
         return {
-            key: value
-            if type(value) is types[key]
-            else _proofread(value, types[key], f"{place}.{key}")
+            key: _proofread(value, types[key], f"{place}.{key}") if key in checked else value
             for key, value in data.items()
             if key in types
         }
     return data
+
+
+@cache
+def _checked_fields(kind: type) -> frozenset[str]:
+    """Name the fields in which msgspec alone would miss a slip. Most hold only text and numbers."""
+    return frozenset(name for name, each in _field_types(kind).items() if not _is_plain(each))
+
+
+def _is_plain(kind: Any) -> bool:
+    is_ours = kind is Any or is_dataclass(kind) or isinstance(kind, EnumType)
+    return not is_ours and all(map(_is_plain, get_args(kind)))
 
 
 def _value(data: object, kind: Any, place: str) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from dlconform_reports.files import collector_paused
 from dlconform_reports.model import Report
 from dlconform_reports.site.folder import check_folder, claims, write
 from dlconform_reports.site.pages import Site
@@ -14,4 +15,6 @@ __all__ = ["build", "check_folder", "claims"]
 
 def build(reports: Sequence[Report], folder: Path) -> None:
     """Write the site into `folder`. Files that no build wrote are left as they are."""
-    write(folder, dict(Site(reports).files()))
+    with collector_paused():
+        site = Site(reports)
+    write(folder, dict(site.files()))
