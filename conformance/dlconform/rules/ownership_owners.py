@@ -14,6 +14,7 @@ from dlconform.reference.memory import aligned
 from dlconform.rules.controls import plain_import, unless_it_fails_too
 from dlconform.rules.definition import Role, rule
 from dlconform.rules.ownership_import import no_early_release
+from dlconform.rules.protocol_unusual import data_buffer
 from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.faults import use_after_free
@@ -81,7 +82,7 @@ def sole_owner(ctx: CaseContext, reference: Reference, consumer: Framework, case
     The only owner is then the buffer in an interface's `data`, the array that `__array__` returns,
     or the `obj` of a buffer that the exporter only passes on.
     """
-    ctx.set_owner(None, [(consumer.name, no_early_release.id)])
+    ctx.set_owner(None, [(consumer.name, no_early_release.id), (consumer.name, data_buffer.id)])
     values, protocol = values_of(case), consumer.protocol.name
     if protocol == BUFFER:
         making = lift(pickle).PickleBuffer(lift(np).asarray(lift(Block)(values)))

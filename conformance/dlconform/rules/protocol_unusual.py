@@ -62,8 +62,10 @@ def unless_usual_form_fails(consumer: Framework) -> None:
     "protocol.import.data-buffer",
     "must",
     array_interface("data and offset"),
+    given="whose interface has {data} as `data`, and an `offset` of {offset}",
     cases="matrix-and-vector",
     vary={"data": ("a buffer", "an address"), "offset": (0, 64)},
+    role=Role(every_call=True),
     **BY_INTERFACE,
 )
 def data_buffer(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
