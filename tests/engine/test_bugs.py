@@ -219,6 +219,31 @@ def test_a_consumer_that_keeps_what_the_export_loses_owns_its_own_loss(adapter):
     assert bug.title.endswith(": 9007199254740993 arrives as 9007199254740992.0, with no warning")
 
 
+def test_axes_that_change_places_are_one_bug_whichever_strides_bring_that_about(adapter):
+    target = adapter("a.T.reshape(a.shape) if a.ndim == 2 and min(a.strides) <= 0 else a")
+    rules = "layout.import.negative-strides", "layout.import.broadcast"
+    [bug] = bugs(run(target, *rules, protocols=["dlpack"]))
+    assert {result.rule for result, _ in bug.findings} == {*rules}
+
+
+def test_a_byte_order_that_is_ignored_after_dlpack_has_refused_it_is_one_bug(adapter):
+    target = Path(adapter())
+    falls_back = """
+    @imports("dlpack", "convert", takes="any-object")
+    @imports("array-interface", "convert", takes="any-object")
+    def convert(self, x):
+        try:
+            return np.from_dlpack(x)
+        except Exception:
+            a = np.asarray(x)
+            return a.view(a.dtype.newbyteorder("="))
+"""
+    target.write_text(target.read_text() + falls_back)
+    report = run(str(target), "dtype.pair.meaning", partners=["numpy"], protocols=["dlpack"])
+    causes = {f.cause for f in findings(report) if f.kind == "meaning-lost:big_endian"}
+    assert causes == {"dtype.import.byte-order"}
+
+
 def test_a_wider_integer_with_other_values_is_shown_by_its_values(adapter):
     target = adapter(second="a.view('uint8').astype('int32') if a.dtype == 'int8' else a")
     [found] = findings(run(target, "dtype.import.values", protocols=["buffer"]))

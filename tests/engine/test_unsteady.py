@@ -172,11 +172,15 @@ class Pooled(Adapter):
         x[0] = np.full_like(x[0], 9)
         if len(pool) == 1:
             pool[0][...] = 55
+    @in_place
+    def refill(self, x):
+        self.fill(x)
 """
 
 
 def test_freed_memory_that_a_pool_leaves_as_it_was_is_no_copy_on_write(tmp_path):
     (target := tmp_path / "pooled.py").write_text(POOLED)
     options = {"targets": [str(target)], "protocols": ["buffer"], "jobs": 1}
-    [finding] = findings(examine("", "aliasing.export.in-place", **options))
-    assert (finding.kind, finding.history) == ("freed:fill", [])
+    [bug] = bugs(examine("", "aliasing.export.in-place", **options))
+    found = sorted((finding.kind, finding.history) for _, finding in bug.findings)
+    assert found == [("freed:fill", []), ("freed:refill", [])]

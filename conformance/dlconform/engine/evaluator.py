@@ -247,8 +247,8 @@ class TestEvaluator:
         pending = cases
         for again in range(_ROUNDS):
             batch = ran or self._batch(test, pending, spawn, first=not again)
+            batch = self._prove(test, batch, proofs, spawn)
             results |= {id(result.case): result for result in batch}
-            self._prove(test, batch, proofs, spawn)
             passing = {kind for kind in proofs if proofs[kind].recurrence is not Recurrence.ALWAYS}
             if not any(result.kind in passing for result in batch):
                 break
@@ -274,15 +274,20 @@ class TestEvaluator:
 
     def _prove(
         self, test: TestSpec, batch: list[CaseResult], proofs: dict[str, Proof], spawn: bool
-    ) -> None:
-        for kind in dict.fromkeys(result.kind for result in batch if result.kind):
+    ) -> list[CaseResult]:
+        """Prove each kind, and return the batch with each fault as what it has proved to be."""
+        for kind in dict.fromkeys([result.kind for result in batch if result.kind]):
             failures = [result for result in batch if result.kind == kind]
             if kind not in proofs:
                 confirmation = Confirmation(self._runner, test, failures, spawn, self._confirmed)
                 proof = confirmation.proof()
-                proofs.setdefault(proof.result.kind or kind, proof)  # It may be that of its cause.
+                proofs.setdefault(proof.result.kind or kind, proof)
+                if kind not in proofs:
+                    cause = proof.result.fault
+                    batch = [replace(r, fault=cause) if r.kind == kind else r for r in batch]
             elif proofs[kind].recurrence is Recurrence.UNCONFIRMED:
                 proofs[kind] = proofs[kind].seen_again(len(failures), len(batch))
+        return batch
 
 
 def _is_superseded(proof: Proof) -> bool:

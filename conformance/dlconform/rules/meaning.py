@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, replace
 from numbers import Number
 from typing import Any
 
@@ -25,6 +25,7 @@ from dlconform.rules.definition import ABSENT, Follows, Marked, Pairing, Role, m
 from dlconform.rules.dtype import byte_order
 from dlconform.rules.sources import DESCRIPTION
 from dlconform.scenario.capabilities import Capabilities, SkipReason
+from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.exits import Inapplicable, Violation
 from dlconform.scenario.faults import CORRUPTION, SOURCE_CHANGED, WRONG_VALUES, Fault, Symptom, loud
@@ -243,9 +244,8 @@ def name_the_owner(producer: Framework, consumer: Framework, case: Native, lost:
     """
     ctx, made_by = producer.ctx, case.options[MADE_BY]
     offered = (each.protocol for each in producer.capabilities.routes if each.side == "export")
-    for protocol in dict.fromkeys(
-        (producer.protocol.name, *(() if consumer.way_in.bare else offered))
-    ):
+    protocols = dict.fromkeys((producer.protocol.name, *(() if consumer.way_in.bare else offered)))
+    for protocol in protocols:
         in_export: set[int] = set()
         is_faulty = shows_a_fault(
             ctx, export_of(producer.using(protocol), case, made_by, in_export)
@@ -254,9 +254,18 @@ def name_the_owner(producer: Framework, consumer: Framework, case: Native, lost:
             return ctx.set_owner(producer.name, [(producer.name, export_meaning.id, protocol)])
     source = Var("source", ctx.observe(producer.call(made_by, values_of(case))))
     layouts = inspect(producer, source, lambda taken: layout_rules(taken, ctx.observe(taken.array)))
-    swapped = inspect(producer, source, lambda taken: not ctx.observe(taken.array.dtype.isnative))
-    importing = [*([byte_order.id] if swapped else []), *(layouts or ())]
-    return consider(producer, consumer, importing=importing, owner=consumer)
+    consider(producer, consumer, importing=layouts or (), owner=consumer)
+    # A consumer that is refused by one protocol may go on to another, which has a byte order.
+    swapped = [
+        (consumer.name, byte_order.id, protocol)
+        for protocol in protocols
+        if inspect(producer.using(protocol), source, _is_swapped)
+    ]
+    return ctx.set_owner(consumer.name, [*swapped, *map(astuple, ctx.responsibility.candidates)])
+
+
+def _is_swapped(taken: ConsumedExport) -> bool:
+    return not taken.ctx.observe(taken.array.dtype.isnative)
 
 
 def usual_export(capabilities: Capabilities, route: Route) -> SkipReason | None:

@@ -7,6 +7,7 @@ import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
@@ -46,7 +47,9 @@ def ignored_field(offered: OfferedTensor, imported: Expr) -> str:
         positions = start + np.array(steps, int) @ np.indices(case.shape).reshape(-1, case.size)
         if _explains(memory, positions, found, tensor.ravel()):
             return cause
-    return ""
+    orders = permutations(range(tensor.ndim)) if tensor.ndim <= 4 else ()
+    readings_of_axes = {tensor.transpose(order).tobytes() for order in orders} - {tensor.tobytes()}
+    return "the axes are read in another order" if found.tobytes() in readings_of_axes else ""
 
 
 def _explains(
