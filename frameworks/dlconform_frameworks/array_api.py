@@ -22,6 +22,8 @@ class ArrayAPI(Adapter):
         # One that lacks `from_dlpack` lacks only that route, and its exports are still tested.
         if not hasattr(self.library, "asarray"):
             raise TypeError(f"{module} has no asarray(), so it is not an array API namespace")
+        if module == "array_api_strict":  # Its arrays hold NumPy's, which make all the exchanges.
+            self.built_on = np
 
     @property
     def immutable(self) -> bool:  # type: ignore[override]

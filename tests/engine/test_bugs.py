@@ -244,6 +244,55 @@ def test_a_byte_order_that_is_ignored_after_dlpack_has_refused_it_is_one_bug(ada
     assert causes == {"dtype.import.byte-order"}
 
 
+@pytest.mark.parametrize(("has_scalars", "verdict"), [(True, "fail"), (False, "warn")])
+def test_a_scalar_may_become_a_vector_in_a_library_that_has_none(has_scalars, verdict, adapter):
+    target = Path(adapter("np.atleast_1d(a)"))
+    making = f"""
+    def make(self, values):
+        if not values.ndim and not {has_scalars}:
+            from dlconform.adapter import CannotExpress
+            raise CannotExpress("no such array")
+        return values.copy()
+"""
+    target.write_text(target.read_text() + making)
+    [bug] = bugs(run(str(target), "layout.import.zero-dim", protocols=["dlpack"]))
+    assert bug.verdict == verdict
+
+
+def test_a_descr_of_none_is_only_a_warning(adapter):
+    target = Path(adapter())
+    exporting = """
+    @exports("array-interface", "view")
+    def view(self, x):
+        entries = x.__array_interface__ | {"descr": None}
+        return types.SimpleNamespace(__array_interface__=entries, base=x)
+"""
+    target.write_text(target.read_text().replace("imports\n", "exports, imports\n") + exporting)
+    [bug] = bugs(run(str(target), "protocol.export.well-formed", protocols=["array-interface"]))
+    assert (bug.verdict, bug.first[1].kind) == ("warn", "malformed:descr")
+
+
+def test_an_export_that_does_not_hold_its_source_is_no_fault_of_the_import(adapter):
+    target = Path(adapter())
+    exporting = """
+    def make(self, values):
+        return types.SimpleNamespace(a=values.copy(), shape=values.shape, dtype=values.dtype)
+    def read(self, x):
+        return x.a.copy()
+    @imports("dlpack", "take")
+    def take(self, x):
+        a = np.from_dlpack(x)
+        return types.SimpleNamespace(a=a, shape=a.shape, dtype=a.dtype)
+    @exports("array-interface", "view")
+    def view(self, x):
+        return types.SimpleNamespace(__array_interface__=x.a.__array_interface__)
+    del wrap
+"""
+    target.write_text(target.read_text().replace("imports\n", "exports, imports\n") + exporting)
+    [bug] = bugs(run(str(target), "ownership.import.no-early-release", protocols=["dlpack"]))
+    assert bug.rule == "ownership.export.outlives-source"
+
+
 def test_a_wider_integer_with_other_values_is_shown_by_its_values(adapter):
     target = adapter(second="a.view('uint8').astype('int32') if a.dtype == 'int8' else a")
     [found] = findings(run(target, "dtype.import.values", protocols=["buffer"]))

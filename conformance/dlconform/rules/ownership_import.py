@@ -163,7 +163,12 @@ def no_early_release(
             raise Inapplicable("the framework's own slicing loses elements before any release")
         values = consumer.read(view)
     elif case.options["holder"] == "re-export":
-        values = reference.take(consumer.using_any(), imported).array
+        exporter = consumer.using_any()
+        # An export that does not outlive its source lets go of any memory, imported or not.
+        ctx.set_owner(
+            None, [(consumer.name, "ownership.export.outlives-source", exporter.protocol.name)]
+        )
+        values = reference.take(exporter, imported).array
         if ctx.observe(values.dtype.hasobject):
             raise Inapplicable("the import leaves as objects, which are not compared")
     ctx.drop(offered.exporter, *([] if case.options["holder"] == "import" else [imported]))

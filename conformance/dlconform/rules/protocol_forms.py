@@ -83,6 +83,9 @@ def well_formed(ctx: CaseContext, producer: Framework, reference: Reference, cas
     elif producer.protocol.name == INTERFACE:
         entries = ctx.attempt("offer", producer.export(source)).__array_interface__
         problems = lift(forms.interface_problems)(entries, aspect)
+        if aspect == "descr" and ctx.observe(entries.get("descr")) is None:
+            # It misdescribes nothing, and NumPy reads it as if it were left out.
+            fault = replace(fault, summary="the interface's `descr` is None", level="should")
     elif producer.protocol.name == CUDA_INTERFACE:
         entries = ctx.attempt("offer", producer.export(source)).__cuda_array_interface__
         problems = lift(forms.interface_problems)(entries, aspect, cuda=True)

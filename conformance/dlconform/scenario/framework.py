@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
-from dlconform.adapter import ARRAY_METHOD, DLPACK, Adapter, Route
+import numpy as np
+
+from dlconform.adapter import ARRAY_METHOD, DLPACK, Adapter, CannotExpress, Route
 from dlconform.cases.model import Case, Native, subscript
 from dlconform.dtypes import DTYPES
 from dlconform.expressions import Announced, Expr, Guarded, Var, evaluate, lift, together
@@ -30,6 +32,7 @@ from dlconform.scenario.values import NP, check_elements, values_of, viewed_valu
 
 #: Whether each framework's `__dlpack__` has the keyword `max_version`, once that has been tried.
 _takes_max_version: dict[str, bool] = {}
+_AS_A_VECTOR = "it arrives as a vector with its value kept, since the library has no such arrays"
 
 
 def _not_made(error: Exception) -> NoReturn:
@@ -333,8 +336,21 @@ class Framework(Producer, Consumer):
         if self.takes_bytes:  # Given a real array, such a route is free to keep its shape.
             self.ctx.check("size", lift(math).prod(self.shape(array)), values.size, WRONG_SHAPE)
         else:
-            self.ctx.check("shape", self.shape(array), values.shape, WRONG_SHAPE)
+            misshapen = WRONG_SHAPE
+            if not values.ndim and self._is_its_nearest_to_a_scalar(array, values):
+                misshapen = replace(WRONG_SHAPE, summary=_AS_A_VECTOR, level="should", manner=None)
+            self.ctx.check("shape", self.shape(array), values.shape, misshapen)
         check_elements(self.ctx, "values", self.shaped(self.read(array)), expected, fault)
+
+    def _is_its_nearest_to_a_scalar(self, array: Var, value: np.ndarray) -> bool:
+        """Say whether it is a vector of this one value, in a library that has no 0-d arrays."""
+        if tuple(self.ctx.observe(self.shape(array))) != (1,) or not self.has("make"):
+            return False
+        try:
+            refusal_of(lambda: self.ctx.observe(self.call("make", NP.zeros((), value.dtype.name))))
+        except CannotExpress:
+            return same_values(self.ctx.observe(self.read(array)), value.ravel())
+        return False
 
     def check_unchanged(self, source: Var, case: Native) -> None:
         """Check that an exchange has left its source as it was."""
