@@ -37,12 +37,14 @@ REQUIREMENTS = ROOT / "requirements"
 PUBLISHED = ROOT / "reports" / "published"
 #: All that decides a verdict.
 SOURCES = ("conformance", "frameworks", "reports/dlconform_reports", "requirements")
+#: All recordings have the same cases, so that their results can be compared.
+PROFILE = "quick"
 
 
 @dataclass(frozen=True)
 class RecordingSpec:
     install: Sequence[str]
-    runs: Sequence[str]
+    runs: Sequence[str] = ("",)
     each: Sequence[str] = ("",)
     python: str = "3.11"
     conda: Sequence[str] = ()
@@ -57,7 +59,7 @@ class RecordingSpec:
         parts = [f"--shard {at}/{self.shards}" for at in range(1, self.shards + 1)]
         words = product(self.each, self.runs, parts if self.shards > 1 else [""])
         who = [*self.targets, *(f"--with={partner}" for partner in self.partners)]
-        return [[*who, *shlex.split(" ".join(each))] for each in words]
+        return [[f"--profile={PROFILE}", *who, *shlex.split(" ".join(each))] for each in words]
 
 
 def recordings() -> dict[str, RecordingSpec]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import gc
 import gzip
 import json
@@ -27,7 +26,7 @@ MAX_BYTES = 256 * 2**20
 def save(report: Report, path: str | os.PathLike[str]) -> None:
     """Write a report atomically. A name that ends in .gz gets a compressed file."""
     path = Path(path)
-    data = (json.dumps(dataclasses.asdict(report), indent=1) + "\n").encode()
+    data = (json.dumps(report, default=vars, indent=1) + "\n").encode()
     if len(data) > MAX_BYTES:
         raise BadInput(
             f"cannot write {path}: the report has {len(data) >> 20} MiB, and one of more than "
