@@ -302,6 +302,7 @@ class Adapter:
     full_width = ""
 
     def version(self) -> str:
+        """Return the library's version."""
         return str(getattr(self.library, "__version__", "unknown"))
 
     def settings(self) -> dict[str, str]:
@@ -340,6 +341,7 @@ class Adapter:
         return dtype_name(x.dtype, self.library)
 
     def shape(self, x: Any) -> tuple[int, ...]:
+        """Return the shape of one of the library's arrays."""
         return tuple(x.shape)
 
     def device(self, x: Any) -> Any:

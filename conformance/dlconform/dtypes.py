@@ -93,6 +93,8 @@ DTYPES = {
     )
 }
 
+#: The name of each type, by its DLDataType.
+NAMES = {dtype.triple: name for name, dtype in DTYPES.items()}
 #: Types of every width on which libraries can be expected to compute.
 ARITHMETIC = tuple(DTYPES)[:10]
 #: Every type that NumPy has.

@@ -182,17 +182,10 @@ def render(baseline: Baseline, unsupported: Sequence[Entry]) -> str:
         (["features"], features),
         *((["tries", area], rules) for area, rules in tries.items()),
     ]
-    rows = (
-        f"{tomlkit.key(path).as_string()} = {_value(value)}\n" for path, value in lines if value
-    )
-    return f"{_NOTICE}[recorded]\n{''.join(rows)}"
-
-
-def _value(value: object) -> str:
-    """Write a value on one line, or a tuple with a line for each of its items."""
-    if isinstance(value, tuple):
-        return "[\n" + "".join(f"    {_value(row)},\n" for row in value) + "]"
-    return str(toml.inline(value).as_string())
+    table = tomlkit.table(is_super_table=False)
+    for path, value in (line for line in lines if line[1]):
+        table.add(tomlkit.key(path), toml.inline(value))
+    return _NOTICE + tomlkit.dumps({"recorded": table})
 
 
 def _framework_row(key: Key, record: FrameworkRecord) -> dict[str, object]:

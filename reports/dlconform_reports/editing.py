@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import AoT, Array, Comment, InlineTable, Null, SingleKey, Table, Whitespace
 
 from dlconform_reports import baseline_toml, toml
 from dlconform_reports.baseline import Baseline
@@ -22,19 +25,25 @@ from dlconform_reports.wording import one_line
 #: Starts a comment that format 1 has from us.
 _WHY = "# as reported: "
 _SIMULATED = "simulated"
-_WRITTEN = ("bug", "expect")
-_NAMES = "|".join((*_WRITTEN, *baseline_toml.TABLES))
-_HEADER = re.compile(rf"""^[ \t]*\[\[?[ \t]*["']?({_NAMES})["']?[ \t]*\]""", re.MULTILINE)
-_STRING_OR_COMMENT = re.compile(
-    r'''"""(?:\\.|.)*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"])*"|'[^']*'|(#[^\n]*)''', re.DOTALL
-)
 
 
-class _TableText(NamedTuple):
-    """Holds the name of a table, and its text with the comments right above it."""
+class _Block(NamedTuple):
+    """One table of the file, or what stands before the first."""
 
-    name: str
-    text: str
+    name: str = ""
+    #: Its text, with the comments right above and below it.
+    text: str = ""
+    #: What follows from the next empty line on, which may be the title of the next section.
+    tail: str = ""
+
+    @property
+    def whole(self) -> str:
+        return self.text + self.tail
+
+    @property
+    def remains(self) -> str:
+        """What stays in the file if the table goes."""
+        return self.tail.partition("\n")[2]
 
 
 @dataclass
@@ -57,7 +66,7 @@ class Edits:
 def apply(edits: Edits, text: str, known: Expectations, baseline: Baseline) -> str:
     """Return the text of `known` with these edits, and with `baseline` in its generated table."""
     head, *blocks = _split(text)
-    tables, old_bugs = ([each.text for each in blocks if each.name == n] for n in ("expect", "bug"))
+    tables, old_bugs = ([each for each in blocks if each.name == n] for n in ("expect", "bug"))
     written = toml.parse(head.text).keys() - {"format"}
     if written or (len(tables), len(old_bugs)) != (len(known.tables), len(known.bugs)):
         raise BadInput("each entry must start with [[bug]], and each other table with its name")
@@ -72,22 +81,22 @@ def apply(edits: Edits, text: str, known: Expectations, baseline: Baseline) -> s
 
     # The comments of a table that goes follow its findings.
     pairs = list(zip(known.tables, tables, strict=True))
-    leaving: dict[object, str] = {table.key: block for table, block in pairs if table in gone}
+    leaving: dict[object, _Block] = {table.key: block for table, block in pairs if table in gone}
     for old, now, block in zip(known.bugs, groups.bugs, old_bugs, strict=False):
         leaving |= {} if now.findings else {(each.key, each.bug): block for each in old.findings}
     bugs = []
     for at, bug in enumerate(groups.bugs):
         places = ((each.key, each.bug) if each.bug else each.key for each in groups.origins[at])
-        comments = (c for place in places for c in comments_in(leaving.get(place, ""), edits))
-        was, block = (known.bugs[at], old_bugs[at]) if at < len(old_bugs) else (None, "")
+        comments = (c for p in places if p in leaving for c in _comments_in(leaving[p], edits))
+        was, block = (known.bugs[at], old_bugs[at]) if at < len(old_bugs) else (None, _Block())
         bugs.append(_bug_block(block, was, bug, [*dict.fromkeys(comments)]))
     changed = {each.entry: each for each in edits.changed}
     new = dict(list(enumerate(bugs))[len(old_bugs) :])
 
-    def replaced(table: Entry, block: str) -> str:
+    def replaced(table: Entry, block: _Block) -> str:
         """Put a new bug where its first table stood, so that titles of sections stay true."""
         heirs = [at for at in new if any(each.key == table.key for each in groups.origins[at])]
-        return "".join(f"{new.pop(at)}\n" for at in heirs) + _without(block)
+        return "".join(f"{new.pop(at)}\n" for at in heirs) + block.remains
 
     edited = {
         "bug": iter(bugs),
@@ -96,26 +105,31 @@ def apply(edits: Edits, text: str, known: Expectations, baseline: Baseline) -> s
             for table, block in pairs
         ),
     }
-    body = (next(edited[n]) if n in edited else _cut(block)[1].lstrip("\n") for n, block in blocks)
-    text = (_with_format(head.text) + "".join(body)).rstrip("\n") + "\n"
+    body = (next(edited[n]) if n in edited else tail.lstrip("\n") for n, _, tail in blocks)
+    text = (_with_format(head.whole) + "".join(body)).rstrip("\n") + "\n"
     text += "".join(f"\n{block}" for block in new.values())
     if baseline == Baseline() and not unsupported:
         return text
     return f"{text}\n{baseline_toml.render(baseline, unsupported)}"
 
 
-def comments_in(block: str, edits: Edits) -> list[str]:
+def _comments_in(block: _Block, edits: Edits) -> list[str]:
     """List the comments that people wrote in a table and right around it."""
-    found = (each.strip() for each in _STRING_OR_COMMENT.findall(_cut(block)[0]))
+    items = (
+        each
+        for each in _items(tomlkit.parse(block.text))
+        if not isinstance(each, Null | Whitespace)
+    )
+    found = (each.trivia.comment.strip() for each in items)
     ours = {"", f"# {_SIMULATED}", *(f"# {one_line(text)}" for text in edits.generated)}
     return [each for each in found if each not in ours and not each.startswith(_WHY)]
 
 
 def commented(text: str, known: Expectations, edits: Edits) -> set[Entry]:
     """Return the [[expect]] tables in which people have written a comment."""
-    blocks = (each.text for each in _split(text) if each.name == "expect")
+    blocks = (each for each in _split(text) if each.name == "expect")
     pairs = zip(known.tables, blocks, strict=False)
-    return {table for table, block in pairs if comments_in(block, edits)}
+    return {table for table, block in pairs if _comments_in(block, edits)}
 
 
 def _with_format(head: str) -> str:
@@ -124,51 +138,86 @@ def _with_format(head: str) -> str:
     return tomlkit.dumps(document)
 
 
-def _split(text: str) -> list[_TableText]:
-    """Split the file into its head and its tables, each with the comments right above it.
+def _split(text: str) -> list[_Block]:
+    """Split the file into its head and its tables.
 
-    tomlkit cannot do this. It gives those comments to the table before, and gathers all entries in
-    one place, after which nothing shows which entry a comment stood above.
+    tomlkit gives the comments above a table to the one before, so they are handed on here.
     """
-    blocks: list[_TableText] = []
-    name, start = "", 0
-    for header in _HEADER.finditer(text):
-        lines = text[start : header.start()].split("\n")[:-1]
-        while lines and lines[-1].lstrip().startswith("#") and _is_whole(lines[:-1]):
-            lines.pop()
-        if _is_whole(lines):  # Or else what looks like a header is inside a string.
-            blocks.append(_TableText(name, "".join(f"{line}\n" for line in lines)))
-            name, start = header[1], start + len(blocks[-1].text)
-    return [*blocks, _TableText(name, text[start:])]
+    pieces, blocks, above = _in_file_order(text), [], ""
+    for piece in pieces:
+        lines, own = deque(piece.tail.split("\n")), above
+        end, above = lines.pop(), ""
+        while piece is not pieces[-1] and lines and lines[-1].strip():
+            above = f"{lines.pop()}\n{above}"
+        below = "".join(f"{line}\n" for line in takewhile(str.strip, lines))
+        rest = "\n".join([*lines, end]).removeprefix(below)
+        below, rest = (below, rest) if "\n" in rest else (below + rest, "")
+        blocks.append(_Block(piece.name, own + piece.text + below, rest))
+    return blocks
 
 
-def _is_whole(lines: list[str]) -> bool:
+def _in_file_order(text: str) -> list[_Block]:
+    """List the head and the tables, each with all the comments and empty lines that end it.
+
+    tomlkit gathers the tables of one name in one place, so the text must show which comes next.
+    """
+    head, queues = [], []
     try:
-        toml.parse("\n".join(lines))
-    except BadInput:
-        return False
-    return True
+        for key, item in tomlkit.parse(text).body:
+            if key is not None and isinstance(item, AoT):
+                queues.append(deque(_entry(key.key, each) for each in item.body))
+            elif key is not None and isinstance(item, Table) and not key.is_dotted():
+                queues.append(deque([_piece(key.key, [(key, item)])]))
+            else:
+                head.append((key, item))
+    except TOMLKitError as error:
+        raise BadInput(f"it cannot be edited: {error}") from None
+    pieces = [_piece("", head)]
+    at = len(pieces[0].whole)
+    while queue := next((q for q in queues if q and text.startswith(q[0].whole, at)), None):
+        pieces.append(queue.popleft())
+        at += len(pieces[-1].whole)
+    if at != len(text):
+        line = text.count("\n", 0, at) + 1
+        raise BadInput(f"the table at line {line} must have its parts together, spelled alike")
+    return pieces
 
 
-def _cut(block: str) -> tuple[str, str]:
-    """Split off the comments after an empty line, which may be the title of the next section."""
-    tail = re.search(r"\n[ \t]*\n((?:[ \t]*(?:#.*)?\n)*+[ \t]*(?:#.*)?)\Z", block)
-    end = tail.start() + 1 if tail and _is_whole([block[: tail.start()]]) else len(block)
-    return block[:end], block[end:]
+def _entry(name: str, table: Table) -> _Block:
+    key = SingleKey(name, original=table.display_name)
+    return _piece(name, [(key, AoT([table], parsed=True))])
 
 
-def _without(block: str) -> str:
-    return _cut(block)[1].partition("\n")[2]
+def _piece(name: str, body: list[Any]) -> _Block:
+    document = tomlkit.TOMLDocument()
+    document.body.extend(body)
+    ending = takewhile(lambda e: isinstance(e, Comment | Whitespace), [*_items(document)][::-1])
+    text, tail = document.as_string(), "".join([each.as_string() for each in ending][::-1])
+    return _Block(name, text.removesuffix(tail), tail)
 
 
-def _bug_block(block: str, old: KnownBug | None, bug: KnownBug, comments: Sequence[str]) -> str:
+def _items(item: Any) -> Iterator[Any]:
+    """Yield tomlkit's items in the order in which their comments would stand."""
+    if isinstance(item, Table):
+        yield item
+    if isinstance(item, AoT | Array):
+        parts = item.body if isinstance(item, AoT) else [*item._iter_items()]
+    else:
+        container = item.value if isinstance(item, Table | InlineTable) else item
+        parts = [each for _, each in getattr(container, "body", ())]
+    for part in parts:
+        yield from _items(part)
+    if not isinstance(item, AoT | Table | tomlkit.TOMLDocument):
+        yield item
+
+
+def _bug_block(block: _Block, old: KnownBug | None, bug: KnownBug, comments: Sequence[str]) -> str:
     """Write a bug's table, or bring the one in `block` up to date."""
     if not bug.findings:
-        return _without(block)
+        return block.remains
     if bug == old:
-        return block
-    text, tail = _cut(block or "[[bug]]\n")
-    document: Any = tomlkit.parse(text.rstrip("\n") + "\n")
+        return block.whole
+    document: Any = tomlkit.parse((block.text.rstrip("\n") or "[[bug]]") + "\n")
     table = document["bug"][0]
     values = {"id": bug.id, "title": one_line(bug.title), "verdict": str(bug.verdict)}
     for name, value in {**values, "reason": bug.reason, "issue": bug.issue}.items():
@@ -181,7 +230,7 @@ def _bug_block(block: str, old: KnownBug | None, bug: KnownBug, comments: Sequen
             table["versions"] = toml.inline({name: str(each) for name, each in bug.versions})
         table["findings"] = tomlkit.array()
     _set_rows(table["findings"], old.findings if old else (), bug)
-    return "".join(f"{each}\n" for each in comments) + tomlkit.dumps(document) + tail
+    return "".join(f"{each}\n" for each in comments) + tomlkit.dumps(document) + block.tail
 
 
 def _set_rows(rows: Any, before: Sequence[Entry], bug: KnownBug) -> None:
@@ -197,12 +246,11 @@ def _set_rows(rows: Any, before: Sequence[Entry], bug: KnownBug) -> None:
         rows.multiline(True)
 
 
-def _edited(block: str, observed: Observed | None) -> str:
+def _edited(block: _Block, observed: Observed | None) -> str:
     """Edit an [[expect]] table that cannot become part of a bug's."""
     if observed is None:
-        return block
-    text, tail = _cut(block)
-    document: Any = tomlkit.parse(text.rstrip("\n") + "\n")
+        return block.whole
+    document: Any = tomlkit.parse(block.text.rstrip("\n") + "\n")
     table, state = document["expect"][0], observed.state
     table["verdict"] = str(state.verdict)
     values = {
@@ -215,4 +263,4 @@ def _edited(block: str, observed: Observed | None) -> str:
             table.pop(name, None)
         elif table.get(name) != value:
             table[name] = toml.inline(value)
-    return tomlkit.dumps(document) + tail
+    return tomlkit.dumps(document) + block.tail

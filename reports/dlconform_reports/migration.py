@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import resources
@@ -35,6 +36,7 @@ ADDED_FIELDS = frozenset(
     | {"affects", "intermittent", "seen", "tried", "history", "dispute", "dimensions", "language"}
     | {"unselected", "commit", "fixes", "answers", "calls", "tier", "warnings", "hypothesis"}
     | {"has_script", "citations", "build", "library", "bug", "title", "upstream", "documented"}
+    | {"elements_wanted", "elements_found"}
 )
 
 _NO_SCRIPT = "raise NotImplementedError"
@@ -63,11 +65,11 @@ def old_rules() -> frozenset[str]:
 def upgrade(report: Report) -> Report:
     """Return the report with the empty fields of its old runs filled."""
     old = {at for at, run in enumerate(report.runs) if is_old(run)}
-    # These runs are from before `build` and `has_script`.
+    # These runs are from before `build`, `has_script` and the lists of elements.
     early = {at for at, run in enumerate(report.runs) if order(run.dlconform) < order("0.3.0")}
     runs = [_with_builds(run) if at in early else run for at, run in enumerate(report.runs)]
     results = [_result(r) if r.run in old else r for r in report.results]
-    results = [_with_script_flags(r) if r.run in early else r for r in results]
+    results = [_with_facts(r) if r.run in early else r for r in results]
     results = [with_bugs(result) for result in results]
     rules = {id: _cited(_rule(id, rule) if old else rule) for id, rule in report.rules.items()}
     return replace(report, runs=runs, rules=rules, results=results)
@@ -118,15 +120,29 @@ def _cited(rule: RuleInfo) -> RuleInfo:
     return replace(rule, citations=[*map(Citation, texts), *links])
 
 
-def _with_script_flags(result: Result) -> Result:
-    """Mark the findings that have no script, which before 0.3.0 only their text showed."""
+def _with_facts(result: Result) -> Result:
+    """Fill the fields of its findings for which a report before 0.3.0 has only text."""
+
+    def filled(finding: Finding) -> Finding:
+        wanted, found = map(_elements_in, (finding.expected, finding.actual))
+        if wanted and found:
+            finding = replace(finding, elements_wanted=wanted, elements_found=found)
+        return replace(finding, has_script=not finding.repro.startswith(_NO_SCRIPT))
+
     if not (result.findings or result.unconfirmed):
         return result
-    findings, unconfirmed = (
-        [replace(each, has_script=not each.repro.startswith(_NO_SCRIPT)) for each in found]
-        for found in (result.findings, result.unconfirmed)
-    )
+    findings, unconfirmed = ([*map(filled, f)] for f in (result.findings, result.unconfirmed))
     return replace(result, findings=findings, unconfirmed=unconfirmed)
+
+
+def _elements_in(text: str) -> list[str]:
+    """List the numbers in "values: [[1, 2], [3, 4]]", unless that was cut short."""
+    label, _, nest = text.partition(": ")
+    elements = nest.replace("[", "").replace("]", "").split(", ")
+    with suppress(ValueError):
+        if label == "values" and len([*map(complex, elements)]) <= 16:
+            return elements
+    return []
 
 
 def _rule(id: str, rule: RuleInfo) -> RuleInfo:

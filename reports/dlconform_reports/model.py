@@ -103,6 +103,7 @@ class TargetInfo:
     #: by name, with why.
     left_out: dict[str, str] = field(default_factory=dict)
     #: For a function, the ways in which its check has tested too little for a pass to be trusted.
+    #: For a framework, the errors of the suite's own that have left `--fixes` without an answer.
     warnings: list[str] = field(default_factory=list)
     #: One word for a special build, such as `relinked`, which counts as a release of its own.
     build: str = ""
@@ -283,6 +284,11 @@ class Finding:
     upstream: str = ""
     #: The URL of a page of the library's docs that describes this behaviour.
     documented: str = ""
+    #: If the elements of a small array are wrong, what each should be, in row-major order. Each is
+    #: a number as Python writes it, since JSON has neither NaN nor complex numbers.
+    elements_wanted: list[str] = field(default_factory=list)
+    #: What each of those elements was.
+    elements_found: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -475,9 +481,11 @@ class Report:
     results: list[Result]
 
     def findings(self) -> list[tuple[Result, Finding]]:
+        """List every finding, each after its result."""
         return [(result, finding) for result in self.results for finding in result.findings]
 
     def keys_of(self, run: int) -> list[Key]:
+        """List the keys of the results of the run with this index."""
         return [result.key for result in self.results if result.run == run]
 
     def select(

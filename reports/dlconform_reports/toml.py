@@ -56,15 +56,15 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def inline(value: object) -> Any:
-    """Make tomlkit's item for a value, which is written on one line however deep it is."""
+    """Make tomlkit's item for a value, on one line. Only a tuple has a line for each item."""
     if isinstance(value, dict):
         table = tomlkit.inline_table()
         table.update({key: inline(each) for key, each in value.items()})
         return table
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         array = tomlkit.array()
         array.extend(map(inline, value))
-        return array
+        return array.multiline(isinstance(value, tuple))
     return tomlkit.item(value)
 
 

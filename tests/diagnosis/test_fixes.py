@@ -3,6 +3,8 @@
 import numpy as np
 
 from dlconform import load
+from dlconform.diagnosis import pairs
+from samples import invoke
 from support import cli
 
 #: It dies of a reversed axis, misreads a transposed matrix, and has no complex types. It
@@ -32,6 +34,17 @@ FUSSY = """
 def defined(source, name):
     exec(source, names := {})
     return names[name]
+
+
+def test_an_error_of_ours_shows_and_is_no_crash(library, tmp_path, monkeypatch):
+    monkeypatch.setattr(pairs, "list_samples", divmod)  # It takes other arguments.
+    target, path = library(""), tmp_path / "report.json"
+    arguments = "--rule", "layout.pair.values", "--profile", "quick", "--protocol", "dlpack"
+    ran = invoke("run", target, *arguments, "--fixes", "--json", path)
+    [warning] = load(path).runs[0].targets[target].warnings
+    assert "without an answer: TypeError: divmod" in warning
+    assert f"WARNING {target}: an error of dlconform's" in ran.stdout
+    assert [each.verdict for each in load(path).results] == ["pass"]
 
 
 def test_each_array_is_passed_and_gets_code_that_keeps_its_values(library, tmp_path):

@@ -50,6 +50,15 @@ def test_an_exception_in_the_library_is_a_finding(run):
     assert (finding.kind, finding.verdict) == ("unusable", "fail")
 
 
+@pytest.mark.parametrize(
+    ("body", "verdict"), [("ONCE.numpy().reshape(1000)", "error"), ("int(ONCE)", "fail")]
+)
+def test_no_part_of_the_expression_that_failed_is_evaluated_again(run, body, verdict):
+    once = "(seen.append(1) or len(seen) == 1 or os.abort(), x)[1]"
+    [result] = run(IMPORTED, f"seen = []; {body.replace('ONCE', once)}").results
+    assert result.verdict == verdict
+
+
 def test_a_death_in_an_operation_that_needs_no_import_is_an_error(run):
     [result] = run(TRANSPOSED, "os.abort()", "layout.import.permuted").results
     assert (result.verdict, list(result.findings)) == (Verdict.ERROR, [])

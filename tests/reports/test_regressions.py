@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dlconform.settings import vocabulary
-from dlconform_reports import files, junit, markdown
+from dlconform_reports import editing, files, junit, markdown
 from dlconform_reports.diff import diff
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import Policy, judge
@@ -343,6 +343,16 @@ def test_after_any_history_of_coverage_one_update_is_enough(tmp_path_factory, hi
 
 
 # The text of the file
+
+
+def test_each_table_keeps_its_place_and_comments_however_its_header_is_spelled():
+    blocks = [
+        ("", "format = 2\n", "\n"),
+        ("bug", "# Above.\n[[bug]]\na = [ # In.\n  1,\n]\n# Below.\n", "\n# A title.\n\n"),
+        ("recorded", "[recorded]\nb = '''\n[[bug]]\n\n# Text.'''\n", ""),
+        ("bug", '# Later.\n  [[ "bug" ]] # Beside.\n[bug.versions]\nc = "#"\n', "\n# The end."),
+    ]
+    assert editing._split("".join(text + tail for _, text, tail in blocks)) == blocks
 
 
 def test_an_entry_written_below_the_generated_tables_is_kept_with_its_comments(path):

@@ -15,15 +15,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dlconform.adapter import INTERFACE, Adapter, Route, marks_of
+from dlconform.arrays.layouts import ALIGNMENT
 from dlconform.diagnosis.elements import Elements
 from dlconform.diagnosis.fixes import find_fix
 from dlconform.diagnosis.inspected import InspectedArray
 from dlconform.diagnosis.model import TrialResult
 from dlconform.diagnosis.readers import ValueReader, by_adapter, result_reader
-from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
-from dlconform.diagnosis.samples import Sample, alignment, maker, samples_of
+from dlconform.diagnosis.recipes import Destination, Recipe, first_offered, route_call
+from dlconform.diagnosis.samples import Sample, maker, samples_of
 from dlconform.diagnosis.trials import run_trial, write_hazard
 from dlconform.rules.meaning import flat
+from dlconform.scenario.text import show_with_place
 from dlconform.system.death import Died
 from dlconform.system.isolation import Isolation
 from dlconform_reports.model import Answer, Fix, Outcome
@@ -62,12 +64,14 @@ def perform(
     deaths: Deaths,
     adapters: Adapters,
     announce: Callable[[str], None],
-) -> T | None:
-    """Do a task. An exception of our own must not pass for a crash, so it gives no result."""
+) -> tuple[T | None, str]:
+    """Return what a task gives, or else its exception, which must not pass for a crash."""
     try:
-        return task(adapters, _InPlace(announce=announce, deaths=deaths))
-    except Exception:
-        return None
+        return task(adapters, _InPlace(announce=announce, deaths=deaths)), ""
+    except Died:  # An experiment has killed an earlier worker, and the task cannot do without it.
+        return None, ""
+    except Exception as error:
+        return None, show_with_place(error)
 
 
 def list_samples(
@@ -194,8 +198,7 @@ def _usual_call(inspected: InspectedArray, destination: Destination) -> Recipe:
     """Take the consumer's first route by a protocol that the array has, or else go by NumPy."""
     assert inspected.values is not None
     routes, shown = destination.facts.routes, (inspected.values.dtype, inspected.values.shape)
-    offered = (r for r in routes if any(inspected.exports[p].offered for p in protocols_of(r)))
-    route = next(offered, None)
+    route = first_offered(routes, inspected.exports)
     if route and (inspected.is_numpy or route.form != "ndarray"):
         return Recipe(call=route_call(route, *shown, is_numpy=inspected.is_numpy))
     step = f"x = {next(iter(inspected.to_numpy), 'np.asarray(x)')}"
@@ -205,6 +208,6 @@ def _usual_call(inspected: InspectedArray, destination: Destination) -> Recipe:
 def _outcomes(results: list[TrialResult], offsets: list[int]) -> list[Outcome]:
     if len({result.outcome for result in results}) == 1:
         return [Outcome(results[0].outcome, len(results), results[0].message)]
-    worst, best = map(alignment, offsets)
+    worst, best = (math.gcd(offset, ALIGNMENT) for offset in offsets)
     conditions = f"data aligned to only {worst} bytes", f"data aligned to {best} bytes"
     return [Outcome(r.outcome, 1, r.message, c) for r, c in zip(results, conditions, strict=True)]

@@ -19,7 +19,6 @@ from typing import Any, TypeVar
 from dlconform.devices import CUDA, Device
 from dlconform.diagnosis import stand_in, transport
 from dlconform.diagnosis.diagnoser import Diagnoser, too_large
-from dlconform.diagnosis.exports import UNREADABLE
 from dlconform.diagnosis.function import CallableConsumer, modules_of, name_of
 from dlconform.diagnosis.inspected import OwnDescription, ending
 from dlconform.diagnosis.nests import NestDiagnosis, diagnose_nest, is_a_nest
@@ -124,7 +123,7 @@ def _on_host(x: object, diagnoser: Diagnoser) -> Diagnosis:
 
 def _is_not_inherited(found: Diagnosis) -> bool:
     """Say whether the memory is here but was missing from the fork, as pinned memory is."""
-    return any(e.message == UNREADABLE and is_readable(e.span) for e in found.exports.values())
+    return any(e.unreadable and is_readable(e.span) for e in found.exports.values())
 
 
 def _as_pickle(x: object, diagnoser: Diagnoser) -> Diagnosis | None:

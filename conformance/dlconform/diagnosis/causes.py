@@ -12,11 +12,11 @@ from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Route
 from dlconform.arrays.layouts import in_elements
 from dlconform.diagnosis.elements import HUGE, Elements
 from dlconform.diagnosis.inspected import SETTLING, InspectedArray, OwnDescription
-from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport, TrialResult
+from dlconform.diagnosis.model import FULL_ALIGNMENT, LEGACY, TITLES, ProtocolExport, TrialResult
 from dlconform.diagnosis.readers import ValueReader
 from dlconform.diagnosis.recipes import WITH_DEVICE, Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.trials import run_trial
-from dlconform.diagnosis.variants import FULL_ALIGNMENT, Variant, unusual_properties
+from dlconform.diagnosis.variants import Variant, unusual_properties
 from dlconform.dtypes import DTYPES
 from dlconform.reference.producers import Exporter, Interface
 from dlconform_reports.outcomes import rank
@@ -232,13 +232,9 @@ class CauseSearch:
 
 def _exporter(array: np.ndarray, variant: Variant) -> Exporter:
     original = variant.original
-    return Exporter(
-        array,
-        DTYPES[variant.dtype].triple,
-        None if original.version == "legacy" else (1, int(original.version.partition(".")[2])),
-        not array.flags.writeable,
-        byte_offset=original.byte_offset * ("byte offset" in variant.properties),
-    )
+    offset = original.byte_offset if "byte offset" in variant.properties else 0
+    triple, read_only = DTYPES[variant.dtype].triple, not array.flags.writeable
+    return Exporter(array, triple, original.capsule_version, read_only, byte_offset=offset)
 
 
 def _count_of_axes(count: int) -> str:

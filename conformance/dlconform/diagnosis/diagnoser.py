@@ -20,7 +20,7 @@ from dlconform.diagnosis.fixes import find_fix, find_private_copy
 from dlconform.diagnosis.inspected import InspectedArray, OwnDescription, ending
 from dlconform.diagnosis.model import TITLES, NoArray, ProtocolExport
 from dlconform.diagnosis.readers import ValueReader
-from dlconform.diagnosis.recipes import Destination, Recipe, protocols_of, route_call
+from dlconform.diagnosis.recipes import Destination, Recipe, first_offered, route_call
 from dlconform.diagnosis.result import Diagnosis
 from dlconform.diagnosis.trials import run_trial, write_hazard
 from dlconform.scenario.text import show
@@ -47,6 +47,7 @@ class Diagnoser:
     preloads: bool = True
 
     def of_original(self, x: object) -> Diagnosis:
+        """Diagnose the array itself, in a fork of the process that has it."""
         destination = self._destination()
         return self._conclude(self.survey(lambda: x), destination)
 
@@ -81,6 +82,7 @@ class Diagnoser:
         return unpack if threads else partial(lambda x: x, unpack())
 
     def of_stand_in(self, packed: bytes, survey: Diagnosis, immutable: bool) -> Diagnosis:
+        """Diagnose a stand-in. `survey` is what was found of the original."""
         x, reader = transport.unpack(packed).offered(), ValueReader(stand_in.values_of)
         inspected = InspectedArray.survey(lambda: x, self.isolation, readers=[reader])
         own = replace(self.own, layout=None, numpy_dtype=None)
@@ -204,8 +206,7 @@ def _usual_call(
     if name is not None:
         name = one_of(name, (each.name for each in routes), f"route of {destination.name}")
         routes = tuple(each for each in routes if each.name == name)
-    offered = (r for r in routes if any(exports[p].offered for p in protocols_of(r)))
-    route = next(offered, routes[0])
+    route = first_offered(routes, exports) or routes[0]
     known = inspected.values or next((each for each in exports.values() if each.exported), None)
     dtype, shape = (known.dtype, known.shape) if known else ("uint8", (-1,))
     return route, Recipe(

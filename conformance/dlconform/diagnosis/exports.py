@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +14,7 @@ from dlconform.adapter import BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE
 from dlconform.arrays.layouts import packed
 from dlconform.diagnosis.elements import Elements, is_exotic
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
-from dlconform.dtypes import DTYPES
+from dlconform.dtypes import DTYPES, NAMES
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference.consumers import (
     BufferExport,
@@ -37,8 +37,8 @@ ATTRIBUTES = {
     CUDA_INTERFACE: "__cuda_array_interface__",
     ARRAY_METHOD: "__array__",
 }
-UNREADABLE = "it describes memory that cannot be read"
-_NAMES = {dtype.triple: name for name, dtype in DTYPES.items()}
+#: The protocols that describe memory, as opposed to giving a NumPy array.
+DESCRIBING = DLPACK, LEGACY, INTERFACE, BUFFER
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,12 @@ class OpenExport:
         export = self.export
         if export.span and not export.address:
             return f"the data pointer is NULL, for {math.prod(export.shape)} elements"
-        if self.viewer and not is_readable(export.span):
-            return UNREADABLE
-        return ""
+        return "it describes memory that cannot be read" if self.is_unreadable else ""
+
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether it points to host memory that this process lacks."""
+        return bool(self.viewer and self.export.address and not is_readable(self.export.span))
 
     def elements(self) -> Elements:
         if self.viewer is None or self.fault():
@@ -101,6 +104,13 @@ def open_export(x: Any, protocol: str) -> OpenExport:
     return _open_interface(x) if protocol == INTERFACE else _open_cuda_interface(x)
 
 
+def open_exports(x: Any, protocols: Sequence[str] = DESCRIBING) -> Iterator[OpenExport]:
+    """Yield the exports that an object gives by these protocols, and pass over its refusals."""
+    for protocol in protocols:
+        with suppress(Exception):
+            yield open_export(x, protocol)
+
+
 def describe(x: Any, protocol: str) -> ProtocolExport:
     """Say what a protocol exports, without reading any of its elements."""
     if not offers(x, protocol):
@@ -116,7 +126,7 @@ def describe(x: Any, protocol: str) -> ProtocolExport:
                 return claimed
     export = first.export
     if fault := first.fault():
-        return replace(export, message=fault, has_values=False)
+        return replace(export, message=fault, has_values=False, unreadable=first.is_unreadable)
     if protocol in (DLPACK, LEGACY):
         consume(first.holder)
     try:
@@ -157,7 +167,7 @@ def _open_capsule(capsule: object, protocol: str) -> OpenExport:
     export = ProtocolExport(
         protocol,
         "exported",
-        dtype=_NAMES.get(triple, f"DLDataType{triple}"),
+        dtype=NAMES.get(triple, f"DLDataType{triple}"),
         itemsize=size,
         shape=shape,
         strides=tuple(size * step for step in steps) if steps else packed(shape, itemsize=size),
@@ -168,7 +178,7 @@ def _open_capsule(capsule: object, protocol: str) -> OpenExport:
         dl_device=(device, index),
         version=f"{version[0]}.{version[1]}" if version else "legacy",
     )
-    readable = export.on_host and triple in _NAMES and not DTYPES[export.dtype].sub_byte
+    readable = export.on_host and triple in NAMES and not DTYPES[export.dtype].sub_byte
     return OpenExport(export, capsule, (lambda: elements_of(tensor)) if readable else None)
 
 

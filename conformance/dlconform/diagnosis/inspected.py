@@ -251,7 +251,9 @@ def _hide_device_memory(found: dict[str, ProtocolExport]) -> dict[str, ProtocolE
     """Believe an export that puts an address on a device, over any that puts it on the host."""
     devices = {each.address: each.dl_device for each in found.values() if not each.on_host}
     return {
-        name: replace(each, dl_device=devices[each.address], has_values=None, message="")
+        name: replace(
+            each, dl_device=devices[each.address], has_values=None, message="", unreadable=False
+        )
         if each.exported and each.on_host and each.address in devices
         else each
         for name, each in found.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,6 +20,8 @@ TITLES = {
     CUDA_INTERFACE: "CUDA array interface",
     ARRAY_METHOD: "__array__",
 }
+#: The alignment that DLPack asks for. No consumer needs more.
+FULL_ALIGNMENT = 256
 _DEVICES = {1: "cpu", 2: "cuda", 3: "cuda_host", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm"}
 _DEVICES |= {11: "rocm_host", 12: "ext_dev", 13: "cuda_managed", 14: "oneapi"}
 
@@ -60,6 +63,8 @@ class ProtocolExport:
     exception: tuple[str, str] | None = None
     #: Whether the process hung, if it crashed.
     hung: bool = False
+    #: Whether the memory that it describes was missing from the process that looked.
+    unreadable: bool = False
 
     @property
     def offered(self) -> bool:
@@ -86,13 +91,18 @@ class ProtocolExport:
         return f"{name}:{index}" if kind != 1 and index >= 0 else name
 
     @property
+    def capsule_version(self) -> tuple[int, int] | None:
+        """The version of a DLPack export, as the reference's `Exporter` takes it."""
+        return None if self.version == "legacy" else (1, int(self.version.partition(".")[2]))
+
+    @property
     def span(self) -> range:
         return span_of(self.address, self.shape, self.strides, self.itemsize)
 
     @property
     def alignment(self) -> int:
         """The largest power of two, up to 256, that divides the address."""
-        return (self.address | 256) & -(self.address | 256)
+        return math.gcd(self.address, FULL_ALIGNMENT)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dlconform.diagnosis.samples import Sample
 from dlconform.engine.findings import scrub_log
 from dlconform.engine.runner import CaseRunner
 from dlconform.system.death import Died
-from dlconform.workers.messages import Returned, RunFunction, Trying
+from dlconform.workers.messages import RunFunction
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Answer
 
@@ -23,30 +23,38 @@ _MOST_DEATHS = 24
 _MOST_HANGS = 4
 
 
-def answers_for(runner: CaseRunner, test: TestSpec) -> list[Answer]:
-    """Pass each array that the test's producer can make to its consumer."""
-    listed = _perform(runner, test, [partial(list_samples, test.producer, test.consumer)])
+def answers_for(runner: CaseRunner, test: TestSpec) -> tuple[list[Answer], list[str]]:
+    """Pass each array that the test's producer can make to its consumer.
+
+    Return the answers, and a sentence for each error of ours that has left an array without one.
+    """
+    errors: list[str] = []
+    listed = _perform(runner, test, errors, [partial(list_samples, test.producer, test.consumer)])
     samples = msgspec.convert(listed[0], list[Sample]) if listed else []
     tasks = [partial(answer, test.producer, test.consumer, sample) for sample in samples]
-    return msgspec.convert(_perform(runner, test, tasks), list[Answer])
+    answers = msgspec.convert(_perform(runner, test, errors, tasks), list[Answer])
+    start = f"an error of dlconform's has left arrays of {test.producer} without an answer"
+    return answers, [f"{start}: {each}" for each in dict.fromkeys(errors)]
 
 
-def _perform(runner: CaseRunner, test: TestSpec, tasks: Sequence[Callable[..., Any]]) -> list[Any]:
+def _perform(
+    runner: CaseRunner, test: TestSpec, errors: list[str], tasks: Sequence[Callable[..., Any]]
+) -> list[Any]:
     """Return what the tasks give. Each begins again until no experiment of it kills the worker."""
     pending, results, hangs, confirmed = list(tasks), [], 0, set()
     deaths: dict[str, tuple[str, str, bool]] = {}
     while pending and hangs < _MOST_HANGS:
         with runner.fresh_worker(test) as worker:
-            experiment, is_fresh = "", True
+            experiments, is_fresh = [""], True
             try:
                 while pending:
-                    worker.send(RunFunction(partial(perform, pending[0], deaths)), runner.timeout)
-                    while not isinstance(reply := worker.receive(runner.timeout), Returned):
-                        experiment = reply.method if isinstance(reply, Trying) else experiment
-                    results += [] if reply.value is None else [reply.value]
+                    request = RunFunction(partial(perform, pending[0], deaths))
+                    value, error = worker.call(request, runner.timeout, experiments)
+                    results += [] if value is None else [value]
+                    errors += [error] if error else []
                     pending, deaths, is_fresh = pending[1:], {}, False
             except Died as death:
-                hangs += death.hung
+                hangs, experiment = hangs + death.hung, experiments[-1]
                 # An earlier array may have damaged the heap, unless a fresh worker died just so.
                 if is_fresh:
                     confirmed.add((experiment, death.how))

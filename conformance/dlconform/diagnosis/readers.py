@@ -13,7 +13,7 @@ import numpy as np
 
 from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter
 from dlconform.diagnosis.elements import HUGE, Elements, is_exotic
-from dlconform.diagnosis.exports import open_export
+from dlconform.diagnosis.exports import DESCRIBING, open_export
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
 
 Read = Callable[[Any], Elements]
@@ -104,9 +104,7 @@ def _after(method: str, read: Read, x: Any) -> Elements:
 def result_reader(adapter: Adapter, *, huge: bool = False) -> ValueReader:
     """Read what a consumer returns by its adapter, or else by an export, which makes no copy."""
     ways: list[Read] = [by_numpy, partial(by_adapter, adapter)]
-    exported: list[Read] = [
-        partial(by_export, each) for each in (DLPACK, LEGACY, INTERFACE, BUFFER)
-    ]
+    exported: list[Read] = [partial(by_export, each) for each in DESCRIBING]
 
     def read(result: Any) -> Elements:
         errors = []

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ast
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from dlconform.adapter import DLPACK, INTERFACE, TABLE, Adapter, Route, implements, marks_of
 from dlconform.diagnosis.function import CallableAdapter
-from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES
+from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, TITLES, ProtocolExport
 from dlconform.repro.definitions import Definitions, Unquotable
 from dlconform.repro.methods import quote_call
+from dlconform.repro.printer import Respelling
 from dlconform.repro.tidy import preamble
 from dlconform.repro.wrapping import wrap
 from dlconform.scenario.text import show
@@ -54,7 +55,7 @@ class Recipe:
     def _quoted(self, adapter: Adapter) -> str:
         definitions = Definitions()
         tree = _Inline(adapter, definitions).visit(ast.parse(self._function()))
-        function = wrap(ast.unparse(ast.fix_missing_locations(_Plain().visit(tree))))
+        function = wrap(ast.unparse(ast.fix_missing_locations(Respelling().visit(tree))))
         # The adapter's own imports come first, and so decide what a name means.
         needs = [*definitions.texts]
         bound = {line.split()[-1] for line in needs}
@@ -110,17 +111,6 @@ class _Inline(ast.NodeTransformer):
         return node
 
 
-class _Plain(ast.NodeTransformer):
-    """Writes `getattr(library, 'name')` as a user would."""
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        match node:
-            case ast.Call(ast.Name("getattr"), [ast.Name() as owner, ast.Constant(str(name))]):
-                if name.isidentifier():
-                    return ast.Attribute(owner, name, ast.Load())
-        return self.generic_visit(node)
-
-
 def protocols_of(route: Route) -> tuple[str, ...]:
     """Name the exports on which a route draws."""
     if route.form == "legacy-capsule":
@@ -128,6 +118,11 @@ def protocols_of(route: Route) -> tuple[str, ...]:
     if route.protocol == INTERFACE and route.form != "object":
         return INTERFACE, ARRAY_METHOD
     return (DLPACK, LEGACY) if route.protocol in (DLPACK, TABLE) else (route.protocol,)
+
+
+def first_offered(routes: Sequence[Route], exports: dict[str, ProtocolExport]) -> Route | None:
+    """Choose the first route that draws on a protocol which the array has."""
+    return next((r for r in routes if any(exports[p].offered for p in protocols_of(r))), None)
 
 
 def route_call(

@@ -7,10 +7,12 @@ import html
 import textwrap
 from dataclasses import dataclass
 
+from dlconform.adapter import DLPACK
 from dlconform.arrays.layouts import in_elements
 from dlconform.diagnosis.model import TITLES, ProtocolExport
 from dlconform.scenario.text import tidy
 from dlconform_reports.terminal import printable
+from dlconform_reports.wording import one_line
 
 _COLUMNS = (
     "protocol",
@@ -76,7 +78,7 @@ class Diagnosis:
             lines += "", textwrap.indent(code.rstrip(), "    ")
         if self.to:
             lines.append("")
-        lines += _aligned([_COLUMNS, *map(_row, self.exports.values())])
+        lines += _aligned([*self.exports.values()])
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
@@ -129,21 +131,29 @@ def _returned_by(source: str) -> str:
     return ""
 
 
-def _row(export: ProtocolExport) -> tuple[str, ...]:
-    """Give the cells of one protocol. If there are two, the second spans the other columns."""
+def _row(export: ProtocolExport, *, whole: bool = True) -> tuple[str, ...]:
+    """Give the cells of one protocol. If there are two, the second spans the other columns.
+
+    Unless it is `whole`, it leaves out how the values differ.
+    """
     title = TITLES[export.protocol]
     if not export.exported:
         return title, f"{export.status}: {export.message}" if export.message else "not offered"
-    if export.version and export.version not in title:
-        title = f"{title.removesuffix(', versioned')} {export.version}"
-        title = title.replace("DLPack legacy", "DLPack, versioned (gives legacy)")
+    if export.protocol == DLPACK:
+        title = f"DLPack {export.version}" if export.capsule_version else f"{title} (gives legacy)"
+    elif export.version not in ("", "legacy"):
+        title = f"{title} {export.version}"
     flags = [{True: "read-only", False: "writable", None: "none"}[export.read_only]]
     if export.copied:
         flags.append("a copy")
     if export.byte_offset:
         flags.append(f"offset {export.byte_offset}")
     right = "right (sampled)" if export.sampled else "right"
-    values = {True: right, False: f"WRONG: {export.message}", None: "not checked"}
+    values = {
+        True: right,
+        False: f"WRONG: {export.message}" if whole else "WRONG",
+        None: "not checked",
+    }
     return (
         title,
         tidy(export.dtype, 30),
@@ -163,19 +173,19 @@ def _alignment(export: ProtocolExport) -> str:
     return f"{export.alignment} (64n+{past})" if past else str(export.alignment)
 
 
-def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    rows = [tuple(" ".join(printable(cell).split()) for cell in row) for row in rows]
+def _aligned(exports: list[ProtocolExport]) -> list[str]:
+    rows = [[*map(one_line, row)] for row in (_COLUMNS, *(_row(e, whole=False) for e in exports))]
+    differences = ["", *(e.message if e.has_values is False else "" for e in exports)]
     widths = [
         max(len(row[i]) for row in rows if i < len(row) - 1) for i in range(len(_COLUMNS) - 1)
     ]
     lines = []
-    for *cells, last in rows:
+    for (*cells, last), difference in zip(rows, differences, strict=True):
         start = "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=False))
         indent = " " * (widths[0] + 2)
         if len(cells) > 1:  # How the values differ goes on a line of its own.
-            last, _, rest = last.partition(": ")
             lines.append(start + last)
-            start, last = indent, rest
+            start, last = indent, one_line(difference)
         lines += textwrap.wrap(last, _WIDTH, initial_indent=start, subsequent_indent=indent)
     return lines
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, implements, marks_of
+from dlconform.adapter import Adapter, implements, marks_of
 from dlconform.arrays.layouts import ALIGNMENT
-from dlconform.diagnosis.exports import open_export
-from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY
+from dlconform.diagnosis.exports import DESCRIBING, open_export
+from dlconform.diagnosis.model import ARRAY_METHOD
 from dlconform.diagnosis.recipes import Recipe
 from dlconform.dtypes import DTYPES, NUMERIC
 from dlconform.reference.memory import first_at
@@ -136,23 +137,18 @@ def maker(source: str, offset: int | None = None) -> Callable[[], Any]:
     return make if offset is None else partial(first_at, offset, make, _address)
 
 
-def alignment(offset: int) -> int:
-    """Return the greatest power of two, up to 64, of which such an address is a multiple."""
-    return offset & -offset or ALIGNMENT
-
-
 def _offsets(source: str) -> list[int]:
     make, kept, seen = maker(source), list[object](), set()
     for count in range(32):
         kept += np.empty(1024 + 8 * count, "uint8"), (x := make())
         seen.add(_address(x) % ALIGNMENT)
-    by_alignment = {alignment(offset): offset for offset in seen}
+    by_alignment = {math.gcd(offset, ALIGNMENT): offset for offset in seen}
     return list(dict.fromkeys(by_alignment[pick(by_alignment)] for pick in (min, max)))
 
 
 def _address(x: Any) -> int:
     """Return where the array's own memory starts. Raise if each export is a new copy."""
-    for protocol in (DLPACK, LEGACY, INTERFACE, BUFFER, ARRAY_METHOD):
+    for protocol in (*DESCRIBING, ARRAY_METHOD):
         with suppress(Exception):
             one, other = open_export(x, protocol), open_export(x, protocol)
             if one.export.address == other.export.address:

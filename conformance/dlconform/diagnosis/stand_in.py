@@ -95,9 +95,8 @@ class StandIn:
             steps = [stride // export.itemsize for stride in export.strides]
             fields |= {"shape": export.shape, "strides": steps, "data": export.address}
         array = self._view(protocol) if protocol in self.views else np.empty(0)
-        version = None if export.version == "legacy" else (1, int(export.version[2:]))
         triple, read_only = DTYPES[export.dtype].triple, bool(export.read_only)
-        exporter = Exporter(array, triple, version, read_only, **fields)
+        exporter = Exporter(array, triple, export.capsule_version, read_only, **fields)
         return exporter.__dlpack__(max_version=max_version, **keywords)
 
     def _cuda_interface(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from dlconform.arrays.layouts import zeros_at
+from dlconform.arrays.layouts import ALIGNMENT, zeros_at
 from dlconform.diagnosis.exports import describe_array, open_export
 from dlconform.diagnosis.inspected import describe_all
 from dlconform.diagnosis.model import ProtocolExport
@@ -23,9 +23,6 @@ from dlconform.system import pages
 from dlconform.system.isolation import Isolation
 
 Switches = dict[str, dict[str, bool]]
-
-#: Allocators differ within this many bytes, and consumers care.
-_LINE = 64
 
 
 class _LayoutPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -91,7 +88,7 @@ def unpack(packed: bytes, like: ProtocolExport | None = None) -> Any:
     kept = [pickle.loads(packed)]
     for count in range(min(200, 2**26 // len(packed)) if like else 0):
         assert like is not None
-        if (open_export(kept[-1], like.protocol).export.address - like.address) % _LINE == 0:
+        if (open_export(kept[-1], like.protocol).export.address - like.address) % ALIGNMENT == 0:
             break
         kept += np.empty(1024 + 16 * count, "uint8"), pickle.loads(packed)
     return kept[-1]
@@ -112,7 +109,7 @@ def is_faithful(original: ProtocolExport, rebuilt: ProtocolExport | None) -> boo
         return rebuilt is not None and original.status == rebuilt.status
     if original.on_host and original.address and original.address == rebuilt.address:
         return False  # The pickle held a pointer into the other process.
-    aligned = original.copied or (original.address - rebuilt.address) % _LINE == 0
+    aligned = original.copied or (original.address - rebuilt.address) % ALIGNMENT == 0
     return aligned and replace(rebuilt, address=original.address) == original
 
 

@@ -5,27 +5,18 @@ from __future__ import annotations
 import ctypes
 import gc
 import warnings
-from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dlconform.adapter import (
-    BUFFER,
-    DLPACK,
-    INTERFACE,
-    Adapter,
-    CannotExpress,
-    implements,
-    marks_of,
-)
+from dlconform.adapter import Adapter, CannotExpress, implements, marks_of
 from dlconform.diagnosis.elements import HUGE, Elements, without_subnormals
-from dlconform.diagnosis.exports import OpenExport, open_export
+from dlconform.diagnosis.exports import open_exports
 from dlconform.diagnosis.function import CallableAdapter
 from dlconform.diagnosis.inspected import InspectedArray, ending
-from dlconform.diagnosis.model import LEGACY, NoArray, TrialResult
+from dlconform.diagnosis.model import NoArray, TrialResult
 from dlconform.diagnosis.readers import result_reader
 from dlconform.diagnosis.recipes import Destination, Recipe
 from dlconform.dtypes import ARITHMETIC, DTYPES
@@ -148,8 +139,8 @@ class _Exchange:
     def _judge_by_address(self, result: Any) -> TrialResult | None:
         """Judge what became of device memory without reading it, unless it reached the host."""
         memory = self.inspected.memory
-        source = next(_open_exports(self.x, [memory.protocol] if memory else []), None)
-        arrived = next(_open_exports(result), None)
+        source = next(open_exports(self.x, [memory.protocol] if memory else []), None)
+        arrived = next(open_exports(result), None)
         if arrived is None or source is None:
             return TrialResult("accepted")
         same = arrived.export.address == source.export.address
@@ -206,8 +197,8 @@ class _Exchange:
         if self.own.array.dtype.hasobject:  # Its bytes are pointers.
             return isinstance(result, np.ndarray) and np.may_share_memory(result, self.own.array)
         memory, own_before = self.inspected.memory, self.own.first()
-        opened = next(_open_exports(self.x, [memory.protocol]), None) if memory else None
-        opened = opened or next(_open_exports(result), None)
+        opened = next(open_exports(self.x, [memory.protocol]), None) if memory else None
+        opened = opened or next(open_exports(result), None)
         if opened is None or not opened.export.on_host or opened.fault():
             return False
         address = opened.export.address
@@ -223,15 +214,6 @@ class _Exchange:
             return own.first() != own_before
         finally:
             byte.value ^= 1
-
-
-def _open_exports(x: Any, protocols: list[str] | None = None) -> Iterator[OpenExport]:
-    for protocol in (DLPACK, LEGACY, INTERFACE, BUFFER) if protocols is None else protocols:
-        try:
-            opened = open_export(x, protocol)
-        except Exception:
-            continue
-        yield opened
 
 
 def write_hazard(inspected: InspectedArray, destination: Destination, recipe: Recipe) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from dlconform.arrays.layouts import irregularities_in_words, packed, zeros_at
-from dlconform.diagnosis.model import ProtocolExport
+from dlconform.diagnosis.model import FULL_ALIGNMENT, ProtocolExport
 from dlconform.dtypes import DTYPES
+from dlconform.expressions import evaluate
+from dlconform.scenario.values import counting
 
-#: The alignment that DLPack asks for. No consumer needs more.
-FULL_ALIGNMENT = 256
 _SMALL = 4096
 
 
@@ -80,8 +80,7 @@ class Variant:
         at = self.original.address % FULL_ALIGNMENT if "alignment" in properties else 0
         array = zeros_at(self.shape, self.strides, dtype, at)
         with suppress(TypeError, ValueError):
-            counting = np.tile(np.arange(1, 128, dtype="uint8"), array.size // 127 + 1)
-            array[...] = counting[: array.size].reshape(array.shape)
+            array[...] = evaluate(counting(array.size, "uint8")).reshape(array.shape)
         array.flags.writeable = "read-only" not in properties
         return array
 

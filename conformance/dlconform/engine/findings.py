@@ -79,6 +79,7 @@ def finding_of(
     script = kind_of(test, runner.capabilities).script(runner, test, proof, heading)
     seen = result if script.has_the_steps else replace(result, steps=[])
     expected, actual = _expected_and_actual(seen, runner.timeout_of(test))
+    wanted, found = result.elements or ([], [])
     owner = sole or result.responsibility.owner or BOTH
     owners = {n: runner.capabilities[n] for n in test.frameworks if owner in (n, BOTH)}
     libraries = [each.names.library or name for name, each in owners.items()] or [owner]
@@ -97,6 +98,8 @@ def finding_of(
         input=proof.input,
         expected=expected,
         actual=actual,
+        elements_wanted=wanted,
+        elements_found=found,
         source=assessment.source,
         dispute=assessment.dispute,
         stderr=scrub_log(result.death.log) if result.death else "",
@@ -141,8 +144,8 @@ def _expected_and_actual(result: CaseResult, timeout: float) -> tuple[str, str]:
 
 def _heading(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> str:
     death = proof.result.death
-    # A function's title starts with its name.
-    names = dict.fromkeys(test.frameworks[: -1 if RULES[test.rule].is_about_function else None])
+    in_title = kind_of(test, runner.capabilities).own_call(test)
+    names = dict.fromkeys(test.frameworks[: -1 if in_title else None])
     versions = ", ".join(f"{name} {runner.capabilities[name].version}" for name in names)
     lines = [f"{versions}: {title}" if versions else title]
     if proof.tried:

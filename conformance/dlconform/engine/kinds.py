@@ -72,6 +72,10 @@ class TargetKind:
         limits = limits_for(test, capabilities)
         return cases if limits == Limits() else [*map(limits.fitted, cases), *cases]
 
+    def own_call(self, test: TestSpec) -> str:
+        """Name the target that is itself the call under test, if it is no library with routes."""
+        return ""
+
     def script(self, runner: CaseRunner, test: TestSpec, proof: Proof, title: str) -> Script:
         """Write the script of a finding."""
         return python_script(runner, test, proof, title)

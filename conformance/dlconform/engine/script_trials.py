@@ -10,7 +10,7 @@ from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.scenario.faults import Symptom
 from dlconform.scenario.steps import StepKind
 from dlconform.system.death import Died
-from dlconform.workers.messages import Returned, RunScript, Trying
+from dlconform.workers.messages import RunScript
 from dlconform.workers.specs import TestSpec
 
 
@@ -68,18 +68,15 @@ class ScriptTrials:
 
     def _run(self, text: str) -> ScriptFailure | None:
         runner, test = self._runner, self._test
-        at_exit, at_last_step = self._result.steps[-1].kind is StepKind.EXIT, False
+        at_exit, places = self._result.steps[-1].kind is StepKind.EXIT, [""]
         timeout, returned = runner.timeout_of(test), False
         with runner.fresh_worker(test) as worker:
             try:
-                worker.send(RunScript(text, test.frameworks[-1]), timeout)
-                while isinstance(reply := worker.receive(timeout), Trying):
-                    at_last_step = bool(reply.method)
+                value = worker.call(RunScript(text, test.frameworks[-1]), timeout, places)
                 returned = True
                 if at_exit and self._result.death:
                     worker.exit(timeout)
-                value = reply.value if isinstance(reply, Returned) else None
                 return msgspec.convert(value, ScriptFailure) if value else None
             except Died as death:
-                is_in_place = at_last_step and returned == at_exit
+                is_in_place = places[-1] and returned == at_exit
                 return ScriptFailure("", death.how) if is_in_place and not death.hung else None

@@ -91,8 +91,9 @@ class Session:
     corpus: Corpus | None = None
     #: Where to keep how each case has ended. A whole matrix has too many to keep.
     ran: dict[TestSpec, Sequence[CaseResult]] | None = None
-    #: A function that passes each kind of array from a test's producer to its consumer.
-    find_answers: Callable[[CaseRunner, TestSpec], list[Answer]] | None = None
+    #: A function that passes each kind of array from a test's producer to its consumer. It also
+    #: returns the errors of its own that it has met.
+    find_answers: Callable[[CaseRunner, TestSpec], tuple[list[Answer], list[str]]] | None = None
 
     def __post_init__(self) -> None:
         options = self.options
@@ -116,11 +117,14 @@ class Session:
         self._results: dict[TestSpec, Result] = {}
         self._to_fix: set[TestSpec] = set()
         self._answers: dict[TestSpec, list[Answer]] = {}
+        self._errors: dict[TestSpec, list[str]] = {}
 
     def stop(self) -> None:
+        """Have the run end soon. Any thread may call this."""
         self._pool.stop.set()
 
     def run(self) -> Report:
+        """Run every test, and report on those that have finished if the run is stopped."""
         complete = False
         with suppress(Stopped), self.planned() as tests:
             self.evaluate(tests, last=True)
@@ -239,7 +243,8 @@ class Session:
                 for test in turn:
                     if self.find_answers and test in self._to_fix:
                         with self.durations.of(stage="searching for fixes"), suppress(ImportFailed):
-                            self._answers[test] = self.find_answers(self.runner, test)
+                            found = self.find_answers(self.runner, test)
+                            self._answers[test], self._errors[test] = found
                     if self.watch is not None:
                         self._results[test] = self._attributed(test)
                         self.watch(self._results[test])
@@ -324,6 +329,7 @@ class Session:
             self.broken.get(name, ""),
             note,
             capabilities.left_out if capabilities else {},
+            sorted(e for test, met in self._errors.items() if test.consumer == name for e in met),
             build=self._setup.builds.get(name, ""),
             library=capabilities.names.library if capabilities else "",
             calls=capabilities.names.calls if capabilities else {},

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dlconform.adapter import BUFFER
 from dlconform.cases.model import IMPLIED, PLAIN_DTYPE, Case, Native, Tensor, Variation
 from dlconform.engine.evidence import Evidence
-from dlconform.engine.kinds import CapabilitiesByName
+from dlconform.engine.kinds import CapabilitiesByName, kind_of
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.naming import Names
@@ -91,8 +91,8 @@ def _verb(death: Died) -> str:
 def _call(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[str, str, Names]:
     """Return the call under test, a noun for what it is given, and the names of its library."""
     rule = RULES[test.rule]
-    if rule.is_about_function:
-        return test.frameworks[-1], "array", Names()
+    if call := kind_of(test, capabilities).own_call(test):
+        return call, "array", Names()
     exports = rule.side == "export"
     side, route = ("export", test.export_route) if exports else ("import", test.import_route)
     name = test.producer if exports else test.consumer

@@ -35,9 +35,9 @@ class TwinSearch:
 
     def most_basic(self, test: TestSpec, found: UnattributedFinding) -> Twin:
         """Return the finding that stands for the bug of this one, which may be itself."""
-        searches = [self._same_assertion, self._misread_strides, self._all_strides]
-        searches = [] if RULES[test.rule].is_about_function else [*searches, self._usual_route]
-        twins = (twin for search in (self._bases, *searches) for twin in search(test, found))
+        searches = [self._bases, self._same_assertion, self._misread_strides]
+        searches += [self._all_strides, self._usual_route]
+        twins = (twin for search in searches for twin in search(test, found))
         twin = next(twins, None)
         return self.most_basic(*twin) if twin else (test, found)
 

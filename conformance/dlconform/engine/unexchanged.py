@@ -8,7 +8,7 @@ from dlconform.cases.model import Native
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.scenario.usability import AcceptedImport
 from dlconform.system.death import Died
-from dlconform.workers.messages import Returned, RunFunction
+from dlconform.workers.messages import RunFunction
 from dlconform.workers.specs import TestSpec
 
 
@@ -24,11 +24,9 @@ def death_in_an_operation(runner: CaseRunner, test: TestSpec, result: CaseResult
     control = partial(AcceptedImport(case.dtype, case.traits).try_on_twins, name, method, shape)
     # A fork has lost its parent's threads, which can cause a hang.
     with runner.fresh_worker(test, spawn=result.death.hung) as worker:
-        worker.send(RunFunction(control), runner.timeout)
-        reached = False
+        reached: list[str] = []
         try:
-            while not isinstance(worker.receive(runner.timeout_of(test)), Returned):
-                reached = True
+            worker.call(RunFunction(control), runner.timeout_of(test), reached)
         except Died as death:
             if reached and death.hung == result.death.hung and not death.killed:
                 where = f"in `{method}` of the adapter of {name}"

@@ -71,7 +71,7 @@ class Survey:
                 if any(each.status is Status.OK for each in results):
                     return self._widen(dtype, results, options)
                 deaths = [each for each in results if each.death]
-                failures += deaths[:1] or results[:1] * (not options)
+                failures += deaths[:1] or ([] if options else results[:1])
                 if (seen := Acceptance(None, failures)).hangs or seen.deaths >= _MOST_DEADLY_DTYPES:
                     return seen
         return Acceptance(None, failures)

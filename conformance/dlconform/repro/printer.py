@@ -43,7 +43,7 @@ class Printer:
     def code(self, value: Any, *, statement: bool = False) -> str:
         tree = self._call(value, statement) if isinstance(value, Call) else self._tree(value)
         lines = tree if isinstance(tree, list) else [tree]
-        tidied = (ast.fix_missing_locations(_Idioms().visit(line)) for line in lines)
+        tidied = (ast.fix_missing_locations(Respelling().visit(line)) for line in lines)
         return "\n".join(ast.unparse(ast.Expr(n) if isinstance(n, ast.expr) else n) for n in tidied)
 
     def _tree(self, value: Any) -> Any:
@@ -96,7 +96,7 @@ class Printer:
     def _note_read(self, quoted: ast.expr, array: Any) -> None:
         if isinstance(array, Var) and array._bound:
             has_list = hasattr(type(array._evaluate()), "tolist")
-            code = ast.unparse(_Idioms().visit(quoted))
+            code = ast.unparse(Respelling().visit(quoted))
             self.reads.append((code, array._name if has_list else ""))
 
     def _literal(self, value: Any) -> ast.expr:
@@ -132,7 +132,7 @@ class Printer:
         return "type(None)" if value is types.NoneType else name
 
 
-class _Idioms(ast.NodeTransformer):
+class Respelling(ast.NodeTransformer):
     """Spells what inlining leaves behind as a person would: `x[::2]` and `torch.float32`."""
 
     def visit_Call(self, node: ast.Call) -> ast.AST:

@@ -10,7 +10,7 @@ from functools import partial
 
 from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, INTERFACE
 from dlconform.cases.model import Case, Native, Tensor
-from dlconform.dtypes import DTYPES
+from dlconform.dtypes import DTYPES, NAMES
 from dlconform.expressions import Expr, Var, assign, lift, together
 from dlconform.reference.consumers import sub_byte_codes
 from dlconform.reference.structs import Managed
@@ -114,7 +114,7 @@ def code(ctx: CaseContext, producer: Framework, reference: Reference, case: Nati
         raise Inapplicable("it leaves as a NumPy array, whose interface is not the producer's work")
     taken = reference.take(producer, producer.make(case), case)
     stated = ctx.observe(taken.export.dtype)
-    name = next((name for name, dtype in DTYPES.items() if dtype.triple == stated), str(stated))
+    name = NAMES.get(stated, str(stated))
     fault = dtype_fault(case, name, partial(ctx.observe, taken.array.tolist()))
     if producer.protocol.uses_capsules:
         ctx.check("(code, bits, lanes)", taken.export.dtype, case.type.triple, fault)

@@ -123,6 +123,7 @@ class Capabilities:
         return self.left_out.get(route_label(route.side, route.protocol, route.name), "")
 
     def routes_for(self, side: str, protocol: str) -> list[Route]:
+        """List the routes of one side and protocol, the usual one first."""
         return [route for route in self.routes if (route.side, route.protocol) == (side, protocol)]
 
     def route(self, side: str, protocol: str, name: str = "") -> Route | None:

@@ -40,6 +40,7 @@ class ConsumedExport:
         return lift(sees_writes)(self.array, Lambda(holder.read(array, dtype)))
 
     def check_values(self, expected: Expr, fault: Fault = WRONG_VALUES) -> None:
+        """End the case with a fault unless the export has these values."""
         self.ctx.check("shape", self.array.shape, evaluate(expected).shape, WRONG_SHAPE)
         check_elements(self.ctx, "values", self.array, expected, fault)
 

@@ -18,7 +18,7 @@ from dlconform.scenario.faults import Fault
 from dlconform.scenario.refusals import refusal_of
 from dlconform.scenario.relations import EQUAL, Relation
 from dlconform.scenario.steps import CandidateCause, Purpose, Recorder, Responsibility, StepKind
-from dlconform.scenario.text import show
+from dlconform.scenario.text import VALUES, numbers_in, show
 from dlconform.scenario.usability import AcceptedImport
 from dlconform.system.facilities import Facility
 
@@ -213,7 +213,8 @@ class CaseContext:
         found, wanted = evaluate(actual), evaluate(expected)
         if not relation.holds(found, wanted):
             texts = f"{label}: {words}{show(wanted)}", f"{label}: {show(found)}"
-            raise Violation(fault, *texts, label)
+            elements = [*map(numbers_in, (wanted, found))] if label == VALUES else []
+            raise Violation(fault, *texts, label, elements if all(elements) else [])
 
     def fail_last_step(self, fault: Fault, message: str) -> NoReturn:
         """End the case with `fault`, because the step that is running has raised an exception."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import StrEnum, auto
 
 from dlconform.scenario.faults import Fault
@@ -47,9 +48,18 @@ class Violation(CaseExit):
 
     status = Status.FAULT
 
-    def __init__(self, fault: Fault, expected: str, actual: str, label: str = "") -> None:
+    def __init__(
+        self,
+        fault: Fault,
+        expected: str,
+        actual: str,
+        label: str = "",
+        elements: Sequence[list[str]] = (),
+    ) -> None:
         super().__init__(fault.summary)
         self.fault, self.expected, self.actual, self.label = fault, expected, actual, label
+        #: The elements that were wanted and those that were found, if a small array was compared.
+        self.elements = [*elements]
 
 
 class Refused(CaseExit):

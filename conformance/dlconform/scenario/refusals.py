@@ -10,7 +10,7 @@ from dlconform.adapter import Adapter, CannotExpress
 from dlconform.reference.consumers import NotHostMemory
 from dlconform.scenario.exits import CaseExit
 from dlconform.scenario.slips import acquit_if_adapters
-from dlconform.scenario.text import tidy
+from dlconform.scenario.text import show
 
 
 def refusal_of(action: Callable[[], object], *, accuses: bool = False) -> str | None:
@@ -26,7 +26,7 @@ def refusal_of(action: Callable[[], object], *, accuses: bool = False) -> str | 
             raise
         if accuses:
             acquit_if_adapters(error)
-        return tidy(f"{type(error).__name__}: {error}")
+        return show(error)
     return None
 
 

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import ast
 import dis
+import inspect
 import linecache
 import sys
 import traceback
-from contextlib import suppress
 from itertools import islice
 from types import ModuleType, TracebackType
 from typing import Any
 
+import numpy as np
+
 from dlconform.adapter import Adapter, Route
 from dlconform.scenario.exits import AdapterSlip
-from dlconform.scenario.text import tidy
+from dlconform.scenario.text import show
 
 #: These packages speak for whoever calls them.
 _NEUTRAL = sys.stdlib_module_names | {"numpy"}
+#: The functions and methods that give Python's or NumPy's objects in any library.
+_PLAIN = {"bool", "bytes", "float", "int", "len", "memoryview", "str", "read", "read_bits"}
+_PLAIN |= {"numpy", "asnumpy", "to_numpy", "__array__", "item", "tobytes", "tolist", "to_pylist"}
 
 
 def acquit_if_adapters(error: Exception) -> None:
@@ -43,10 +48,10 @@ def acquit_if_adapters(error: Exception) -> None:
     if not callers or not all(_is_the_adapters(each, adapter) for each in callers):
         return
     lacking = isinstance(error, AttributeError) and callers[-1] is entries[-1]
-    if lacking or not any(_is_the_librarys(each, given) for each in _operands(callers[-1])):
+    if lacking or not _had_an_object_of_the_library(callers[-1], given):
         place = traceback.extract_tb(callers[-1], 1)[0]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
-        raised = tidy(f"{type(error).__name__}: {error}")
+        raised = show(error)
         raise AdapterSlip(f"the adapter's `{code.co_name}` raised {raised} ({where})") from None
 
 
@@ -89,26 +94,41 @@ def _is_the_librarys(value: Any, given: list[Any]) -> bool:
     return _package(home) not in _NEUTRAL
 
 
-def _operands(entry: TracebackType) -> list[Any]:
-    """Evaluate again the parts of the expression that failed. A `raise` has none."""
+def _had_an_object_of_the_library(entry: TracebackType, given: list[Any]) -> bool:
+    """Say whether the expression that failed worked on one. A `raise` works on nothing."""
     frame = entry.tb_frame
     if dis.opname[frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS":
-        return []
+        return False
     _, line, _, column = next(islice(frame.f_code.co_positions(), entry.tb_lasti // 2, None))
     tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
     operations = (ast.Call, ast.Attribute, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.Compare)
     nodes = (node for node in ast.walk(tree) if isinstance(node, operations))
     ending_there = [n for n in nodes if (n.end_lineno, n.end_col_offset) == (line, column)]
     if not ending_there:  # Nothing shows what failed, so it may be anything in reach.
-        return list(frame.f_locals.values())
-    parts = [part for node in ending_there for part in ast.iter_child_nodes(node)]
-    values = []
-    for part in parts:
-        # A method stands for its object, and a keyword for its value.
-        is_method = any(isinstance(n, ast.Call) and n.func is part for n in ending_there)
-        if isinstance(part, ast.keyword) or (is_method and isinstance(part, ast.Attribute)):
-            part = part.value
-        with suppress(Exception):
-            code = compile(ast.Expression(part), "<operand>", "eval")  # type: ignore[arg-type]
-            values.append(eval(code, {**frame.f_globals, **frame.f_locals}))
-    return values
+        return _is_the_librarys([*frame.f_locals.values()], given)
+    # A method stands for its object.
+    methods = [n.func for n in ending_there if isinstance(n, ast.Call)]
+    parts = (part for node in ending_there for part in ast.iter_child_nodes(node))
+    operands = (p.value if p in methods and isinstance(p, ast.Attribute) else p for p in parts)
+    names = {**frame.f_globals, **frame.f_locals}
+    return any(_gives_the_librarys(each, names, given) for each in operands)
+
+
+def _gives_the_librarys(node: ast.AST, names: dict[str, Any], given: list[Any]) -> bool:
+    """Say from its text whether an expression gives an object of the library.
+
+    To evaluate it again might repeat a write, use up a capsule, or kill the process.
+    """
+    match node:
+        case ast.Name(name):
+            return _is_the_librarys(names.get(name), given)
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in _PLAIN:
+            return False
+        case ast.Call(ast.Attribute(ast.Name(name))) if names.get(name) is np:
+            return False
+        case ast.Attribute(ast.Name(name), attribute) if isinstance(names.get(name), Adapter):
+            held = inspect.getattr_static(names[name], attribute, None)
+            return isinstance(held, property) or _is_the_librarys(held, given)
+        case ast.Attribute(attr="shape" | "ndim" | "strides"):
+            return False
+    return any(_gives_the_librarys(each, names, given) for each in ast.iter_child_nodes(node))

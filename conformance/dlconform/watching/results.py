@@ -110,6 +110,7 @@ class Watched:
         os.write(self.descriptor, last_words(*harms, hazard))
 
     def to_json(self) -> dict[str, Any]:
+        """Give the crossings and hazards in the form that `--json` writes."""
         found: dict[str, list[Any]] = {"crossings": self.crossings, "hazards": self.hazards}
         return {
             name: [{"location": each.location} | asdict(each) for each in entries]

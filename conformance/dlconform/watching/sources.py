@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dlconform.dtypes import DTYPES
+from dlconform.dtypes import NAMES
 from dlconform.reference.consumers import host_elements_of, managed_in
 from dlconform.reference.structs import capsule_name
 from dlconform.watching.diversion import find
 from dlconform.watching.library import Library, Part, part_of
 
-_DTYPE_NAMES = {dtype.triple: name for name, dtype in DTYPES.items()}
 _PROTOCOLS = "__dlpack__", "__array__", "__array_interface__", "__cuda_array_interface__"
 #: Classes may be made without end, so no more than this many are remembered.
 _MOST_CLASSES = 4096
@@ -53,7 +52,7 @@ class Capsules(Library):
     def parts(self, x: Any) -> Sequence[Part]:
         address, _, size = part_of(self.values(x)[0])
         tensor = managed_in(x).dl_tensor
-        return [(address, _DTYPE_NAMES[tensor.code, tensor.bits, tensor.lanes], size)]
+        return [(address, NAMES[tensor.code, tensor.bits, tensor.lanes], size)]
 
     def is_read_only(self, x: Any) -> bool:
         return bool(getattr(managed_in(x), "flags", 0) & 1)

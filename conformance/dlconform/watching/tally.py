@@ -72,9 +72,8 @@ class Tally:
         if not (reason := next(map(fatal.reason, source.values), "")):
             return
         when = "at the first computation on the result" if fatal.later else "in this call"
-        message = f"{reason}, which is known to kill the process {when}. Pass a copy."
-        if fatal.trait == "misaligned":
-            message = message.replace("a copy", f"a copy that is aligned to {fatal.boundary} bytes")
+        how = f" that is aligned to {fatal.boundary} bytes" if fatal.trait == "misaligned" else ""
+        message = f"{reason}, which is known to kill the process {when}. Pass a copy{how}."
         for watched in self._watches:
             if watched.add(hazard := call.hazard(watched, "fatal", message)):
                 watched.before_death(hazard)

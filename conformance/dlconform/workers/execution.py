@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -24,7 +23,7 @@ from dlconform.scenario.exits import CaseExit, NotCompared, Status, Violation
 from dlconform.scenario.faults import DEVICE_FAULT, WRONG_SHAPE
 from dlconform.scenario.refusals import names_what_is_missing
 from dlconform.scenario.steps import Recorder
-from dlconform.scenario.text import tidy
+from dlconform.scenario.text import show, show_with_place, tidy
 from dlconform.workers.messages import CaseOutcome, RunCases
 from dlconform.workers.target import Target
 
@@ -93,7 +92,8 @@ def _outcome_of(action: Callable[[], None]) -> CaseOutcome:
     try:
         action()
     except Violation as found:
-        return CaseOutcome(Status.FAULT, "", found.fault, found.expected, found.actual, found.label)
+        told = found.expected, found.actual, found.label, found.elements
+        return CaseOutcome(Status.FAULT, "", found.fault, *told)
     except NotCompared as ending:
         return CaseOutcome(ending.status, str(ending), gap=ending.gap)
     except CaseExit as ending:
@@ -103,10 +103,7 @@ def _outcome_of(action: Callable[[], None]) -> CaseOutcome:
     except (CannotExpress, NotHostMemory) as limit:
         return CaseOutcome(Status.INAPPLICABLE, tidy(str(limit)))
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{place.filename.rpartition('/')[2]}:{place.lineno}, in {place.name}"
-        detail = tidy(f"{type(error).__name__}: {error}")
         if names_what_is_missing(error):
-            return CaseOutcome(Status.ERROR, detail, missing_name=True)
-        return CaseOutcome(Status.ERROR, f"{detail} ({where})")
+            return CaseOutcome(Status.ERROR, show(error), missing_name=True)
+        return CaseOutcome(Status.ERROR, show_with_place(error))
     return CaseOutcome(Status.OK)

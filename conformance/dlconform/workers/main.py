@@ -27,7 +27,7 @@ from dlconform.repro.running import run_script
 from dlconform.scenario.checkup import Checkup
 from dlconform.scenario.introspection import UnusableAdapter
 from dlconform.scenario.steps import Recorder
-from dlconform.scenario.text import tidy
+from dlconform.scenario.text import show, tidy
 from dlconform.system.keeper import die_with_parent
 from dlconform.workers import messages
 from dlconform.workers.execution import run_case
@@ -107,7 +107,7 @@ class Server:
             return Failed(tidy(str(error)), misnamed=True)
         except BaseException as error:  # A library may call sys.exit() while it is imported.
             traceback.print_exc()
-            return Failed(tidy(f"{type(error).__name__}: {error}"))
+            return Failed(show(error))
         finally:
             gc.freeze()  # Otherwise every collection would walk the whole framework.
             gc.enable()
@@ -128,7 +128,7 @@ class Server:
             missing = simulated.missing() if target.device.simulated else ""
             return Failed(str(error), error.problems, missing)
         except Exception as error:
-            return Failed(tidy(f"{type(error).__name__}: {error}"))
+            return Failed(show(error))
 
     def fork(self, killed: list[int]) -> None:
         """Fork a child, which carries on as a server on the socket and the pipe that were sent."""

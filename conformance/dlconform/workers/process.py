@@ -13,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
@@ -29,7 +29,11 @@ from dlconform.workers.messages import (
     Polled,
     Reply,
     Request,
+    Returned,
+    RunFunction,
+    RunScript,
     Started,
+    Trying,
     encode_request,
 )
 
@@ -120,6 +124,14 @@ class Worker:
         with self._lock:
             self.send(request, timeout)
             return self._expect(timeout, kinds)
+
+    def call(self, request: RunFunction | RunScript, timeout: float, announced: list[str]) -> Any:
+        """Return what a request returns. What it says that it is trying is added to `announced`."""
+        self.send(request, timeout)
+        kinds: tuple[type[Trying | Returned], ...] = Trying, Returned
+        while isinstance(reply := self._expect(timeout, kinds), Trying):
+            announced.append(reply.method)
+        return reply.value
 
     def send(self, request: Request, timeout: float, descriptors: Sequence[int] = ()) -> None:
         if self._closed:

@@ -5,7 +5,6 @@ The memory of a layout case counts 1, 2, 3 from its start, so a value tells wher
 
 from __future__ import annotations
 
-import ast
 import itertools
 import math
 import re
@@ -54,12 +53,15 @@ def misread(area: str, finding: Finding) -> Misread | None:
     ):
         return None
     try:
-        return _misread(case, _values(finding.expected), _values(finding.actual))
-    except (ArithmeticError, LookupError, RecursionError, SyntaxError, TypeError, ValueError):
-        return None  # The text was cut short, or holds something other than an array's values.
+        elements = finding.elements_wanted, finding.elements_found
+        return _misread(case, *([*map(complex, each)] for each in elements))
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None  # The report holds something other than a case or numbers.
 
 
-def _misread(case: dict[str, Any], expected: list[Any], actual: list[Any]) -> Misread | None:
+def _misread(
+    case: dict[str, Any], expected: list[complex], actual: list[complex]
+) -> Misread | None:
     if not 0 < len(expected) == len(actual) <= MAX_ELEMENTS:
         return None
     if not all(type(extent) is int and 0 < extent <= MAX_CELLS for extent in case["shape"]):
@@ -92,15 +94,3 @@ def _lent(case: dict[str, Any]) -> tuple[list[int], int | None]:
     skipped = case.get("byte_offset", 0) * 8 // bits
     first = 1 + max(-min(offsets), skipped)
     return [first + offset for offset in offsets], first - skipped if skipped else None
-
-
-def _values(text: str) -> list[Any]:
-    """Parse "values: [...]" into a flat list. Values read after a computation do not count."""
-    label, _, literal = text.partition(": ")
-    if label != "values" or len(literal) > 1000:
-        raise ValueError(text)
-    return _flat(ast.literal_eval(literal))
-
-
-def _flat(value: Any) -> list[Any]:
-    return [leaf for item in value for leaf in _flat(item)] if isinstance(value, list) else [value]

@@ -19,3 +19,6 @@ class Functions(TargetKind):
         self, test: TestSpec, capabilities: CapabilitiesByName
     ) -> tuple[Capabilities, Route]:
         return capabilities[test.frameworks[-1]], Route("import", test.protocol, test.route)
+
+    def own_call(self, test: TestSpec) -> str:
+        return test.frameworks[-1]
