@@ -184,7 +184,7 @@ def render(baseline: Baseline, unsupported: Sequence[Entry]) -> str:
     ]
     table = tomlkit.table(is_super_table=False)
     for path, value in (line for line in lines if line[1]):
-        table.add(tomlkit.key(path), toml.inline(value))
+        table.add(tomlkit.key(path) if path[1:] else path[0], toml.inline(value))
     return _NOTICE + tomlkit.dumps({"recorded": table})
 
 

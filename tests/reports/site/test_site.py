@@ -346,7 +346,10 @@ def test_a_pairs_finding_is_not_gone_because_an_older_release_lacks_it():
 def test_memory_is_drawn_only_where_the_values_tell_their_cells(case, expected, actual, picture):
     case = {"kind": "tensor", "dtype": "float32", **case}
     values = {"expected": f"values: {expected}", "actual": f"values: {actual}"}
-    old = report(result(finding("x", "a", case=case, **values)), dlconform="0.2.0")
+    wrong = result(
+        "layout.import.stepped", "reference", "a", finding("x", "a", case=case, **values)
+    )
+    old = report({"a": "1"}, wrong, dlconform="0.2.0")
     [(_, upgraded)] = upgrade(old).findings()
     found = misread("layout", replace(upgraded, expected="", actual=""))
     assert (found and (found.cells, found.addressed, found.read, found.pointer)) == picture
