@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -289,6 +289,10 @@ class Adapter:
     library: ModuleType
     #: Another library that implements its exchanges. A fault that both show is then one bug.
     built_on: ModuleType | None = None
+    #: Titles take their names from the adapter's source. For a library behind a bridge, these give
+    #: its own name for its arrays, and for the call behind each marked method.
+    array_name = ""
+    call_names: ClassVar[Mapping[str, str]] = {}
     #: Whether the framework promises that its arrays never change.
     immutable = False
     #: Whether the process can be forked once the library has been imported.

@@ -43,10 +43,11 @@ def names_of(adapter: Adapter, routes: tuple[Route, ...], array: Any) -> Names:
     if not isinstance(adapter.library, ModuleType):
         return Names()
     library = _package(adapter.built_on or adapter.library)
-    kind = _public_class(adapter.library, array)
+    kind = adapter.array_name or _public_class(adapter.library, array)
     calls = {f"{route.side} {route.name}": _call(adapter, route, kind) for route in routes}
     marked = (name for name, mark in marks_of(adapter) if isinstance(mark, str))
-    code = {name: text for name in marked if (text := _code(getattr(adapter, name)))}
+    texts = {name: adapter.call_names.get(name) or _code(getattr(adapter, name)) for name in marked}
+    code = {name: text for name, text in texts.items() if text}
     makers = tuple(name for name, mark in marks_of(adapter) if mark in _MAKING)
     return Names(library, kind, calls, code, makers, _link_files(adapter, library))
 
@@ -96,6 +97,8 @@ def _code(method: Any) -> str:
 
 def _call(adapter: Adapter, route: Route, array: str) -> str:
     """Find the call or attribute that the route is named after, or else the one that takes `x`."""
+    if route.method in adapter.call_names:
+        return adapter.call_names[route.method]
     word = route.name.partition("(")[0]
     if not route.method or route.method in vars(Adapter):
         return _STANDARD.get(route.protocol, "{}." + word).format(array)

@@ -91,8 +91,9 @@ def _start() -> None:
     # pythonnet's search for a runtime reads this, and ignores its own argument `dotnet_root`.
     os.environ["DOTNET_ROOT"] = str(sdk_root())
     pythonnet.load("coreclr")
-    # Unloading collects over and over, which beside PyTorch takes so long as to pass for a hang.
-    atexit.register(gc.freeze)
+    # pythonnet unloads by waiting for finalisers while it holds the GIL, which they may need. That
+    # hang would be charged to the target. A .NET program runs no finalisers at exit either.
+    atexit.unregister(pythonnet.unload)
 
 
 @cache
@@ -122,4 +123,4 @@ def collect_with_python(collect: Callable[[], None]) -> None:
             collect()
 
     gc.callbacks.append(after)
-    atexit.register(gc.callbacks.remove, after)  # Before pythonnet unloads.
+    atexit.register(gc.callbacks.remove, after)  # Or finalisers would run as Python exits.

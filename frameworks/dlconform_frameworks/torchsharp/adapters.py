@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +21,18 @@ class TorchSharp(Adapter):
     """Adapts TorchSharp's tensors, released by `Dispose`."""
 
     library = bridge
+    built_on = torch
+    array_name = "TorchSharp.Tensor"
+    call_names: ClassVar = {
+        "from_torch": "Tensor.UnsafeCreateTensor",
+        "from_numpy": "Tensor.UnsafeCreateTensor",
+        "export_handle": "Tensor.Handle",
+        "export_pointer": "Storage.data_ptr",
+        "export_storage": "Storage.data_ptr",
+        "over_array": "torch.from_array(array)",
+        "fill": "x.fill_(9)",
+        "dispose": "x.Dispose()",
+    }
     lifetime: Lifetime = "dispose"
 
     def __init__(self) -> None:
@@ -53,7 +65,7 @@ class TorchSharp(Adapter):
 
     @imports("array-interface", "handle(from_numpy)", takes="ndarray")
     def from_numpy(self, x: Any) -> Any:
-        return bridge.from_torch(torch.from_numpy(x), self.lifetime)
+        return bridge.from_numpy(x, self.lifetime)
 
     @exports("dlpack", "handle", gives="legacy-capsule")
     def export_handle(self, x: Any) -> Any:
@@ -84,6 +96,7 @@ class TorchSharpScoped(TorchSharp):
     """Adapts TorchSharp's tensors, released at the end of a dispose scope."""
 
     lifetime = "scope"
+    call_names: ClassVar = TorchSharp.call_names | {"dispose": "scope.Dispose()"}
 
 
 class TorchSharpFinalized(TorchSharp):

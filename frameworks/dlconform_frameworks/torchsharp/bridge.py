@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dlconform.adapter import CannotExpress
 from dlconform_frameworks.dotnet.runtime import Lifetime
 from dlconform_frameworks.torchsharp.loading import layer, sharp
 
@@ -143,3 +144,17 @@ def from_torch(source: torch.Tensor, lifetime: Lifetime) -> SharpTensor:
         raise TypeError(f"TorchSharp has no type for {source.dtype}")
     handle = ctypes.c_void_p(source._cdata)
     return SharpTensor(lambda: layer().FromHandle(ctypes.addressof(handle)), lifetime)
+
+
+def from_numpy(source: np.ndarray, lifetime: Lifetime) -> SharpTensor:
+    """Share an array through a handle that PyTorch makes for it.
+
+    TorchSharp sees only the handle, so it must not be blamed for what is lost on the way there.
+    """
+    if not source.flags.writeable:
+        raise CannotExpress("a native handle cannot say that its memory is read-only")
+    try:
+        tensor = torch.from_numpy(source)
+    except ValueError:
+        raise CannotExpress("PyTorch makes no native handle for this layout") from None
+    return from_torch(tensor, lifetime)
