@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, shows
+from .marks import seen_in, shows, unpublished
 from .raw import placed
 
 pythonnet, torch = pytest.importorskip("pythonnet"), pytest.importorskip("torch")
@@ -74,19 +74,22 @@ def test_dispose_frees_the_memory_behind_a_pointer_unless_the_storage_is_kept():
     assert first_after_dispose(keep_storage=False) != 1
 
 
-@shows("torchsharp", "writability.import.honours-read-only", "written")
+@unpublished
 @seen_in(sharp, "0.107.0-dev")
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 def test_a_read_only_array_can_be_written():
+    """It is `torch.from_numpy` that drops the flag."""
     values = np.ones(2, "float32")
     values.flags.writeable = False
     shared(torch.from_numpy(values)).neg_()
     assert values.tolist() == [-1, -1]
 
 
-@shows("torchsharp", "ownership.pair.clean-exit", "timeout")
+@unpublished
 @seen_in(sharp, "0.107.0-dev")
 def test_python_hangs_at_exit_unless_a_tensor_over_its_memory_is_disposed():
+    """pythonnet holds the GIL while it waits for the finaliser, which needs it."""
+
     def status(ending):
         program = (
             f"import gc, signal, torch; from {__name__} import shared; "

@@ -61,11 +61,11 @@ def test_an_abandoned_tensor_is_released_on_the_finaliser_thread(borrowed):
     assert threads != [threading.get_ident()]
 
 
-@pytest.mark.parametrize(("ending", "status"), [("x.dispose()", 0), ("pass", -14)])
-def test_only_an_undisposed_owner_hangs_at_exit(ending, status):
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("del x; pythonnet.unload()", -14)])
+def test_an_undisposed_owner_hangs_the_exit_only_if_pythonnet_is_unloaded(ending, status):
     program = (
-        "import signal, numpy; from dlconform_frameworks.dotnet import owner; "
-        f"x = owner.from_dlpack(numpy.ones(1), 'dispose'); {ending}; signal.alarm(10)"
+        "import signal, numpy, pythonnet; from dlconform_frameworks.dotnet import owner; "
+        f"x = owner.from_dlpack(numpy.ones(1), 'finalizer'); signal.alarm(10); {ending}"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == status
 

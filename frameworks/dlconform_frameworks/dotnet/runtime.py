@@ -94,6 +94,7 @@ def _start() -> None:
     # pythonnet unloads by waiting for finalisers while it holds the GIL, which they may need. That
     # hang would be charged to the target. A .NET program runs no finalisers at exit either.
     atexit.unregister(pythonnet.unload)
+    atexit.register(pythonnet._RUNTIME.shutdown)  # Any later, it would print a traceback.
 
 
 @cache
