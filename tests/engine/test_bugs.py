@@ -1,6 +1,7 @@
 """One fault is one bug, wherever it shows, and two faults are two."""
 
 import fnmatch
+from pathlib import Path
 
 import pytest
 
@@ -145,12 +146,11 @@ def test_the_modes_of_one_library_share_its_bugs(other, owners, adapter):
 
 def test_an_adapter_may_state_the_names_of_a_library_behind_a_bridge(adapter):
     target = adapter(zeroed_if("a.dtype == 'int16'"))
-    with open(target, "a") as file:
+    with Path(target).open("a") as file:
         file.write('    array_name, call_names = "Far.Tensor", {"take": "Far.Borrow"}\n')
     report = run(target, "dtype.import.values")
-    assert [bug.title.partition(":")[0] for bug in bugs(report)] == [
-        "`Far.Borrow` of an int16 array"
-    ]
+    [bug] = bugs(report)
+    assert bug.title.startswith("`Far.Borrow` of an int16 array")
     calls = report.runs[0].targets["mine"].calls
     assert calls["import wrap"] == "mylib.wrap"
     assert calls["export __dlpack__"] == "Far.Tensor.__dlpack__"

@@ -51,6 +51,13 @@ public static unsafe class Layer
         finally { borrowed.DecoupleFromNativeHandle(); }
     }
 
+    /// Ends a scope, and leaves its tensors alive and in no other scope.
+    public static void Dissolve(DisposeScope scope)
+    {
+        scope.Detach(scope.DisposablesView);
+        scope.Dispose();
+    }
+
     public static Storage StorageOf(Tensor tensor) => tensor.dtype switch
     {
         ScalarType.Bool => tensor.storage<bool>(),

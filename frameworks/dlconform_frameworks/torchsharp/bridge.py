@@ -61,9 +61,14 @@ class SharpTensor:
             self._held.append(self.tensor)
 
     def _within_lifetime(self, call: Callable[[], Any]) -> Any:
+        scope = sharp().NewDisposeScope()
         if self.lifetime == "scope":
-            self._held.append(sharp().NewDisposeScope())
-        return call()
+            self._held.append(scope)
+            return call()
+        try:  # Without a scope of its own, a tensor would end with that of another lifetime.
+            return call()
+        finally:
+            layer().Dissolve(scope)
 
     def dispose(self) -> None:
         """End the lifetime now, as .NET code would while Python still has its arrays."""
