@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dlconform.adapter import CannotExpress
 from dlconform_frameworks.dotnet.runtime import Lifetime
 from dlconform_frameworks.torchsharp.loading import layer, sharp
 
@@ -60,9 +61,14 @@ class SharpTensor:
             self._held.append(self.tensor)
 
     def _within_lifetime(self, call: Callable[[], Any]) -> Any:
+        scope = sharp().NewDisposeScope()
         if self.lifetime == "scope":
-            self._held.append(sharp().NewDisposeScope())
-        return call()
+            self._held.append(scope)
+            return call()
+        try:  # Without a scope of its own, a tensor would end with that of another lifetime.
+            return call()
+        finally:
+            layer().Dissolve(scope)
 
     def dispose(self) -> None:
         """End the lifetime now, as .NET code would while Python still has its arrays."""
@@ -143,3 +149,17 @@ def from_torch(source: torch.Tensor, lifetime: Lifetime) -> SharpTensor:
         raise TypeError(f"TorchSharp has no type for {source.dtype}")
     handle = ctypes.c_void_p(source._cdata)
     return SharpTensor(lambda: layer().FromHandle(ctypes.addressof(handle)), lifetime)
+
+
+def from_numpy(source: np.ndarray, lifetime: Lifetime) -> SharpTensor:
+    """Share an array through a handle that PyTorch makes for it.
+
+    TorchSharp sees only the handle, so it must not be blamed for what is lost on the way there.
+    """
+    if not source.flags.writeable:
+        raise CannotExpress("a native handle cannot say that its memory is read-only")
+    try:
+        tensor = torch.from_numpy(source)
+    except ValueError:
+        raise CannotExpress("PyTorch makes no native handle for this layout") from None
+    return from_torch(tensor, lifetime)
