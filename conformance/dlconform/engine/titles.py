@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections import defaultdict
+from dataclasses import replace
 
 from dlconform.adapter import BUFFER
 from dlconform.cases.model import IMPLIED, PLAIN_DTYPE, Case, Native, Tensor, Variation
@@ -42,12 +43,18 @@ def title_of(
     assert proof.fault is not None
     call, noun, names = _call(test, capabilities)
     case = proof.case if isinstance(proof.case, Variation) else evidence.case
+    if proof.case.dtype == PLAIN_DTYPE:  # Shrinking has shown that it needs no other.
+        evidence = replace(evidence, needs=tuple(n for n in evidence.needs if n[0] != "dtype"))
     # A death has no operation of its own, so the options must say what was done.
     options = map(str, case.options.values())
     named = [proof.fault.operation, *(o for o in options if proof.death or o in names.makers)]
     named += (value for _, value in evidence.needs)
     methods = [each for each in dict.fromkeys(named) if each in names.code]
     maker = next((f"`{names.code[each]}`" for each in methods if each in names.makers), "")
+    if made := next((names.classes[each] for each in methods if each in names.classes), ""):
+        noun = noun.replace(f"`{names.array}`", f"`{made}`")
+        if RULES[test.rule].side == "export" and call.startswith(f"{names.array}."):
+            call = made + call.removeprefix(names.array)
     given = _input(test, case, maker, noun, names, evidence)
     given += "".join(f", then `{names.code[m]}`" for m in methods if m not in names.makers)
     if proof.death is None:
@@ -106,7 +113,7 @@ def _call(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[str, str, N
         return call, "buffer" if test.protocol == BUFFER and not exports else "array", names
     made = capabilities[test.producer].names
     noun = f"`{made.array}`" if made.array else f"array of {test.producer}"
-    return call, noun, Names(code=made.code | names.code, makers=made.makers)
+    return call, noun, replace(made, code=made.code | names.code)
 
 
 def _input(

@@ -36,6 +36,8 @@ class Names:
     makers: tuple[str, ...] = ()
     #: The files beside the adapter that link to the library's tracker and docs.
     link_files: tuple[str, ...] = ()
+    #: The public class of what each maker gives, where its code tells.
+    classes: dict[str, str] = field(default_factory=dict)
 
 
 def names_of(adapter: Adapter, routes: tuple[Route, ...], array: Any) -> Names:
@@ -49,7 +51,8 @@ def names_of(adapter: Adapter, routes: tuple[Route, ...], array: Any) -> Names:
     texts = {name: adapter.call_names.get(name) or _code(getattr(adapter, name)) for name in marked}
     code = {name: text for name, text in texts.items() if text}
     makers = tuple(name for name, mark in marks_of(adapter) if mark in _MAKING)
-    return Names(library, kind, calls, code, makers, _link_files(adapter, library))
+    classes = {name: _class_made(adapter.library, code.get(name, "")) or kind for name in makers}
+    return Names(library, kind, calls, code, makers, _link_files(adapter, library), classes)
 
 
 def _package(module: ModuleType) -> str:
@@ -70,6 +73,13 @@ def _public_class(library: ModuleType, array: Any) -> str:
     }
     known = (public[cls] for cls in type(array).__mro__[:-1] if cls in public)
     return f"{library.__name__}.{next(known, type(array).__name__)}"
+
+
+def _class_made(library: ModuleType, code: str) -> str:
+    """Name the class that code such as `lib.Table(...)` or `lib.table(...)` starts by making."""
+    called = code.partition("(")[0].rpartition(".")[2].replace("_", "").lower()
+    classes = (name for name, value in vars(library).items() if issubclass(type(value), type))
+    return next((f"{library.__name__}.{name}" for name in classes if name.lower() == called), "")
 
 
 def _body(method: Any) -> list[ast.stmt]:
@@ -107,6 +117,7 @@ def _call(adapter: Adapter, route: Route, array: str) -> str:
     roots = {
         name: value.__name__ if isinstance(value, ModuleType) else name
         for name, value in getattr(method, "__globals__", {}).items()
+        if not _is_glue(value, adapter)
     }
     roots |= {argument: array, "self.library": adapter.library.__name__}
     nodes = [node for statement in _body(method) for node in ast.walk(statement)]
@@ -125,6 +136,15 @@ def _call(adapter: Adapter, route: Route, array: str) -> str:
             return roots[root] + text.removeprefix(root)
     is_own = hasattr(adapter.library, word)
     return f"{adapter.library.__name__}{'.' if is_own else ' '}{word if is_own else route.name}"
+
+
+def _is_glue(value: object, adapter: Adapter) -> bool:
+    """Say whether this is a module that comes with the adapter, and so no part of the library."""
+    if not isinstance(value, ModuleType):
+        return False
+    names = value.__name__, type(adapter).__module__, adapter.library.__name__
+    its, adapters, librarys = (name.partition(".")[0] for name in names)
+    return its == adapters != librarys
 
 
 def _link_files(adapter: Adapter, library: str) -> tuple[str, ...]:
