@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -289,8 +289,10 @@ class Adapter:
     library: ModuleType
     #: Another library that implements its exchanges. A fault that both show is then one bug.
     built_on: ModuleType | None = None
-    #: What titles call its arrays, where their class is the adapter's own and not the library's.
+    #: Titles take their names from the adapter's source. For a library behind a bridge, these give
+    #: its own name for its arrays, and for the call behind each marked method.
     array_name = ""
+    call_names: ClassVar[Mapping[str, str]] = {}
     #: Whether the framework promises that its arrays never change.
     immutable = False
     #: Whether the process can be forked once the library has been imported.
@@ -304,6 +306,7 @@ class Adapter:
     full_width = ""
 
     def version(self) -> str:
+        """Return the library's version."""
         return str(getattr(self.library, "__version__", "unknown"))
 
     def settings(self) -> dict[str, str]:
@@ -342,6 +345,7 @@ class Adapter:
         return dtype_name(x.dtype, self.library)
 
     def shape(self, x: Any) -> tuple[int, ...]:
+        """Return the shape of one of the library's arrays."""
         return tuple(x.shape)
 
     def device(self, x: Any) -> Any:
