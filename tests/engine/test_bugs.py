@@ -1,6 +1,7 @@
 """One fault is one bug, wherever it shows, and two faults are two."""
 
 import fnmatch
+from pathlib import Path
 
 import pytest
 
@@ -192,9 +193,27 @@ def test_refusals_of_odd_strides_are_one_bug_if_the_exception_is_the_same(empty,
 
 @pytest.mark.parametrize(("condition", "count"), [("a.dtype != 'f4'", 1), ("a.dtype == 'i4'", 2)])
 def test_a_lost_shape_is_the_bug_of_a_route_that_reads_no_format(condition, count, adapter):
-    target = adapter(second=f"np.zeros(a.size, 'f4') if {condition} else a.ravel()")
+    target = adapter(second=f"np.zeros(a.shape, 'f4') if {condition} else a.ravel()")
     report = run(target, "dtype.import.values", "layout.import.compact", protocols=["buffer"])
-    assert len(bugs(report)) == count
+    assert sum("the shape is wrong" in bug.title for bug in bugs(report)) == count - 1
+    assert sum("the dtype is wrong" in bug.title for bug in bugs(report)) == 1
+
+
+def test_an_array_that_lacks_the_method_need_not_raise_buffer_error(adapter):
+    path = Path(adapter())
+    more = """
+    @unexportable
+    def key(self, x):
+        return object()
+    @exports("dlpack", "__dlpack__")
+    def export(self, x, **keywords):
+        return x.__dlpack__(**keywords)
+"""
+    path.write_text(
+        path.read_text().replace("imports\n", "exports, imports, unexportable\n") + more
+    )
+    report = run(str(path), "protocol.export.buffer-error", protocols=["dlpack"])
+    assert not findings(report)
 
 
 def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(adapter):

@@ -37,7 +37,6 @@ usual_script_of = cache(script_of)
         ("ownership.export.metadata-stable", "dlpack", 20, "ctypes"),
         ("aliasing.export.copied-flag", "dlpack", 22, "Structure"),
         ("layout.export.empty-null", "dlpack", 20, "Structure"),
-        ("protocol.import.major-version", "dlpack", 28, "Structure"),
         ("protocol.import.unknown-device", "dlpack", 36, "Structure"),
     ],
 )
@@ -45,6 +44,15 @@ def test_a_script_has_only_what_its_fault_needs(rule, protocol, most_lines, abse
     script = script_of(rule, rule, protocol)
     assert len(script.splitlines()) <= most_lines, script
     assert absent not in script
+
+
+@pytest.mark.parametrize(
+    ("variant", "protocol"),
+    [("import-takes-any-version", "dlpack"), ("table-takes-any-version", "dlpack-c")],
+)
+def test_another_major_version_is_written_into_numpys_capsule(variant, protocol):
+    script = script_of(variant, "protocol.import.major-version", protocol)
+    assert "= 2  # version" in script and "Structure" not in script, script
 
 
 def test_a_death_names_no_function_of_ours_that_its_script_lacks():

@@ -58,6 +58,9 @@ class Attribution:
             # Between one-sided findings the search might lead back here. It never leads to a pair.
             leaves_pair = rule.side == "pair" and RULES[other.rule].side != "pair"
             basic = self._explained(other, twin) if leaves_pair else twin.finding
+            if rule.role.plainest is not None and other.rule != test.rule:
+                # This rule comes first in a report, and would otherwise give the bug its title.
+                return _caused_by(effect.finding, other, basic)
             return _same_bug(effect.finding, basic)
         return effect.finding
 

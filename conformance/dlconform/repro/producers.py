@@ -94,6 +94,8 @@ def with_numpys_capsule(steps: list[Step], *, own: tuple[int, ...], versioned: b
                     fields = _fields(kind, options, ast.literal_eval(dtype), own)
                 except ValueError:
                     return steps
+                if "version" in fields and steps[-1].kind is not StepKind.CHECK:
+                    fields["shape"] = None  # It stands for the guard page that killed the process.
                 if array in _deleted(steps) or {"capsule", "address"} & {*mentions(steps)}:
                     return steps
                 return _replaced(steps, at, array, fields, options, versioned)
@@ -139,7 +141,7 @@ def _fields(
     if kind == "FutureExporter":
         if options["version"][0] == 1:
             raise ValueError("only the major version can be overwritten")
-        fields |= {"version": options["version"][0], "shape": None}
+        fields |= {"version": options["version"][0]}
     return fields | ({"deleter": None} if kind == "NullDeleterExporter" else {})
 
 
@@ -200,7 +202,7 @@ def _making(
     yield f"capsule = {array}.__dlpack__({'max_version=(1, 0)' if versioned else ''})"
     if fields:
         yield f"address = get_pointer(ct.py_object(capsule), {name!r})"
-    if "version" in fields:
+    if {"version", "shape"} <= fields.keys():
         yield "# Another major version has other fields, so a consumer may find anything in them."
     if "byte_offset" in fields and "data" not in fields:
         yield f"{place('data')} -= {fields['byte_offset']}  # data"

@@ -46,9 +46,9 @@ def rewrites(
         yield idioms.without_aliases
         yield producers.with_namespaces
         if died:
-            yield producers.without_counter
             yield idioms.with_bare_call
         if not about_lifetime:
+            yield producers.without_counter
             yield consumers.with_bare_table
         # It may rightly refuse that kind of capsule. An example's dates or strings fit in none.
         for versioned in (False, True) if case.dtype in DTYPES and not raised else ():

@@ -120,9 +120,8 @@ class Follows:
     when: Literal["has-input", "same-layout", "most-dtypes", "same-exception"] = "has-input"
 
     def __post_init__(self) -> None:
-        if self.when not in (
-            known := ("has-input", "same-layout", "most-dtypes", "same-exception")
-        ):
+        known = "has-input", "same-layout", "most-dtypes", "same-exception"
+        if self.when not in known:
             raise ValueError(f"the `when` of `Follows` must be one of {', '.join(known)}")
 
     @property
