@@ -211,21 +211,30 @@ def test_a_lost_shape_is_the_bug_of_a_route_that_reads_no_format(condition, coun
     assert sum("the dtype is wrong" in bug.title for bug in bugs(report)) == 1
 
 
-def test_an_array_that_lacks_the_method_need_not_raise_buffer_error(adapter):
-    path = Path(adapter())
-    more = """
-    @unexportable
-    def key(self, x):
-        return object()
-    @exports("dlpack", "__dlpack__")
-    def export(self, x, **keywords):
-        return x.__dlpack__(**keywords)
-"""
-    path.write_text(
-        path.read_text().replace("imports\n", "exports, imports, unexportable\n") + more
-    )
-    report = run(str(path), "protocol.export.buffer-error", protocols=["dlpack"])
-    assert not findings(report)
+def with_method(path, mark, name, value):
+    method = f"    @dlconform.adapter.{mark}\n    def {name}(self, x):\n        return {value}\n"
+    Path(path).write_text(f"import dlconform.adapter{Path(path).read_text()}{method}")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("array", "titles"),
+    [
+        ("object()", []),
+        ("types.SimpleNamespace(__dlpack__=int)", [" of an array from `types.SimpleNamespace("]),
+    ],
+)
+def test_only_an_array_that_has_the_method_must_raise_buffer_error(array, titles, adapter):
+    target = with_method(adapter(), "unexportable", "key", array)
+    found = bugs(run(target, "protocol.export.buffer-error", protocols=["dlpack"]))
+    assert len(found) == len(titles)
+    assert all(title in bug.title for title, bug in zip(titles, found, strict=True))
+
+
+def test_two_methods_for_one_route_are_refused(adapter):
+    target = with_method(adapter(), "imports('dlpack', 'take')", "again", "x")
+    error = run(target, "layout.import.compact").runs[0].targets["mine"].error
+    assert "`take` and `again` are both the dlpack route 'take'" in error
 
 
 def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(adapter):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -60,6 +61,7 @@ def capabilities_of(adapter: Adapter, device: Device, checkup: Checkup) -> Capab
     if {"make", "read"} <= {*methods}:
         checkup.try_dtypes(adapter, [name for name in dtypes if name in NUMERIC])
     usable = _usable_routes(routes, array, device)
+    _require_distinct_names(usable)
     capabilities = Capabilities(
         version=adapter.version(),
         routes=usable,
@@ -134,3 +136,15 @@ def _knows(adapter: Adapter, dtype: DType, limits: Limits) -> bool:
         return adapter.dtype(x) == dtype.name
     except BaseException:  # A panic in Rust is no `Exception`.
         return False
+
+
+def _require_distinct_names(routes: Iterable[Route]) -> None:
+    """Refuse two methods for one route, whose results nothing could tell apart."""
+    methods: dict[tuple[str, str, str], str] = {}
+    for route in routes:
+        first = methods.setdefault((route.side, route.protocol, route.name), route.method)
+        if first != route.method:
+            raise TypeError(
+                f"`{first}` and `{route.method}` are both the {route.protocol} route "
+                f"{route.name!r}. Give one route another name, or override `{first}`."
+            )
