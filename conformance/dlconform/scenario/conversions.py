@@ -41,7 +41,7 @@ def holds_every_value(dtype: str, original: DType) -> bool:
 def is_wider_integer(dtype: str, original: DType) -> bool:
     """Say whether both types are NumPy's integers, and `dtype` holds all of the other's range."""
     both = all(name in NUMERIC and "int" in name for name in (dtype, original.name))
-    return both and holds_every_value(dtype, original)
+    return both and dtype != original.name and holds_every_value(dtype, original)
 
 
 def _numbers(dtype: DType, stored: np.ndarray) -> np.ndarray | None:
