@@ -205,9 +205,36 @@ def test_refusals_of_odd_strides_are_one_bug_if_the_exception_is_the_same(empty,
 
 @pytest.mark.parametrize(("condition", "count"), [("a.dtype != 'f4'", 1), ("a.dtype == 'i4'", 2)])
 def test_a_lost_shape_is_the_bug_of_a_route_that_reads_no_format(condition, count, adapter):
-    target = adapter(second=f"np.zeros(a.size, 'f4') if {condition} else a.ravel()")
+    target = adapter(second=f"np.zeros(a.shape, 'f4') if {condition} else a.ravel()")
     report = run(target, "dtype.import.values", "layout.import.compact", protocols=["buffer"])
-    assert len(bugs(report)) == count
+    assert sum("the shape is wrong" in bug.title for bug in bugs(report)) == count - 1
+    assert sum("the dtype is wrong" in bug.title for bug in bugs(report)) == 1
+
+
+def with_method(path, mark, name, value):
+    method = f"    @dlconform.adapter.{mark}\n    def {name}(self, x):\n        return {value}\n"
+    Path(path).write_text(f"import dlconform.adapter{Path(path).read_text()}{method}")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("array", "titles"),
+    [
+        ("object()", []),
+        ("types.SimpleNamespace(__dlpack__=int)", [" of an array from `types.SimpleNamespace("]),
+    ],
+)
+def test_only_an_array_that_has_the_method_must_raise_buffer_error(array, titles, adapter):
+    target = with_method(adapter(), "unexportable", "key", array)
+    found = bugs(run(target, "protocol.export.buffer-error", protocols=["dlpack"]))
+    assert len(found) == len(titles)
+    assert all(title in bug.title for title, bug in zip(titles, found, strict=True))
+
+
+def test_two_methods_for_one_route_are_refused(adapter):
+    target = with_method(adapter(), "imports('dlpack', 'take')", "again", "x")
+    error = run(target, "layout.import.compact").runs[0].targets["mine"].error
+    assert "`take` and `again` are both the dlpack route 'take'" in error
 
 
 def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(adapter):
