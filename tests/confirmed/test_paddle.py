@@ -141,6 +141,12 @@ def test_a_true_byte_of_255_counts_as_255():
 
 @unpublished("paddle", "dtype.import.values", "wrong-values")
 @seen_in(paddle, "3.3.1")
+def test_assign_turns_the_largest_integer_into_the_smallest():
+    assert paddle.assign(np.array([2**63 - 1])).tolist() == [-(2**63)]
+
+
+@unpublished("paddle", "dtype.import.values", "wrong-values")
+@seen_in(paddle, "3.3.1")
 def test_assign_quiets_a_signalling_nan():
     signalling = np.array([0x7F800001], "uint32").view("float32")
     assert paddle.to_tensor(signalling).numpy().view("uint32") == 0x7F800001
