@@ -1,11 +1,22 @@
 // The calls to TorchSharp that pythonnet cannot make: those with spans, generics or many overloads.
 
 using System;
+using System.Collections.Generic;
 using System.Reflection;
 using TorchSharp;
 using static TorchSharp.torch;
 
 namespace TorchSharpLayer;
+
+/// The tensors that were made in a dispose scope, which end together with a scope.
+public sealed class SuspendedScope(IReadOnlyList<IDisposable> members)
+{
+    public void Dispose()
+    {
+        using var scope = NewDisposeScope();
+        scope.Attach(members);
+    }
+}
 
 public static unsafe class Layer
 {
@@ -51,11 +62,14 @@ public static unsafe class Layer
         finally { borrowed.DecoupleFromNativeHandle(); }
     }
 
-    /// Ends a scope, and leaves its tensors alive and in no other scope.
-    public static void Dissolve(DisposeScope scope)
+    /// Closes a scope and keeps its tensors alive. Scopes must nest on one thread, whereas Python
+    /// drops its objects in any order and on any thread.
+    public static SuspendedScope Suspend(DisposeScope scope)
     {
-        scope.Detach(scope.DisposablesView);
+        var members = scope.DisposablesView;
+        scope.Detach(members);
         scope.Dispose();
+        return new SuspendedScope(members);
     }
 
     public static Storage StorageOf(Tensor tensor) => tensor.dtype switch

@@ -48,7 +48,7 @@ class SharpTensor:
     What dropping the last Python reference does depends on the lifetime.
 
     - "dispose": the tensor is disposed.
-    - "scope": the dispose scope ends in which the tensor was made and exported.
+    - "scope": a dispose scope ends, with all tensors that making and exporting this one gave.
     - "finalizer": nothing, until the runtime collects it and finalises it on its own thread.
     """
 
@@ -62,13 +62,12 @@ class SharpTensor:
 
     def _within_lifetime(self, call: Callable[[], Any]) -> Any:
         scope = sharp().NewDisposeScope()
-        if self.lifetime == "scope":
-            self._held.append(scope)
-            return call()
-        try:  # Without a scope of its own, a tensor would end with that of another lifetime.
+        try:
             return call()
         finally:
-            layer().Dissolve(scope)
+            suspended = layer().Suspend(scope)
+            if self.lifetime == "scope":
+                self._held.append(suspended)
 
     def dispose(self) -> None:
         """End the lifetime now, as .NET code would while Python still has its arrays."""
