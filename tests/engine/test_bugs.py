@@ -7,7 +7,6 @@ import pytest
 
 from dlconform.engine.links import links_in
 from dlconform.rules.catalogue import FUNCTION_RULES, RULES
-from dlconform.rules.consequences import CONSEQUENCES
 from dlconform_reports.bugs import bugs
 from support import ROOT, TOY, examine, findings
 
@@ -171,6 +170,8 @@ def test_an_operation_is_named_in_the_librarys_own_words():
         ("ownership.import.null-deleter", "an array with a NULL deleter"),
         ("dtype.import.byte-order", " in the other byte order: the values are wrong"),
         ("layout.import.high-rank", " axes"),
+        ("protocol.import.malformed", ", which no valid producer sends"),
+        ("protocol.import.no-methods", "an array that has no `__dlpack__`: "),
     ],
 )
 def test_a_title_says_what_the_rule_has_made_unusual(rule, title):
@@ -195,6 +196,20 @@ def test_refusing_every_empty_array_is_not_the_bug_of_refusing_its_strides(adapt
     ]
 
 
+@pytest.mark.parametrize(("empty", "count"), [("int('stride')", 1), ("int('empty')", 2)])
+def test_refusals_of_odd_strides_are_one_bug_if_the_exception_is_the_same(empty, count, adapter):
+    code = f"a if min(a.strides, default=0) >= 0 else int('stride') if a.size else {empty}"
+    rules = "layout.import.empty", "layout.import.size-one-strides"
+    assert len(bugs(run(adapter(code), *rules, protocols=["dlpack"]))) == count
+
+
+@pytest.mark.parametrize(("condition", "count"), [("a.dtype != 'f4'", 1), ("a.dtype == 'i4'", 2)])
+def test_a_lost_shape_is_the_bug_of_a_route_that_reads_no_format(condition, count, adapter):
+    target = adapter(second=f"np.zeros(a.size, 'f4') if {condition} else a.ravel()")
+    report = run(target, "dtype.import.values", "layout.import.compact", protocols=["buffer"])
+    assert len(bugs(report)) == count
+
+
 def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(adapter):
     target = adapter(second="a if a.dtype.isnative else a.view(a.dtype.newbyteorder())")
     report = run(target, "dtype.pair.meaning", partners=["numpy"], protocols=["buffer"])
@@ -202,13 +217,33 @@ def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(
     assert script.splitlines()[-1].startswith("raise SystemExit(0 if ")
 
 
+def test_a_consumer_that_keeps_what_the_export_loses_owns_its_own_loss(adapter):
+    target = Path(adapter())
+    keeps_the_mask = """
+    @imports("array-interface", "fill", takes="ndarray")
+    def fill(self, x):
+        return x.astype(float).filled(np.nan) if np.ma.is_masked(x) else np.array(x)
+"""
+    target.write_text(target.read_text() + keeps_the_mask)
+    options = {"partners": ["numpy"], "protocols": ["array-interface"]}
+    [bug] = bugs(run(str(target), "dtype.pair.meaning", **options))
+    assert bug.owner != "numpy"
+    assert bug.title.endswith(": 9007199254740993 arrives as 9007199254740992.0, with no warning")
+
+
+def test_a_wider_integer_with_other_values_is_shown_by_its_values(adapter):
+    target = adapter(second="a.view('uint8').astype('int32') if a.dtype == 'int8' else a")
+    [found] = findings(run(target, "dtype.import.values", protocols=["buffer"]))
+    assert (found.kind, found.actual.partition(":")[0]) == ("wrong-dtype", "values")
+
+
 def test_consequences_and_links_name_only_faults_that_rules_report():
     lines = (ROOT / "tests" / "data" / "planted.txt").read_text().splitlines()
     planted = {tuple(line.split()[:2]) for line in lines if line and line[0] != "#"}
     planted = {(rule, kind.partition(":")[0]) for rule, kind in planted}
-    named = {each for base, others in CONSEQUENCES.items() for each in (base, *others)}
+    rules = (RULES | FUNCTION_RULES).values()
+    named = {each for r in rules for f in r.follows for each in (f.basis, (r.id, f.kind))}
     assert {(r, kind.partition(":")[0]) for r, kind in named if ".function." not in r} <= planted
-    assert {rule for rule, _ in named} <= {*RULES, *FUNCTION_RULES}
     for path in (ROOT / "frameworks").rglob("*.links.toml"):
         for link in links_in(path):
             assert fnmatch.filter(RULES, link.rule), (path.name, link.rule)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import signal
 from collections import defaultdict
+from dataclasses import replace
 
 from dlconform.adapter import BUFFER
 from dlconform.cases.model import IMPLIED, PLAIN_DTYPE, Case, Native, Tensor, Variation
 from dlconform.engine.evidence import Evidence
-from dlconform.engine.kinds import CapabilitiesByName
+from dlconform.engine.kinds import CapabilitiesByName, kind_of
 from dlconform.engine.runner import CaseResult
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.naming import Names
@@ -42,11 +43,18 @@ def title_of(
     assert proof.fault is not None
     call, noun, names = _call(test, capabilities)
     case = proof.case if isinstance(proof.case, Variation) else evidence.case
+    if proof.case.dtype == PLAIN_DTYPE:  # Shrinking has shown that it needs no other.
+        evidence = replace(evidence, needs=tuple(n for n in evidence.needs if n[0] != "dtype"))
     # A death has no operation of its own, so the options must say what was done.
-    named = [proof.fault.operation, *(map(str, case.options.values()) if proof.death else ())]
+    options = map(str, case.options.values())
+    named = [proof.fault.operation, *(o for o in options if proof.death or o in names.makers)]
     named += (value for _, value in evidence.needs)
     methods = [each for each in dict.fromkeys(named) if each in names.code]
     maker = next((f"`{names.code[each]}`" for each in methods if each in names.makers), "")
+    if made := next((names.classes[each] for each in methods if each in names.classes), ""):
+        noun = noun.replace(f"`{names.array}`", f"`{made}`")
+        if RULES[test.rule].side == "export" and call.startswith(f"{names.array}."):
+            call = made + call.removeprefix(names.array)
     given = _input(test, case, maker, noun, names, evidence)
     given += "".join(f", then `{names.code[m]}`" for m in methods if m not in names.makers)
     if proof.death is None:
@@ -91,8 +99,8 @@ def _verb(death: Died) -> str:
 def _call(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[str, str, Names]:
     """Return the call under test, a noun for what it is given, and the names of its library."""
     rule = RULES[test.rule]
-    if rule.is_about_function:
-        return test.frameworks[-1], "array", Names()
+    if call := kind_of(test, capabilities).own_call(test):
+        return call, "array", Names()
     exports = rule.side == "export"
     side, route = ("export", test.export_route) if exports else ("import", test.import_route)
     name = test.producer if exports else test.consumer
@@ -105,7 +113,7 @@ def _call(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[str, str, N
         return call, "buffer" if test.protocol == BUFFER and not exports else "array", names
     made = capabilities[test.producer].names
     noun = f"`{made.array}`" if made.array else f"array of {test.producer}"
-    return call, noun, Names(code=made.code | names.code, makers=made.makers)
+    return call, noun, replace(made, code=made.code | names.code)
 
 
 def _input(
@@ -119,7 +127,7 @@ def _input(
     words = [_ADJECTIVES.get(trait, trait) for trait in traits if trait not in _HAS]
     words += ["large"] if "size" in needs or rule.cases == "large" else []
     words += ["read-only"] if case.read_only and "read-only" not in rule.given else []
-    is_about_dtype = "dtype" in needs or rule.area == "dtype"
+    is_about_dtype = "dtype" in needs or rule.area == "dtype" or rule.cases == "every-dtype"
     words += [case.dtype] if case.dtype != PLAIN_DTYPE and is_about_dtype else []
     after = [f"with {_HAS[trait]}" for trait in traits if trait in _HAS]
     if isinstance(case, Tensor) and "strides" in needs:

@@ -10,16 +10,16 @@ from functools import partial
 
 from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, INTERFACE
 from dlconform.cases.model import Case, Native, Tensor
-from dlconform.dtypes import DTYPES
+from dlconform.dtypes import DTYPES, NAMES
 from dlconform.expressions import Expr, Var, assign, lift, together
 from dlconform.reference.consumers import sub_byte_codes
 from dlconform.reference.structs import Managed
-from dlconform.rules.definition import CAPSULES, Bare, Role, rule
+from dlconform.rules.definition import CAPSULES, Bare, Follows, Role, rule
 from dlconform.rules.misreads import ignored_field, naming_the_cause
 from dlconform.rules.sources import array_interface, array_method, header, interfaces, pep_3118
 from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.conversions import dtype_fault
+from dlconform.scenario.conversions import dtype_fault, is_wider_integer
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import (
     WRONG_DTYPE,
@@ -86,6 +86,10 @@ def check_arrival(ctx: CaseContext, consumer: Framework, imported: Var, case: Ca
         raise Inapplicable("the protocol has no name for the dtype, so it arrives as opaque bytes")
     meaning = partial(ctx.observe, consumer.call("meaning", imported))
     fault = dtype_fault(case, ctx.observe(dtype), meaning)
+    if fault.kind == WRONG_DTYPE.kind and is_wider_integer(ctx.observe(dtype), case.type):
+        # The wider dtype alone would be no fault, so the script must show the values.
+        expected = ctx.observe(values_of(case).tolist())
+        ctx.check("values", consumer.call("meaning", imported), expected, fault)
     ctx.check("dtype", dtype, case.dtype, fault)
     values = consumer.read(imported, case.dtype)
     if not has_bits(ctx, values, case) and case.dtype in consumer.capabilities.dtypes:
@@ -114,7 +118,7 @@ def code(ctx: CaseContext, producer: Framework, reference: Reference, case: Nati
         raise Inapplicable("it leaves as a NumPy array, whose interface is not the producer's work")
     taken = reference.take(producer, producer.make(case), case)
     stated = ctx.observe(taken.export.dtype)
-    name = next((name for name, dtype in DTYPES.items() if dtype.triple == stated), str(stated))
+    name = NAMES.get(stated, str(stated))
     fault = dtype_fault(case, name, partial(ctx.observe, taken.array.tolist()))
     if producer.protocol.uses_capsules:
         ctx.check("(code, bits, lanes)", taken.export.dtype, case.type.triple, fault)
@@ -202,7 +206,7 @@ def no_narrowing(ctx: CaseContext, reference: Reference, consumer: Framework, ca
             tuple(case.options["sent as"]) in UNUSUAL or fault.kind == "lanes-ignored"
         )
     ),
-    given="of the DLPack type {sent as}",
+    given="of the DLPack type (code, bits, lanes) = {sent as}",
     cases="one-vector",
     protocols=CAPSULES,
     # A finding shows the first case with its fault, so the more serious ones go first.
@@ -267,6 +271,7 @@ def lanes(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
     cases="tensors",
     protocols=(INTERFACE, BUFFER, CUDA_INTERFACE, ARRAY_METHOD),
     role=Role(every_call=True),
+    follows=[Follows("wrong-values", "dtype.import.values", "wrong-dtype", when="most-dtypes")],
 )
 def byte_order(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Data in the other byte order is read right or refused."""
@@ -305,6 +310,7 @@ RECORDS = {
     protocols=(INTERFACE, BUFFER, ARRAY_METHOD),
     vary={"record": tuple(RECORDS)},
     memory="host",
+    follows=[Follows("wrong-dtype", "dtype.import.values", when="most-dtypes")],
 )
 def records(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """An array of records keeps its fields, with or without padding, or is refused.
