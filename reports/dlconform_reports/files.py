@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
+import gc
 import gzip
 import json
 import os
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ MAX_BYTES = 256 * 2**20
 def save(report: Report, path: str | os.PathLike[str]) -> None:
     """Write a report atomically. A name that ends in .gz gets a compressed file."""
     path = Path(path)
-    data = (json.dumps(dataclasses.asdict(report), indent=1) + "\n").encode()
+    data = (json.dumps(report, default=vars, indent=1) + "\n").encode()
     if len(data) > MAX_BYTES:
         raise BadInput(
             f"cannot write {path}: the report has {len(data) >> 20} MiB, and one of more than "
@@ -33,6 +35,19 @@ def save(report: Report, path: str | os.PathLike[str]) -> None:
     write_atomically(path, gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would search the objects of a large report many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def load(path: str | os.PathLike[str]) -> Report:
     """Read a report, compressed or not. Raises BadInput if it is not a valid one."""
     with reading(Path(path)):
