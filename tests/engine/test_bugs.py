@@ -1,6 +1,7 @@
 """One fault is one bug, wherever it shows, and two faults are two."""
 
 import fnmatch
+from pathlib import Path
 
 import pytest
 
@@ -142,6 +143,18 @@ def test_the_modes_of_one_library_share_its_bugs(other, owners, adapter):
     assert [bug.owner for bug in bugs(run(targets, "dtype.import.values"))] == owners
 
 
+def test_an_adapter_may_state_the_names_of_a_library_behind_a_bridge(adapter):
+    target = adapter(zeroed_if("a.dtype == 'int16'"))
+    with Path(target).open("a") as file:
+        file.write('    array_name, call_names = "Far.Tensor", {"take": "Far.Borrow"}\n')
+    report = run(target, "dtype.import.values")
+    [bug] = bugs(report)
+    assert bug.title.startswith("`Far.Borrow` of an int16 array")
+    calls = report.runs[0].targets["mine"].calls
+    assert calls["import wrap"] == "mylib.wrap"
+    assert calls["export __dlpack__"] == "Far.Tensor.__dlpack__"
+
+
 def test_an_operation_is_named_in_the_librarys_own_words():
     rule = "ownership.export.metadata-stable"
     [bug] = bugs(examine(rule, rule, targets=[TOY], **DLPACK))
@@ -202,6 +215,26 @@ def test_a_script_ends_with_its_check_though_the_rule_goes_on_to_find_the_owner(
     report = run(target, "dtype.pair.meaning", partners=["numpy"], protocols=["buffer"])
     [script] = (f.repro for f in findings(report) if f.kind == "meaning-lost:big_endian")
     assert script.splitlines()[-1].startswith("raise SystemExit(0 if ")
+
+
+def test_a_consumer_that_keeps_what_the_export_loses_owns_its_own_loss(adapter):
+    target = Path(adapter())
+    keeps_the_mask = """
+    @imports("array-interface", "fill", takes="ndarray")
+    def fill(self, x):
+        return x.astype(float).filled(np.nan) if np.ma.is_masked(x) else np.array(x)
+"""
+    target.write_text(target.read_text() + keeps_the_mask)
+    options = {"partners": ["numpy"], "protocols": ["array-interface"]}
+    [bug] = bugs(run(str(target), "dtype.pair.meaning", **options))
+    assert bug.owner != "numpy"
+    assert bug.title.endswith(": 9007199254740993 arrives as 9007199254740992.0, with no warning")
+
+
+def test_a_wider_integer_with_other_values_is_shown_by_its_values(adapter):
+    target = adapter(second="a.view('uint8').astype('int32') if a.dtype == 'int8' else a")
+    [found] = findings(run(target, "dtype.import.values", protocols=["buffer"]))
+    assert (found.kind, found.actual.partition(":")[0]) == ("wrong-dtype", "values")
 
 
 def test_consequences_and_links_name_only_faults_that_rules_report():
