@@ -82,7 +82,6 @@ def finding_of(
     seen = result if script.has_the_steps else replace(result, steps=[])
     expected, actual = _expected_and_actual(seen, runner.timeout_of(test), script.text)
     wanted, found = result.elements or ([], [])
-    wanted, found = result.elements or ([], [])
     owner = sole or result.responsibility.owner or BOTH
     owners = {n: runner.capabilities[n] for n in test.frameworks if owner in (n, BOTH)}
     libraries = [each.names.library or name for name, each in owners.items()] or [owner]
