@@ -119,7 +119,7 @@ def finding_of(
         evidence,
         result.responsibility.candidates,
         result.death.signal if result.death else 0,
-        result.actual.removeprefix(f"{result.label}: "),
+        result.seen if result.label else result.actual,
     )
 
 

@@ -45,8 +45,7 @@ class ScriptTrials:
             )
         if result.death:
             return found.actual == result.death.how
-        label = f"{result.label}: " if result.label else ""
-        return self._varies or f"{label}{found.actual}" == result.actual
+        return self._varies or found.actual == (result.seen if result.label else result.actual)
 
     def take_as_standard(self, text: str) -> bool:
         """Hold other scripts to how the recorded steps fail as one, and say whether they do.

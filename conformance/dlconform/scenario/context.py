@@ -214,7 +214,7 @@ class CaseContext:
         if not relation.holds(found, wanted):
             texts = f"{label}: {words}{show(wanted)}", f"{label}: {show(found)}"
             elements = [*map(numbers_in, (wanted, found))] if label == VALUES else []
-            raise Violation(fault, *texts, label, elements if all(elements) else [])
+            raise Violation(fault, *texts, label, show(found), elements if all(elements) else [])
 
     def fail_last_step(self, fault: Fault, message: str) -> NoReturn:
         """End the case with `fault`, because the step that is running has raised an exception."""

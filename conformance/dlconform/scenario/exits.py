@@ -54,12 +54,14 @@ class Violation(CaseExit):
         expected: str,
         actual: str,
         label: str = "",
+        seen: str = "",
         elements: Sequence[list[str]] = (),
     ) -> None:
         super().__init__(fault.summary)
         self.fault, self.expected, self.actual, self.label = fault, expected, actual, label
         #: The elements that were wanted and those that were found, if a small array was compared.
         self.elements = [*elements]
+        self.seen = seen
 
 
 class Refused(CaseExit):

@@ -172,6 +172,8 @@ class CaseOutcome:
     actual: str = ""
     #: The label of the check that failed.
     label: str = ""
+    #: The value that it found, which `actual` gives after the label.
+    seen: str = ""
     #: The elements that it wanted and those that it found, if it compared a small array.
     elements: list[list[str]] = field(default_factory=list)
     #: Why the answer of a function was not compared, if it gave one.
