@@ -258,6 +258,80 @@ def test_a_consumer_that_keeps_what_the_export_loses_owns_its_own_loss(adapter):
     assert bug.title.endswith(": 9007199254740993 arrives as 9007199254740992.0, with no warning")
 
 
+def test_axes_that_change_places_are_one_bug_whichever_strides_bring_that_about(adapter):
+    target = adapter("a.T.reshape(a.shape) if a.ndim == 2 and min(a.strides) <= 0 else a")
+    rules = "layout.import.negative-strides", "layout.import.broadcast"
+    [bug] = bugs(run(target, *rules, protocols=["dlpack"]))
+    assert {result.rule for result, _ in bug.findings} == {*rules}
+
+
+def test_a_byte_order_that_is_ignored_after_dlpack_has_refused_it_is_one_bug(adapter):
+    target = Path(adapter())
+    falls_back = """
+    @imports("dlpack", "convert", takes="any-object")
+    @imports("array-interface", "convert", takes="any-object")
+    def convert(self, x):
+        try:
+            return np.from_dlpack(x)
+        except Exception:
+            a = np.asarray(x)
+            return a.view(a.dtype.newbyteorder("="))
+"""
+    target.write_text(target.read_text() + falls_back)
+    report = run(str(target), "dtype.pair.meaning", partners=["numpy"], protocols=["dlpack"])
+    causes = {f.cause for f in findings(report) if f.kind == "meaning-lost:big_endian"}
+    assert causes == {"dtype.import.byte-order"}
+
+
+@pytest.mark.parametrize(("has_scalars", "verdict"), [(True, "fail"), (False, "warn")])
+def test_a_scalar_may_become_a_vector_in_a_library_that_has_none(has_scalars, verdict, adapter):
+    target = Path(adapter("np.atleast_1d(a)"))
+    making = f"""
+    def make(self, values):
+        if not values.ndim and not {has_scalars}:
+            from dlconform.adapter import CannotExpress
+            raise CannotExpress("no such array")
+        return values.copy()
+"""
+    target.write_text(target.read_text() + making)
+    [bug] = bugs(run(str(target), "layout.import.zero-dim", protocols=["dlpack"]))
+    assert bug.verdict == verdict
+
+
+def test_a_descr_of_none_is_only_a_warning(adapter):
+    target = Path(adapter())
+    exporting = """
+    @exports("array-interface", "view")
+    def view(self, x):
+        entries = x.__array_interface__ | {"descr": None}
+        return types.SimpleNamespace(__array_interface__=entries, base=x)
+"""
+    target.write_text(target.read_text().replace("imports\n", "exports, imports\n") + exporting)
+    [bug] = bugs(run(str(target), "protocol.export.well-formed", protocols=["array-interface"]))
+    assert (bug.verdict, bug.first[1].kind) == ("warn", "malformed:descr")
+
+
+def test_an_export_that_does_not_hold_its_source_is_no_fault_of_the_import(adapter):
+    target = Path(adapter())
+    exporting = """
+    def make(self, values):
+        return types.SimpleNamespace(a=values.copy(), shape=values.shape, dtype=values.dtype)
+    def read(self, x):
+        return x.a.copy()
+    @imports("dlpack", "take")
+    def take(self, x):
+        a = np.from_dlpack(x)
+        return types.SimpleNamespace(a=a, shape=a.shape, dtype=a.dtype)
+    @exports("array-interface", "view")
+    def view(self, x):
+        return types.SimpleNamespace(__array_interface__=x.a.__array_interface__)
+    del wrap
+"""
+    target.write_text(target.read_text().replace("imports\n", "exports, imports\n") + exporting)
+    [bug] = bugs(run(str(target), "ownership.import.no-early-release", protocols=["dlpack"]))
+    assert bug.rule == "ownership.export.outlives-source"
+
+
 def test_a_wider_integer_with_other_values_is_shown_by_its_values(adapter):
     target = adapter(second="a.view('uint8').astype('int32') if a.dtype == 'int8' else a")
     [found] = findings(run(target, "dtype.import.values", protocols=["buffer"]))
