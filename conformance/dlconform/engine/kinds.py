@@ -29,6 +29,8 @@ class TargetKind:
     name: ClassVar[str]
     #: The highest is asked first to parse a word, and decides a test of several kinds.
     precedence: ClassVar[int] = 0
+    #: Whether one of its routes can stand for the others, which then start with their corner cases.
+    routes_share_code: ClassVar[bool] = True
 
     def parse(self, word: str, environment: Environment) -> Target | None:
         """Return the target that a word names, or None if the word is not for this kind."""

@@ -14,7 +14,7 @@ from dlconform.cases.corners import corners
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.engine.corpus import QUICK, THOROUGH, option_choices
-from dlconform.engine.kinds import CapabilitiesByName
+from dlconform.engine.kinds import CapabilitiesByName, kind_of
 from dlconform.engine.once import Once
 from dlconform.engine.plan import has_minor_route, plan, skip_reason
 from dlconform.engine.results import TestResult
@@ -40,17 +40,17 @@ class Tiers:
     def usual_for(self, test: TestSpec) -> TestSpec | None:
         """Return the test that gets every case in place of this one, unless it is that itself."""
         rule = RULES[test.rule]
-        if not _has_tiers(test) or (test.via and 2 not in rule.pairing.frameworks):
+        if not self._has_tiers(test) or (test.via and 2 not in rule.pairing.frameworks):
             return None
         key, direct = (test.rule, test.producer, test.consumer), replace(test, via="")
-        firsts = self._firsts.get(key, lambda: self._first_of_each_kind(direct))
-        usual = firsts.get(self._kind_of(test), test)
+        firsts = self._firsts.get(key, lambda: self._first_of_each_sort(direct))
+        usual = firsts.get(self._sort_of(test), test)
         return None if usual == test else usual
 
     def gets_only_corners(self, test: TestSpec) -> bool:
         """Say whether the test has a minor route, which gets no more whatever its corners show."""
         is_minor = has_minor_route(test, self._capabilities)
-        return is_minor and _has_tiers(test) and self._profile != THOROUGH
+        return is_minor and self._has_tiers(test) and self._profile != THOROUGH
 
     def are_enough(self, test: TestSpec, ran: Sequence[CaseResult]) -> bool:
         """Say whether a secondary test may stop after these results of its corner cases.
@@ -65,7 +65,14 @@ class Tiers:
         assert usual is not None
         return not self._evaluate(usual).findings
 
-    def _kind_of(self, test: TestSpec) -> str:
+    def _has_tiers(self, test: TestSpec) -> bool:
+        """Say whether a test has anything besides corner cases, for which another could stand."""
+        rule = RULES[test.rule]
+        family = FAMILIES[rule.cases]
+        has_more = family.strategy or family.space or rule.execution.repeats > 1
+        return bool(has_more) and kind_of(test, self._capabilities).routes_share_code
+
+    def _sort_of(self, test: TestSpec) -> str:
         """Give what two routes must have in common for one to stand for the other.
 
         Other options are other checks. Each protocol has a parser of its own, which the general
@@ -74,7 +81,7 @@ class Tiers:
         protocol = test.protocol if RULES[test.rule].role.general else ""
         return f"{protocol} {option_choices(test, self._capabilities)}"
 
-    def _first_of_each_kind(self, test: TestSpec) -> dict[str, TestSpec]:
+    def _first_of_each_sort(self, test: TestSpec) -> dict[str, TestSpec]:
         capabilities = {name: self._capabilities[name] for name in test.frameworks}
         firsts: dict[str, TestSpec] = {}
         for each in plan([RULES[test.rule]], protocols_on(test.device), capabilities, ()):
@@ -82,16 +89,8 @@ class Tiers:
             if is_alike and not (
                 has_minor_route(each, capabilities) or skip_reason(each, capabilities)
             ):
-                firsts.setdefault(self._kind_of(each), each)
+                firsts.setdefault(self._sort_of(each), each)
         return firsts
-
-
-def _has_tiers(test: TestSpec) -> bool:
-    """Say whether a test's rule has anything besides corner cases."""
-    rule = RULES[test.rule]
-    family = FAMILIES[rule.cases]
-    has_more = family.strategy or family.space or rule.execution.repeats > 1
-    return bool(has_more) and not rule.is_about_function
 
 
 def corners_of(

@@ -14,6 +14,7 @@ class Functions(TargetKind):
 
     name = FunctionTarget.kind
     precedence = 2
+    routes_share_code = False
 
     def subject(
         self, test: TestSpec, capabilities: CapabilitiesByName

@@ -17,6 +17,13 @@ const HEADLINES = new Map(Object.entries({
   accepted: "Yes",
   shared: "Yes, with no copy",
 }));
+// These stand in for the headlines where some cases of the same array work.
+const SOMETIMES = new Map(Object.entries({
+  crashed: "Not always: the process can die",
+  wrong: "Not always: it does not arrive as it is",
+  narrowed: "Not always: the dtype is narrowed",
+  refused: "Not always: it is refused",
+}));
 
 const pairKey = (producer, consumer) => JSON.stringify([producer, consumer]);
 const titleOf = (name) => titles.get(name) ?? name;
@@ -158,8 +165,8 @@ function wordsFor(gist, outcomes, races) {
   if (harmless && races.length) return "Not always: it can be read too early";
   if (gist === "shared or copied") return "Yes, with or without a copy";
   const someWork = outcomes.some(([word]) => ["shared", "copied", "accepted"].includes(word));
-  const text = HEADLINES.get(outcomes[0]?.[0]) ?? gist;
-  return !harmless && someWork ? text.replace(/^.*?:/, "Not always:").replace("dies or hangs", "can die") : text;
+  const worst = outcomes[0]?.[0];
+  return (!harmless && someWork && SOMETIMES.get(worst)) || (HEADLINES.get(worst) ?? gist);
 }
 
 function explain(asked, found) {
