@@ -38,7 +38,9 @@ def test_no_detail_is_lost_without_a_report_file(writable, tmp_path, monkeypatch
         cache.touch()
     found = [finding(id, "a", summary=f"one\nline\x1b {id}") for id in "uvwxyz"]
     made = report(
-        {"a": "1"}, *(result(f"layout.import.{f.id}", "reference", "a", f) for f in found)
+        {"a": "1"},
+        *(result(f"layout.import.{f.id}", "reference", "a", f) for f in found),
+        dlconform="0.3.0",
     )
     Outputs(None, None, None).deliver(judge(made, Policy()))
     printed = capsys.readouterr().out
