@@ -70,6 +70,17 @@ def zeroed_if(condition):
     return f"np.zeros_like(a) if {condition} else a"
 
 
+def test_a_bad_access_and_wrong_values_in_one_layout_are_one_bug_but_an_abort_is_another(adapter):
+    def bugs_if(ending):
+        reversed_ = f"(np.zeros_like(a) if a.ndim == 1 else {ending})"
+        target = adapter(f"{reversed_} if min(a.strides, default=0) < 0 else a")
+        return bugs(run(target, "layout.import.negative-strides", **DLPACK))
+
+    [bug] = bugs_if("os.kill(os.getpid(), 11)")
+    assert {finding.kind for _, finding in bug.findings} == {"crash", "wrong-values"}
+    assert len(bugs_if("stop('rank')")) == 2
+
+
 def test_ignored_strides_are_one_bug_under_every_rule_route_and_pair():
     report = examine(
         "ignores-strides", *STRIDES, "layout.pair.values", protocols=["dlpack", "dlpack-c"]
@@ -344,7 +355,9 @@ def test_consequences_and_links_name_only_faults_that_rules_report():
     planted = {(rule, kind.partition(":")[0]) for rule, kind in planted}
     rules = (RULES | FUNCTION_RULES).values()
     named = {each for r in rules for f in r.follows for each in (f.basis, (r.id, f.kind))}
-    assert {(r, kind.partition(":")[0]) for r, kind in named if ".function." not in r} <= planted
+    under_any_rule = "crash", "timeout", "unusable"
+    own = ((r, kind) for r, kind in named if ".function." not in r and kind not in under_any_rule)
+    assert {(r, kind.partition(":")[0]) for r, kind in own} <= planted
     for path in (ROOT / "frameworks").rglob("*.links.toml"):
         for link in links_in(path):
             assert fnmatch.filter(RULES, link.rule), (path.name, link.rule)

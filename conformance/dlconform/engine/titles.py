@@ -57,8 +57,10 @@ def title_of(
             call = made + call.removeprefix(names.array)
     given = _input(test, case, maker, noun, names, evidence)
     given += "".join(f", then `{names.code[m]}`" for m in methods if m not in names.makers)
+    if (operation := proof.fault.operation) in names.makers and operation not in methods:
+        given += f" ({operation.replace('_', ' ')})"  # Its code is too long for a title.
     if proof.death is None:
-        is_named = proof.fault.operation in methods
+        is_named = operation in (*methods, *names.makers)
         return f"`{call}` of {given}: {proof.fault.plain if is_named else proof.fault.summary}"
     if given == _with_article(noun):  # Only the rule can say what is special.
         given += f", under {test.rule}"
@@ -143,4 +145,5 @@ def _input(
 
 
 def _with_article(text: str) -> str:
-    return f"{'an' if text[0] in 'aeiou' and text[:4] != 'uint' else 'a'} {text}"
+    word = text.lstrip("`")
+    return f"{'an' if word[0] in 'aeiou' and word[:4] != 'uint' else 'a'} {text}"

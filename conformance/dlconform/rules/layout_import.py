@@ -49,6 +49,12 @@ _BY_ONE_READER = Bare("reads", needs=(Ability.READS,))
 _BY_EVERY_READER = Bare("reads", needs=(Ability.READS,), every_reader=True)
 
 
+def after_misreading(rule: str) -> list[Follows]:
+    """List what else befalls a route that looks for a layout's elements in the wrong places."""
+    kinds = "crash", "unusable"
+    return [Follows(kind, rule, WRONG_VALUES.kind, when="same-layout") for kind in kinds]
+
+
 def reads_right(
     reference: Reference, consumer: Framework, case: Tensor, refusal: Fault | None = None
 ) -> None:
@@ -113,13 +119,27 @@ def size_one_strides(
     accepts_and_reads_right(ctx, reference, consumer, case)
 
 
-@rule("layout.import.permuted", "must", *STRIDES, cases="permuted", bare=_BY_EVERY_READER)
+@rule(
+    "layout.import.permuted",
+    "must",
+    *STRIDES,
+    cases="permuted",
+    follows=after_misreading("layout.import.permuted"),
+    bare=_BY_EVERY_READER,
+)
 def permuted(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Every order of axes is read right."""
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.stepped", "must", *STRIDES, cases="stepped", bare=_BY_EVERY_READER)
+@rule(
+    "layout.import.stepped",
+    "must",
+    *STRIDES,
+    cases="stepped",
+    follows=after_misreading("layout.import.stepped"),
+    bare=_BY_EVERY_READER,
+)
 def stepped(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Gaps between elements and between rows are read right."""
     reads_right(reference, consumer, case)
@@ -130,6 +150,7 @@ def stepped(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
     "must",
     *STRIDES,
     cases="negative-strides",
+    follows=after_misreading("layout.import.negative-strides"),
     bare=_BY_EVERY_READER,
 )
 def negative_strides(
@@ -139,7 +160,14 @@ def negative_strides(
     reads_right(reference, consumer, case)
 
 
-@rule("layout.import.broadcast", "must", *STRIDES, cases="broadcast", bare=_BY_EVERY_READER)
+@rule(
+    "layout.import.broadcast",
+    "must",
+    *STRIDES,
+    cases="broadcast",
+    follows=after_misreading("layout.import.broadcast"),
+    bare=_BY_EVERY_READER,
+)
 def broadcast(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """Zero and overlapping strides are read right."""
     reads_right(reference, consumer, case)
@@ -264,6 +292,7 @@ def import_large(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     "must",
     *STRIDES,
     cases="large",
+    follows=after_misreading("layout.import.large"),
     memory="host",
     bare=Bare("reads_large", needs=(Ability.READS,), every_reader=True),
 )
@@ -280,7 +309,14 @@ def large(ctx: CaseContext, reference: Reference, consumer: Framework, case: Ten
         ctx.check("last element", consumer.read(tail).ravel().tolist(), [LAST], WRONG_VALUES)
 
 
-@rule("layout.import.far-elements", "must", *STRIDES, cases="far-elements", memory="host")
+@rule(
+    "layout.import.far-elements",
+    "must",
+    *STRIDES,
+    cases="far-elements",
+    follows=after_misreading("layout.import.far-elements"),
+    memory="host",
+)
 def far_elements(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """An element is found where its index times its stride passes 2^31 or 2^32 bytes.
 

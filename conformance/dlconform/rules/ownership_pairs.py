@@ -25,7 +25,7 @@ from dlconform.rules.candidates import (
     consider,
     consider_all,
 )
-from dlconform.rules.definition import ABSENT, Bare, Execution, Pairing, rule
+from dlconform.rules.definition import ABSENT, Bare, Execution, Follows, Pairing, rule
 from dlconform.rules.ownership_import import SOURCES, USERS_DUTY
 from dlconform.scenario.capabilities import Ability
 from dlconform.scenario.context import CaseContext
@@ -52,6 +52,8 @@ SHOWN = "shown"
 ALSO_ISOLATED = {SHOWN: (ABSENT, "one protocol only")}
 
 FREED = use_after_free("freed", "a live array loses its values")
+#: A pair that hangs when a few arrays are dropped also hangs on a temporary, and on a chain.
+HANGS_ON_RELEASE = [Follows("timeout", "ownership.pair.drop-order")]
 
 
 def as_shown(case: Native, *frameworks: Framework) -> list[Framework]:
@@ -103,6 +105,7 @@ def drop_order(ctx: CaseContext, *frameworks: Framework, case: Program) -> None:
     cases="placed-allocations",
     bare=Bare(needs=(Ability.OWNS, Ability.READS)),
     pairing=Pairing(every_route=True),
+    follows=HANGS_ON_RELEASE,
 )
 def temporary(ctx: CaseContext, producer: Framework, consumer: Framework, case: Native) -> None:
     """The import of a temporary keeps its values, though nobody waits for it to finish."""
@@ -159,6 +162,7 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
     given="at the end of a long chain of round trips",
     cases="one-array",
     vary={"hops": (SHORT_CHAIN, LONG_CHAIN), **ALSO_ISOLATED},
+    follows=HANGS_ON_RELEASE,
     execution=Execution(
         long=True, condition=f"released on the usual stack of {USUAL_STACK >> 20} MiB"
     ),
