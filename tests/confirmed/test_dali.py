@@ -197,7 +197,7 @@ def test_the_usual_bool_of_8_bits_is_read_right(through_pipeline, ndd):
 
 
 @shows("dali", "ownership.import.holds-buffer", "buffer-released")
-@seen_in(dali, "2.4.0")
+@seen_in(dali, "1.25.0", "1.26.0", "2.4.0")
 def test_a_tensor_lets_the_owner_of_its_buffer_free_the_memory():
     owner = bytearray(4096)
     address = np.frombuffer(owner, "uint8").ctypes.data

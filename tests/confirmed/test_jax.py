@@ -141,7 +141,7 @@ def test_an_import_that_copies_by_default_returns_before_the_copy_is_made():
 
 
 @shows("jax", "protocol.import.promises", "shared:may_alias")
-@seen_in(jax, "0.10.2", "0.12.2")
+@seen_in(jax, "0.6.2", "0.10.2", "0.12.2")
 def test_device_put_shares_though_it_may_not_alias():
     source = placed(np.zeros(4, "float32"))
     assert shares(jax.device_put(source, may_alias=False), source)

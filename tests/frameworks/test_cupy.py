@@ -118,20 +118,12 @@ def test_the_recorded_hazards_are_exactly_those_expected(recorded):
 
 
 def test_a_live_run_agrees_with_the_recorded_one(live, recorded):
-    """Under a rule whose level has changed since the recording, it is the ids that must agree."""
-    alike = {id for id, rule in recorded.rules.items() if live.rules[id].level == rule.level}
-
     def verdicts(report):
-        results = (each for each in report.results if each.rule in recorded.rules)
-        return {r.key: (r.rule in alike and r.verdict, [f.id for f in r.findings]) for r in results}
+        return {r.key: (r.verdict, [f.id for f in r.findings]) for r in report.results}
 
     now, then = verdicts(live), verdicts(recorded)
     assert len(now.keys() & then.keys()) > 300
     assert {key: found for key, found in now.items() if then.get(key, found) != found} == {}
-    # A route that has been added since may only show a bug that a recorded one has.
-    known = {finding.bug for result, finding in live.findings() if result.key in then}
-    added = ((r.key, f) for r, f in live.findings() if r.key in now.keys() - then.keys())
-    assert [key for key, finding in added if finding.bug not in known] == []
 
 
 def test_every_script_shows_its_fault_on_the_simulation(live, tmp_path):

@@ -12,7 +12,8 @@ from samples import finding, report, result
 from support import ROOT
 
 OLD = ROOT / "tests" / "data" / "report-format-1.json"
-PUBLISHED = sorted((ROOT / "reports" / "published").glob("*.json.gz"))
+STORED = ROOT / "tests" / "data" / "numpy-0.2.0.json.gz"
+PUBLISHED = [STORED, *sorted((ROOT / "reports" / "published").glob("*.json.gz"))]
 OMISSIONS = {
     "left out what fails alone: complex64, permuted": Omission(
         OmissionKind.FAILS_ALONE, features=["complex64", "permuted"]
@@ -67,13 +68,13 @@ def test_the_fields_of_a_published_report_agree_with_its_texts(path):
             assert loaded.rules[each.rule].memory == "host"
 
 
-def test_a_stored_report_gets_its_citations_and_builds():
-    loaded = files.load(ROOT / "reports" / "published" / "cuda-sim.json.gz")
+def test_a_stored_report_gets_its_citations_bugs_and_titles():
+    loaded = files.load(STORED)
+    assert loaded.runs[0].dlconform == "0.2.0"
     for id, rule in loaded.rules.items():
         assert "; ".join(each.text for each in rule.citations) == rule.source, id
         assert [each.url for each in rule.citations if each.url] == rule.links, id
-    builds = {name: info.build for name, info in loaded.runs[0].targets.items() if info.build}
-    assert builds == {"cupy": "relinked"}
+    assert {bool(each.bug and each.title) for _, each in loaded.findings()} == {True}
 
 
 def test_the_sites_copy_of_an_old_report_keeps_the_path_that_0_1_0_gave_it():

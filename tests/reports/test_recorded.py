@@ -127,10 +127,12 @@ def test_the_hazards_beyond_those_of_the_five_pinned_frameworks_are_exactly_thos
     }
 
 
-@pytest.mark.parametrize("name", RECORDINGS)
-def test_a_recording_names_the_one_commit_that_made_it(name):
-    [commit] = {run.commit for run in recorded(name).runs}
-    assert re.fullmatch("[0-9a-f]{40}", commit)
+def test_the_recordings_have_one_profile_and_those_of_a_device_have_one_commit():
+    runs = [run for name in RECORDINGS for run in recorded(name).runs]
+    assert len({(run.dlconform, run.profile, run.seed) for run in runs}) == 1
+    for device in {run.device for run in runs}:
+        [commit] = {run.commit for run in runs if run.device == device}
+        assert re.fullmatch("[0-9a-f]{40}", commit)
 
 
 def test_every_pair_of_the_pinned_libraries_ran_every_pair_rule_once():
@@ -138,7 +140,6 @@ def test_every_pair_of_the_pinned_libraries_ran_every_pair_rule_once():
     names = {name for report in reports for name in report.runs[0].targets}
     results = [result for report in reports for result in report.results if not result.one_sided]
     rules = {r.rule for r in results if not r.via and r.verdict is not Verdict.SKIP}
-    rules = rules.intersection(*(report.rules for report in reports))
     assert (len(names), len(rules)) == (23, 14)
     ran = Counter((r.rule, r.producer, r.consumer, r.protocol, r.route) for r in results)
     assert set(product(rules, names, names)) <= {key[:3] for key in ran}
