@@ -13,7 +13,7 @@ import os
 
 import numpy as np
 import toylib
-
+from dlconform.reference.consumers import view_of
 
 class Careless(toylib.Toy):
     def read(self, x):
@@ -45,8 +45,9 @@ def test_an_exception_of_the_adapters_own_is_an_error(run, body):
     assert "the adapter's `read` raised" in result.reason and "careless.py:11" in result.reason
 
 
-def test_an_exception_in_the_library_is_a_finding(run):
-    [finding] = findings(run(IMPORTED, "x.plus('text')"))
+@pytest.mark.parametrize("body", ["x.plus('text')", "view_of(0, 'f4', (2,), (2**64,))"])
+def test_an_exception_in_the_library_or_from_its_description_is_a_finding(run, body):
+    [finding] = findings(run(IMPORTED, body))
     assert (finding.kind, finding.verdict) == ("unusable", "fail")
 
 

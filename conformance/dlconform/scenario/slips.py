@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dlconform.adapter import Adapter, Route
+from dlconform.reference.consumers import view_of
 from dlconform.scenario.exits import AdapterSlip
 from dlconform.scenario.text import show
 
@@ -76,7 +77,8 @@ def _is_the_adapters(entry: TracebackType, adapter: Adapter) -> bool:
     if isinstance(entry.tb_frame.f_locals.get("self"), Adapter):
         return True
     module, library = _module_of(entry), getattr(getattr(adapter, "library", None), "__name__", "")
-    if f"{module}.".startswith(f"{library}."):
+    # The reference's view of memory fails only if the library has described none.
+    if f"{module}.".startswith(f"{library}.") or module == view_of.__module__:
         return False
     return _package(module) in {_package(cls.__module__) for cls in type(adapter).__mro__}
 
