@@ -78,12 +78,18 @@ class Bug:
 
     @property
     def plainest(self) -> Located:
-        """Return the first finding, unless another has a much shorter script for the same harm."""
+        """Return the first finding, unless another has a much shorter script for the same harm.
 
-        def cost(located: Located) -> tuple[bool, bool, float]:
-            finding = located[1]
+        That must need no further library, whose own faults could keep it failing after a mend.
+        Every script has NumPy anyway.
+        """
+        needed = {*self.first[0].key.frameworks, "numpy"}
+
+        def cost(located: Located) -> tuple[bool, bool, bool, float]:
+            result, finding = located
             lines = finding.repro.count("\n") * (0.75 if located is self.first else 1)
-            return not finding.has_script, finding.intermittent, lines
+            needs_more = not needed.issuperset(result.key.frameworks)
+            return not finding.has_script, finding.intermittent, needs_more, lines
 
         return min((each for each in self.findings if each[1].verdict is self.verdict), key=cost)
 

@@ -1,10 +1,12 @@
 """One fault is one bug, wherever it shows, and two faults are two."""
 
 import fnmatch
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+import site_samples as samples
 from dlconform.engine.links import links_in
 from dlconform.rules.catalogue import FUNCTION_RULES, RULES
 from dlconform_reports.bugs import bugs
@@ -181,6 +183,7 @@ def test_an_operation_is_named_in_the_librarys_own_words():
         ("ownership.import.null-deleter", "an array with a NULL deleter"),
         ("dtype.import.byte-order", " in the other byte order: the values are wrong"),
         ("layout.import.high-rank", " axes"),
+        ("layout.import.size-one-strides", "with an axis of length 1 and strides ("),
         ("protocol.import.malformed", ", which no valid producer sends"),
         ("protocol.import.no-methods", "an array that has no `__dlpack__`: "),
     ],
@@ -188,6 +191,25 @@ def test_an_operation_is_named_in_the_librarys_own_words():
 def test_a_title_says_what_the_rule_has_made_unusual(rule, title):
     report = examine(rule, rule, protocols=["dlpack", "buffer"], jobs=1)
     assert title in bugs(report)[0].title
+
+
+def test_a_title_says_that_a_call_for_any_object_was_shown_one_protocol(adapter):
+    path = Path(adapter("np.zeros_like(a)"))
+    path.write_text(path.read_text().replace('"take")', '"take", takes="any-object")'))
+    [bug] = bugs(run(str(path), "layout.import.compact", **DLPACK))
+    assert bug.title.startswith("`mylib.take` of a `__dlpack__`-only array: ")
+
+
+@pytest.mark.parametrize(("partner", "chosen"), [("numpy", "short"), ("other", "long")])
+def test_a_bugs_script_needs_no_further_library(partner, chosen):
+    alone = replace(samples.finding("long", "a"), bug="one", repro="x\n" * 40)
+    paired = replace(
+        samples.finding("short", "a"), bug="one", repro="x\n", cause="layout.import.compact"
+    )
+    results = samples.result("layout.import.compact", "reference", "a", alone)
+    pair = samples.result("layout.pair.values", partner, "a", paired)
+    [bug] = bugs(samples.report({"a": "1", partner: "1"}, results, pair))
+    assert bug.plainest[1].id == chosen
 
 
 @pytest.mark.parametrize(("condition", "count"), [("a.dtype != 'f4'", 1), ("a.dtype == 'i4'", 2)])

@@ -6,7 +6,7 @@ import signal
 from collections import defaultdict
 from dataclasses import replace
 
-from dlconform.adapter import BUFFER
+from dlconform.adapter import ARRAY_METHOD, BUFFER, DLPACK, INTERFACE
 from dlconform.cases.model import IMPLIED, PLAIN_DTYPE, Case, Native, Tensor, Variation
 from dlconform.engine.evidence import Evidence
 from dlconform.engine.kinds import CapabilitiesByName, kind_of
@@ -29,9 +29,10 @@ _HAS = {
     "negative-strides": "a negative stride",
     "byte-offset": "a `byte_offset`",
     "null-strides": "NULL strides",
-    "size-one-strides": "an odd stride on an axis of length 1",
+    "size-one-strides": "an axis of length 1",
     "padded": "strides that are no multiple of the item size",
 }
+_ONLY = {DLPACK: "__dlpack__", INTERFACE: "__array_interface__", ARRAY_METHOD: "__array__"}
 _MANY_AXES = 8
 _SIGNALS = {signal.SIGABRT: "aborts", signal.SIGSEGV: "segfaults", signal.SIGBUS: "segfaults"}
 
@@ -111,8 +112,13 @@ def _call(test: TestSpec, capabilities: CapabilitiesByName) -> tuple[str, str, N
         route = next((each.name for each in capabilities[name].routes_for(side, test.protocol)), "")
     names = capabilities[name].names
     call = names.calls.get(f"{side} {route}", f"{name} {route}")
+    if rule.side == "import" and test.protocol == BUFFER:
+        return call, "buffer", names
     if rule.side != "pair":
-        return call, "buffer" if test.protocol == BUFFER and not exports else "array", names
+        # Such a call may well be right with the arrays that people usually give it.
+        way = capabilities[name].route(side, test.protocol, route)
+        is_hidden = way is not None and way.form == "any-object" and test.protocol in _ONLY
+        return call, f"`{_ONLY[test.protocol]}`-only array" if is_hidden else "array", names
     made = capabilities[test.producer].names
     noun = f"`{made.array}`" if made.array else f"array of {test.producer}"
     return call, noun, replace(made, code=made.code | names.code)
@@ -132,8 +138,8 @@ def _input(
     is_about_dtype = "dtype" in needs or rule.area == "dtype" or rule.cases == "every-dtype"
     words += [case.dtype] if case.dtype != PLAIN_DTYPE and is_about_dtype else []
     after = [f"with {_HAS[trait]}" for trait in traits if trait in _HAS]
-    if isinstance(case, Tensor) and "strides" in needs:
-        after.append(f"with strides {case.steps} elements")
+    if isinstance(case, Tensor) and ("strides" in needs or "size-one-strides" in traits):
+        after.append(f"{'and' if after else 'with'} strides {case.steps} elements")
     after += [f"with {len(case.shape)} axes"] if len(case.shape) > _MANY_AXES else []
     if isinstance(case, Native) and case.source:
         maker = maker or f"`{names.code.get(case.source, case.source)}`"
@@ -145,5 +151,5 @@ def _input(
 
 
 def _with_article(text: str) -> str:
-    word = text.lstrip("`")
+    word = text.lstrip("`_")
     return f"{'an' if word[0] in 'aeiou' and word[:4] != 'uint' else 'a'} {text}"

@@ -159,7 +159,7 @@ def no_leak(ctx: CaseContext, producer: Framework, consumer: Framework, case: Na
 @rule(
     "ownership.pair.round-trip-chain",
     "hazard",
-    given="at the end of a long chain of round trips",
+    given="that is deleted after a long chain of round trips",
     cases="one-array",
     vary={"hops": (SHORT_CHAIN, LONG_CHAIN), **ALSO_ISOLATED},
     follows=HANGS_ON_RELEASE,

@@ -102,7 +102,7 @@ def old_producer(ctx: CaseContext, reference: Reference, consumer: Framework, ca
     replace(VERSIONS, protocols=(DLPACK,)),
     NO_SOURCE,
     vary={"version": ((2, 0), (99, 7))},
-    given="of DLPack version {version}",
+    given="of DLPack version {version}, whose other fields must not be read",
     cases="one-tensor",
     protocols=CAPSULES,
     bare=Bare("major_version", needs=(Ability.OWNS, Ability.VERSIONS)),
