@@ -231,6 +231,25 @@ def test_the_stream_of_a_cuda_array_interface_is_ignored():
     assert read_after_write(offer, torch.cuda.Stream(), as_cuda_tensor) == 0
 
 
+@shows("torch", "streams.pair.write-after-read", "overtaken")
+@seen_in(torch, "2.14.1")
+@needs_cuda_build
+@simulated
+def test_the_stream_of_a_cuda_array_interface_is_not_made_to_wait_for_a_read():
+    tensor, later, seen = on_device(1), on_device(2), on_device(-1)
+    writer, reader = torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(reader):
+        imported = as_cuda_tensor(described(tensor, stream=writer.cuda_stream))
+        hold(reader.cuda_stream)
+        seen.copy_(imported)
+    with torch.cuda.stream(writer):
+        tensor.copy_(later)
+    writer.synchronize()
+    reader.synchronize()
+    assert seen.item() == 2
+
+
 @shows("torch", "streams.export.memory-kind", "devices-differ:pinned")
 @seen_in(torch, "2.14.1")
 @needs_cuda_build
