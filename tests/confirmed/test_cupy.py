@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows, simulated, unpublished
+from .marks import seen_in, shows, simulated
 from .raw import opened
 from .streams import Interface, call, hold, made, read
 
@@ -53,7 +53,7 @@ def test_a_stream_ordered_pool_takes_a_block_back_under_the_consumers_read():
     assert read(result, reader) != 1
 
 
-@unpublished("cupy", "streams.pair.write-after-read", "overtaken")
+@shows("cupy", "streams.pair.write-after-read", "overtaken")
 @seen_in(cupy, "14.2.0")
 @simulated
 def test_the_stream_of_an_interface_is_not_made_to_wait_for_a_read():

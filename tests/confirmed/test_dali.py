@@ -206,8 +206,8 @@ def test_a_tensor_lets_the_owner_of_its_buffer_free_the_memory():
     owner.clear()
 
 
-@unpublished("dali-dynamic", "dtype.import.values", "wrong-dtype")
-@unpublished("dali-dynamic", "dtype.import.byte-order", "wrong-values")
+@shows("dali-dynamic", "dtype.import.values", "wrong-dtype")
+@shows("dali-dynamic", "dtype.import.byte-order", "wrong-values")
 @seen_in(dali, "2.4.0")
 def test_dynamic_mode_misreads_an_object_that_has_only_an_array_interface(ndd):
     def imported(source):

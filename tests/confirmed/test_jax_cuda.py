@@ -84,7 +84,6 @@ def test_the_interface_names_no_stream_though_a_copy_is_pending():
     assert (interface["version"], interface.get("stream")) == (2, None)
 
 
-@shows("jax", "writability.import.re-export", "flag-lost")
 @shows("jax", "protocol.import.mask", "ignored")
 @seen_in(jax, "0.10.2")
 @simulated

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 from .raw import CPU, Producer, buffer_of, name_of
 
 mx = pytest.importorskip("mlx.core")
@@ -90,8 +90,8 @@ def test_a_true_byte_of_255_counts_as_255():
     assert mx.from_dlpack(np.array([255, 0, 255, 255], "uint8").view(bool)).sum().item() == 765
 
 
-@unpublished("mlx", "aliasing.export.in-place", "freed:add")
-@unpublished("mlx", "aliasing.export.in-place", "freed:set_item")
+@shows("mlx", "aliasing.export.in-place", "freed:add")
+@shows("mlx", "aliasing.export.in-place", "freed:set_item")
 @seen_in(mx, "0.32.5")
 @pytest.mark.parametrize("write", [lambda x: x.__iadd__(1), lambda x: x.__setitem__(..., 7)])
 def test_a_write_frees_the_memory_under_a_buffer(write):

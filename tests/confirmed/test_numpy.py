@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 from .raw import CPU, OPENCL, opened
 
 
@@ -54,8 +54,8 @@ def test_a_masked_array_is_exported_without_its_mask():
     assert np.from_dlpack(masked).tolist() == memoryview(masked).tolist() == [4, -1000]
 
 
-@unpublished("numpy", "aliasing.import.copy-true", "crash")
-@unpublished("numpy", "layout.import.repeated", "crash")
+@shows("numpy", "aliasing.import.copy-true", "crash")
+@shows("numpy", "layout.import.repeated", "crash")
 @seen_in(np, "2.1.3", "2.2.4")
 def test_a_copy_by_the_array_method_loses_a_reference_to_the_dtype():
     def copy_often(copy):

@@ -18,7 +18,6 @@ def test_byte_order_is_ignored():
     assert from_numpy(np.array([1], ">i4")).numpy().tolist() == [1 << 24]
 
 
-@shows("onnxruntime", "ownership.import.no-early-release", "early-release")
 @shows("onnxruntime", "ownership.export.outlives-source", "freed")
 @seen_in(ort, "1.32.0")
 def test_an_export_points_into_an_array_that_has_been_freed():

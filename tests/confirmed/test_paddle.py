@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 from .raw import CPU, OPENCL, Producer, name_of, placed, tail_by_offset
 
 paddle = pytest.importorskip("paddle")
@@ -139,13 +139,13 @@ def test_a_true_byte_of_255_counts_as_255():
     assert paddle.to_tensor(np.array([255, 0, 255], "uint8").view(bool)).sum().item() == 510
 
 
-@unpublished("paddle", "dtype.import.values", "wrong-values")
+@shows("paddle", "dtype.import.values", "wrong-values")
 @seen_in(paddle, "3.3.1")
 def test_assign_turns_the_largest_integer_into_the_smallest():
     assert paddle.assign(np.array([2**63 - 1])).tolist() == [-(2**63)]
 
 
-@unpublished("paddle", "dtype.import.values", "wrong-values")
+@shows("paddle", "dtype.import.values", "wrong-values")
 @seen_in(paddle, "3.3.1")
 def test_assign_quiets_a_signalling_nan():
     signalling = np.array([0x7F800001], "uint32").view("float32")

@@ -3,12 +3,12 @@ import io
 import numpy as np
 import pytest
 
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 
 Image = pytest.importorskip("PIL.Image")
 
 
-@shows("pillow", "dtype.export.code", "wrong-values")
+@shows("pillow", "dtype.export.code", "odd-true")
 @seen_in(Image, "13.0.0")
 def test_true_is_exported_as_the_byte_255():
     exported = np.asarray(Image.fromarray(np.array([[True, False]])))
@@ -58,7 +58,7 @@ def test_an_image_stops_sharing_when_it_is_saved():
     assert image.getpixel((0, 0)) == 1
 
 
-@unpublished("pillow", "protocol.import.own-buffer", "wrong-values")
+@shows("pillow", "protocol.import.own-buffer", "wrong-values")
 @seen_in(Image, "13.0.0")
 def test_the_offset_into_an_objects_own_buffer_is_ignored():
     class Pixels(bytearray):

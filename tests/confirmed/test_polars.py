@@ -9,7 +9,7 @@ from .marks import seen_in, shows, unpublished
 pl = pytest.importorskip("polars")
 
 
-@shows("polars", "dtype.import.values", "wrong-dtype")
+@shows("polars", "dtype.import.values", "other-dtype")
 @seen_in(pl, "2.2.0")
 def test_complex_numbers_become_objects():
     assert pl.Series(np.ones(1, "complex64")).dtype == pl.Object

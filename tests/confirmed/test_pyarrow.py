@@ -19,7 +19,7 @@ def test_a_tensor_ignores_byte_order():
     assert pa.Tensor.from_numpy(np.array([1], ">i4")).to_numpy().tolist() == [1 << 24]
 
 
-@shows("pyarrow", "dtype.import.values", "wrong-dtype")
+@shows("pyarrow", "dtype.import.values", "other-dtype")
 @seen_in(pa, "27.0.0")
 def test_a_tensor_takes_bool_as_uint8():
     """The numbers are kept. Arrow's own bool is one bit wide, so a tensor cannot have it."""
@@ -130,7 +130,7 @@ def test_a_broadcast_axis_changes_its_place():
     assert [kind.shape[axis] for axis in kind.permutation] == [2, 1, 1] != [*values.shape[1:]]
 
 
-@unpublished("pyarrow-array", "protocol.export.promises", "copied:zero_copy_only")
+@shows("pyarrow-array", "protocol.export.promises", "copied:zero_copy_only")
 @seen_in(pa, "27.0.0")
 def test_a_dictionary_array_is_copied_in_spite_of_zero_copy_only():
     column = pa.array([1.5, 2.5]).dictionary_encode()
@@ -144,7 +144,7 @@ def test_a_null_or_a_column_of_floats_changes_a_large_integer():
     assert int(np.asarray(pa.table({"id": [2**53 + 1], "weight": [1.0]}))[0, 0]) == 2**53
 
 
-@unpublished("pyarrow-array", "layout.import.negative-strides", "wrong-values")
+@shows("pyarrow-array", "layout.import.negative-strides", "wrong-values")
 @seen_in(pa, "27.0.0")
 def test_from_numpy_ndarray_transposes_tensors_whose_rows_are_reversed():
     source = np.array([[[1, 2], [3, 4]]])[:, ::-1]

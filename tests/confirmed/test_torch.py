@@ -324,7 +324,7 @@ def test_an_import_keeps_the_entries_of_an_interface_and_a_refusal_keeps_its_own
 
 
 @shows("torch", "ownership.import.holds-buffer", "buffer-released")
-@seen_in(torch, "2.13.0", "2.16.0")
+@seen_in(torch, "2.9.1", "2.13.0", "2.16.0")
 def test_frombuffer_lets_the_owner_free_the_memory():
     owner = bytearray(4096)
     held = np.frombuffer(owner, "uint8")

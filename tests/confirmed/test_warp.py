@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from .children import fate
-from .marks import seen_in, shows, unpublished
+from .marks import seen_in, shows
 from .raw import CPU, Producer, edited, opened, tail_by_offset
 
 warp = pytest.importorskip("warp")
@@ -60,7 +60,7 @@ def test_the_stride_of_a_vector_type_is_counted_in_lanes():
     assert warp.from_dlpack(capsule).numpy().tolist() == [[0, 1, 2, 3], [1, 2, 3, 4]]
 
 
-@unpublished("warp", "protocol.import.data-buffer", "crash")
+@shows("warp", "protocol.import.data-buffer", "crash")
 @seen_in(warp, "1.20.1")
 def test_a_kernel_takes_the_first_byte_of_an_interfaces_buffer_for_an_address():
     @warp.kernel
