@@ -140,7 +140,7 @@ def test_every_pair_of_the_pinned_libraries_ran_every_pair_rule_once():
     names = {name for report in reports for name in report.runs[0].targets}
     results = [result for report in reports for result in report.results if not result.one_sided]
     rules = {r.rule for r in results if not r.via and r.verdict is not Verdict.SKIP}
-    assert (len(names), len(rules)) == (23, 14)
+    assert (len(names), len(rules)) == (23, 16)
     ran = Counter((r.rule, r.producer, r.consumer, r.protocol, r.route) for r in results)
     assert set(product(rules, names, names)) <= {key[:3] for key in ran}
     assert {n for key, n in ran.items() if key[0] in rules} == {1}
@@ -161,7 +161,7 @@ def test_the_bugs_of_the_five_have_plain_titles_and_short_scripts(name):
 @pytest.mark.parametrize(
     ("rule", "verdict", "kind"),
     [
-        ("aliasing.export.in-place", "hazard", "parted:set_item"),
+        ("aliasing.export.in-place", "warn", "parted:set_item"),
         ("layout.import.permuted", "fail", "wrong-values"),
     ],
 )
