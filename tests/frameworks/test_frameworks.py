@@ -190,7 +190,6 @@ def test_the_hazards_are_exactly_those_expected(matrix):
         "torch dtype.import.byte-order wrong-values",
         "torch dtype.import.records wrong-dtype",
         "torch dtype.import.values wrong-dtype",
-        "torch layout.import.compact wrong-shape",
         "torch ownership.export.metadata-stable metadata-changed:transpose",
         "torch ownership.export.metadata-stable metadata-changed:unsqueeze",
         "torch ownership.export.storage-stable freed:resize",

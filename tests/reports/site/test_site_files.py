@@ -9,6 +9,7 @@ import pytest
 
 from dlconform_reports import files
 from dlconform_reports.errors import BadInput
+from dlconform_reports.migration import upgrade
 from dlconform_reports.model import Citation, Event, Outcome, Report, RuleInfo, TargetInfo
 from dlconform_reports.site import build, check_folder, paths
 from dlconform_reports.site.folder import write
@@ -158,7 +159,7 @@ def test_the_command_takes_files_and_folders(tmp_path):
         (tmp_path / name).write_text("not a report")
     ran = cli("site", "in", "c.json", "-o", "out", cwd=tmp_path)
     assert (ran.returncode, ran.stdout) == (0, "Wrote out/index.html\n")
-    build(collection(), tmp_path / "same")
+    build([*map(upgrade, collection())], tmp_path / "same")
     assert contents(tmp_path / "out") == contents(tmp_path / "same")
 
 
