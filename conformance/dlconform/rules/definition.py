@@ -36,6 +36,8 @@ ABSENT = object()
 Requirement = Callable[[Capabilities, Route], SkipReason | None]
 #: The values of one option: a list, or a function of the framework and its route.
 Choices = Sequence[Any] | Callable[[Capabilities, Route], Sequence[Any]]
+#: A way in which two faults can be seen to be one. `Follows.when` says what each means.
+Likeness = Literal["has-input", "same-layout", "most-dtypes", "same-exception"]
 
 
 @dataclass(frozen=True)
@@ -117,10 +119,10 @@ class Follows:
     #: What the run must show besides both faults on one route: that the failing case has the input
     #: which the basic fault needs, that both show in the same kind of layout, that the basic
     #: fault affects most dtypes, or that both are the very same exception.
-    when: Literal["has-input", "same-layout", "most-dtypes", "same-exception"] = "has-input"
+    when: Likeness = "has-input"
 
     def __post_init__(self) -> None:
-        known = "has-input", "same-layout", "most-dtypes", "same-exception"
+        known = get_args(Likeness)
         if self.when not in known:
             raise ValueError(f"the `when` of `Follows` must be one of {', '.join(known)}")
 
