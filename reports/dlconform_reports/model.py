@@ -398,8 +398,10 @@ class Tier(StrEnum):
 
     #: Every case that the profile has.
     FULL = "full"
-    #: Only the corner cases, since they have shown nothing wrong or the route is a minor one.
+    #: Only the corner cases, since they have shown nothing new or the route is a minor one.
     CORNERS = "corners"
+    #: A few of the corner cases, which have shown nothing wrong.
+    SAMPLE = "sample"
 
 
 @dataclass(frozen=True)

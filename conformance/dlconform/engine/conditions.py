@@ -22,10 +22,17 @@ class Conditions:
     words: tuple[str, ...]
     #: Whether it matters where the data starts.
     alignment: bool
+    #: Whether the fault went when the case was varied.
+    from_varying: bool
 
 
-def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Conditions:
-    """Vary what a case has by default, and name each default without which the fault goes."""
+def conditions_of(
+    runner: CaseRunner, test: TestSpec, failure: CaseResult, *, varies: bool = True
+) -> Conditions:
+    """Vary what a case has by default, and name each default without which the fault goes.
+
+    Without `varies`, only the conditions of the rule and of the frameworks are named.
+    """
 
     def vanishes(other: Case) -> bool:
         [result] = runner.run_batch(test, [other])
@@ -42,7 +49,7 @@ def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Co
     )
     if failure.status is Status.TIMEOUT or slow:  # Each try would take too long.
         alignment = True
-    else:
+    elif varies:
         places = isinstance(case, Tensor) or rule.side == "pair"
         if places and not alignment and (needed := _alignment_needed(case, vanishes)):
             words.append(f"aligned to {needed} bytes")
@@ -50,14 +57,14 @@ def conditions_of(runner: CaseRunner, test: TestSpec, failure: CaseResult) -> Co
         may_be_legacy = chooses_capsule(test, runner.capabilities) and not case.legacy
         if may_be_legacy and vanishes(replace(case, legacy=True)):
             words.append("versioned capsule")
-    first = runner.capabilities[test.frameworks[0]]
+    from_varying, first = bool(words), runner.capabilities[test.frameworks[0]]
     if rule.execution.debug_allocator and not first.lacking(Ability.PYTHON):
         words.append("under PYTHONMALLOC=debug")
     if rule.execution.condition:
         words.append(rule.execution.condition)
     for name in dict.fromkeys(test.frameworks):
         words += runner.capabilities[name].settings_for(failure.kind or "")
-    return Conditions(tuple(words), alignment)
+    return Conditions(tuple(words), alignment, from_varying)
 
 
 def _alignment_needed(case: Case, vanishes: Callable[[Case], bool]) -> int | None:

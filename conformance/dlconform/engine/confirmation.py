@@ -10,7 +10,7 @@ from dlconform.cases.codec import identity
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case
 from dlconform.cases.shrink import complexity, shrink, with_distinct_extents
-from dlconform.engine.conditions import conditions_of
+from dlconform.engine.conditions import Conditions, conditions_of
 from dlconform.engine.findings import finding_id
 from dlconform.engine.proof import Proof
 from dlconform.engine.recurrence import FlakyFailureSearch
@@ -35,12 +35,22 @@ class FailsOnlyInFork(Exception):
 
 
 @dataclass(frozen=True)
+class ConfirmedFault:
+    """What the confirmation of a steady fault has found out, which other tests take over."""
+
+    #: The smallest case, and the plainest setup in which it shows the fault.
+    case: Case
+    setup: Setup
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
 class ConfirmedCauses:
     """The findings that an expectations file knows, and those that this run has confirmed."""
 
     ids: Collection[str] = ()
-    #: The smallest case of each steady fault, by all that was seen of the fault before that.
-    cases: dict[Hashable, Case] = field(default_factory=dict)
+    #: Each steady fault that is confirmed, by all that was seen of it before that.
+    faults: dict[Hashable, ConfirmedFault] = field(default_factory=dict)
 
 
 class Confirmation:
@@ -61,13 +71,15 @@ class Confirmation:
         #: Failures that cannot be put down to what is special about the first.
         self._unlike = [each for each in rest if not each.case.includes(self._first.case)]
         self._is_known = finding_id(test, self._kind) in confirmed.ids
-        self._confirmed, self._signature = confirmed.cases, self._signature_of(failures)
+        self._confirmed, self._signature = confirmed.faults, self._signature_of(failures)
+        self._steady_fault: ConfirmedFault | None = None
 
     def _signature_of(self, failures: Sequence[CaseResult]) -> Hashable:
         """Give what is equal for one bug on two routes, or with two partners."""
         test, first = self._test, self._first
         framework = () if self._rule.side == "pair" else test.frameworks
-        fixed = (each.case for each in failures if each.case.is_listed)
+        # Which cases die besides the first depends on which were left out as being like it.
+        fixed = (each.case for each in failures if each.case.is_listed and not first.death)
         failing = frozenset(identity(case) for case in fixed if not case.legacy)
         end = first.death.how if first.death else first.label
         return test.rule, self._kind, end, framework, self._is_known, identity(first.case), failing
@@ -95,8 +107,8 @@ class Confirmation:
             found = self._steady_in_another_case()
         if found is not None and not self._is_known and self._may_come_from_forking(found.result):
             found = self._in_spawned_worker(found.result.case) or found
-        if found is not None and not (hangs or self._rule.execution.exits):
-            self._confirmed.setdefault(self._signature, found.result.case)
+        if found is not None and self._steady_fault is not None:
+            self._confirmed.setdefault(self._signature, self._steady_fault)
         found = found or self._as_lost_memory()
         return found or FlakyFailureSearch(self._runner, self._test, self._first).proof()
 
@@ -144,13 +156,17 @@ class Confirmation:
         A used worker will do, unless the case kills it. The finding's script still runs in a fresh
         one, if the finding is new.
         """
-        if (case := self._confirmed.get(self._signature)) is None:
+        if (twin := self._confirmed.get(self._signature)) is None:
             return None
-        runner, test, dies = self._runner, self._test, self._first.death is not None
+        runner, test, case, dies = self._runner, self._test, twin.case, bool(self._first.death)
         if not (dies or self._rule.execution.long or self._recurs(case)):
             return None
-        conditions = conditions_of(runner, test, replace(self._first, case=case))
-        for setup in self._setups(conditions.alignment):
+        # Each try that dies costs a worker, so one that has shown nothing is not made again.
+        varies = not dies or twin.conditions.from_varying
+        conditions = conditions_of(runner, test, replace(self._first, case=case), varies=varies)
+        setups = self._setups(conditions.alignment)
+        first = setups.index(twin.setup) if dies and twin.setup in setups else 0
+        for setup in setups[first:]:
             [result] = (
                 [runner.run_alone(test, case, setup=setup)]
                 if dies
@@ -194,13 +210,15 @@ class Confirmation:
             # Trying a setup in a used worker is cheap, unless the case is long or kills it.
             untried = setup == FULL_SETUP or self._first.death or self._rule.execution.long
             if (untried or self._fails(case, setup)) and (result := self._fails_alone(case, setup)):
-                return Proof(result, conditions=conditions.words)
+                self._steady_fault = ConfirmedFault(case, setup, conditions)
+                return Proof(result, conditions=conditions.words, known=self._is_known)
         return None
 
     def _recurs(self, case: Case) -> bool:
         if self._rule.execution.repeats > 1:
             return all(self._fails(case) for _ in range(_DECIDING_REPEATS))
-        deadline = time.monotonic() + _REPEATING_SECONDS
+        is_costly = self._is_known and self._first.death is not None
+        deadline = time.monotonic() + (0 if is_costly else _REPEATING_SECONDS)
         for count in range(1, _MOST_REPEATS + 1):
             if not self._fails(case):
                 return False

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
-from dlconform.cases.codec import identity
+from dlconform.cases.corners import sample
 from dlconform.cases.model import Case, Native
+from dlconform.engine.batches import Batches, Selection, repeated
 from dlconform.engine.combinations import Combinations
 from dlconform.engine.confirmation import Confirmation, ConfirmedCauses, FailsOnlyInFork
 from dlconform.engine.corpus import Corpus, distinct
@@ -18,10 +19,9 @@ from dlconform.engine.once import Once
 from dlconform.engine.plan import skip_reason, subject
 from dlconform.engine.probes import Probes
 from dlconform.engine.proof import Proof, Recurrence
-from dlconform.engine.recurrence import repeat
-from dlconform.engine.results import TestResult, merged, summarise, unrun_result
+from dlconform.engine.results import TestResult, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.engine.tiers import Tiers, corners_of, hide_each_other, with_other_options
+from dlconform.engine.tiers import Tiers, corners_of
 from dlconform.engine.unexchanged import death_in_an_operation
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
@@ -30,24 +30,10 @@ from dlconform.scenario.faults import Symptom
 from dlconform.scenario.steps import StepKind
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import Omission, OmissionKind, Result, Tier, Verdict
+from dlconform_reports.model import Key, Omission, OmissionKind, Result, Tier, Verdict
 
 #: How often the cases that a passing failure has cost are run again.
 _ROUNDS = 4
-#: How long a rule that repeats its case may take over it.
-_REPEATING_SECONDS = 3
-#: A secondary route repeats its case so many times less often, which still passes a count of 256.
-_FEWER_REPEATS = 4
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The cases of a test that are to be run, and what was left out."""
-
-    cases: list[Case]
-    left_out: list[Omission] = field(default_factory=list)
-    #: Those of the cases that a secondary test starts with. Other tests have none.
-    corners: list[Case] = field(default_factory=list)
 
 
 class TestEvaluator:
@@ -60,22 +46,39 @@ class TestEvaluator:
         runner: CaseRunner,
         corpus: Corpus,
         profile: str,
-        known: Collection[str] = (),
+        known: Mapping[str, Key],
         ran: dict[TestSpec, Sequence[CaseResult]] | None = None,
     ) -> None:
-        """Set it up. The findings whose ids are `known` will be confirmed, but not shrunk.
+        """Set it up. `known` has the key of the result for the id of each expected finding.
 
         How each case has ended is put in `ran`, if that is given.
         """
         runner = replace(runner, has_known_hang=partial(has_known_hang, runner, self.evaluate))
         self._runner, self._corpus, self._confirmed = runner, corpus, ConfirmedCauses(known)
-        self._ran, self._tiers = ran, Tiers(runner.capabilities, profile, self.evaluate)
+        self._ran = ran
+        self._tiers = Tiers(runner.capabilities, profile, self.evaluate, set(known.values()))
         self.results = Once[TestSpec, TestResult]()
         self.probes = Probes(runner, self.evaluate, self.results.known)
 
     def evaluate(self, test: TestSpec) -> TestResult:
         """Return the result of a test, running it if need be."""
-        return self.results.get(test, lambda: self.conclude(test, self._select(test)))
+        return self.results.get(
+            test, lambda: self._from_a_sample(test) or self.conclude(test, self._select(test))
+        )
+
+    def _from_a_sample(self, test: TestSpec) -> TestResult | None:
+        """Return the result of a test for which a sample of its cases proves to be enough."""
+        capabilities = self._runner.capabilities
+        if skip_reason(test, capabilities) or not self._tiers.starts_with_a_sample(test):
+            return None
+        selection = self._without_known(test, sample(self._corpus.cases(test, capabilities)))
+        if isinstance(selection, Result) or not selection.cases:
+            return None
+        batches = Batches(self._runner, self._tiers, self.probes, test, selection)
+        with suppress(ImportFailed):  # The test will meet that again, and report it.
+            if ran := batches.run_sample():
+                return self.conclude(test, batches.selection, ran)
+        return None
 
     def evaluate_with_one_exit(self, tests: Sequence[TestSpec]) -> None:
         """Evaluate several tests of a rule about exit, in one worker if all goes well."""
@@ -95,19 +98,24 @@ class TestEvaluator:
             return unrun_result(test, Verdict(reason.verdict), reason.text)
         if not (cases := self._corpus.cases(test, capabilities)):
             return unrun_result(test, Verdict.SKIP, self._no_operation(test))
-        is_secondary = self._tiers.usual_for(test) is not None
+        is_secondary = bool(self._tiers.stand_ins(test))
         if not self._tiers.gets_only_corners(test):
             combinations = Combinations(test, capabilities)
             pairs = combinations.layout_pairs() if is_secondary else []
             cases = distinct([*cases, *combinations.singles(), *pairs], test, capabilities)
+        selection = self._without_known(test, cases)
+        if isinstance(selection, Result) or not is_secondary:
+            return selection
+        return replace(selection, corners=corners_of(test, selection.cases, capabilities))
+
+    def _without_known(self, test: TestSpec, cases: list[Case]) -> Selection | Result:
+        """Leave out what another rule reports, or return the result if that is the whole test."""
         try:
             if hang := self.probes.hanging(test):
                 return unrun_result(test, Verdict.SKIP, left_out=[hang])
-            cases, left_out = self.probes.without_known_failures(test, cases)
+            return Selection(*self.probes.without_known_failures(test, cases))
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
-        corners = corners_of(test, cases, capabilities) if is_secondary else []
-        return Selection(cases, left_out, corners)
 
     def _no_operation(self, test: TestSpec) -> str:
         choices = (RULES[test.rule].vary or {}).values()
@@ -124,11 +132,11 @@ class TestEvaluator:
         """Reach the verdict. `ran` holds the results of the first batch, if it has been run."""
         if isinstance(selection, Result):
             return TestResult(selection)
-        tier = Tier.FULL
         try:
             if ran is None:
-                tier, selection, ran = self._first_batch(test, selection)
-            results, proofs = self._run_unharmed(test, selection.cases, ran)
+                batches = Batches(self._runner, self._tiers, self.probes, test, selection)
+                ran, selection = batches.run(), batches.selection
+            results, proofs = self._run_unharmed(test, selection, ran)
         except ImportFailed as failure:
             return TestResult(unrun_result(test, Verdict.ERROR, str(failure)))
         if self._ran is not None:
@@ -151,93 +159,26 @@ class TestEvaluator:
             left_out.insert(0, Omission(OmissionKind.REPEATS_CRASH, unrun))
         capabilities = self._runner.capabilities
         return summarise(
-            test, results, found, errors, left_out, capabilities, tier, selection.corners
-        )
-
-    def _first_batch(
-        self, test: TestSpec, selection: Selection
-    ) -> tuple[Tier, Selection, list[CaseResult] | None]:
-        """Run the cases of the tier that the test needs. None says that they are yet to be run."""
-        repeats = RULES[test.rule].execution.repeats
-        if self._tiers.gets_only_corners(test):
-            return Tier.CORNERS, selection, None
-        ran = []
-        if selection.corners and repeats > 1:
-            ran = self._repeated(test, selection.corners, repeats // _FEWER_REPEATS)
-        elif selection.corners:
-            selection, ran = self._with_corners(test, selection)
-        if hide_each_other(ran):
-            selection = replace(selection, corners=[])
-        elif ran and self._tiers.are_enough(test, ran):
-            return Tier.CORNERS, replace(selection, cases=selection.corners), ran
-        if repeats > 1:
-            return Tier.FULL, selection, ran if any(each.fault for each in ran) else None
-        ran = self._with_the_rest(test, selection.cases, ran)
-        return Tier.FULL, *self._with_combinations(test, selection, ran)
-
-    def _with_corners(
-        self, test: TestSpec, selection: Selection
-    ) -> tuple[Selection, list[CaseResult]]:
-        """Run the corner cases, and a dtype that one option refuses again with the others."""
-        ran = self._runner.run_batch(test, selection.corners, until_death=True)
-        if ran[-1].death or not (others := with_other_options(ran)):
-            return selection, ran
-        known = {identity(case): case for case in selection.cases}
-        again = [known.setdefault(identity(case), case) for case in others]
-        ran += self._runner.run_batch(test, again, until_death=True)
-        return Selection([*known.values()], selection.left_out, selection.corners + again), ran
-
-    def _with_the_rest(
-        self, test: TestSpec, cases: list[Case], ran: list[CaseResult]
-    ) -> list[CaseResult]:
-        """Return the results of all these cases, of which some have run already."""
-        if ran and ran[-1].death:
-            # Which cases repeat a crash depends on their order, so it must be the usual one.
-            again = self._runner.run_batch(test, cases)
-            return again if any(each.death for each in again) else [*again, ran[-1]]
-        done = {id(result.case) for result in ran}
-        return ran + self._runner.run_batch(test, [case for case in cases if id(case) not in done])
-
-    def _with_combinations(
-        self, test: TestSpec, selection: Selection, ran: list[CaseResult]
-    ) -> tuple[Selection, list[CaseResult]]:
-        """Run the combinations that the results of the selected cases call for."""
-        combinations = Combinations(test, self._runner.capabilities)
-        if combinations.rebase(ran):
-            selection = self._extended(test, selection, combinations.singles(), ran)
-        return self._extended(test, selection, combinations.pairs(ran), ran), ran
-
-    def _extended(
-        self, test: TestSpec, selection: Selection, cases: list[Case], ran: list[CaseResult]
-    ) -> Selection:
-        """Run those of the cases that are new and not left out, and add their results to `ran`."""
-        if not cases:
-            return selection
-        known = selection.cases
-        new = distinct([*known, *cases], test, self._runner.capabilities)[len(known) :]
-        new, left_out = self.probes.without_known_failures(test, new)
-        ran += self._runner.run_batch(test, new, after=ran)
-        return Selection(
-            [*known, *new], merged([*selection.left_out, *left_out]), selection.corners
+            test, results, found, errors, left_out, capabilities, selection.tier, selection.corners
         )
 
     def _run_unharmed(
-        self, test: TestSpec, cases: list[Case], ran: list[CaseResult] | None
+        self, test: TestSpec, selection: Selection, ran: list[CaseResult] | None
     ) -> tuple[list[CaseResult], list[Proof]]:
         """Run the cases, and again in spawned workers if any test sees a fork do harm."""
         spec = self._runner.worker_spec(test)
         try:
-            outcome = self._run(test, cases, ran, spawn=False)
+            outcome = self._run(test, selection, ran, spawn=False)
             if self._runner.worker_spec(test) == spec:
                 return outcome
         except FailsOnlyInFork:
             # The harm could meet any test, or any confirmation.
             if not RULES[test.rule].execution.exits:
                 self._runner.stop_forking(test)
-        return self._run(test, cases, None, spawn=True)
+        return self._run(test, selection, None, spawn=True)
 
     def _run(
-        self, test: TestSpec, cases: list[Case], ran: list[CaseResult] | None, spawn: bool
+        self, test: TestSpec, selection: Selection, ran: list[CaseResult] | None, spawn: bool
     ) -> tuple[list[CaseResult], list[Proof]]:
         """Run the cases and prove each kind of failure.
 
@@ -246,9 +187,9 @@ class TestEvaluator:
         """
         proofs: dict[str, Proof] = {}
         results: dict[int, CaseResult] = {}
-        pending = cases
+        cases = pending = selection.cases
         for again in range(_ROUNDS):
-            batch = ran or self._batch(test, pending, spawn, first=not again)
+            batch = ran or self._batch(test, pending, selection.tier, spawn, first=not again)
             batch = self._prove(test, batch, proofs, spawn)
             results |= {id(result.case): result for result in batch}
             passing = {kind for kind in proofs if proofs[kind].recurrence is not Recurrence.ALWAYS}
@@ -260,19 +201,11 @@ class TestEvaluator:
         return ordered, [proof for proof in proofs.values() if not _is_superseded(proof)]
 
     def _batch(
-        self, test: TestSpec, cases: list[Case], spawn: bool, first: bool
+        self, test: TestSpec, cases: list[Case], tier: Tier, spawn: bool, first: bool
     ) -> list[CaseResult]:
-        limit = RULES[test.rule].execution.repeats
-        if limit == 1 or spawn or not first:
+        if RULES[test.rule].execution.repeats == 1 or spawn or not first:
             return self._runner.run_batch(test, cases, spawn=spawn, confirming=not first)
-        return self._repeated(test, cases, limit)
-
-    def _repeated(self, test: TestSpec, cases: list[Case], limit: int) -> list[CaseResult]:
-        def stops(result: CaseResult) -> bool:
-            return result.status is not Status.OK
-
-        runner, seconds = self._runner, _REPEATING_SECONDS
-        return [repeat(runner, test, c, stops, limit=limit, seconds=seconds).last for c in cases]
+        return repeated(self._runner, test, cases, tier)
 
     def _prove(
         self, test: TestSpec, batch: list[CaseResult], proofs: dict[str, Proof], spawn: bool

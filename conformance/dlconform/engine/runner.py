@@ -144,6 +144,7 @@ class CaseRunner:
         results, deaths, kills = list[CaseResult](), [each for each in after if each.death], 0
         pending = [case for case in cases if not _repeats_crash(case, deaths)]
         rows = {rule.role.records(case) for case in cases} if rule.role.records else ()
+        until_death = until_death or rule.execution.long  # Each further death would take as long.
         while pending and not _too_many(deaths, spare=len(rows)) and not (until_death and deaths):
             with self.pool.fresh(spec, spawn=True) if spawn else self.pool.used(spec) as worker:
                 share = pending[:1] if rule.execution.exits else pending

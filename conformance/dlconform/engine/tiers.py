@@ -1,12 +1,13 @@
-"""Decides which tests start with only their corner cases.
+"""Decides which tests get fewer cases, because other tests stand in for them.
 
-The routes of a framework mostly share their code. So a rule's usual route gets every case, and
-each other route gets the rest only if its corner cases or the usual route go wrong.
+The routes of a framework mostly share their code, and so do its exchanges with different partners.
+So a rule's usual route gets every case, as does a framework's pair with itself. Each other test
+gets the rest only if its corner cases behave unlike those.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from dlconform.cases.codec import identity
@@ -17,53 +18,70 @@ from dlconform.engine.corpus import QUICK, THOROUGH, option_choices
 from dlconform.engine.kinds import CapabilitiesByName, kind_of
 from dlconform.engine.once import Once
 from dlconform.engine.plan import has_minor_route, plan, skip_reason
-from dlconform.engine.results import TestResult
+from dlconform.engine.results import TestResult, key_of
 from dlconform.engine.runner import CaseResult
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
+from dlconform_reports.model import Key
 
 
 class Tiers:
-    """Knows the usual routes. They depend on the targets alone, and never on what is selected."""
+    """Knows the stand-ins. They depend on the targets alone, and never on what is selected."""
 
     def __init__(
         self,
         capabilities: CapabilitiesByName,
         profile: str,
         evaluate: Callable[[TestSpec], TestResult],
+        accused: Collection[Key] = (),
     ) -> None:
+        """Set it up. The results under the keys `accused` are expected to have findings."""
         self._capabilities, self._profile, self._evaluate = capabilities, profile, evaluate
+        self._accused = accused
         self._firsts = Once[tuple[str, str, str], dict[str, TestSpec]]()
 
-    def usual_for(self, test: TestSpec) -> TestSpec | None:
-        """Return the test that gets every case in place of this one, unless it is that itself."""
+    def stand_ins(self, test: TestSpec) -> list[TestSpec]:
+        """List the tests that get every case in place of this one. Without any, it gets them."""
         rule = RULES[test.rule]
         if not self._has_tiers(test) or (test.via and 2 not in rule.pairing.frameworks):
-            return None
-        key, direct = (test.rule, test.producer, test.consumer), replace(test, via="")
-        firsts = self._firsts.get(key, lambda: self._first_of_each_sort(direct))
-        usual = firsts.get(self._sort_of(test), test)
-        return None if usual == test else usual
+            return []
+        if (usual := self._usual_for(test)) != test:
+            return [usual] if usual else []
+        if len(set(test.frameworks)) < 2:
+            return []
+        sort = self._sort_of(test)
+        own = (replace(test, producer=name, consumer=name) for name in test.frameworks)
+        found = [self._first_of_each_sort(each).get(sort) for each in own]
+        return [each for each in found if each] if all(found) else []
+
+    def findings_of_stand_ins(self, test: TestSpec) -> list[TestResult]:
+        """Run the stand-ins of a test, and return the results of those that have findings."""
+        return [each for each in map(self._evaluate, self.stand_ins(test)) if each.findings]
 
     def gets_only_corners(self, test: TestSpec) -> bool:
         """Say whether the test has a minor route, which gets no more whatever its corners show."""
         is_minor = has_minor_route(test, self._capabilities)
         return is_minor and self._has_tiers(test) and self._profile != THOROUGH
 
-    def are_enough(self, test: TestSpec, ran: Sequence[CaseResult]) -> bool:
-        """Say whether a secondary test may stop after these results of its corner cases.
+    def may_stop_at_corners(self, test: TestSpec) -> bool:
+        """Say whether the profile lets a test with stand-ins do without its other cases."""
+        is_general = RULES[test.rule].role.general
+        return self._profile == QUICK or (self._profile != THOROUGH and not is_general)
 
-        A fault of the usual route is likely to be on this one too, in a case that is no corner.
+    def starts_with_a_sample(self, test: TestSpec) -> bool:
+        """Say whether the test starts with even fewer cases than its corners.
+
+        That takes a secondary route that nothing speaks against. The rules that tell which dtypes
+        and other values each route accepts are never cut so short.
         """
-        if self._profile == THOROUGH or (RULES[test.rule].role.general and self._profile != QUICK):
+        role = RULES[test.rule].role
+        if self._profile != QUICK or role.general or role.reports_dtypes or role.records:
             return False
-        if any(result.fault or result.status is Status.ERROR for result in ran):
+        if not self.stand_ins(test) or self._usual_for(test) == test:
             return False
-        usual = self.usual_for(test)
-        assert usual is not None
-        return not self._evaluate(usual).findings
+        return key_of(test) not in self._accused and not self.findings_of_stand_ins(test)
 
     def _has_tiers(self, test: TestSpec) -> bool:
         """Say whether a test has anything besides corner cases, for which another could stand."""
@@ -71,6 +89,9 @@ class Tiers:
         family = FAMILIES[rule.cases]
         has_more = family.strategy or family.space or rule.execution.repeats > 1
         return bool(has_more) and kind_of(test, self._capabilities).routes_share_code
+
+    def _usual_for(self, test: TestSpec) -> TestSpec | None:
+        return self._first_of_each_sort(test).get(self._sort_of(test))
 
     def _sort_of(self, test: TestSpec) -> str:
         """Give what two routes must have in common for one to stand for the other.
@@ -82,21 +103,27 @@ class Tiers:
         return f"{protocol} {option_choices(test, self._capabilities)}"
 
     def _first_of_each_sort(self, test: TestSpec) -> dict[str, TestSpec]:
-        capabilities = {name: self._capabilities[name] for name in test.frameworks}
-        firsts: dict[str, TestSpec] = {}
-        for each in plan([RULES[test.rule]], protocols_on(test.device), capabilities, ()):
-            is_alike = each.participants == test.participants
-            if is_alike and not (
-                has_minor_route(each, capabilities) or skip_reason(each, capabilities)
-            ):
-                firsts.setdefault(self._sort_of(each), each)
-        return firsts
+        """Find the usual routes from the test's producer straight to its consumer."""
+        direct = replace(test, via="")
+        capabilities = {name: self._capabilities[name] for name in direct.frameworks}
+
+        def find() -> dict[str, TestSpec]:
+            firsts: dict[str, TestSpec] = {}
+            for each in plan([RULES[test.rule]], protocols_on(test.device), capabilities, ()):
+                is_alike = each.participants == direct.participants
+                if is_alike and not (
+                    has_minor_route(each, capabilities) or skip_reason(each, capabilities)
+                ):
+                    firsts.setdefault(self._sort_of(each), each)
+            return firsts
+
+        return self._firsts.get((test.rule, test.producer, test.consumer), find)
 
 
 def corners_of(
     test: TestSpec, cases: Sequence[Case], capabilities: CapabilitiesByName
 ) -> list[Case]:
-    """Choose the cases that a secondary test starts with."""
+    """Choose the cases that a test with stand-ins starts with."""
     rule = RULES[test.rule]
     if has_minor_route(test, capabilities):
         return [case for case in cases if case.is_listed]
@@ -122,3 +149,19 @@ def hide_each_other(ran: Sequence[CaseResult]) -> bool:
     """Say whether the plainest case was not taken and others were, so that they must be varied."""
     taken = [result.status is Status.OK or result.fault is not None for result in ran]
     return any(taken) and not taken[0]
+
+
+def went_wrong(ran: Sequence[CaseResult]) -> bool:
+    """Say whether any of these cases has shown a fault, or has met an error."""
+    return any(result.fault or result.status is Status.ERROR for result in ran)
+
+
+def fails_alike(ran: Sequence[CaseResult], others: Sequence[TestResult]) -> bool:
+    """Say whether a test has no fault but those of its stand-ins, each in a listed case.
+
+    Those cases are all that a finding is described by, so more would add nothing to it.
+    """
+    known = {each.fault.kind for other in others for each in other.steady}
+    listed = {result.kind for result in ran if result.case.is_listed}
+    seen = {result.kind for result in ran if result.kind}
+    return seen <= known & listed and not any(result.status is Status.ERROR for result in ran)

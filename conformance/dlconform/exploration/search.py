@@ -19,9 +19,10 @@ from dlconform.cases.codec import identity
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import Case, Program
 from dlconform.cases.shrink import complexity
+from dlconform.engine.batches import Selection
 from dlconform.engine.combinations import Combinations
 from dlconform.engine.corpus import completed, distinct, fixed_cases, option_choices, sources_for
-from dlconform.engine.evaluator import Selection, TestEvaluator
+from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.results import NOT_RUN, TestResult, merged
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.exploration.database import ExamplesOfTest

@@ -56,7 +56,8 @@ def _seconds_worked(pid: int) -> float | None:
 
 def _figures(pid: int, name: str) -> list[int]:
     try:
-        return [*map(int, Path(f"/proc/{pid}/{name}").read_text().split())]
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+            return [*map(int, file.read().split())]
     except OSError:
         return []
 
