@@ -14,8 +14,10 @@ from dlconform.engine.results import TestResult, merged
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.engine.tiers import (
     Tiers,
+    are_steady,
     fails_alike,
     hide_each_other,
+    suspects,
     went_wrong,
     with_other_options,
 )
@@ -28,8 +30,6 @@ from dlconform_reports.model import Omission, Tier
 _REPEATING_SECONDS = 3
 #: The part of those repeats and that time which each tier gets. The corners still pass 256 repeats.
 _SHARES = {Tier.FULL: 1, Tier.CORNERS: 1 / 4, Tier.SAMPLE: 1 / 32}
-#: How many of the cases that fail a stand-in are tried, besides those of its findings.
-_SUSPECTS = 8
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Batches:
             return []
         if not (others := self._tiers.findings_of_stand_ins(self._test)):
             return [] if went_wrong(self._ran) else self.selection.corners
-        return [] if self._repeats else self._try_known_faults(others)
+        return self._try_known_faults(others) if are_steady(others) and not self._repeats else []
 
     def _try_other_options(self) -> None:
         """Run a dtype that one option refuses again with the others, as a further corner."""
@@ -122,19 +122,12 @@ class Batches:
 
     def _try_known_faults(self, others: list[TestResult]) -> list[Case]:
         """Look for the faults of the stand-ins, and return the cases if nothing else is wrong."""
-        if any(len(other.steady) < len(other.findings) for other in others):
-            return []  # A fault that comes and goes needs all the tries that it can get.
         corners = set(map(id, self.selection.corners))
         cases = [case for case in self.selection.cases if case.is_listed or id(case) in corners]
         self._run_the_rest(cases)
-        seen, suspects = {result.kind for result in self._ran}, list[Case]()
-        for other in others:
-            if missing := [each.case for each in other.steady if each.fault.kind not in seen]:
-                suspects += *missing, *other.failing[:_SUSPECTS]
-        # They are no fixed cases of this test, and so must not describe its findings.
-        suspects = [replace(case, generated=True) for case in suspects]
-        suspects = distinct(suspects, self._test, self._runner.capabilities)
-        further = self._selected(self._probes.without_known_failures(self._test, suspects)[0])
+        further = suspects(others, {result.kind for result in self._ran})
+        further = distinct(further, self._test, self._runner.capabilities)
+        further = self._selected(self._probes.without_known_failures(self._test, further)[0])
         cases = [*{id(case): case for case in (*cases, *further)}.values()]
         self._run_the_rest(cases)
         return cases if fails_alike(self._ran, others) else []

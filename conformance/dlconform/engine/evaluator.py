@@ -21,7 +21,7 @@ from dlconform.engine.probes import Probes
 from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.results import TestResult, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.engine.tiers import Tiers, corners_of
+from dlconform.engine.tiers import Tiers, corners_of, suspects
 from dlconform.engine.unexchanged import death_in_an_operation
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
@@ -71,7 +71,9 @@ class TestEvaluator:
         capabilities = self._runner.capabilities
         if skip_reason(test, capabilities) or not self._tiers.starts_with_a_sample(test):
             return None
-        selection = self._without_known(test, sample(self._corpus.cases(test, capabilities)))
+        cases = sample(self._corpus.cases(test, capabilities))
+        cases += suspects(self._tiers.findings_of_stand_ins(test))
+        selection = self._without_known(test, distinct(cases, test, capabilities))
         if isinstance(selection, Result) or not selection.cases:
             return None
         batches = Batches(self._runner, self._tiers, self.probes, test, selection)

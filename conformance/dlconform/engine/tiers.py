@@ -26,6 +26,9 @@ from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Key
 
+#: How many of the cases that fail a stand-in are tried, besides those of its findings.
+_SUSPECTS = 8
+
 
 class Tiers:
     """Knows the stand-ins. They depend on the targets alone, and never on what is selected."""
@@ -73,15 +76,15 @@ class Tiers:
     def starts_with_a_sample(self, test: TestSpec) -> bool:
         """Say whether the test starts with even fewer cases than its corners.
 
-        That takes a secondary route that nothing speaks against. The rules that tell which dtypes
-        and other values each route accepts are never cut so short.
+        That takes a secondary route on which no finding is expected. The rules that tell which
+        dtypes and other values each route accepts are never cut so short.
         """
         role = RULES[test.rule].role
         if self._profile != QUICK or role.general or role.reports_dtypes or role.records:
             return False
         if not self.stand_ins(test) or self._usual_for(test) == test:
             return False
-        return key_of(test) not in self._accused and not self.findings_of_stand_ins(test)
+        return key_of(test) not in self._accused and are_steady(self.findings_of_stand_ins(test))
 
     def _has_tiers(self, test: TestSpec) -> bool:
         """Say whether a test has anything besides corner cases, for which another could stand."""
@@ -154,6 +157,21 @@ def hide_each_other(ran: Sequence[CaseResult]) -> bool:
 def went_wrong(ran: Sequence[CaseResult]) -> bool:
     """Say whether any of these cases has shown a fault, or has met an error."""
     return any(result.fault or result.status is Status.ERROR for result in ran)
+
+
+def are_steady(results: Sequence[TestResult]) -> bool:
+    """Say whether each finding shows every time. Any other needs all the tries that it can get."""
+    return all(len(each.steady) == len(each.findings) for each in results)
+
+
+def suspects(others: Sequence[TestResult], seen: Collection[str | None] = ()) -> list[Case]:
+    """List some cases that show the faults of these results, unless their kinds are `seen`."""
+    found = list[Case]()
+    for other in others:
+        if missing := [each.case for each in other.steady if each.fault.kind not in seen]:
+            found += *missing, *other.failing[:_SUSPECTS]
+    # They are no fixed cases of the test that gets them, and so must not describe its findings.
+    return [replace(case, generated=True) for case in found]
 
 
 def fails_alike(ran: Sequence[CaseResult], others: Sequence[TestResult]) -> bool:

@@ -29,6 +29,8 @@ from dlconform.workers.target import Target
 
 #: The values that must still be alive when the interpreter exits, under a rule about that.
 _survivors: list[object] = []
+#: What a case's outcome takes over from its context.
+_NOTED = "outcome", "measures", "unread", "packages", "timeline"
 
 
 def run_case(
@@ -84,8 +86,8 @@ def _run_rule(
     gc.collect()
     reclaim()
     poison_freed_memory(0)
-    outcome = replace(outcome, outcome=ctx.outcome, measures=ctx.measures)
-    return replace(outcome, unread=ctx.unread, packages=ctx.packages, timeline=ctx.timeline)
+    noted = {name: value for name in _NOTED if (value := getattr(ctx, name))}
+    return replace(outcome, **noted) if noted else outcome
 
 
 def _outcome_of(action: Callable[[], None]) -> CaseOutcome:

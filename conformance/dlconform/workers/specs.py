@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from dlconform.devices import HOST, Device
 from dlconform.scenario.reference import REFERENCE
@@ -32,7 +33,7 @@ class TestSpec:
         """Their names, from producer to consumer."""
         return tuple(name for name in (self.producer, self.via, self.consumer) if name)
 
-    @property
+    @cached_property
     def frameworks(self) -> tuple[str, ...]:
         """The participants that a worker has to load."""
         return tuple(name for name in self.participants if name != REFERENCE)
