@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import select
 import signal
 import socket
-import subprocess
 import threading
 import time
 from collections import deque
@@ -17,9 +15,9 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from dlconform.system import keeper
-from dlconform.system.death import LOG_BYTES, Died
-from dlconform.system.vitals import IdleTime, TimeLimit, bytes_held, memory_limit
+from dlconform.system.child import ChildProcess
+from dlconform.system.death import Died
+from dlconform.system.vitals import IdleTime
 from dlconform.workers.interpreter import command
 from dlconform.workers.messages import (
     Exit,
@@ -39,7 +37,6 @@ from dlconform.workers.messages import (
 
 #: Idle OpenMP threads would otherwise spin on the cores that the other workers need.
 _COURTESY = {"OMP_WAIT_POLICY": "PASSIVE"}
-_TICK = 0.1
 #: How long a worker must be asleep to count as hung, where a hang is known already.
 IDLE_SECONDS = 3.0
 _CROWD, _GATHERING = 30, 0.004
@@ -52,76 +49,40 @@ class Stopped(Exception):
     """The run was told to stop."""
 
 
-class Worker:
-    """A process in a group of its own, with a socket for requests and a pipe for its output."""
-
-    pid: int
+class Worker(ChildProcess):
+    """A process that answers the supervisor's requests, one at a time."""
 
     def __init__(self, stop: threading.Event) -> None:
+        super().__init__()
         self._stop = stop
-        self._channel, self._far_channel = socket.socketpair()
-        self._output, self._far_output = os.pipe()
-        os.set_blocking(self._output, False)
-        self._poller = select.poll()
-        for source in (self._channel, self._output):
-            self._poller.register(source, select.POLLIN)
-        self._received, self._log = bytearray(), b""
         self._lock = threading.RLock()
-        self._popen: subprocess.Popen[bytes] | None = None
         self._parent: Worker | None = None
         #: The children that it has yet to be told to reap.
         self._killed = deque[int]()
-        self._status: int | None = None
-        self._closed = False
-        self._next_check = 0.0
 
     @classmethod
     def spawn(cls, stop: threading.Event, python: str, environment: dict[str, str]) -> Worker:
         """Start a worker in a new interpreter."""
         worker = cls(stop)
-        far = worker._far_channel.fileno()
-        worker._popen = subprocess.Popen(
-            command(python, "dlconform.workers.main", str(far)),
-            stdin=subprocess.DEVNULL,
-            stdout=worker._far_output,
-            stderr=worker._far_output,
-            pass_fds=[far],
-            env={**_COURTESY, **os.environ, **environment},
-            start_new_session=True,
-        )
-        worker.pid = worker._popen.pid
-        worker._close_far_ends()
+        variables = {**_COURTESY, **os.environ, **environment}
+        worker._spawn(command(python, "dlconform.workers.main"), variables)
         return worker
 
     def fork(self, timeout: float) -> Worker:
         """Have this worker fork, and return the child, which has the same imports."""
         child = Worker(self._stop)
         try:
-            ends = child._far_channel.fileno(), child._far_output
+            ends = child._far_channel, child._far_output
             with self._lock:
                 killed = [self._killed.popleft() for _ in range(len(self._killed))]
                 self.send(Fork(killed), timeout, ends)
                 child.pid, child._parent = self._expect(timeout, (Forked,)).pid, self
         except BaseException:
-            child._close_near_ends()
+            child.kill()
             raise
         finally:
             child._close_far_ends()
         return child
-
-    def _close_far_ends(self) -> None:
-        self._far_channel.close()
-        os.close(self._far_output)
-
-    def _close_near_ends(self) -> None:
-        self._closed = True
-        self._channel.close()
-        os.close(self._output)
-
-    @property
-    def alive(self) -> bool:
-        """Whether it has not yet been killed, or seen to die."""
-        return not self._closed
 
     def ask(self, request: Request, timeout: float, kinds: tuple[type[Answer], ...]) -> Answer:
         """Send a request and return its reply, of one of these kinds. Any thread may call this."""
@@ -182,60 +143,28 @@ class Worker:
         return Died("wrote to the suite's own socket", self.log)
 
     def _await_line(self, timeout: float, hangs: Callable[[], bool] | None) -> None:
-        time_limit, idle_time = TimeLimit(self.pid, timeout), IdleTime(self.pid)
-        while b"\n" not in self._received:
-            self._check_memory()
+        idle_time = IdleTime(self.pid)
+
+        def has_a_line() -> bool:
+            if b"\n" in self._received:
+                return True
             if hangs and idle_time.exceeds(IDLE_SECONDS) and hangs() and not self._ready(0):
                 self.kill()
                 raise Died("hangs", self.log, hung=True, idle=IDLE_SECONDS)
-            if not self._pump() or (time_limit.left() < 0 and b"\n" not in self._received):
-                self.wait(time_limit.left())
-                raise Died.of_status(0, self.log)
+            return False
 
-    def _check_memory(self) -> None:
-        if time.monotonic() < self._next_check:
-            return
-        self._next_check = time.monotonic() + _TICK / 2
-        if bytes_held(self.pid) > (limit := memory_limit()):
-            self.kill()
-            raise Died.of_memory(limit, self.log)
+        if not self._read_until(has_a_line, timeout):
+            raise Died.of_status(0, self.log)
 
-    def _pump(self) -> bool:
-        """Take in what has arrived, and say whether more may come."""
+    def _check(self) -> None:
+        super()._check()
         if self._stop.is_set():
             raise Stopped
-        ready = self._ready(_TICK)
-        printed = self._output in ready and self._drain()
-        if self._channel.fileno() in ready:
-            with suppress(OSError):
-                if data := self._channel.recv(1 << 16):
-                    self._received += data
-                    return True
-            return False
-        if ready and not printed:
-            time.sleep(0.01)  # It closed its output, which now always polls as ready.
-        # A process that it started may hold the socket open after its death.
-        return printed or self._poll() is None or self._channel.fileno() in self._ready(0)
-
-    def _ready(self, seconds: float) -> list[int]:
-        return [descriptor for descriptor, _ in self._poller.poll(1000 * seconds)]
-
-    def _drain(self) -> bool:
-        with suppress(BlockingIOError):
-            data = os.read(self._output, 1 << 16)
-            self._log = (self._log + data)[-LOG_BYTES:]
-            return bool(data)
-        return False
-
-    @property
-    def log(self) -> str:
-        """The end of what the worker has printed."""
-        return self._log.decode(errors="replace")
 
     def _poll(self) -> int | None:
-        if self._status is None and self._popen is not None:
-            self._status = self._popen.poll()
-        elif self._status is None and self._parent is not None:
+        if self._parent is None:
+            return super()._poll()
+        if self._status is None:
             try:
                 self._status = self._parent.ask(Poll(self.pid), 60, (Polled,)).status
             except Died:
@@ -247,35 +176,11 @@ class Worker:
         self.send(Exit(), timeout)
         self.wait(timeout)
 
-    def wait(self, timeout: float) -> None:
-        """Let the process end. Raises Died unless it exits with 0 within `timeout` seconds."""
-        time_limit, pause = TimeLimit(self.pid, timeout), 0.001
-        while (status := self._poll()) is None and time_limit.left() > 0:
-            self._check_memory()
-            if self._stop.is_set():
-                raise Stopped
-            if not self._drain():
-                time.sleep(pause := min(2 * pause, 0.02))
-        for _ in range(4):
-            self._drain()
-        self.kill()
-        if status is None:
-            raise Died("hangs", self.log, hung=True)
-        if status:
-            raise Died.of_status(status, self.log)
-
     def kill(self) -> None:
         """End the process and whatever it started. Another thread's `ask` is answered first."""
         with self._lock:
-            if self._closed:
-                return
-            with suppress(ProcessLookupError, PermissionError):
-                if self._popen is None:
-                    os.killpg(self.pid, signal.SIGKILL)
-                elif self._popen.poll() is None:
-                    keeper.dismiss(self._popen.pid)
-            self._close_near_ends()
-            if self._popen is not None:
-                self._popen.wait()
-            elif self._parent is not None and self._status is None:
-                self._parent._killed.append(self.pid)
+            if self._parent is not None and self.alive:
+                self._kill_group()
+                if self._status is None:
+                    self._parent._killed.append(self.pid)
+            super().kill()
