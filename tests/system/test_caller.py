@@ -130,6 +130,21 @@ def test_nothing_is_taken_from_a_pipe_or_sent_to_a_socket():
             far.recv(9)
 
 
+def test_a_caller_may_have_closed_its_streams_and_set_a_timeout_for_sockets():
+    script = """
+import os, socket
+from dlconform.system.isolation import Isolation
+from functools import partial
+
+socket.setdefaulttimeout(5)
+os.closerange(0, 3)
+for run in (Isolation().fork, Isolation().spawn):
+    assert run(partial(bytes, 2**24)) == bytes(2**24)
+os._exit(7 + os.dup(os.open(os.devnull, os.O_RDONLY)))  # The first two are still free.
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 8
+
+
 #: Starts processes that a group's signal would miss, and lists them in a file.
 STARTS_DAEMONS = """
 import os, subprocess
