@@ -409,7 +409,7 @@ def test_the_search_for_a_fix_can_be_called_by_itself():
     x, isolation = np.arange(3).astype(">i4"), Isolation(60)
     destination = Destination("numpy", resolve(["numpy"])[0].load, isolation)
     fix = find_fix(InspectedArray.survey(lambda: x, isolation), destination)
-    assert fix.outcome == "shared" and converted(fix.source, x) is x
+    assert fix.outcome == "shared" and converted(fix.code, x) is x
 
 
 def test_text_from_a_library_stays_text(capfd):
@@ -523,6 +523,49 @@ def test_a_result_that_its_own_library_cannot_read_is_not_called_shared(library)
     found = diagnose(matrix()[::-1], target)
     assert found.outcome == "refused" and "reading the result raises MemoryError" in found.message
     assert converted(found.fix, matrix()[::-1]).todense().tolist() == matrix()[::-1].tolist()
+
+
+def test_a_result_that_only_its_export_shows_is_not_called_shared(library):
+    target = library("""
+        class Array:
+            def __init__(self, held):
+                self.held, self.dtype, self.shape = held, held.dtype, held.shape
+                self.__dlpack__ = held.__dlpack__
+
+            def todense(self):
+                if min(self.held.strides) < 0:
+                    raise MemoryError("a negative size")
+                return self.held
+
+        def from_dlpack(x, **keywords):
+            return Array(np.from_dlpack(x))
+
+        def asarray(x, **keywords):
+            return Array(np.array(x))
+    """)
+    assert diagnose(matrix(), target).outcome == "shared"
+    found = diagnose(matrix()[::-1], target)
+    assert found.outcome == "refused" and "reading the result raises MemoryError" in found.message
+
+
+def test_an_adapter_that_cannot_read_nulls_makes_no_refusal(library):
+    target = library("""
+        class Array(np.ma.MaskedArray):
+            def todense(self):
+                if self.mask.any():
+                    raise TypeError("a null is no number")
+                return self.data
+
+            def __add__(self, other):
+                return self.data + other
+
+        def from_dlpack(x, **keywords):
+            return x.view(Array)
+
+        def asarray(x, **keywords):
+            return np.array(x).view(Array)
+    """)
+    assert diagnose(np.ma.array([1, 2], mask=[0, 1]), target).outcome == "shared"
 
 
 @pytest.mark.parametrize(("largest", "has_fix"), [(2**53, True), (2**53 + 1, False)])

@@ -4,6 +4,9 @@ import numpy as np
 
 from dlconform import load
 from dlconform.diagnosis import pairs
+from dlconform.diagnosis.answers import answer, list_samples
+from dlconform.engine.discovery import resolve
+from dlconform.system.isolation import Isolation
 from samples import invoke
 from support import cli
 
@@ -75,10 +78,10 @@ def test_each_array_is_passed_and_gets_code_that_keeps_its_values(library, tmp_p
     assert ("compact", "bfloat16") not in answers
     assert answers["compact", "uint16"].outcomes[1].condition == "data aligned to 64 bytes"
     assert "no way keeps the dtype" in answers["compact", "float16"].fix.notes[0]
-    for answer in (each for each in result.answers if each.fix):
-        x = defined(answer.make, "make")()
+    for fixed in (each for each in result.answers if each.fix):
+        x = defined(fixed.make, "make")()
         wanted = np.ma.filled(x, np.nan) if np.ma.is_masked(x) else x
-        np.testing.assert_array_equal(defined(answer.fix.code, "convert")(x), wanted)
+        np.testing.assert_array_equal(defined(fixed.fix.code, "convert")(x), wanted)
     layouts, dtypes = (
         report.select(rule, producer="numpy", consumer=target)[0].fixes
         for rule in ("layout.pair.values", "dtype.pair.values")
@@ -87,3 +90,29 @@ def test_each_array_is_passed_and_gets_code_that_keeps_its_values(library, tmp_p
     assert layouts["compact"].code == answers["compact", "float32"].code
     assert (dtypes["uint16"].outcome, dtypes["complex128"].code) == ("copied", "")
     assert report.runs[0].targets["numpy"].calls["import from_dlpack"] == "numpy.from_dlpack"
+
+
+def test_an_adapter_that_cannot_read_the_gaps_of_an_everyday_array_makes_no_refusal(library):
+    source = """
+        class Array(np.ndarray):
+            def todense(self):
+                if np.isnan(self).any():
+                    raise TypeError("a null is no number")
+                return self
+
+        def from_dlpack(x, **keywords):
+            return np.ma.filled(x, np.nan).view(Array)
+
+        def asarray(x, **keywords):
+            return np.array(x).view(Array)
+    """
+    target = library(source, "gaps")  # Another test may have imported the usual name.
+
+    def outcomes():
+        adapters = {each.name: each.load() for each in resolve(["numpy", target])}
+        samples = list_samples("numpy", target, adapters, isolation)
+        masked = next(e for e in samples if (e.form, e.dtype) == ("with_mask", "float32"))
+        return answer("numpy", target, masked, adapters, isolation).outcomes
+
+    isolation = Isolation(60)
+    assert [each.outcome for each in Isolation().fork(outcomes)] == ["copied"]

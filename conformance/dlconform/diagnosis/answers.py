@@ -20,7 +20,7 @@ from dlconform.diagnosis.elements import Elements
 from dlconform.diagnosis.fixes import find_fix
 from dlconform.diagnosis.inspected import InspectedArray
 from dlconform.diagnosis.model import NEED_NO_FIX, TrialResult
-from dlconform.diagnosis.readers import ValueReader, by_adapter, result_reader
+from dlconform.diagnosis.readers import Read, by_adapter, counting_missing, result_reader
 from dlconform.diagnosis.recipes import Destination, Recipe, first_offered, route_call
 from dlconform.diagnosis.samples import Sample, maker, samples_of
 from dlconform.diagnosis.trials import run_trial, write_hazard
@@ -28,7 +28,7 @@ from dlconform.rules.meaning import flat
 from dlconform.scenario.text import show_with_place
 from dlconform.system.death import Died
 from dlconform.system.isolation import Isolation
-from dlconform_reports.model import Answer, Fix, Outcome
+from dlconform_reports.model import Answer, Outcome
 from dlconform_reports.outcomes import rank
 
 T = TypeVar("T")
@@ -81,21 +81,8 @@ def list_samples(
     return samples_of(adapters[producer], isolation, adapters[consumer].ranks)
 
 
-class _Disposable(InspectedArray):
-    """An array that is made anew for each experiment, so that no memory needs protecting."""
-
-    spans: set[range] = frozenset()  # type: ignore[assignment]
-
-
-@dataclass(frozen=True)
-class _Meaning(ValueReader):
-    """Reads an everyday array, in which NaN stands for a missing value."""
-
-    def __call__(self, x: Any) -> Elements:
-        return self.read(x)
-
-
 def _by_meaning(adapter: Adapter, dtype: str, x: Any) -> Elements:
+    """Read an everyday array. NaN stands for a missing value, so that none needs counting."""
     nest = adapter.meaning(x)
     rows = [[*row.values()] if isinstance(row, dict) else row for row in nest]
     values = [math.nan if each is None else each for each in flat(rows)]
@@ -148,9 +135,7 @@ def answer(
         alike = [*placed[1:], *others]
         found = find_fix(first, destination, (usual, worst), alike)
         if found and rank(found.outcome) < rank(worst.outcome):
-            fix = Fix(
-                [f"{sample.form} {sample.dtype}"], found.source, found.outcome, [*found.notes]
-            )
+            fix = replace(found, inputs=[f"{sample.form} {sample.dtype}"])
     kind, outcomes = first.own.type_name.rpartition(".")[2], _outcomes(results, sample.offsets[0])
     made = sample.form, sample.dtype, kind, sample.sources[0]
     return Answer(*made, code, outcomes, [*filter(None, notes)], fix)
@@ -160,15 +145,17 @@ def _inspect(
     adapter: Adapter, destination: Destination, isolation: Isolation, sample: Sample, shape: int
 ) -> list[InspectedArray]:
     """Survey the array of one shape, and give it at each of its alignments, the worst first."""
-    reader, results = ValueReader(partial(by_adapter, adapter)), None
+    reader: Read = partial(counting_missing, partial(by_adapter, adapter))
+    results = None
     if sample.is_everyday:
-        reader = _Meaning(partial(_by_meaning, adapter, sample.dtype))
-        results = _Meaning(partial(_with_nulls, destination.adapter(), sample.dtype))
+        reader = partial(_by_meaning, adapter, sample.dtype)
+        results = partial(_with_nulls, destination.adapter(), sample.dtype)
     offsets: list[int | None] = [*sample.offsets[shape]] or [None]
     makers = [maker(sample.sources[shape], offset) for offset in offsets]
-    found = _Disposable.survey(maker(sample.sources[shape]), isolation, [adapter], readers=[reader])
+    found = InspectedArray.survey(maker(sample.sources[shape]), isolation, [adapter], reader=reader)
     calls = isolation.fork(lambda: tuple(_calls_to_numpy(adapter, makers[0]())))
-    return [replace(found, get=make, to_numpy=calls, result_reader=results) for make in makers]
+    found = replace(found, to_numpy=calls, result_reader=results, disposable=True)
+    return [replace(found, get=make) for make in makers]
 
 
 def _calls_to_numpy(adapter: Adapter, x: Any) -> Iterator[str]:

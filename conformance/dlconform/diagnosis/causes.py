@@ -13,7 +13,6 @@ from dlconform.arrays.layouts import FULL_ALIGNMENT, in_elements, misalignment_i
 from dlconform.diagnosis.elements import HUGE, Elements
 from dlconform.diagnosis.inspected import SETTLING, InspectedArray, OwnDescription
 from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport, TrialResult
-from dlconform.diagnosis.readers import ValueReader
 from dlconform.diagnosis.recipes import WITH_DEVICE, Destination, Recipe, protocols_of, route_call
 from dlconform.diagnosis.trials import run_trial
 from dlconform.diagnosis.variants import Variant, unusual_properties
@@ -225,7 +224,7 @@ class CauseSearch:
             get=get,
             own=OwnDescription(),
             exports={through: ProtocolExport(through, "exported", address=1)},
-            reader=ValueReader(lambda _: Elements.of(built[-1], variant.dtype)),
+            reader=lambda _: Elements.of(built[-1], variant.dtype),
             values=None,
         )
 

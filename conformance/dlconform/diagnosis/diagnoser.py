@@ -18,7 +18,6 @@ from dlconform.diagnosis.causes import CauseSearch
 from dlconform.diagnosis.fixes import find_fix, find_private_copy
 from dlconform.diagnosis.inspected import InspectedArray, OwnDescription, ending
 from dlconform.diagnosis.model import NEED_NO_FIX, TITLES, NoArray, ProtocolExport
-from dlconform.diagnosis.readers import ValueReader
 from dlconform.diagnosis.recipes import Destination, Recipe, first_offered, route_call
 from dlconform.diagnosis.result import Diagnosis
 from dlconform.diagnosis.trials import run_trial, write_hazard
@@ -83,8 +82,8 @@ class Diagnoser:
 
     def of_stand_in(self, packed: bytes, survey: Diagnosis, immutable: bool) -> Diagnosis:
         """Diagnose a stand-in. `survey` is what was found of the original."""
-        x, reader = transport.unpack(packed).offered(), ValueReader(stand_in.values_of)
-        inspected = InspectedArray.survey(lambda: x, self.isolation, readers=[reader])
+        x = transport.unpack(packed).offered()
+        inspected = InspectedArray.survey(lambda: x, self.isolation, reader=stand_in.values_of)
         own = replace(self.own, layout=None, numpy_dtype=None)
         exports = {
             name: each if each.exported or not each.offered else survey.exports[name]
@@ -179,7 +178,7 @@ class Diagnoser:
             cause=f"{cause}; {hazard}" if hazard else cause,
             write_hazard=hazard,
             fix_for_writing=private,
-            fix=fix.source if fix else None,
+            fix=fix.code if fix else None,
             fix_outcome=fix.outcome if fix else None,
             notes=(*survey.notes, *result.notes, *(fix.notes if fix else ())),
         )

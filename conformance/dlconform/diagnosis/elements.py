@@ -26,12 +26,16 @@ class Elements:
     missing: int = 0
     #: Whether another dtype will do if it holds every value, as it does for a column with a null.
     any_dtype: bool = False
+    #: The protocols by which they were read, if any. They are no check on those.
+    through: tuple[str, ...] = ()
+    #: What the adapter of their library raised, if they had to be read in another way.
+    adapter_error: str = ""
 
     @classmethod
-    def of(cls, array: np.ndarray, dtype: str = "", missing: int = 0) -> Elements:
+    def of(cls, array: np.ndarray, dtype: str = "") -> Elements:
         """Take an array's values. `dtype` counts only if it is one that NumPy lacks."""
         dtype = dtype if is_exotic(dtype) else array.dtype.name
-        return cls(dtype, array.view(DTYPES[dtype].storage) if is_exotic(dtype) else array, missing)
+        return cls(dtype, array.view(DTYPES[dtype].storage) if is_exotic(dtype) else array)
 
     @property
     def is_sampled(self) -> bool:

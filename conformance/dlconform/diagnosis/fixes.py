@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from dlconform.adapter import Route
 from dlconform.diagnosis.candidates import Candidates
 from dlconform.diagnosis.inspected import InspectedArray
-from dlconform.diagnosis.model import CheckedFix, TrialResult
+from dlconform.diagnosis.model import TrialResult
 from dlconform.diagnosis.recipes import Destination, Recipe
 from dlconform.diagnosis.trials import run_trial, write_hazard
+from dlconform_reports.model import Fix
 from dlconform_reports.outcomes import rank
 
 #: Each hang costs a whole time limit, so the search ends after this many.
@@ -29,7 +30,7 @@ def find_fix(
     destination: Destination,
     usual: tuple[Recipe, TrialResult] | None = None,
     alike: Sequence[InspectedArray] = (),
-) -> CheckedFix | None:
+) -> Fix | None:
     """Return the best conversion that works, or None. `usual` is the call that needs a fix.
 
     One that shares the memory is best, then a copy, and last a copy in a wider dtype. It must
@@ -119,10 +120,10 @@ class _FixSearch:
         context = self.destination.facts.full_width
         return context if self._run(replace(recipe, context=context), True).right else ""
 
-    def best(self) -> CheckedFix | None:
+    def best(self) -> Fix | None:
         for recipe in sorted(self.working, key=lambda recipe: _merit(self.tried[recipe])):
             if source := self.destination.source_of(recipe):
-                return CheckedFix(source, self.tried[recipe].outcome, self._notes(recipe))
+                return Fix([], source, self.tried[recipe].outcome, self._notes(recipe))
         return None
 
     def _why_another_call(self, fix: Recipe) -> str:
@@ -138,7 +139,7 @@ class _FixSearch:
         gain = "shares the memory" if self.tried[fix].outcome == "shared" else "keeps the values"
         return f"the fix calls {other}, which {gain}, because {usual.name} {fate}, given {given}"
 
-    def _notes(self, recipe: Recipe) -> tuple[str, ...]:
+    def _notes(self, recipe: Recipe) -> list[str]:
         result, name = self.tried[recipe], self.destination.name
         shares = result.outcome == "shared"
         notes = (
@@ -150,4 +151,4 @@ class _FixSearch:
             else "",
             result.warning and f"the fix gives a warning: {result.warning}",
         )
-        return tuple(filter(None, notes))
+        return [*filter(None, notes)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from dlconform.adapter import DLPACK, Adapter
 from dlconform.diagnosis import exports
 from dlconform.diagnosis.elements import HUGE, Elements
 from dlconform.diagnosis.model import LEGACY, TITLES, ProtocolExport
-from dlconform.diagnosis.readers import ValueReader, readers_of
+from dlconform.diagnosis.readers import Read, counting_missing, readers_of
 from dlconform.scenario.text import tidy
 from dlconform.system.death import Died
 from dlconform.system.isolation import Isolation
@@ -105,7 +105,7 @@ class InspectedArray:
     isolation: Isolation
     own: OwnDescription
     exports: dict[str, ProtocolExport] = field(default_factory=dict)
-    reader: ValueReader | None = None
+    reader: Read | None = None
     values: OwnValues | None = None
     #: Whether its library promises that it never changes.
     immutable: bool = False
@@ -114,7 +114,9 @@ class InspectedArray:
     #: The calls of its own library that may give a NumPy array, such as `x.to_numpy()`.
     to_numpy: tuple[str, ...] = ()
     #: How to read what a consumer makes of it, if not in the usual way.
-    result_reader: ValueReader | None = None
+    result_reader: Read | None = None
+    #: Whether `get` makes it anew each time, so that no memory needs protecting.
+    disposable: bool = False
 
     @classmethod
     def survey(
@@ -123,23 +125,23 @@ class InspectedArray:
         isolation: Isolation,
         adapters: Sequence[Adapter] = (),
         *,
-        readers: Sequence[ValueReader] | None = None,
+        reader: Read | None = None,
         described: dict[str, ProtocolExport] | None = None,
     ) -> InspectedArray:
-        """Find out what an array exports, and whether one of `adapters` can read its values."""
+        """Find out what an array exports, and whether `reader` or else an adapter can read it."""
         own = isolation.fork(lambda: OwnDescription.of(get()))
         found = described or describe_all(get, isolation)
         size = max(math.prod(each.shape) * each.itemsize for each in found.values())
         extra = min(size, 2**31) / _BYTES_PER_SECOND
         inspected = cls(get, replace(isolation, seconds=isolation.seconds + extra), own, found)
-        candidates = readers_of(adapters, [*found.values()]) if readers is None else readers
-        inspected = inspected._with_reader(list(candidates))
+        ways = (partial(counting_missing, each) for each in readers_of(adapters, [*found.values()]))
+        inspected = inspected._with_reader([reader] if reader else ways)
         checked = {name: inspected._checked(each) for name, each in found.items()}
         immutable = bool(adapters) and all(each.immutable for each in adapters)
         return replace(inspected, exports=checked, immutable=immutable)
 
-    def _with_reader(self, readers: list[ValueReader]) -> InspectedArray:
-        def read(reader: ValueReader) -> OwnValues:
+    def _with_reader(self, readers: Iterable[Read]) -> InspectedArray:
+        def read(reader: Read) -> OwnValues:
             return OwnValues.of(reader(self.get()))
 
         for reader in readers:
@@ -154,16 +156,16 @@ class InspectedArray:
 
         def check() -> ProtocolExport:
             with suppress(Exception):
-                return exports.check(x := self.get(), export, reader(x))
+                checked = exports.check(x := self.get(), export, own := reader(x))
+                return export if checked.has_values and export.protocol in own.through else checked
             return export
 
         try:
-            checked = self.isolation.fork(check)
+            return self.isolation.fork(check)
         except Died as death:
             if death.out_of_memory:
                 return export
             return replace(export, has_values=False, message=f"on reading it, {ending(death)}")
-        return export if checked.has_values and export.protocol in reader.through else checked
 
     @property
     def is_numpy(self) -> bool:
@@ -231,9 +233,7 @@ class InspectedArray:
                         return tuple(called)
             return ()
 
-        with suppress(Died):
-            return self.isolation.fork(attempt)
-        return ()
+        return self.isolation.attempt(attempt) or ()
 
     def settled(self) -> Any:
         """Return what the methods in `settling` make of the array."""
@@ -249,7 +249,9 @@ class InspectedArray:
 
     @cached_property
     def spans(self) -> set[range]:
-        """The addresses at which it may have its memory."""
+        """The addresses at which it may have its memory, if that needs protecting."""
+        if self.disposable:
+            return set()
         every = *self.exports.values(), *self.settled_exports.values(), self.own.layout
         return {each.span for each in every if each and each.exported and each.on_host}
 

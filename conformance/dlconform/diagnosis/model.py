@@ -133,12 +133,3 @@ class TrialResult:
     def notes(self) -> list[str]:
         """What the user should know besides the outcome, if this was the usual call."""
         return [f"the call gives a warning: {self.warning}"] if self.warning else []
-
-
-@dataclass(frozen=True)
-class CheckedFix:
-    """Source that defines `convert(x)`, and what it did when it was run."""
-
-    source: str
-    outcome: str
-    notes: tuple[str, ...] = ()

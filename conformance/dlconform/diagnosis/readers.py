@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter
+from dlconform.adapter import BUFFER, DLPACK, INTERFACE, Adapter, CannotExpress
 from dlconform.diagnosis.elements import HUGE, Elements, is_exotic
 from dlconform.diagnosis.exports import DESCRIBING, open_export
 from dlconform.diagnosis.model import ARRAY_METHOD, LEGACY, ProtocolExport
+from dlconform.scenario.text import show
 
 Read = Callable[[Any], Elements]
 
@@ -23,20 +24,11 @@ _TRUSTED = (ARRAY_METHOD, INTERFACE, BUFFER, DLPACK, LEGACY)
 _MOST_LISTED = 2**20
 
 
-@dataclass(frozen=True)
-class ValueReader:
-    """One way to read an array's values."""
-
-    read: Read
-    #: The protocols that it reads by. It is no check on those.
-    through: tuple[str, ...] = ()
-
-    def __call__(self, x: Any) -> Elements:
-        """Read an array, and count its masked or null elements."""
-        found, masked = self.read(x), isinstance(x, np.ma.MaskedArray)
-        missing = np.count_nonzero(x.mask) if masked else getattr(x, "null_count", 0)
-        missing = missing if isinstance(missing, int | np.integer) else 0
-        return Elements(found.dtype, found.array, int(missing) or found.missing)
+def counting_missing(read: Read, x: Any) -> Elements:
+    """Read an array, and count its masked or null elements."""
+    found, masked = read(x), isinstance(x, np.ma.MaskedArray)
+    missing = np.count_nonzero(x.mask) if masked else getattr(x, "null_count", 0)
+    return replace(found, missing=int(missing)) if isinstance(missing, int | np.integer) else found
 
 
 def by_numpy(x: Any) -> Elements:
@@ -59,7 +51,8 @@ def by_adapter(adapter: Adapter, x: Any) -> Elements:
 
 def by_export(protocol: str, x: Any) -> Elements:
     """Read an array through one of its exports."""
-    return open_export(x, protocol).elements()
+    through = (DLPACK, LEGACY) if protocol in (DLPACK, LEGACY) else (protocol,)
+    return replace(open_export(x, protocol).elements(), through=through)
 
 
 def by_list(export: ProtocolExport, x: Any) -> Elements:
@@ -68,33 +61,27 @@ def by_list(export: ProtocolExport, x: Any) -> Elements:
     return Elements.of(values if values.size else values.reshape(export.shape))
 
 
-def readers_of(
-    adapters: Sequence[Adapter], exports: Sequence[ProtocolExport]
-) -> Iterator[ValueReader]:
+def readers_of(adapters: Sequence[Adapter], exports: Sequence[ProtocolExport]) -> Iterator[Read]:
     """List the ways to read an array with these exports, which one of these adapters may know."""
     found = {each.protocol: each for each in exports if each.usable}
     own: list[Read] = [partial(by_adapter, adapter) for adapter in adapters]
     if not all(each.on_host for each in found.values()):
         # Only its own library may touch the memory, to copy it to the host.
-        yield from (ValueReader(partial(_after, "cpu", read)) for read in own)
-        yield ValueReader(lambda x: by_numpy(np.from_dlpack(x, device="cpu")))
+        yield from (partial(_after, "cpu", read) for read in own)
+        yield lambda x: by_numpy(np.from_dlpack(x, device="cpu"))
         if ARRAY_METHOD in found and found[ARRAY_METHOD].on_host:
-            yield ValueReader(partial(by_export, ARRAY_METHOD), (ARRAY_METHOD,))
+            yield partial(by_export, ARRAY_METHOD)
         return
-    exported = [
-        ValueReader(partial(by_export, each), (DLPACK, LEGACY) if "dlpack" in each else (each,))
-        for each in _TRUSTED
-        if each in found
-    ]
-    yield ValueReader(by_numpy)
+    exported = [partial(by_export, each) for each in _TRUSTED if each in found]
+    yield by_numpy
     first = next(iter(found.values()), None)
     if first and math.prod(first.shape) * first.itemsize > HUGE:
         yield from exported
-    yield from map(ValueReader, own)
+    yield from own
     for method in ("to_dense", "contiguous", "toarray"):
-        yield from (ValueReader(partial(_after, method, read)) for read in (*own, by_numpy))
+        yield from (partial(_after, method, read) for read in (*own, by_numpy))
     if first and math.prod(first.shape) <= _MOST_LISTED and not is_exotic(first.dtype):
-        yield ValueReader(partial(by_list, first))
+        yield partial(by_list, first)
     yield from exported
 
 
@@ -102,18 +89,30 @@ def _after(method: str, read: Read, x: Any) -> Elements:
     return read(getattr(x, method)())
 
 
-def result_reader(adapter: Adapter, *, huge: bool = False) -> ValueReader:
-    """Read what a consumer returns by its adapter, or else by an export, which makes no copy."""
-    ways: list[Read] = [by_numpy, partial(by_adapter, adapter)]
-    exported: list[Read] = [partial(by_export, each) for each in DESCRIBING]
+def result_reader(adapter: Adapter, *, huge: bool = False) -> Read:
+    """Read what a consumer returns by its adapter, or else in place, and say why the adapter fails.
+
+    A huge result is read in place if it can be, since that makes no copy.
+    """
 
     def read(result: Any) -> Elements:
-        errors = []
-        for way in [by_numpy, *exported, ways[1]] if huge else [*ways, *exported]:
-            try:
-                return way(result)
-            except Exception as error:
-                errors.append(error)
-        raise errors[-1 if huge else 1]
+        if (huge or type(result) is np.ndarray) and (found := _in_place(result)):
+            return found
+        try:
+            found = by_adapter(adapter, result)
+        except Exception as error:
+            if huge or not (found := _in_place(result)):
+                raise
+            failed = not isinstance(error, CannotExpress)
+            return replace(found, adapter_error=show(error) if failed else "")
+        return by_numpy(result) if isinstance(result, np.ndarray | np.generic) else found
 
-    return ValueReader(read)
+    return partial(counting_missing, read)
+
+
+def _in_place(x: Any) -> Elements | None:
+    ways: list[Read] = [by_numpy, *(partial(by_export, each) for each in DESCRIBING)]
+    for read in ways:
+        with suppress(Exception):
+            return read(x)
+    return None

@@ -17,7 +17,7 @@ from dlconform.diagnosis.exports import open_exports
 from dlconform.diagnosis.function import CallableAdapter
 from dlconform.diagnosis.inspected import InspectedArray, ending
 from dlconform.diagnosis.model import NoArray, TrialResult
-from dlconform.diagnosis.readers import result_reader
+from dlconform.diagnosis.readers import by_adapter, result_reader
 from dlconform.diagnosis.recipes import Destination, Recipe
 from dlconform.dtypes import ARITHMETIC, DTYPES
 from dlconform.reference.memory import poison_freed_memory
@@ -125,11 +125,12 @@ class _Exchange:
             return TrialResult("wrong", faults[0]) if faults else TrialResult("accepted")
         outcome, message = self._compare(found, self.wanted)
         dtype, first = found.dtype, found.first() if found.array.size else b""
+        unreadable = found.adapter_error
         del found
         if not outcome:
             outcome, message = self._compute(result, self.wanted, dtype)
-        if not outcome and not again and (message := self._reading_error(result, dtype)):
-            outcome = "refused"
+        if not outcome and not again and unreadable and self._should_be_readable(result, dtype):
+            outcome, message = "refused", f"reading the result raises {unreadable}"
         # Integers with a null among them are held as objects, in which no write would show.
         boxed = self.wanted.any_dtype and self.wanted.array.dtype.hasobject
         if not outcome and (boxed or not first):
@@ -173,24 +174,19 @@ class _Exchange:
             return "copied", change  # A user's function may well mean to convert.
         return "narrowed" if narrows and found.array.shape == own.array.shape else "wrong", change
 
-    def _reading_error(self, result: Any, dtype: str) -> str:
-        """Say what the consumer raises on reading the result, if it reads its own like arrays.
+    def _should_be_readable(self, result: Any, dtype: str) -> bool:
+        """Say whether the consumer reads its own arrays that are like a result which it cannot.
 
         The result's export may have the right values even so, but a user cannot print it.
         """
         # An adapter's `read` is not made for the nulls that an everyday array may have.
-        if self.size > HUGE or self.wanted is None or self.wanted.any_dtype or self.wanted.missing:
-            return ""
-        try:
-            self.adapter.read(result)
-        except CannotExpress:
-            return ""
-        except Exception as error:
-            with suppress(Exception):
-                self.adapter.read(own := self.adapter.make(np.ones(self.wanted.array.shape, dtype)))
-                if type(own) is type(result) and self.adapter.dtype(own) == dtype:
-                    return f"reading the result raises {show(error)}"
-        return ""
+        if self.wanted is None or self.wanted.any_dtype or self.wanted.missing:
+            return False
+        with suppress(Exception):
+            own = self.adapter.make(np.ones(self.wanted.array.shape, dtype))
+            by_adapter(self.adapter, own)
+            return type(own) is type(result) and self.adapter.dtype(own) == dtype
+        return False
 
     def _compute(self, result: Any, own: Elements, dtype: str) -> tuple[str, str]:
         """Compute on the result, since some faults show only then."""
