@@ -133,10 +133,17 @@ class VersionPair:
         """Say what becomes of a plain array on the usual route, or why that is not known."""
         if self.plain:
             return self.plain.word
-        measured = [record for record in self.direct if record.measured]
-        if not measured:
+        if self.routes and not self.has_outcomes and self._sought_outcomes:
+            return "no usual route"
+        if not any(record.measured for record in self.direct):
             return "skipped"
         return "not recorded" if self.routes else "no route"
+
+    @property
+    def _sought_outcomes(self) -> bool:
+        """Tell whether a whole run had the rule about layouts, which takes any usual route."""
+        runs = (each.run for each in runs_of(self.direct) if each.complete)
+        return any(RECORDERS["layout"] in run.rules for run in runs)
 
     @cached_property
     def headline(self) -> str:

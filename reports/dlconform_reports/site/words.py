@@ -20,10 +20,11 @@ FEATURED = {
 DATA_LIBRARIES = {
     "pandas": "pandas",
     "polars": "Polars",
-    "pyarrow-array": "PyArrow",
+    "pyarrow-array": "PyArrow Array",
     "pillow": "Pillow",
 }
-TITLES = FEATURED | DATA_LIBRARIES
+#: No title may differ from another target's name in letter case alone.
+TITLES = FEATURED | DATA_LIBRARIES | {"pyarrow": "PyArrow Tensor"}
 
 #: The words of the front page and the picker, from worst to best.
 GISTS = {
@@ -67,6 +68,8 @@ OUTCOMES = {
 #: What a cell of the matrix says where it has no outcome.
 GAPS = {
     "no route": "The two offer no way to connect by this protocol.",
+    "no usual route": "The two were run, and meet by this protocol only through minor calls, such "
+    "as a conversion to NumPy. Sharing is not tested on those.",
     "not recorded": "Rules ran on the pair, but none that records whether memory is shared.",
     "skipped": "The pair was in a run, but none of its rules could be measured.",
     "other releases": "The pair was run, but not with the releases in these headings.",

@@ -1,8 +1,10 @@
 """What the site says, given what was recorded."""
 
 import json
+import re
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import entry_points
 from xml.etree import ElementTree
 
 import pytest
@@ -72,6 +74,33 @@ def test_a_newer_run_of_other_rules_does_not_empty_a_cell():
     few = report({"a": "2", "b": "2"}, result("ownership.pair.no-leak", "a", "b"), day=2)
     assert shown(few).word == "not recorded"
     assert shown(few, report(BOTH, layouts("a", "b"))).releases == ("1", "1")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "run", "word"),
+    [
+        ("pass", {}, "no usual route"),
+        ("skip", {}, "no usual route"),
+        ("pass", {"rules": ["dtype.pair.meaning"]}, "not recorded"),
+        ("pass", {"complete": False}, "not recorded"),
+        ("pass", {"shard": "1/2"}, "not recorded"),
+    ],
+)
+def test_a_pair_that_met_only_on_minor_routes_has_no_usual_route(verdict, run, word):
+    minor = result("dtype.pair.meaning", "a", "b", verdict=verdict)
+    run = {"rules": ["dtype.pair.meaning", "layout.pair.values"], **run}
+    alone = result("layout.import.compact", "reference", "b")
+    assert shown(report(BOTH, minor, alone, **run)).word == word
+
+
+def test_no_two_adapters_are_listed_under_one_name(tmp_path):
+    names = [each.name for each in entry_points(group="dlconform.frameworks")]
+    calls = [result("layout.function.values", name, "f") for name in names]
+    targets = {"f": "(function)"} | dict.fromkeys(names, TargetInfo("1", "partner"))
+    build([report(targets, *calls)], tmp_path)
+    sentence = (tmp_path / "index.html").read_text().partition("With arrays from")[2]
+    titles = re.findall(r">([^<]+)</a>", sentence.partition("</p>")[0])
+    assert len({title.lower() for title in titles}) == len(names)
 
 
 @pytest.mark.parametrize(
