@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -6,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from support import LIBRARIES, derived_library
+from support import LIBRARIES, ROOT, derived_library
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,3 +32,18 @@ def library(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.syspath_prepend(tmp_path)
     return partial(derived_library, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def example_plugin(tmp_path_factory):
+    """The folder in which a copy of examples/house-rules is installed."""
+    copy = shutil.copytree(ROOT / "examples" / "house-rules", tmp_path_factory.mktemp("p") / "copy")
+    options = "--no-deps", "--no-build-isolation", "--no-index", "--target", "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, "."], cwd=copy, check=True)
+    return copy / "site"
+
+
+@pytest.fixture
+def installed_plugin(example_plugin, monkeypatch):
+    """Let every subprocess find the example's plugins."""
+    monkeypatch.setenv("PYTHONPATH", str(example_plugin), prepend=os.pathsep)

@@ -1,7 +1,6 @@
-"""Another package can add a rule, a protocol and a device, and is named if it gets one wrong."""
+"""Another package can add a rule, and is named if it gets one wrong."""
 
 import os
-import shutil
 import subprocess
 import sys
 import venv
@@ -11,8 +10,8 @@ import numpy as np
 import pytest
 
 from dlconform_reports import files
-from dlconform_reports.bugs import bugs
-from support import ROOT, TOY, cli, run_script, shows_its_fault
+from plugin_packages import BACKEND, install, refusal, report_of
+from support import TOY, cli, run_script, shows_its_fault
 
 RULE = "aliasing.export.always-shared"
 TIRING = """
@@ -28,27 +27,7 @@ TIRING = """
 """
 
 
-@pytest.fixture(scope="module")
-def example(tmp_path_factory):
-    """The folder in which a copy of the example is installed."""
-    copy = shutil.copytree(ROOT / "examples" / "house-rules", tmp_path_factory.mktemp("p") / "copy")
-    options = "--no-deps", "--no-build-isolation", "--no-index", "--target", "site"
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, "."], cwd=copy, check=True)
-    return copy / "site"
-
-
-@pytest.fixture
-def installed(example, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(example), prepend=os.pathsep)
-
-
-def report_of(*arguments, folder, status):
-    ran = cli("run", *arguments, "--profile=quick", "--json=report.json", cwd=folder)
-    assert ran.returncode == status, ran.stdout + ran.stderr
-    return files.load(folder / "report.json")
-
-
-def test_a_rule_is_listed_run_and_recorded_like_our_own(installed, library, tmp_path):
+def test_a_rule_is_listed_run_and_recorded_like_our_own(installed_plugin, library, tmp_path):
     assert "The third export" in cli("explain", RULE).stdout
     options = "numpy", library(TIRING), f"--rule={RULE}", "--protocol=dlpack", "--fail-on=warn"
     report = report_of(*options, folder=tmp_path, status=1)
@@ -62,73 +41,21 @@ def test_a_rule_is_listed_run_and_recorded_like_our_own(installed, library, tmp_
     report_of(*options, "--expect=known.toml", folder=tmp_path, status=0)
 
 
-def test_a_protocol_gets_the_rules_that_list_none(installed, tmp_path):
-    (tmp_path / "flattening.py").write_text(
-        "import numpy as np\nfrom dlconform.adapter import imports\n"
-        "from dlconform_frameworks import numpy\n\nclass Flattening(numpy.NumPy):\n"
-        "    @imports('array-struct', 'asarray')\n    def by_struct(self, x):\n"
-        "        return np.atleast_1d(np.asarray(x))\n"
-    )
-    globs = "*.values", "*.zero-dim", "*.mixed", "*.zero-copy", "*.flag", "*.honours-read-only"
-    options = "--protocol=array-struct", *(f"--rule={glob}" for glob in globs)
-    report = report_of("flattening.py", *options, folder=tmp_path, status=1)
-    passed = {result.rule.split(".")[1] for result in report.select(verdict="pass")}
-    assert passed == {"export", "import", "pair"}
-    assert {cause.rule for cause in bugs(report)} == {"layout.import.zero-dim"}
-    for _, finding in report.findings():
-        assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
-
-
-def test_a_device_prepares_the_workers_and_is_named_in_every_result(installed, library, tmp_path):
-    target = library("import os\n__version__ = os.environ['OMP_NUM_THREADS']")
-    options = "--rule=layout.*.values", "--device=cpu-one-thread", "--html=site"
-    report = report_of(target, *options, folder=tmp_path, status=0)
-    assert report.runs[0].targets[target].version == "1"
-    assert {result.device for result in report.results} == {"cpu-one-thread"}
-    assert "cpu-one-thread" in (tmp_path / "site" / "index.html").read_text()
-
-
-def test_workers_in_another_interpreter_need_no_plugin_installed(example, tmp_path):
+def test_workers_in_another_interpreter_need_no_plugin_installed(example_plugin, tmp_path):
     venv.create(tmp_path / "env")
     [packages] = tmp_path.glob("env/lib/*/site-packages")
     for folder in Path(np.__file__).parent.parent.glob("numpy*"):
         (packages / folder.name).symlink_to(folder)
     # Not by PYTHONPATH, which the workers would inherit.
-    code = f"import sys; sys.path.append({str(example)!r}); from dlconform.cli import main; main()"
+    code = f"import sys; sys.path.append({str(example_plugin)!r})"
+    code += "; from dlconform.cli import main; main()"
     options = f"--rule={RULE}", "--profile=quick", "--python=env", "--json=report.json"
     subprocess.run([sys.executable, "-c", code, "run", "numpy", *options], cwd=tmp_path, check=True)
     assert files.load(tmp_path / "report.json").select(RULE, verdict="pass")
 
 
-HEAD = """
-from dlconform.backends.base import Backend, DeviceSetup
-from dlconform.protocols.base import ExchangeProtocol
-from dlconform.protocols.buffer import BufferProtocol
-"""
-RULES = """
-from dlconform.cases.model import Tensor
-from dlconform.rules.definition import Follows, Role, rule
-
-def declared(id="layout.export.mine", *sources, **options):
-    @rule(id, "must", *sources, **{"cases": "arrays"} | options)
-    def mine(ctx, producer, reference, case):
-        "It holds."
-    return mine
-"""
 FOLLOWS = "mine = declared(protocols=('buffer',), follows=[Follows('odd', {})])"
 DECORATOR = "@rule('layout.export.a', 'must', cases='arrays')"
-BACKEND = "class Mine(Backend):\n    name = 'mine'\n    def prepare(self, python): pass\n    "
-
-
-def install(folder, **sources):
-    """Make a package in this folder that has a plugin `mine` in each of these groups."""
-    (info := folder / "my_plugins-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-plugins\nVersion: 1\n")
-    with (info / "entry_points.txt").open("w") as points:
-        for group, source in sources.items():
-            head, name = (RULES, "") if group == "rules" else (HEAD, ":Mine")
-            (folder / f"my_{group}.py").write_text(f"{head}\n{source}\n")
-            points.write(f"[dlconform.{group}]\nmine = my_{group}{name}\n")
 
 
 def test_a_rule_that_cites_nothing_fails_on_its_device_and_in_its_script(tmp_path, monkeypatch):
@@ -180,51 +107,29 @@ def mine(ctx, reference, consumer, case):
 
 
 @pytest.mark.parametrize(
-    ("group", "source", "words"),
+    ("source", "words"),
     [
-        ("rules", "import missing", "No module named 'missing'"),
-        ("rules", "raise SystemExit", "raises SystemExit()"),
-        ("rules", "", "has no function with the decorator `@rule`"),
-        ("rules", "mine = declared('layout.export.values')", "'layout.export.values' already"),
-        ("rules", "mine = declared('speed.export.mine')", "the area must be one of"),
-        ("rules", "mine = declared(cases='all')", "the family of cases must be one of"),
-        ("rules", "mine = declared(protocols=('dlpak',))", "the protocol 'dlpak' must be one of"),
-        ("rules", "mine = declared(role=Role(plainest=Tensor()))", "no `role`"),
-        ("rules", "@rule('layout.pair.a', 'must', cases='arrays')\ndef a(x): 'A.'", "must take"),
-        ("rules", "mine = declared('layout.import.mine')", "needs a family of Tensor cases"),
-        ("rules", "mine = declared(vary={'k': 3})", "each value of `vary`"),
-        ("rules", "mine = declared(needs=(lambda a: 1,))", "each of `needs`"),
-        ("rules", "mine = declared('layout.export.mine', 'https://a.example')", "each source"),
-        ("rules", f"{DECORATOR}\ndef a(ctx, x, y, case): 'A.'; yield", "would never run"),
-        ("rules", FOLLOWS.format("'layout.export.none'"), "which is no rule"),
-        ("rules", FOLLOWS.format("'layout.import.stepped'"), "which is on another side"),
-        ("rules", FOLLOWS.format("'ownership.export.borrow'"), "runs on none of its protocols"),
-        ("rules", FOLLOWS.format("'layout.export.mine'"), "follows from itself"),
-        ("rules", FOLLOWS.format("'layout.export.values', when='ever'"), "the `when` of"),
-        ("rules", "mine = declared(follows=['layout.export.values'])", "a list of `Follows`"),
-        ("devices", BACKEND + "pass", "`prepare` must return a"),
-        ("devices", BACKEND + "def prepare(*_): return DeviceSetup({'A': 1})", "must be strings"),
-        ("protocols", "class Mine: pass", "is not a subclass of ExchangeProtocol"),
-        ("protocols", "class Mine(ExchangeProtocol): name = 'mine'", "is_offered_by"),
-        ("protocols", "class Mine(BufferProtocol): pass", "must be 'mine'"),
-        ("protocols", RULES, "give a protocol a module with no rule"),
-        ("devices", BACKEND + "kind = 'rocm'", "must be cpu or cuda"),
-        ("devices", BACKEND + "simulated = True", "only the results of cuda-sim"),
+        ("import missing", "No module named 'missing'"),
+        ("raise SystemExit", "raises SystemExit()"),
+        ("", "has no function with the decorator `@rule`"),
+        ("mine = declared('layout.export.values')", "'layout.export.values' already"),
+        ("mine = declared('speed.export.mine')", "the area must be one of"),
+        ("mine = declared(cases='all')", "the family of cases must be one of"),
+        ("mine = declared(protocols=('dlpak',))", "the protocol 'dlpak' must be one of"),
+        ("mine = declared(role=Role(plainest=Tensor()))", "no `role`"),
+        ("@rule('layout.pair.a', 'must', cases='arrays')\ndef a(x): 'A.'", "must take"),
+        ("mine = declared('layout.import.mine')", "needs a family of Tensor cases"),
+        ("mine = declared(vary={'k': 3})", "each value of `vary`"),
+        ("mine = declared(needs=(lambda a: 1,))", "each of `needs`"),
+        ("mine = declared('layout.export.mine', 'https://a.example')", "each source"),
+        (f"{DECORATOR}\ndef a(ctx, x, y, case): 'A.'; yield", "would never run"),
+        (FOLLOWS.format("'layout.export.none'"), "which is no rule"),
+        (FOLLOWS.format("'layout.import.stepped'"), "which is on another side"),
+        (FOLLOWS.format("'ownership.export.borrow'"), "runs on none of its protocols"),
+        (FOLLOWS.format("'layout.export.mine'"), "follows from itself"),
+        (FOLLOWS.format("'layout.export.values', when='ever'"), "the `when` of"),
+        ("mine = declared(follows=['layout.export.values'])", "a list of `Follows`"),
     ],
 )
-def test_a_wrong_plugin_is_named(group, source, words, tmp_path):
-    install(tmp_path, **{group: source})
-    ran = cli("run", "numpy", *["--device=mine"][: group == "devices"], PYTHONPATH=str(tmp_path))
-    start = f"Error: the plugin 'mine' of the package my-plugins (dlconform.{group}) cannot be used"
-    assert (ran.returncode, ran.stderr[: len(start)]) == (2, start), ran.stderr
-    assert words in ran.stderr
-
-
-def test_a_name_that_cannot_be_typed_as_it_is_stored_is_refused(tmp_path):
-    install(tmp_path, devices=BACKEND + "name = 'My_GPU'")
-    points = tmp_path / "my_plugins-1.dist-info" / "entry_points.txt"
-    points.write_text(points.read_text().replace("mine =", "My_GPU ="))
-    ran = cli("run", "numpy", PYTHONPATH=str(tmp_path))
-    assert ran.returncode == 2
-    assert "'My_GPU' of the package my-plugins" in ran.stderr
-    assert "only lower-case letters, digits and hyphens" in ran.stderr
+def test_a_wrong_rule_is_refused_with_the_name_of_its_plugin(source, words, tmp_path):
+    assert words in refusal("rules", source, tmp_path)

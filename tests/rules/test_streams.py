@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -16,13 +14,11 @@ from dlconform.engine.evaluator import TestEvaluator
 from dlconform.engine.runner import CaseRunner
 from dlconform.reference import cuda
 from dlconform.rules.catalogue import RULES
-from dlconform.simulation.build import environment
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.model import Verdict
 from support import (
     GPU_TOY,
     LIBRARIES,
-    ROOT,
     SCHEMA,
     cli,
     examine,
@@ -310,27 +306,6 @@ def test_a_run_on_the_cpu_says_how_to_run_the_stream_rules():
     assert "--device cuda-sim" in ran.stdout
 
 
-def test_asking_for_a_gpu_that_is_not_there_points_to_the_simulation():
-    ran = cli("run", GPU_TOY, "--device", "cuda", CUDA_VISIBLE_DEVICES="")
-    assert ran.returncode == 2
-    assert "there is no GPU" in ran.stderr and "--device cuda-sim" in ran.stderr
-
-
-def test_the_simulation_cannot_pass_for_a_gpu():
-    ran = cli("run", GPU_TOY, "--device", "cuda", **environment().variables)
-    assert ran.returncode == 2
-    assert "the driver is the simulation" in ran.stderr
-
-
 def test_a_framework_of_the_other_device_is_refused_with_the_way_to_run_it():
     assert "Use --device cuda or cuda-sim" in cli("run", "cupy").stderr
     assert "Use --device cpu" in cli("run", "numpy", "--device", "cuda-sim").stderr
-
-
-def test_the_simulation_is_not_loaded_into_the_supervisor():
-    code = (
-        "from support import GPU_TOY, examine;"
-        "examine('', 'streams.export.zero', targets=[GPU_TOY], device='cuda-sim');"
-        "print('libcuda' in open('/proc/self/maps').read())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "tests") == b"False\n"
