@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from dlconform.diagnosis.model import NoArray
 from dlconform.diagnosis.result import Diagnosis
+from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
 from dlconform_reports.outcomes import rank
-from dlconform_reports.terminal import printable
 from dlconform_reports.wording import counted
 
 _PLAIN = {str, int, float, complex, bool, type(None)}

@@ -11,7 +11,7 @@ from dlconform.adapter import DLPACK
 from dlconform.arrays.layouts import ALIGNMENT, in_elements
 from dlconform.diagnosis.model import NEED_NO_FIX, TITLES, ProtocolExport
 from dlconform.scenario.text import tidy
-from dlconform_reports.terminal import printable
+from dlconform_reports.controls import printable
 from dlconform_reports.wording import one_line
 
 _COLUMNS = (

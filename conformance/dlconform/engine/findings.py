@@ -24,8 +24,8 @@ from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import CandidateCause, Step, StepKind
 from dlconform.workers.specs import TestSpec
 from dlconform_reports.bugs import bug_id
+from dlconform_reports.controls import printable
 from dlconform_reports.model import BOTH, Event, Finding
-from dlconform_reports.terminal import printable
 
 _STDERR_CHARACTERS = 6000
 
