@@ -88,8 +88,10 @@ def installed() -> list[Plugin]:
     if inherited:
         return inherited
     groups, points = (RULES, PROTOCOLS, DEVICES, KINDS), metadata.entry_points()
+    # Each look at a package's name parses all of its metadata again.
+    name_of = cache(lambda package: package.name if package else "")
     found = (
-        Plugin(point.group, point.name, point.value, point.dist.name if point.dist else "")
+        Plugin(point.group, point.name, point.value, name_of(point.dist))
         for group in groups
         for point in points.select(group=group)
     )
