@@ -78,7 +78,7 @@ class ExampleSurvey:
         own: Sequence[str] = [forms.NATIVE if any(a.library for a in arrays) else forms.NDARRAY]
         for form in forms.POINTERS if self.target.contract.takes == forms.POINTER else own:
             route, plain = self._route(REFERENCE, form), plain_call(arrays, at)
-            result = run_unharmed(self.runner, route, with_options(plain, {TIMED: True}))
+            [result] = run_unharmed(self.runner, route, [with_options(plain, {TIMED: True})])
             if result.status is not Status.REFUSED:
                 break
         self.own_routes.add(route)
@@ -138,9 +138,8 @@ class ExampleSurvey:
         results: dict[tuple[int, ...], CaseResult] = {}
         for offered in dict.fromkeys([numeric, *((at,) for at in numeric[:6])] if numeric else []):
             plain = replace(call.plain, offered=offered)
-            results[offered] = result = run_unharmed(
-                self.runner, replace(route, rule=values.id), plain
-            )
+            [result] = run_unharmed(self.runner, replace(route, rule=values.id), [plain])
+            results[offered] = result
             if result.death:
                 return self._note_death(route, plain)
             if result.status is Status.OK and offered == numeric:

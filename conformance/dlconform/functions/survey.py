@@ -107,9 +107,9 @@ class Survey:
     def _run(self, cases: Sequence[Case]) -> list[CaseResult]:
         """Run the cases until one hangs."""
         results: list[CaseResult] = []
-        for case in cases:
-            results.append(result := run_unharmed(self._runner, self._test, case))
-            if result.status is Status.TIMEOUT:
+        while rest := cases[len(results) :]:
+            results += run_unharmed(self._runner, self._test, rest)
+            if results[-1].status is Status.TIMEOUT:
                 break
         return results
 
@@ -168,14 +168,17 @@ class Survey:
         return climbed, 0
 
 
-def run_unharmed(runner: CaseRunner, test: TestSpec, case: Case) -> CaseResult:
-    """Run one case. If it hangs in a fork alone, no later worker of this function is one."""
-    [result] = runner.run_batch(test, [case])
-    if result.status is Status.TIMEOUT and runner.worker_spec(test).forks:
-        result = runner.run_alone(test, case, spawn=True)
-        if result.status is not Status.TIMEOUT:
+def run_unharmed(runner: CaseRunner, test: TestSpec, cases: Sequence[Case]) -> list[CaseResult]:
+    """Run cases until one ends its worker.
+
+    If that one hangs in a fork alone, no later worker of this function is a fork.
+    """
+    *results, last = runner.run_batch(test, cases, until_death=True)
+    if last.status is Status.TIMEOUT and runner.worker_spec(test).forks:
+        last = runner.run_alone(test, last.case, spawn=True)
+        if last.status is not Status.TIMEOUT:
             runner.stop_forking(test)
-    return result
+    return [*results, last]
 
 
 def _refused(result: CaseResult) -> bool:
