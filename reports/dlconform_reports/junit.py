@@ -11,9 +11,9 @@ from dlconform_reports import wording
 from dlconform_reports.baseline import versions_in
 from dlconform_reports.bugs import Bug, bugs
 from dlconform_reports.changes import Kind
+from dlconform_reports.controls import printable
 from dlconform_reports.judgement import Judgement, Policy
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
-from dlconform_reports.terminal import printable
 
 _WORSE = (Kind.REGRESSION, Kind.SUITE)
 

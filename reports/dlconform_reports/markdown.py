@@ -15,10 +15,10 @@ from dataclasses import replace
 from dlconform_reports import caveats, wording
 from dlconform_reports.bugs import Bug, bugs
 from dlconform_reports.changes import Change
+from dlconform_reports.controls import printable
 from dlconform_reports.diff import Diff
 from dlconform_reports.judgement import FINDINGS, TROUBLE, Judgement
 from dlconform_reports.model import Report, RuleInfo, Run, Verdict
-from dlconform_reports.terminal import SIMULATION_NOTICE, describe, printable
 
 #: GitHub refuses a comment of more than 65,536 characters.
 MAX_CHARACTERS = 60_000
@@ -69,7 +69,7 @@ def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
     names = result.key.frameworks
     tested = {name: info for name, info in run.targets.items() if name in names}
     ran = replace(run, targets={n: replace(info, role="target") for n, info in tested.items()})
-    facts = dict(describe(result, finding))
+    facts = dict(wording.describe(result, finding))
     links = {"Known upstream": bug.upstream, "Documented": bug.documented}
     links["Disputed"] = finding.dispute
     cited = (each.url for each in rule.citations if finding.source.startswith(each.text))
@@ -87,7 +87,7 @@ def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
             *(f"{label}: <{url}>" for label, url in links.items() if _URL.fullmatch(url)),
         ],
     }
-    parts = [f"# {prose(bug.title)}", SIMULATION_NOTICE if result.simulated else ""]
+    parts = [f"# {prose(bug.title)}", wording.SIMULATION_NOTICE if result.simulated else ""]
     parts += (text for name, texts in sections.items() for text in (f"### {name}", *texts))
     parts.append(f"Found by dlconform's rule {_code(result.rule)}, as bug {_code(bug.id)}.")
     if others := wording.elsewhere_in(bug):

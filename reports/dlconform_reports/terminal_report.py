@@ -15,17 +15,15 @@ from dlconform_reports import caveats
 from dlconform_reports.bugs import Bug, bug_with, bugs
 from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Tier, Verdict
 from dlconform_reports.outcomes import plain_words
-from dlconform_reports.terminal import (
+from dlconform_reports.terminal import STYLES, WIDTH, fields, heading, plain
+from dlconform_reports.wording import (
     SIMULATION_NOTICE,
-    STYLES,
-    WIDTH,
+    counted,
     describe,
-    fields,
-    heading,
+    elsewhere_in,
+    one_line,
     place,
-    plain,
 )
-from dlconform_reports.wording import counted, elsewhere_in, one_line
 
 FEW_BUGS = 5
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,8 +14,10 @@ from dlconform_reports.baseline import route_key
 from dlconform_reports.bugs import Bug
 from dlconform_reports.caveats import UNCONFIRMED, frequency
 from dlconform_reports.changes import BugName, Change, Kind
-from dlconform_reports.model import SIMULATED, Finding, Result, Run
-from dlconform_reports.terminal import describe, printable
+from dlconform_reports.controls import printable
+from dlconform_reports.model import SIMULATED, Finding, Result, Run, Tier
+
+SIMULATION_NOTICE = "SIMULATED: these results come from a simulated CUDA library, not a GPU."
 
 _NOUNS = {
     Kind.REGRESSION: ("regression", "regressions"),
@@ -51,6 +54,41 @@ def environment(run: Run) -> str:
     facts = [device, run.hardware, run.platform, f"Python {run.python}"]
     facts.append(run.shard and f"shard {run.shard}")
     return one_line(f"{', '.join(targets)} on {', '.join(filter(None, facts))}")
+
+
+def place(result: Result) -> str:
+    """Say between whom, by which route and on which device a test ran."""
+    place = f"{result.producer} > {result.consumer} by {result.protocol} ({result.route})"
+    return place + {"cpu": "", SIMULATED: ", SIMULATED"}.get(result.device, f" on {result.device}")
+
+
+def describe(result: Result, finding: Finding) -> list[tuple[str, str]]:
+    """List the facts of a finding, each with its label."""
+    return [
+        ("problem", finding.summary),
+        ("occurs", frequency(finding)),
+        ("where", place(result)),
+        ("input", finding.input),
+        ("tried", "only the corner cases" if result.tier is Tier.CORNERS else ""),
+        ("expected", finding.expected),
+        ("actual", finding.actual),
+        ("stderr", _telling_lines(finding.stderr)),
+        ("trace", "\n".join(f"{e.stream:<18} {e.action:<6} {e.text}" for e in finding.trace)),
+        ("source", finding.source),
+        ("disputed", finding.dispute),
+        ("upstream", finding.upstream),
+        ("docs", finding.documented),
+    ]
+
+
+def _telling_lines(log: str) -> str:
+    """Return the last lines of a worker's output, without any native stack trace."""
+    lines = [
+        line
+        for line in log.splitlines()
+        if not re.match(r"\s*(frame #|@|\*\*\*|<omitting|$)", line)
+    ]
+    return "\n".join(line.strip()[:300] for line in lines[-3:])
 
 
 def facts(result: Result, finding: Finding) -> str:

@@ -4,6 +4,7 @@ import ctypes as ct
 import functools
 import random
 import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -177,6 +178,15 @@ def test_a_sound_function_passes(function, options):
     report = dlconform.check(function, **options)
     assert report.findings() == []
     assert report.select("layout.function.values", verdict="pass")
+
+
+def test_a_check_that_finds_nothing_imports_nothing_that_draws_cases_or_renders():
+    code = (
+        "import sys, dlconform;"
+        "dlconform.check(abs, dtypes='int8', shapes=[(3,)], producers=['numpy']);"
+        "print(*{'hypothesis', 'jinja2', 'rich'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == []
 
 
 def test_refusals_are_listed():

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from dlconform.plugins import PluginError
+from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
 
 #: Where each command is in this package, and its line in the help.
@@ -74,8 +75,6 @@ def _check_working_folder() -> None:
 
 
 def _end(message: str, status: int) -> NoReturn:
-    from dlconform_reports.terminal import printable
-
     click.echo(f"Error: {printable(message)}", err=True)
     sys.exit(status)
 

@@ -15,6 +15,7 @@ from dlconform.cli.options import together
 from dlconform.paths import check_outputs, check_site
 from dlconform.simulation import cache
 from dlconform_reports import disk, files, junit, markdown, terminal, terminal_report, wording
+from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import Judgement
 from dlconform_reports.model import Report
@@ -43,7 +44,7 @@ output_options = together(
 
 def echo(text: str) -> None:
     """Print text in any encoding, unwrapped so that a command or a script can be copied."""
-    print(terminal.printable(text), file=terminal.console().file, flush=True)
+    print(printable(text), file=terminal.console().file, flush=True)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 
 from dlconform.engine.session import Listener
-from dlconform_reports.terminal import console, plain, printable
+from dlconform_reports.controls import printable
+from dlconform_reports.terminal import console, plain
 
 #: Seconds between lines in a log, where nothing can be redrawn.
 LOG_INTERVAL = 10

@@ -21,17 +21,10 @@ from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform_reports import files
 from dlconform_reports.bugs import find
+from dlconform_reports.controls import printable
 from dlconform_reports.judgement import FINDINGS, TROUBLE
-from dlconform_reports.terminal import (
-    SIMULATION_NOTICE,
-    console,
-    describe,
-    fields,
-    heading,
-    plain,
-    printable,
-    show,
-)
+from dlconform_reports.terminal import console, fields, heading, plain, show
+from dlconform_reports.wording import SIMULATION_NOTICE, describe
 
 _ENDINGS = {
     Status.OK: "the case now passes",

@@ -22,9 +22,9 @@ from dlconform.cli.signals import stopping_on_signals
 from dlconform.diagnosis.pairs import answers_for
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.session import Session
+from dlconform_reports.controls import printable
 from dlconform_reports.judgement import Policy, judge
 from dlconform_reports.model import Result
-from dlconform_reports.terminal import printable
 from dlconform_reports.wording import one_line
 
 

@@ -10,8 +10,8 @@ import click
 from dlconform.cli.outputs import PATH
 from dlconform.paths import check_site
 from dlconform_reports import files
+from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
-from dlconform_reports.terminal import printable
 
 
 @click.command()

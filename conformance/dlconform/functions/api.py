@@ -19,10 +19,10 @@ from dlconform.scenario.function import Contract
 from dlconform.settings import Settings
 from dlconform.system.undisturbed import undisturbed
 from dlconform_reports.bugs import bugs
+from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import troubles
 from dlconform_reports.model import Report, Verdict
-from dlconform_reports.terminal import printable
 
 
 class Nonconforming(AssertionError):

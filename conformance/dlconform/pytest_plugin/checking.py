@@ -17,10 +17,10 @@ from dlconform.recording.replay import replayed
 from dlconform.rules.catalogue import FUNCTION_RULES
 from dlconform.settings import Settings, vocabulary
 from dlconform_reports import files, wording
+from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import Judgement, judge
 from dlconform_reports.model import Verdict
-from dlconform_reports.terminal import printable
 
 #: The settings that a check of recorded calls takes from the command line.
 _SETTINGS = "jobs", "timeout", "expect", "fail_on"

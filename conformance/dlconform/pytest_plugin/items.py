@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from dlconform_reports.terminal import printable
+from dlconform_reports.controls import printable
 
 
 class Failure(Exception):

@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 
 from dlconform.recording.recorder import CallRecorder
+from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
-from dlconform_reports.terminal import printable
 
 _FOLDER = "dlconform_calls"
 

@@ -23,10 +23,10 @@ from dlconform.settings import configured
 from dlconform.workers.specs import TestSpec
 from dlconform_reports import wording
 from dlconform_reports.changes import Change
+from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
 from dlconform_reports.judgement import nothing_ran
 from dlconform_reports.model import Result, Run, Verdict
-from dlconform_reports.terminal import printable
 
 
 def without_test_paths(config: pytest.Config, words: list[str]) -> list[str]:

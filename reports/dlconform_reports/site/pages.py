@@ -8,6 +8,7 @@ from functools import partial
 from importlib import resources
 from typing import Any
 
+from dlconform_reports.controls import printable
 from dlconform_reports.model import Report
 from dlconform_reports.site import (
     answers,
@@ -27,7 +28,6 @@ from dlconform_reports.site.libraries import Libraries
 from dlconform_reports.site.matrix import OutcomeMatrix, rule_grids
 from dlconform_reports.site.questions import Questions
 from dlconform_reports.site.rendering import Renderer
-from dlconform_reports.terminal import printable
 
 Files = Iterator[tuple[str, Maker]]
 

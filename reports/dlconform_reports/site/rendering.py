@@ -12,12 +12,12 @@ from markupsafe import Markup, escape
 
 from dlconform_reports.bugs import owners_of
 from dlconform_reports.caveats import frequency
+from dlconform_reports.controls import printable
 from dlconform_reports.migration import is_old
 from dlconform_reports.model import SIMULATED
 from dlconform_reports.site import data, front, matrix, paths, words
 from dlconform_reports.site.archive import View, runs_of, worst
 from dlconform_reports.site.runs import is_numbered
-from dlconform_reports.terminal import printable
 from dlconform_reports.wording import counted
 
 

@@ -8,9 +8,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 import numpy as np
 
 from dlconform.cases.model import Case, Tensor, as_tensor
@@ -22,6 +21,9 @@ from dlconform.scenario.values import counting
 from dlconform.targets.c_library.routes import ways_of
 from dlconform.targets.c_library.symbols import ADOPTS, CREATE, EXPORTS, is_legacy
 from dlconform.workers.specs import TestSpec
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 #: The values in a tensor's memory repeat after so many, which is a prime that every dtype holds.
 _PERIOD = 127
@@ -67,7 +69,9 @@ def c_program(
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _templates() -> Environment:
+    import jinja2  # Every run loads this module, and few write a program in C.
+
     return jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         line_statement_prefix="%%",
