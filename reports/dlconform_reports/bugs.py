@@ -102,6 +102,11 @@ class Bug:
             alike = [each for each in alike if each[1].title == self.title]
         return min(alike, key=cost)
 
+    def led_by(self, result: Result, finding: Finding) -> Bug:
+        """Return the bug with this one of its findings first."""
+        others = (each for each in self.findings if each[1] is not finding)
+        return Bug(self.id, [(result, finding), *others])
+
 
 def bugs(report: Report) -> list[Bug]:
     """List a report's bugs, the worst first."""
@@ -133,8 +138,7 @@ def bug_with(report: Report, result: Result, finding: Finding) -> Bug | None:
     if not any(finding is each for each in result.findings):
         return None
     [bug] = (each for each in bugs(report) if each.id == finding.bug)
-    others = (each for each in bug.findings if each[1] is not finding)
-    return Bug(bug.id, [(result, finding), *others])
+    return bug.led_by(result, finding)
 
 
 def find(report: Report, id: str) -> Located:

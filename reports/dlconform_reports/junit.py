@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -132,14 +131,10 @@ def _add_test(suite: Element, rule: str, where: str) -> Element:
 
 
 def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
-    element = SubElement(parent, tag, {name: _legal(value) for name, value in attributes.items()})
-    element.text = _legal(text)
+    """Add an element, spelling out the characters that XML cannot hold even escaped."""
+    element = SubElement(parent, tag, {name: printable(each) for name, each in attributes.items()})
+    element.text = printable(text)
     return element
-
-
-def _legal(text: str) -> str:
-    """Replace the characters that XML cannot hold, even escaped."""
-    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
 
 
 def _count(element: Element) -> None:

@@ -69,7 +69,7 @@ def upgrade(report: Report) -> Report:
     early = {at for at, run in enumerate(report.runs) if order(run.dlconform) < order("0.3.0")}
     runs = [_with_builds(run) if at in early else run for at, run in enumerate(report.runs)]
     results = [_result(r) if r.run in old else r for r in report.results]
-    results = [_with_facts(r) if r.run in early else r for r in results]
+    results = [r.with_each_finding(_with_facts) if r.run in early else r for r in results]
     results = [with_bugs(result) for result in results]
     rules = {id: _cited(_rule(id, rule) if old else rule) for id, rule in report.rules.items()}
     return replace(report, runs=runs, rules=rules, results=results)
@@ -79,6 +79,8 @@ def with_bugs(result: Result) -> Result:
     """Give a bug and a title to each finding that has none, from its cause and its input."""
 
     def filled(finding: Finding) -> Finding:
+        if finding.bug and finding.title:
+            return finding
         cause = finding.cause or result.rule, finding.cause_kind or finding.kind
         call = f"{result.consumer} {result.import_route}"
         if result.consumer == REFERENCE:
@@ -92,10 +94,7 @@ def with_bugs(result: Result) -> Result:
             title=finding.title or f"`{call.strip()}` of {finding.input}: {end}",
         )
 
-    if all(each.bug and each.title for each in (*result.findings, *result.unconfirmed)):
-        return result
-    findings, unconfirmed = ([*map(filled, f)] for f in (result.findings, result.unconfirmed))
-    return replace(result, findings=findings, unconfirmed=unconfirmed)
+    return result.with_each_finding(filled)
 
 
 def _with_builds(run: Run) -> Run:
@@ -120,19 +119,12 @@ def _cited(rule: RuleInfo) -> RuleInfo:
     return replace(rule, citations=[*map(Citation, texts), *links])
 
 
-def _with_facts(result: Result) -> Result:
-    """Fill the fields of its findings for which a report before 0.3.0 has only text."""
-
-    def filled(finding: Finding) -> Finding:
-        wanted, found = map(_elements_in, (finding.expected, finding.actual))
-        if wanted and found:
-            finding = replace(finding, elements_wanted=wanted, elements_found=found)
-        return replace(finding, has_script=not finding.repro.startswith(_NO_SCRIPT))
-
-    if not (result.findings or result.unconfirmed):
-        return result
-    findings, unconfirmed = ([*map(filled, f)] for f in (result.findings, result.unconfirmed))
-    return replace(result, findings=findings, unconfirmed=unconfirmed)
+def _with_facts(finding: Finding) -> Finding:
+    """Fill the fields for which a report before 0.3.0 has only text."""
+    wanted, found = map(_elements_in, (finding.expected, finding.actual))
+    if wanted and found:
+        finding = replace(finding, elements_wanted=wanted, elements_found=found)
+    return replace(finding, has_script=not finding.repro.startswith(_NO_SCRIPT))
 
 
 def _elements_in(text: str) -> list[str]:

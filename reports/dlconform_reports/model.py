@@ -6,7 +6,8 @@ field from the `#:` comment above it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -470,6 +471,13 @@ class Result:
     def key(self) -> Key:
         """The fields that tell it from the run's other results."""
         return Key(*(getattr(self, name) for name in Key._fields))
+
+    def with_each_finding(self, change: Callable[[Finding], Finding]) -> Result:
+        """Return the result with a change applied to each finding, confirmed or not."""
+        if not (self.findings or self.unconfirmed):
+            return self
+        findings, unconfirmed = ([*map(change, f)] for f in (self.findings, self.unconfirmed))
+        return replace(self, findings=findings, unconfirmed=unconfirmed)
 
 
 @dataclass(frozen=True)

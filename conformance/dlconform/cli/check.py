@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
 
-from dlconform.cli.outputs import PATH, Outputs, echo, file_option, junit_option, markdown_option
+from dlconform.cli.options import OneOf, python_option
+from dlconform.cli.outputs import Outputs, echo, output_options
 from dlconform.cli.progress import progress
-from dlconform.cli.shared import OneOf, expect_option, fail_on_option, inputs_of, python_option
+from dlconform.cli.shared import expect_option, fail_on_option, inputs_of
 from dlconform.cli.signals import stopping_on_signals
 from dlconform.functions import wording
 from dlconform.functions.check import FORMS
-from dlconform.functions.request import TIMEOUT, check_of_name, contract_of
-from dlconform.rules.catalogue import FUNCTION_RULES
-from dlconform.settings import Settings, vocabulary
-from dlconform_reports.errors import BadInput
+from dlconform.functions.request import TIMEOUT, check_of_name, contract_of, policy_of_check
+from dlconform.settings import Settings
 from dlconform_reports.judgement import judge
 
 
@@ -42,10 +39,7 @@ from dlconform_reports.judgement import judge
 @click.option("--timeout", default=TIMEOUT, metavar="SECONDS", help="How long one case may take.")
 @expect_option
 @fail_on_option
-@file_option("--json", "Write the report.")
-@junit_option
-@markdown_option
-@click.option("--html", "html_path", type=PATH, metavar="DIR", help="Write the report as a site.")
+@output_options
 def check(
     location: str,
     like: str,
@@ -55,10 +49,6 @@ def check(
     arguments: int,
     takes: str,
     producers: tuple[str, ...],
-    json_path: Path | None,
-    junit_path: Path | None,
-    markdown_path: Path | None,
-    html_path: Path | None,
     **parameters: Any,
 ) -> None:
     """Call a function with arrays of every layout, size, alignment and dtype.
@@ -66,17 +56,12 @@ def check(
     MODULE is looked for in the working folder first. Without --like, the right answer is the
     function's own on a fresh compact copy.
     """
+    outputs = Outputs.taken_from(parameters)
     contract = contract_of(dtypes or None, ranks or None, None, mutates, arguments, takes)
     settings = Settings().updated(**{k: v for k, v in parameters.items() if v is not None})
     prepared = check_of_name(location, like, contract, settings, producers or None)
-    words = vocabulary([location, *(each.name for each in prepared.options.partners)])
-    if settings.expect and not Path(settings.expect).exists():
-        raise BadInput(
-            f"there is no expectations file {settings.expect}. To start one, run this with "
-            f"--json report.json, then: dlconform expect report.json -o {settings.expect}"
-        )
-    policy = settings.policy(replace(words, rules=[*words.rules, *FUNCTION_RULES]))
-    outputs = Outputs(json_path, junit_path, markdown_path, html_path)
+    names = [location, *(each.name for each in prepared.options.partners)]
+    policy = policy_of_check(settings, names, "--json report.json")
     outputs.check(inputs_of(settings, prepared.options))
     with stopping_on_signals(prepared.session.stop):
         with progress() as prepared.session.listen:

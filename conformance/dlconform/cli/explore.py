@@ -39,23 +39,15 @@ from dlconform_reports.judgement import Policy, judge
 )
 @fail_on_option
 @output_options
-def explore(
-    time: float,
-    database: Path | None,
-    seed: int | None,
-    json_path: Path | None,
-    junit_path: Path | None,
-    markdown_path: Path | None,
-    html_path: Path | None,
-    **parameters: Any,
-) -> None:
+def explore(time: float, database: Path | None, seed: int | None, **parameters: Any) -> None:
     """Search each TARGET for faults with Hypothesis, until the time is up or Ctrl-C is pressed.
 
     Every failure is shrunk, confirmed and reported as `dlconform run` would report it.
     """
+    outputs = Outputs.taken_from(parameters)
     settings = settings_from(parameters)
     settings = settings.updated(seed=secrets.randbits(32) if seed is None else seed)
-    options, outputs = settings.options(), Outputs(json_path, junit_path, markdown_path, html_path)
+    options = settings.options()
     outputs.check(inputs_of(settings, options))
     search = Exploration(options, time, open_database(database or cache.root() / "examples"))
     with stopping_on_signals(search.interrupt):

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
+from dlconform.cli.options import OneOf
 from dlconform.cli.outputs import PATH, Outputs, junit_option, markdown_option
-from dlconform.cli.shared import OneOf, expect_option
+from dlconform.cli.shared import expect_option
 from dlconform.paths import is_same_file
 from dlconform.settings import Settings, vocabulary_of
 from dlconform_reports import files

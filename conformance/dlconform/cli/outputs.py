@@ -24,20 +24,20 @@ from dlconform_reports.model import Report
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def file_option(flag: str, help: str) -> Callable[[Any], Any]:
+def _file_option(flag: str, help: str) -> Callable[[Any], Any]:
     """Declare an option that names a file to write."""
     return click.option(flag, f"{flag[2:]}_path", type=PATH, metavar="FILE", help=help)
 
 
-junit_option = file_option("--junit", "Write JUnit XML.")
-markdown_option = file_option("--markdown", "Write a summary for a job or a pull request.")
-#: Every output, in the order of the fields of `Outputs`.
+junit_option = _file_option("--junit", "Write JUnit XML.")
+markdown_option = _file_option("--markdown", "Write a summary for a job or a pull request.")
+#: Every output that `Outputs.taken_from` takes.
 output_options = together(
-    file_option("--json", "Write the report."),
+    _file_option("--json", "Write the report."),
     junit_option,
     markdown_option,
     click.option(
-        "--html", "html_path", type=PATH, metavar="DIR", help="Write the matrix as a site."
+        "--html", "html_path", type=PATH, metavar="DIR", help="Write the report as a site."
     ),
 )
 
@@ -57,6 +57,11 @@ class Outputs:
     html: Path | None = None
     #: Whether a long report that is written to no file may be kept in the cache, as the last run.
     is_a_run: bool = True
+
+    @classmethod
+    def taken_from(cls, parameters: dict[str, Any]) -> Outputs:
+        """Take the values of `output_options` out of a command's parameters."""
+        return cls(*(parameters.pop(f"{f}_path") for f in ("json", "junit", "markdown", "html")))
 
     def check(self, inputs: Sequence[str | Path]) -> None:
         """Refuse now what could not be written later, or would replace one of the inputs."""

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
+from dlconform.cli.options import OneOf
 from dlconform.cli.outputs import Outputs, output_options
 from dlconform.cli.progress import progress
 from dlconform.cli.shared import (
-    OneOf,
     expect_option,
     fail_on_option,
     inputs_of,
@@ -59,24 +58,15 @@ from dlconform_reports.wording import one_line
 @expect_option
 @fail_on_option
 @output_options
-def run(
-    maxfail: int | None,
-    durations: int | None,
-    fixes: bool,
-    json_path: Path | None,
-    junit_path: Path | None,
-    markdown_path: Path | None,
-    html_path: Path | None,
-    **parameters: Any,
-) -> None:
+def run(maxfail: int | None, durations: int | None, fixes: bool, **parameters: Any) -> None:
     """Test each TARGET alone and in pairs, by default every installed framework.
 
     A TARGET is an adapter's name, array-api:MODULE, c:PATH for a shared library, or the path of an
     adapter file. Defaults come from [tool.dlconform] in the nearest pyproject.toml.
     """
+    outputs = Outputs.taken_from(parameters)
     settings = settings_from(parameters)
     options, policy = settings.prepared()
-    outputs = Outputs(json_path, junit_path, markdown_path, html_path)
     outputs.check(inputs_of(settings, options))
     session = Session(options, find_answers=answers_for if fixes else None)
     failures = _stop_at(maxfail, session, policy) if maxfail else []

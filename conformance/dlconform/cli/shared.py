@@ -10,9 +10,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from dlconform.cli.options import OneOf as OneOf
-from dlconform.cli.options import device_option, together
-from dlconform.cli.options import python_option as python_option
+from dlconform.cli.options import OneOf, device_option, python_option, together
 from dlconform.engine.session import Options
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.settings import Settings, configured, nearest_project

@@ -159,12 +159,12 @@ class Exploration:
     def _result_of(self, test: TestSpec) -> Result:
         search, fixed = self._searches.get(test), self.session.evaluator.results.known.get(test)
         found = search.result() if search else None
-        if (found and found.findings) or (fixed and fixed.findings):
+        # A test that has nothing to run gets a result that says why.
+        is_idle = found is None and (search is None or search.rounds > 1)
+        if is_idle or any(each and each.findings for each in (found, fixed)):
             return Attribution(self.session.runner, self._found).result_of(test)
         if found is not None:
             return found.result
-        if search is None or search.rounds > 1:  # It has nothing to run, and that will say why.
-            return Attribution(self.session.runner, self._found).result_of(test)
         return unrun_result(test, Verdict.SKIP, "the time ran out before its turn")
 
 

@@ -34,7 +34,7 @@ from dlconform.targets.function.target import FunctionTarget
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.process import Stopped
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import Omission, OmissionKind, Report, Result, Verdict
+from dlconform_reports.model import Omission, OmissionKind, Report, Result, TargetInfo, Verdict
 
 ACCEPTS, VALUES, IN_PLACE = function_calls.accepts, function_calls.values, function_calls.in_place
 
@@ -76,6 +76,14 @@ def faults_of_frameworks(session: Session, called: Collection[str]) -> dict[str,
                 why = f"{target.name}, which it calls, fails {omission.rule} by itself"
                 found |= dict.fromkeys(sorted(set(omission.features) - {"compact"}), why)
     return found
+
+
+def report_of_check(
+    report: Report, rules: Sequence[Rule], targets: dict[str, TargetInfo], results: list[Result]
+) -> Report:
+    """Put a check's own targets and results into the session's report, and only its own rules."""
+    run = replace(report.runs[0], targets=targets, unselected=[])
+    return replace(report, runs=[run], rules={r.id: rule_info(r) for r in rules}, results=results)
 
 
 class FunctionCheck:
@@ -285,24 +293,14 @@ class FunctionCheck:
             | self._calls.foreign_faults
             | {f"arrays of {each}": why for each, why in (self._unused | broken).items()},
         )
-        rules = {rule.id: rule_info(rule) for rule in self.options.rules}
-        return replace(
-            report,
-            runs=[replace(run, targets=targets, unselected=[])],
-            rules=rules,
-            results=results,
-        )
+        return report_of_check(report, self.options.rules, targets, results)
 
     def _is_unsteady(self, test: TestSpec) -> bool:
         ran = self._ran.get(test, ())
         return any(e.gap is Gap.UNSTEADY and not isinstance(e.case, Variation) for e in ran)
 
     def _finished(self, test: TestSpec, result: Result) -> Result:
-        findings, unconfirmed = (
-            [replace(each, repro=self._define(each.repro)) for each in found]
-            for found in (result.findings, result.unconfirmed)
-        )
-        result = replace(result, findings=findings, unconfirmed=unconfirmed)
+        result = result.with_each_finding(lambda f: replace(f, repro=self._define(f.repro)))
         if count := self._calls.avoided.get(test):
             omission = Omission(OmissionKind.REPEATS_CRASH, count)
             result = replace(result, left_out=[*result.left_out, omission])

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from dlconform.cases import variations as ways
 from dlconform.cases.examples import Example
@@ -16,8 +17,8 @@ from dlconform.engine.corpus import Corpus, distinct
 from dlconform.engine.kinds import CapabilitiesByName
 from dlconform.engine.loading import Untestable
 from dlconform.engine.runner import CaseResult
-from dlconform.engine.session import Options, Session, rule_info
-from dlconform.functions.check import ACCEPTS, VALUES, faults_of_frameworks
+from dlconform.engine.session import Options, Session
+from dlconform.functions.check import ACCEPTS, VALUES, faults_of_frameworks, report_of_check
 from dlconform.functions.corpus import route_of
 from dlconform.functions.example_survey import ExampleSurvey
 from dlconform.rules import function_calls, function_ownership
@@ -168,17 +169,12 @@ class ExampleCheck:
         targets = {name: info for name, info in run.targets.items() if name not in broken}
         for name, facts in self._facts.items():
             targets[name] = replace(targets.get(name, TargetInfo("unknown")), **facts)  # type: ignore[arg-type]
-        rules = {rule.id: rule_info(rule) for rule in self.options.rules}
-        run = replace(run, targets=targets, unselected=[])
-        return replace(report, runs=[run], rules=rules, results=list(results))
+        return report_of_check(report, self.options.rules, targets, list(results))
 
     def _finished(self, test: TestSpec, result: Result) -> Result:
-        findings, unconfirmed = (
-            [replace(each, repro=self._define(test.consumer, each.repro)) for each in found]
-            for found in (result.findings, result.unconfirmed)
-        )
         if test not in self._had_cases and result.verdict is Verdict.SKIP:
             return replace(result, reason="no case of this rule suits the arrays of its calls")
-        if test in self._unsteady and not findings and not result.cases:
+        if test in self._unsteady and not result.findings and not result.cases:
             return replace(result, verdict=Verdict.SKIP, reason=NOT_DETERMINISTIC)
-        return replace(result, findings=findings, unconfirmed=unconfirmed)
+        define = partial(self._define, test.consumer)
+        return result.with_each_finding(lambda f: replace(f, repro=define(f.repro)))

@@ -16,6 +16,7 @@ from dlconform.scenario.exits import Gap, Status
 from dlconform.scenario.function import Contract
 from dlconform.scenario.text import tidy
 from dlconform.workers.specs import TestSpec
+from dlconform_reports.wording import counted
 
 _MOST_KINDS = 3
 
@@ -111,7 +112,7 @@ def _size_limit(route: ComparedRoute, contract: Contract) -> Iterator[str]:
     missed = [*offers, *survey.refused_large, *route.missed]
     if larger := [r for r in missed if _size(r.case) > largest and r.gap is not Gap.FAR_OFF]:
         advice = "" if contract.shapes else ". If it has a fixed size, state that with `shapes`."
-        limit = f"no array of more than {largest:,} element{'s' if largest != 1 else ''}"
+        limit = f"no array of more than {counted(largest, 'element')}"
         yield f"{limit} was compared, since {_commonest(larger)}{advice}"
     elif survey.outgrown:
         first = min(survey.outgrown, key=lambda each: _size(each.case))

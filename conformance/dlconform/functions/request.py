@@ -26,14 +26,16 @@ from dlconform.functions.examples import ExampleCheck
 from dlconform.functions.naming import name_of
 from dlconform.functions.scripts import Definitions, completed, shortened
 from dlconform.functions.sending import pickled
+from dlconform.rules.catalogue import FUNCTION_RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.arguments import POINTER
 from dlconform.scenario.function import MOST_ARGUMENTS, Contract
-from dlconform.settings import Settings
+from dlconform.settings import Settings, vocabulary
 from dlconform.system.undisturbed import undisturbed
 from dlconform.targets.function.target import IN_WORKER, FunctionTarget
 from dlconform.workers.target import Target
 from dlconform_reports.errors import BadInput, one_of
+from dlconform_reports.judgement import Policy
 from dlconform_reports.model import REFERENCE
 
 #: How many seconds one case may take.
@@ -197,11 +199,7 @@ def check_of_name(
     location: str, like: str, contract: Contract, settings: Settings, producers: Any
 ) -> FunctionCheck:
     """Prepare the check of MODULE:FUNCTION, which only the workers import."""
-    locations = {
-        name: each
-        for name, each in (("function", location), ("like", like))
-        if each or name == "function"
-    }
+    locations = {"function": location} | ({"like": like} if like else {})
     for each in locations.values():
         module, _, qualified = each.partition(":")
         if not all(part.isidentifier() for part in f"{module}.{qualified}".split(".")):
@@ -211,7 +209,8 @@ def check_of_name(
     local = any([*here.glob(f"{re.split('[.:]', each)[0]}*")] for each in locations.values())
 
     def definitions(used: Collection[str], taken: Collection[str]) -> str:
-        return source.imports({k: v for k, v in locations.items() if k in used}, str(here) * local)
+        named = {role: each for role, each in locations.items() if role in used}
+        return source.imports(named, [str(here)] if local else [])
 
     return _prepared(target, settings, producers, definitions)
 
@@ -236,6 +235,17 @@ def options_for(
     protocols = list(dict.fromkeys(each for rule in rules for each in rule.protocols))
     options = Options(targets, partners, rules, protocols, "quick", environment=environment)
     return replace(options, jobs=settings.jobs, timeout=settings.timeout)
+
+
+def policy_of_check(settings: Settings, names: Iterable[str], json_option: str) -> Policy:
+    """Say what fails a check of these targets. `json_option` is how its user asks for a report."""
+    if settings.expect and not Path(settings.expect).exists():
+        raise BadInput(
+            f"there is no expectations file {settings.expect}. To start one, run this with "
+            f"{json_option}, then: dlconform expect report.json -o {settings.expect}"
+        )
+    words = vocabulary(names)
+    return settings.policy(replace(words, rules=[*words.rules, *FUNCTION_RULES]))
 
 
 @cache

@@ -5,15 +5,14 @@ from __future__ import annotations
 import ast
 import base64
 import ctypes as ct
-import dis
 import inspect
 import math
 import textwrap
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,8 @@ from dlconform.functions.sending import (
     registrars_of,
     search_for,
 )
-from dlconform.repro.definitions import Unquotable
+from dlconform.repro.definitions import Unquotable, globals_in
+from dlconform.repro.syntax import expression
 
 _MOST_ITEMS = 100
 
@@ -122,15 +122,14 @@ class SourceWriter:
         node, code = node_of(function), function.__code__
         cells = (cell.cell_contents for cell in function.__closure__ or ())
         known = function.__globals__
-        used = {each: known[each] for each in _globals_in(code) if each in known}
+        used = {each: known[each] for each in globals_in(code, ["LOAD_GLOBAL"]) if each in known}
         for variable, value in (used | dict(zip(code.co_freevars, cells, strict=True))).items():
             if not variable.startswith("@"):  # pytest's rewriting of `assert` adds such names.
                 self.bind(variable, value)
-        spelled = [self.spell(each) for each in function.__defaults__ or ()]
-        node.args.defaults = [ast.parse(each, mode="eval").body for each in spelled]
+        node.args.defaults = [expression(self.spell(each)) for each in function.__defaults__ or ()]
         keywords = function.__kwdefaults__ or {}
         node.args.kw_defaults = [
-            ast.parse(self.spell(keywords[a.arg]), mode="eval").body if a.arg in keywords else None
+            expression(self.spell(keywords[a.arg])) if a.arg in keywords else None
             for a in node.args.kwonlyargs
         ]
         for part in ast.walk(node):
@@ -143,13 +142,6 @@ class SourceWriter:
         else:
             node.name, node.decorator_list, node.returns = name, [], None
             self.lines.append(ast.unparse(node))
-
-
-def _globals_in(code: CodeType) -> Iterator[str]:
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _globals_in(constant)
 
 
 def node_of(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
@@ -223,9 +215,9 @@ def import_of(location: str, folders: Collection[str]) -> str:
     return "\n".join([*lines, f"import {module}", f"function = {module}.{name}"])
 
 
-def imports(locations: dict[str, str], folder: str) -> str:
-    """Define each name as the MODULE:FUNCTION that is given for it, looking in `folder` too."""
-    lines = _on_path([folder] if folder else [])
+def imports(locations: dict[str, str], folders: Collection[str]) -> str:
+    """Define each name as the MODULE:FUNCTION that is given for it, looking in `folders` too."""
+    lines = _on_path(folders)
     for name, location in locations.items():
         module, _, qualified = location.partition(":")
         first, dot, rest = qualified.partition(".")

@@ -83,9 +83,8 @@ def serious_bugs(report: Report) -> list[Bug]:
 
 def failure(found: Sequence[Bug]) -> str:
     """Describe each fault by its smallest input, and give the shortest script."""
-    faults = f"{len(found)} fault{'s' if len(found) != 1 else ''}"
     parts = [
-        f"{found[0].owner} has {faults}: "
+        f"{found[0].owner} has {wording.counted(len(found), 'fault')}: "
         + "; ".join(dict.fromkeys(bug.first[1].summary for bug in found))
     ]
     for result, finding in (bug.first for bug in found):

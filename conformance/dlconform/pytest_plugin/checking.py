@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from dlconform.functions.request import TIMEOUT
+from dlconform.functions.request import TIMEOUT, policy_of_check
 from dlconform.paths import check_outputs
 from dlconform.recording import summary
 from dlconform.recording.log import Log
 from dlconform.recording.replay import replayed
-from dlconform.rules.catalogue import FUNCTION_RULES
-from dlconform.settings import Settings, vocabulary
+from dlconform.settings import Settings
 from dlconform_reports import files, wording
 from dlconform_reports.controls import printable
 from dlconform_reports.errors import BadInput
@@ -38,24 +36,12 @@ class Checking:
         self._json = config.invocation_params.dir / json if json else None
         try:
             self._settings = Settings(timeout=TIMEOUT, fail_on="hazard").updated(**given)
-            self._require_usable_files()
-            words = vocabulary()
-            self._policy = self._settings.policy(
-                replace(words, rules=[*words.rules, *FUNCTION_RULES])
-            )
+            self._policy = policy_of_check(self._settings, [], "--dlconform-json=report.json")
+            check_outputs([self._json], [self._settings.expect])
         except BadInput as error:
             raise pytest.UsageError(f"dlconform: {printable(str(error))}") from None
         self._log, self._error = Log(), ""
         self._judgement: Judgement | None = None
-
-    def _require_usable_files(self) -> None:
-        expect = self._settings.expect
-        if expect and not Path(expect).exists():
-            raise BadInput(
-                f"there is no expectations file {expect}. To start one, run this with "
-                f"--dlconform-json=report.json, then: dlconform expect report.json -o {expect}"
-            )
-        check_outputs([self._json], [expect] if expect else [])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:

@@ -69,7 +69,7 @@ def remarks(report: Report | None, log: Log, faulty: Mapping[str, object]) -> It
             groups["Not checked, since no call with a plain array was seen"].append(
                 dotted(location)
             )
-    for heading, names in sorted(groups.items(), key=lambda each: each[0][0] != "W"):
+    for heading, names in groups.items():
         more = [f"and {len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
         text = one_line(f"{heading}: {', '.join([*names[:_MOST_NAMED], *more])}")
         yield textwrap.fill(

@@ -127,7 +127,7 @@ def _statement(step: Step) -> str:
     code = f"del {names}" if step.kind is StepKind.DROP else code
     if not step.thread:
         return code
-    body = textwrap.indent(f"global {names}\n{code}" if names else code, "    ")
+    body = _indent(f"global {names}\n{code}" if names else code)
     return f"def step():\n{body}\n{step.thread}.submit(step).result()"
 
 

@@ -11,7 +11,7 @@ import math
 import pickle
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -161,7 +161,7 @@ def _text_of(node: ast.stmt) -> str:
 
 @cache
 def _globals_of(code: str) -> tuple[str, ...]:
-    return tuple(_globals_in(compile(code, "<quoted>", "exec")))
+    return tuple(globals_in(compile(code, "<quoted>", "exec"), ["LOAD_GLOBAL", "LOAD_NAME"]))
 
 
 @cache
@@ -195,10 +195,9 @@ def _submodule_imports(module: str, package: str) -> Iterator[str]:
                 yield f"import {alias.name}"
 
 
-def _globals_in(code: types.CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield instruction.argval
+def globals_in(code: types.CodeType, opcodes: Collection[str]) -> Iterator[str]:
+    """Yield the names that code, and any code within it, loads by one of these opcodes."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname in opcodes)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _globals_in(constant)
+            yield from globals_in(constant, opcodes)

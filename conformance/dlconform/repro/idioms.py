@@ -12,6 +12,7 @@ import numpy as np
 from dlconform.repro.syntax import (
     changed,
     changed_code,
+    deleted_by,
     expression,
     mentions,
     names_in,
@@ -213,7 +214,7 @@ def with_bare_call(steps: list[Step]) -> list[Step]:
 
 def without_aliases(steps: list[Step]) -> list[Step]:
     """Use a variable in place of a second name for it, where neither is ever deleted."""
-    deleted = {name for step in steps if step.kind is StepKind.DROP for name in step.targets}
+    deleted = deleted_by(steps)
     for at, step in enumerate(steps[:-1]):
         match step.targets, value_of(step):
             case [alias], ast.Name(name) as value if not deleted & {alias, name}:

@@ -14,7 +14,15 @@ from functools import partial
 from typing import Any
 
 from dlconform.reference.structs import DLTensor, Legacy, Versioned
-from dlconform.repro.syntax import changed, expression, mentions, needing, unused_name, value_of
+from dlconform.repro.syntax import (
+    changed,
+    deleted_by,
+    expression,
+    mentions,
+    needing,
+    unused_name,
+    value_of,
+)
 from dlconform.scenario.steps import Step, StepKind
 
 CTYPES = "import ctypes as ct"
@@ -73,7 +81,7 @@ def with_exact_strides(steps: list[Step]) -> list[Step]:
 
 def with_namespaces(steps: list[Step]) -> list[Step]:
     """Offer a protocol by a `SimpleNamespace`, in place of a class."""
-    deleted = _deleted(steps)
+    deleted = deleted_by(steps)
 
     def change(node: ast.AST) -> ast.AST:
         match node:
@@ -118,7 +126,7 @@ def with_numpys_capsule(steps: list[Step], *, own: tuple[int, ...], versioned: b
                     return steps
                 if "version" in fields and steps[-1].kind is not StepKind.CHECK:
                     fields["shape"] = None  # It stands for the guard page that killed the process.
-                if array in _deleted(steps) or {"capsule", "address"} & {*mentions(steps)}:
+                if array in deleted_by(steps) or {"capsule", "address"} & {*mentions(steps)}:
                     return steps
                 return _replaced(steps, at, array, fields, options, versioned)
     return steps
@@ -151,10 +159,6 @@ def _without_keyword(keyword: str, node: ast.AST) -> ast.AST:
     if isinstance(node, ast.Call):
         node.keywords = [each for each in node.keywords if ast.unparse(each) != keyword]
     return node
-
-
-def _deleted(steps: list[Step]) -> set[str]:
-    return {name for step in steps if step.kind is StepKind.DROP for name in step.targets}
 
 
 def _fields(

@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache
 
-from dlconform.scenario.steps import Step
+from dlconform.scenario.steps import Step, StepKind
 
 #: Gives what takes the place of a node, which may be the node itself.
 Change = Callable[[ast.AST], ast.AST]
@@ -36,6 +36,11 @@ def names_in(code: str) -> tuple[str, ...]:
 def mentions(steps: Iterable[Step]) -> list[str]:
     """List each mention of a name in these steps, those that bind or delete it included."""
     return [n for s in steps for n in (*s.targets, *names_in(s.code), *names_in(s.expected))]
+
+
+def deleted_by(steps: Iterable[Step]) -> set[str]:
+    """Return the variables that these steps delete."""
+    return {name for step in steps if step.kind is StepKind.DROP for name in step.targets}
 
 
 class _Changing(ast.NodeTransformer):

@@ -26,7 +26,22 @@ def preamble(needs: Iterable[str], body: str) -> str:
     """Print the imports and definitions, less whatever `body` does not reach."""
     tree = ast.parse(body)
     variables = frozenset(name for line in tree.body for name in bound_by(line))
-    return _preamble(tuple(needs), _mentions(tree), variables)
+    wanted = _mentions(tree)
+    nodes = _pruned([*map(_parsed, needs)], wanted)
+    _require_distinct_names(nodes, variables)
+    imports = [text_of(n) for n in nodes if _is_import(n)]
+    mentioned = wanted.union(*map(_mentions, nodes))
+    imports = [line for line in imports if not _is_idle_submodule(line, imports, mentioned)]
+    constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
+    others = [n for n in nodes if n not in constants and not _is_import(n)]
+    imports.sort(key=_import_order)
+    if ours := [line for line in imports if line.split()[1].startswith("dlconform")]:
+        imports.insert(imports.index(ours[0]), _BRIDGE)
+    blocks = [
+        "\n".join([*imports, *(wrap(text_of(node)) for node in constants)]),
+        *map(_block, others),
+    ]
+    return "\n\n".join(filter(None, blocks))
 
 
 def reached(needs: Iterable[str], code: str) -> list[ast.stmt]:
@@ -66,24 +81,6 @@ def _block(definition: ast.stmt) -> str:
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             node.body[1:] = node.body[1:] or [ast.Pass()]
     return _DOCSTRING.sub(_as_comment, wrap(ast.unparse(tree).replace("\n\n", "\n")))
-
-
-def _preamble(needs: tuple[str, ...], wanted: frozenset[str], variables: frozenset[str]) -> str:
-    nodes = _pruned([*map(_parsed, needs)], wanted)
-    _require_distinct_names(nodes, variables)
-    imports = [text_of(n) for n in nodes if _is_import(n)]
-    mentioned = wanted.union(*map(_mentions, nodes))
-    imports = [line for line in imports if not _is_idle_submodule(line, imports, mentioned)]
-    constants = [n for n in nodes if isinstance(n, ast.Assign) and not _needs_others(n, nodes)]
-    others = [n for n in nodes if n not in constants and not _is_import(n)]
-    imports.sort(key=_import_order)
-    if ours := [line for line in imports if line.split()[1].startswith("dlconform")]:
-        imports.insert(imports.index(ours[0]), _BRIDGE)
-    blocks = [
-        "\n".join([*imports, *(wrap(text_of(node)) for node in constants)]),
-        *map(_block, others),
-    ]
-    return "\n\n".join(filter(None, blocks))
 
 
 def _as_comment(docstring: re.Match[str]) -> str:

@@ -33,7 +33,7 @@ def _wrap_line(line: str) -> list[str]:
     indent = " " * (len(line) - len(line.lstrip()) + 4)
     parts: list[str] = []
     start = 0
-    while len(line) - start + len(indent) * bool(parts) > WIDTH:
+    while len(line) - start + (len(indent) if parts else 0) > WIDTH:
         room = start + WIDTH - len(indent)
         options = [(end > room - 30, -depth, end) for end, depth in breaks if start < end <= room]
         if not options:

@@ -185,8 +185,7 @@ class FindingIndex:
             self._bugs[path] = {bug.id: bug for bug in bugs(report)}
         bug = self._bugs[path][history.finding.bug]
         result, finding = bug.plainest if plainest else located
-        others = (each for each in bug.findings if each[1] is not finding)
-        bug = Bug(bug.id, [(result, finding), *others])
+        bug = bug.led_by(result, finding)
         return bug_report(bug, report.runs[result.run], self._archive.rules[result.rule])
 
     def flags_of(self, pair: Pair) -> list[str]:

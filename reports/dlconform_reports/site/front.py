@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dlconform_reports.site import words
 from dlconform_reports.site.answers import ORDINARY, SEVERAL, ArrayRecord, Exchange
 from dlconform_reports.site.archive import Archive
-from dlconform_reports.site.matrix import most_paired
+from dlconform_reports.site.matrix import headings, most_paired
 from dlconform_reports.site.outcomes import in_order
 
 Exchanges = Mapping[tuple[str, str], list[Exchange]]
@@ -20,12 +20,8 @@ class FrontTable:
         self.title, self.device = title, next(iter(exchanges)).device
         cells = [((each.producer, each.consumer), each.releases, each.weight) for each in exchanges]
         release = most_paired(archive, cells)
-        names = sorted(release, key=lambda name: words.place(name, words.TITLES))
         self.pairs = {pair for pair, _, _ in cells}
-        self.producers, self.consumers = (
-            {name: release[name] for name in names if any(name == key[side] for key in self.pairs)}
-            for side in (0, 1)
-        )
+        self.producers, self.consumers = headings(release, self.pairs, words.TITLES)
         self.cells = {
             (each.producer, each.consumer): each
             for each in exchanges

@@ -53,11 +53,7 @@ class OutcomeMatrix:
             if each.direct
         ]
         release = most_paired(archive, cells)
-        names = sorted(release, key=lambda name: words.place(name, words.FEATURED))
-        self.producers, self.consumers = (
-            {name: release[name] for name in names if any(name == key[side] for key in self.pairs)}
-            for side in (0, 1)
-        )
+        self.producers, self.consumers = headings(release, self.pairs, words.FEATURED)
         found = {
             (producer, consumer): pair.showing((release[producer], release[consumer]))
             for (producer, consumer), pair in self.pairs.items()
@@ -67,6 +63,15 @@ class OutcomeMatrix:
     def partners(self, name: str) -> list[str]:
         """List the frameworks that are paired with one, in either direction."""
         return sorted({names[names[0] == name] for names in self.pairs if name in names})
+
+
+def headings(
+    release: Mapping[str, str], pairs: Collection[tuple[str, str]], order: Collection[str]
+) -> list[dict[str, str]]:
+    """Give the release of each producer among the pairs, and then of each consumer."""
+    sides = ({pair[side] for pair in pairs} for side in (0, 1))
+    names = sorted(release, key=lambda name: words.place(name, order))
+    return [{name: release[name] for name in names if name in side} for side in sides]
 
 
 def most_paired(
