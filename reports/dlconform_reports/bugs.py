@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dlconform_reports.errors import BadInput, nearest
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import BOTH, Finding, Report, Result, Run, Verdict
 
 Located = tuple[Result, Finding]
@@ -126,9 +126,7 @@ def grouped(findings: Iterable[Located], runs: Iterable[Run]) -> list[Bug]:
         is_indirect = finding.owner not in leading, not result.one_sided
         return bool(finding.cause), finding.verdict.rank, is_indirect, place, -len(finding.affects)
 
-    groups: dict[str, list[Located]] = defaultdict(list)
-    for located in sorted(findings, key=precedence):
-        groups[located[1].bug].append(located)
+    groups = group_by(sorted(findings, key=precedence), lambda located: located[1].bug)
     found = [Bug(name, members) for name, members in groups.items()]
     return sorted(found, key=lambda bug: (bug.verdict.rank, bug.owner))
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import Finding, Omission, OmissionKind, Report, Result
 
 UNCONFIRMED = "It was seen once and not again, so it accuses nobody and fails no run."
@@ -33,18 +33,13 @@ def left_out(report: Report) -> list[tuple[str, str]]:
 
 def _missing_pieces(report: Report) -> Iterator[tuple[str, str]]:
     for name, info in (each for run in report.runs for each in run.targets.items()):
-        by_reason = defaultdict(list)
-        for piece, why in info.left_out.items():
-            by_reason[why].append(piece)
+        by_reason = group_by(info.left_out, info.left_out.get)
         yield from ((name, f"{', '.join(pieces)}: {why}") for why, pieces in by_reason.items())
 
 
 def _omitted_cases(report: Report) -> Iterator[tuple[str, str]]:
-    groups: dict[tuple[str, OmissionKind], list[tuple[Result, Omission]]] = defaultdict(list)
-    for result in report.results:
-        for omission in result.left_out:
-            groups[_subject(result, omission), omission.why].append((result, omission))
-    for (name, why), found in groups.items():
+    omitted = ((result, omission) for result in report.results for omission in result.left_out)
+    for (name, why), found in group_by(omitted, lambda e: (_subject(*e), e[1].why)).items():
         rules = {result.rule for result, _ in found}
         under = min(rules) if len(rules) == 1 else f"{len(rules)} rules"
         yield name, _sentence(why, [omission for _, omission in found], under)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -26,6 +25,7 @@ from dlconform_reports.coverage import (
     lacks_coverage,
     other_generator,
 )
+from dlconform_reports.grouping import group_by
 from dlconform_reports.judgement import FINDINGS, TROUBLE, troubles
 from dlconform_reports.migration import is_old, old_rules
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
@@ -65,9 +65,7 @@ class Diff:
 
 def diff(old: Report, new: Report) -> Diff:
     """Compare two reports, leaving out what only one of them selected."""
-    earlier: dict[Key, list[Result]] = defaultdict(list)
-    for result in old.results:
-        earlier[result.key].append(result)
+    earlier = group_by(old.results, lambda result: result.key)
     changes: list[Change | None] = []
     compared = 0
     for result in new.results:

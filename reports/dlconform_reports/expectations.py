@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +21,7 @@ from dlconform_reports.changes import (
 )
 from dlconform_reports.coverage import Coverage, lacks_coverage, other_generator
 from dlconform_reports.entries import Entry, Vocabulary, entry_key
+from dlconform_reports.grouping import group_by
 from dlconform_reports.known_bugs import KnownBug, combined
 from dlconform_reports.migration import OLD_PROTOCOLS, is_old
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
@@ -179,10 +179,7 @@ class Expectations:
 
 
 def _by_key(found: Iterable[Entry]) -> dict[Key, list[Entry]]:
-    by_key = defaultdict(list)
-    for entry in sorted(found, key=lambda entry: not entry.versions):
-        by_key[entry.key].append(entry)
-    return dict(by_key)
+    return group_by(sorted(found, key=lambda entry: not entry.versions), lambda entry: entry.key)
 
 
 def load(path: Path, vocabulary: Vocabulary) -> Expectations:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -11,6 +11,7 @@ from dlconform_reports.baseline import versions_in
 from dlconform_reports.bugs import Bug, bugs
 from dlconform_reports.changes import Kind
 from dlconform_reports.controls import printable
+from dlconform_reports.grouping import group_by
 from dlconform_reports.judgement import Judgement, Policy
 from dlconform_reports.model import Key, Report, Result, Run, Verdict
 
@@ -72,11 +73,9 @@ def _add_bugs(suite: Element, found: list[Bug], judgement: Judgement) -> None:
 
 def _names(report: Report) -> Iterator[str]:
     """Name each result. One that several runs have is told apart by how those runs differ."""
-    runs: dict[Key, list[Run]] = defaultdict(list)
+    by_key = group_by(report.results, lambda result: result.key)
     for result in report.results:
-        runs[result.key].append(report.runs[result.run])
-    for result in report.results:
-        others = [_facts(run, result.key) for run in runs[result.key]]
+        others = [_facts(report.runs[each.run], each.key) for each in by_key[result.key]]
         facts = _facts(report.runs[result.run], result.key)
         telling = [fact for fact in facts if any(fact not in each for each in others)]
         yield f"{result.key.where} [{', '.join(telling)}]" if telling else result.key.where
@@ -90,10 +89,7 @@ def _facts(run: Run, key: Key) -> list[str]:
 
 def _number_repeats(tests: list[Element]) -> None:
     """Number the names that are still alike, since a reader keeps one test of each name."""
-    by_class: dict[str, list[Element]] = defaultdict(list)
-    for test in tests:
-        by_class[test.attrib["classname"]].append(test)
-    for alike in by_class.values():
+    for alike in group_by(tests, lambda test: test.attrib["classname"]).values():
         for test, name in zip(alike, _numbered(each.attrib["name"] for each in alike), strict=True):
             test.set("name", name)
 

@@ -90,7 +90,7 @@ def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
     parts = [f"# {prose(bug.title)}", wording.SIMULATION_NOTICE if result.simulated else ""]
     parts += (text for name, texts in sections.items() for text in (f"### {name}", *texts))
     parts.append(f"Found by dlconform's rule {_code(result.rule)}, as bug {_code(bug.id)}.")
-    if others := wording.elsewhere_in(bug):
+    if others := wording.other_places(bug):
         parts[-1] += f" It also shows in {_code(others)}."
     return "\n\n".join(filter(None, parts)) + "\n"
 

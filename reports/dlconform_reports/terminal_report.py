@@ -13,6 +13,7 @@ from rich.text import Text
 
 from dlconform_reports import caveats
 from dlconform_reports.bugs import Bug, bug_with, bugs
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Tier, Verdict
 from dlconform_reports.outcomes import plain_words
 from dlconform_reports.terminal import STYLES, WIDTH, fields, heading, plain
@@ -20,8 +21,8 @@ from dlconform_reports.wording import (
     SIMULATION_NOTICE,
     counted,
     describe,
-    elsewhere_in,
     one_line,
+    other_places,
     place,
 )
 
@@ -165,7 +166,7 @@ def _tiers(report: Report) -> Iterator[RenderableType]:
 def _in_full(bug: Bug) -> Iterator[RenderableType]:
     result, finding = bug.first
     yield heading(finding.verdict, bug.owner, bug.rule)
-    rows = [("title", bug.title), *describe(result, finding), ("also", elsewhere_in(bug))]
+    rows = [("title", bug.title), *describe(result, finding), ("also", other_places(bug))]
     yield fields([*rows, ("bug", bug.id), ("id", finding.id)])
 
 
@@ -187,11 +188,8 @@ def _left_out(report: Report) -> Iterator[RenderableType]:
 
 
 def _errors(report: Report) -> Iterator[RenderableType]:
-    by_reason: dict[str, list[Result]] = defaultdict(list)
-    for result in report.results:
-        if result.verdict is Verdict.ERROR:
-            by_reason[result.reason].append(result)
-    for reason, (first, *others) in by_reason.items():
+    errors = (result for result in report.results if result.verdict is Verdict.ERROR)
+    for reason, (first, *others) in group_by(errors, lambda result: result.reason).items():
         yield heading(Verdict.ERROR, "dlconform or an adapter, not the framework", first.rule)
         also = f"{len(others)} more results" if others else ""
         yield fields([("where", place(first)), ("error", reason), ("also", also)])

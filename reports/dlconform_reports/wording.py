@@ -101,7 +101,7 @@ def facts(result: Result, finding: Finding) -> str:
     return printable("\n".join(lines))
 
 
-def elsewhere_in(bug: Bug) -> str:
+def other_places(bug: Bug) -> str:
     """List the other rules, routes and pairs in which a bug shows."""
     (first, _), *others = bug.findings
     places, pairs = [], []

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from dlconform.cases import variations as ways
 from dlconform.cases.examples import Example
@@ -98,11 +99,10 @@ class ExampleCheck:
 
     def run(self) -> Report:
         """Check the functions a few at a time, and report on them all together."""
-        complete, targets = False, self.options.targets
+        complete, targets = False, cast("Sequence[FunctionTarget]", self.options.targets)
         with suppress(Stopped), self.session.loaded():
             for start in range(0, len(targets), _AT_ONCE):
-                functions = [*targets[start : start + _AT_ONCE]]
-                self._check([each for each in functions if isinstance(each, FunctionTarget)])
+                self._check(functions := targets[start : start + _AT_ONCE])
                 self.session.unload(functions)
             complete = True
         return self._report(complete)

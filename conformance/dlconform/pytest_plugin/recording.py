@@ -23,6 +23,11 @@ class Recording:
         self._modules, self._folder = modules, folder
         self._recorder: CallRecorder | None = None
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        """Tell one of xdist's workers where to keep its recording."""
+        node.workerinput[_FOLDER] = str(self._folder)
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config) -> None:
         """Begin only now, since collecting is what puts a module beside its tests on the path."""
@@ -63,14 +68,4 @@ def register(config: pytest.Config, modules: Sequence[str], typed: dict[str, Any
         config.pluginmanager.register(
             Checking(config, modules, typed, folder), "dlconform-checking"
         )
-        config.pluginmanager.register(_Sharing(folder), "dlconform-sharing")
     config.pluginmanager.register(Recording(modules, folder), "dlconform-recording")
-
-
-class _Sharing:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[_FOLDER] = str(self._folder)

@@ -10,6 +10,7 @@ from dlconform.functions.wording import failure
 from dlconform.recording.log import Log
 from dlconform.recording.replay import dotted
 from dlconform_reports.bugs import Bug, bugs
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import Report, Verdict
 from dlconform_reports.wording import counted, one_line
 
@@ -19,11 +20,8 @@ _IN_FULL, _MOST_NAMED = 10, 30
 
 def faulty_functions(report: Report, mildest: Verdict) -> dict[str, list[Bug]]:
     """List the faults of this level or worse, by function, the worst first."""
-    found = defaultdict(list)
-    for bug in bugs(report):
-        if bug.verdict.rank <= mildest.rank:
-            found[bug.owner].append(bug)
-    return dict(found)
+    found = (bug for bug in bugs(report) if bug.verdict.rank <= mildest.rank)
+    return group_by(found, lambda bug: bug.owner)
 
 
 def details(faulty: Mapping[str, Sequence[Bug]]) -> Iterator[tuple[str, str]]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import Answer, Outcome
 from dlconform_reports.outcomes import plain_words
 from dlconform_reports.site import words
@@ -132,8 +132,6 @@ def exchanges(archive: Archive, pairs: Iterable[Pair]) -> dict[tuple[str, str], 
         ranks = map(archive.rank, (each.producer, each.consumer), each.releases)
         return words.place(each.device, words.DEVICES), *(-rank for rank in ranks)
 
-    together = defaultdict(list)
-    for each in sorted(found.values(), key=order):
-        together[each.producer, each.consumer].append(each)
+    together = group_by(sorted(found.values(), key=order), lambda e: (e.producer, e.consumer))
     # A checked function is paired with producers, but its rules record no outcomes.
-    return dict(together) if any(each.weight for each in found.values()) else {}
+    return together if any(each.weight for each in found.values()) else {}

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, cast
 
 from dlconform_reports.bugs import owners_of
+from dlconform_reports.grouping import group_by
 from dlconform_reports.migration import is_old
 from dlconform_reports.model import SIMULATED, Finding
 from dlconform_reports.site import paths, words
@@ -166,10 +167,7 @@ def _spares_none(record: Record, finding: Finding) -> bool:
 
 def by_provenance(recordings: Iterable[RecordedRun]) -> dict[str, list[RecordedRun]]:
     """Group the runs that were made on one day and in one way."""
-    found = defaultdict(list)
-    for recording in recordings:
-        found[provenance(recording)].append(recording)
-    return found
+    return group_by(recordings, provenance)
 
 
 @lru_cache(maxsize=1024)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import REFERENCE, Verdict
 from dlconform_reports.site import words
 from dlconform_reports.site.archive import (
@@ -19,17 +18,7 @@ from dlconform_reports.site.archive import (
 )
 from dlconform_reports.site.runs import RecordedRun
 
-Group = TypeVar("Group", bound=Hashable)
-
 SIDES = ("producer", "consumer")
-
-
-def grouped(records: Iterable[Record], key: Callable[[Record], Group]) -> dict[Group, list[Record]]:
-    """Sort records into lists by a key, keeping their order."""
-    groups: dict[Group, list[Record]] = defaultdict(list)
-    for record in records:
-        groups[key(record)].append(record)
-    return dict(groups)
 
 
 def side_of(record: Record) -> str:
@@ -46,7 +35,7 @@ class Score:
     """Counts verdicts. Each rule counts once, by its worst verdict on any protocol and route."""
 
     def __init__(self, records: list[Record]) -> None:
-        by_rule = grouped(records, lambda record: record.key.rule)
+        by_rule = group_by(records, lambda record: record.key.rule)
         self.verdicts = {rule: _verdict(found) for rule, found in by_rule.items()}
         self.counts = Counter(self.verdicts.values())
         self.passed = self.counts[Verdict.PASS]
@@ -142,7 +131,7 @@ class Scorecard:
 
     def areas(self) -> dict[str, dict[str, Score]]:
         """Return the scores of each area, by side."""
-        found = grouped(self.shown.records, lambda r: self.archive.rules[r.key.rule].area)
+        found = group_by(self.shown.records, lambda r: self.archive.rules[r.key.rule].area)
         return {
             area: {s: Score([r for r in found[area] if side_of(r) == s]) for s in self.sides}
             for area in sorted(found, key=lambda area: words.place(area, words.AREAS))
@@ -180,10 +169,10 @@ def scorecards(archive: Archive) -> dict[str, list[Scorecard]]:
     """Return each framework's scorecards, one for each device on which it was tested alone."""
     found: dict[str, list[Scorecard]] = {name: [] for name in archive.names}
     alone = (record for record in archive.records if record.one_sided and record.releases)
-    groups = grouped(alone, lambda record: (record.releases[0][0], record.key.view.device))
+    groups = group_by(alone, lambda record: (record.releases[0][0], record.key.view.device))
     for name, device in sorted(groups, key=lambda key: words.place(key[1], words.DEVICES)):
         oldest_first = sorted(groups[name, device], key=lambda record: record.ranks)
-        by_release = grouped(oldest_first, lambda record: record.releases[0][1])
+        by_release = group_by(oldest_first, lambda record: record.releases[0][1])
         releases = [Release(*each) for each in by_release.items()]
         found[name].append(Scorecard(archive, name, device, releases))
     return found

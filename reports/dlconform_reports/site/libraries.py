@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from dlconform_reports.bugs import owners_of
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import SIMULATED, Verdict
 from dlconform_reports.site.archive import SEVERITY, Archive, Record
 from dlconform_reports.site.findings import FindingGroup, FindingHistory, FindingIndex
@@ -68,18 +69,16 @@ class Libraries:
             if each.state == "open" or not any((each.name, b) in still for b in each.fault.bug_ids)
         ]
         found.sort(key=_order)
-        self._of: dict[str, list[Standing]] = defaultdict(list)
+        self._of = group_by(found, lambda each: each.name)
         #: Each bug once, as it stands with its first owner that still has it.
         self._by_fault: dict[FindingGroup, Standing] = {}
-        for each in found:
-            self._of[each.name].append(each)
         for each in sorted(found, key=lambda s: (s.state != "open", s.name not in s.fault.owners)):
             self._by_fault.setdefault(each.fault, each)
         self.all = self.among(faults.all)
 
     def of(self, name: str, *states: State, simulated: bool = False) -> list[Standing]:
         """List a library's bugs that are in one of these states, the worst first."""
-        return [s for s in self._of[name] if s.state in states and s.simulated == simulated]
+        return [s for s in self._of.get(name, ()) if s.state in states and s.simulated == simulated]
 
     def among(self, faults: Iterable[FindingGroup]) -> list[Standing]:
         """List the standings of some bugs: the open ones first, and of those the worst."""

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Generic, TypeVar
 
+from dlconform_reports.grouping import group_by
 from dlconform_reports.site import outcomes, words
 from dlconform_reports.site.archive import Archive, Record, View
-from dlconform_reports.site.frameworks import grouped
 from dlconform_reports.site.outcomes import RECORDERS, Outcomes
 from dlconform_reports.site.pairs import Pair, VersionPair
 
@@ -131,10 +131,10 @@ def _code(ended: Outcomes | None) -> str:
 
 def rule_grids(records: list[Record]) -> dict[View, CellGrid[list[Record]]]:
     """Arrange one rule's results in tables, each cell with its headings' releases if it can."""
-    by_view = grouped(records, lambda record: record.key.view)
+    by_view = group_by(records, lambda record: record.key.view)
     grids = {}
     for view in sorted(by_view, key=lambda view: view.order):
-        cells = grouped(by_view[view], lambda record: (record.key.producer, record.key.consumer))
+        cells = group_by(by_view[view], lambda record: (record.key.producer, record.key.consumer))
         places = Counter(
             end
             for names, found in cells.items()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib import resources
 from typing import Any
 
 from dlconform_reports.controls import printable
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import Report
 from dlconform_reports.site import (
     answers,
@@ -77,10 +77,8 @@ class Site:
         yield self._page("index.html", "index.html", tables=self.front)
 
     def _pair_files(self) -> Files:
-        together: dict[tuple[str, str], list[pairs.Pair]] = defaultdict(list)
-        for matrix in self.matrices:
-            for names, pair in matrix.pairs.items():
-                together[names].append(pair)
+        every = (pair for matrix in self.matrices for pair in matrix.pairs.values())
+        together = group_by(every, lambda pair: (pair.producer, pair.consumer))
         for path, pair in self._pair_pages.items():
             yield path, partial(self._pair_page, pair, together[pair.producer, pair.consumer])
         for names, found in self.exchanges.items():
@@ -111,7 +109,7 @@ class Site:
             yield self._page(paths.badge(name), "badge.svg", badge=self.badges[name])
 
     def _rule_files(self) -> Files:
-        by_rule = frameworks.grouped(self.archive.records, lambda record: record.key.rule)
+        by_rule = group_by(self.archive.records, lambda record: record.key.rule)
         for id, rule in self.archive.rules.items():
             yield self._page(
                 paths.rule(id),

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import Finding, Omission, OmissionKind, Verdict
 from dlconform_reports.outcomes import HARMFUL, plain_words
 from dlconform_reports.site import paths, words
@@ -179,10 +180,7 @@ class VersionPair:
     def columns(self) -> dict[int, list[RouteResults]]:
         """Group the routes that have the same outcomes, under the index of the first."""
         tables = [route.outcomes for route in self.routes]
-        columns: dict[int, list[RouteResults]] = defaultdict(list)
-        for route in self.routes:
-            columns[tables.index(route.outcomes)].append(route)
-        return dict(columns)
+        return group_by(self.routes, lambda route: tables.index(route.outcomes))
 
     def rows(self, group: str) -> list[Row]:
         """Return the rows of one group. Dtypes are many, so those that end alike share a row."""
