@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dlconform_reports.errors import BadInput, nearest
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import BOTH, Finding, Report, Result, Run, Verdict
 
 Located = tuple[Result, Finding]
@@ -102,6 +102,11 @@ class Bug:
             alike = [each for each in alike if each[1].title == self.title]
         return min(alike, key=cost)
 
+    def led_by(self, result: Result, finding: Finding) -> Bug:
+        """Return the bug with this one of its findings first."""
+        others = (each for each in self.findings if each[1] is not finding)
+        return Bug(self.id, [(result, finding), *others])
+
 
 def bugs(report: Report) -> list[Bug]:
     """List a report's bugs, the worst first."""
@@ -121,9 +126,7 @@ def grouped(findings: Iterable[Located], runs: Iterable[Run]) -> list[Bug]:
         is_indirect = finding.owner not in leading, not result.one_sided
         return bool(finding.cause), finding.verdict.rank, is_indirect, place, -len(finding.affects)
 
-    groups: dict[str, list[Located]] = defaultdict(list)
-    for located in sorted(findings, key=precedence):
-        groups[located[1].bug].append(located)
+    groups = group_by(sorted(findings, key=precedence), lambda located: located[1].bug)
     found = [Bug(name, members) for name, members in groups.items()]
     return sorted(found, key=lambda bug: (bug.verdict.rank, bug.owner))
 
@@ -133,8 +136,7 @@ def bug_with(report: Report, result: Result, finding: Finding) -> Bug | None:
     if not any(finding is each for each in result.findings):
         return None
     [bug] = (each for each in bugs(report) if each.id == finding.bug)
-    others = (each for each in bug.findings if each[1] is not finding)
-    return Bug(bug.id, [(result, finding), *others])
+    return bug.led_by(result, finding)
 
 
 def find(report: Report, id: str) -> Located:

@@ -13,19 +13,18 @@ from rich.text import Text
 
 from dlconform_reports import caveats
 from dlconform_reports.bugs import Bug, bug_with, bugs
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import REFERENCE, SIMULATED, Finding, Report, Result, Tier, Verdict
 from dlconform_reports.outcomes import plain_words
-from dlconform_reports.terminal import (
+from dlconform_reports.terminal import STYLES, WIDTH, fields, heading, plain
+from dlconform_reports.wording import (
     SIMULATION_NOTICE,
-    STYLES,
-    WIDTH,
+    counted,
     describe,
-    fields,
-    heading,
+    one_line,
+    other_places,
     place,
-    plain,
 )
-from dlconform_reports.wording import counted, elsewhere_in, one_line
 
 FEW_BUGS = 5
 
@@ -169,7 +168,7 @@ def _tiers(report: Report) -> Iterator[RenderableType]:
 def _in_full(bug: Bug) -> Iterator[RenderableType]:
     result, finding = bug.first
     yield heading(finding.verdict, bug.owner, bug.rule)
-    rows = [("title", bug.title), *describe(result, finding), ("also", elsewhere_in(bug))]
+    rows = [("title", bug.title), *describe(result, finding), ("also", other_places(bug))]
     yield fields([*rows, ("bug", bug.id), ("id", finding.id)])
 
 
@@ -191,11 +190,8 @@ def _left_out(report: Report) -> Iterator[RenderableType]:
 
 
 def _errors(report: Report) -> Iterator[RenderableType]:
-    by_reason: dict[str, list[Result]] = defaultdict(list)
-    for result in report.results:
-        if result.verdict is Verdict.ERROR:
-            by_reason[result.reason].append(result)
-    for reason, (first, *others) in by_reason.items():
+    errors = (result for result in report.results if result.verdict is Verdict.ERROR)
+    for reason, (first, *others) in group_by(errors, lambda result: result.reason).items():
         yield heading(Verdict.ERROR, "dlconform or an adapter, not the framework", first.rule)
         also = f"{len(others)} more results" if others else ""
         yield fields([("where", place(first)), ("error", reason), ("also", also)])

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Generic, TypeVar
 
+from dlconform_reports.grouping import group_by
 from dlconform_reports.site import outcomes, words
 from dlconform_reports.site.archive import Archive, Record, View
-from dlconform_reports.site.frameworks import grouped
 from dlconform_reports.site.outcomes import RECORDERS, Outcomes
 from dlconform_reports.site.pairs import Pair, VersionPair
 
@@ -53,11 +53,7 @@ class OutcomeMatrix:
             if each.direct
         ]
         release = most_paired(archive, cells)
-        names = sorted(release, key=lambda name: words.place(name, words.FEATURED))
-        self.producers, self.consumers = (
-            {name: release[name] for name in names if any(name == key[side] for key in self.pairs)}
-            for side in (0, 1)
-        )
+        self.producers, self.consumers = headings(release, self.pairs, words.FEATURED)
         found = {
             (producer, consumer): pair.showing((release[producer], release[consumer]))
             for (producer, consumer), pair in self.pairs.items()
@@ -67,6 +63,15 @@ class OutcomeMatrix:
     def partners(self, name: str) -> list[str]:
         """List the frameworks that are paired with one, in either direction."""
         return sorted({names[names[0] == name] for names in self.pairs if name in names})
+
+
+def headings(
+    release: Mapping[str, str], pairs: Collection[tuple[str, str]], order: Collection[str]
+) -> list[dict[str, str]]:
+    """Give the release of each producer among the pairs, and then of each consumer."""
+    sides = ({pair[side] for pair in pairs} for side in (0, 1))
+    names = sorted(release, key=lambda name: words.place(name, order))
+    return [{name: release[name] for name in names if name in side} for side in sides]
 
 
 def most_paired(
@@ -126,10 +131,10 @@ def _code(ended: Outcomes | None) -> str:
 
 def rule_grids(records: list[Record]) -> dict[View, CellGrid[list[Record]]]:
     """Arrange one rule's results in tables, each cell with its headings' releases if it can."""
-    by_view = grouped(records, lambda record: record.key.view)
+    by_view = group_by(records, lambda record: record.key.view)
     grids = {}
     for view in sorted(by_view, key=lambda view: view.order):
-        cells = grouped(by_view[view], lambda record: (record.key.producer, record.key.consumer))
+        cells = group_by(by_view[view], lambda record: (record.key.producer, record.key.consumer))
         places = Counter(
             end
             for names, found in cells.items()

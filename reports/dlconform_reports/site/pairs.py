@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from dlconform_reports.grouping import group_by
 from dlconform_reports.model import Finding, Omission, OmissionKind, Verdict
 from dlconform_reports.outcomes import HARMFUL, plain_words
 from dlconform_reports.site import paths, words
@@ -133,10 +134,17 @@ class VersionPair:
         """Say what becomes of a plain array on the usual route, or why that is not known."""
         if self.plain:
             return self.plain.word
-        measured = [record for record in self.direct if record.measured]
-        if not measured:
+        if self.routes and not self.has_outcomes and self._sought_outcomes:
+            return "no usual route"
+        if not any(record.measured for record in self.direct):
             return "skipped"
         return "not recorded" if self.routes else "no route"
+
+    @property
+    def _sought_outcomes(self) -> bool:
+        """Tell whether a whole run had the rule about layouts, which takes any usual route."""
+        runs = (each.run for each in runs_of(self.direct) if each.complete)
+        return any(RECORDERS["layout"] in run.rules for run in runs)
 
     @cached_property
     def headline(self) -> str:
@@ -172,10 +180,7 @@ class VersionPair:
     def columns(self) -> dict[int, list[RouteResults]]:
         """Group the routes that have the same outcomes, under the index of the first."""
         tables = [route.outcomes for route in self.routes]
-        columns: dict[int, list[RouteResults]] = defaultdict(list)
-        for route in self.routes:
-            columns[tables.index(route.outcomes)].append(route)
-        return dict(columns)
+        return group_by(self.routes, lambda route: tables.index(route.outcomes))
 
     def rows(self, group: str) -> list[Row]:
         """Return the rows of one group. Dtypes are many, so those that end alike share a row."""
