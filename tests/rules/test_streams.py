@@ -225,9 +225,9 @@ def test_nothing_runs_beside_a_rule_that_reads_the_free_memory_of_a_device():
         ("cupy", "cuda", "cupy-cuda13x"),
     ],
 )
-def test_a_hint_names_the_build_for_the_device(name, device, package):
+def test_a_hint_names_the_build_for_the_device(name, device, package, monkeypatch):
     where = Environment(device=BACKENDS[device].device)
-    vars(where)["_inventory"] = {"adapters": {name: ["", name]}}
+    monkeypatch.setattr(Environment, "_state_of", lambda self, name: (name, False))
     assert where.install_command(name) == f"pip install {package}"
 
 

@@ -100,8 +100,11 @@ def _fork_does_harm(runner: CaseRunner, forked: _Results) -> bool:
     if not (failing := _failing(forked)):
         return False
     tests = [test for test in forked if test in failing]
+    if any(forked[test].death for test in tests):
+        failing -= _failing(_run(runner, tests, spawn=True))
+    else:  # This worker is kept, and saves another import when findings are confirmed.
+        failing -= _failing({t: runner.run_unforked(t, _plainest_case(t)) for t in tests})
     # A second fork tells a steady failure from one that comes and goes.
-    failing -= _failing(_run(runner, tests, spawn=True))
     return bool(failing and failing & _failing(_run(runner, tests)))
 
 

@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from dlconform.backends.registry import BACKENDS
 from dlconform.devices import CPU, HOST, Device
 from dlconform.workers import interpreter
+from dlconform.workers.inventory import state_of
 
 GENERIC = "array-api"
 
@@ -46,16 +47,20 @@ class Environment:
     @property
     def adapters(self) -> dict[str, str]:
         """The location of each, by name, whether or not its framework is installed."""
-        return {name: location for name, (location, _) in self._inventory["adapters"].items()}
+        return dict(self._inventory["adapters"])
+
+    def _state_of(self, name: str) -> tuple[str | None, bool]:
+        location, is_ours = self.adapters[name], self.python == sys.executable
+        return state_of(location) if is_ours else self._inventory["states"][location]
 
     def is_default(self, name: str) -> bool:
         """Say whether an adapter is tested when no target is named."""
-        unasked = name != GENERIC and name not in self._inventory["named"]
-        return unasked and self.install_command(name) is None
+        missing, only_if_named = self._state_of(name)
+        return name != GENERIC and missing is None and not only_if_named
 
     def install_command(self, name: str) -> str | None:
         """Return the command that installs what an adapter imports, or None if all is there."""
-        missing = self._inventory["adapters"][name][1]
+        missing, _ = self._state_of(name)
         if missing is None:
             return None
         requirements = [*map(Requirement, metadata.requires("dlconform") or ())]

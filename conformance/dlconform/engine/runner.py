@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from dlconform.scenario.faults import CRASHED, HUNG
 from dlconform.scenario.steps import Responsibility, Step, StepKind
 from dlconform.system.death import RETRIES, Died
 from dlconform.workers.messages import CaseOutcome, Progress, RunCases
-from dlconform.workers.pool import Pool
+from dlconform.workers.pool import ImportFailed, Pool
 from dlconform.workers.process import Worker
 from dlconform.workers.specs import TestSpec
 from dlconform.workers.target import Target, WorkerSpec
@@ -165,11 +165,21 @@ class CaseRunner:
 
     def run_unforked(self, test: TestSpec, case: Case) -> CaseResult:
         """Run one case in a worker that was spawned, and that is kept for the next such call."""
-        spec = replace(self.worker_spec(test), forks=False)
-        # To wait for that worker is cheaper than to import the framework in another.
-        with self._unforked.setdefault(spec, threading.Lock()), self.pool.used(spec) as worker:
+        with self._unforked_worker(self.worker_spec(test)) as worker:
             [result] = self.run_on(worker, test, [case], confirming=True)
         return result
+
+    def preload_unforked(self, spec: WorkerSpec) -> None:
+        """Start that worker ahead of time. Whatever goes wrong is met again when it is needed."""
+        with suppress(ImportFailed), self._unforked_worker(spec):
+            pass
+
+    @contextmanager
+    def _unforked_worker(self, spec: WorkerSpec) -> Iterator[Worker]:
+        spec = replace(spec, forks=False)
+        # To wait for that worker is cheaper than to import the framework in another.
+        with self._unforked.setdefault(spec, threading.Lock()), self.pool.used(spec) as worker:
+            yield worker
 
     def run_with_one_exit(
         self, work: Mapping[TestSpec, Sequence[Case]]

@@ -212,8 +212,9 @@ class Session:
         loading = {name: self.executor.submit(self._load, name, exits) for name in self._targets}
         if any(rule.execution.debug_allocator for rule in rules) and len(self.options.targets) == 1:
             # A core would idle meanwhile. With more targets this would only take memory.
-            spec = WorkerSpec(tuple(self.options.targets), debug_allocator=True)
-            self.executor.submit(self._pool.preload, spec)
+            spec = WorkerSpec(tuple(self.options.targets))
+            self.executor.submit(self._pool.preload, replace(spec, debug_allocator=True))
+            self.executor.submit(self.runner.preload_unforked, spec)
         for name, future in loading.items():
             try:
                 self.capabilities[name] = future.result()

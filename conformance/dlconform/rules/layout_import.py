@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from dlconform.adapter import ARRAY_METHOD, BUFFER, INTERFACE
+from dlconform.adapter import ARRAY_METHOD, BUFFER, INTERFACE, Route
 from dlconform.arrays.layouts import packed
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Expr, Var, assign, evaluate
@@ -48,6 +48,9 @@ USUAL_MAX_RANK = 64
 _BY_ONE_READER = Bare("reads", needs=(Ability.READS,))
 _BY_EVERY_READER = Bare("reads", needs=(Ability.READS,), every_reader=True)
 
+#: Each framework, route, dtype and kind of capsule with which this worker has imported a vector.
+_vectors_taken: set[tuple[str, Route, str, bool]] = set()
+
 
 def after_misreading(rule: str) -> list[Follows]:
     """List what else befalls a route that looks for a layout's elements in the wrong places."""
@@ -75,9 +78,12 @@ def accepts_and_reads_right(
     if not limits.has_rank(case.shape):
         return reads_right(reference, consumer, case)
     vector = Tensor(case.dtype, limits.shape_for((2,)), legacy=case.legacy)
-    control = reference.lend(consumer, vector)
+    taken = consumer.name, consumer.way_in, case.dtype, case.legacy
+    control = None if taken in _vectors_taken else reference.lend(consumer, vector)
     try:
-        ctx.observe(control.importing())
+        if control is not None:
+            ctx.observe(control.importing())
+            _vectors_taken.add(taken)
         if limits.ranks and consumer.has("make"):  # Its other limits may exclude such an array.
             ctx.observe(consumer.call("make", NP.zeros(case.shape, case.dtype)))
     except Exception:

@@ -28,7 +28,7 @@ def abi() -> str:
 
 
 def inventory(group: str, built_in: dict[str, str], modules: list[str]) -> dict[str, Any]:
-    """List each adapter with its first missing import, and which `modules` are installed."""
+    """List the location of each adapter, and which `modules` are installed."""
     points = metadata.entry_points(group=group)
     locations = {point.name: point.value for point in points} | built_in
     return {
@@ -36,15 +36,15 @@ def inventory(group: str, built_in: dict[str, str], modules: list[str]) -> dict[
         "abi": abi(),
         "suffix": sysconfig.get_config_var("EXT_SUFFIX"),
         "include": sysconfig.get_path("include"),
-        "adapters": {
-            name: (location, _missing(location.partition(":")[0]))
-            for name, location in sorted(locations.items())
-        },
-        "named": [
-            name for name, location in locations.items() if _waits(location.partition(":")[0])
-        ],
+        "adapters": dict(sorted(locations.items())),
         "modules": [name for name in modules if _spec(name)],
     }
+
+
+def state_of(location: str) -> tuple[str | None, bool]:
+    """Give an adapter's first missing import, and whether it is tested only if it is named."""
+    module = location.partition(":")[0]
+    return _missing(module), _waits(module)
 
 
 def _missing(module: str) -> str | None:
@@ -99,4 +99,7 @@ def _spec(module: str) -> ModuleSpec | None:
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(inventory(*json.loads(sys.argv[1]))))
+    found = inventory(*json.loads(sys.argv[1]))
+    # Another question would cost another process, so the state of each adapter goes along.
+    found["states"] = {each: state_of(each) for each in found["adapters"].values()}
+    print("\n" + json.dumps(found))

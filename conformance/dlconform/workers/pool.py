@@ -33,13 +33,6 @@ class ImportFailed(Exception):
     """A worker could not import a target. The message says why."""
 
 
-def _fill_standard_descriptors() -> None:
-    """Open any of 0, 1 and 2 that is closed. A worker would lose a socket of that number."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
-
-
 class Pool:
     """Imports each set of frameworks once, in a template process, and forks workers from there.
 
@@ -54,7 +47,6 @@ class Pool:
 
         Idle workers are ended so that no more than `most` live at once. Templates do not count.
         """
-        _fill_standard_descriptors()
         # What earlier cases left in a framework's caches must not bring a later one to the limit.
         self._growth = memory_limit() // 5
         self._scratch = tempfile.TemporaryDirectory(prefix="dlconform-", ignore_cleanup_errors=True)
