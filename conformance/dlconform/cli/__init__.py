@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 
@@ -10,5 +11,6 @@ def main(**options: Any) -> None:
     from dlconform.cli.app import app
     from dlconform.cli.streams import guard_streams
 
+    gc.set_threshold(20_000)  # At the usual 700, collecting takes a tenth of a supervisor's time.
     guard_streams()
     app(**options)

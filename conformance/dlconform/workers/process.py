@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar, get_args
 
 import msgspec
@@ -43,6 +44,16 @@ _CROWD, _GATHERING = 30, 0.004
 _REPLIES = {kind.__name__: kind for kind in get_args(Reply)}
 
 Answer = TypeVar("Answer", bound=Reply)
+
+
+def _decoded(line: bytes) -> Reply:
+    name, fields = json.loads(line)
+    reply: Reply = msgspec.convert(fields, _REPLIES[name])
+    return reply
+
+
+#: Most cases end in one of a few ways, and nothing changes an outcome.
+_OUTCOME, _decoded_outcome = b'["CaseOutcome"', lru_cache(64)(_decoded)
 
 
 class Stopped(Exception):
@@ -121,11 +132,10 @@ class Worker(ChildProcess):
                 time.sleep(_GATHERING)
             self._await_line(timeout, hangs)
         end = self._received.index(b"\n")
-        line = self._received[:end]
+        line = bytes(self._received[:end])
         del self._received[: end + 1]
         try:
-            name, fields = json.loads(line)
-            reply: Reply = msgspec.convert(fields, _REPLIES[name])
+            reply = _decoded_outcome(line) if line.startswith(_OUTCOME) else _decoded(line)
         except (KeyError, TypeError, ValueError):
             raise self._garbled() from None
         if isinstance(reply, Started):
