@@ -1,14 +1,18 @@
 """A secondary route gets few cases, and yet a fault that only it has is found."""
 
+from collections import Counter
+
 import pytest
 
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.runner import CaseRunner
-from dlconform_reports import terminal, terminal_report
+from dlconform.settings import vocabulary_of
+from dlconform_reports import expectations, terminal, terminal_report
 from dlconform_reports.bugs import bugs
 from dlconform_reports.coverage import Coverage, differences
 from dlconform_reports.model import Tier, Verdict
-from support import examine, findings, run_script, shows_its_fault
+from dlconform_reports.recording import record
+from support import TOY, examine, findings, run_script, shows_its_fault
 
 ADAPTER = """
 import numpy as np
@@ -49,9 +53,16 @@ SOUND = "np.from_dlpack(x)"
 RELEASES, MIXED = "ownership.import.releases-once", "layout.import.mixed"
 
 
-def run(folder, rule, usual=SOUND, second=SOUND, **options):
+@pytest.fixture(autouse=True)
+def no_generated_cases(monkeypatch):
+    for profile in PROFILES:  # A drawn case could find by luck what the tier is meant to find.
+        monkeypatch.setitem(PROFILES, profile, 0)
+
+
+def run(folder, rule, usual=SOUND, second=SOUND, profile="default", **options):
     (path := folder / "routes.py").write_text(ADAPTER.format(usual=usual, second=second))
-    return examine("", rule, targets=[str(path)], protocols=["dlpack"], jobs=1, **options)
+    options |= {"protocols": ["dlpack"], "jobs": 1, "profile": profile}
+    return examine("", rule, targets=[str(path)], **options)
 
 
 def faulty(effect, condition):
@@ -95,21 +106,20 @@ def test_two_layout_features_meet_on_the_second_route_under_a_rule_with_few_corn
 
 def test_the_default_profile_reads_every_combination_on_every_route(tmp_path):
     second = faulty("zeros", "a.dtype == 'int16' and a.size > 256")
-    assert run(tmp_path, MIXED, second=second).results[1].tier is Tier.CORNERS
-    [finding] = findings(run(tmp_path, MIXED, second=second, profile="default"))
+    assert run(tmp_path, MIXED, second=second, profile="quick").results[1].tier is Tier.CORNERS
+    [finding] = findings(run(tmp_path, MIXED, second=second))
     assert finding.input.startswith("int16")
 
 
-def test_the_thorough_profile_skips_nothing_and_covers_the_same(tmp_path, monkeypatch):
-    monkeypatch.setitem(PROFILES, "thorough", 0)  # Drawing a thousand cases would take long.
+def test_the_thorough_profile_skips_nothing_and_covers_the_same(tmp_path):
     second = faulty("leaks", "a.dtype == 'int16' and a.size > 2**16")
-    quick, thorough = (
-        run(tmp_path, RELEASES, second=second, profile=p) for p in ("quick", "thorough")
+    default, thorough = (
+        run(tmp_path, RELEASES, second=second, profile=p) for p in ("default", "thorough")
     )
-    few, every = quick.results[1], thorough.results[1]
+    few, every = default.results[1], thorough.results[1]
     assert (few.tier, few.verdict) == (Tier.CORNERS, Verdict.PASS)
     assert (every.tier, [each.kind for each in every.findings]) == (Tier.FULL, ["leak"])
-    before, now = Coverage.of(every, thorough.runs[0]), Coverage.of(few, quick.runs[0])
+    before, now = Coverage.of(every, thorough.runs[0]), Coverage.of(few, default.runs[0])
     assert differences(before, now) == ([], [])
 
 
@@ -133,3 +143,83 @@ def test_a_fault_of_the_usual_route_is_looked_for_on_the_second_though_it_is_no_
     wrong = faulty("zeros", "a.dtype == 'int16' and a.size > 256")
     report = run(tmp_path, "ownership.import.null-deleter", usual=wrong, second=wrong)
     assert [(each.tier, len(each.findings)) for each in report.results] == [(Tier.FULL, 1)] * 2
+
+
+def test_a_second_route_that_fails_as_the_usual_one_does_gets_no_more_cases(tmp_path):
+    wrong = faulty("leaks", "a.dtype == 'int16'")
+    usual, second = run(tmp_path, RELEASES, usual=wrong, second=wrong).results
+    assert (usual.tier, second.tier) == (Tier.FULL, Tier.CORNERS)
+    assert second.cases < usual.cases
+    [ours], [theirs] = usual.findings, second.findings
+    assert (ours.bug, ours.affects) == (theirs.bug, theirs.affects)
+
+
+def test_a_second_route_that_lacks_the_usual_ones_fault_stops_at_its_corners(tmp_path):
+    report = run(tmp_path, RELEASES, usual=faulty("leaks", "a.dtype == 'int16'"))
+    assert [(each.tier, len(each.findings)) for each in report.results] == [
+        (Tier.FULL, 1),
+        (Tier.CORNERS, 0),
+    ]
+
+
+def test_a_partner_gets_the_corner_cases_where_each_side_has_had_all_with_itself():
+    report = examine("", "layout.pair.values", targets=[TOY, "numpy"], protocols=["dlpack"])
+    firsts = {(each.producer, each.consumer): each for each in reversed(report.results)}
+    assert len(firsts) == 4
+    for (producer, consumer), result in firsts.items():
+        assert result.tier is (Tier.FULL if producer == consumer else Tier.CORNERS)
+        assert result.covered == firsts[producer, producer].covered
+
+
+def test_a_fault_of_one_partner_alone_gets_that_pair_every_case(tmp_path):
+    only_toy = "type(x).__module__.startswith('toy') and a.dtype == 'int16'"
+    (path := tmp_path / "routes.py").write_text(
+        ADAPTER.format(usual=faulty("zeros", only_toy), second=SOUND)
+    )
+    report = examine("", "layout.pair.values", targets=[TOY, str(path)], protocols=["dlpack"])
+    [accused] = [each for each in report.results if each.findings]
+    assert (accused.producer, accused.consumer, accused.tier) == ("toylib", "routes", Tier.FULL)
+
+
+def test_a_sample_is_no_change_of_coverage_in_either_direction(tmp_path):
+    quick, default = (run(tmp_path, RELEASES, profile=each) for each in ("quick", "default"))
+    assert quick.results[1].tier is Tier.SAMPLE
+    assert quick.results[1].cases < default.results[1].cases / 3
+    for recorded, judged in ((quick, default), (default, quick)):
+        path = tmp_path / f"{recorded.runs[0].profile}.toml"
+        record(recorded, path, vocabulary_of(recorded))
+        known = expectations.load(path, vocabulary_of(recorded))
+        assert [known.departure(each, judged.runs[0]) for each in judged.results] == [None, None]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_sample_that_shows_a_fault_is_followed_by_the_other_cases(is_shared, tmp_path):
+    # No sample has this dtype, unless the usual route has failed with it.
+    wrong = faulty("leaks", "a.dtype == 'int16'" if is_shared else "a.ndim == 3")
+    routes = {"usual": wrong if is_shared else SOUND, "second": wrong}
+    quick, default = (run(tmp_path, RELEASES, **routes, profile=p) for p in ("quick", "default"))
+    assert quick.results[1].findings and quick.results[1] == default.results[1]
+
+
+def test_a_route_with_an_expected_finding_is_not_cut_to_a_sample(tmp_path):
+    second = faulty("leaks", "a.dtype == 'uint16'")
+    [(result, finding)] = run(tmp_path, RELEASES, second=second).findings()
+    assert not findings(run(tmp_path, RELEASES, second=second, profile="quick"))
+    again = run(tmp_path, RELEASES, second=second, profile="quick", known={finding.id: result.key})
+    assert [each.id for each in findings(again)] == [finding.id]
+
+
+def test_a_crash_on_a_second_route_costs_one_fresh_worker(tmp_path, monkeypatch):
+    batches, run_on = Counter(), CaseRunner.run_on
+
+    def counted(self, worker, test, cases, **options):
+        batches[test.route] += test.rule == rule and len(cases) == 1
+        return run_on(self, worker, test, cases, **options)
+
+    monkeypatch.setattr(CaseRunner, "run_on", counted)
+    rule = "layout.import.negative-strides"
+    dies = f"__import__('os').abort() if min((a := {SOUND}).strides, default=0) < 0 else a"
+    first, second = findings(run(tmp_path, rule, usual=dies, second=dies))
+    assert (first.bug, first.input) == (second.bug, second.input)
+    assert batches["second"] == 1 < batches["usual"]
+    assert shows_its_fault(second, run_script(second.repro, tmp_path)), second.repro
