@@ -15,7 +15,7 @@ from dlconform.engine.script_trials import ScriptTrials
 from dlconform.repro.assemble import assemble, relevant
 from dlconform.repro.definitions import Unquotable
 from dlconform.repro.producers import with_exact_strides
-from dlconform.repro.pruning import has_control, without_last_name
+from dlconform.repro.pruning import has_control, without_controls, without_last_name
 from dlconform.repro.rewrites import Rewrite, rewrites
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status
@@ -86,15 +86,18 @@ def python_script(runner: CaseRunner, test: TestSpec, proof: Proof, title: str) 
     if not _can_be_proved(proof):
         return Script(text)
     trials, steps = ScriptTrials(runner, test, result), relevant(result.steps)
-    plainest = _plainest(trials, write, steps, every := _rewrites(test, result))
+    every, held = _rewrites(test, result), list[Rewrite]()
+    plainest = _plainest(trials, write, steps, every, held)
     if plainest is None:
         with _PARSING:
             steps = with_exact_strides(steps)
-        plainest = _plainest(trials, write, steps, every)
+        plainest = _plainest(trials, write, steps, every, held)
     with _PARSING:
         if plainest is None:
             return Script(write(result.steps, title=f"{title}\n{_UNPROVED}"))
-        text, needs_control = write(plainest), test.device.is_host and has_control(plainest)
+        # Only the recorded steps show which arrays are related, since a rewrite may hide that.
+        was_kept = without_controls in every and without_controls not in held
+        text, needs_control = write(plainest), was_kept and has_control(steps)
     return Script(text, needs_control=needs_control, actual=trials.reworded(text))
 
 
@@ -126,10 +129,12 @@ def _plainest(
     write: Callable[[list[Step]], str],
     steps: list[Step],
     every: list[Rewrite],
+    held: list[Rewrite],
 ) -> list[Step] | None:
     """Return the steps with each rewrite that a run bears out, or None if even none will do.
 
     Mostly all of them are right, so one run is enough. Otherwise each half is tried in turn.
+    Those that a run has borne out are added to `held`.
     """
 
     def rewritten(steps: list[Step], chosen: Sequence[Rewrite]) -> tuple[list[Step], str]:
@@ -143,6 +148,7 @@ def _plainest(
     def with_those_that_hold(steps: list[Step], chosen: Sequence[Rewrite]) -> list[Step]:
         new, text = rewritten(steps, chosen)
         if trials.shows_the_fault(text):
+            held.extend(chosen)
             return new
         if len(chosen) == 1:
             return steps
@@ -151,6 +157,7 @@ def _plainest(
 
     hopeful, text = rewritten(steps, every)
     if trials.shows_the_fault(text):
+        held.extend(every)
         return hopeful
     if not trials.take_as_standard(rewritten(steps, [])[1]):
         return None
