@@ -49,6 +49,15 @@ class Lib(Adapter):
     def wrap(self, x):
         return lib.wrap(x)
 """
+TAKES_ANYTHING = """
+def anything(x, copy=None):
+    if type(x) is not np.ndarray:
+        return np.from_dlpack(x, copy=copy)
+    return x if x.ndim else x.copy()
+
+lib.anything = anything
+
+"""
 
 
 @pytest.fixture
@@ -235,6 +244,41 @@ def test_a_title_says_that_its_fault_needs_the_call_before(adapter):
     target = adapter(second=f"(setattr(lib, 'used', 1), a)[1] if a.dtype.isnative else {misread}")
     [bug] = bugs(run(target, "dtype.import.byte-order", protocols=["buffer"]))
     assert "in the other byte order, after a call on a plain one: " in bug.title
+
+
+def test_a_title_claims_no_call_before_where_the_script_only_hides_what_is_related():
+    rule = "ownership.export.metadata-stable"
+    [finding, *_] = findings(examine(rule, rule, protocols=["dlpack-c"]))
+    assert "after a call" not in finding.title, finding.repro
+
+
+def test_bytes_that_are_taken_for_floats_are_one_bug_in_the_narrow_dtypes_too(adapter):
+    target = adapter(second="np.frombuffer(np.ascontiguousarray(a), 'float32')")
+    [finding] = findings(run(target, "dtype.import.values", protocols=["buffer"]))
+    assert {"bool", "int8", "uint8", "int16", "float16"} <= set(finding.affects)
+    rule = "aliasing.import.zero-copy"
+    [result] = run(target, rule, protocols=["buffer"], profile="default").results
+    assert "int8" in {feature for each in result.left_out for feature in each.features}
+
+
+def test_a_pair_that_passes_an_ndarray_has_the_bug_of_the_same_call_on_ndarrays(adapter):
+    path = Path(adapter())
+    path.write_text(
+        path.read_text().replace("class Lib", TAKES_ANYTHING + "class Lib")
+        + """
+    @imports("dlpack", "anything", takes="any-object", keywords=("copy",))
+    @imports("array-interface", "anything(ndarray)", takes="ndarray", keywords=("copy",))
+    def anything(self, x, **keywords):
+        return lib.anything(x, **keywords)
+"""
+    )
+    protocols = ["dlpack", "array-interface"]
+    report = run(str(path), "aliasing.*.copy-false", partners=["numpy"], protocols=protocols)
+    assert {result.rule for result, _ in report.findings()} == {
+        "aliasing.import.copy-false",
+        "aliasing.pair.copy-false",
+    }
+    assert len(bugs(report)) == 1
 
 
 @pytest.mark.parametrize(("partner", "chosen"), [("numpy", "short"), ("other", "long")])

@@ -1,11 +1,13 @@
 """No failure is forgotten, even one that needs a history or comes and goes."""
 
+import subprocess
+
 import pytest
 
 from dlconform_reports import files
 from dlconform_reports.bugs import bugs
 from dlconform_reports.model import Verdict
-from support import cli, examine, findings, run_script, shows_its_fault
+from support import COMMAND, cli, examine, findings, run_script, shows_its_fault
 
 DLPACK = {"protocols": ["dlpack"], "jobs": 1}
 PERMUTED = "layout.import.permuted"
@@ -186,3 +188,11 @@ def test_freed_memory_that_a_pool_leaves_as_it_was_is_no_copy_on_write(tmp_path)
     [bug] = bugs(examine("", "aliasing.export.in-place", **options))
     found = sorted((finding.kind, finding.history) for _, finding in bug.findings)
     assert found == [("freed:fill", []), ("freed:refill", [])]
+
+
+@pytest.mark.frameworks
+def test_a_copy_in_the_background_is_seen_in_a_job_of_the_lowest_priority():
+    rule = "--rule=aliasing.import.copy-true", "--protocol=dlpack", "--profile=quick"
+    command = ["chrt", "--idle", "0", *COMMAND, "run", "jax", *rule]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "returns before the copy is made" in " ".join(ran.stdout.split()), ran.stderr

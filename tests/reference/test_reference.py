@@ -185,3 +185,11 @@ def test_the_stack_that_a_chain_takes_is_measured():
     assert 30 < process.stack_per_hop(np.from_dlpack, first, 500) < 1000
     # Another test's garbage may be collected meanwhile, and takes stack too.
     assert min(process.stack_per_hop(lambda x: [*x, np.ones(2)], [], 500) for _ in range(5)) < 8
+
+
+@pytest.mark.parametrize("dtype", ["V2", "float32", "bool"])
+def test_a_write_to_zeros_is_seen_and_undone_in_any_dtype(dtype):
+    array = np.zeros(3, dtype)
+    assert memory.sees_writes(array, array.copy)
+    assert not memory.sees_writes(array, lambda: np.zeros(3))
+    assert not any(array.tobytes())

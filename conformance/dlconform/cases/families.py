@@ -130,7 +130,12 @@ FAMILIES = {
     ),
     "uncopied": Family(
         "combinations of layout features, with and without the `device` keyword",
-        lambda: [*fixed.plain(Tensor), *fixed.mixed(), *triples.with_device(_FEW_TENSORS)],
+        lambda: [
+            *fixed.plain(Tensor),
+            Tensor(shape=()),
+            *fixed.mixed(),
+            *triples.with_device(_FEW_TENSORS),
+        ],
         lambda s: s.in_any_circumstances(s.mixed_tensors(_ANY_FEATURE)),
         space=TENSORS.only(options=_KEYWORDS),
     ),
@@ -183,7 +188,11 @@ FAMILIES = {
     "far-elements": Family(
         "a few rows that lie a gigabyte apart", fixed.far_elements, shrinks=False, vast=True
     ),
-    "tensor-bits": _bits("corner and arbitrary bit patterns of each dtype", Tensor, WHOLE_BYTE),
+    "tensor-bits": Family(
+        "corner and arbitrary bit patterns of each dtype",
+        fixed.lent_bit_patterns,
+        lambda s: s.bit_patterns(Tensor, WHOLE_BYTE),
+    ),
     "sub-byte-tensors": _fixed(
         "bit patterns of the 4- and 6-bit dtypes", fixed.bit_patterns, Tensor, SUB_BYTE
     ),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import permutations, product
+from itertools import cycle, islice, permutations, product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,12 +13,15 @@ import numpy as np
 from dlconform.arrays.layouts import ALIGNMENT, MALLOC_ALIGNMENT, Shape, packed
 from dlconform.cases.model import LARGE, Case, Instruction, Native, Program, Streams, Tensor, View
 from dlconform.cases.values import corner_elements
-from dlconform.dtypes import ARITHMETIC, DTYPES
+from dlconform.dtypes import ARITHMETIC, DTYPES, WHOLE_BYTE
 
 C = TypeVar("C", bound=Case)
 
 #: Unequal extents, so that swapping two axes changes the shape.
 SHAPES: tuple[Shape, ...] = ((2,), (2, 3), (2, 3, 4), (2, 3, 4, 5))
+
+#: So many elements of any dtype fill whole elements of any other.
+WHOLE_LENGTH = 16
 
 ALL = (None, None, None)
 #: It has the rank of the usual small array, so that only its size sets it apart.
@@ -49,6 +52,16 @@ def bit_patterns(kind: type[C], dtypes: Sequence[str]) -> Iterator[C]:
     for dtype, legacy in product(dtypes, (False, True)):
         elements = corner_elements(DTYPES[dtype])
         yield kind(dtype, (len(elements),), elements, legacy)
+
+
+def lent_bit_patterns() -> Iterator[Tensor]:
+    """Yield the corner values of each dtype, repeated until they fill whole elements of any other.
+
+    A consumer that takes the bytes for another dtype would else refuse the narrow ones.
+    """
+    for case in bit_patterns(Tensor, WHOLE_BYTE):
+        elements = tuple(islice(cycle(case.elements), WHOLE_LENGTH))
+        yield replace(case, shape=(WHOLE_LENGTH,), elements=elements)
 
 
 def wide_values() -> Iterator[Tensor]:
@@ -283,9 +296,9 @@ def arrays_as_allocated() -> list[Native]:
 
 
 def copies() -> list[Tensor]:
-    """List plain tensors, and large ones, which a library may copy in the background."""
+    """List plain tensors, a scalar, and large ones, which a library may copy in the background."""
     large = (Tensor(shape=(4 * LARGE,), misalignment=at) for at in (0, MALLOC_ALIGNMENT))
-    return [*plain(Tensor), *large, Tensor(options=OWN_DEVICE)]
+    return [*plain(Tensor), Tensor(shape=()), *large, Tensor(options=OWN_DEVICE)]
 
 
 def allocations() -> Iterator[Native]:

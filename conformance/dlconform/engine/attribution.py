@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
+from dlconform.adapter import Route
 from dlconform.cases.families import FAMILIES
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.engine.findings import UnattributedFinding
@@ -88,6 +90,23 @@ class Attribution:
                 if protocol in rule.protocols:
                     routes = (route for end, route in ends if end == name)
                     yield one_sided_test(rule, protocol, name, capabilities, *routes)
+        for route, candidate in product(self._same_call_on_ndarrays(test), effect.candidates):
+            rule = RULES[candidate.rule]
+            is_import = (candidate.framework, rule.side) == (test.consumer, "import")
+            if is_import and route.protocol in rule.protocols:
+                yield one_sided_test(rule, route.protocol, test.consumer, capabilities, route.name)
+
+    def _same_call_on_ndarrays(self, test: TestSpec) -> list[Route]:
+        """List the routes that give the consumer's call an ndarray, if this pair has done so."""
+        if RULES[test.rule].side != "pair" or test.via:
+            return []
+        producer, consumer = (self._runner.capabilities[n] for n in (test.producer, test.consumer))
+        taken = consumer.route("import", test.protocol, test.import_route)
+        if not producer.names.has_ndarrays or taken is None or taken.bare:
+            return []
+        call = consumer.names.calls.get(f"import {taken.name}")
+        routes = (r for r in consumer.routes if (r.side, r.form) == ("import", "ndarray"))
+        return [r for r in routes if call and consumer.names.calls.get(f"import {r.name}") == call]
 
     def _protocols_of(self, test: TestSpec) -> list[str]:
         """List the test's protocol, and the others that its import route is free to choose."""

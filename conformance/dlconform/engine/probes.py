@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from dlconform.arrays.layouts import Shape
-from dlconform.cases.fixed import SHAPES
+from dlconform.cases.fixed import SHAPES, WHOLE_LENGTH
 from dlconform.cases.model import IMPLIED, LARGE, PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.dtypes import NUMERIC
 from dlconform.engine.corpus import distinct, fixed_cases, with_fitted
@@ -140,9 +140,10 @@ class Probes:
             )
             return bool(self._try(test, feature, cases))
         plain = replace(test, rule=PLAINEST_RULES["import"].id)
-        if not self._try(plain, feature, [Tensor(feature, (2,))]):
+        if not self._try(plain, feature, [Tensor(feature, (WHOLE_LENGTH,))]):
             return False
-        return not self._try(plain, PLAIN_DTYPE, [Tensor(shape=(2,))])  # Else it is not the dtype.
+        # If the plain dtype fails too, it is not the dtype.
+        return not self._try(plain, PLAIN_DTYPE, [Tensor(shape=(WHOLE_LENGTH,))])
 
     def _try(self, test: TestSpec, feature: str, cases: Iterable[Case]) -> set[Status]:
         """Return the ways in which any of these cases fails."""

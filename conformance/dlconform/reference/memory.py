@@ -144,7 +144,8 @@ def condition_after_write(array: np.ndarray, old: np.ndarray, new: np.ndarray) -
 def sees_writes(array: np.ndarray, read: Callable[[], np.ndarray]) -> bool:
     """Say whether a write to `array` shows in what `read` returns. The write is undone."""
     before, saved = read().tobytes(), array.copy()
-    array[...] = np.zeros_like(saved) if any(saved.tobytes()) else 1
+    one = b"\1" if array.dtype.type is np.void else 1
+    array[...] = np.zeros_like(saved) if any(saved.tobytes()) else one
     after = read().tobytes()
     array[...] = saved
     return before != after

@@ -19,7 +19,8 @@ def sees_next_write(
     Meanwhile all threads share one core, and a thread that wakes does not interrupt this one.
     """
     cores, last, old = os.sched_getaffinity(0), (-1,) * source.ndim, source.flat[-1]
-    schedule_others({min(cores)}, os.SCHED_BATCH)
+    own = os.sched_getscheduler(0)
+    schedule_others({min(cores)}, own if own == os.SCHED_IDLE else os.SCHED_BATCH)
     try:
         for _ in range(8):
             result = copy()
@@ -30,4 +31,4 @@ def sees_next_write(
                 return True
         return False
     finally:
-        schedule_others(cores, os.SCHED_OTHER)
+        schedule_others(cores, own)

@@ -312,6 +312,9 @@ def resize(ctx: CaseContext, reference: Reference, consumer: Framework, case: Te
     cases="bytes",
     protocols=(BUFFER,),
     vary={"owner": ("bytearray", "mmap")},
+    # It compares no values, so it also serves a route that takes bytes for another dtype.
+    role=Role(probes=False),
+    follows=[Follows("crash", "dtype.import.values")],
 )
 def holds_buffer(ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor) -> None:
     """A buffer stays acquired while its memory is in use.

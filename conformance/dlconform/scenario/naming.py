@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from dlconform.adapter import BUFFER, TABLE, Adapter, Route, marks_of
 
 _LINKS = ".links.toml"
@@ -38,6 +40,8 @@ class Names:
     link_files: tuple[str, ...] = ()
     #: The public class of what each maker gives, where its code tells.
     classes: dict[str, str] = field(default_factory=dict)
+    #: Whether its arrays are ndarrays, whatever it calls them.
+    has_ndarrays: bool = False
 
 
 def names_of(adapter: Adapter, routes: tuple[Route, ...], array: Any) -> Names:
@@ -52,7 +56,8 @@ def names_of(adapter: Adapter, routes: tuple[Route, ...], array: Any) -> Names:
     code = {name: text for name, text in texts.items() if text}
     makers = tuple(name for name, mark in marks_of(adapter) if mark in _MAKING)
     classes = {name: _class_made(adapter.library, code.get(name, "")) or kind for name in makers}
-    return Names(library, kind, calls, code, makers, _link_files(adapter, library), classes)
+    links, has_ndarrays = _link_files(adapter, library), isinstance(array, np.ndarray)
+    return Names(library, kind, calls, code, makers, links, classes, has_ndarrays)
 
 
 def _package(module: ModuleType) -> str:
