@@ -3,7 +3,7 @@
     python benchmarks/mutation.py [--jobs N] [--count N] [--only TEXT]...
 
 A mutant is caught if a run, judged against the sound library's expectations file, is not green. A
-run stops at the first such result, and tests only the protocols by which the mutant differs.
+run stops at the first finding, and tests only the protocols by which the mutant differs.
 """
 
 import argparse
@@ -30,7 +30,7 @@ from dlconform_reports.recording import record
 
 KNOWN = "expected.toml"
 INHERITED = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-#: The rules that have caught a mutant in this process. They go first, which only saves time.
+#: The rules that have found a mutant in this process. They go first, which only saves time.
 catchers = Counter({rule: 1 for rule in RULES if RULES[rule].role.plainest is not None})
 
 
@@ -57,22 +57,24 @@ def settings_for(folder, **values):
     return Settings().updated(targets=[folder / TOY.name], jobs=1, timeout=5, **values)
 
 
-def first_catch(folder, sound, protocols):
-    """Return how the first result that is not green differs, or None if all are green."""
+def catch(folder, sound, protocols):
+    """Say whether the mutant gives a finding, or else how it shows. None says that all is green."""
     options, policy = settings_for(folder, protocols=protocols, expect=sound / KNOWN).prepared()
-    session = Session(options)
+    session, shown = Session(options), None
     with session.planned() as tests:
         if session.broken:
             return "it fails its check-up"
         report = session.report()
         for test in sorted(tests, key=lambda test: -catchers[test.rule]):
             [result] = session.evaluate([test])
-            change = policy.change(result, report.runs[0])
-            if result.findings or result.verdict == "error" or (change and policy.fails(change)):
+            if result.findings:
                 catchers[test.rule] += 1
-                return "a finding" if result.findings else "an error" if not change else "a change"
+                return "a finding"
+            change = policy.change(result, report.runs[0])
+            if result.verdict == "error" or (change and policy.fails(change)):
+                shown = shown or ("a change" if change else "an error")
         lost = policy.expectations.leftovers(report.runs[0], session.report().keys_of(0))
-    return "a change" if any(map(policy.fails, lost)) else None
+    return shown or ("a change" if any(map(policy.fails, lost)) else None)
 
 
 def fate(sound, expected, mutant):
@@ -82,7 +84,7 @@ def fate(sound, expected, mutant):
         protocols = [name for name in expected if found.get(name) != expected[name]]
         if not protocols:
             return "equivalent"
-        return first_catch(Path(folder), sound, protocols) or "survived"
+        return catch(Path(folder), sound, protocols) or "survived"
 
 
 def prepare(sound):
