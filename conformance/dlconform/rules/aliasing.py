@@ -13,7 +13,7 @@ from dlconform.adapter import ARRAY_METHOD, DLPACK, Route
 from dlconform.arrays.comparison import same, unequal
 from dlconform.cases.model import PLAIN_DTYPE, Case, Native, Tensor
 from dlconform.expressions import Expr, Lambda, Var, assign, evaluate, lift
-from dlconform.reference.consumers import is_flagged_as_copy
+from dlconform.reference.consumers import is_flagged_as_copy, lacks_data
 from dlconform.reference.memory import condition_after_write, is_unmapped
 from dlconform.reference.scheduling import sees_next_write
 from dlconform.rules.definition import (
@@ -38,7 +38,7 @@ from dlconform.scenario.faults import (
     ignores_copy,
 )
 from dlconform.scenario.framework import Framework
-from dlconform.scenario.measures import poison_the_heap
+from dlconform.scenario.measures import exception_of, poison_the_heap
 from dlconform.scenario.reference import Reference
 from dlconform.scenario.relations import NONE_OF
 from dlconform.scenario.values import check_elements, snapshot, values_of, viewed_values
@@ -202,6 +202,40 @@ def export_copy_false(
     taken = reference.take(producer, source, case, copy=False, **keywords)
     ctx.check("shared", taken.is_seen_by(producer, source), True, COPIED_ANYWAY)
     taken.check_values(viewed_values(case))
+
+
+@rule(
+    "aliasing.export.no-hidden-copy",
+    "must",
+    *COPY_KEYWORD,
+    cases="each-layout",
+    protocols=WITH_COPY,
+    vary=operations("lazy", "inexpressible"),
+    needs=(dunder_dlpack,),
+    memory="host",
+    follows=[Follows("copied", "aliasing.export.copy-false")],
+)
+def no_hidden_copy(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
+    """`copy=False` also shares or raises for an array that the protocol cannot describe as it is.
+
+    Examples are a view with a pending negation, and an array in the other byte order.
+    """
+    if case.traits:
+        raise Inapplicable("unusual arrays are made of plain ones")
+    ctx.set_owner(None, [(producer.name, "layout.export.lazy-views")])  # Any export may be fatal.
+    plain = producer.make(case)
+    if ctx.observe(exception_of(producer.export(plain, copy=False))):
+        raise Unsupported("it refuses `copy=False` for a plain array too")
+    source = producer.derive(case.options["operation"], plain)
+    if ctx.observe(exception_of(producer.export(source, copy=False))):
+        return
+    taken = reference.take(producer, source, copy=False)
+    if producer.protocol.uses_capsules and ctx.setup.structs:
+        has_none = lift(lacks_data)(taken.export.tensor)
+        ctx.assume(has_none, False, "the export has no memory", control=True)
+    ctx.check("shared", taken.is_seen_by(producer, source), True, COPIED_ANYWAY)
 
 
 @rule(

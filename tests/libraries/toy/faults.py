@@ -412,6 +412,9 @@ FAULTS = {
     "aliasing.export.copy-false": around(
         exporting, "describe", lambda describe, x, copy: describe(x, copy or not x.data.flags.forc)
     ),
+    "aliasing.export.no-hidden-copy": around(
+        exporting, "describe", lambda describe, x, copy: describe(x, copy or None)
+    ),
     "aliasing.export.copied-flag": exported(lambda t, *_: {"flags": t.flags & ~abi.IS_COPIED}),
     "aliasing.export.in-place": instead(Array, "increment", rebinding_increment),
     "aliasing.import.zero-copy": instead(importing, "finish", lambda x, _: x.view(np.array)),
