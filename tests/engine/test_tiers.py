@@ -223,3 +223,8 @@ def test_a_crash_on_a_second_route_costs_one_fresh_worker(tmp_path, monkeypatch)
     assert (first.bug, first.input) == (second.bug, second.input)
     assert batches["second"] == 1 < batches["usual"]
     assert shows_its_fault(second, run_script(second.repro, tmp_path)), second.repro
+
+
+def test_no_pair_is_cut_to_a_sample(tmp_path):
+    report = run(tmp_path, "ownership.pair.temporary", profile="quick")
+    assert [each.tier for each in report.results if each.cases] == [Tier.FULL, Tier.CORNERS]

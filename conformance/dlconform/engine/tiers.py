@@ -76,13 +76,12 @@ class Tiers:
     def starts_with_a_sample(self, test: TestSpec) -> bool:
         """Say whether the test starts with even fewer cases than its corners.
 
-        That takes a secondary route on which no finding is expected. The rules that tell which
-        dtypes and other values each route accepts are never cut so short.
+        That takes a secondary route on which no finding is expected. A pair is what users run, and
+        is never cut so short. Nor are the rules that tell which values each route accepts.
         """
-        role = RULES[test.rule].role
-        if self._profile != QUICK or role.general or role.reports_dtypes or role.records:
-            return False
-        if not self.stand_ins(test) or self._usual_for(test) == test:
+        rule = RULES[test.rule]
+        is_spared = rule.side == "pair" or rule.role.general or rule.role.reports_dtypes
+        if self._profile != QUICK or is_spared or not self.stand_ins(test):
             return False
         return key_of(test) not in self._accused and are_steady(self.findings_of_stand_ins(test))
 
