@@ -74,7 +74,7 @@ class Settings:
         policy = self.policy(
             vocabulary(each.name for each in (*options.targets, *options.partners))
         )
-        known = policy.expectations.findings if policy.expectations else {}
+        known = policy.expectations.finding_ids if policy.expectations else ()
         return replace(options, known=known), policy
 
     def policy(self, words: Vocabulary) -> Policy:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dlconform_reports.migration import is_old
-from dlconform_reports.model import OmissionKind, Result, Run, Tier, Verdict
+from dlconform_reports.model import OmissionKind, Result, Run, Verdict
 from dlconform_reports.outcomes import HARMFUL, rank
 from dlconform_reports.states import comes_and_goes
 
@@ -44,8 +44,6 @@ class Coverage:
         unsteady = unsteady or is_unsteady(result)
         cut_short = any(each.why is OmissionKind.REPEATS_CRASH for each in result.left_out)
         if result.verdict is Verdict.ERROR or not result.route or (unsteady and cut_short):
-            return None
-        if result.tier is Tier.SAMPLE:  # It has not tried all that the test can accept.
             return None
         outcomes = [
             KindOutcome(kind, each.condition, each.outcome)

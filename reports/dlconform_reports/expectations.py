@@ -53,9 +53,9 @@ class Expectations:
         self._tables, self._parts = _by_key(self.tables), _by_key(parts)
 
     @property
-    def findings(self) -> dict[str, Key]:
-        """The id of each finding that any entry lists, with the key of its result."""
-        return {id: entry.key for entry in self.entries for id in entry.state.findings}
+    def finding_ids(self) -> set[str]:
+        """The ids of the findings that any entry lists."""
+        return {id for entry in self.entries for id in entry.state.findings}
 
     def entry_for(self, key: Key, run: Run) -> Entry | None:
         """Return what the file expects of a result. A word on some versions beats one on all."""

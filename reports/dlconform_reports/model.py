@@ -401,8 +401,6 @@ class Tier(StrEnum):
     FULL = "full"
     #: Only the corner cases, since they have shown nothing new or the route is a minor one.
     CORNERS = "corners"
-    #: A few of the corner cases, which have shown nothing wrong.
-    SAMPLE = "sample"
 
 
 @dataclass(frozen=True)

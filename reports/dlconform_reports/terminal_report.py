@@ -158,11 +158,9 @@ def _skipped_for_want_of_a_device(report: Report) -> Iterator[RenderableType]:
 
 def _tiers(report: Report) -> Iterator[RenderableType]:
     tiers = Counter(result.tier for result in report.results if result.cases)
-    if tiers.keys() - {Tier.FULL}:
-        full, corners, samples = (tiers[tier] for tier in Tier)
-        rest = f"{corners:,} the corner cases"
-        rest = f"{rest}, and {samples:,} a sample of those" if samples else f"and {rest}"
-        yield plain(f"Tiers: {counted(full, 'result')} got all cases, {rest}.", "dim")
+    if corners := tiers[Tier.CORNERS]:
+        full = counted(tiers[Tier.FULL], "result")
+        yield plain(f"Tiers: {full} got all cases, and {corners:,} the corner cases.", "dim")
 
 
 def _in_full(bug: Bug) -> Iterator[RenderableType]:

@@ -133,4 +133,4 @@ def test_expectations_are_read_whatever_a_library_has_said(text, tmp_path):
     lib = replace(said.runs[0].targets["lib"], left_out={"make": text})
     said.runs[0].targets["lib"] = lib
     record(together(said), path := tmp_path / "known.toml", vocabulary())
-    assert expectations.load(path, vocabulary()).findings.keys() == {"aaa"}
+    assert expectations.load(path, vocabulary()).finding_ids == {"aaa"}

@@ -256,8 +256,7 @@ def test_bytes_that_are_taken_for_floats_are_one_bug_in_the_narrow_dtypes_too(ad
     target = adapter(second="np.frombuffer(np.ascontiguousarray(a), 'float32')")
     [finding] = findings(run(target, "dtype.import.values", protocols=["buffer"]))
     assert {"bool", "int8", "uint8", "int16", "float16"} <= set(finding.affects)
-    rule = "aliasing.import.zero-copy"
-    [result] = run(target, rule, protocols=["buffer"], profile="default").results
+    [result] = run(target, "aliasing.import.zero-copy", protocols=["buffer"]).results
     assert "int8" in {feature for each in result.left_out for feature in each.features}
 
 

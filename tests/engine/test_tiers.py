@@ -6,12 +6,10 @@ import pytest
 
 from dlconform.engine.corpus import PROFILES
 from dlconform.engine.runner import CaseRunner
-from dlconform.settings import vocabulary_of
-from dlconform_reports import expectations, terminal, terminal_report
+from dlconform_reports import terminal, terminal_report
 from dlconform_reports.bugs import bugs
 from dlconform_reports.coverage import Coverage, differences
 from dlconform_reports.model import Tier, Verdict
-from dlconform_reports.recording import record
 from support import TOY, examine, findings, run_script, shows_its_fault
 
 ADAPTER = """
@@ -181,34 +179,6 @@ def test_a_fault_of_one_partner_alone_gets_that_pair_every_case(tmp_path):
     assert (accused.producer, accused.consumer, accused.tier) == ("toylib", "routes", Tier.FULL)
 
 
-def test_a_sample_is_no_change_of_coverage_in_either_direction(tmp_path):
-    quick, default = (run(tmp_path, RELEASES, profile=each) for each in ("quick", "default"))
-    assert quick.results[1].tier is Tier.SAMPLE
-    assert quick.results[1].cases < default.results[1].cases / 3
-    for recorded, judged in ((quick, default), (default, quick)):
-        path = tmp_path / f"{recorded.runs[0].profile}.toml"
-        record(recorded, path, vocabulary_of(recorded))
-        known = expectations.load(path, vocabulary_of(recorded))
-        assert [known.departure(each, judged.runs[0]) for each in judged.results] == [None, None]
-
-
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_a_sample_that_shows_a_fault_is_followed_by_the_other_cases(is_shared, tmp_path):
-    # No sample has this dtype, unless the usual route has failed with it.
-    wrong = faulty("leaks", "a.dtype == 'int16'" if is_shared else "a.ndim == 3")
-    routes = {"usual": wrong if is_shared else SOUND, "second": wrong}
-    quick, default = (run(tmp_path, RELEASES, **routes, profile=p) for p in ("quick", "default"))
-    assert quick.results[1].findings and quick.results[1] == default.results[1]
-
-
-def test_a_route_with_an_expected_finding_is_not_cut_to_a_sample(tmp_path):
-    second = faulty("leaks", "a.dtype == 'uint16'")
-    [(result, finding)] = run(tmp_path, RELEASES, second=second).findings()
-    assert not findings(run(tmp_path, RELEASES, second=second, profile="quick"))
-    again = run(tmp_path, RELEASES, second=second, profile="quick", known={finding.id: result.key})
-    assert [each.id for each in findings(again)] == [finding.id]
-
-
 def test_a_crash_on_a_second_route_costs_one_fresh_worker(tmp_path, monkeypatch):
     batches, run_on = Counter(), CaseRunner.run_on
 
@@ -223,8 +193,3 @@ def test_a_crash_on_a_second_route_costs_one_fresh_worker(tmp_path, monkeypatch)
     assert (first.bug, first.input) == (second.bug, second.input)
     assert batches["second"] == 1 < batches["usual"]
     assert shows_its_fault(second, run_script(second.repro, tmp_path)), second.repro
-
-
-def test_no_pair_is_cut_to_a_sample(tmp_path):
-    report = run(tmp_path, "ownership.pair.temporary", profile="quick")
-    assert [each.tier for each in report.results if each.cases] == [Tier.FULL, Tier.CORNERS]

@@ -339,11 +339,11 @@ def test_a_known_cause_takes_a_fresh_worker_on_one_route_only(tmp_path, monkeypa
         CaseRunner, "run_alone", lambda *a, **k: fresh.append(a[1].route) or run_alone(*a, **k)
     )
     options = {"targets": [str(adapter)], "protocols": ["dlpack"], "jobs": 1}
-    ids = {f.id: result.key for result, f in examine(rule, rule, **options).findings()}
+    ids = {finding.id for finding in findings(examine(rule, rule, **options))}
     assert (len(ids), set(fresh)) == (2, {"from_dlpack"})
     fresh.clear()
     again = findings(examine(rule, rule, known=ids, **options))
-    assert ({finding.id for finding in again}, set(fresh)) == (set(ids), {"from_dlpack"})
+    assert ({finding.id for finding in again}, set(fresh)) == (ids, {"from_dlpack"})
     assert all(shows_its_fault(f, run_script(f.repro, tmp_path, rule)) for f in again)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import combinations
 
-from dlconform.cases.model import LARGE, Case, Tensor
+from dlconform.cases.model import LARGE, Case
 
 #: The fields whose every value is a corner, where a case was written by hand.
 _DETAILS = ("elements", "null", "byte_offset", "misalignment", "padding", "steps", "before")
@@ -18,20 +18,9 @@ def corners(cases: Sequence[Case]) -> list[Case]:
     Each choice of options also meets each layout feature.
     The order stays, and a generated case is kept only for a rank that no other has.
     """
-    return _plainest_for_each(_values_of, cases)
-
-
-def sample(cases: Sequence[Case]) -> list[Case]:
-    """Keep the plainest case for each choice of options, layout feature, rank and size."""
-    return _plainest_for_each(_rough_values_of, cases)
-
-
-def _plainest_for_each(
-    values_of: Callable[[Case], Iterator[Hashable]], cases: Sequence[Case]
-) -> list[Case]:
     plainest: dict[Hashable, int] = {}
     for at in sorted(range(len(cases)), key=lambda at: _unusualness(cases[at])):
-        for value in values_of(cases[at]):
+        for value in _values_of(cases[at]):
             plainest.setdefault(value, at)
     return [cases[at] for at in sorted(set(plainest.values()))]
 
@@ -40,13 +29,6 @@ def _unusualness(case: Case) -> tuple[int, ...]:
     """Count what could get a case refused, which would hide the value that it stands for."""
     oddities = len(case.circumstances) + len(case.traits) + len(case.options) + case.legacy
     return case.generated, oddities
-
-
-def _rough_values_of(case: Case) -> Iterator[Hashable]:
-    yield from (repr(case.options), len(case.shape), ("legacy", case.legacy))
-    yield from case.traits | case.circumstances
-    if isinstance(case, Tensor):  # A stride that addresses nothing is no feature of the layout.
-        yield from (*case.null, *(("sign", (step > 0) - (step < 0)) for step in case.steps))
 
 
 def _values_of(case: Case) -> Iterator[Hashable]:

@@ -29,7 +29,7 @@ from dlconform_reports.model import Omission, Tier
 #: How long a rule that repeats its case may take over it.
 _REPEATING_SECONDS = 3
 #: The part of those repeats and that time which each tier gets. The corners still pass 256 repeats.
-_SHARES = {Tier.FULL: 1, Tier.CORNERS: 1 / 4, Tier.SAMPLE: 1 / 32}
+_SHARES = {Tier.FULL: 1, Tier.CORNERS: 1 / 4}
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,6 @@ class Batches:
         #: Whether the results so far are those of the first cases, and not of the corners alone.
         self._is_in_order = False
 
-    def run_sample(self) -> list[CaseResult] | None:
-        """Run the cases as a sample, and return their results if that settles the test."""
-        self._run_first(self.selection.cases, Tier.SAMPLE)
-        statuses = {result.status for result in self._ran}
-        is_clear = Status.OK in statuses or statuses == {Status.UNSUPPORTED}
-        if not is_clear or went_wrong(self._ran) or hide_each_other(self._ran):
-            return None
-        return self._stop_at(Tier.SAMPLE, self.selection.cases)
-
     def run(self) -> list[CaseResult] | None:
         """Run the cases of the tier that the test needs. None says that they are yet to be run."""
         if self._tiers.gets_only_corners(self._test):
@@ -95,15 +86,13 @@ class Batches:
         self.selection = replace(self.selection, cases=cases, tier=tier)
         return self._ran
 
-    def _run_first(self, cases: list[Case], tier: Tier) -> None:
-        if self._repeats:
-            self._ran = repeated(self._runner, self._test, cases, tier)
-        else:
-            self._ran = self._runner.run_batch(self._test, cases, until_death=True)
-
     def _try_corners(self) -> list[Case]:
         """Run the corner cases, and return the cases that are enough for the test, if any are."""
-        self._run_first(self.selection.corners, Tier.CORNERS)
+        runner, test, corners = self._runner, self._test, self.selection.corners
+        if self._repeats:
+            self._ran = repeated(runner, test, corners, Tier.CORNERS)
+        else:
+            self._ran = runner.run_batch(test, corners, until_death=True)
         self._try_other_options()
         if hide_each_other(self._ran):
             self.selection = replace(self.selection, corners=[])

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from dlconform.cases.corners import sample
 from dlconform.cases.model import Case, Native
 from dlconform.engine.batches import Batches, Selection, repeated
 from dlconform.engine.combinations import Combinations
@@ -21,7 +20,7 @@ from dlconform.engine.probes import Probes
 from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.results import TestResult, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.engine.tiers import Tiers, corners_of, suspects
+from dlconform.engine.tiers import Tiers, corners_of
 from dlconform.engine.unexchanged import death_in_an_operation
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
@@ -30,7 +29,7 @@ from dlconform.scenario.faults import Symptom
 from dlconform.scenario.steps import StepKind
 from dlconform.workers.pool import ImportFailed
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import Key, Omission, OmissionKind, Result, Tier, Verdict
+from dlconform_reports.model import Omission, OmissionKind, Result, Tier, Verdict
 
 #: How often the cases that a passing failure has cost are run again.
 _ROUNDS = 4
@@ -46,41 +45,22 @@ class TestEvaluator:
         runner: CaseRunner,
         corpus: Corpus,
         profile: str,
-        known: Mapping[str, Key],
+        known: Collection[str] = (),
         ran: dict[TestSpec, Sequence[CaseResult]] | None = None,
     ) -> None:
-        """Set it up. `known` has the key of the result for the id of each expected finding.
+        """Set it up. The findings whose ids are `known` will be confirmed, but not shrunk.
 
         How each case has ended is put in `ran`, if that is given.
         """
         runner = replace(runner, has_known_hang=partial(has_known_hang, runner, self.evaluate))
         self._runner, self._corpus, self._confirmed = runner, corpus, ConfirmedCauses(known)
-        self._ran = ran
-        self._tiers = Tiers(runner.capabilities, profile, self.evaluate, set(known.values()))
+        self._ran, self._tiers = ran, Tiers(runner.capabilities, profile, self.evaluate)
         self.results = Once[TestSpec, TestResult]()
         self.probes = Probes(runner, self.evaluate, self.results.known)
 
     def evaluate(self, test: TestSpec) -> TestResult:
         """Return the result of a test, running it if need be."""
-        return self.results.get(
-            test, lambda: self._from_a_sample(test) or self.conclude(test, self._select(test))
-        )
-
-    def _from_a_sample(self, test: TestSpec) -> TestResult | None:
-        """Return the result of a test for which a sample of its cases proves to be enough."""
-        capabilities = self._runner.capabilities
-        if skip_reason(test, capabilities) or not self._tiers.starts_with_a_sample(test):
-            return None
-        cases = sample(self._corpus.cases(test, capabilities))
-        cases += suspects(self._tiers.findings_of_stand_ins(test))
-        selection = self._without_known(test, distinct(cases, test, capabilities))
-        if isinstance(selection, Result) or not selection.cases:
-            return None
-        batches = Batches(self._runner, self._tiers, self.probes, test, selection)
-        with suppress(ImportFailed):  # The test will meet that again, and report it.
-            if ran := batches.run_sample():
-                return self.conclude(test, batches.selection, ran)
-        return None
+        return self.results.get(test, lambda: self.conclude(test, self._select(test)))
 
     def evaluate_with_one_exit(self, tests: Sequence[TestSpec]) -> None:
         """Evaluate several tests of a rule about exit, in one worker if all goes well."""
@@ -105,19 +85,14 @@ class TestEvaluator:
             combinations = Combinations(test, capabilities)
             pairs = combinations.layout_pairs() if is_secondary else []
             cases = distinct([*cases, *combinations.singles(), *pairs], test, capabilities)
-        selection = self._without_known(test, cases)
-        if isinstance(selection, Result) or not is_secondary:
-            return selection
-        return replace(selection, corners=corners_of(test, selection.cases, capabilities))
-
-    def _without_known(self, test: TestSpec, cases: list[Case]) -> Selection | Result:
-        """Leave out what another rule reports, or return the result if that is the whole test."""
         try:
             if hang := self.probes.hanging(test):
                 return unrun_result(test, Verdict.SKIP, left_out=[hang])
-            return Selection(*self.probes.without_known_failures(test, cases))
+            cases, left_out = self.probes.without_known_failures(test, cases)
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
+        corners = corners_of(test, cases, capabilities) if is_secondary else []
+        return Selection(cases, left_out, corners)
 
     def _no_operation(self, test: TestSpec) -> str:
         choices = (RULES[test.rule].vary or {}).values()

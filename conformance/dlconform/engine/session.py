@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import platform
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -36,7 +36,6 @@ from dlconform_reports.model import (
     FORMAT,
     Answer,
     Citation,
-    Key,
     Report,
     Result,
     RuleInfo,
@@ -68,8 +67,8 @@ class Options:
     environment: Environment = field(default_factory=Environment)
     #: Which part to run, from 1, and of how many.
     shard: tuple[int, int] = (1, 1)
-    #: The findings that are expected, by id, with the key of each one's result.
-    known: Mapping[str, Key] = field(default_factory=dict)
+    #: The ids of findings that need no shrinking.
+    known: Collection[str] = ()
     #: What the workers have in their environment, besides ours and the device's.
     variables: Mapping[str, str] = field(default_factory=dict)
     #: How many workers may live at once on a device, unless `jobs` is more. Each has a context.

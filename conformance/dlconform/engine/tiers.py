@@ -18,13 +18,12 @@ from dlconform.engine.corpus import QUICK, THOROUGH, option_choices
 from dlconform.engine.kinds import CapabilitiesByName, kind_of
 from dlconform.engine.once import Once
 from dlconform.engine.plan import has_minor_route, plan, skip_reason
-from dlconform.engine.results import TestResult, key_of
+from dlconform.engine.results import TestResult
 from dlconform.engine.runner import CaseResult
 from dlconform.protocols.registry import protocols_on
 from dlconform.rules.catalogue import RULES
 from dlconform.scenario.exits import Status
 from dlconform.workers.specs import TestSpec
-from dlconform_reports.model import Key
 
 #: How many of the cases that fail a stand-in are tried, besides those of its findings.
 _SUSPECTS = 8
@@ -38,11 +37,8 @@ class Tiers:
         capabilities: CapabilitiesByName,
         profile: str,
         evaluate: Callable[[TestSpec], TestResult],
-        accused: Collection[Key] = (),
     ) -> None:
-        """Set it up. The results under the keys `accused` are expected to have findings."""
         self._capabilities, self._profile, self._evaluate = capabilities, profile, evaluate
-        self._accused = accused
         self._firsts = Once[tuple[str, str, str], dict[str, TestSpec]]()
 
     def stand_ins(self, test: TestSpec) -> list[TestSpec]:
@@ -72,18 +68,6 @@ class Tiers:
         """Say whether the profile lets a test with stand-ins do without its other cases."""
         is_general = RULES[test.rule].role.general
         return self._profile == QUICK or (self._profile != THOROUGH and not is_general)
-
-    def starts_with_a_sample(self, test: TestSpec) -> bool:
-        """Say whether the test starts with even fewer cases than its corners.
-
-        That takes a secondary route on which no finding is expected. A pair is what users run, and
-        is never cut so short. Nor are the rules that tell which values each route accepts.
-        """
-        rule = RULES[test.rule]
-        is_spared = rule.side == "pair" or rule.role.general or rule.role.reports_dtypes
-        if self._profile != QUICK or is_spared or not self.stand_ins(test):
-            return False
-        return key_of(test) not in self._accused and are_steady(self.findings_of_stand_ins(test))
 
     def _has_tiers(self, test: TestSpec) -> bool:
         """Say whether a test has anything besides corner cases, for which another could stand."""
@@ -163,7 +147,7 @@ def are_steady(results: Sequence[TestResult]) -> bool:
     return all(len(each.steady) == len(each.findings) for each in results)
 
 
-def suspects(others: Sequence[TestResult], seen: Collection[str | None] = ()) -> list[Case]:
+def suspects(others: Sequence[TestResult], seen: Collection[str | None]) -> list[Case]:
     """List some cases that show the faults of these results, unless their kinds are `seen`."""
     found = list[Case]()
     for other in others:

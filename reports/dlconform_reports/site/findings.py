@@ -75,7 +75,6 @@ class FindingHistory:
             and (same_suite or ours.when > theirs.when)
             # Only a fixed case is sure to come again under another seed or profile.
             and (same_cases or bool(self.finding.affects))
-            and later.result.tier is not Tier.SAMPLE
             and omitted <= before
         )
 
