@@ -4,8 +4,9 @@ from collections import Counter
 
 import pytest
 
-from dlconform.engine.corpus import PROFILES
+from dlconform.engine.corpus import PROFILES, fixed_cases
 from dlconform.engine.runner import CaseRunner
+from dlconform.rules.catalogue import RULES
 from dlconform_reports import terminal, terminal_report
 from dlconform_reports.bugs import bugs
 from dlconform_reports.coverage import Coverage, differences
@@ -167,6 +168,14 @@ def test_a_partner_gets_the_corner_cases_where_each_side_has_had_all_with_itself
     for (producer, consumer), result in firsts.items():
         assert result.tier is (Tier.FULL if producer == consumer else Tier.CORNERS)
         assert result.covered == firsts[producer, producer].covered
+
+
+def test_a_partner_gets_every_order_of_steps():
+    rule = "ownership.pair.drop-order"
+    report = examine("", rule, targets=[TOY, "numpy"], protocols=["dlpack"])
+    results = [each for each in report.results if not each.via]
+    assert {each.tier for each in results} == {Tier.FULL, Tier.CORNERS}
+    assert {each.cases for each in results} == {len(fixed_cases(RULES[rule].cases))}
 
 
 def test_a_fault_of_one_partner_alone_gets_that_pair_every_case(tmp_path):

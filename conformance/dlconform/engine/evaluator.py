@@ -20,7 +20,7 @@ from dlconform.engine.probes import Probes
 from dlconform.engine.proof import Proof, Recurrence
 from dlconform.engine.results import TestResult, summarise, unrun_result
 from dlconform.engine.runner import CaseResult, CaseRunner
-from dlconform.engine.tiers import Tiers, corners_of
+from dlconform.engine.tiers import Tiers
 from dlconform.engine.unexchanged import death_in_an_operation
 from dlconform.rules.catalogue import RULES
 from dlconform.rules.definition import Marked
@@ -91,7 +91,7 @@ class TestEvaluator:
             cases, left_out = self.probes.without_known_failures(test, cases)
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
-        corners = corners_of(test, cases, capabilities) if is_secondary else []
+        corners = self._tiers.corners_of(test, cases) if is_secondary else []
         return Selection(cases, left_out, corners)
 
     def _no_operation(self, test: TestSpec) -> str:

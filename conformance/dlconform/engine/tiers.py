@@ -69,6 +69,19 @@ class Tiers:
         is_general = RULES[test.rule].role.general
         return self._profile == QUICK or (self._profile != THOROUGH and not is_general)
 
+    def corners_of(self, test: TestSpec, cases: Sequence[Case]) -> list[Case]:
+        """Choose the cases that a test with stand-ins starts with."""
+        rule = RULES[test.rule]
+        if has_minor_route(test, self._capabilities):
+            return [case for case in cases if case.is_listed]
+        chosen = corners(cases)
+        # Other rules rely on the basic ones, and the report has each kind of array on every route.
+        # No stand-in shows what two frameworks do in each order of steps, or on any two streams.
+        if not (rule.is_basic or rule.role.records or self._usual_for(test) == test):
+            return chosen
+        kept = set(map(id, chosen))
+        return [case for case in cases if id(case) in kept or case.is_listed]
+
     def _has_tiers(self, test: TestSpec) -> bool:
         """Say whether a test has anything besides corner cases, for which another could stand."""
         rule = RULES[test.rule]
@@ -104,21 +117,6 @@ class Tiers:
             return firsts
 
         return self._firsts.get((test.rule, test.producer, test.consumer), find)
-
-
-def corners_of(
-    test: TestSpec, cases: Sequence[Case], capabilities: CapabilitiesByName
-) -> list[Case]:
-    """Choose the cases that a test with stand-ins starts with."""
-    rule = RULES[test.rule]
-    if has_minor_route(test, capabilities):
-        return [case for case in cases if case.is_listed]
-    chosen = corners(cases)
-    # Other rules rely on the basic ones, and the report has each kind of array on every route.
-    if not (rule.is_basic or rule.role.records):
-        return chosen
-    kept = set(map(id, chosen))
-    return [case for case in cases if id(case) in kept or case.is_listed]
 
 
 def with_other_options(ran: Sequence[CaseResult]) -> list[Case]:
