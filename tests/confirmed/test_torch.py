@@ -259,7 +259,7 @@ def test_a_pinned_tensor_has_one_device_by_its_method_and_another_in_its_capsule
     assert (pinned.__dlpack_device__()[0], opened(pinned.__dlpack__()).device_type) == (3, 1)
 
 
-@shows("torch", "aliasing.pair.copy-false", "copied")
+@shows("torch", "aliasing.import.copy-false", "copied")
 @seen_in(torch, "2.9.1", "2.13.0", "2.16.0")
 def test_asarray_copies_a_0_d_numpy_array_in_spite_of_copy_false():
     vector, scalar = np.ones(1), np.ones(())

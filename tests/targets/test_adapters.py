@@ -197,7 +197,8 @@ def test_the_generic_adapter_agrees_with_the_written_one():
 
     written, generic = verdicts("numpy"), verdicts("array-api:numpy")
     differing = {rule: generic[rule] for rule in written if written[rule] != generic[rule]}
-    assert differing == {"layout.export.inexpressible": Verdict.SKIP}
+    unusual = "layout.export.inexpressible", "aliasing.export.no-hidden-copy"
+    assert differing == dict.fromkeys(unusual, Verdict.SKIP)  # It cannot make such arrays.
 
 
 def test_a_library_with_no_adapter_at_all():
