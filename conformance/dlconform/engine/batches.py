@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from dlconform.cases.codec import identity
@@ -13,7 +14,7 @@ from dlconform.engine.recurrence import repeat
 from dlconform.engine.results import TestResult, merged
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.engine.tiers import (
-    Tiers,
+    TierPlan,
     are_steady,
     fails_alike,
     hide_each_other,
@@ -38,6 +39,7 @@ class Selection:
 
     cases: list[Case]
     left_out: list[Omission] = field(default_factory=list)
+    plan: TierPlan = field(default_factory=TierPlan)
     #: Those of the cases that a test with stand-ins starts with. Other tests have none.
     corners: list[Case] = field(default_factory=list)
     tier: Tier = Tier.FULL
@@ -58,9 +60,14 @@ class Batches:
     """The first run of one test's cases. `selection` follows what that turns out to need."""
 
     def __init__(
-        self, runner: CaseRunner, tiers: Tiers, probes: Probes, test: TestSpec, selection: Selection
+        self,
+        runner: CaseRunner,
+        evaluate: Callable[[TestSpec], TestResult],
+        probes: Probes,
+        test: TestSpec,
+        selection: Selection,
     ) -> None:
-        self._runner, self._tiers, self._probes, self._test = runner, tiers, probes, test
+        self._runner, self._evaluate, self._probes, self._test = runner, evaluate, probes, test
         self.selection, self._ran = selection, list[CaseResult]()
         self._repeats = RULES[test.rule].execution.repeats > 1
         #: Whether the results so far are those of the first cases, and not of the corners alone.
@@ -68,7 +75,7 @@ class Batches:
 
     def run(self) -> list[CaseResult] | None:
         """Run the cases of the tier that the test needs. None says that they are yet to be run."""
-        if self._tiers.gets_only_corners(self._test):
+        if self.selection.plan.must_stop:
             self._stop_at(Tier.CORNERS, self.selection.cases)
             return None
         if self.selection.corners and (enough := self._try_corners()):
@@ -97,9 +104,9 @@ class Batches:
         if hide_each_other(self._ran):
             self.selection = replace(self.selection, corners=[])
             return []
-        if not self._tiers.may_stop_at_corners(self._test):
+        if not (plan := self.selection.plan).may_stop:
             return []
-        if not (others := self._tiers.findings_of_stand_ins(self._test)):
+        if not (others := [each for each in map(self._evaluate, plan.stand_ins) if each.findings]):
             return [] if went_wrong(self._ran) else self.selection.corners
         return self._try_known_faults(others) if are_steady(others) and not self._repeats else []
 

@@ -54,7 +54,7 @@ class TestEvaluator:
         """
         runner = replace(runner, has_known_hang=partial(has_known_hang, runner, self.evaluate))
         self._runner, self._corpus, self._confirmed = runner, corpus, ConfirmedCauses(known)
-        self._ran, self._tiers = ran, Tiers(runner.capabilities, profile, self.evaluate)
+        self._ran, self._tiers = ran, Tiers(runner.capabilities, profile)
         self.results = Once[TestSpec, TestResult]()
         self.probes = Probes(runner, self.evaluate, self.results.known)
 
@@ -80,10 +80,10 @@ class TestEvaluator:
             return unrun_result(test, Verdict(reason.verdict), reason.text)
         if not (cases := self._corpus.cases(test, capabilities)):
             return unrun_result(test, Verdict.SKIP, self._no_operation(test))
-        is_secondary = bool(self._tiers.stand_ins(test))
-        if not self._tiers.gets_only_corners(test):
+        plan = self._tiers.plan_for(test)
+        if not plan.must_stop:
             combinations = Combinations(test, capabilities)
-            pairs = combinations.layout_pairs() if is_secondary else []
+            pairs = combinations.layout_pairs() if plan.stand_ins else []
             cases = distinct([*cases, *combinations.singles(), *pairs], test, capabilities)
         try:
             if hang := self.probes.hanging(test):
@@ -91,8 +91,7 @@ class TestEvaluator:
             cases, left_out = self.probes.without_known_failures(test, cases)
         except ImportFailed as failure:
             return unrun_result(test, Verdict.ERROR, str(failure))
-        corners = self._tiers.corners_of(test, cases) if is_secondary else []
-        return Selection(cases, left_out, corners)
+        return Selection(cases, left_out, plan, plan.first_of(cases))
 
     def _no_operation(self, test: TestSpec) -> str:
         choices = (RULES[test.rule].vary or {}).values()
@@ -111,7 +110,7 @@ class TestEvaluator:
             return TestResult(selection)
         try:
             if ran is None:
-                batches = Batches(self._runner, self._tiers, self.probes, test, selection)
+                batches = Batches(self._runner, self.evaluate, self.probes, test, selection)
                 ran, selection = batches.run(), batches.selection
             results, proofs = self._run_unharmed(test, selection, ran)
         except ImportFailed as failure:

@@ -7,8 +7,8 @@ gets the rest only if its corner cases behave unlike those.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 from dlconform.cases.codec import identity
 from dlconform.cases.corners import corners
@@ -29,58 +29,60 @@ from dlconform.workers.specs import TestSpec
 _SUSPECTS = 8
 
 
-class Tiers:
-    """Knows the stand-ins. They depend on the targets alone, and never on what is selected."""
+@dataclass(frozen=True)
+class TierPlan:
+    """Says which cases a test may do without. By default it gets them all."""
 
-    def __init__(
-        self,
-        capabilities: CapabilitiesByName,
-        profile: str,
-        evaluate: Callable[[TestSpec], TestResult],
-    ) -> None:
-        self._capabilities, self._profile, self._evaluate = capabilities, profile, evaluate
+    #: The tests that get every case in place of this one.
+    stand_ins: Sequence[TestSpec] = ()
+    #: Whether it starts with the corners, and whether with all of its family's listed cases.
+    has_corners: bool = False
+    has_listed: bool = False
+    #: Whether it gets no more if it behaves as its stand-ins do.
+    may_stop: bool = False
+    #: Whether it gets its listed cases and no more, whatever they show.
+    must_stop: bool = False
+
+    def first_of(self, cases: Sequence[Case]) -> list[Case]:
+        """Choose the cases that the test starts with. One that has no stand-ins has none."""
+        chosen = set(map(id, corners(cases))) if self.has_corners else set()
+        return [c for c in cases if id(c) in chosen or (self.has_listed and c.is_listed)]
+
+
+class Tiers:
+    """Plans each test's tier. That depends on the targets alone, and never on what is selected."""
+
+    def __init__(self, capabilities: CapabilitiesByName, profile: str) -> None:
+        self._capabilities, self._profile = capabilities, profile
         self._firsts = Once[tuple[str, str, str], dict[str, TestSpec]]()
 
-    def stand_ins(self, test: TestSpec) -> list[TestSpec]:
-        """List the tests that get every case in place of this one. Without any, it gets them."""
-        rule = RULES[test.rule]
-        if not self._has_tiers(test) or (test.via and 2 not in rule.pairing.frameworks):
-            return []
-        if (usual := self._usual_for(test)) != test:
-            return [usual] if usual else []
+    def plan_for(self, test: TestSpec) -> TierPlan:
+        """Find the test's stand-ins, and say what the profile lets it leave to them."""
+        if not self._has_tiers(test):
+            return TierPlan()
+        rule, sort = RULES[test.rule], self._sort_of(test)
+        is_minor, spares = has_minor_route(test, self._capabilities), self._profile != THOROUGH
+        usual = self._first_of_each_sort(test).get(sort)
+        stand_ins = self._own_pairs(test, sort) if usual == test else [usual] if usual else []
+        if not stand_ins or (test.via and 2 not in rule.pairing.frameworks):
+            return TierPlan(must_stop=is_minor and spares)
+        return TierPlan(
+            stand_ins,
+            has_corners=not is_minor,
+            # Other rules rely on the basic ones, and the report has each kind of array on every
+            # route. No stand-in shows what two frameworks do in each order, or on any two streams.
+            has_listed=is_minor or rule.is_basic or bool(rule.role.records) or usual == test,
+            may_stop=self._profile == QUICK or (spares and not rule.role.general),
+            must_stop=is_minor and spares,
+        )
+
+    def _own_pairs(self, test: TestSpec, sort: str) -> list[TestSpec]:
+        """List the pair of each of a pair's two frameworks with itself, if both have one."""
         if len(set(test.frameworks)) < 2:
             return []
-        sort = self._sort_of(test)
         own = (replace(test, producer=name, consumer=name) for name in test.frameworks)
         found = [self._first_of_each_sort(each).get(sort) for each in own]
         return [each for each in found if each] if all(found) else []
-
-    def findings_of_stand_ins(self, test: TestSpec) -> list[TestResult]:
-        """Run the stand-ins of a test, and return the results of those that have findings."""
-        return [each for each in map(self._evaluate, self.stand_ins(test)) if each.findings]
-
-    def gets_only_corners(self, test: TestSpec) -> bool:
-        """Say whether the test has a minor route, which gets no more whatever its corners show."""
-        is_minor = has_minor_route(test, self._capabilities)
-        return is_minor and self._has_tiers(test) and self._profile != THOROUGH
-
-    def may_stop_at_corners(self, test: TestSpec) -> bool:
-        """Say whether the profile lets a test with stand-ins do without its other cases."""
-        is_general = RULES[test.rule].role.general
-        return self._profile == QUICK or (self._profile != THOROUGH and not is_general)
-
-    def corners_of(self, test: TestSpec, cases: Sequence[Case]) -> list[Case]:
-        """Choose the cases that a test with stand-ins starts with."""
-        rule = RULES[test.rule]
-        if has_minor_route(test, self._capabilities):
-            return [case for case in cases if case.is_listed]
-        chosen = corners(cases)
-        # Other rules rely on the basic ones, and the report has each kind of array on every route.
-        # No stand-in shows what two frameworks do in each order of steps, or on any two streams.
-        if not (rule.is_basic or rule.role.records or self._usual_for(test) == test):
-            return chosen
-        kept = set(map(id, chosen))
-        return [case for case in cases if id(case) in kept or case.is_listed]
 
     def _has_tiers(self, test: TestSpec) -> bool:
         """Say whether a test has anything besides corner cases, for which another could stand."""
@@ -88,9 +90,6 @@ class Tiers:
         family = FAMILIES[rule.cases]
         has_more = family.strategy or family.space or rule.execution.repeats > 1
         return bool(has_more) and kind_of(test, self._capabilities).routes_share_code
-
-    def _usual_for(self, test: TestSpec) -> TestSpec | None:
-        return self._first_of_each_sort(test).get(self._sort_of(test))
 
     def _sort_of(self, test: TestSpec) -> str:
         """Give what two routes must have in common for one to stand for the other.
