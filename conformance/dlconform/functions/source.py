@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import base64
 import ctypes as ct
-import inspect
+import linecache
 import math
 import textwrap
 import zlib
@@ -148,8 +148,8 @@ def node_of(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
     """Find the source of a function. Of several lambdas on a line, positions tell which it is."""
     code = function.__code__
     try:
-        tree = ast.parse("".join(inspect.findsource(code)[0]))
-    except (OSError, SyntaxError) as error:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    except SyntaxError as error:
         raise Unquotable(f"{code.co_name} has no source") from error
     spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if a and b and c and d]
     found: list[ast.Lambda | ast.FunctionDef] = []

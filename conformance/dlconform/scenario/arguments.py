@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from dlconform.arrays.layouts import Shape
 from dlconform.cases import calls
 from dlconform.cases.model import Case, Native, Tensor, as_tensor, subscript
 from dlconform.dtypes import DTYPES
-from dlconform.expressions import Expr, Var, assign, evaluate, lift
+from dlconform.expressions import Expr, Known, Var, assign, evaluate, lift
 from dlconform.protocols.dlpack import VERSION
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference.consumers import managed_in
@@ -54,7 +54,18 @@ def sample(dtype: str, shape: Shape, position: int, kind: str = "") -> Expr:
 
     `kind` asks for other values, where the dtype can hold them.
     """
-    size, code = int(np.prod(shape)), np.dtype(dtype).kind
+    key = dtype, shape, position, kind
+    return Known(lambda: _drawn(*key).copy(), partial(_drawing, *key))
+
+
+@lru_cache(32)
+def _drawn(dtype: str, shape: Shape, position: int, kind: str) -> np.ndarray:
+    """Draw the values once for the many cases that only lay them out in another way."""
+    return np.asarray(evaluate(_drawing(dtype, shape, position, kind)))
+
+
+def _drawing(dtype: str, shape: Shape, position: int, kind: str) -> Expr:
+    size, code = math.prod(shape), np.dtype(dtype).kind
     if kind in calls.INEXACT and code in "fc":
         return NP.asarray(_fractions(shape, position, kind, code == "c"), dtype)
     values = NP.random.default_rng(position).permutation(size)

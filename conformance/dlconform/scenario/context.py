@@ -137,7 +137,7 @@ class CaseContext:
         """Bind a variable. With `setup` nothing is under test yet, so a crash accuses nobody."""
         variable = self._declare(name)
         kind = StepKind.SETUP if setup else StepKind.DO
-        thread = thread or self.thread_for("made") * setup
+        thread = thread or (self.thread_for("made") if setup else "")
         self.recorder.step(kind, expr, targets=(variable._name,), thread=thread, purpose=purpose)
         self._run(thread, lambda: variable._bind(evaluate(expr)))
         return variable

@@ -7,6 +7,7 @@ The module runs under a keeper, so that nothing which a library starts there is 
 
 from __future__ import annotations
 
+import gc
 import json
 import runpy
 import sys
@@ -28,6 +29,7 @@ class KnownPackages:
 
 
 if __name__ == "__main__":
+    gc.disable()  # Imports make little garbage. A worker enables it once it has a target.
     setup = json.loads(sys.argv.pop(1))
     # A plugin's package may hold the library under test, so the interpreter's own copy comes first.
     sys.meta_path[:] = KnownPackages(setup["ours"]), *sys.meta_path, KnownPackages(setup["theirs"])

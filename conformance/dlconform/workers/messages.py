@@ -209,4 +209,7 @@ _to_json = json.JSONEncoder(default=vars).encode
 
 def encode_reply(reply: Reply) -> bytes:
     """Write a reply as a line of JSON, since the supervisor unpickles nothing from a worker."""
-    return _to_json([type(reply).__name__, reply]).encode() + b"\n"
+    fields = vars(reply)
+    if isinstance(reply, CaseOutcome):  # Its defaults are all empty, and most cases keep them.
+        fields = {name: value for name, value in fields.items() if value}
+    return _to_json([type(reply).__name__, fields]).encode() + b"\n"

@@ -36,8 +36,8 @@ from dlconform.workers.messages import (
     encode_request,
 )
 
-#: Idle OpenMP threads would otherwise spin on the cores that the other workers need.
-_COURTESY = {"OMP_WAIT_POLICY": "PASSIVE"}
+#: Idle threads of OpenMP and OpenBLAS would otherwise spin on the cores that other workers need.
+_COURTESY = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
 #: How long a worker must be asleep to count as hung, where a hang is known already.
 IDLE_SECONDS = 3.0
 _CROWD, _GATHERING = 30, 0.004
