@@ -12,7 +12,7 @@ from dlconform.engine.links import links_in
 from dlconform.rules.catalogue import FUNCTION_RULES, RULES
 from dlconform_frameworks.array_api import ArrayAPI
 from dlconform_reports.bugs import bugs
-from support import ROOT, TOY, examine, findings
+from support import ROOT, TOY, examine, findings, run_script, shows_its_fault
 
 STRIDES = [
     f"layout.import.{name}" for name in ("permuted", "stepped", "negative-strides", "broadcast")
@@ -48,6 +48,39 @@ class Lib(Adapter):
     @imports("buffer", "wrap")
     def wrap(self, x):
         return lib.wrap(x)
+"""
+#: A library whose exports do not hold their array, so that its pool hands their memory out again.
+POOLED = """
+import numpy as np
+from dlconform.adapter import Adapter, imports
+
+FREE = {}
+
+class Array:
+    def __init__(self, values):
+        self.pool = FREE.setdefault((values.dtype.name, values.shape), [])
+        self.block = self.pool.pop() if self.pool else np.empty_like(values)
+        self.block[...] = values
+    def __del__(self):
+        self.pool.append(self.block)
+    def __dlpack__(self, **keywords):
+        return self.block.__dlpack__(**keywords)
+    def __dlpack_device__(self):
+        return 1, 0
+
+class Pooled(Adapter):
+    library = np
+    def make(self, values):
+        return Array(values)
+    def read(self, x):
+        return np.from_dlpack(x).copy()
+    def dtype(self, x):
+        return np.from_dlpack(x).dtype.name
+    def shape(self, x):
+        return np.from_dlpack(x).shape
+    @imports("dlpack", "take")
+    def take(self, x):
+        return np.from_dlpack(x)
 """
 TAKES_ANYTHING = """
 def anything(x, copy=None):
@@ -252,12 +285,28 @@ def test_a_title_claims_no_call_before_where_the_script_only_hides_what_is_relat
     assert "after a call" not in finding.title, finding.repro
 
 
+def test_a_title_claims_no_call_before_where_its_fault_needs_another_array_after(tmp_path):
+    (path := tmp_path / "pooled.py").write_text(POOLED)
+    report = examine("", "ownership.pair.temporary", targets=[str(path)], **DLPACK)
+    [finding] = findings(report)
+    assert "after a call" not in finding.title and "imported2" not in finding.repro, finding.repro
+    assert shows_its_fault(finding, run_script(finding.repro, tmp_path))
+
+
 def test_bytes_that_are_taken_for_floats_are_one_bug_in_the_narrow_dtypes_too(adapter):
     target = adapter(second="np.frombuffer(np.ascontiguousarray(a), 'float32')")
     [finding] = findings(run(target, "dtype.import.values", protocols=["buffer"]))
     assert {"bool", "int8", "uint8", "int16", "float16"} <= set(finding.affects)
     [result] = run(target, "aliasing.import.zero-copy", protocols=["buffer"]).results
     assert "int8" in {feature for each in result.left_out for feature in each.features}
+
+
+def test_a_crash_on_an_owner_of_bytes_is_the_bug_of_crashing_on_that_dtype(adapter):
+    target = adapter(second="os.abort() if a.dtype == 'uint8' else a")
+    rules = "dtype.import.values", "ownership.import.holds-buffer"
+    report = run(target, *rules, protocols=["buffer"])
+    assert {each.rule for each in report.results if each.verdict == "crash"} == set(rules)
+    assert len(bugs(report)) == 1
 
 
 def test_a_pair_that_passes_an_ndarray_has_the_bug_of_the_same_call_on_ndarrays(adapter):

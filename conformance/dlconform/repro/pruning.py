@@ -42,8 +42,12 @@ def without_wait_before_read(steps: list[Step]) -> list[Step]:
 
 
 def without_unrelated(steps: list[Step]) -> list[Step]:
-    """Leave out the arrays that nothing connects with the last step, such as those of a control."""
-    groups = [_variables(step, steps) for step in steps if step.kind is not StepKind.DROP]
+    """Leave out the arrays that nothing connects with the last step, such as those of a control.
+
+    An array that is made to take the place of a freed one is connected by its memory, and stays.
+    """
+    acting = (s for s in steps if s.kind is not StepKind.DROP and s.purpose is not Purpose.REUSE)
+    groups = [_variables(step, steps) for step in acting]
     if not (related := _variables(steps[-1], steps)):
         return steps
     related = related.union(*(_variables(s, steps) for s in steps if s.kind is StepKind.ASSUME))
