@@ -202,3 +202,10 @@ def test_a_crash_on_a_second_route_costs_one_fresh_worker(tmp_path, monkeypatch)
     assert (first.bug, first.input) == (second.bug, second.input)
     assert batches["second"] == 1 < batches["usual"]
     assert shows_its_fault(second, run_script(second.repro, tmp_path)), second.repro
+
+
+def test_a_long_rule_ends_at_its_first_death(tmp_path):
+    dies = "__import__('os').abort()"
+    usual = run(tmp_path, "ownership.pair.round-trip-chain", usual=dies).results[0]
+    [omission] = usual.left_out
+    assert (usual.verdict, usual.cases) == (Verdict.HAZARD, 1) and omission.cases > 0

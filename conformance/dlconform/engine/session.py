@@ -231,7 +231,7 @@ class Session:
         """Run tests in parallel. With `retire`, end each worker once no test needs it."""
         specs = {test: self.runner.worker_spec(test) for test in tests if test not in self._results}
         schedule, lock, done = Schedule(specs), threading.Lock(), count(len(self._results) + 1)
-        total = len(self._results) + len(specs)
+        total, untraced = len(self._results) + len(specs), iter([*specs] if retire else [])
 
         def work() -> None:
             for turn in schedule.turns():
@@ -253,6 +253,9 @@ class Session:
                         self.listen(f"{route}  {test.rule}", next(done), total)
                         if schedule.finish(test) and retire:
                             self._retire(schedule.needed)
+            # This thread would idle while another ends its last test, which is often a slow exit.
+            for test in filter(self.evaluator.results.known.__contains__, untraced):
+                self._results[test] = self._attributed(test)
 
         for thread in as_completed(self.executor.submit(work) for _ in range(jobs)):
             thread.result()
