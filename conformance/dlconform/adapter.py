@@ -88,7 +88,7 @@ class Route:
     use: Use = "wraps"
     #: Whether the route is meant to give a read-only array, whatever it is given.
     read_only: bool = False
-    #: Whether it gets only corner cases, and only under the rules that suit every call.
+    #: Whether it gets only listed cases, and only under the rules that suit every call.
     minor: bool = False
     promises: tuple[Promise, ...] = ()
 
@@ -142,7 +142,7 @@ def imports(
     - "borrows": the same, given the `DLTensor` of a capsule that is not consumed.
 
     `read_only` marks a route that is meant to give a read-only array, such as a `const` parameter.
-    A `minor` route gets only corner cases, which suits one that shares most code with another.
+    A `minor` route gets only listed cases, which suits one that shares most code with another.
     """
     how = takes, keywords, use, read_only, minor
     return lambda f: _mark(f, Route("import", protocol, name, f.__name__, *how))

@@ -18,7 +18,7 @@ class Family:
     """A set of cases that rules can name. Some are fixed, and some are generated."""
 
     description: str
-    #: Lists the corner cases, which every profile runs.
+    #: Gives the listed cases, which every profile runs.
     fixed: Callable[[], Iterable[Case]]
     #: Picks a strategy from the `strategies` module, which workers cannot import.
     strategy: Callable[[Any], Any] | None = None
@@ -28,18 +28,18 @@ class Family:
     shrinks: bool = True
     #: Whether a case spans so much memory that a lawful copy of it exceeds a worker's limit.
     vast: bool = False
-    #: The dimensions that every profile runs in all pairs, after the corner cases.
+    #: The dimensions that every profile runs in all pairs, after the listed cases.
     space: Space | None = None
     #: What the steps of its cases can do, if they are programs.
     verbs: tuple[str, ...] = ()
     #: Which part of a profile's number of generated cases it gets.
     share: float = 1
-    #: The corner cases that each of the producer's further sources also makes.
+    #: The listed cases that each of the producer's further sources also makes.
     from_every_source: tuple[Case, ...] = ()
 
 
-def _layout(trait: str, description: str, corners: Callable[[], Iterable[Case]]) -> Family:
-    return Family(description, corners, lambda s: s.tensors_with(trait), trait)
+def _layout(trait: str, description: str, listed: Callable[[], Iterable[Case]]) -> Family:
+    return Family(description, listed, lambda s: s.tensors_with(trait), trait)
 
 
 _COMPLEX = ("complex64", "complex128")
@@ -48,22 +48,22 @@ _COMPLEX = ("complex64", "complex128")
 def _plain(
     description: str, kind: type[Case], space: Space | None, dtypes: tuple[str, ...] = ARITHMETIC
 ) -> Family:
-    corners = partial(fixed.plain, kind, dtypes)
-    return Family(description, corners, lambda s: s.plain_cases(kind, dtypes), space=space)
+    listed = partial(fixed.plain, kind, dtypes)
+    return Family(description, listed, lambda s: s.plain_cases(kind, dtypes), space=space)
 
 
 def _bits(description: str, kind: type[Case], dtypes: tuple[str, ...]) -> Family:
-    corners = partial(fixed.bit_patterns, kind, dtypes)
-    return Family(description, corners, lambda s: s.bit_patterns(kind, dtypes))
+    listed = partial(fixed.bit_patterns, kind, dtypes)
+    return Family(description, listed, lambda s: s.bit_patterns(kind, dtypes))
 
 
-def _fixed(description: str, corners: Callable[..., Iterable[Case]], *args: Any) -> Family:
-    return Family(description, partial(corners, *args), shrinks=False)
+def _fixed(description: str, listed: Callable[..., Iterable[Case]], *args: Any) -> Family:
+    return Family(description, partial(listed, *args), shrinks=False)
 
 
 def _races(description: str, writers: tuple[str, ...], readers: tuple[str, ...]) -> Family:
-    corners = partial(fixed.races, writers, readers)
-    return Family(f"races {description}", corners, lambda s: s.races(writers, readers))
+    listed = partial(fixed.races, writers, readers)
+    return Family(f"races {description}", listed, lambda s: s.races(writers, readers))
 
 
 #: One family for each feature of a layout, named after the feature and its import rule.
@@ -75,8 +75,8 @@ LAYOUTS = {
         space=COMPACT,
     ),
     **{
-        trait: _layout(trait, description, corners)
-        for trait, description, corners in (
+        trait: _layout(trait, description, listed)
+        for trait, description, listed in (
             ("size-one-strides", "odd strides on axes of length 1", fixed.size_one_strides),
             ("permuted", "every order of axes to rank 4, and others to rank 6", fixed.permuted),
             ("stepped", "gaps between elements and between rows", fixed.stepped),

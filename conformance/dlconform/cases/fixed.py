@@ -1,4 +1,4 @@
-"""The corner cases that a rule runs before any generated one, smallest first."""
+"""The listed cases, which a rule runs before any generated one, smallest first."""
 
 from __future__ import annotations
 

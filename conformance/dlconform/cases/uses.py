@@ -1,4 +1,4 @@
-"""The corner cases of the rules on computations, keywords and everyday arrays."""
+"""The listed cases of the rules on computations, keywords and everyday arrays."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Chooses the combinations that a test runs after its corner cases.
+"""Chooses the combinations that a test runs after its listed cases.
 
 Each value of each dimension is first tried alone. One that fails or does not apply goes no further.
 One that is refused would hide whatever else a case has, so the other pairs are covered without it.

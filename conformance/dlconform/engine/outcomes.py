@@ -54,7 +54,7 @@ def _telling(results: Sequence[CaseResult], heading: Callable[[Case], str]) -> l
     """Leave out combinations and further sources, unless one shows a fault that no other does.
 
     They may be refused or copied for a reason that no heading of the report names. A source's
-    corner case needs only a fault of alignment that no other under its heading shows.
+    listed case needs only a fault of alignment that no other under its heading shows.
     """
     plain = [each for each in results if not (each.case.combined or _source(each))]
     seen = {None, *(each.kind for each in plain)}
@@ -65,9 +65,8 @@ def _telling(results: Sequence[CaseResult], heading: Callable[[Case], str]) -> l
     of_a_layout = {None, *(each.kind for each in aligned)}
 
     def adds_to_its_heading(result: CaseResult) -> bool:
-        is_corner = not (result.case.combined or result.case.generated)
         is_new = (heading(result.case), result.kind) not in under
-        return is_corner and is_new and result.kind not in of_a_layout
+        return result.case.is_listed and is_new and result.kind not in of_a_layout
 
     return plain + [each for each in results if each.kind not in seen or adds_to_its_heading(each)]
 

@@ -61,7 +61,7 @@ def _tests_of(
 
 
 def has_minor_route(test: TestSpec, capabilities: CapabilitiesByName) -> bool:
-    """Say whether either end of a test is a route that gets only corner cases."""
+    """Say whether either end of a test is a route that gets only listed cases."""
     ends = (
         (test.producer, "export", test.export_route),
         (test.consumer, "import", test.import_route),
