@@ -67,6 +67,11 @@ def test_every_tensor_is_legal(default):
         assert case.legal, case
 
 
+def test_the_padding_of_a_drawn_tensor_lies_between_two_of_its_elements():
+    for case in examples(strategies.padded_tensors(), 0, 300):
+        assert any(step and n > 1 for n, step in zip(case.shape, case.steps, strict=True)), case
+
+
 @pytest.mark.parametrize("first", FEATURES)
 def test_any_two_features_give_legal_tensors(first):
     for second in FEATURES[FEATURES.index(first) :]:

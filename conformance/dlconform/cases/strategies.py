@@ -12,7 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from dlconform.arrays.layouts import ALIGNMENT, Shape, packed
+from dlconform.arrays.layouts import ALIGNMENT, Shape, packed, reach
 from dlconform.cases.model import PRELUDES, Case, Native, Program, Streams, Tensor, View
 from dlconform.cases.values import corner_elements, element, pattern_count
 from dlconform.dtypes import ARITHMETIC, DTYPES, NUMERIC
@@ -134,8 +134,12 @@ def unaligned_tensors() -> st.SearchStrategy[Tensor]:
 
 
 def padded_tensors() -> st.SearchStrategy[Tensor]:
-    """Draw strided tensors with a few bytes of padding after each element."""
-    return st.builds(replace, mixed_tensors(_STRIDED), padding=st.integers(1, 17))
+    """Draw strided tensors with a few bytes of padding after each element.
+
+    Each spans two elements at least. A library that refuses all padding would pass on a single one.
+    """
+    spread = mixed_tensors(_STRIDED).filter(lambda case: sum(reach(case.shape, case.steps)) > 1)
+    return st.builds(replace, spread, padding=st.integers(1, 17))
 
 
 def read_only(cases: st.SearchStrategy[Case]) -> st.SearchStrategy[Case]:
