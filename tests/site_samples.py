@@ -107,7 +107,7 @@ def collection():
     misread = finding("misread", "beta")
     effect = finding("effect", "beta", cause="layout.import.permuted", cause_kind="wrong-values")
     abort = finding("abort", "beta", "crash", "crash", actual="it died of SIGABRT", stderr=MARKUP)
-    abort = replace(abort, source="dlpack.h, DLTensor")
+    abort = replace(abort, source="dlpack.h, DLTensor", source_url="https://example.org/dlpack.h")
     written = finding("written", "beta", "hazard", "written")
     floats = {"float32": "shared", "float64": "shared"}
     refusal = [Outcome("refused", 3, f"BufferError: {MARKUP}")]

@@ -72,7 +72,6 @@ def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
     facts = dict(wording.describe(result, finding))
     links = {"Known upstream": bug.upstream, "Documented": bug.documented}
     links["Disputed"] = finding.dispute
-    cited = (each.url for each in rule.citations if finding.source.startswith(each.text))
     sections = {
         "Script": [_fenced(finding.repro, finding.language)],
         "Expected": [_fenced(finding.expected)],
@@ -83,7 +82,7 @@ def bug_report(bug: Bug, run: Run, rule: RuleInfo) -> str:
         "Source": [
             f"The rule is: {prose(rule.summary)}",
             prose(finding.source),
-            *(f"<{url}>" for url in cited if _URL.fullmatch(url)),
+            f"<{finding.source_url}>" if _URL.fullmatch(finding.source_url) else "",
             *(f"{label}: <{url}>" for label, url in links.items() if _URL.fullmatch(url)),
         ],
     }

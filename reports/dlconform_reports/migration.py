@@ -36,7 +36,7 @@ ADDED_FIELDS = frozenset(
     | {"affects", "intermittent", "seen", "tried", "history", "dispute", "dimensions", "language"}
     | {"unselected", "commit", "fixes", "answers", "calls", "tier", "warnings", "hypothesis"}
     | {"has_script", "citations", "build", "library", "bug", "title", "upstream", "documented"}
-    | {"elements_wanted", "elements_found"}
+    | {"elements_wanted", "elements_found", "source_url"}
 )
 
 _NO_SCRIPT = "raise NotImplementedError"
@@ -72,6 +72,7 @@ def upgrade(report: Report) -> Report:
     results = [r.with_each_finding(_with_facts) if r.run in early else r for r in results]
     results = [with_bugs(result) for result in results]
     rules = {id: _cited(_rule(id, rule) if old else rule) for id, rule in report.rules.items()}
+    results = [_with_source_urls(result, rules) for result in results]
     return replace(report, runs=runs, rules=rules, results=results)
 
 
@@ -95,6 +96,17 @@ def with_bugs(result: Result) -> Result:
         )
 
     return result.with_each_finding(filled)
+
+
+def _with_source_urls(result: Result, rules: dict[str, RuleInfo]) -> Result:
+    """Give each finding that has none the link of the citation with which its source begins."""
+
+    def linked(finding: Finding) -> Finding:
+        rule = rules.get(finding.cause) or rules[result.rule]
+        urls = (each.url for each in rule.citations if finding.source.startswith(each.text))
+        return finding if finding.source_url else replace(finding, source_url=next(urls, ""))
+
+    return result.with_each_finding(linked)
 
 
 def _with_builds(run: Run) -> Run:

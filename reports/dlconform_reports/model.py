@@ -295,6 +295,8 @@ class Finding:
     elements_wanted: list[str] = field(default_factory=list)
     #: What each of those elements was.
     elements_found: list[str] = field(default_factory=list)
+    #: The URL of the text that `source` cites, if it cites one.
+    source_url: str = ""
 
 
 @dataclass(frozen=True)

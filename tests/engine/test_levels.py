@@ -173,6 +173,7 @@ def test_an_exception_fails_only_under_a_claim_that_forbids_it(
 ):
     [finding] = run(changes, rule, claim)
     assert (finding.verdict, reason in finding.source) == (verdict, True), finding.source
+    assert finding.source_url.startswith("https://data-apis.org/")
 
 
 def test_a_keyword_is_due_from_the_version_that_brought_it(run):
@@ -224,6 +225,7 @@ def test_a_requirement_is_cited_only_for_an_input_that_it_covers(run, change, ru
 def test_a_death_on_strings_cites_no_requirement(run):
     [finding] = run(ABORTS_ON_STRINGS, "protocol.export.buffer-error", "2025.12")
     assert (finding.verdict, finding.source.startswith(OWN)) == ("crash", True)
+    assert finding.source_url == ""
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,12 @@ def test_a_stored_report_gets_its_citations_bugs_and_titles():
     assert {bool(each.bug and each.title) for _, each in loaded.findings()} == {True}
 
 
+def test_a_stored_finding_gets_the_link_of_a_source_that_a_remark_follows():
+    found = [each for _, each in files.load(STORED).findings()]
+    remarked = [each for each in found if each.source.endswith("so this is a warning.")]
+    assert remarked and all(each.source_url.startswith("https://") for each in remarked)
+
+
 def test_the_sites_copy_of_an_old_report_keeps_the_path_that_0_1_0_gave_it():
     old = files.load(OLD)
     paths = [[c.path for c in Site([r]).archive.copies] for r in (old, replace(old, results=[]))]

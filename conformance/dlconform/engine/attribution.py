@@ -228,6 +228,7 @@ def _caused_by(effect: Finding, test: TestSpec, cause: Finding) -> Finding:
         owner=cause.owner,
         verdict=_level_of(cause, effect),
         source=cause.source,
+        source_url=cause.source_url,
         dispute=cause.dispute,
         cause=cause.cause or test.rule,
         cause_kind=cause.cause_kind or cause.kind,

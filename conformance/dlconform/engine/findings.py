@@ -84,7 +84,7 @@ def finding_of(
     script = replace(script, text=script.text.replace(printable(drafted), printable(title), 1))
     seen = result if script.has_the_steps else replace(result, steps=[])
     expected, actual = _expected_and_actual(seen, runner.timeout_of(test), script.code)
-    wanted, found = result.elements or ([], [])
+    wanted, found = (result.mismatch and result.mismatch.elements) or ([], [])
     owner = sole or result.responsibility.owner or BOTH
     owners = {n: runner.capabilities[n] for n in test.frameworks if owner in (n, BOTH)}
     libraries = [each.names.library or name for name, each in owners.items()] or [owner]
@@ -105,7 +105,8 @@ def finding_of(
         actual=script.actual or actual,
         elements_wanted=wanted,
         elements_found=found,
-        source=assessment.source,
+        source=assessment.grounds,
+        source_url=assessment.source.url,
         dispute=assessment.dispute,
         stderr=scrub_log(result.death.log) if result.death else "",
         trace=[Event(**vars(event)) for event in result.timeline],
@@ -122,7 +123,7 @@ def finding_of(
         evidence,
         result.responsibility.candidates,
         result.death.signal if result.death else 0,
-        result.seen if result.label else result.actual,
+        result.found,
     )
 
 

@@ -25,11 +25,11 @@ from dlconform_reports.model import Verdict
 _BY_LEVEL = {"must": Verdict.FAIL, "should": Verdict.WARN, "hazard": Verdict.HAZARD}
 
 _UNDEFINED = (
-    f"{RECOMMENDATION}: a valid input that no specification obliges a library to support is "
-    "handled right or refused."
+    ": a valid input that no specification obliges a library to support is handled right or "
+    "refused."
 )
 _ADOPTED = (
-    "The DLPack Python specification defines `__dlpack__` and `from_dlpack` by this text, so it "
+    ". The DLPack Python specification defines `__dlpack__` and `from_dlpack` by this text, so it "
     "holds for every library that accepts the call."
 )
 
@@ -39,9 +39,16 @@ class Assessment:
     """The verdict of a finding, and its grounds."""
 
     verdict: Verdict
-    source: str
+    source: Source
     #: The address of a public discussion in which maintainers dispute the rule.
     dispute: str = ""
+    #: What must be added to the citation to explain the verdict, with the mark that joins them.
+    remark: str = ""
+
+    @property
+    def grounds(self) -> str:
+        """The citation and the remark."""
+        return f"{self.source}{self.remark}"
 
 
 def assess(test: TestSpec, proof: CaseResult, capabilities: CapabilitiesByName) -> Assessment:
@@ -57,11 +64,11 @@ def assess(test: TestSpec, proof: CaseResult, capabilities: CapabilitiesByName) 
     if source is RECOMMENDATION and (fault.manner is Manner.CORRUPTS or fault.level == "hazard"):
         source = _against_harm(fault, test.protocol)
     if "hazard" in (rule.level, source.level):
-        return Assessment(Verdict.HAZARD, str(source), dispute)
+        return Assessment(Verdict.HAZARD, source, dispute)
     if fault.manner is Manner.CORRUPTS and _verdict(rule, source, proof) is Verdict.WARN:
-        return Assessment(Verdict.HAZARD, str(source), dispute)
+        return Assessment(Verdict.HAZARD, source, dispute)
     if source is RECOMMENDATION and rule.source_for(test.protocol, form) is not source:
-        return Assessment(_verdict(rule, source, proof), _UNDEFINED, dispute)
+        return Assessment(_verdict(rule, source, proof), source, dispute, _UNDEFINED)
 
     source = _binding(rule, source, fault, test.protocol)
     verdict = _verdict(rule, source, proof)
@@ -69,9 +76,10 @@ def assess(test: TestSpec, proof: CaseResult, capabilities: CapabilitiesByName) 
     accused = [owner] if owner in test.frameworks else test.frameworks
     claim = min(_claimed_version(capabilities[name].array_api_version) for name in accused)
     if verdict is Verdict.FAIL and fault.manner is Manner.LOUD:
-        return Assessment(*_loud(source, claim), dispute)
+        verdict, remark = _loud(source, claim)
+        return Assessment(verdict, source, dispute, remark)
     adopted = source.defines_dlpack and verdict is not Verdict.WARN and claim < source.since
-    return Assessment(verdict, f"{source}. {_ADOPTED}" if adopted else str(source), dispute)
+    return Assessment(verdict, source, dispute, _ADOPTED if adopted else "")
 
 
 def _verdict(rule: Rule, source: Source, proof: CaseResult) -> Verdict:
@@ -104,11 +112,11 @@ def _binding(rule: Rule, source: Source, fault: Fault, protocol: str) -> Source:
 def _loud(source: Source, claim: str) -> tuple[Verdict, str]:
     """Assess an exception that breaks a requirement. Only a claim to the standard makes it fail."""
     if not source.is_array_api:
-        return Verdict.WARN, f"{source}. The caller gets an exception, so this is a warning."
+        return Verdict.WARN, ". The caller gets an exception, so this is a warning."
     if claim >= source.since:
-        return Verdict.FAIL, f"{source}. This library claims version {claim}, which requires it."
+        return Verdict.FAIL, f". This library claims version {claim}, which requires it."
     claims = f"claims the earlier version {claim}" if claim else "does not claim the standard"
-    return Verdict.WARN, f"{source}. This library {claims}, so this is a warning."
+    return Verdict.WARN, f". This library {claims}, so this is a warning."
 
 
 def _claimed_version(stated: str) -> str:

@@ -54,9 +54,7 @@ class ScriptTrials:
             return is_alike and found._replace(actual=standard.actual) == standard
         if result.death:
             return found.actual == result.death.how
-        return self._varies or _is_alike(
-            found.actual, result.seen if result.label else result.actual
-        )
+        return self._varies or _is_alike(found.actual, result.found)
 
     def reworded(self, text: str) -> str:
         """Give the exception that a script meets, if the case's had words of the reference's."""

@@ -219,6 +219,8 @@ class Session:
                 self.capabilities[name] = future.result()
             except (Untestable, ImportFailed) as reason:
                 self.broken[name] = str(reason)
+        if len(self.options.targets) > 1:  # A spawned worker would idle until its target's turn.
+            self._pool.retire(lambda spec: not spec.forks, templates=False)
 
     def _load(self, name: str, exits: bool) -> Capabilities:
         with self.durations.of(stage=f"importing and checking {name}"):
@@ -242,13 +244,7 @@ class Session:
                     for test in turn:
                         self.evaluator.evaluate(test)
                 for test in turn:
-                    if self.find_answers and test in self._to_fix:
-                        with self.durations.of(stage="searching for fixes"), suppress(ImportFailed):
-                            found = self.find_answers(self.runner, test)
-                            self._answers[test], self._errors[test] = found
-                    if self.watch is not None:
-                        self._results[test] = self._attributed(test)
-                        self.watch(self._results[test])
+                    self._follow_up(test)
                     with lock:
                         self.listen(f"{route}  {test.rule}", next(done), total)
                         if schedule.finish(test) and retire:
@@ -259,6 +255,15 @@ class Session:
 
         for thread in as_completed(self.executor.submit(work) for _ in range(jobs)):
             thread.result()
+
+    def _follow_up(self, test: TestSpec) -> None:
+        """Search for the fixes of a test that has run, and show its result, if either is wanted."""
+        if self.find_answers and test in self._to_fix:
+            with self.durations.of(stage="searching for fixes"), suppress(ImportFailed):
+                self._answers[test], self._errors[test] = self.find_answers(self.runner, test)
+        if self.watch is not None:
+            self._results[test] = self._attributed(test)
+            self.watch(self._results[test])
 
     def _retire(self, needed: list[WorkerSpec]) -> None:
         def is_idle_for_good(spec: WorkerSpec) -> bool:

@@ -117,23 +117,20 @@ def _is_same_call(*tests: TestSpec) -> bool:
 
 def _result(proof: CaseResult, names_the_operation: bool) -> str:
     """Say what went wrong. Where the fault says only that something is, add what the run saw."""
-    fault = proof.fault
+    fault, mismatch = proof.fault, proof.mismatch
     assert fault is not None
-    is_told_apart = f"({fault.operation})" in fault.summary and not names_the_operation
+    is_told_apart = fault.operation and not names_the_operation
     result = fault.summary if is_told_apart else fault.plain or fault.summary
-    if result not in _VAGUE or not proof.label:
+    if result not in _VAGUE or mismatch is None or mismatch.counts:
         return result
-    wanted, found = proof.expected.removeprefix(f"{proof.label}: "), proof.seen
-    if result == WRONG_SHAPE.summary and proof.label == "shape":
+    wanted, found = mismatch.wanted, mismatch.found
+    if result == WRONG_SHAPE.summary and mismatch.label == "shape":
         is_flat = len(proof.case.shape) > 1 and found == str((proof.case.size,))
         return f"{'its axes are flattened' if is_flat else result}: {wanted} arrives as {found}"
-    if proof.elements:
-        pairs = zip(*proof.elements, strict=False)
-        wanted, found = next((pair for pair in pairs if pair[0] != pair[1]), (wanted, found))
-    elif proof.label.startswith("wrong "):  # The check has counted them.
-        return result
+    pairs = zip(*mismatch.elements, strict=False)
+    wanted, found = next((pair for pair in pairs if pair[0] != pair[1]), (wanted, found))
     is_short = max(len(wanted), len(found)) <= _LONGEST_VALUE
-    change = "the bytes {} arrive as {}" if proof.label == "bytes" else "{} arrives as {}"
+    change = "the bytes {} arrive as {}" if mismatch.label == "bytes" else "{} arrives as {}"
     return f"{result}: {change.format(wanted, found)}" if is_short else result
 
 
@@ -209,8 +206,8 @@ def _input(
     rule, needs = RULES[test.rule], dict(evidence.needs)
     if isinstance(case, Variation):
         return f"`{case}`"
-    if rule.given.startswith(("a ", "an ")):  # It is no array.
-        return rule.given
+    if rule.given_instead:
+        return rule.given_instead
     features = case.traits & evidence.case.traits or (evidence.case.traits and case.traits)
     traits = sorted(features - {IMPLIED.get(trait) for trait in features} - {"large"})
     words = [_ADJECTIVES.get(trait, trait) for trait in traits if trait not in _HAS]

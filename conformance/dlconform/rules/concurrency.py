@@ -17,6 +17,7 @@ from dlconform.scenario.context import CaseContext
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.reference import Reference
+from dlconform.scenario.relations import COUNT
 
 #: Each of two arrays is exchanged by this many threads, and by each of them this many times.
 THREADS, TIMES = 3, 20
@@ -62,7 +63,7 @@ def exports(ctx: CaseContext, producer: Framework, reference: Reference, case: N
     taken = ctx.attempt("exports", _on_threads(opening))
     one = Var("one")
     wrong = lift(count_wrong)(taken, Lambda(one.array(), one), *values)
-    ctx.check("wrong exports", wrong, 0, MIXED_UP)
+    ctx.check("wrong exports", wrong, 0, MIXED_UP, COUNT)
     builds_on_lifetime(producer)
     ctx.drop(*sources)
     ctx.do(lift(end_at_once)(taken, lift(release)))
@@ -99,7 +100,7 @@ def imports(ctx: CaseContext, reference: Reference, consumer: Framework, case: T
         importing = [lift(finished)(each, lift(consumer.adapter.wait)) for each in importing]
     imported = ctx.attempt("imports", _on_threads(importing))
     read, expected = lift(consumer.adapter.read), (offered.expected for offered in offers)
-    ctx.check("wrong imports", lift(count_wrong)(imported, read, *expected), 0, MIXED_UP)
+    ctx.check("wrong imports", lift(count_wrong)(imported, read, *expected), 0, MIXED_UP, COUNT)
     ctx.do(lift(end_at_once)(imported))
     for offered in offers:
         ctx.drop(offered.exporter)

@@ -165,8 +165,10 @@ class Rule:
     #: Options that are crossed with the cases.
     vary: Mapping[str, Choices] | None = None
     #: What the rule itself makes unusual about the array, in words that follow "an array" in a
-    #: title, or that take its place if they start with an article. It may name an option in braces.
+    #: title. It may name an option in braces.
     given: str = ""
+    #: What the rule passes in place of an array, in the words of a title.
+    given_instead: str = ""
 
     protocols: tuple[str, ...] = tuple(PROTOCOLS)
     #: What the framework must have. In a pair rule, that is the producer.

@@ -87,7 +87,7 @@ def named_from_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | 
     "protocol.import.no-methods",
     "should",
     array_api("from_dlpack", "Raises"),
-    given="an object that has no `__dlpack__`",
+    given_instead="an object that has no `__dlpack__`",
     cases="plain-tensor",
     protocols=(DLPACK,),
     needs=(named_from_dlpack,),

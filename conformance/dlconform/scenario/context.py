@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TypeVar
 from dlconform.devices import HOST, Device
 from dlconform.expressions import Expr, ReportingLambda, Var, evaluate, lift
 from dlconform.reference.cuda import current_device, device_fault, use_device
-from dlconform.scenario.exits import Inapplicable, Refused, Violation
+from dlconform.scenario.exits import Inapplicable, Mismatch, Refused, Violation
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.refusals import refusal_of
 from dlconform.scenario.relations import EQUAL, Relation
@@ -212,9 +212,10 @@ class CaseContext:
         )
         found, wanted = evaluate(actual), evaluate(expected)
         if not relation.holds(found, wanted):
-            texts = f"{label}: {words}{show(wanted)}", f"{label}: {show(found)}"
-            elements = [*map(numbers_in, (wanted, found))] if label == VALUES else []
-            raise Violation(fault, *texts, label, show(found), elements if all(elements) else [])
+            want, seen = f"{words}{show(wanted)}", show(found)
+            listed = [*map(numbers_in, (wanted, found))] if label == VALUES else []
+            mismatch = Mismatch(label, want, seen, relation.counts, listed if all(listed) else [])
+            raise Violation(fault, f"{label}: {want}", f"{label}: {seen}", mismatch)
 
     def fail_last_step(self, fault: Fault, message: str) -> NoReturn:
         """End the case with `fault`, because the step that is running has raised an exception."""

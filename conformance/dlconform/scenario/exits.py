@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from dlconform.scenario.faults import Fault
@@ -43,25 +43,29 @@ class CaseExit(Exception):
     status: Status
 
 
+@dataclass(frozen=True)
+class Mismatch:
+    """What a check has compared, and found to differ."""
+
+    label: str
+    wanted: str
+    found: str
+    #: Whether these two are numbers of wrong things, and not values.
+    counts: bool = False
+    #: The elements that were wanted and those that were found, if a small array was compared.
+    elements: list[list[str]] = field(default_factory=list)
+
+
 class Violation(CaseExit):
     """The framework broke the rule."""
 
     status = Status.FAULT
 
     def __init__(
-        self,
-        fault: Fault,
-        expected: str,
-        actual: str,
-        label: str = "",
-        seen: str = "",
-        elements: Sequence[list[str]] = (),
+        self, fault: Fault, expected: str, actual: str, mismatch: Mismatch | None = None
     ) -> None:
         super().__init__(fault.summary)
-        self.fault, self.expected, self.actual, self.label = fault, expected, actual, label
-        #: The elements that were wanted and those that were found, if a small array was compared.
-        self.elements = [*elements]
-        self.seen = seen
+        self.fault, self.expected, self.actual, self.mismatch = fault, expected, actual, mismatch
         #: The places of the wrong elements, if the rule tells losses apart by them.
         self.places: set[int] = set()
 

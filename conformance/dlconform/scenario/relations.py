@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -14,9 +14,12 @@ class Relation:
     words: str
     holds: Callable[[Any, Any], bool]
     code: str
+    #: Whether it compares a number of wrong things, which says nothing of their values.
+    counts: bool = False
 
 
 EQUAL = Relation("", lambda actual, expected: actual == expected, "actual == expected")
+COUNT = replace(EQUAL, counts=True)
 ONE_OF = Relation("one of ", lambda actual, expected: actual in expected, "actual in expected")
 NONE_OF = Relation("none of ", lambda a, expected: a not in expected, "actual not in expected")
 AT_MOST = Relation("at most ", lambda actual, expected: actual <= expected, "actual <= expected")

@@ -11,6 +11,7 @@ from dlconform.expressions import Expr, evaluate, lift
 from dlconform.reference.memory import count_unequal
 from dlconform.scenario.context import CaseContext
 from dlconform.scenario.faults import Fault
+from dlconform.scenario.relations import COUNT
 
 NP = lift(np)
 _MOST_SPELLED_OUT = 1000
@@ -68,4 +69,4 @@ def check_elements(ctx: CaseContext, label: str, found: Expr, expected: Expr, fa
     if values.size <= _MOST_SPELLED_OUT and (values == values).all():  # No NaN equals itself.
         ctx.check(label, found.tolist(), values.tolist(), fault)
     else:
-        ctx.check(f"wrong {label}", lift(count_unequal)(found, expected), 0, fault)
+        ctx.check(f"wrong {label}", lift(count_unequal)(found, expected), 0, fault, COUNT)

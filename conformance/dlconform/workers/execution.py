@@ -94,7 +94,7 @@ def _outcome_of(action: Callable[[], None]) -> CaseOutcome:
     try:
         action()
     except Violation as found:
-        told = found.expected, found.actual, found.label, found.seen, found.elements
+        told = found.expected, found.actual, found.mismatch
         return CaseOutcome(Status.FAULT, "", found.fault, *told)
     except NotCompared as ending:
         return CaseOutcome(ending.status, str(ending), gap=ending.gap)

@@ -18,7 +18,7 @@ from dlconform.cases.model import Case
 from dlconform.scenario.capabilities import Capabilities
 from dlconform.scenario.checkup import Problem
 from dlconform.scenario.context import FULL_SETUP, Setup, StreamEvent
-from dlconform.scenario.exits import Gap, Status
+from dlconform.scenario.exits import Gap, Mismatch, Status
 from dlconform.scenario.faults import Fault
 from dlconform.scenario.steps import Responsibility, Step
 from dlconform.workers.specs import TestSpec
@@ -170,12 +170,8 @@ class CaseOutcome:
     fault: Fault | None = None
     expected: str = ""
     actual: str = ""
-    #: The label of the check that failed.
-    label: str = ""
-    #: The value that it found, which `actual` gives after the label.
-    seen: str = ""
-    #: The elements that it wanted and those that it found, if it compared a small array.
-    elements: list[list[str]] = field(default_factory=list)
+    #: What the check compared, if the fault is a check's and no exception or death.
+    mismatch: Mismatch | None = None
     #: Why the answer of a function was not compared, if it gave one.
     gap: Gap | None = None
     #: These five are copied from the case's context.
@@ -190,6 +186,16 @@ class CaseOutcome:
     missing_name: bool = False
     #: Whether the process is unfit to run another case.
     must_restart: bool = False
+
+    @property
+    def label(self) -> str:
+        """The label of the check that failed, if one did."""
+        return self.mismatch.label if self.mismatch else ""
+
+    @property
+    def found(self) -> str:
+        """The value that the check found, or else the exception."""
+        return self.mismatch.found if self.mismatch else self.actual
 
 
 Request = LoadTarget | DescribeTarget | Fork | Poll | RunCases | RunFunction | RunScript | Exit

@@ -125,11 +125,7 @@ class Site:
         for history in self.faults.histories:
             area = self.archive.rules[history.record.key.rule].area
             misread = pictures.misread(area, history.finding)
-            cited = self.archive.rules[history.record.key.rule].citations
-            link = next((each.url for each in cited if each.text == history.finding.source), "")
-            yield self._page(
-                history.path, "finding.html", history=history, misread=misread, link=link
-            )
+            yield self._page(history.path, "finding.html", history=history, misread=misread)
             yield history.script_path, partial(printable, history.finding.repro)
         yield self._page("findings.html", "findings.html")
 
