@@ -1,14 +1,16 @@
-"""Whether a call that cannot be served raises the class that its callers are told to catch."""
+"""Whether a call raises only if it may, and then the class that its callers are told to catch."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from types import NoneType
 
 from dlconform.adapter import DLPACK, Route
 from dlconform.cases.model import Native, Tensor
 from dlconform.expressions import lift
 from dlconform.rules.aliasing import EXPORT_COPY, IMPORT_COPY, WITH_COPY
-from dlconform.rules.definition import from_dlpack, keyword, rule, standard_export
+from dlconform.rules.controls import early_end_of
+from dlconform.rules.definition import from_dlpack, keyword, method, rule, standard_export
 from dlconform.rules.protocol_export import buffer_error, raises
 from dlconform.rules.protocol_import import require_accepted
 from dlconform.rules.sources import array_api
@@ -18,7 +20,7 @@ from dlconform.scenario.exits import Inapplicable, Unsupported
 from dlconform.scenario.faults import loud
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
-from dlconform.scenario.reference import Reference
+from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.relations import INSTANCE_OF
 
 WRONG_CLASS = loud("other-exception", "copy=False is refused with the wrong class of exception")
@@ -81,6 +83,35 @@ def named_from_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | 
     if "from_dlpack" not in route.name:
         return SkipReason("unsupported", "this route is not a from_dlpack function")
     return from_dlpack(capabilities, route)
+
+
+@rule(
+    "protocol.import.accepts-plain",
+    "must",
+    array_api("from_dlpack", "Returns", since="2021.12"),
+    given="like those that the library exports itself",
+    cases="plain-tensor",
+    protocols=(DLPACK,),
+    needs=(named_from_dlpack, method("make", "it has no arrays of its own")),
+    memory="host",
+)
+def accepts_plain(
+    ctx: CaseContext, reference: Reference, consumer: Framework, case: Tensor
+) -> None:
+    """`from_dlpack` accepts a row-major tensor, if the library exports one like it on this device.
+
+    The other rules allow a refusal, so they have nothing to say of a function that refuses all.
+    """
+
+    def exports_one(aside: CaseContext) -> None:
+        producer = replace(consumer, ctx=aside)
+        own = producer.make(Native(case.dtype, case.shape))
+        if not inspect(producer, own, lambda taken: aside.observe(taken.array.size)):
+            raise Inapplicable("it exports no such tensor itself")
+
+    if ending := early_end_of(ctx, exports_one):
+        raise Inapplicable(str(ending))
+    reference.lend(consumer, case).hand_over(loud("refused", "it is refused"))
 
 
 @rule(

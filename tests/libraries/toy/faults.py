@@ -536,6 +536,9 @@ FAULTS = {
     "protocol.export.c-buffer-error": around(table, "export", value_error),
     "protocol.import.c-major-version": around(importing, "request", trust_any_table),
     "protocol.import.copy-error": around(importing, "finish", cannot_share_strided),
+    "protocol.import.accepts-plain": instead(
+        importing, "check_version", lambda *_: throw(BufferError("unknown version"))
+    ),
     "protocol.import.no-methods": around(importing, "from_dlpack", type_error_without_methods),
     "protocol.import.data-buffer": entries(lambda _: {"offset": 0}),
     "protocol.import.own-buffer": entries(lambda _: {"offset": 0}),
