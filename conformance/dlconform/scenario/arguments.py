@@ -41,6 +41,8 @@ POINTERS, CAPSULES = (POINTER, ADDRESS), (CAPSULE, LEGACY_CAPSULE)
 #: What lies around and between the elements. No element has this value.
 FILL = 99
 _MARGIN = 64
+#: Samples of more elements are drawn anew, or they would count against the function's memory.
+_MOST_KEPT = 2**20
 
 
 def protocol_of(form: str) -> str:
@@ -55,10 +57,12 @@ def sample(dtype: str, shape: Shape, position: int, kind: str = "") -> Expr:
     `kind` asks for other values, where the dtype can hold them.
     """
     key = dtype, shape, position, kind
+    if math.prod(shape) > _MOST_KEPT:
+        return _drawing(*key)
     return Known(lambda: _drawn(*key).copy(), partial(_drawing, *key))
 
 
-@lru_cache(32)
+@lru_cache(16)
 def _drawn(dtype: str, shape: Shape, position: int, kind: str) -> np.ndarray:
     """Draw the values once for the many cases that only lay them out in another way."""
     return np.asarray(evaluate(_drawing(dtype, shape, position, kind)))
