@@ -222,6 +222,26 @@ def test_a_requirement_is_cited_only_for_an_input_that_it_covers(run, change, ru
     assert (finding.verdict, finding.source.startswith(cited)) == (verdict, True), finding.source
 
 
+REFUSES_ALL = """
+def load(x, **keywords):
+    raise BufferError("not yet")
+"""
+EXPORTS_NOTHING = """
+def export(data, **keywords):
+    raise BufferError("it is on another device")
+"""
+
+
+@pytest.mark.parametrize(("claim", "verdict"), [("", "warn"), ("2021.12", "fail")])
+def test_a_from_dlpack_that_refuses_every_tensor_is_a_finding(run, claim, verdict):
+    [finding] = run(REFUSES_ALL, "protocol.import.accepts-plain", claim)
+    assert (finding.verdict, finding.actual) == (verdict, "BufferError: not yet")
+
+
+def test_a_library_need_not_accept_a_tensor_of_a_kind_that_it_never_exports(run):
+    assert run(REFUSES_ALL + EXPORTS_NOTHING, "protocol.import.accepts-plain", "2021.12") == []
+
+
 def test_a_death_on_strings_cites_no_requirement(run):
     [finding] = run(ABORTS_ON_STRINGS, "protocol.export.buffer-error", "2025.12")
     assert (finding.verdict, finding.source.startswith(OWN)) == ("crash", True)

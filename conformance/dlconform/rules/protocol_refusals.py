@@ -16,7 +16,7 @@ from dlconform.rules.protocol_import import require_accepted
 from dlconform.rules.sources import array_api
 from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.context import CaseContext
-from dlconform.scenario.exits import Inapplicable, Unsupported
+from dlconform.scenario.exits import Inapplicable, Unsupported, Violation
 from dlconform.scenario.faults import loud
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of
@@ -109,9 +109,12 @@ def accepts_plain(
         if not inspect(producer, own, lambda taken: aside.observe(taken.array.size)):
             raise Inapplicable("it exports no such tensor itself")
 
-    if ending := early_end_of(ctx, exports_one):
-        raise Inapplicable(str(ending))
-    reference.lend(consumer, case).hand_over(loud("refused", "it is refused"))
+    try:
+        reference.lend(consumer, case).hand_over(loud("refused", "it is refused"))
+    except Violation:
+        if ending := early_end_of(ctx, exports_one):
+            raise Inapplicable(str(ending)) from None
+        raise
 
 
 @rule(
