@@ -119,7 +119,7 @@ def _result(proof: CaseResult, names_the_operation: bool) -> str:
     """Say what went wrong. Where the fault says only that something is, add what the run saw."""
     fault, mismatch = proof.fault, proof.mismatch
     assert fault is not None
-    is_told_apart = fault.operation and not names_the_operation
+    is_told_apart = f"({fault.operation})" in fault.summary and not names_the_operation
     result = fault.summary if is_told_apart else fault.plain or fault.summary
     if result not in _VAGUE or mismatch is None or mismatch.counts:
         return result
