@@ -222,6 +222,17 @@ def test_a_requirement_is_cited_only_for_an_input_that_it_covers(run, change, ru
     assert (finding.verdict, finding.source.startswith(cited)) == (verdict, True), finding.source
 
 
+def test_a_title_does_not_name_the_call_again_in_its_result(run):
+    refuses_integers = """
+def export(data, **keywords):
+    if type((keywords.get("dl_device") or [None])[0]) is int:
+        raise TypeError("an enum is wanted")
+    return data.__dlpack__(**keywords)
+"""
+    found = run(refuses_integers, "protocol.export.keywords")
+    assert found and all(" of an array: it refuses " in each.title for each in found)
+
+
 REFUSES_ALL = """
 def load(x, **keywords):
     raise BufferError("not yet")
