@@ -131,11 +131,10 @@ def test_the_hazards_beyond_those_of_the_five_pinned_frameworks_are_exactly_thos
     }
 
 
-def test_the_recordings_have_one_profile_and_those_of_a_device_come_from_one_commit():
+def test_the_recordings_come_from_one_commit_with_one_profile():
     runs = [run for name in RECORDINGS for run in recorded(name).runs]
-    assert len({(run.dlconform, run.profile, run.seed) for run in runs}) == 1
-    assert len({(run.device, run.commit) for run in runs}) == len({run.device for run in runs})
-    assert all(re.fullmatch("[0-9a-f]{40}", run.commit) for run in runs)
+    assert len({(run.commit, run.dlconform, run.profile, run.seed) for run in runs}) == 1
+    assert re.fullmatch("[0-9a-f]{40}", runs[0].commit)
 
 
 def test_every_pair_of_the_pinned_libraries_ran_every_pair_rule_once():
