@@ -249,6 +249,16 @@ def test_a_from_dlpack_that_refuses_every_tensor_is_a_finding(run, claim, verdic
     assert (finding.verdict, finding.actual) == (verdict, "BufferError: not yet")
 
 
+def test_a_from_dlpack_for_vectors_is_not_said_to_refuse_every_tensor(run):
+    only_vectors = """
+def load(x, **keywords):
+    if (array := np.from_dlpack(x)).ndim != 1:
+        raise TypeError("only vectors")
+    return array
+"""
+    assert run(only_vectors, "protocol.import.accepts-plain", "2021.12") == []
+
+
 def test_a_library_need_not_accept_a_tensor_of_a_kind_that_it_never_exports(run):
     assert run(REFUSES_ALL + EXPORTS_NOTHING, "protocol.import.accepts-plain", "2021.12") == []
 

@@ -101,18 +101,21 @@ def accepts_plain(
     """`from_dlpack` accepts a row-major tensor, if the library exports one like it on this device.
 
     The other rules allow a refusal, so they have nothing to say of a function that refuses all.
+    One that takes a vector and no matrix is left to `layout.import.compact`.
     """
 
-    def exports_one(aside: CaseContext) -> None:
-        producer = replace(consumer, ctx=aside)
-        own = producer.make(Native(case.dtype, case.shape))
-        if not inspect(producer, own, lambda taken: aside.observe(taken.array.size)):
+    def is_inexcusable(aside: CaseContext) -> None:
+        library, vector = replace(consumer, ctx=aside), replace(case, shape=(case.size,))
+        if not raises(aside, replace(reference, ctx=aside).lend(library, vector).importing()):
+            raise Inapplicable("it accepts a vector, though not this shape")
+        own = library.make(Native(case.dtype, case.shape))
+        if not inspect(library, own, lambda taken: aside.observe(taken.array.size)):
             raise Inapplicable("it exports no such tensor itself")
 
     try:
         reference.lend(consumer, case).hand_over(loud("refused", "it is refused"))
     except Violation:
-        if ending := early_end_of(ctx, exports_one):
+        if ending := early_end_of(ctx, is_inexcusable):
             raise Inapplicable(str(ending)) from None
         raise
 
