@@ -163,7 +163,8 @@ def test_a_death_on_a_malformed_description_is_a_hazard(variant, protocol, defec
 
 def test_a_route_for_a_librarys_own_arrays_is_not_held_to_the_negotiation():
     report = examine("takes-only-its-own", "protocol.import", protocols=["dlpack"], jobs=1)
-    assert findings(report) == []
+    accused = [(result.rule, each.verdict) for result, each in report.findings()]
+    assert accused == [("protocol.import.accepts-plain", Verdict.WARN)]
     assert report.select("protocol.import.old-producer")[0].verdict is Verdict.UNSUPPORTED
 
 

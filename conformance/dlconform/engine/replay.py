@@ -73,7 +73,8 @@ def replay(session: Session, result: Result, finding: Finding) -> tuple[CaseResu
         return ran, None
     again = finding_of(runner, test, Proof(ran)).finding
     # The stored input also has the conditions, which a replay does not look for.
-    return ran, replace(again, input=finding.input) if again.id == finding.id else again
+    same = again.id == finding.id and finding.input.startswith(again.input)
+    return ran, replace(again, input=finding.input) if same else again
 
 
 def _test_for(session: Session, names: Mapping[str, Any]) -> TestSpec:
