@@ -51,18 +51,19 @@ class Lib(Adapter):
 """
 #: A library whose exports do not hold their array, so that its pool hands their memory out again.
 POOLED = """
+import itertools
 import numpy as np
 from dlconform.adapter import Adapter, imports
 
-FREE = {}
+FREE, MADE = {}, itertools.count(1)
 
 class Array:
     def __init__(self, values):
         self.pool = FREE.setdefault((values.dtype.name, values.shape), [])
         self.block = self.pool.pop() if self.pool else np.empty_like(values)
-        self.block[...] = values
+        self.block[...], self.serial = values, next(MADE)
     def __del__(self):
-        self.pool.append(self.block)
+        ON_FREE
     def __dlpack__(self, **keywords):
         return self.block.__dlpack__(**keywords)
     def __dlpack_device__(self):
@@ -82,6 +83,8 @@ class Pooled(Adapter):
     def take(self, x):
         return np.from_dlpack(x)
 """
+REUSED_NEXT = "self.pool.append(self.block)"
+SPOILT_BY_ITS_PLACE = "self.block.flat[: self.serial] = 200"
 TAKES_ANYTHING = """
 def anything(x, copy=None):
     if type(x) is not np.ndarray:
@@ -285,8 +288,9 @@ def test_a_title_claims_no_call_before_where_the_script_only_hides_what_is_relat
     assert "after a call" not in finding.title, finding.repro
 
 
-def test_a_title_claims_no_call_before_where_its_fault_needs_another_array_after(tmp_path):
-    (path := tmp_path / "pooled.py").write_text(POOLED)
+@pytest.mark.parametrize("on_free", [REUSED_NEXT, SPOILT_BY_ITS_PLACE])
+def test_a_title_claims_no_call_before_where_memory_is_freed_without_it(on_free, tmp_path):
+    (path := tmp_path / "pooled.py").write_text(POOLED.replace("ON_FREE", on_free))
     report = examine("", "ownership.pair.temporary", targets=[str(path)], **DLPACK)
     [finding] = findings(report)
     assert "after a call" not in finding.title and "imported2" not in finding.repro, finding.repro

@@ -17,6 +17,8 @@ from dlconform.workers.specs import TestSpec
 
 #: From here on an exception has the words of the reference's producer, which a script may replace.
 _OURS = re.compile(rf"<(dlconform|__main__)[\w.]* object at |{NO_READ_ONLY_FLAG}")
+#: The size of a leak, and what freed memory holds, change with every other allocation.
+_DEPEND_ON_THE_HEAP = (Symptom.LEAK, Symptom.FREED)
 
 
 def _is_alike(found: str, seen: str) -> bool:
@@ -41,8 +43,8 @@ class ScriptTrials:
         self._runner, self._test, self._result = runner, test, result
         self._failures: dict[str, ScriptFailure | None] = {}
         self._standard: ScriptFailure | None = None
-        #: Whether the value differs from run to run, as a leak's size and freed memory do.
-        self._varies = result.fault is not None and result.fault.symptom is Symptom.LEAK
+        #: Whether the value differs from one run or script to the next.
+        self._varies = result.fault is not None and result.fault.symptom in _DEPEND_ON_THE_HEAP
 
     def shows_the_fault(self, text: str) -> bool:
         """Say whether a script dies of the same signal, or finds the same value or exception."""
