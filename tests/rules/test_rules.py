@@ -151,6 +151,7 @@ def test_a_table_on_an_instance_is_one_finding_and_no_error():
         ("dies-without-a-shape", "array-interface", "no shape"),
         ("dies-on-a-bad-format", "buffer", "an empty format"),
         ("dies-without-an-array", "array-method", "None for an array"),
+        ("unsigned-rank", "dlpack", "a negative rank"),
         ("protocol.import.malformed", "dlpack-c", "a NULL shape"),
     ],
 )

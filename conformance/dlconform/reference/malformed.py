@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from dlconform.reference.consumers import managed_in
+from dlconform.reference.memory import place
 from dlconform.reference.producers import Exporter
 from dlconform.reference.structs import int64s
 
@@ -19,6 +22,21 @@ class MalformedExporter(Exporter):
     def __dlpack__(self, **keywords: Any) -> object:
         capsule = super().__dlpack__(**keywords)
         setattr(managed_in(capsule).dl_tensor, self.field, self.value)
+        return capsule
+
+
+class NegativeRankExporter(Exporter):
+    """Gives a rank of -1, and has its shape and strides end just before a guard page.
+
+    A consumer that takes the rank for a vast count then dies at once, and not at the heap's end.
+    """
+
+    def __dlpack__(self, **keywords: Any) -> object:
+        tensor = managed_in(capsule := super().__dlpack__(**keywords)).dl_tensor
+        fields, rank = (tensor.shape, tensor.strides), tensor.ndim
+        self.placed = [place(np.array(field[:rank], "int64")) for field in fields]
+        tensor.shape, tensor.strides = map(np.ctypeslib.as_ctypes, self.placed)
+        tensor.ndim = -1
         return capsule
 
 

@@ -9,7 +9,12 @@ from typing import Any
 from dlconform.adapter import ARRAY_METHOD, BUFFER, CUDA_INTERFACE, DLPACK, INTERFACE, TABLE, Route
 from dlconform.cases.model import Tensor
 from dlconform.expressions import Expr, lift
-from dlconform.reference.malformed import MalformedExporter, answering, without
+from dlconform.reference.malformed import (
+    MalformedExporter,
+    NegativeRankExporter,
+    answering,
+    without,
+)
 from dlconform.reference.unusual import raw_buffer
 from dlconform.rules.definition import rule
 from dlconform.rules.protocol_import import own_parser, require_accepted
@@ -71,7 +76,7 @@ IN_A_TENSOR = {
     "NULL data": _field("data", None),
     "a NULL shape": _field("shape", None),
     "a NULL shape and NULL strides": _field("shape", None, null=("strides",)),
-    "a negative rank": _field("ndim", -1),
+    "a negative rank": _entries(exporter=NegativeRankExporter),
     "a negative extent": _field("shape", NEGATIVE),
     "a size that overflows": _field("shape", OVERFLOWING),
     "no bits": _field("bits", 0),

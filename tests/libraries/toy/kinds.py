@@ -175,6 +175,14 @@ def interface_with(**entries):
     return around(exporting, "interface", lambda interface, x: {**interface(x), **entries})
 
 
+def takes_the_rank_as_unsigned(original, tensor):
+    """Quote the shape in an error, as far as the message has room for it."""
+    rank, shape = *abi.words(tensor + 16, 1, "I"), *abi.words(tensor + 24, 1)
+    if rank > 2**31:
+        raise BufferError(f"too many axes: {abi.words(shape, 100)}")
+    original(tensor)
+
+
 def dies_without_a_shape(read, x):
     return read(x) if "shape" in x.__array_interface__ else os.abort()
 
@@ -317,6 +325,7 @@ KINDS = {
         importing, "download", lambda f, x, copy: f(Array(x.array[None]), copy)
     ),
     "dies-without-a-shape": around(importing, "entries_of", dies_without_a_shape),
+    "unsigned-rank": around(importing, "check_shape", takes_the_rank_as_unsigned),
     "dies-on-a-bad-format": around(importing, "from_buffer", dies_on_a_bad_format),
     "dies-without-an-array": around(importing, "from_method", dies_without_an_array),
     "table-takes-any-version": around(table, "adopt", adopt_any_version),
