@@ -208,8 +208,9 @@ class Session:
     def _load_all(self, rules: Sequence[Rule]) -> None:
         """Load the targets side by side, and make sure that they can bear what the rules need."""
         exits = any(rule.execution.exits for rule in rules)
+        is_alone = len(self.options.targets) == 1
         loading = {name: self.executor.submit(self._load, name, exits) for name in self._targets}
-        if any(rule.execution.debug_allocator for rule in rules) and len(self.options.targets) == 1:
+        if any(rule.execution.debug_allocator for rule in rules) and is_alone:
             # A core would idle meanwhile. With more targets this would only take memory.
             spec = WorkerSpec(tuple(self.options.targets))
             self.executor.submit(self._pool.preload, replace(spec, debug_allocator=True))
@@ -219,7 +220,7 @@ class Session:
                 self.capabilities[name] = future.result()
             except (Untestable, ImportFailed) as reason:
                 self.broken[name] = str(reason)
-        if len(self.options.targets) > 1:  # A spawned worker would idle until its target's turn.
+        if not is_alone:  # A spawned worker would idle until its target's turn.
             self._pool.retire(lambda spec: not spec.forks, templates=False)
 
     def _load(self, name: str, exits: bool) -> Capabilities:
@@ -233,7 +234,7 @@ class Session:
         """Run tests in parallel. With `retire`, end each worker once no test needs it."""
         specs = {test: self.runner.worker_spec(test) for test in tests if test not in self._results}
         schedule, lock, done = Schedule(specs), threading.Lock(), count(len(self._results) + 1)
-        total, untraced = len(self._results) + len(specs), iter([*specs] if retire else [])
+        total = len(self._results) + len(specs)
 
         def work() -> None:
             for turn in schedule.turns():
@@ -249,9 +250,6 @@ class Session:
                         self.listen(f"{route}  {test.rule}", next(done), total)
                         if schedule.finish(test) and retire:
                             self._retire(schedule.needed)
-            # This thread would idle while another ends its last test, which is often a slow exit.
-            for test in filter(self.evaluator.results.known.__contains__, untraced):
-                self._results[test] = self._attributed(test)
 
         for thread in as_completed(self.executor.submit(work) for _ in range(jobs)):
             thread.result()

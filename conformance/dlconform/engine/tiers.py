@@ -60,11 +60,9 @@ class Tiers:
         """Find the test's stand-ins, and say what the profile lets it leave to them."""
         if not self._has_tiers(test):
             return TierPlan()
-        rule, sort = RULES[test.rule], self._sort_of(test)
+        rule, usual = RULES[test.rule], self._first_of_each_sort(test).get(self._sort_of(test))
         is_minor, spares = has_minor_route(test, self._capabilities), self._profile != THOROUGH
-        usual = self._first_of_each_sort(test).get(sort)
-        stand_ins = self._own_pairs(test, sort) if usual == test else [usual] if usual else []
-        if not stand_ins or (test.via and 2 not in rule.pairing.frameworks):
+        if not (stand_ins := self._stand_ins(test, usual)):
             return TierPlan(must_stop=is_minor and spares)
         return TierPlan(
             stand_ins,
@@ -76,12 +74,16 @@ class Tiers:
             must_stop=is_minor and spares,
         )
 
-    def _own_pairs(self, test: TestSpec, sort: str) -> list[TestSpec]:
-        """List the pair of each of a pair's two frameworks with itself, if both have one."""
+    def _stand_ins(self, test: TestSpec, usual: TestSpec | None) -> list[TestSpec]:
+        """Name the usual route, or for a pair on that route each framework's pair with itself."""
+        if usual is None or (test.via and 2 not in RULES[test.rule].pairing.frameworks):
+            return []
+        if usual != test:
+            return [usual]
         if len(set(test.frameworks)) < 2:
             return []
         own = (replace(test, producer=name, consumer=name) for name in test.frameworks)
-        found = [self._first_of_each_sort(each).get(sort) for each in own]
+        found = [self._first_of_each_sort(each).get(self._sort_of(test)) for each in own]
         return [each for each in found if each] if all(found) else []
 
     def _has_tiers(self, test: TestSpec) -> bool:

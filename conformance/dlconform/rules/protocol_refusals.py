@@ -104,7 +104,7 @@ def accepts_plain(
     One that takes a vector and no matrix is left to `layout.import.compact`.
     """
 
-    def is_inexcusable(aside: CaseContext) -> None:
+    def look_for_an_excuse(aside: CaseContext) -> None:
         library, vector = replace(consumer, ctx=aside), replace(case, shape=(case.size,))
         if not raises(aside, replace(reference, ctx=aside).lend(library, vector).importing()):
             raise Inapplicable("it accepts a vector, though not this shape")
@@ -115,7 +115,7 @@ def accepts_plain(
     try:
         reference.lend(consumer, case).hand_over(loud("refused", "it is refused"))
     except Violation:
-        if ending := early_end_of(ctx, is_inexcusable):
+        if ending := early_end_of(ctx, look_for_an_excuse):
             raise Inapplicable(str(ending)) from None
         raise
 
