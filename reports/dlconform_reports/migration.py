@@ -102,9 +102,11 @@ def _with_source_urls(result: Result, rules: dict[str, RuleInfo]) -> Result:
     """Give each finding that has none the link of the citation with which its source begins."""
 
     def linked(finding: Finding) -> Finding:
+        if finding.source_url:
+            return finding
         rule = rules.get(finding.cause) or rules[result.rule]
         urls = (each.url for each in rule.citations if finding.source.startswith(each.text))
-        return finding if finding.source_url else replace(finding, source_url=next(urls, ""))
+        return replace(finding, source_url=next(urls, ""))
 
     return result.with_each_finding(linked)
 
