@@ -118,3 +118,41 @@ def test_a_loss_among_several_imports_is_not_laid_to_threads():
     assert [(finding.cause, finding.verdict) for _, finding in report.findings()] == [
         (cause, Verdict.FAIL)
     ]
+
+
+#: A library whose arrays start at 0 and 32 past a boundary in turn, and which shares only at 0.
+TWO_ALIGNMENTS = """
+import itertools
+import numpy as np
+from dlconform.adapter import Adapter, imports
+from dlconform.reference.memory import aligned
+
+STARTS = itertools.cycle([0, 32])
+
+class Lib(Adapter):
+    library = np
+    def make(self, values):
+        return aligned(values, next(STARTS))
+    def read(self, x):
+        return np.array(x)
+    def index(self, x, index):
+        return {index}
+    @imports("dlpack", "take")
+    def take(self, x):
+        return np.from_dlpack(x, copy=bool(x.ctypes.data % 64) or None)
+"""
+
+
+@pytest.mark.parametrize(
+    ("index", "sliced"),
+    [("x[*index, ...]", {"shared", "copied"}), ("self.make(x[*index, ...])", {"accepted"})],
+)
+def test_sharing_is_not_recorded_for_a_slice_that_lies_where_luck_puts_it(index, sliced, tmp_path):
+    (path := tmp_path / "lib.py").write_text(TWO_ALIGNMENTS.format(index=index))
+    [result] = examine("", "layout.pair.values", targets=[str(path)], protocols=["dlpack"]).results
+    assert {(each.outcome, each.condition) for each in result.outcomes["compact"]} == {
+        ("shared", "aligned to 64 bytes"),
+        ("copied", "not aligned to 64 bytes"),
+    }
+    found = [*result.outcomes["offset"], *result.outcomes["stepped"]]
+    assert {each.outcome for each in found} == sliced

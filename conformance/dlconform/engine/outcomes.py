@@ -46,6 +46,8 @@ def outcomes_of(
     for result in filter(_word, results):
         by_kind[kind_of(result.case)].append(result)
     target, by_alignment = capabilities[test.consumer], _alignment_matters(results)
+    if by_alignment:
+        by_kind = {kind: _without_luck(same) for kind, same in by_kind.items()}
     limits = limits_for(test, capabilities)
     return {kind: _outcomes(same, target, limits, by_alignment) for kind, same in by_kind.items()}
 
@@ -78,10 +80,21 @@ def _source(result: CaseResult) -> str:
 def _alignment_matters(results: Sequence[CaseResult]) -> bool:
     """Say whether any array fares otherwise when nothing but its address is changed."""
     words: dict[str, set[str]] = defaultdict(set)
-    for result in filter(_word, results):
+    for result in (each for each in results if _word(each) and not each.by_chance):
         assert isinstance(result.case, Native)
         words[str(replace(result.case, misalignment=0))].add(_word(result))
     return any(len(each) > 1 for each in words.values())
+
+
+def _without_luck(results: list[CaseResult]) -> list[CaseResult]:
+    """Leave out what was shared or copied at an alignment that was not the case's.
+
+    If nothing else was shared or copied, such an array only shows that it is accepted.
+    """
+    taken = [each for each in results if _word(each) in ("shared", "copied")]
+    if all(each.by_chance for each in taken):
+        return [replace(each, outcome="accepted") if each.by_chance else each for each in results]
+    return [each for each in results if each.fault or not each.by_chance]
 
 
 def _word(result: CaseResult) -> str:

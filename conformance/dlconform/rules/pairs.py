@@ -39,7 +39,7 @@ from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.faults import WRONG_VALUES, Fault, Symptom, loud
 from dlconform.scenario.framework import Framework
 from dlconform.scenario.measures import exception_of, poison_the_heap
-from dlconform.scenario.placement import make_placed, new_placed
+from dlconform.scenario.placement import lies_by_chance, make_placed, new_placed
 from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import snapshot, values_of, viewed_values
 
@@ -69,7 +69,7 @@ def _is_own_export(producer: Framework, consumer: Framework, source: Var, case: 
 
 
 def record_sharing(
-    producer: Framework, consumer: Framework, source: Var, imported: Var, dtype: str
+    producer: Framework, consumer: Framework, source: Var, imported: Var, case: Native
 ) -> None:
     """Find out by writing whether the import shares the source's memory, and record that."""
     ctx = producer.ctx
@@ -77,7 +77,8 @@ def record_sharing(
     def probe(taken: ConsumedExport) -> str:
         if not ctx.observe(taken.array.size) or taken.is_write_protected():
             return "accepted"
-        if ctx.observe(taken.is_seen_by(consumer, imported, dtype)):
+        ctx.by_chance = lies_by_chance(producer, case, source, taken)
+        if ctx.observe(taken.is_seen_by(consumer, imported, case.dtype)):
             return "shared"
         contents = ctx.observe(taken.array.tobytes())
         again = inspect(producer, source, lambda other: ctx.observe(other.array.tobytes()))
@@ -129,7 +130,7 @@ def read_only_source(
     flag, unsignalled = read_only_flag(producer, source), "writability.export.unsignalled"
     imported = consumer.receive(producer, source, case.dtype)
     consumer.check_values(imported, consumer.shaped(values_of(case)))
-    record_sharing(producer, consumer, source, imported, case.dtype)
+    record_sharing(producer, consumer, source, imported, case)
     if not consumer.operations("in-place"):
         raise Inapplicable("the consumer has no in-place operations")
     if flag:  # The consumer may have ignored it, or have asked for a form without it.
@@ -204,7 +205,7 @@ def layout_values(ctx: CaseContext, producer: Framework, consumer: Framework, ca
     if read_only_flag(producer, source) not in (flag, None):
         after = Reference.facing(producer).take(producer, source).read_only
         ctx.check("the source's read-only flag", after, flag, FLAG_CHANGED)
-    record_sharing(producer, consumer, source, imported, case.dtype)
+    record_sharing(producer, consumer, source, imported, case)
 
 
 @rule(
@@ -244,7 +245,7 @@ def dtype_values(ctx: CaseContext, producer: Framework, consumer: Framework, cas
     elif not case.generated and not case.type.exotic:  # Nothing can be added to this dtype.
         for computation in consumer.operations("computes"):
             ctx.tolerate(consumer.read(consumer.call(computation, imported)))
-    record_sharing(producer, consumer, source, imported, case.dtype)
+    record_sharing(producer, consumer, source, imported, case)
 
 
 @rule(

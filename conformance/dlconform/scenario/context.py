@@ -72,6 +72,8 @@ class CaseContext:
 
     #: What became of the array, for a rule that records it: "shared", "copied" and so on.
     outcome: str = ""
+    #: Whether that array lay where an allocator had put it, and not where the case says.
+    by_chance: bool = False
     measures: dict[str, int] = field(default_factory=dict)
     #: The parts of a function's answer that could not be compared, each in a sentence.
     unread: list[str] = field(default_factory=list)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 
+import numpy as np
+
 from dlconform.adapter import Route
-from dlconform.arrays.layouts import MALLOC_ALIGNMENT
+from dlconform.arrays.layouts import ALIGNMENT, MALLOC_ALIGNMENT
 from dlconform.cases.model import Case, Native
 from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.reference.consumers import address_of
 from dlconform.reference.memory import first_at, offsets_given
 from dlconform.reference.process import keeps_memory
+from dlconform.scenario.consumed import ConsumedExport
 from dlconform.scenario.exits import Inapplicable
 from dlconform.scenario.framework import Framework
-from dlconform.scenario.reference import Reference
+from dlconform.scenario.reference import Reference, inspect
 from dlconform.scenario.values import NP
 from dlconform.system.facilities import MEMORY_COUNTS
 
@@ -69,6 +73,21 @@ def new_or_kept(producer: Framework, case: Native) -> Expr:
 def make_placed(producer: Framework, case: Case) -> Var:
     """Make the array of a case where the case says, and take its views."""
     return producer.make(case, new_placed(producer, case))
+
+
+def lies_by_chance(producer: Framework, case: Native, source: Var, taken: ConsumedExport) -> bool:
+    """Say whether the array lies where an allocator has put it, and not where the case says.
+
+    That is so if a slice is a new array, or if the wanted alignment never came. `taken` is an
+    export of the array, and says nothing if it is itself a copy.
+    """
+    if case.source or _offsets_of(producer, "") == {0} or never_aligns(producer):
+        return False
+    ctx, view = producer.ctx, case.viewed(np.empty(case.shape, "uint8"))
+    address, is_compact = map(ctx.observe, (taken.array.ctypes.data, taken.array.flags.forc))
+    if (math.gcd(address, ALIGNMENT), is_compact) == (case.alignment, view.flags.forc):
+        return False
+    return bool(inspect(producer, source, lambda e: ctx.observe(e.array.ctypes.data) == address))
 
 
 def _address_in(producer: Framework) -> Expr:

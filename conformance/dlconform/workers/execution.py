@@ -30,7 +30,7 @@ from dlconform.workers.target import Target
 #: The values that must still be alive when the interpreter exits, under a rule about that.
 _survivors: list[object] = []
 #: What a case's outcome takes over from its context.
-_NOTED = "outcome", "measures", "unread", "packages", "timeline"
+_NOTED = "outcome", "by_chance", "measures", "unread", "packages", "timeline"
 
 
 def run_case(

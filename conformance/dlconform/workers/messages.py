@@ -174,8 +174,9 @@ class CaseOutcome:
     mismatch: Mismatch | None = None
     #: Why the answer of a function was not compared, if it gave one.
     gap: Gap | None = None
-    #: These five are copied from the case's context.
+    #: These six are copied from the case's context.
     outcome: str = ""
+    by_chance: bool = False
     measures: dict[str, int] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
