@@ -154,16 +154,20 @@ class Framework(Producer, Consumer):
             raise Inapplicable(f"{self.name} has no such view")
         if case.read_only and not self.has("freeze"):
             raise Inapplicable(f"{self.name} cannot make an array read-only")
-        for kind, argument in views:
-            argument = subscript(argument) if kind == "index" else argument
-            array = Guarded(lift(getattr(self.adapter, kind)), (array, argument), _not_made)
-        source = self.ctx.let("source", array, setup=True)
+        source = self.ctx.let("source", self.viewed(array, case), setup=True)
         self._finish(source, "made")
         if isinstance(case, Native) and (views or case.source):
             self._assume_as_modelled(source, case)
         if case.read_only:
             self.ctx.do(Guarded(lift(self.adapter.freeze), (source,), _not_made))
         return source
+
+    def viewed(self, array: Expr, case: Case) -> Expr:
+        """Give the expression that takes the views of the case."""
+        for kind, argument in case.views if isinstance(case, Native) else ():
+            argument = subscript(argument) if kind == "index" else argument
+            array = Guarded(lift(getattr(self.adapter, kind)), (array, argument), _not_made)
+        return array
 
     def make_by(self, method: str, case: Case) -> Var:
         """Have a method of the adapter make whatever it makes of the values of the case."""

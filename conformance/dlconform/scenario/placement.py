@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 
-import numpy as np
-
 from dlconform.adapter import Route
 from dlconform.arrays.layouts import ALIGNMENT, MALLOC_ALIGNMENT
 from dlconform.cases.model import Case, Native
@@ -83,11 +81,24 @@ def lies_by_chance(producer: Framework, case: Native, source: Var, taken: Consum
     """
     if case.source or _offsets_of(producer, "") == {0} or never_aligns(producer):
         return False
-    ctx, view = producer.ctx, case.viewed(np.empty(case.shape, "uint8"))
-    address, is_compact = map(ctx.observe, (taken.array.ctypes.data, taken.array.flags.forc))
-    if (math.gcd(address, ALIGNMENT), is_compact) == (case.alignment, view.flags.forc):
+    address = _start_of(taken)
+    if inspect(producer, source, _start_of) != address:
         return False
-    return bool(inspect(producer, source, lambda e: ctx.observe(e.array.ctypes.data) == address))
+    return math.gcd(address, ALIGNMENT) != case.alignment or _views_are_new(producer, case)
+
+
+def _views_are_new(producer: Framework, case: Native) -> bool:
+    """Say whether the case's views of one array lie in two places when they are taken twice."""
+    if not case.views:
+        return False
+    observe = producer.ctx.observe
+    views = producer.viewed(Var("base", observe(producer.new(case))), case)
+    one, other = (Var("view", observe(views)) for _ in range(2))
+    return inspect(producer, one, _start_of) != inspect(producer, other, _start_of)
+
+
+def _start_of(taken: ConsumedExport) -> int:
+    return int(taken.ctx.observe(taken.array.ctypes.data))
 
 
 def _address_in(producer: Framework) -> Expr:
