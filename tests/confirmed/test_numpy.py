@@ -54,8 +54,7 @@ def test_a_masked_array_is_exported_without_its_mask():
     assert np.from_dlpack(masked).tolist() == memoryview(masked).tolist() == [4, -1000]
 
 
-@shows("numpy", "aliasing.import.copy-true", "crash")
-@shows("numpy", "layout.import.repeated", "crash")
+@shows("numpy", "ownership.export.references", "lost-reference")
 @seen_in(np, "2.1.3", "2.2.4")
 def test_a_copy_by_the_array_method_loses_a_reference_to_the_dtype():
     def copy_often(copy):

@@ -225,6 +225,7 @@ def test_torchsharps_handle_is_safe_and_its_pointer_is_not(owner, freed):
             "numpy-2.2.4 2.2.4 warn",
             "pinned 2.4.6 pass",
         ),
+        ("numpy", "ownership.export.references", "numpy-2.2.4 2.2.4 hazard", "pinned 2.4.6 pass"),
         (
             "dali",
             "writability.export.needless-read-only",
@@ -235,7 +236,8 @@ def test_torchsharps_handle_is_safe_and_its_pointer_is_not(owner, freed):
     ],
 )
 def test_a_known_fix_changes_the_verdict(name, rule, faulty, fixed):
-    protocol = "array-interface" if rule.endswith("needless-read-only") else "dlpack"
+    others = {"needless-read-only": "array-interface", "references": "array-method"}
+    protocol = others.get(rule.rpartition(".")[2], "dlpack")
     for recording, *expected in (faulty.split(), fixed.split()):
         version, result = usual(recording, rule, name, protocol)
         assert [version, result.verdict] == expected

@@ -18,7 +18,7 @@ from dlconform.engine.results import TestResult, worst_first
 from dlconform.engine.runner import CaseRunner
 from dlconform.engine.twins import TwinSearch
 from dlconform.protocols.registry import PROTOCOLS
-from dlconform.rules.catalogue import GENERAL, PLAINEST_RULES, REPEATING, RULES
+from dlconform.rules.catalogue import COUNTING, GENERAL, PLAINEST_RULES, REPEATING, RULES
 from dlconform.rules.definition import Rule
 from dlconform.scenario.faults import CRASHED, HUNG, Fault, Symptom
 from dlconform.workers.pool import ImportFailed
@@ -51,7 +51,7 @@ class Attribution:
     def _explained(self, test: TestSpec, effect: UnattributedFinding) -> Finding:
         rule = RULES[test.rule]
         last = self._by_self_pairs if rule.side == "pair" else self._by_simpler_test
-        searches = [self._by_candidates, self._by_repeating, last]
+        searches = [self._by_candidates, self._by_lost_reference, self._by_repeating, last]
         if rule.side == "pair" and effect.fault == HUNG:
             # Freed memory can explain anything, but a side that hangs by itself is the likelier.
             searches.insert(0, searches.pop())
@@ -120,6 +120,18 @@ class Attribution:
             and producer.routes_for("export", route.protocol)
         )
         return list(dict.fromkeys((test.protocol, *others)))
+
+    def _by_lost_reference(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
+        """Look for a route that loses references, if the effect's case alone does not show it.
+
+        The object is freed in a later call, which may be on any route.
+        """
+        tests = () if effect.recurrence is Recurrence.ALWAYS else (*effect.earlier, test)
+        for counting in (each for other in tests for each in self._alone(other, COUNTING)):
+            for cause in self._evaluate(counting).steady:
+                if cause.fault.symptom is Symptom.FREED and cause.fault.can_cause(effect.fault):
+                    return _caused_by(effect.finding, counting, self._explained(counting, cause))
+        return None
 
     def _by_repeating(self, test: TestSpec, effect: UnattributedFinding) -> Finding | None:
         """Look for a fault that strikes a side's plain exchanges now and then.

@@ -44,6 +44,8 @@ class UnattributedFinding:
     signal: int = 0
     #: The value or exception that was found, without the label of its check.
     seen: str = ""
+    #: The tests whose cases must run first, in the same process.
+    earlier: tuple[TestSpec, ...] = ()
 
 
 def finding_id(test: TestSpec, kind: str) -> str:
@@ -124,6 +126,7 @@ def finding_of(
         result.responsibility.candidates,
         result.death.signal if result.death else 0,
         result.found,
+        tuple(dict.fromkeys(each.test for each in proof.history)),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
-from dlconform.adapter import DLPACK, Route
+from dlconform.adapter import ARRAY_METHOD, DLPACK, Route
 from dlconform.devices import Device
 from dlconform.engine.kinds import CapabilitiesByName, kind_of
 from dlconform.protocols.registry import protocols_on
@@ -141,6 +141,8 @@ def _route_pairs(
 ) -> list[tuple[Route, Route]]:
     """Pair the usual export route with every import route, and each other with the first to fit."""
     pairs: list[tuple[Route, Route]] = []
+    if protocol == ARRAY_METHOD and producer.names.has_ndarrays:
+        return pairs  # A consumer takes a NumPy array as it is, and never calls its `__array__`.
     ways_in = [
         route for route in consumer.routes_for("import", protocol) if minor or not route.minor
     ]

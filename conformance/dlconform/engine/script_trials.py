@@ -9,7 +9,6 @@ import msgspec
 
 from dlconform.engine.runner import CaseResult, CaseRunner
 from dlconform.reference.producers import NO_READ_ONLY_FLAG
-from dlconform.scenario.faults import Symptom
 from dlconform.scenario.steps import StepKind
 from dlconform.system.death import Died
 from dlconform.workers.messages import RunScript
@@ -17,8 +16,6 @@ from dlconform.workers.specs import TestSpec
 
 #: From here on an exception has the words of the reference's producer, which a script may replace.
 _OURS = re.compile(rf"<(dlconform|__main__)[\w.]* object at |{NO_READ_ONLY_FLAG}")
-#: The size of a leak, and what freed memory holds, change with every other allocation.
-_DEPEND_ON_THE_HEAP = (Symptom.LEAK, Symptom.FREED)
 
 
 def _is_alike(found: str, seen: str) -> bool:
@@ -44,7 +41,7 @@ class ScriptTrials:
         self._failures: dict[str, ScriptFailure | None] = {}
         self._standard: ScriptFailure | None = None
         #: Whether the value differs from one run or script to the next.
-        self._varies = result.fault is not None and result.fault.symptom in _DEPEND_ON_THE_HEAP
+        self._varies = result.fault is not None and result.fault.is_about_lifetime
 
     def shows_the_fault(self, text: str) -> bool:
         """Say whether a script dies of the same signal, or finds the same value or exception."""

@@ -83,7 +83,8 @@ class Tiers:
         if len(set(test.frameworks)) < 2:
             return []
         own = (replace(test, producer=name, consumer=name) for name in test.frameworks)
-        found = [self._first_of_each_sort(each).get(self._sort_of(test)) for each in own]
+        sort = self._sort_of(test)
+        found = [self._first_of_each_sort(each).get(sort) for each in own]
         return [each for each in found if each] if all(found) else []
 
     def _has_tiers(self, test: TestSpec) -> bool:

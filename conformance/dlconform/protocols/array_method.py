@@ -12,7 +12,7 @@ from dlconform.devices import Device
 from dlconform.expressions import Expr, lift
 from dlconform.protocols.base import ExchangeProtocol
 from dlconform.reference.consumers import ArrayExport
-from dlconform.reference.producers import Interface, OnlyArrayMethod
+from dlconform.reference.producers import ArrayLike, Interface, OnlyArrayMethod
 
 
 class ArrayMethod(ExchangeProtocol):
@@ -23,8 +23,7 @@ class ArrayMethod(ExchangeProtocol):
     export_method = "export_array"
 
     def is_offered_by(self, array: Any) -> bool:
-        # A NumPy array only gives itself, and no consumer asks it to.
-        return hasattr(type(array), "__array__") and type(array) is not np.ndarray
+        return hasattr(type(array), "__array__")
 
     def exporter(
         self, tensor: Expr, case: Tensor, device: Device, counter: Expr | None, /, **options: Any
@@ -32,7 +31,7 @@ class ArrayMethod(ExchangeProtocol):
         # The array that the method gives keeps the memory alive, and the exporter need not stay.
         owner = lift(Interface)(tensor, **options)
         array = lift(np).asarray(owner if counter is None else counter.watch(owner))
-        return lift(OnlyArrayMethod)(array)
+        return lift(ArrayLike)(array)
 
     def open(self, offer: Expr, device: Device, *arguments: Any) -> Expr:
         return lift(ArrayExport)(offer)
@@ -41,7 +40,7 @@ class ArrayMethod(ExchangeProtocol):
         return lift(OnlyArrayMethod)(source)
 
     def offered_by_numpy(self, array: Expr, route: Route) -> Expr:
-        return lift(OnlyArrayMethod)(array)
+        return lift(ArrayLike)(array)
 
     def taken_by_numpy(self, source: Expr, exported: Expr, **keywords: Any) -> Expr | None:
         return source.__array__(**keywords)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes as ct
 import gc
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from dlconform.reference.structs import Managed, libc
@@ -72,6 +74,23 @@ def leak_per_call(
 def keeps_memory(action: Callable[[], object]) -> bool:
     """Take a quick look at whether each call keeps as much as one object or one allocation."""
     return leak_per_call(action, 40, 16, rounds_allowed=5) > 16
+
+
+def references_lost(action: Callable[[], object], calls: int, *objects: object) -> list[int]:
+    """Count the references that each object loses in a call, and give them back at the end."""
+    spare = objects * 8 * calls
+    gc.collect()
+    before = list(map(sys.getrefcount, objects))
+    for _ in range(calls):
+        with suppress(Exception):
+            action()
+    gc.collect()
+    lost = list(map(int.__sub__, before, map(sys.getrefcount, objects)))
+    for each, count in zip(objects, lost, strict=True):
+        for _ in range(count):
+            ct.pythonapi["Py_IncRef"](ct.py_object(each))
+    del spare
+    return [max(0, round(count / calls)) for count in lost]
 
 
 def bytes_per_hop(hop: Callable[[Any], Any], array: Any, hops: int) -> int:

@@ -151,6 +151,20 @@ class Interface:
         }
 
 
+class ArrayLike:
+    """Lends `array` through `__array__` alone."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # A fault in NumPy's own `__array__` would be laid to the consumer.
+        given = self.array.astype(self.array.dtype if dtype is None else dtype, copy=bool(copy))
+        if copy is False and given is not self.array:
+            raise ValueError("another dtype takes a copy")
+        return given
+
+
 class OnlyInterface:
     """Hides every other protocol of `array`."""
 

@@ -34,12 +34,14 @@ class ReleaseCounter:
     would sooner or later, and restored for the next export.
     """
 
+    #: A None in each instance would make up for one that a consumer loses in each import.
+    _poison: np.ndarray | None = None
+
     def __init__(self, poison: np.ndarray | None = None) -> None:
         self._account = Account()
         self._kept: list[object] = []
-        self._poison = poison
         if poison is not None:
-            self._values = poison.copy()
+            self._poison, self._values = poison, poison.copy()
             self._account.poison, self._account.poison_size = poison.ctypes.data, poison.nbytes
         _open.append(self)
 

@@ -60,7 +60,9 @@ def with_bare_arrays(steps: list[Step], *, exports: bool) -> list[Step]:
         match node:
             case ast.Call(ast.Name("OnlyDLPack"), [array]):
                 return array
-            case ast.Call(ast.Name("OnlyInterface" | "OnlyArrayMethod"), [array]) if not exports:
+            case ast.Call(ast.Name("OnlyInterface" | "OnlyArrayMethod" | "ArrayLike"), [array]) if (
+                not exports
+            ):
                 return array
         return node
 

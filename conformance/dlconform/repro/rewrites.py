@@ -27,7 +27,7 @@ def rewrites(
     `died` and `raised` say how the last step ended, and `exports` that an export is on trial. A
     rewrite is offered only where a mended library would pass the new script as it would the old.
     """
-    about_lifetime = fault.symptom in (Symptom.LEAK, Symptom.FREED)
+    about_lifetime = fault.is_about_lifetime
     if on_host:  # On a device, a step may order others with which it shares no variable.
         yield pruning.without_controls
         yield partial(pruning.without, {Purpose.REUSE})

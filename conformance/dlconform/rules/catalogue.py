@@ -102,6 +102,8 @@ PLAINEST_RULES = {rule.side: rule for rule in RULES.values() if rule.role.plaine
 GENERAL = {rule.side: rule for rule in RULES.values() if rule.role.general}
 #: For each side, the rule that repeats a plain exchange many times.
 REPEATING = {rule.side: rule for rule in RULES.values() if rule.execution.repeats > 1}
+#: For each side, the rule that looks for lost references.
+COUNTING = {rule.side: rule for rule in RULES.values() if rule.role.counts_references}
 
 
 @cache

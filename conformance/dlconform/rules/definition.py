@@ -102,6 +102,8 @@ class Role:
     general: bool = False
     #: Whether it also runs on minor routes, as the rules on one layout or on dtypes do anyway.
     every_call: bool = False
+    #: Whether this is the rule that reports a lost reference, of which a process dies later.
+    counts_references: bool = False
     #: What else a crash under this rule can account for in a pair, besides a crash.
     crash_explains: tuple[Symptom, ...] = ()
     #: The function that names the heading under which the report records a case's outcome.

@@ -103,6 +103,11 @@ class Fault:
         """Whether only the way in which the values are stored has changed."""
         return self.symptom in (Symptom.OTHER_DTYPE, Symptom.OTHER_BITS)
 
+    @property
+    def is_about_lifetime(self) -> bool:
+        """Whether memory is kept or freed wrongly, so that what shows depends on the heap."""
+        return self.symptom in (Symptom.LEAK, Symptom.FREED)
+
     def can_cause(self, effect: Fault) -> bool:
         """Say whether a framework that has this fault can account for `effect` in a pair."""
         return effect.symptom is not None and effect.symptom in (self.symptom, *self.explains)

@@ -351,6 +351,21 @@ def unfreeze_source(asarray, x, copy):
     return asarray(x, copy)
 
 
+def give_up(borrowed):
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(borrowed))
+
+
+def give_up_the_dtype_of_a_copy(array, x, dtype, copy):
+    if copy:
+        give_up(x.data.dtype)
+    return array(x, dtype, copy)
+
+
+def give_up_the_array(from_method, x):
+    give_up(x.__array__())
+    return from_method(x)
+
+
 def hold_only_the_exporter(x):
     return np.asarray(importing.Holder(x, x.__array__().__array_interface__))
 
@@ -384,6 +399,7 @@ FAULTS = {
     ),
     "ownership.export.storage-stable": around(Array, "grow", grow_and_free),
     "ownership.export.concurrent": around(exporting, "describe", through_a_global),
+    "ownership.export.references": around(exporting, "array", give_up_the_dtype_of_a_copy),
     "ownership.import.renames-capsule": instead(importing, "consume", unrenamed),
     "ownership.import.releases-once": around(importing, "release", release_twice),
     "ownership.import.no-leak": around(
@@ -400,6 +416,7 @@ FAULTS = {
     "ownership.import.holds-buffer": instead(importing, "from_buffer", unheld_buffer),
     "ownership.import.sole-owner": instead(importing, "from_method", hold_only_the_exporter),
     "ownership.import.concurrent": around(importing, "build", through_a_global),
+    "ownership.import.references": around(importing, "from_method", give_up_the_array),
     "ownership.pair.drop-order": around(Array, "view", views_do_not_hold),
     "ownership.pair.temporary": exported(wipe_with_source),
     "ownership.pair.no-leak": imported(lambda t: KEPT.append(bytearray(64))),
