@@ -87,10 +87,11 @@ def test_uint16_is_imported_right_and_only_printed_as_bfloat16():
 
 
 @shows("paddle", "aliasing.export.copy-false", "copied")
+@shows("paddle", "aliasing.export.everyday-copies", "copied")
 @seen_in(paddle, "3.3.1")
 def test_the_array_method_copies_in_spite_of_copy_false():
-    tensor = paddle.to_tensor([1.0, 2.0])
-    assert np.asarray(tensor, copy=False).ctypes.data != tensor.data_ptr()
+    for tensor in (paddle.to_tensor([1.0, 2.0], stop_gradient=each) for each in (True, False)):
+        assert np.asarray(tensor, copy=False).ctypes.data != tensor.data_ptr()
 
 
 @shows("paddle", "layout.import.misaligned", "crash")

@@ -138,6 +138,15 @@ def test_a_dictionary_array_is_copied_in_spite_of_zero_copy_only():
     assert first.tolist() == [1.5, 2.5] and not np.shares_memory(first, second)
 
 
+@shows("pyarrow-array", "aliasing.export.everyday-copies", "copied")
+@seen_in(pa, "27.0.0")
+def test_a_dictionary_array_is_copied_in_spite_of_copy_false():
+    plain = pa.array([1.5, 2.5])
+    for column, is_shared in ((plain, True), (plain.dictionary_encode(), False)):
+        first, second = (np.asarray(column, copy=False) for _ in range(2))
+        assert np.shares_memory(first, second) == is_shared
+
+
 @seen_in(pa, "27.0.0")
 def test_a_null_or_a_column_of_floats_changes_a_large_integer():
     assert int(np.asarray(pa.array([2**53 + 1, None]))[0]) == 2**53

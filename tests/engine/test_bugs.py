@@ -686,3 +686,9 @@ def test_a_namespace_is_built_on_the_library_that_makes_its_exchanges(library, e
     """
     name = library(source, f"wrapper_of_{base}").partition(":")[2]
     assert ArrayAPI(name).built_on is sys.modules.get(base)
+
+
+def test_one_everyday_array_that_is_copied_in_spite_of_two_keywords_is_one_bug():
+    rules = "aliasing.export.everyday-copies", "protocol.export.promises"
+    [bug] = bugs(examine("copies-frozen-arrays", *rules))
+    assert {result.rule for result, _ in bug.findings} == {*rules}

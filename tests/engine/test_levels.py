@@ -460,3 +460,16 @@ def test_a_lost_flag_is_disputed_if_the_library_has_no_read_only_arrays(run):
     [finding] = run(drops_the_flag, "writability.import.re-export")
     assert finding.summary.endswith("exported again without the flag")
     assert (finding.verdict, finding.dispute.endswith("/issues/191")) == ("hazard", True)
+
+
+def test_a_route_for_bare_capsules_that_refuses_every_tensor_is_a_warning(run):
+    bare = """
+class Bare(Small):
+    @imports("dlpack", "Tensor", takes="legacy-capsule")
+    def load(self, x):
+        raise BufferError("not yet")
+
+del Small
+"""
+    [finding] = run(bare, "protocol.import.accepts-plain", "2021.12", "Tensor")
+    assert (finding.verdict, finding.source) == ("warn", "dlconform's own recommendation")

@@ -40,8 +40,10 @@ CANNOT_BE = {
     # An empty tensor has no values to be wrong.
     ("layout.import.empty", "wrong-values"),
     ("layout.import.empty", "source-changed"),
-    # Only the rule's control checks for this, and the case then does not apply.
+    # Only the rule's control checks for these, and the case then does not apply.
     ("layout.export.rows", "meaning-lost"),
+    ("aliasing.export.everyday-copies", "meaning-lost"),
+    ("aliasing.export.everyday-copies", "null-data"),
 }
 
 

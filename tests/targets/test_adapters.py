@@ -198,6 +198,7 @@ def test_the_generic_adapter_agrees_with_the_written_one():
     written, generic = verdicts("numpy"), verdicts("array-api:numpy")
     differing = {rule: generic[rule] for rule in written if written[rule] != generic[rule]}
     unusual = "layout.export.inexpressible", "aliasing.export.no-hidden-copy"
+    unusual += ("aliasing.export.everyday-copies",)
     assert differing == dict.fromkeys(unusual, Verdict.SKIP)  # It cannot make such arrays.
 
 

@@ -21,7 +21,7 @@ from dlconform.dtypes import DTYPES
 from dlconform.protocols.dlpack import VERSION
 from dlconform.reference.consumers import device_of
 from dlconform.reference.process import raised
-from dlconform.reference.producers import Exporter
+from dlconform.reference.producers import ArrayLike, Exporter
 
 Refusals = dict[tuple[str, object], tuple[str, str]]
 
@@ -62,7 +62,7 @@ class StandIn:
         if name == "__cuda_array_interface__" and CUDA_INTERFACE in offered:
             return self._cuda_interface()
         if name == "__array__" and ARRAY_METHOD in offered:
-            return lambda *args, **keywords: self._view(ARRAY_METHOD).__array__(*args, **keywords)
+            return lambda *args, **keywords: self._array_like().__array__(*args, **keywords)
         if vars(self).get("settling", ())[:1] == (name,):
             rest = self.settling[1:]
             return lambda: replace(self, settling=rest) if rest else self.settled
@@ -84,6 +84,9 @@ class StandIn:
         if export.read_only:
             view.flags.writeable = False
         return view
+
+    def _array_like(self) -> ArrayLike:
+        return ArrayLike(self._view(ARRAY_METHOD))
 
     def _dlpack(self, *, max_version: Any = None, **keywords: Any) -> object:
         for keyword in keywords.items():

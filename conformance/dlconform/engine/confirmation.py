@@ -230,6 +230,10 @@ class Confirmation:
         """List the setups to try, from the one with the shortest script to the full one."""
         if not self._test.device.is_host or self._rule.execution.guard_pages:
             return [FULL_SETUP]
+        symptom = self._first.fault and self._first.fault.symptom
+        if self._rule.side == "export" and symptom is Symptom.NOT_SHARED:
+            # A mended export may be read-only, and NumPy would then refuse the script's write.
+            return [FULL_SETUP]
         plainer = [Setup(structs, aligned, guard_pages=False) for structs in (False, True)]
         # Only under an import rule does the reference have memory to do without guard pages.
         return [*(plainer if self._rule.side == "import" else plainer[:1]), FULL_SETUP]

@@ -11,10 +11,11 @@ from dlconform.cases.model import Tensor
 from dlconform.dtypes import DTYPES
 from dlconform.engine.findings import UnattributedFinding
 from dlconform.engine.kinds import CapabilitiesByName
-from dlconform.engine.plan import one_sided_test, skip_reason
+from dlconform.engine.plan import one_sided_test, plan, skip_reason
 from dlconform.engine.results import TestResult
 from dlconform.rules.catalogue import RULES, rules_reporting
 from dlconform.rules.definition import Execution, Follows, Rule
+from dlconform.rules.meaning import MADE_BY
 from dlconform.scenario.faults import IGNORES_STRIDES
 from dlconform.workers.specs import TestSpec
 
@@ -60,11 +61,20 @@ class TwinSearch:
             if other := next((each for each in tests if self._evaluate(each).result.cases), None):
                 yield from self._under(other, rule.id)
 
+    def _on_any_route(
+        self, test: TestSpec, found: UnattributedFinding, rule: Rule
+    ) -> Iterator[Twin]:
+        """Yield the findings of a rule on every route of the finding's owner."""
+        if (owner := found.finding.owner) in self._capabilities and rule.side != "pair":
+            for other in plan([rule], rule.protocols, {owner: self._capabilities[owner]}, ()):
+                yield from self._under(other, rule.id)
+
     def _bases(self, test: TestSpec, found: UnattributedFinding) -> Iterator[Twin]:
         """Yield a fault from which the rule says that this one follows, if the run bears it out."""
         for follows in RULES[test.rule].follows:
             if follows.kind == found.fault.kind.partition(":")[0]:
-                twins = self._nearest(test, found, RULES[follows.rule])
+                search = self._on_any_route if follows.when == "same-maker" else self._nearest
+                twins = search(test, found, RULES[follows.rule])
                 yield from (t for t in twins if self._bears_out(follows, (test, found), t))
 
     def _bears_out(self, follows: Follows, effect: Twin, cause: Twin) -> bool:
@@ -75,6 +85,9 @@ class TwinSearch:
             needs = (each for each in base.evidence.needs if each[0] in has)
             is_alike = kind in (base.fault.kind, base.fault.kind.partition(":")[0])
             return is_alike and all(value in has[name] for name, value in needs)
+        if follows.when == "same-maker":
+            ours, theirs = (each.evidence.case.options.get(MADE_BY) for each in (found, base))
+            return ours is not None and ours == theirs and base.fault.kind.partition(":")[0] == kind
         if base.fault.kind != kind:
             return False
         if follows.when == "same-exception":

@@ -37,7 +37,7 @@ Requirement = Callable[[Capabilities, Route], SkipReason | None]
 #: The values of one option: a list, or a function of the framework and its route.
 Choices = Sequence[Any] | Callable[[Capabilities, Route], Sequence[Any]]
 #: A way in which two faults can be seen to be one. `Follows.when` says what each means.
-Likeness = Literal["has-input", "same-layout", "most-dtypes", "same-exception"]
+Likeness = Literal["has-input", "same-layout", "most-dtypes", "same-exception", "same-maker"]
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,8 @@ class Follows:
     basic_kind: str = ""
     #: What the run must show besides both faults on one route: that the failing case has the input
     #: which the basic fault needs, that both show in the same kind of layout, that the basic
-    #: fault affects most dtypes, or that both are the very same exception.
+    #: fault affects most dtypes, or that both are the very same exception. With "same-maker" the
+    #: basic fault may be on any route, and both show first in the same everyday array.
     when: Likeness = "has-input"
 
     def __post_init__(self) -> None:

@@ -89,6 +89,7 @@ def export_references(
 
     The counts are those of the array, its class and dtype, the arguments, `None`, `True` and
     `False`. Such a fault frees an object that is in use, and the process dies in some later call.
+    A call that loses one reference and leaks another to the same object passes.
     """
     request = Request.of(producer, _with_its_keywords(producer.export_route), case)
     source = producer.make(case)

@@ -13,10 +13,25 @@ from dlconform.cases.model import Case, Native, Tensor
 from dlconform.expressions import Expr, Lambda, Var, lift
 from dlconform.protocols.registry import PROTOCOLS
 from dlconform.reference.memory import sees_writes
-from dlconform.rules.aliasing import import_copy_false, import_copy_true
+from dlconform.rules.aliasing import (
+    COPIED_ANYWAY,
+    COPY_KEYWORD,
+    SHARED_ANYWAY,
+    WITH_COPY,
+    import_copy_false,
+    import_copy_true,
+)
 from dlconform.rules.controls import plain_import, unless_it_fails_too
-from dlconform.rules.definition import Role, rule
-from dlconform.rules.meaning import MADE_BY, flat, keeps_meaning, makers, meaning_of
+from dlconform.rules.definition import Follows, Role, dunder_dlpack, rule, standard_export
+from dlconform.rules.meaning import (
+    EVERYDAY,
+    MADE_BY,
+    export_meaning,
+    flat,
+    keeps_meaning,
+    makers,
+    meaning_of,
+)
 from dlconform.rules.sources import Source
 from dlconform.scenario.capabilities import Capabilities, SkipReason
 from dlconform.scenario.consumed import ConsumedExport
@@ -232,3 +247,36 @@ def export_promises(
         for fault in request.faults("never-copies", COPIED):
             with suppress(Refused, Inapplicable, CannotExpress):
                 check_not_moved(request, reference, producer.make_by(made_by, case), fault)
+
+
+@rule(
+    "aliasing.export.everyday-copies",
+    "must",
+    *COPY_KEYWORD,
+    cases="everyday-values",
+    protocols=WITH_COPY,
+    vary={"copy": (False, True), **EVERYDAY},
+    needs=(dunder_dlpack, standard_export),
+    memory="host",
+    follows=[
+        Follows("copied", "aliasing.export.copy-false"),
+        Follows("copied", "aliasing.export.no-hidden-copy"),
+        Follows("shared", "aliasing.export.copy-true"),
+        *(Follows(kind, export_promises.id, when="same-maker") for kind in ("copied", "shared")),
+    ],
+)
+def everyday_copies(
+    ctx: CaseContext, producer: Framework, reference: Reference, case: Native
+) -> None:
+    """`copy` keeps its word for an everyday array, such as a column with nulls or in chunks.
+
+    With `copy=False` the export shares the array's memory or raises. With `copy=True` it does not.
+    """
+    made_by, copy = case.options[MADE_BY], case.options["copy"]
+    ctx.set_owner(None, [(producer.name, export_meaning.id)])
+    if not keeps_meaning(producer, case, made_by):
+        raise Inapplicable("it is not exported right without the keyword")
+    source = producer.make_by(made_by, case)
+    taken = reference.take(producer, source, copy=copy)
+    fault = SHARED_ANYWAY if copy else COPIED_ANYWAY
+    ctx.check("shared", is_seen_in_source(producer, taken, source), not copy, fault)

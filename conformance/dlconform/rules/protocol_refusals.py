@@ -85,6 +85,11 @@ def named_from_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | 
     return from_dlpack(capabilities, route)
 
 
+def made_for_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | None:
+    """Require `from_dlpack`, or a route that wraps a bare capsule and so has no other use."""
+    return None if route.bare and route.use == "wraps" else named_from_dlpack(capabilities, route)
+
+
 @rule(
     "protocol.import.accepts-plain",
     "must",
@@ -92,7 +97,7 @@ def named_from_dlpack(capabilities: Capabilities, route: Route) -> SkipReason | 
     given="like those that the library exports itself",
     cases="plain-tensor",
     protocols=(DLPACK,),
-    needs=(named_from_dlpack, method("make", "it has no arrays of its own")),
+    needs=(made_for_dlpack, method("make", "it has no arrays of its own")),
     memory="host",
 )
 def accepts_plain(
@@ -101,7 +106,8 @@ def accepts_plain(
     """`from_dlpack` accepts a row-major tensor, if the library exports one like it on this device.
 
     The other rules allow a refusal, so they have nothing to say of a function that refuses all.
-    One that takes a vector and no matrix is left to `layout.import.compact`.
+    One that takes a vector and no matrix is left to `layout.import.compact`. The standard does not
+    cover a function that takes a bare capsule, so there a refusal is a warning.
     """
 
     def look_for_an_excuse(aside: CaseContext) -> None:
@@ -112,8 +118,9 @@ def accepts_plain(
         if not inspect(library, own, lambda taken: aside.observe(taken.array.size)):
             raise Inapplicable("it exports no such tensor itself")
 
+    fault = loud("refused", "it is refused", "should" if consumer.way_in.bare else None)
     try:
-        reference.lend(consumer, case).hand_over(loud("refused", "it is refused"))
+        reference.lend(consumer, case).hand_over(fault)
     except Violation:
         if ending := early_end_of(ctx, look_for_an_excuse):
             raise Inapplicable(str(ending)) from None

@@ -366,6 +366,10 @@ def give_up_the_array(from_method, x):
     return from_method(x)
 
 
+def copy_if_frozen(array, x, dtype, copy):
+    return array(x, dtype, copy or not x.data.flags.writeable)
+
+
 def hold_only_the_exporter(x):
     return np.asarray(importing.Holder(x, x.__array__().__array_interface__))
 
@@ -432,6 +436,7 @@ FAULTS = {
     "aliasing.export.no-hidden-copy": around(
         exporting, "describe", lambda describe, x, copy: describe(x, copy or None)
     ),
+    "aliasing.export.everyday-copies": around(exporting, "array", copy_if_frozen),
     "aliasing.export.copied-flag": exported(lambda t, *_: {"flags": t.flags & ~abi.IS_COPIED}),
     "aliasing.export.in-place": instead(Array, "increment", rebinding_increment),
     "aliasing.import.zero-copy": instead(importing, "finish", lambda x, _: x.view(np.array)),

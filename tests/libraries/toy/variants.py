@@ -178,6 +178,14 @@ def is_inner(data):
 
 #: Faults that need a size, or two or three things at once.
 COMBINED = {
+    "copies-frozen-arrays": together(
+        FAULTS["aliasing.export.everyday-copies"],
+        around(
+            exporting,
+            "to_numpy",
+            lambda convert, x, fresh, *rest: convert(x, fresh or not x.data.flags.writeable, *rest),
+        ),
+    ),
     "large-float16-is-copied": on_request(
         lambda data, copy: copy is False and data.dtype == "float16" and data.nbytes > 2**20,
         lambda array, copy: (array, True),
