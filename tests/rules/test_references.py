@@ -1,5 +1,7 @@
 """A lost reference is found by its count, and explains the deaths that it leads to."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,8 @@ def from_dlpack(x, *, copy=None, device=None):
     ],
 )
 def test_the_title_names_the_object_and_the_keyword(library, body, result, tmp_path):
+    if sys.version_info >= (3, 12) and body != "give_up(x)":
+        pytest.skip("this object may be immortal")
     report = examine("", RULE, targets=[library(IMPORTING.format(body=body))], **DLPACK)
     [finding] = findings(report)
     assert (finding.verdict, finding.intermittent) == ("hazard", False)
@@ -50,6 +54,10 @@ def test_a_cache_that_lets_go_of_older_entries_loses_nothing(library):
     assert findings(report) == [] and report.select(verdict="pass")
 
 
+@pytest.mark.skipif(
+    not getattr(sys, "_is_gil_enabled", lambda: True)(),
+    reason="a class has no plain count without the GIL",
+)
 def test_a_later_death_is_part_of_the_lost_references_bug(library):
     body = """held.setdefault(type(x), [type(x)] * 500)
     if sys.getrefcount(type(x)) < 200: os.abort()

@@ -355,9 +355,9 @@ def give_up(borrowed):
     ctypes.pythonapi.Py_DecRef(ctypes.py_object(borrowed))
 
 
-def give_up_the_dtype_of_a_copy(array, x, dtype, copy):
+def give_up_the_source_of_a_copy(array, x, dtype, copy):
     if copy:
-        give_up(x.data.dtype)
+        give_up(x)
     return array(x, dtype, copy)
 
 
@@ -403,7 +403,7 @@ FAULTS = {
     ),
     "ownership.export.storage-stable": around(Array, "grow", grow_and_free),
     "ownership.export.concurrent": around(exporting, "describe", through_a_global),
-    "ownership.export.references": around(exporting, "array", give_up_the_dtype_of_a_copy),
+    "ownership.export.references": around(exporting, "array", give_up_the_source_of_a_copy),
     "ownership.import.renames-capsule": instead(importing, "consume", unrenamed),
     "ownership.import.releases-once": around(importing, "release", release_twice),
     "ownership.import.no-leak": around(
