@@ -87,6 +87,7 @@ def test_the_hazards_beyond_those_of_the_five_pinned_frameworks_are_exactly_thos
         "nanobind protocol.import.malformed crash",
         "nanobind protocol.import.null-fields crash",
         "nanobind writability.export.unsignalled unsignalled",
+        "numpy ownership.export.references lost-reference",
         "onnxruntime ownership.export.outlives-source freed",
         "onnxruntime ownership.pair.round-trip-chain crash",
         "onnxruntime protocol.import.malformed crash",
